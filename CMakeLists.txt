@@ -1,0 +1,48 @@
+cmake_minimum_required(VERSION 3.25)
+project(milrun VERSION 0.1.0 DESCRIPTION "Runs Core ML models on Linux" LANGUAGES CXX)
+
+option(MILRUN_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+option(MILRUN_WERROR "Treat warnings as errors" OFF)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+string(REPLACE "-O3" "-O2" CMAKE_CXX_FLAGS_RELEASE "${CMAKE_CXX_FLAGS_RELEASE}")
+
+add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -Wno-sign-compare -fno-math-errno
+                    $<$<BOOL:${MILRUN_WERROR}>:-Werror>)
+
+include(cmake/Dependencies.cmake)
+
+set(library_folders core kernels ir formats ops passes runtime)
+list(TRANSFORM library_folders REPLACE "(.+)" "src/\\1/*.cpp" OUTPUT_VARIABLE library_patterns)
+file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS ${library_patterns})
+add_library(milrun STATIC ${library_sources})
+add_library(milrun::milrun ALIAS milrun)
+target_include_directories(milrun PUBLIC include)
+target_compile_features(milrun PUBLIC cxx_std_20)
+
+# What code inside the project needs in order to include headers from src/.
+add_library(milrun_internal INTERFACE)
+target_include_directories(milrun_internal INTERFACE src)
+target_link_libraries(milrun_internal INTERFACE fmt::fmt hwy::hwy Threads::Threads)
+target_compile_definitions(milrun_internal INTERFACE MILRUN_VERSION="${PROJECT_VERSION}")
+target_link_libraries(milrun PRIVATE milrun_internal nlohmann_json::nlohmann_json protozero ZLIB::ZLIB)
+
+file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.cpp)
+if(cli_sources)
+  add_executable(milrun_cli ${cli_sources})
+  set_target_properties(milrun_cli PROPERTIES OUTPUT_NAME milrun)
+  target_link_libraries(milrun_cli PRIVATE milrun milrun_internal CLI11::CLI11 nlohmann_json::nlohmann_json)
+endif()
+
+if(MILRUN_BUILD_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,105 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <map>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "milrun/info.h"
+#include "milrun/tensor.h"
+
+namespace milrun {
+
+enum class Precision : std::uint8_t {
+  kAuto,  ///< The fastest method that is as accurate as the program's declared types.
+  kFp32,  ///< fp32 arithmetic throughout.
+  kInt8,  ///< Activations may be rounded to 8 bits.
+  kFp16,  ///< Every fp16-typed result is rounded, and overflows, as declared.
+};
+
+/// Reads "auto", "fp32", "int8" or "fp16".
+Precision parse_precision(std::string_view name);
+
+struct Options {
+  std::string function;  ///< Empty means the model's default.
+  Precision precision = Precision::kAuto;
+  int threads = 0;       ///< 0 means as many as the process may use.
+  bool optimize = true;  ///< False runs the program op by op, as written, in fp32.
+  /// Invents the weights, so that a program without a weight file runs. The outputs then mean nothing.
+  bool random_weights = false;
+  std::uint64_t seed = 0;  ///< For random weights.
+};
+
+/// The tensors that a stateful model keeps between calls. It belongs to one caller at a time; copies are independent.
+class State {
+ public:
+  State(const State& other);
+  State(State&& other) noexcept;
+  State& operator=(const State& other);
+  State& operator=(State&& other) noexcept;
+  ~State();
+
+  std::vector<std::string> names() const;
+  /// A copy of one tensor, in its declared type.
+  Tensor read(std::string_view name) const;
+  /// Replaces one tensor. `value` must have the declared shape, and is converted to the declared type.
+  void write(std::string_view name, const Tensor& value);
+  /// Sets every tensor to zero.
+  void reset();
+
+ private:
+  friend class Model;
+  struct Impl;
+  explicit State(std::unique_ptr<Impl> impl);
+  std::unique_ptr<Impl> impl_;
+};
+
+struct CallOptions {
+  /// Required if the function has state. A call that fails or is cancelled leaves it unchanged.
+  State* state = nullptr;
+  /// Asked between steps, on the calling thread. If it returns true, the call throws Error::Kind::kCancelled.
+  std::function<bool()> cancelled;
+};
+
+/// One function of a model, ready to run. It is immutable: any number of threads may call it, and copies are cheap.
+class Model {
+ public:
+  explicit Model(const std::filesystem::path& path, const Options& options = {});
+
+  /// Another function of the same model, with the same options and sharing the same weights.
+  Model with_function(const std::string& name) const;
+
+  const ModelInfo& info() const;
+  const FunctionInfo& function() const;
+  int threads() const;
+
+  /// A state of zeros.
+  State make_state() const;
+
+  /// Converts each input to its declared type, and returns the outputs in their declared order and types.
+  TensorMap predict(const TensorMap& inputs, const CallOptions& options = {}) const;
+
+  /// `given`, with seeded values for the inputs that it lacks. Those that serve as indices are in range.
+  /// They have the shape in `shapes`, or else the default one.
+  TensorMap with_random_inputs(TensorMap given, std::uint64_t seed = 0,
+                               const std::map<std::string, std::vector<std::int64_t>>& shapes = {}) const;
+
+ private:
+  struct Impl;
+  explicit Model(std::shared_ptr<const Impl> impl);
+  std::shared_ptr<const Impl> impl_;
+};
+
+/// Describes a model without planning it. This needs no weights, and works when milrun lacks some of the ops.
+ModelInfo inspect(const std::filesystem::path& path);
+
+/// The instruction set that the kernels use on this CPU, such as "AVX2".
+std::string_view instruction_set();
+
+std::string_view version();
+
+}  // namespace milrun

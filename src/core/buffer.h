@@ -1,0 +1,45 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+
+namespace milrun {
+
+/// Uninitialised memory that starts on a cache line.
+class Buffer {
+ public:
+  Buffer() = default;
+  explicit Buffer(std::size_t bytes) { reserve(bytes); }
+
+  /// Makes room for `bytes`. The contents are lost if it has to grow.
+  std::byte* reserve(std::size_t bytes) {
+    if (!data_ || bytes > capacity_) grow(bytes);
+    return data_.get();
+  }
+  template <class T>
+  T* reserve_for(std::size_t count) {
+    return reinterpret_cast<T*>(reserve(count * sizeof(T)));
+  }
+
+  std::byte* data() const { return data_.get(); }
+  template <class T>
+  T* as() const {
+    return reinterpret_cast<T*>(data_.get());
+  }
+  std::size_t capacity() const { return data_ ? capacity_ : 0; }
+
+ private:
+  struct Free {
+    void operator()(std::byte* data) const;
+  };
+
+  void grow(std::size_t bytes);
+
+  std::unique_ptr<std::byte, Free> data_;
+  std::size_t capacity_ = 0;
+};
+
+/// Throws if a single block of that size could never fit this machine.
+void check_allocation(std::size_t bytes);
+
+}  // namespace milrun

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <cstddef>
+#include <vector>
+
+#include "core/tensor_ref.h"
+
+namespace milrun {
+
+/// One state tensor, in its declared type, with a log that can take back the writes of the current call.
+class StateBuffer {
+ public:
+  /// Starts as zeros.
+  explicit StateBuffer(const TensorType& type);
+
+  const TensorType& type() const { return type_; }
+  const std::byte* data() const { return bytes_.data(); }
+  size_t size_bytes() const { return bytes_.size(); }
+
+  /// Logs the old contents of `count` elements, and returns the address of the first. Call it from one thread.
+  std::byte* modify(int64_t first, int64_t count);
+  /// For writes between calls, which need no log.
+  std::byte* overwrite() { return bytes_.data(); }
+
+  void commit();
+  void roll_back();
+
+ private:
+  /// One row of a typical attention cache, so a one-token step logs little more than it writes.
+  static constexpr size_t kPageBytes = 256;
+
+  struct Region {
+    size_t first_page;
+    size_t bytes;
+  };
+
+  TensorType type_;
+  std::vector<std::byte> bytes_;
+  std::vector<char> page_is_logged_;
+  std::vector<Region> logged_regions_;
+  std::vector<std::byte> logged_bytes_;
+};
+
+}  // namespace milrun

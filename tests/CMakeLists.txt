@@ -1,0 +1,20 @@
+find_package(GTest REQUIRED)
+find_package(rapidcheck REQUIRED)
+
+file(GLOB support_sources CONFIGURE_DEPENDS support/*.cpp)
+add_library(milrun_test_support STATIC ${support_sources})
+target_include_directories(milrun_test_support PUBLIC .)
+target_link_libraries(milrun_test_support PUBLIC milrun milrun_internal GTest::gtest GTest::gmock rapidcheck)
+target_compile_definitions(milrun_test_support PRIVATE MILRUN_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+
+# One program per folder of src/, named FOLDER_tests.
+foreach(folder IN LISTS library_folders)
+  file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS ${folder}/*.cpp)
+  if(test_sources)
+    add_executable(${folder}_tests ${test_sources})
+    target_link_libraries(${folder}_tests PRIVATE milrun_test_support)
+    # GoogleTest's macros take far longer to optimise than the tests take to run.
+    target_compile_options(${folder}_tests PRIVATE -O0)
+    add_test(NAME ${folder} COMMAND ${folder}_tests --gtest_brief=1)
+  endif()
+endforeach()
