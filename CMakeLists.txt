@@ -15,7 +15,8 @@ if(NOT CMAKE_BUILD_TYPE)
 endif()
 string(REPLACE "-O3" "-O2" CMAKE_CXX_FLAGS_RELEASE "${CMAKE_CXX_FLAGS_RELEASE}")
 
-add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -Wno-sign-compare -fno-math-errno
+# The same words are read as floats and as integers, hence no strict aliasing.
+add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -Wno-sign-compare -fno-math-errno -fno-strict-aliasing
                     $<$<BOOL:${MILRUN_WERROR}>:-Werror>)
 
 include(cmake/Dependencies.cmake)

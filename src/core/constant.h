@@ -42,14 +42,15 @@ struct Affine {
 };
 
 /// Entries of a table, chosen by unsigned indices. The table's shape is one block count per axis of the indices,
-/// then the number of entries, then the length of an entry, which lies along `vector_axis` of the result.
+/// then the number of entries (2 to the power of the indices' bits, at most 256), then the length of an entry, which
+/// lies along `vector_axis` of the result.
 struct Palette {
   ConstantPtr indices;
   ConstantPtr table;
   int vector_axis = 0;
 };
 
-/// Zero where `mask` is 0, and the next of `values` where it is 1.
+/// Zero where `mask` is 0, and the next of `values` where it is 1. The mask is dense uint1.
 struct Sparse {
   ConstantPtr mask;
   ConstantPtr values;

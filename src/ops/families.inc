@@ -1,4 +1,3 @@
 // One line per file of ops: the function that returns its Family.
 // clang-format off
-MILRUN_FAMILY(compressed_ops)
 MILRUN_FAMILY(state_ops)

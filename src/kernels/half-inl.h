@@ -1,0 +1,53 @@
+// Loads and stores of fp16 vectors. Below AVX2, Highway 1.0.3's own conversions lose inf and NaN, and truncate.
+#if defined(MILRUN_KERNELS_HALF_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef MILRUN_KERNELS_HALF_INL_H
+#undef MILRUN_KERNELS_HALF_INL_H
+#else
+#define MILRUN_KERNELS_HALF_INL_H
+#endif
+
+#include <hwy/highway.h>
+
+#include <cstdint>
+
+#include "core/half.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace milrun::kernels::HWY_NAMESPACE {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+inline constexpr bool kConvertsHalves = HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2 || HWY_ARCH_ARM_A64;
+
+template <class D>
+HWY_INLINE hn::Vec<D> load_halves(D d, const std::uint16_t* halves) {
+  if constexpr (kConvertsHalves && hn::MaxLanes(D()) > 1) {
+    return hn::PromoteTo(d,
+                         hn::LoadU(hn::Rebind<hwy::float16_t, D>(), reinterpret_cast<const hwy::float16_t*>(halves)));
+  } else {
+    const hn::RebindToUnsigned<D> du;
+    const auto bits = hn::PromoteTo(du, hn::LoadU(hn::Rebind<std::uint16_t, D>(), halves));
+    const auto sign = hn::ShiftLeft<16>(hn::And(bits, hn::Set(du, 0x8000U)));
+    const auto magnitude = hn::ShiftLeft<13>(hn::And(bits, hn::Set(du, 0x7FFFU)));
+    const auto scaled = hn::Mul(hn::BitCast(d, magnitude), hn::Set(d, 0x1p112F));
+    const auto special = hn::IfThenElseZero(hn::Ge(scaled, hn::Set(d, 65536.0F)), hn::Inf(d));
+    return hn::Or(hn::Or(scaled, special), hn::BitCast(d, sign));
+  }
+}
+
+template <class D>
+HWY_INLINE void store_halves(hn::Vec<D> values, D d, std::uint16_t* halves) {
+  if constexpr (kConvertsHalves && hn::MaxLanes(D()) > 1) {
+    const hn::Rebind<hwy::float16_t, D> dh;
+    hn::StoreU(hn::DemoteTo(dh, values), dh, reinterpret_cast<hwy::float16_t*>(halves));
+  } else {
+    float lanes[hn::MaxLanes(D())];
+    hn::StoreU(values, d, lanes);
+    for (size_t i = 0; i < hn::Lanes(d); ++i) halves[i] = float_to_half(lanes[i]);
+  }
+}
+
+}  // namespace milrun::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

@@ -1,0 +1,88 @@
+// Transposes squares of 32-bit elements in registers.
+#if defined(MILRUN_KERNELS_TRANSPOSE_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef MILRUN_KERNELS_TRANSPOSE_INL_H
+#undef MILRUN_KERNELS_TRANSPOSE_INL_H
+#else
+#define MILRUN_KERNELS_TRANSPOSE_INL_H
+#endif
+
+#include <hwy/highway.h>
+
+#include <cstdint>
+
+HWY_BEFORE_NAMESPACE();
+namespace milrun::kernels::HWY_NAMESPACE {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+/// The row of a square: wider ones would need more shuffles per element, and more registers than there are.
+using SquareTag = hn::CappedTag<float, 8>;
+inline constexpr std::int64_t kSquare = hn::MaxLanes(SquareTag());
+
+#if HWY_TARGET != HWY_SCALAR
+/// Transposes the 4 by 4 square in each 128-bit block of four rows.
+template <class D>
+HWY_INLINE void transpose_blocks(D d, hn::Vec<D>* rows) {
+  const hn::Repartition<std::uint64_t, D> pairs;
+  const auto a = hn::BitCast(pairs, hn::InterleaveLower(d, rows[0], rows[1]));
+  const auto b = hn::BitCast(pairs, hn::InterleaveUpper(d, rows[0], rows[1]));
+  const auto c = hn::BitCast(pairs, hn::InterleaveLower(d, rows[2], rows[3]));
+  const auto e = hn::BitCast(pairs, hn::InterleaveUpper(d, rows[2], rows[3]));
+  rows[0] = hn::BitCast(d, hn::InterleaveLower(pairs, a, c));
+  rows[1] = hn::BitCast(d, hn::InterleaveUpper(pairs, a, c));
+  rows[2] = hn::BitCast(d, hn::InterleaveLower(pairs, b, e));
+  rows[3] = hn::BitCast(d, hn::InterleaveUpper(pairs, b, e));
+}
+#endif
+
+/// Loads the columns of the kSquare by kSquare square at `from`.
+template <class D>
+HWY_INLINE void load_columns(D d, const float* from, [[maybe_unused]] std::int64_t stride, hn::Vec<D>* columns) {
+#if HWY_TARGET == HWY_SCALAR
+  columns[0] = hn::LoadU(d, from);
+#else
+  if constexpr (hn::MaxLanes(D()) == 4) {
+    for (int i = 0; i < 4; ++i) columns[i] = hn::LoadU(d, from + i * stride);
+  } else {
+    // Joining the halves as they are loaded takes that work off the shuffle units.
+    const hn::Half<D> half;
+#pragma GCC unroll 8
+    for (int i = 0; i < 8; ++i) {
+      const float* row = from + i % 4 * stride + i / 4 * 4;
+      columns[i] = hn::Combine(d, hn::LoadU(half, row + 4 * stride), hn::LoadU(half, row));
+    }
+    transpose_blocks(d, columns + 4);
+  }
+  transpose_blocks(d, columns);
+#endif
+}
+
+/// to[j * to_stride + i] = from[i * from_stride + j]. It moves bits, so the elements may be integers.
+inline void transpose_matrix(const float* from, std::int64_t from_stride, std::int64_t rows, std::int64_t columns,
+                             float* to, std::int64_t to_stride) {
+  const SquareTag d;
+  if (rows < kSquare || columns < kSquare) {
+    const hn::CappedTag<float, 1> one;
+    for (std::int64_t j = 0; j < columns; ++j) {
+      for (std::int64_t i = 0; i < rows; ++i)
+        hn::StoreU(hn::LoadU(one, from + i * from_stride + j), one, to + j * to_stride + i);
+    }
+    return;
+  }
+  // The last square of each side overlaps the one before it.
+  for (std::int64_t row = 0; row < rows; row += kSquare) {
+    const std::int64_t i = HWY_MIN(row, rows - kSquare);
+    for (std::int64_t column = 0; column < columns; column += kSquare) {
+      const std::int64_t j = HWY_MIN(column, columns - kSquare);
+      hn::Vec<SquareTag> square[kSquare];
+      load_columns(d, from + i * from_stride + j, from_stride, square);
+#pragma GCC unroll 8
+      for (int k = 0; k < kSquare; ++k) hn::StoreU(square[k], d, to + (j + k) * to_stride + i);
+    }
+  }
+}
+
+}  // namespace milrun::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif
