@@ -1,0 +1,50 @@
+#include "core/mapped_file.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <system_error>
+
+#include "core/error.h"
+
+namespace milrun {
+namespace {
+
+[[noreturn]] void fail_to_read(const std::filesystem::path& path) {
+  const std::string cause = std::generic_category().message(errno);
+  fail_environment("cannot read {}: {}", path.string(), cause);
+}
+
+}  // namespace
+
+SharedBytes SharedBytes::own(std::vector<std::byte> bytes) {
+  const auto owner = std::make_shared<const std::vector<std::byte>>(std::move(bytes));
+  return {*owner, owner};
+}
+
+SharedBytes map_file(const std::filesystem::path& path) {
+  // Without O_NONBLOCK, opening a named pipe would wait for a writer.
+  const int file = open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+  if (file < 0) fail_to_read(path);
+  const auto close_file = [](const int* descriptor) { close(*descriptor); };
+  const std::unique_ptr<const int, decltype(close_file)> closer(&file);
+
+  struct stat status = {};
+  if (fstat(file, &status) != 0) fail_to_read(path);
+  if (!S_ISREG(status.st_mode)) {
+    fail_environment("cannot read {}: it is {}", path.string(),
+                     S_ISDIR(status.st_mode) ? "a folder" : "not a regular file");
+  }
+  const auto size = static_cast<size_t>(status.st_size);
+  if (size == 0) return SharedBytes::own({});
+
+  void* address = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file, 0);
+  if (address == MAP_FAILED) fail_to_read(path);
+  return {{static_cast<const std::byte*>(address), size},
+          std::shared_ptr<void>(address, [size](void* start) { munmap(start, size); })};
+}
+
+}  // namespace milrun

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <cstddef>
+#include <filesystem>
+#include <memory>
+#include <span>
+#include <string_view>
+#include <vector>
+
+namespace milrun {
+
+/// Read-only bytes, and what keeps them alive.
+struct SharedBytes {
+  std::span<const std::byte> bytes;
+  std::shared_ptr<const void> owner;
+
+  static SharedBytes own(std::vector<std::byte> bytes);
+
+  std::string_view text() const { return {reinterpret_cast<const char*>(bytes.data()), bytes.size()}; }
+};
+
+/// Maps a whole regular file, following links. Its pages are read on first use, and shared between processes.
+SharedBytes map_file(const std::filesystem::path& path);
+
+}  // namespace milrun

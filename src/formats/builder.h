@@ -1,0 +1,64 @@
+// What the text and protobuf readers share: names, scopes, constants and blob references.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <string_view>
+#include <tuple>
+#include <unordered_map>
+#include <vector>
+
+#include "ir/program.h"
+
+namespace milrun::formats {
+
+/// The iOS version of an opset's name in either form: "ios16" or "CoreML6".
+int parse_opset(std::string_view name);
+
+/// Whether the op's attributes, other than its label, are operands.
+inline bool takes_attributes(std::string_view op_kind) { return op_kind.starts_with("constexpr_"); }
+
+/// Throws if the declared shape of a tensor has too many elements to count.
+void check_countable(const Shape& shape);
+
+/// Gives equal blob references the same constant, and lists it in the program.
+class BlobTable {
+ public:
+  explicit BlobTable(ir::Program& program) : program_(program) {}
+
+  /// It throws if the path leaves the model's folder.
+  ConstantPtr get(const TensorType& type, const std::string& path, std::uint64_t offset);
+
+ private:
+  ir::Program& program_;
+  std::map<std::tuple<std::uint64_t, DType, std::vector<int64_t>, std::string>, ConstantPtr> known_;
+};
+
+/// Builds one function. The names that it is given must outlive it.
+class FunctionBuilder {
+ public:
+  explicit FunctionBuilder(ir::Function& function) : function_(function) {}
+
+  ir::ValueId define(std::string_view name, const ir::Type& type);
+  /// The result of a `const` op.
+  void define_constant(std::string_view name, const ir::Type& declared, ConstantPtr constant);
+  ir::ValueId add_literal(ConstantPtr constant) { return function_.add_constant(std::move(constant)); }
+  ir::ValueId find(std::string_view name) const;
+
+  /// A nested block sees the names around it, and may hide them with its own.
+  void enter_block();
+  void leave_block();
+
+ private:
+  ir::Function& function_;
+  std::vector<std::unordered_map<std::string_view, ir::ValueId>> scopes_{1};
+};
+
+/// Adds an operand. It throws if the op has one of that name.
+void add_arg(ir::Op& op, std::string_view name, std::vector<ir::ValueId> values);
+
+/// Adds a function. It throws if the program has one of that name.
+void add_function(ir::Program& program, ir::Function function);
+
+}  // namespace milrun::formats
