@@ -1,18 +1,15 @@
 #include "core/constant.h"
 
 #include <algorithm>
-#include <array>
 
 namespace milrun {
 namespace {
 
-/// The constants that a compressed one is made of; unused places are null.
-std::array<const Constant*, 3> parts_of(const Constant& constant) {
-  if (const auto* affine = constant.as<Affine>())
-    return {affine->data.get(), affine->scale.get(), affine->offset.get()};
-  if (const auto* palette = constant.as<Palette>()) return {palette->indices.get(), palette->table.get()};
-  if (const auto* sparse = constant.as<Sparse>()) return {sparse->mask.get(), sparse->values.get()};
-  return {};
+void collect_dense_parts(const Constant& constant, std::vector<const Constant*>& found) {
+  if (constant.as<Dense>() && std::ranges::find(found, &constant) == found.end()) found.push_back(&constant);
+  for (const Constant* part : constant.parts()) {
+    if (part != nullptr) collect_dense_parts(*part, found);
+  }
 }
 
 template <class T>
@@ -23,15 +20,25 @@ ConstantPtr copy_of(const TensorType& type, std::span<const T> values) {
 
 }  // namespace
 
+std::array<const Constant*, 3> Constant::parts() const {
+  if (const auto* affine = as<Affine>()) return {affine->data.get(), affine->scale.get(), affine->offset.get()};
+  if (const auto* palette = as<Palette>()) return {palette->indices.get(), palette->table.get()};
+  if (const auto* sparse = as<Sparse>()) return {sparse->mask.get(), sparse->values.get()};
+  if (const auto* picked = as<Picked>()) return {picked->mask.get(), picked->source.get()};
+  return {};
+}
+
 bool Constant::is_loaded() const {
   if (const auto* dense = as<Dense>()) return dense->owner != nullptr;
-  return std::ranges::all_of(parts_of(*this), [](const Constant* part) { return !part || part->is_loaded(); });
+  return std::ranges::all_of(parts(), [](const Constant* part) { return !part || part->is_loaded(); });
 }
 
 int64_t Constant::stored_size() const {
   if (as<Dense>()) return stored_bytes(dtype, shape.count());
+  std::vector<const Constant*> dense_parts;
+  collect_dense_parts(*this, dense_parts);
   int64_t total = 0;
-  for (const Constant* part : parts_of(*this)) total = checked_add(total, part ? part->stored_size() : 0);
+  for (const Constant* part : dense_parts) total = checked_add(total, part->stored_size());
   return total;
 }
 

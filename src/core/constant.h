@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -56,9 +57,15 @@ struct Sparse {
   ConstantPtr values;
 };
 
+/// The inverse of Sparse: the elements of `source` where `mask`, dense uint1 and of the same shape, is 1.
+struct Picked {
+  ConstantPtr mask;
+  ConstantPtr source;
+};
+
 /// A tensor that is known before a call, in the form in which it is stored. kernels/decode.h reads its elements.
 struct Constant : TensorType, std::enable_shared_from_this<Constant> {
-  using AnyForm = std::variant<Dense, Strings, Affine, Palette, Sparse>;
+  using AnyForm = std::variant<Dense, Strings, Affine, Palette, Sparse, Picked>;
 
   Constant(const TensorType& type, AnyForm form) : TensorType(type), form(std::move(form)) {}
 
@@ -71,6 +78,8 @@ struct Constant : TensorType, std::enable_shared_from_this<Constant> {
     return std::get_if<Form>(&form);
   }
 
+  /// The constants that a compressed one is made of; unused places are null.
+  std::array<const Constant*, 3> parts() const;
   /// False while any part is in a weight file that has not been opened.
   bool is_loaded() const;
   /// The bytes of all its parts.

@@ -107,7 +107,12 @@ Loops plan_loops(const TensorRef& from, const TensorRef& to) {
 }  // namespace
 
 void copy(const Context& context, const TensorRef& from, const TensorRef& to) {
-  if (to.count() == 0) return;
+  const int64_t total = to.count();
+  if (total == 0) return;
+  if (total < 2 * kStreamGrain && from.is_dense() && to.is_dense()) {
+    std::memcpy(to.data, from.data, total * sizeof(Word));
+    return;
+  }
   const Loops loops = plan_loops(from, to);
   const int outer_rank = loops.shape.rank() - 2;
   const Shape outer = loops.shape.slice(0, outer_rank);

@@ -156,6 +156,33 @@ int64_t count_from(const Constant& mask, int64_t first, int64_t end) {
   return ones;
 }
 
+const MaskCounts& counts_of(const Constant& mask) {
+  return mask.derived.get<MaskCounts>([&] {
+    MaskCounts result{{0}};
+    for (int64_t first = 0; first + MaskCounts::kStretch <= mask.shape.count(); first += MaskCounts::kStretch) {
+      result.before.push_back(result.before.back() + count_from(mask, first, first + MaskCounts::kStretch));
+    }
+    return result;
+  });
+}
+
+void decode_picked(bool as_floats, const Picked& picked, int64_t first, int64_t count, Word* out) {
+  const std::vector<int64_t>& before = counts_of(*picked.mask).before;
+  const int64_t total = picked.mask->shape.count();
+  int64_t stretch = std::ranges::upper_bound(before, first) - before.begin() - 1;
+  for (int64_t next = before[stretch] - first; next < count; ++stretch) {
+    const int64_t begin = stretch * MaskCounts::kStretch;
+    const int64_t end = std::min(total, begin + MaskCounts::kStretch);
+    Word source[MaskCounts::kStretch];
+    decode_as(as_floats, *picked.source, begin, end - begin, source);
+    for (int64_t base = begin; base < end; base += 64) {
+      for (uint64_t bits = mask_word(*picked.mask, base, end); bits != 0 && next < count; bits &= bits - 1, ++next) {
+        if (next >= 0) out[next] = source[base - begin + std::countr_zero(bits)];
+      }
+    }
+  }
+}
+
 void decode_sparse(bool as_floats, const Sparse& sparse, int64_t first, int64_t count, Word* out) {
   const int64_t end = first + count;
   const int64_t skipped = count_ones(*sparse.mask, first);
@@ -189,6 +216,8 @@ void decode_as(bool as_floats, const Constant& constant, int64_t first, int64_t 
     }
   } else if (const auto* sparse = constant.as<Sparse>()) {
     decode_sparse(as_floats, *sparse, first, count, out);
+  } else if (const auto* picked = constant.as<Picked>()) {
+    decode_picked(as_floats, *picked, first, count, out);
   } else {
     fail("expected numbers, found a string");
   }
@@ -209,13 +238,7 @@ void decode_floats(const Constant& constant, int64_t first, int64_t count, float
 }
 
 int64_t count_ones(const Constant& mask, int64_t end) {
-  const MaskCounts& counts = mask.derived.get<MaskCounts>([&] {
-    MaskCounts result{{0}};
-    for (int64_t first = 0; first + MaskCounts::kStretch <= mask.shape.count(); first += MaskCounts::kStretch) {
-      result.before.push_back(result.before.back() + count_from(mask, first, first + MaskCounts::kStretch));
-    }
-    return result;
-  });
+  const MaskCounts& counts = counts_of(mask);
   return counts.before[end / MaskCounts::kStretch] + count_from(mask, end - end % MaskCounts::kStretch, end);
 }
 

@@ -89,4 +89,11 @@ ConstantPtr Call::constant(Key key) const {
   return operand->constant->shared_from_this();
 }
 
+const TensorList& Call::list(Key key) const {
+  read_variable_elements_ = true;
+  const Operand& operand = tensor(key);
+  if (!operand.list) throw NotYetKnown{};
+  return *operand.list;
+}
+
 }  // namespace milrun::ops

@@ -131,6 +131,8 @@ class Call {
 
   /// The stored form of a constant operand, or null if it was left out.
   ConstantPtr constant(Key key) const;
+  /// The contents of a list operand, which count as elements that can differ from call to call.
+  const TensorList& list(Key key) const;
 
   /// Whether an accessor has read elements that can differ from call to call.
   bool read_variable_elements() const { return read_variable_elements_; }

@@ -1,0 +1,212 @@
+// The ops that take or replace a regular part of a tensor.
+#include "ops/slice.h"
+
+#include <algorithm>
+
+#include "kernels/copy.h"
+#include "ops/moves.h"
+
+namespace milrun::ops {
+
+TensorRef slice_of(const Call& call, TensorRef x) {
+  const int rank = x.rank();
+  const auto begins = ints_of(call, "begin", rank);
+  const auto ends = ints_of(call, "end", rank);
+  const auto steps = ints_of(call, "stride", rank);
+  const auto begin_mask = ints_of(call, "begin_mask", rank);
+  const auto end_mask = ints_of(call, "end_mask", rank);
+  const auto squeeze_mask = ints_of(call, "squeeze_mask", rank);
+  for (int axis = rank - 1; axis >= 0; --axis) {
+    const int64_t size = x.shape[axis];
+    const auto is_set = [&](std::span<const int32_t> mask) { return !mask.empty() && mask[axis] != 0; };
+    if (is_set(squeeze_mask)) {
+      const int64_t index = is_set(begin_mask) ? 0 : begins[axis];
+      if (index < -size || index >= size)
+        fail_input("index {} is out of range for axis {}, of size {}", index, axis, size);
+      narrow_axis(x, axis, index < 0 ? index + size : index, 1);
+      erase_axis(x, axis);
+      continue;
+    }
+    const int64_t step = steps.empty() ? 1 : steps[axis];
+    if (step == 0) fail("the stride of axis {} is 0", axis);
+    const int64_t start = step > 0 ? 0 : size - 1;
+    const int64_t stop = step > 0 ? size : -1;
+    const auto bound = [&](int64_t index) {
+      return std::clamp(index < 0 ? index + size : index, std::min(start, stop), std::max(start, stop));
+    };
+    const int64_t begin = is_set(begin_mask) ? start : bound(begins[axis]);
+    const int64_t end = is_set(end_mask) ? stop : bound(ends[axis]);
+    const int64_t distance = std::max<int64_t>(step > 0 ? end - begin : begin - end, 0);
+    narrow_axis(x, axis, begin, step == 1 ? distance : ceil_div(distance, std::abs(step)), step);
+  }
+  return x;
+}
+
+namespace {
+
+constexpr Param kSource{"x", kTensor | kStrided};
+
+/// `Rule::source` gives the part of `x` that is the result.
+template <class Rule>
+struct Slicing {
+  static Types infer(const Call& call) { return {Rule::source(call, call.tensor("x"))}; }
+  static bool view(const Call& call, Outputs out) { return set_view(out[0], Rule::source(call, call.tensor("x"))); }
+};
+
+// slice_by_index(x, begin, end, stride = 1, begin_mask = false, end_mask = false, squeeze_mask = false)
+struct SliceByIndex : Slicing<SliceByIndex> {
+  static constexpr std::string_view name = "slice_by_index";
+  static constexpr Param params[] = {kSource,
+                                     {"begin", kInt},
+                                     {"end", kInt},
+                                     {"stride", kInt | kOptional},
+                                     {"begin_mask", kBool | kOptional},
+                                     {"end_mask", kBool | kOptional},
+                                     {"squeeze_mask", kBool | kOptional}};
+
+  static TensorRef source(const Call& call, const TensorRef& x) { return slice_of(call, x); }
+};
+
+// slice_by_size(x, begin, size)
+struct SliceBySize : Slicing<SliceBySize> {
+  static constexpr std::string_view name = "slice_by_size";
+  static constexpr Param params[] = {kSource, {"begin", kInt}, {"size", kInt}};
+
+  static TensorRef source(const Call& call, TensorRef x) {
+    const auto begins = ints_of(call, "begin", x.rank());
+    const auto sizes = ints_of(call, "size", x.rank());
+    for (int axis = 0; axis < x.rank(); ++axis) {
+      const int64_t limit = x.shape[axis];
+      const int64_t begin = begins[axis] < 0 ? begins[axis] + limit : begins[axis];
+      const int64_t size = sizes[axis] == -1 ? limit - begin : sizes[axis];
+      if (begin < 0 || size < 0 || begin + size > limit) {
+        fail_input("{} elements from index {} are out of range for axis {}, of size {}", sizes[axis], begins[axis],
+                   axis, limit);
+      }
+      narrow_axis(x, axis, begin, size);
+    }
+    return x;
+  }
+};
+
+// sliding_windows(x, axis, size, stride = 1)
+struct SlidingWindows : Slicing<SlidingWindows> {
+  static constexpr std::string_view name = "sliding_windows";
+  static constexpr Param params[] = {kSource, {"axis", kInt}, {"size", kInt}, {"stride", kInt | kOptional}};
+
+  static TensorRef source(const Call& call, TensorRef x) {
+    const int axis = call.axis("axis", x.rank(), 0);
+    const int64_t size = call.integer("size");
+    const int64_t stride = call.integer("stride", 1);
+    if (size < 1 || size > x.shape[axis] || stride < 1) {
+      fail("windows of size {} and stride {} do not fit an axis of size {}", size, stride, x.shape[axis]);
+    }
+    x.shape.insert(axis + 1, size);
+    x.strides.insert(axis + 1, x.strides[axis]);
+    narrow_axis(x, axis, 0, (x.shape[axis] - size) / stride + 1, stride);
+    return x;
+  }
+};
+
+// crop(x, crop_height, crop_width)
+struct Crop : Slicing<Crop> {
+  static constexpr std::string_view name = "crop";
+  static constexpr Param params[] = {kSource, {"crop_height", kInt}, {"crop_width", kInt}};
+
+  static TensorRef source(const Call& call, TensorRef x) {
+    int axis = shape_of_rank(call, "x", 2, Shape::kMaxRank).rank() - 2;
+    for (const Key key : {Key("crop_height"), Key("crop_width")}) {
+      const auto cut = ints_of(call, key, 2);
+      const int64_t size = x.shape[axis] - cut[0] - cut[1];
+      if (cut[0] < 0 || cut[1] < 0 || size < 0) {
+        fail("'{}' is [{}, {}], which does not fit a size of {}", key.text, cut[0], cut[1], x.shape[axis]);
+      }
+      narrow_axis(x, axis++, cut[0], size);
+    }
+    return x;
+  }
+};
+
+// split(x, axis, num_splits = none, split_sizes = equal)
+struct Split {
+  static constexpr std::string_view name = "split";
+  static constexpr Param params[] = {
+      kSource, {"axis", kInt}, {"num_splits", kInt | kOptional}, {"split_sizes", kInt | kOptional}};
+
+  /// The number of results comes from the file before it can be compared with the number declared.
+  static constexpr int64_t kMaxResults = 1 << 20;
+
+  static Types infer(const Call& call) {
+    const TensorType& x = call.type("x");
+    const int axis = call.axis("axis", x.shape.rank(), 0);
+    const auto sizes = call.ints("split_sizes");
+    const int64_t count = call.integer("num_splits", std::ssize(sizes));
+    if (count < 1 || count > kMaxResults || (!sizes.empty() && count != std::ssize(sizes))) {
+      fail("'num_splits' is {} and 'split_sizes' has {} elements; they do not give a number of parts", count,
+           sizes.size());
+    }
+    Types types(count, x);
+    int64_t total = 0;
+    for (int64_t i = 0; i < count; ++i) {
+      const int64_t size = sizes.empty() ? x.shape[axis] / count : sizes[i];
+      if (size < 0) fail("'split_sizes' holds {}; expected no negative number", size);
+      types[i].shape[axis] = size;
+      total += size;
+    }
+    if (total != x.shape[axis]) fail("{} parts cover {} positions of an axis of size {}", count, total, x.shape[axis]);
+    return types;
+  }
+
+  static bool view(const Call& call, Outputs out) {
+    const Operand& x = call.tensor("x");
+    const int axis = call.axis("axis", x.rank(), 0);
+    int64_t first = 0;
+    for (size_t i = 0; i < out.size(); first += out[i++].shape[axis]) {
+      set_view(out[i], narrowed(x, axis, first, out[i].shape[axis]));
+    }
+    return true;
+  }
+};
+
+// slice_update(x, update, begin, end, stride = 1, begin_mask = false, end_mask = false, squeeze_mask = false)
+struct SliceUpdate {
+  static constexpr std::string_view name = "slice_update";
+  static constexpr int since = 18;
+  static constexpr Param params[] = {kSource,
+                                     {"update", kTensor | kStrided},
+                                     {"begin", kInt},
+                                     {"end", kInt},
+                                     {"stride", kInt | kOptional},
+                                     {"begin_mask", kBool | kOptional},
+                                     {"end_mask", kBool | kOptional},
+                                     {"squeeze_mask", kBool | kOptional}};
+
+  static TensorRef target(const Call& call, const TensorRef& whole) {
+    const TensorRef part = slice_of(call, whole);
+    const Shape& update = call.shape("update");
+    if (part.shape != update) {
+      fail_input("the update has shape {}, and the slice of {} has shape {}", update, whole.shape, part.shape);
+    }
+    return part;
+  }
+
+  static Types infer(const Call& call) {
+    const Operand& x = call.tensor("x");
+    check_same_kind(x.dtype, call.type("update").dtype);
+    // Bounds that move from call to call are checked in `run`, so that they do not make the shapes after it dynamic.
+    if (call.tensor("begin").constant != nullptr && call.tensor("end").constant != nullptr) target(call, x);
+    return {x};
+  }
+
+  static void run(const Call& call, Outputs out) {
+    const TensorRef part = target(call, out[0]);
+    kernels::copy(call.context(), call.tensor("x"), out[0]);
+    kernels::copy(call.context(), call.tensor("update"), part);
+  }
+};
+
+}  // namespace
+
+Family slice_ops() { return family<SliceByIndex, SliceBySize, SlidingWindows, Crop, Split, SliceUpdate>(); }
+
+}  // namespace milrun::ops
