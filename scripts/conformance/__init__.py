@@ -1,0 +1,1 @@
+"""Runs the tests that ship in the coremltools wheel on milrun."""

@@ -1,0 +1,18 @@
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Suite:
+    folder: str
+    """Below coremltools/converters/mil."""
+    patterns: tuple[str, ...]
+    pytest_options: tuple[str, ...] = ()
+
+
+SUITES = {
+    # Apple's expected failures here are faults of Core ML, which are no excuse for milrun.
+    "ops": Suite("mil/ops/tests", ("iOS*/test_*.py",), ("--runxfail",)),
+    "torch": Suite(
+        "frontend/torch/test", ("test_torch_ops.py", "test_torch_quantization_ops.py", "test_torch_stateful_model.py")
+    ),
+}

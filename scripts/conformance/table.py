@@ -1,0 +1,89 @@
+"""Writes the measured parts of docs/ops.md."""
+
+from collections import Counter, defaultdict
+from pathlib import Path
+
+from .results import Log, Outcome, Result, known_cause
+
+MARKER = "<!-- The rest of this page is written by `python -m scripts.conformance table`. -->"
+TITLES = {"ops": "Op tests", "torch": "PyTorch tests"}
+
+# Registered with coremltools, but never part of a saved ML Program.
+NEVER_SAVED = {"_const_symbolic", "conv_quantized"}
+
+
+def opsets_by_op() -> dict[str, list[int]]:
+    """The iOS versions that define or redefine each op."""
+    from coremltools.converters.mil.mil.ops.registry import SSAOpRegistry
+
+    opsets = {"write_state": [18]}  # The writer makes it of a dialect op.
+    for name, versions in SSAOpRegistry.core_ops.items():
+        first: dict[type, int] = {}
+        for target, definition in sorted(versions.items()):
+            first.setdefault(definition, max(15, int(target.name.removeprefix("iOS"))))
+        if name not in NEVER_SAVED:
+            opsets[name] = list(first.values())
+    return dict(sorted(opsets.items()))
+
+
+def markdown(header: list[object], rows: list[list[object]]) -> str:
+    rule: list[object] = ["---"] * len(header)
+    return "\n".join(f"| {' | '.join(map(str, row))} |" for row in [header, rule, *rows])
+
+
+def summary(logs: dict[str, Log], results: dict[str, list[Result]]) -> str:
+    counts = [Counter(result.outcome for result in found) for found in results.values()]
+    reached = [count[Outcome.PASSED] + count[Outcome.FAILED] for count in counts]
+    rows: list[list[object]] = [
+        ["Cases in the suite", *(f"{log.total:,}" for log in logs.values())],
+        ["Cases run", *(f"{len(found):,}" for found in results.values())],
+        ["Test functions run", *(len({result.function for result in found}) for found in results.values())],
+        ["**Reached milrun**", *(f"{count:,}" for count in reached)],
+        [
+            "**Passed**",
+            *(f"{c[Outcome.PASSED]:,} ({c[Outcome.PASSED] / n:.2%})" for c, n in zip(counts, reached, strict=True)),
+        ],
+        ["**Failed**", *(f"{count[Outcome.FAILED]:,}" for count in counts)],
+    ]
+    for outcome in Outcome:
+        if outcome not in (Outcome.PASSED, Outcome.FAILED):
+            rows.append([f"Not counted: {outcome}", *(f"{count[outcome]:,}" for count in counts)])
+    return markdown(["", *TITLES.values()], rows)
+
+
+def failures(results: dict[str, list[Result]]) -> str:
+    rows: list[list[object]] = []
+    for suite, found in results.items():
+        by_cause = defaultdict(list)
+        for result in found:
+            if result.outcome == Outcome.FAILED:
+                by_cause[known_cause(result) or "Not explained."].append(result.function.partition("::")[2])
+        for cause, functions in sorted(by_cause.items(), key=lambda entry: (-len(entry[1]), entry[0])):
+            rows.append(
+                [TITLES[suite], ", ".join(f"`{name}`" for name in sorted(set(functions))), len(functions), cause]
+            )
+    return markdown(["Suite", "Test functions", "Cases", "Cause"], rows) if rows else "None."
+
+
+def ops(results: dict[str, list[Result]]) -> str:
+    counts = [Counter((op, result.outcome) for result in found for op in result.ops) for found in results.values()]
+
+    def cell(count: Counter[tuple[str, Outcome]], op: str) -> str:
+        passed, failed = count[op, Outcome.PASSED], count[op, Outcome.FAILED]
+        return f"{passed} of {passed + failed}" if passed + failed else "none"
+
+    rows: list[list[object]] = [
+        [f"`{op}`", ", ".join(map(str, opsets)), *(cell(count, op) for count in counts)]
+        for op, opsets in opsets_by_op().items()
+    ]
+    return markdown(["Op", "Defined in iOS", *TITLES.values()], rows)
+
+
+def write(page: Path, logs: dict[str, Log]) -> None:
+    results = {suite: log.read() for suite, log in logs.items()}
+    introduction = page.read_text().partition(MARKER)[0]
+    page.write_text(
+        f"{introduction}{MARKER}\n\n## Results\n\n{summary(logs, results)}\n\n## Failures\n\n{failures(results)}\n\n"
+        "## Each op\n\nThe counts are the passing cases among those whose saved program holds the op. A failure counts "
+        f"against every op in its program.\n\n{ops(results)}\n"
+    )
