@@ -1,8 +1,19 @@
 cmake_minimum_required(VERSION 3.25)
+
+# Clang makes the integer kernels up to twice as fast as GCC does, so it is the default where it is installed.
+if(NOT DEFINED CMAKE_CXX_COMPILER AND NOT DEFINED ENV{CXX} AND NOT CMAKE_TOOLCHAIN_FILE)
+  find_program(MILRUN_CLANG clang++-19)
+  if(MILRUN_CLANG)
+    set(CMAKE_CXX_COMPILER ${MILRUN_CLANG})
+  endif()
+endif()
+
 project(milrun VERSION 0.1.0 DESCRIPTION "Runs Core ML models on Linux" LANGUAGES CXX)
 
 option(MILRUN_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+option(MILRUN_BUILD_PYTHON "Build the Python package" OFF)
 option(MILRUN_WERROR "Treat warnings as errors" OFF)
+set(MILRUN_PREBUILT "" CACHE PATH "A finished build whose library and command the Python package takes as they are")
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -20,6 +31,12 @@ add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -Wno-sign-comp
                     $<$<BOOL:${MILRUN_WERROR}>:-Werror>)
 
 include(cmake/Dependencies.cmake)
+
+if(MILRUN_PREBUILT)
+  include(${MILRUN_PREBUILT}/milrun-targets.cmake)
+  add_subdirectory(python)
+  return()
+endif()
 
 set(library_folders core kernels ir formats ops passes runtime)
 list(TRANSFORM library_folders REPLACE "(.+)" "src/\\1/*.cpp" OUTPUT_VARIABLE library_patterns)
@@ -41,6 +58,11 @@ if(cli_sources)
   add_executable(milrun_cli ${cli_sources})
   set_target_properties(milrun_cli PROPERTIES OUTPUT_NAME milrun)
   target_link_libraries(milrun_cli PRIVATE milrun milrun_internal CLI11::CLI11 nlohmann_json::nlohmann_json)
+  export(TARGETS milrun milrun_internal milrun_cli FILE milrun-targets.cmake)
+endif()
+
+if(MILRUN_BUILD_PYTHON)
+  add_subdirectory(python)
 endif()
 
 if(MILRUN_BUILD_TESTS)

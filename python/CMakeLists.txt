@@ -1,0 +1,27 @@
+execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir OUTPUT_VARIABLE nanobind_ROOT
+                OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
+find_package(nanobind CONFIG QUIET)
+if(NOT nanobind_FOUND)
+  message(FATAL_ERROR "The Python package needs nanobind. Run:\n  ${Python_EXECUTABLE} -m pip install nanobind")
+endif()
+
+nanobind_add_module(milrun_python STABLE_ABI NB_SUPPRESS_WARNINGS src/arrays.cpp src/info.cpp src/module.cpp)
+set_target_properties(milrun_python PROPERTIES OUTPUT_NAME _native LIBRARY_OUTPUT_DIRECTORY milrun)
+target_link_libraries(milrun_python PRIVATE milrun)
+# Other extensions in the process may hold other versions of the same libraries.
+target_link_options(milrun_python PRIVATE LINKER:--exclude-libs,ALL)
+
+if(SKBUILD)
+  install(TARGETS milrun_python LIBRARY DESTINATION milrun COMPONENT python)
+  install(PROGRAMS $<TARGET_FILE:milrun_cli> DESTINATION _milrun/bin COMPONENT python)
+else()
+  # Links to the sources make this folder of the build a whole package, to put on PYTHONPATH.
+  file(GLOB_RECURSE package_files CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} milrun/*.py _milrun/*.py)
+  foreach(file IN LISTS package_files)
+    cmake_path(GET file PARENT_PATH folder)
+    file(MAKE_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/${folder})
+    file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/${file} ${CMAKE_CURRENT_BINARY_DIR}/${file} SYMBOLIC)
+  endforeach()
+  file(MAKE_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/_milrun/bin)
+  file(CREATE_LINK ${PROJECT_BINARY_DIR}/milrun ${CMAKE_CURRENT_BINARY_DIR}/_milrun/bin/milrun SYMBOLIC)
+endif()

@@ -1,0 +1,1 @@
+"""The entry points that run in processes which may never use milrun's API, and so must not import NumPy."""

@@ -1,0 +1,23 @@
+"""Runs Core ML models on Linux."""
+
+from . import _native
+from ._errors import Error, InputError, ModelError
+from ._info import Classes, Feature, FunctionInfo, ModelInfo
+from ._model import Model, State, inspect
+from ._patch import patch_coremltools
+
+__version__: str = _native.version()
+
+__all__ = [
+    "Classes",
+    "Error",
+    "Feature",
+    "FunctionInfo",
+    "InputError",
+    "Model",
+    "ModelError",
+    "ModelInfo",
+    "State",
+    "inspect",
+    "patch_coremltools",
+]

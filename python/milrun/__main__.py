@@ -1,0 +1,3 @@
+from _milrun.command import main
+
+main()

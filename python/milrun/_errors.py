@@ -1,0 +1,16 @@
+class Error(RuntimeError):
+    """Anything that milrun reports. It is raised as itself when a file cannot be read or memory runs out."""
+
+    __module__ = "milrun"
+
+
+class ModelError(Error):
+    """The model is damaged, inconsistent or not supported."""
+
+    __module__ = "milrun"
+
+
+class InputError(Error, ValueError):
+    """An input, a state or an argument does not fit the model."""
+
+    __module__ = "milrun"

@@ -1,0 +1,197 @@
+from __future__ import annotations
+
+import operator
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Literal
+
+from numpy.typing import NDArray
+
+from . import _native
+from ._arrays import to_array
+from ._errors import InputError
+from ._images import from_image, is_image
+from ._info import Classes, Feature, ModelInfo
+
+Precision = Literal["auto", "fp32", "int8", "fp16"]
+PathLike = str | os.PathLike[str]
+
+_INT_MAX = 2**31 - 1
+
+
+def inspect(path: PathLike) -> ModelInfo:
+    """Describes a model. This needs no weights, and works when milrun lacks some of the ops."""
+    return _native.inspect(_encode_path(path))
+
+
+class Model:
+    """One function of a Core ML model, ready to run. Any number of threads may call it at once.
+
+    `path` is a .mlpackage, .mlmodelc, .mlmodel, .mil or a zip of one. `threads` defaults to the CPUs that the process
+    may use. `optimize=False` runs the program op by op, as written. It pickles as its path and these options.
+    """
+
+    def __init__(
+        self,
+        path: PathLike,
+        function: str | None = None,
+        precision: Precision = "auto",
+        threads: int | None = None,
+        *,
+        optimize: bool = True,
+    ) -> None:
+        check_options(precision, threads)
+        name = "" if function is None else _check_name(function)
+        native = _native.open_model(_encode_path(path), name, precision, int(threads or 0), bool(optimize))
+        self._adopt(native, Path(os.fsdecode(path)).absolute(), (precision, threads, optimize))
+
+    def _adopt(self, native: _native.Model, path: Path, options: tuple[Precision, int | None, bool]) -> None:
+        self._native = native
+        self._path = path
+        self._options = options
+        self._info = native.info()
+        self._function = self._info.functions[native.function()]
+        self._image_inputs = [feature for feature in self.inputs.values() if feature.color]
+
+    @property
+    def path(self) -> Path:
+        return self._path
+
+    @property
+    def info(self) -> ModelInfo:
+        """The whole model, with all its functions."""
+        return self._info
+
+    @property
+    def function(self) -> str:
+        return self._function.name
+
+    @property
+    def inputs(self) -> Mapping[str, Feature]:
+        return self._function.inputs
+
+    @property
+    def outputs(self) -> Mapping[str, Feature]:
+        return self._function.outputs
+
+    @property
+    def states(self) -> Mapping[str, Feature]:
+        return self._function.states
+
+    @property
+    def classes(self) -> Classes | None:
+        return self._function.classes
+
+    @property
+    def metadata(self) -> Mapping[str, str]:
+        return self._info.metadata
+
+    @property
+    def threads(self) -> int:
+        return self._native.threads()
+
+    def with_function(self, name: str) -> Model:
+        """Another function of the same model, with the same options and sharing the same weights."""
+        other = Model.__new__(Model)
+        other._adopt(self._native.with_function(_check_name(name)), self._path, self._options)
+        return other
+
+    def make_state(self) -> State:
+        """A state of zeros."""
+        return State(self, self._native.make_state())
+
+    def predict(self, inputs: Mapping[str, Any], state: State | None = None, *, resize: bool = False) -> dict[str, Any]:
+        """Runs the function, and returns its outputs in their declared order and types.
+
+        An input is an array of any numeric type and layout, a nested list or a CPU torch tensor. An image input may
+        also be a PIL image, which `resize` lets milrun stretch to fit. Outputs are arrays, but for a classifier's best
+        label. A call that fails, or that Ctrl-C stops, leaves `state` unchanged.
+        """
+        if type(inputs) is not dict and not isinstance(inputs, Mapping):
+            raise TypeError(f"inputs must be a dict of arrays by name, not {type(inputs).__name__}")
+        if state is not None and not isinstance(state, State):
+            raise TypeError(f"state must come from make_state(), not be a {type(state).__name__}")
+        for feature in self._image_inputs:
+            if is_image(image := inputs.get(feature.name)):
+                inputs = {**inputs, feature.name: from_image(image, feature, resize)}
+        arrays = {_check_name(name): to_array(value, "input", name) for name, value in inputs.items()}
+        outputs: dict[str, Any] = self._native.predict(arrays, None if state is None else state._native)
+        if (classes := self._function.classes) and classes.label_output:
+            outputs[classes.label_output] = classes.labels[outputs[classes.scores_output].argmax()]
+        return outputs
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _reopen, (self._path, self.function, *self._options)
+
+    def __repr__(self) -> str:
+        return f"milrun.Model({str(self._path)!r}, function={self.function!r}, precision={self._options[0]!r})"
+
+
+class State:
+    """The tensors that a stateful model keeps between calls, from `Model.make_state`. One call may use it at a time."""
+
+    def __init__(self, model: Model, native: _native.State) -> None:
+        self._model = model
+        self._native = native
+
+    @property
+    def names(self) -> list[str]:
+        return list(self._model.states)
+
+    def read(self, name: str) -> NDArray[Any]:
+        """A copy of one tensor, in its declared type."""
+        return self._native.read(_check_name(name))
+
+    def write(self, name: str, value: Any) -> None:
+        """Replaces one tensor. `value` must have the declared shape, and is converted to the declared type."""
+        self._native.write(_check_name(name), to_array(value, "state", name))
+
+    def reset(self) -> None:
+        """Sets every tensor to zero."""
+        self._native.reset()
+
+    def copy(self) -> State:
+        """An independent state with the same values."""
+        return State(self._model, self._native.copy())
+
+    __copy__ = copy
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> State:
+        return self.copy()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _restore_state, (self._model, {name: self.read(name) for name in self.names})
+
+
+def check_options(precision: str, threads: int | None) -> None:
+    if not isinstance(precision, str):
+        raise TypeError(f"precision must be a string, not {type(precision).__name__}")
+    _native.check_precision(_check_name(precision))
+    if threads is not None and not 1 <= operator.index(threads) <= _INT_MAX:
+        raise InputError(f"threads is {threads}; expected a positive number, or None for every CPU")
+
+
+def _check_name(name: str) -> str:
+    if not isinstance(name, str):
+        raise TypeError(f"a name must be a string, not {type(name).__name__}")
+    # A lone surrogate has no UTF-8 form. Escaped, it reaches the runtime, which then says that the name is unknown.
+    return name if name.isascii() else name.encode(errors="backslashreplace").decode()
+
+
+def _encode_path(path: PathLike) -> bytes:
+    encoded = os.fsencode(path)
+    if b"\0" in encoded:
+        raise InputError(f"the path {os.fsdecode(path)!r} holds a null character")
+    return encoded
+
+
+def _reopen(path: Path, function: str, precision: Precision, threads: int | None, optimize: bool) -> Model:
+    return Model(path, function, precision, threads, optimize=optimize)
+
+
+def _restore_state(model: Model, values: dict[str, NDArray[Any]]) -> State:
+    state = model.make_state()
+    for name, value in values.items():
+        state.write(name, value)
+    return state

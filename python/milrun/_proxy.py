@@ -1,0 +1,128 @@
+"""The object through which coremltools reaches Core ML, made of a milrun.Model. Its method names are coremltools'."""
+# ruff: noqa: N802
+
+from __future__ import annotations
+
+import atexit
+import json
+import shutil
+import tempfile
+import time
+from pathlib import Path
+from typing import Any, ClassVar, NoReturn
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ._errors import Error
+from ._images import to_image
+from ._model import Model, State, inspect
+
+_NEWEST_SPECIFICATION = 10
+
+
+class StateProxy:
+    def __init__(self, state: State) -> None:
+        self.state = state
+
+    def read_state(self, name: str) -> NDArray[Any]:
+        return _as_core_ml_returns(self.state.read(name))
+
+    def write_state(self, name: str, value: Any) -> None:
+        self.state.write(name, value)
+
+
+class ModelProxy:
+    options: ClassVar[dict[str, Any] | None] = None
+    """The keyword arguments of Model. None until coremltools is patched."""
+    predictions: ClassVar[int] = 0
+    """How many predictions all proxies have served."""
+
+    def __init__(
+        self, path: str, compute_units: str, function: str, hints: dict[str, str], asset: object = None
+    ) -> None:
+        start = time.perf_counter_ns()
+        self.model = Model(path, function or None, **(self.options or {}))
+        self._load_ns = time.perf_counter_ns() - start
+        self._predict_ns: int | None = None
+        self._compiled_path: str | None = None
+
+    def predict(self, inputs: dict[str, Any], state: StateProxy | None = None) -> dict[str, Any]:
+        start = time.perf_counter_ns()
+        outputs = self.model.predict(inputs, None if state is None else state.state)
+        self._predict_ns = time.perf_counter_ns() - start
+        ModelProxy.predictions += 1
+        return {name: self._present(name, value) for name, value in outputs.items()}
+
+    def _present(self, name: str, value: Any) -> Any:
+        classes = self.model.classes
+        if classes and classes.label_output:
+            if name == classes.label_output:
+                return value
+            if name == classes.scores_output:
+                return dict(zip(classes.labels, value.ravel().tolist(), strict=True))
+        feature = self.model.outputs[name]
+        return to_image(value, feature) if feature.color else _as_core_ml_returns(value)
+
+    def batchPredict(self, batch: list[dict[str, Any]]) -> list[dict[str, Any]]:
+        return [self.predict(inputs) for inputs in batch]
+
+    def newState(self) -> StateProxy:
+        return StateProxy(self.model.make_state())
+
+    def get_load_duration_in_nano_seconds(self) -> int:
+        return self._load_ns
+
+    def get_last_predict_duration_in_nano_seconds(self) -> int | None:
+        return self._predict_ns
+
+    def get_compiled_model_path(self) -> str:
+        if self._compiled_path is None:
+            self._compiled_path = self.compileModel(str(self.model.path))
+            atexit.register(shutil.rmtree, self._compiled_path, ignore_errors=True)
+        return self._compiled_path
+
+    @staticmethod
+    def compileModel(path: str) -> str:
+        """A copy of the package, named as a compiled model. milrun loads it; Apple's devices do not."""
+        inspect(path)
+        source = Path(path)
+        target = Path(tempfile.mkdtemp(prefix=f"{source.stem}_", suffix=".mlmodelc"))
+        try:
+            if source.is_dir():
+                shutil.copytree(source, target, dirs_exist_ok=True)
+            else:
+                _wrap_in_package(source, target)
+        except BaseException:
+            shutil.rmtree(target, ignore_errors=True)
+            raise
+        return str(target)
+
+    @staticmethod
+    def maximum_supported_specification_version() -> int:
+        return _NEWEST_SPECIFICATION
+
+    @staticmethod
+    def _needs_core_ml(*args: object) -> NoReturn:
+        raise Error("this part of coremltools needs Apple's Core ML framework; milrun only loads models and predicts")
+
+    auto_set_specification_version = _needs_core_ml
+    create_model_asset_from_memory = create_model_asset_from_path = _needs_core_ml
+    get_all_compute_devices = get_available_compute_devices = _needs_core_ml
+    get_compute_plan = get_model_structure = _needs_core_ml
+
+
+def _as_core_ml_returns(value: NDArray[Any]) -> NDArray[Any]:
+    """Core ML gives fp16 arrays as fp32, and has no arrays of rank 0."""
+    return np.atleast_1d(value.astype(np.float32) if value.dtype == np.float16 else value)
+
+
+def _wrap_in_package(specification: Path, package: Path) -> None:
+    data = package / "Data" / "com.apple.CoreML"
+    data.mkdir(parents=True)
+    shutil.copyfile(specification, data / "model.mlmodel")
+    if (weights := specification.with_name("weights")).is_dir():
+        shutil.copytree(weights, data / "weights")
+    entry = {"author": "com.apple.CoreML", "name": "model.mlmodel", "path": "com.apple.CoreML/model.mlmodel"}
+    manifest = {"fileFormatVersion": "1.0.0", "itemInfoEntries": {"model": entry}, "rootModelIdentifier": "model"}
+    (package / "Manifest.json").write_text(json.dumps(manifest))

@@ -1,0 +1,133 @@
+// milrun._native: the C++ API as the Python package needs it. The package checks and converts the arguments.
+#include <nanobind/stl/string.h>
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "arrays.h"
+#include "gil.h"
+#include "info.h"
+#include "milrun/milrun.h"
+
+namespace milrun::python {
+namespace {
+
+using namespace nb::literals;
+
+/// A state that refuses to be touched while a call, which runs without the GIL, has it.
+class GuardedState {
+ public:
+  explicit GuardedState(State state) : state_(std::move(state)) {}
+
+  State& get() {
+    if (lent_) throw Error(Error::Kind::kInput, "the state is in use by another call; give each thread its own");
+    return state_;
+  }
+
+  class Loan {
+   public:
+    explicit Loan(GuardedState& owner) : owner_(owner), state_(owner.get()) { owner.lent_ = true; }
+    Loan(const Loan&) = delete;
+    Loan& operator=(const Loan&) = delete;
+    ~Loan() { owner_.lent_ = false; }
+
+    State* state() const { return &state_; }
+
+   private:
+    GuardedState& owner_;
+    State& state_;
+  };
+
+ private:
+  State state_;
+  bool lent_ = false;
+};
+
+std::filesystem::path to_path(const nb::bytes& path) { return std::string(path.c_str(), path.size()); }
+
+template <class Work>
+auto without_gil(const Work& work) {
+  const ReleasedGil released;
+  return work();
+}
+
+Model open_model(const nb::bytes& path, const std::string& function, const std::string& precision, int threads,
+                 bool optimize) {
+  const Options options{
+      .function = function, .precision = parse_precision(precision), .threads = threads, .optimize = optimize};
+  return without_gil([&, file = to_path(path)] { return Model(file, options); });
+}
+
+nb::dict predict(const Model& model, const nb::dict& inputs, GuardedState* state) {
+  std::vector<Array> arrays;
+  arrays.reserve(inputs.size());
+  TensorMap tensors;
+  for (const auto& [name, value] : inputs) {
+    tensors.set(nb::cast<std::string>(name), borrow(arrays.emplace_back(nb::cast<Array>(value, /*convert=*/false))));
+  }
+  std::optional<GuardedState::Loan> loan;
+  if (state != nullptr) loan.emplace(*state);
+
+  TensorMap outputs;
+  try {
+    ReleasedGil released;
+    outputs = model.predict(
+        tensors, {.state = loan ? loan->state() : nullptr, .cancelled = [&] { return released.interrupted(); }});
+  } catch (const Error&) {
+    if (PyErr_Occurred() != nullptr) throw nb::python_error();
+    throw;
+  }
+
+  nb::dict result;
+  for (const auto& [name, tensor] : outputs) result[to_text(name)] = to_array(tensor);
+  return result;
+}
+
+void translate(const std::exception_ptr& exception, void* /*payload*/) {
+  try {
+    std::rethrow_exception(exception);
+  } catch (const Error& error) {
+    const char* name = error.kind() == Error::Kind::kModel   ? "ModelError"
+                       : error.kind() == Error::Kind::kInput ? "InputError"
+                                                             : "Error";
+    const nb::object type = nb::module_::import_("milrun._errors").attr(name);
+    PyErr_SetObject(type.ptr(), to_text(error.what()).ptr());
+  }
+}
+
+void define(nb::module_& module) {
+  // Models that daemon threads hold at exit are not leaks.
+  nb::set_leak_warnings(false);
+  nb::register_exception_translator(translate);
+
+  nb::class_<GuardedState>(module, "State")
+      .def("read", [](GuardedState& self, const std::string& name) { return to_array(self.get().read(name)); })
+      .def("write", [](GuardedState& self, const std::string& name,
+                       const Array& value) { self.get().write(name, borrow(value)); })
+      .def("reset", [](GuardedState& self) { self.get().reset(); })
+      .def("copy", [](GuardedState& self) { return GuardedState(self.get()); });
+
+  nb::class_<Model>(module, "Model")
+      .def("with_function",
+           [](const Model& self, const std::string& name) {
+             return without_gil([&] { return self.with_function(name); });
+           })
+      .def("info", [](const Model& self) { return to_python(self.info()); })
+      .def("function", [](const Model& self) { return to_text(self.function().name); })
+      .def("threads", &Model::threads)
+      .def("make_state", [](const Model& self) { return GuardedState(self.make_state()); })
+      .def("predict", predict, "inputs"_a, "state"_a.none());
+
+  module.def("open_model", open_model);
+  module.def("inspect", [](const nb::bytes& path) {
+    return to_python(without_gil([file = to_path(path)] { return inspect(file); }));
+  });
+  module.def("check_precision", [](const std::string& name) { parse_precision(name); });
+  module.def("version", [] { return to_text(version()); });
+}
+
+}  // namespace
+}  // namespace milrun::python
+
+NB_MODULE(_native, module) { milrun::python::define(module); }  // NOLINT: the macro names things its own way
