@@ -10,6 +10,8 @@
 //   express  In place of `infer` and `run` for `constexpr_*` ops: gives the results as constants in stored form.
 //   since    Optional: the first opset that has it.
 //   random   Optional: true if equal operands need not give equal results.
+//
+// Element-wise ops are shorter: see ops/lowering.h.
 #pragma once
 
 #include <cstdint>
@@ -25,6 +27,9 @@ namespace milrun::ops {
 using Types = std::vector<TensorType>;
 using Constants = std::vector<ConstantPtr>;
 
+class Lowering;
+struct Term;
+
 struct OpDef {
   std::string_view name;
   std::span<const Param> params;
@@ -34,6 +39,7 @@ struct OpDef {
   void (*run)(const Call&, Outputs) = nullptr;
   bool (*view)(const Call&, Outputs) = nullptr;
   Constants (*express)(const Call&) = nullptr;
+  Term (*lower)(const Call&, Lowering&) = nullptr;
 };
 
 template <class Op>

@@ -1,0 +1,265 @@
+#include "kernels/elementwise.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "core/buffer.h"
+#include "core/thread_pool.h"
+#include "kernels/step_loops.h"
+
+namespace milrun::kernels {
+namespace {
+
+/// Half a dozen tiles fit the L1 cache, and a step's loop runs long enough to hide its start.
+constexpr int64_t kTile = 1024;
+/// A row's last tile takes any rest that is narrower than a vector.
+constexpr int64_t kTileRoom = kTile + kMinColumns;
+/// Additions that are worth sharing with another thread.
+constexpr int64_t kWorkGrain = 16384;
+
+using Dims = std::array<int64_t, Shape::kMaxRank + 1>;
+
+/// The result's axes, innermost first, merged wherever every input allows. Axis 0 has the columns and axis 1 the rows.
+/// The arrays are not cleared, which would take longer than a small op does.
+struct Layout {
+  Layout(std::span<const FormulaInput> inputs, const Shape& shape) {  // NOLINT(cppcoreguidelines-pro-type-member-init)
+    for (int back = 0; back < shape.rank(); ++back) {
+      const int64_t size = shape[shape.rank() - 1 - back];
+      if (size == 1) continue;
+      bool merges = rank > 0;
+      for (size_t i = 0; i < inputs.size(); ++i) {
+        const TensorRef& tensor = *inputs[i].tensor;
+        const int axis = tensor.rank() - 1 - back + inputs[i].trailing_axes;
+        const bool varies = axis >= 0 && axis < tensor.rank() && tensor.shape[axis] != 1;
+        strides[i][rank] = varies ? tensor.strides[axis] : 0;
+        merges = merges && strides[i][rank] == strides[i][rank - 1] * sizes[rank - 1];
+      }
+      if (merges) {
+        sizes[rank - 1] *= size;
+      } else {
+        sizes[rank++] = size;
+      }
+      count *= size;
+    }
+    for (; rank < 2; ++rank) {
+      sizes[rank] = 1;
+      for (size_t i = 0; i < inputs.size(); ++i) strides[i][rank] = 0;
+    }
+  }
+
+  /// The position of a row, on the axes from 1 up.
+  void locate(int64_t row, Dims& index) const {
+    for (int axis = 1; axis < rank - 1; ++axis) {
+      index[axis] = row % sizes[axis];
+      row /= sizes[axis];
+    }
+    index[rank - 1] = row;
+  }
+
+  /// Moves on by some rows, up to the end of axis 1.
+  void advance(Dims& index, int64_t rows) const {
+    index[1] += rows;
+    for (int axis = 1; axis < rank - 1 && index[axis] == sizes[axis]; ++axis) {
+      index[axis] = 0;
+      ++index[axis + 1];
+    }
+  }
+
+  int64_t offset(size_t input, const Dims& index) const {
+    int64_t sum = 0;
+    for (int axis = 1; axis < rank; ++axis) sum += index[axis] * strides[input][axis];
+    return sum;
+  }
+
+  /// Whether an input's strides are `step` times the result's: 1 for a dense one, and 0 for a single value.
+  bool follows_result(size_t input, int64_t step) const {
+    for (int axis = 0; axis < rank; step *= sizes[axis++]) {
+      if (sizes[axis] != 1 && strides[input][axis] != step) return false;
+    }
+    return true;
+  }
+
+  int rank = 0;
+  int64_t count = 1;
+  Dims sizes;
+  std::array<Dims, kMaxInputs> strides;
+};
+
+/// One thread's run over a part of the result.
+class Interpreter {
+ public:
+  // NOLINTNEXTLINE(cppcoreguidelines-pro-type-member-init)
+  Interpreter(std::span<const Step> steps, std::span<const FormulaInput> inputs, const Layout& layout, Word* out)
+      : steps_(steps), inputs_(inputs), layout_(layout), out_(out) {
+    thread_local Buffer scratch;
+    Word* splats = scratch.reserve_for<Word>(kMaxSteps * (kMinColumns + kTileRoom));
+    assign_tiles(splats + kMaxSteps * kMinColumns);
+    for (size_t i = 0; i < steps.size(); ++i) {
+      const Step& step = steps[i];
+      if (step.opcode == Opcode::kInput && !layout.follows_result(step.value, 0)) {
+        varying_[varying_count_++] = i;
+      } else if (arity(step.opcode) == 0) {
+        std::fill_n(splats, kMinColumns, step.opcode == Opcode::kInput ? *data_of(step.value) : step.value);
+        values_[i] = {splats, 0, 0};
+        splats += kMinColumns;
+      }
+    }
+  }
+
+  /// For long rows that inputs have densely or as one value: tiles are rectangles, and inputs are read in place.
+  /// Each row is cut into `pieces`, and `begin` and `end` count those.
+  void run_rectangles(int64_t pieces, int64_t begin, int64_t end) {
+    const int64_t width = layout_.sizes[0];
+    const int64_t max_rows = pieces == 1 ? std::max<int64_t>(kTile / width, 1) : 1;
+    int64_t row = begin / pieces;
+    int64_t piece = begin % pieces;
+    Dims index;
+    layout_.locate(row, index);
+    while (begin < end) {
+      const int64_t rows = std::min({max_rows, end - begin, layout_.sizes[1] - index[1]});
+      const int64_t column = piece * kTile;
+      const int64_t columns = piece == pieces - 1 ? width - column : kTile;
+      for (const int step : varying()) values_[step] = rectangle(step, index, column, rows);
+      run_steps(rows, columns, out_ + row * width + column);
+      begin += rows;
+      if (++piece < pieces) continue;
+      piece = 0;
+      row += rows;
+      layout_.advance(index, rows);
+    }
+  }
+
+  /// For any layout: a tile is a run of the result's elements, and inputs that are not dense are gathered into one.
+  void run_gathered(int64_t begin, int64_t end) {
+    for (; begin < end; begin += kTile) {
+      const int64_t count = std::min(kTile, end - begin);
+      const bool is_short = count < kMinColumns;
+      for (const int step : varying()) {
+        const Word input = steps_[step].value;
+        if (!is_short && layout_.follows_result(input, 1)) {
+          values_[step] = {data_of(input) + begin, 0, -1};
+        } else {
+          std::fill_n(tiles_[step], kMinColumns, 0);
+          gather(input, begin, count, tiles_[step]);
+          values_[step] = {tiles_[step], 0, -1};
+        }
+      }
+      Word* padded = tiles_[steps_.size() - 1];
+      run_steps(1, std::max(count, kMinColumns), is_short ? padded : out_ + begin);
+      if (is_short) std::copy_n(padded, count, out_ + begin);
+    }
+  }
+
+ private:
+  std::span<const std::uint8_t> varying() const { return {varying_.data(), varying_count_}; }
+  const Word* data_of(size_t input) const { return inputs_[input].tensor->words(); }
+
+  /// Gives each step the first tile whose value is no longer needed, so that few tiles are touched.
+  void assign_tiles(Word* tiles) {
+    std::array<std::uint8_t, kMaxSteps> slots;  // NOLINT(cppcoreguidelines-pro-type-member-init)
+    std::uint64_t free_slots = ~std::uint64_t{0};
+    std::uint64_t assigned = 0;
+    const auto assign = [&](size_t step) {
+      if (((assigned >> step) & 1U) != 0) return;
+      assigned |= std::uint64_t{1} << step;
+      slots[step] = std::countr_zero(free_slots);
+      free_slots &= free_slots - 1;
+      tiles_[step] = tiles + slots[step] * kTileRoom;
+    };
+    // Inputs are all prepared before the first step runs, so they share with nothing.
+    for (size_t i = 0; i < steps_.size(); ++i) {
+      if (arity(steps_[i].opcode) == 0) assign(i);
+    }
+    // Going backward, a value comes alive at its last reader and dies at its own step.
+    for (size_t i = steps_.size(); i-- > 0;) {
+      const int operands = arity(steps_[i].opcode);
+      if (operands == 0) continue;
+      assign(i);
+      for (int k = 0; k < operands; ++k) assign(steps_[i].operands[k]);
+      free_slots |= std::uint64_t{1} << slots[i];
+    }
+  }
+
+  TileOperand rectangle(int step, const Dims& index, int64_t column, int64_t rows) const {
+    const Word input = steps_[step].value;
+    const Dims& strides = layout_.strides[input];
+    const Word* data = data_of(input) + layout_.offset(input, index);
+    if (strides[0] == 1) return {data + column, strides[1], -1};
+    for (int64_t i = 0; i < rows; ++i) std::fill_n(tiles_[step] + i * kMinColumns, kMinColumns, data[i * strides[1]]);
+    return {tiles_[step], kMinColumns, 0};
+  }
+
+  void gather(size_t input, int64_t first, int64_t count, Word* tile) const {
+    const int64_t width = layout_.sizes[0];
+    const Dims& strides = layout_.strides[input];
+    Dims index;
+    layout_.locate(first / width, index);
+    for (int64_t column = first % width; count > 0; column = 0) {
+      const int64_t columns = std::min(width - column, count);
+      const int64_t rows = columns == width ? std::min(count / width, layout_.sizes[1] - index[1]) : 1;
+      const Word* data = data_of(input) + layout_.offset(input, index) + column * strides[0];
+      if (rows > columns) {
+        for (int64_t j = 0; j < columns; ++j) {
+          for (int64_t i = 0; i < rows; ++i) tile[i * columns + j] = data[i * strides[1] + j * strides[0]];
+        }
+      } else {
+        for (int64_t i = 0; i < rows; ++i) {
+          for (int64_t j = 0; j < columns; ++j) tile[i * columns + j] = data[i * strides[1] + j * strides[0]];
+        }
+      }
+      tile += rows * columns;
+      count -= rows * columns;
+      layout_.advance(index, rows);
+    }
+  }
+
+  void run_steps(int64_t rows, int64_t columns, Word* out) {
+    for (size_t i = 0; i < steps_.size(); ++i) {
+      const Step& step = steps_[i];
+      const StepLoop loop = loops_[static_cast<size_t>(step.opcode)];
+      if (loop == nullptr) continue;
+      Word* target = i + 1 == steps_.size() ? out : tiles_[i];
+      loop(values_[step.operands[0]], values_[step.operands[1]], values_[step.operands[2]], rows, columns, target);
+      values_[i] = {target, columns, -1};
+    }
+  }
+
+  std::span<const Step> steps_;
+  std::span<const FormulaInput> inputs_;
+  const Layout& layout_;
+  Word* out_;
+  const StepLoop* loops_ = step_loops();
+  std::array<TileOperand, kMaxSteps> values_;
+  std::array<Word*, kMaxSteps> tiles_;
+  std::array<std::uint8_t, kMaxSteps> varying_;  ///< The steps that are inputs of more than one value.
+  size_t varying_count_ = 0;
+};
+
+}  // namespace
+
+void run_formula(const Context& context, std::span<const Step> steps, std::span<const FormulaInput> inputs,
+                 const TensorRef& out) {
+  const Layout layout(inputs, out.shape);
+  if (layout.count == 0) return;
+  const int64_t width = layout.sizes[0];
+  bool has_long_rows = width >= kMinColumns;
+  for (size_t i = 0; i < inputs.size(); ++i) has_long_rows &= layout.strides[i][0] == 0 || layout.strides[i][0] == 1;
+  int64_t work = 0;
+  for (const Step& step : steps) work += cost(step.opcode);
+
+  if (has_long_rows) {
+    const int64_t pieces = (width - kMinColumns) / kTile + 1;
+    const int64_t grain = ceil_div(kWorkGrain, work * std::min(width, kTile));
+    parallel_ranges(context.threads, layout.count / width * pieces, grain, [&](int64_t begin, int64_t end) {
+      Interpreter(steps, inputs, layout, out.words()).run_rectangles(pieces, begin, end);
+    });
+  } else {
+    constexpr int64_t kGatherCost = 8;
+    const int64_t grain = round_up(kWorkGrain / (work + kGatherCost), kTile);
+    parallel_ranges(context.threads, layout.count, grain, [&](int64_t begin, int64_t end) {
+      Interpreter(steps, inputs, layout, out.words()).run_gathered(begin, end);
+    });
+  }
+}
+
+}  // namespace milrun::kernels

@@ -1,0 +1,104 @@
+// A short program that computes each element of a result from the matching elements of its inputs.
+#pragma once
+
+#include <array>
+#include <cstdint>
+
+namespace milrun::kernels {
+
+/// Operands and results are floats unless the name says otherwise. A truth value is the integer 0 or 1. No step traps:
+/// integers wrap, and an integer divided by zero gives 0.
+enum class Opcode : std::uint8_t {
+  // No operands.
+  kInput,
+  kConstant,
+
+  // One operand.
+  kCopy,
+  kToFloat,
+  kToInt,  ///< Rounds toward zero and saturates. NaN gives 0.
+  kSign,
+  kFloor,
+  kCeil,
+  kRound,  ///< Ties go to even.
+  kSqrt,
+  kExp,
+  kExp2,
+  kLog,
+  kSin,
+  kCos,
+  kAtan,
+  kTanh,
+  kErf,
+  kSigmoid,
+  kSilu,
+  kSoftplus,
+  kGelu,
+  kGeluTanh,
+  kSinh,
+  kCosh,
+  kAtanh,
+
+  // Two operands.
+  kAdd,
+  kSub,
+  kMul,
+  kDiv,
+  kMin,
+  kMax,
+  kLess,
+  kLessEqual,
+  kEqual,
+  kLeakyRelu,  ///< a < 0 ? a * b : a
+  kElu,        ///< a < 0 ? (e^a - 1) * b : a
+  kAnd,        ///< These three work on the bits of any type.
+  kOr,
+  kXor,
+  kAddInt,
+  kSubInt,
+  kMulInt,
+  kMinInt,
+  kMaxInt,
+  kLessInt,
+  kEqualInt,
+  kPow,
+  kMod,  ///< With the sign of the divisor.
+  kPowInt,
+  kModInt,
+  kDivInt,
+  kFloorDivInt,
+
+  // Three operands.
+  kMulAdd,
+  kClamp,   ///< min(max(a, b), c)
+  kSelect,  ///< a ? b : c, for any type.
+};
+
+constexpr int arity(Opcode opcode) {
+  return opcode < Opcode::kCopy ? 0 : opcode < Opcode::kAdd ? 1 : opcode < Opcode::kMulAdd ? 2 : 3;
+}
+
+/// Whether it runs an element at a time: rare functions, and those that users expect to be exact.
+constexpr bool is_scalar_step(Opcode opcode) {
+  return (opcode >= Opcode::kSinh && opcode <= Opcode::kAtanh) ||
+         (opcode >= Opcode::kPow && opcode <= Opcode::kFloorDivInt);
+}
+
+/// Its time, in additions.
+constexpr int cost(Opcode opcode) {
+  if (is_scalar_step(opcode)) return 32;
+  if ((opcode >= Opcode::kExp && opcode <= Opcode::kGeluTanh) || opcode == Opcode::kElu) return 4;
+  if (opcode == Opcode::kSqrt || opcode == Opcode::kDiv) return 2;
+  return arity(opcode) == 0 ? 0 : 1;
+}
+
+struct Step {
+  Opcode opcode;
+  std::array<std::uint8_t, 3> operands;  ///< Earlier steps.
+  std::uint32_t value;                   ///< The position of an input, or the bits of a constant.
+};
+
+inline constexpr int kMaxSteps = 64;
+inline constexpr int kMaxInputs = 16;
+
+}  // namespace milrun::kernels

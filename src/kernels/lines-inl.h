@@ -1,0 +1,242 @@
+// Two ways to walk lines with vectors, with one interface, so that each algorithm is written once: along a row, and
+// across a strip of columns. What is known about a line (its sum, its maximum) is a `Stat`. Algorithms look one up
+// with the `k` that their callbacks receive, and get a vector that matches the lanes they are working on.
+#if defined(MILRUN_KERNELS_LINES_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef MILRUN_KERNELS_LINES_INL_H
+#undef MILRUN_KERNELS_LINES_INL_H
+#else
+#define MILRUN_KERNELS_LINES_INL_H
+#endif
+
+#include "kernels/lines.h"
+#include "kernels/math-inl.h"
+
+/// Lambdas do not take the target from their namespace, and these must vanish into their loops.
+#undef MILRUN_LAMBDA
+#define MILRUN_LAMBDA HWY_ATTR __attribute__((always_inline))
+
+HWY_BEFORE_NAMESPACE();
+namespace milrun::kernels::HWY_NAMESPACE {
+
+using LineTag = hn::CappedTag<float, kMinLines>;
+using LineVec = hn::Vec<LineTag>;
+inline constexpr int64_t kLineLanes = hn::MaxLanes(LineTag());
+
+/// A float sum takes at most this many terms before it is added to the total, so that long sums stay accurate.
+inline constexpr int64_t kFoldBlock = 512;
+
+HWY_INLINE LineVec splat(float value) { return hn::Set(LineTag(), value); }
+
+struct Sum {
+  static constexpr float kIdentity = 0;
+  static HWY_INLINE LineVec combine(LineVec a, LineVec b) { return hn::Add(a, b); }
+};
+struct Product {
+  static constexpr float kIdentity = 1;
+  static HWY_INLINE LineVec combine(LineVec a, LineVec b) { return hn::Mul(a, b); }
+};
+struct Maximum {
+  static constexpr float kIdentity = -std::numeric_limits<float>::infinity();
+  static HWY_INLINE LineVec combine(LineVec a, LineVec b) { return maximum(a, b); }
+};
+struct Minimum {
+  static constexpr float kIdentity = std::numeric_limits<float>::infinity();
+  static HWY_INLINE LineVec combine(LineVec a, LineVec b) { return minimum(a, b); }
+};
+/// Quicker than Maximum, for where a NaN shows up later anyway.
+struct AnyMaximum {
+  static constexpr float kIdentity = Maximum::kIdentity;
+  static HWY_INLINE LineVec combine(LineVec a, LineVec b) { return hn::Max(a, b); }
+};
+
+/// Combines all lanes, and gives the result in each.
+template <class Fold, class D>
+HWY_INLINE LineVec across_lanes([[maybe_unused]] D d, hn::Vec<D> x) {
+#if HWY_TARGET != HWY_SCALAR
+  if constexpr (hn::MaxLanes(D()) > 8) x = Fold::combine(x, hn::Reverse(d, x));
+  if constexpr (hn::MaxLanes(D()) > 4) x = Fold::combine(x, hn::Reverse8(d, x));
+  x = Fold::combine(x, hn::Shuffle1032(x));
+  x = Fold::combine(x, hn::Shuffle2301(x));
+#endif
+  return x;
+}
+
+class Row {
+ public:
+  struct Stat {
+    LineVec value;
+    HWY_INLINE LineVec operator[](int /*k*/) const { return value; }
+  };
+
+  Row(const LineBatch& batch, int64_t line, int64_t out_length)
+      : number_(batch.first + line),
+        length_(batch.length),
+        in_(reinterpret_cast<const float*>(batch.in) + line * batch.line_step),
+        out_(reinterpret_cast<float*>(batch.out) + line * out_length) {}
+
+  /// Folds term(x, k, i) over the line, where `i` is the position of x's first lane. With kKeep, the terms also become
+  /// the line's results.
+  template <class Fold, bool kKeep = false, class Term>
+  HWY_INLINE Stat fold(const Term& term) const {
+    const LineTag d;
+    const auto at = [&](int64_t i) MILRUN_LAMBDA {
+      const LineVec value = term(hn::LoadU(d, in_ + i), 0, i);
+      if constexpr (kKeep) hn::StoreU(value, d, out_ + i);
+      return value;
+    };
+    const LineVec identity = splat(Fold::kIdentity);
+    LineVec total = identity;
+    int64_t i = 0;
+    while (i + 4 * kLineLanes <= length_) {
+      // Four chains hide the latency of `combine`.
+      LineVec parts[4] = {identity, identity, identity, identity};
+      for (const int64_t end = HWY_MIN(length_, i + kFoldBlock * kLineLanes); i + 4 * kLineLanes <= end;) {
+#pragma GCC unroll 4
+        for (int j = 0; j < 4; ++j, i += kLineLanes) parts[j] = Fold::combine(parts[j], at(i));
+      }
+      total = Fold::combine(total, Fold::combine(Fold::combine(parts[0], parts[1]), Fold::combine(parts[2], parts[3])));
+    }
+    for (; i < length_; i += kLineLanes) {
+      // The last vector overlaps the one before it, and those lanes must not count twice.
+      const int64_t start = HWY_MIN(i, length_ - kLineLanes);
+      total = Fold::combine(total, hn::IfThenElse(hn::FirstN(d, i - start), identity, at(start)));
+    }
+    return {across_lanes<Fold>(d, total)};
+  }
+
+  /// Sets the results to result(x, k, i). With kKept, x is what `fold` kept there.
+  template <bool kKept = false, class Result>
+  HWY_INLINE void map(const Result& result) const {
+    const LineTag d;
+    const float* in = kKept ? out_ : in_;
+    const int64_t last = length_ - kLineLanes;
+    const LineVec tail = result(hn::LoadU(d, in + last), 0, last);
+    for (int64_t i = 0; i < last; i += kLineLanes) hn::StoreU(result(hn::LoadU(d, in + i), 0, i), d, out_ + i);
+    hn::StoreU(tail, d, out_ + last);
+  }
+
+  /// The Stat whose vectors are value(k).
+  template <class Value>
+  HWY_INLINE Stat stat(const Value& value) const {
+    return {value(0)};
+  }
+  /// The Stat that is values[line % period] for each line.
+  HWY_INLINE Stat per_line(const float* values, int64_t period) const { return {splat(values[number_ % period])}; }
+  /// The entries of `values` for the lanes at position i.
+  static HWY_INLINE LineVec per_position(const float* values, int64_t i) { return hn::LoadU(LineTag(), values + i); }
+  /// The positions of those lanes.
+  static HWY_INLINE LineVec positions(int64_t i) { return hn::Add(hn::Iota(LineTag(), 0), splat(i)); }
+  /// Gives a reduction's result.
+  HWY_INLINE void store(const Stat& stat) const { *out_ = hn::GetLane(stat.value); }
+
+ private:
+  int64_t number_;
+  int64_t length_;
+  const float* in_;
+  float* out_;
+};
+
+/// Four vectors side by side, which overlap if the strip is narrower than that.
+class Strip {
+ public:
+  static constexpr int kVectors = 4;
+
+  struct Stat {
+    LineVec values[kVectors];
+    HWY_INLINE LineVec operator[](int k) const { return values[k]; }
+  };
+
+  Strip(const LineBatch& batch, int64_t begin, int64_t end) : batch_(batch) {
+    for (int k = 0; k < kVectors; ++k) columns_[k] = HWY_MIN(begin + k * kLineLanes, end - kLineLanes);
+  }
+
+  template <class Fold, bool kKeep = false, class Term>
+  HWY_INLINE Stat fold(const Term& term) const {
+    const LineTag d;
+    const LineVec identity = splat(Fold::kIdentity);
+    Stat total{{identity, identity, identity, identity}};
+    for (int64_t i = 0; i < batch_.length;) {
+      LineVec parts[kVectors] = {identity, identity, identity, identity};
+      for (const int64_t end = HWY_MIN(batch_.length, i + kFoldBlock); i < end; ++i) {
+#pragma GCC unroll 4
+        for (int k = 0; k < kVectors; ++k) {
+          const LineVec value = term(hn::LoadU(d, in(i, k)), k, i);
+          if constexpr (kKeep) hn::StoreU(value, d, out(i, k));
+          parts[k] = Fold::combine(parts[k], value);
+        }
+      }
+#pragma GCC unroll 4
+      for (int k = 0; k < kVectors; ++k) total.values[k] = Fold::combine(total[k], parts[k]);
+    }
+    return total;
+  }
+
+  template <bool kKept = false, class Result>
+  HWY_INLINE void map(const Result& result) const {
+    const LineTag d;
+    for (int64_t i = 0; i < batch_.length; ++i) {
+      LineVec results[kVectors];
+#pragma GCC unroll 4
+      for (int k = 0; k < kVectors; ++k) results[k] = result(hn::LoadU(d, kKept ? out(i, k) : in(i, k)), k, i);
+#pragma GCC unroll 4
+      for (int k = 0; k < kVectors; ++k) hn::StoreU(results[k], d, out(i, k));
+    }
+  }
+
+  template <class Value>
+  HWY_INLINE Stat stat(const Value& value) const {
+    Stat result;
+    for (int k = 0; k < kVectors; ++k) result.values[k] = value(k);
+    return result;
+  }
+  HWY_INLINE Stat per_line(const float* values, int64_t period) const {
+    return stat([&](int k) HWY_ATTR {
+      float lanes[kLineLanes];
+      int64_t index = (batch_.first + columns_[k]) % period;
+      for (float& lane : lanes) {
+        lane = values[index];
+        index = index + 1 == period ? 0 : index + 1;
+      }
+      return hn::LoadU(LineTag(), lanes);
+    });
+  }
+  static HWY_INLINE LineVec per_position(const float* values, int64_t i) { return splat(values[i]); }
+  static HWY_INLINE LineVec positions(int64_t i) { return splat(i); }
+  HWY_INLINE void store(const Stat& stat) const {
+    for (int k = 0; k < kVectors; ++k) hn::StoreU(stat[k], LineTag(), out(0, k));
+  }
+
+ private:
+  HWY_INLINE const float* in(int64_t i, int k) const {
+    return reinterpret_cast<const float*>(batch_.in) + i * batch_.step + columns_[k];
+  }
+  HWY_INLINE float* out(int64_t i, int k) const {
+    return reinterpret_cast<float*>(batch_.out) + i * batch_.out_step + columns_[k];
+  }
+
+  LineBatch batch_;
+  int64_t columns_[kVectors];
+};
+
+/// Calls algorithm(line) with a Row or a Strip until the batch is done.
+template <class Algorithm>
+HWY_INLINE void walk(const LineBatch& batch, LineResult result, const Algorithm& algorithm) {
+  if (batch.has_rows()) {
+    const int64_t out_length = result == LineResult::kOneValue ? 1 : batch.length;
+    for (int64_t line = 0; line < batch.count; ++line) algorithm(Row(batch, line, out_length));
+    return;
+  }
+  for (int64_t begin = 0; begin < batch.count; begin += Strip::kVectors * kLineLanes) {
+    algorithm(Strip(batch, begin, HWY_MIN(batch.count, begin + Strip::kVectors * kLineLanes)));
+  }
+}
+
+/// The term that is the element itself.
+struct Element {
+  HWY_INLINE LineVec operator()(LineVec x, int /*k*/, int64_t /*i*/) const { return x; }
+};
+
+}  // namespace milrun::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

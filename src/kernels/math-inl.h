@@ -1,0 +1,258 @@
+// Elementary functions of float vectors, good to a few units in the last place over the whole range. Highway's own are
+// wrong for large arguments, inf and NaN. The polynomials are minimax fits.
+#if defined(MILRUN_KERNELS_MATH_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef MILRUN_KERNELS_MATH_INL_H
+#undef MILRUN_KERNELS_MATH_INL_H
+#else
+#define MILRUN_KERNELS_MATH_INL_H
+#endif
+
+#include <hwy/highway.h>
+
+#include <cmath>
+#include <limits>
+
+HWY_BEFORE_NAMESPACE();
+namespace milrun::kernels::HWY_NAMESPACE {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+namespace math {
+
+/// x86's min and max give their second operand if either is NaN. Other targets drop the NaN.
+inline constexpr bool kSecondOperandWins = HWY_ARCH_X86 && HWY_TARGET != HWY_SCALAR && HWY_TARGET != HWY_EMU128;
+
+/// Adding it rounds a small float to an integer, which then stands in the low bits of the sum.
+inline constexpr float kRounder = 0x1.8p23F;
+inline constexpr float kLog2E = 1.44269504F;
+/// The first part of ln 2 has few enough bits that its multiples are exact without a fused multiply-add.
+inline constexpr float kLn2High = 0.693359375F;
+inline constexpr float kLn2Low = -2.12194440e-4F;
+inline constexpr float kHalfPi = 1.57079633F;
+
+/// first + x * (second + x * ...)
+template <class D, class... Rest>
+HWY_INLINE hn::Vec<D> polynomial(D d, [[maybe_unused]] hn::Vec<D> x, float first, Rest... rest) {
+  if constexpr (sizeof...(rest) == 0) {
+    return hn::Set(d, first);
+  } else {
+    return hn::MulAdd(polynomial(d, x, rest...), x, hn::Set(d, first));
+  }
+}
+
+/// Splits x into n * ln 2 + `remainder`, and returns 2^(n + kShift). That is 0 if the power is -127.
+template <int kShift, class D>
+HWY_INLINE hn::Vec<D> split_exponent(D d, hn::Vec<D> x, hn::Vec<D>& remainder) {
+  const auto rounder = hn::Set(d, kRounder + 127 + kShift);
+  const auto biased = hn::MulAdd(x, hn::Set(d, kLog2E), rounder);
+  const auto n = hn::Sub(biased, rounder);
+  remainder = hn::NegMulAdd(n, hn::Set(d, kLn2Low), hn::NegMulAdd(n, hn::Set(d, kLn2High), x));
+  return hn::BitCast(d, hn::ShiftLeft<23>(hn::BitCast(hn::RebindToUnsigned<D>(), biased)));
+}
+
+/// e^x * 2^kScale. The power of two that it uses is 2^(n + kShift), which must lie from 2^-127 (as 0) to 2^127.
+template <int kShift, int kScale = 0, class D>
+HWY_INLINE hn::Vec<D> scaled_exp(D d, hn::Vec<D> x) {
+  constexpr int kRest = kScale - kShift;
+  constexpr float kGain = kRest >= 0 ? float(1ULL << (kRest & 63)) : 1 / float(1ULL << (-kRest & 63));
+  auto r = x;
+  const auto power = split_exponent<kShift>(d, x, r);
+  return hn::Mul(power, polynomial(d, r, kGain, kGain * 0.999999702F, kGain * 0.499991447F, kGain * 0.166676402F,
+                                   kGain * 0.0418984368F, kGain * 0.00829024799F));
+}
+
+/// log(erfc(z * scale)) for z >= 0: exact enough where erfc matters, and falling without bound.
+template <class D>
+HWY_INLINE hn::Vec<D> log_erfc(D d, hn::Vec<D> z, float scale) {
+  const float s2 = scale * scale;
+  const float s4 = s2 * s2;
+  return hn::Mul(z, polynomial(d, z, -1.12837934F * scale, -0.636608303F * s2, -0.102900311F * s2 * scale,
+                               0.0196439568F * s4, -0.000754219538F * s4 * scale, -0.000793326763F * s4 * s2,
+                               0.000198630209F * s4 * s2 * scale, -1.32628911e-05F * s4 * s4));
+}
+
+}  // namespace math
+
+/// max(x, limit), but NaN wherever x is.
+template <class V>
+HWY_INLINE V at_least(V x, V limit) {
+  if constexpr (math::kSecondOperandWins) return hn::Max(limit, x);
+  return hn::IfThenElse(hn::Lt(x, limit), limit, x);
+}
+
+/// min(x, limit), but NaN wherever x is.
+template <class V>
+HWY_INLINE V at_most(V x, V limit) {
+  if constexpr (math::kSecondOperandWins) return hn::Min(limit, x);
+  return hn::IfThenElse(hn::Gt(x, limit), limit, x);
+}
+
+/// NaN wherever either is.
+template <class V>
+HWY_INLINE V maximum(V a, V b) {
+  return hn::Or(at_least(a, b), hn::IfThenElseZero(hn::IsNaN(b), b));
+}
+
+template <class V>
+HWY_INLINE V minimum(V a, V b) {
+  return hn::Or(at_most(a, b), hn::IfThenElseZero(hn::IsNaN(b), b));
+}
+
+/// e^x for x <= 88 or NaN. It is exactly 0 below -87, so it never makes a subnormal, which some CPUs take long over.
+template <class D>
+HWY_INLINE hn::Vec<D> exp_nonpositive(D d, hn::Vec<D> x) {
+  return math::scaled_exp<-1>(d, at_least(x, hn::Set(d, -87.3F)));
+}
+
+/// The same for any x.
+template <class D>
+HWY_INLINE hn::Vec<D> exp(D d, hn::Vec<D> x) {
+  return exp_nonpositive(d, at_most(x, hn::Set(d, 89.0F)));
+}
+
+/// e^x, down to the smallest subnormal.
+template <class D>
+HWY_INLINE hn::Vec<D> exp_gradual(D d, hn::Vec<D> x) {
+  const auto low = hn::Lt(x, hn::Set(d, -86.0F));
+  const auto result = exp(d, x);
+  if (HWY_LIKELY(hn::AllFalse(d, low))) return result;
+  const auto is_subnormal = hn::And(low, hn::Gt(x, hn::Set(d, -104.0F)));
+  return hn::IfThenElse(is_subnormal, math::scaled_exp<32>(d, hn::IfThenElseZero(is_subnormal, x)), result);
+}
+
+/// e^x - 1 for x <= 0 or NaN, exact near 0.
+template <class D>
+HWY_INLINE hn::Vec<D> expm1_nonpositive(D d, hn::Vec<D> x) {
+  auto r = x;
+  const auto power = math::split_exponent<0>(d, at_least(x, hn::Set(d, -20.0F)), r);
+  const auto series = math::polynomial(d, r, 1, 0.49999997F, 0.166665435F, 0.0416672006F, 0.00836658664F, 0.00138825F);
+  return hn::MulAdd(hn::Mul(power, r), series, hn::Sub(power, hn::Set(d, 1.0F)));
+}
+
+template <class D>
+HWY_INLINE hn::Vec<D> log(D d, hn::Vec<D> x) {
+  const hn::RebindToSigned<D> di;
+  const auto is_subnormal = hn::Lt(x, hn::Set(d, std::numeric_limits<float>::min()));
+  const auto bits = hn::BitCast(di, hn::IfThenElse(is_subnormal, hn::Mul(hn::Abs(x), hn::Set(d, 0x1p23F)), x));
+  // x = 2^n * (1 + f), where 1 + f is within a factor of sqrt(2) of 1.
+  const auto exponent = hn::ShiftRight<23>(hn::Sub(bits, hn::Set(di, 0x3F3504F3)));
+  const auto f = hn::Sub(hn::BitCast(d, hn::Sub(bits, hn::ShiftLeft<23>(exponent))), hn::Set(d, 1.0F));
+  const auto n = hn::Sub(hn::ConvertTo(d, exponent), hn::IfThenElseZero(is_subnormal, hn::Set(d, 23.0F)));
+  // log(1 + f) = 2 atanh(s) = f - s * (f - tail)
+  const auto s = hn::Div(f, hn::Add(f, hn::Set(d, 2.0F)));
+  const auto s2 = hn::Mul(s, s);
+  const auto gap = hn::NegMulAdd(s2, math::polynomial(d, s2, 2.0F / 3, 2.0F / 5, 2.0F / 7, 2.0F / 9), f);
+  const auto small = hn::MulAdd(n, hn::Set(d, math::kLn2Low), hn::NegMulAdd(s, gap, f));
+  auto result = hn::MulAdd(n, hn::Set(d, math::kLn2High), small);
+  result = hn::IfThenElse(hn::Lt(x, hn::Inf(d)), result, x);
+  result = hn::IfThenElse(hn::Eq(x, hn::Zero(d)), hn::Neg(hn::Inf(d)), result);
+  return hn::IfThenElse(hn::Lt(x, hn::Zero(d)), hn::NaN(d), result);
+}
+
+/// log(1 + x) for x from 0 to 1, or NaN.
+template <class D>
+HWY_INLINE hn::Vec<D> log1p_unit(D d, hn::Vec<D> x) {
+  const auto s = hn::Div(x, hn::Add(x, hn::Set(d, 2.0F)));
+  return hn::Mul(s, math::polynomial(d, hn::Mul(s, s), 2, 2.0F / 3, 2.0F / 5, 2.0F / 7, 2.0F / 9, 2.0F / 11, 0.17F));
+}
+
+template <class D>
+HWY_INLINE hn::Vec<D> sigmoid(D d, hn::Vec<D> x) {
+  const auto one = hn::Set(d, 1.0F);
+  return hn::Div(one, hn::Add(one, exp(d, hn::Neg(x))));
+}
+
+/// x * sigmoid(-minus_gate)
+template <class D>
+HWY_INLINE hn::Vec<D> gate(D d, hn::Vec<D> x, hn::Vec<D> minus_gate) {
+  return hn::Div(x, hn::Add(hn::Set(d, 1.0F), exp(d, minus_gate)));
+}
+
+template <class D>
+HWY_INLINE hn::Vec<D> silu(D d, hn::Vec<D> x) {
+  return gate(d, x, hn::Neg(x));
+}
+
+template <class D>
+HWY_INLINE hn::Vec<D> tanh(D d, hn::Vec<D> x) {
+  const auto t = expm1_nonpositive(d, hn::Mul(hn::Abs(x), hn::Set(d, -2.0F)));
+  return hn::CopySign(hn::Div(t, hn::Add(t, hn::Set(d, 2.0F))), x);
+}
+
+template <class D>
+HWY_INLINE hn::Vec<D> softplus(D d, hn::Vec<D> x) {
+  return hn::Add(at_least(x, hn::Zero(d)), log1p_unit(d, exp_nonpositive(d, hn::Neg(hn::Abs(x)))));
+}
+
+template <class D>
+HWY_INLINE hn::Vec<D> erf(D d, hn::Vec<D> x) {
+  return hn::CopySign(expm1_nonpositive(d, math::log_erfc(d, hn::Abs(x), 1)), x);
+}
+
+template <class D>
+HWY_INLINE hn::Vec<D> gelu(D d, hn::Vec<D> x) {
+  // Taking the small tail from relu(x) avoids the cancellation in 1 + erf. The tail is 0 at the cap.
+  const auto z = hn::Min(hn::Abs(x), hn::Set(d, 14.0F));
+  const auto exponent = hn::Max(math::log_erfc(d, z, 0.707106781F), hn::Set(d, -87.3F));
+  return hn::NegMulAdd(z, math::scaled_exp<-1, -1>(d, exponent), at_least(x, hn::Zero(d)));
+}
+
+template <class D>
+HWY_INLINE hn::Vec<D> gelu_tanh(D d, hn::Vec<D> x) {
+  // (1 + tanh u) / 2 = sigmoid(2u), and the factor is -2 sqrt(2 / pi).
+  constexpr float kFactor = -1.59576912F;
+  return gate(d, x, hn::Mul(x, math::polynomial(d, hn::Mul(x, x), kFactor, kFactor * 0.044715F)));
+}
+
+/// sin(x + kQuarters * pi / 2)
+template <int kQuarters, class D>
+HWY_INLINE hn::Vec<D> shifted_sin(D d, hn::Vec<D> x) {
+  const hn::RebindToUnsigned<D> du;
+  const auto rounder = hn::Set(d, math::kRounder + kQuarters);
+  const auto biased = hn::MulAdd(x, hn::Set(d, 1 / math::kHalfPi), rounder);
+  const auto n = hn::Sub(biased, rounder);
+  auto r = x;
+  // The parts of pi / 2 have 11 bits each, so their multiples are exact for n below 2^13.
+  for (const float part : {0x1.92p0F, 0x1.fb4p-12F, 0x1.444p-24F, 0x1.68c234p-39F}) {
+    r = hn::NegMulAdd(n, hn::Set(d, part), r);
+  }
+  const auto r2 = hn::Mul(r, r);
+  const auto sine = hn::Mul(r, math::polynomial(d, r2, 1, -0.166666538F, 0.0083321128F, -0.000195087079F));
+  const auto cosine = math::polynomial(d, r2, 1, -0.5F, 0.0416666158F, -0.001388659F, 2.43750455e-05F);
+  const auto quadrant = hn::BitCast(du, biased);
+  const auto is_odd = hn::RebindMask(d, hn::TestBit(quadrant, hn::Set(du, 1)));
+  const auto sign = hn::BitCast(d, hn::ShiftLeft<31>(hn::ShiftRight<1>(quadrant)));
+  const auto result = hn::Xor(hn::IfThenElse(is_odd, cosine, sine), sign);
+  const auto is_large = hn::Gt(hn::Abs(x), hn::Set(d, 12000.0F));
+  if (HWY_LIKELY(hn::AllFalse(d, is_large))) return result;
+  float lanes[hn::MaxLanes(D())];
+  hn::StoreU(x, d, lanes);
+  for (size_t i = 0; i < hn::Lanes(d); ++i) lanes[i] = kQuarters == 0 ? std::sin(lanes[i]) : std::cos(lanes[i]);
+  return hn::IfThenElse(is_large, hn::LoadU(d, lanes), result);
+}
+
+template <class D>
+HWY_INLINE hn::Vec<D> sin(D d, hn::Vec<D> x) {
+  return shifted_sin<0>(d, x);
+}
+
+template <class D>
+HWY_INLINE hn::Vec<D> cos(D d, hn::Vec<D> x) {
+  return shifted_sin<1>(d, x);
+}
+
+template <class D>
+HWY_INLINE hn::Vec<D> atan(D d, hn::Vec<D> x) {
+  const auto one = hn::Set(d, 1.0F);
+  const auto is_steep = hn::Gt(hn::Abs(x), one);
+  const auto t = hn::IfThenElse(is_steep, hn::Div(one, hn::Abs(x)), hn::Abs(x));
+  const auto angle =
+      hn::Mul(t, math::polynomial(d, hn::Mul(t, t), 1, -0.333331525F, 0.199937731F, -0.142110512F, 0.106659889F,
+                                  -0.0755217746F, 0.0432113744F, -0.0163675994F, 0.00292060291F));
+  return hn::CopySign(hn::IfThenElse(is_steep, hn::Sub(hn::Set(d, math::kHalfPi), angle), angle), x);
+}
+
+}  // namespace milrun::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

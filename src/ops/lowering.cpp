@@ -1,0 +1,101 @@
+#include "ops/lowering.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "kernels/decode.h"
+
+namespace milrun::ops {
+
+Term Lowering::add(const kernels::Step& step, DType dtype) {
+  steps_.at(step_count_) = step;
+  return {static_cast<std::uint8_t>(step_count_++), dtype};
+}
+
+Term Lowering::read(const Operand& operand, int trailing_axes) {
+  rank_ = std::max(rank_, operand.rank() + trailing_axes);
+  for (const Known& known : std::span(known_.data(), known_count_)) {
+    if (known.operand == &operand && known.trailing_axes == trailing_axes) return {known.step, operand.dtype};
+  }
+  kernels::Step step{Opcode::kInput, {}, static_cast<Word>(input_count_)};
+  if (is_known_scalar(operand)) {
+    const void* word = operand.data != nullptr ? operand.data : kernels::words_of(*operand.constant);
+    step = {Opcode::kConstant, {}, *static_cast<const Word*>(word)};
+  } else {
+    add_input(operand, trailing_axes);
+  }
+  const Term term = add(step, operand.dtype);
+  known_.at(known_count_++) = {&operand, trailing_axes, term.step};
+  return term;
+}
+
+Term Lowering::number(double value) {
+  return add({Opcode::kConstant, {}, std::bit_cast<Word>(static_cast<float>(value))}, DType::kFp32);
+}
+
+Term Lowering::integer(int32_t value) { return add({Opcode::kConstant, {}, static_cast<Word>(value)}, DType::kInt32); }
+
+Term Lowering::apply(Opcode opcode, Term a, Term b, Term c) { return add({opcode, {a.step, b.step, c.step}}, a.dtype); }
+
+Term Lowering::abs(Term term) {
+  if (term.is_float()) return apply(Opcode::kAnd, term, integer(INT32_MAX));
+  return apply(Opcode::kMaxInt, term, apply(Opcode::kSubInt, integer(0), term));
+}
+
+void Lowering::define(const Operand& operand, Term term) { known_.at(known_count_++) = {&operand, 0, term.step}; }
+
+void Lowering::restore(std::span<const kernels::Step> steps, int rank) {
+  step_count_ = std::ranges::copy(steps, steps_.begin()).out - steps_.begin();
+  rank_ = rank;
+}
+
+void Lowering::add_input(const TensorRef& tensor, int trailing_axes) {
+  inputs_.at(input_count_++) = {&tensor, trailing_axes};
+}
+
+void Lowering::finish(Term result) {
+  if (result.step + 1 != step_count_ || arity(steps_[result.step].opcode) == 0) apply(Opcode::kCopy, result);
+}
+
+Shape Lowering::shape() const {
+  Shape result = Shape::filled(rank_, 1);
+  for (const auto& [tensor, trailing_axes] : inputs()) {
+    Shape padded = tensor->shape;
+    for (int i = 0; i < trailing_axes; ++i) padded.push_back(1);
+    result = broadcast(result, padded);
+  }
+  return result;
+}
+
+bool is_known_scalar(const Operand& operand) {
+  return operand.constant != nullptr && operand.count() == 1 &&
+         (operand.data != nullptr || operand.constant->is_loaded());
+}
+
+void check_along(const Call& call, Key key, const Operand& x, int axis) {
+  const Operand* operand = call.optional(key);
+  if (operand == nullptr || operand->rank() == 0) return;
+  if (operand->rank() != 1 || (operand->shape[0] != x.shape[axis] && x.shape[axis] != kUnknownDim)) {
+    fail("'{}' has shape {}; expected one value for each position along axis {} of {}", key.text, operand->shape, axis,
+         x.shape);
+  }
+}
+
+Term read_along(const Call& call, Lowering& formula, Key key, const Operand& x, int axis) {
+  check_along(call, key, x, axis);
+  return formula.read(call.tensor(key), x.rank() - 1 - axis);
+}
+
+Types infer_lowered(Lower lower, const Call& call) {
+  Lowering formula;
+  const DType dtype = lower(call, formula).dtype;
+  return {{dtype, formula.shape()}};
+}
+
+void run_lowered(Lower lower, const Call& call, Outputs out) {
+  Lowering formula;
+  formula.finish(lower(call, formula));
+  kernels::run_formula(call.context(), formula.steps(), formula.inputs(), out[0]);
+}
+
+}  // namespace milrun::ops

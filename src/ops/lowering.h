@@ -1,0 +1,108 @@
+// An element-wise op is one function, which writes the op as steps of a formula and checks its operands on the way.
+// Its shape rule, its evaluation and its part in a fused chain all follow from that function.
+#pragma once
+
+#include <array>
+#include <span>
+
+#include "kernels/elementwise.h"
+#include "ops/op.h"
+
+namespace milrun::ops {
+
+using kernels::Opcode;
+
+/// A step of the formula, with the type of its value.
+struct Term {
+  std::uint8_t step = 0;
+  DType dtype = DType::kFp32;
+
+  bool is_float() const { return milrun::is_float(dtype); }
+  Term as(DType other) const { return {step, other}; }
+};
+
+/// A formula being written. Its arrays are not cleared, which would take longer than a small op does.
+class Lowering {  // NOLINT(cppcoreguidelines-pro-type-member-init)
+ public:
+  /// No op adds more steps or inputs than these.
+  static constexpr int kMaxOpSteps = 14;
+  static constexpr int kMaxOpInputs = 3;
+
+  /// The elements of an operand, which broadcast after `trailing_axes` axes of size 1 are put behind its own.
+  Term read(const Operand& operand, int trailing_axes = 0);
+  Term number(double value);
+  Term integer(int32_t value);
+  /// The result has the type of `a`.
+  Term apply(Opcode opcode, Term a, Term b = {}, Term c = {});
+  /// Converts integers and booleans, and leaves floats as they are.
+  Term to_float(Term term) { return term.is_float() ? term : apply(Opcode::kToFloat, term).as(DType::kFp32); }
+  Term abs(Term term);
+  Term logical_not(Term term) { return apply(Opcode::kXor, term, integer(1)); }
+
+  /// Makes `read` give `term` for an operand that an earlier op of the same chain computes.
+  void define(const Operand& operand, Term term);
+  /// Takes over a formula that was written before.
+  void restore(std::span<const kernels::Step> steps, int rank);
+  void add_input(const TensorRef& tensor, int trailing_axes);
+  /// Makes `result` the last step.
+  void finish(Term result);
+
+  std::span<const kernels::Step> steps() const { return {steps_.data(), step_count_}; }
+  std::span<const kernels::FormulaInput> inputs() const { return {inputs_.data(), input_count_}; }
+  /// The highest rank among the operands that were read, single values included.
+  int rank() const { return rank_; }
+  /// What the inputs broadcast to. It throws if there is no such shape.
+  Shape shape() const;
+
+ private:
+  struct Known {
+    const Operand* operand;
+    int trailing_axes;
+    std::uint8_t step;
+  };
+
+  Term add(const kernels::Step& step, DType dtype);
+
+  std::array<kernels::Step, kernels::kMaxSteps> steps_;
+  std::array<kernels::FormulaInput, kernels::kMaxInputs> inputs_;
+  std::array<Known, 2 * kernels::kMaxSteps> known_;
+  size_t step_count_ = 0;
+  size_t input_count_ = 0;
+  size_t known_count_ = 0;
+  int rank_ = 0;
+};
+
+/// Whether the operand is one value that is known before a call.
+bool is_known_scalar(const Operand& operand);
+
+/// A scalar or a vector with one value for each position along `axis` of `x`.
+Term read_along(const Call& call, Lowering& formula, Key key, const Operand& x, int axis);
+
+/// Throws unless the operand is left out, a scalar or such a vector.
+void check_along(const Call& call, Key key, const Operand& x, int axis);
+
+using Lower = Term (*)(const Call&, Lowering&);
+
+Types infer_lowered(Lower lower, const Call& call);
+void run_lowered(Lower lower, const Call& call, Outputs out);
+
+template <Lower kLower>
+constexpr OpDef elementwise(std::string_view name, std::span<const Param> params, int since = 15) {
+  OpDef def{name, params, since};
+  def.infer = [](const Call& call) { return infer_lowered(kLower, call); };
+  def.run = [](const Call& call, Outputs out) { run_lowered(kLower, call, out); };
+  def.lower = kLower;
+  return def;
+}
+
+inline constexpr Param kFloatX[] = {{"x", kFloat | kStrided}};
+
+inline Term read_x(const Call& call, Lowering& formula) { return formula.read(call.tensor("x")); }
+
+/// An op that is one step on `x`.
+template <Opcode kOpcode>
+Term one_step(const Call& call, Lowering& formula) {
+  return formula.apply(kOpcode, read_x(call, formula));
+}
+
+}  // namespace milrun::ops
