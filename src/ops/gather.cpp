@@ -1,4 +1,4 @@
-// The ops that pick elements by index. They check every index, whatever `validate_indices` says.
+// The ops that pick elements by index.
 #include <algorithm>
 
 #include "core/thread_pool.h"
@@ -7,8 +7,6 @@
 
 namespace milrun::ops {
 namespace {
-
-constexpr Param kValidate{"validate_indices", kBool | kOptional};
 
 /// Reads rows of `length` elements from a tensor, or from a constant in its stored form.
 class Rows {
@@ -63,7 +61,7 @@ struct Gather {
                                      {"indices", kInt},
                                      {"axis", kInt | kOptional},
                                      {"batch_dims", kInt | kOptional},
-                                     kValidate};
+                                     kValidateIndices};
 
   static Types infer(const Call& call) {
     const Operand& x = call.tensor("x");
@@ -100,7 +98,7 @@ struct Gather {
 // gather_along_axis(x, indices, axis = 0)
 struct GatherAlongAxis {
   static constexpr std::string_view name = "gather_along_axis";
-  static constexpr Param params[] = {{"x", kTensor}, {"indices", kInt}, {"axis", kInt | kOptional}, kValidate};
+  static constexpr Param params[] = {{"x", kTensor}, {"indices", kInt}, {"axis", kInt | kOptional}, kValidateIndices};
 
   static Types infer(const Call& call) {
     const Operand& x = call.tensor("x");
@@ -134,7 +132,7 @@ struct GatherAlongAxis {
 struct GatherNd {
   static constexpr std::string_view name = "gather_nd";
   static constexpr Param params[] = {
-      {"x", kTensor | kStored}, {"indices", kInt}, {"batch_dims", kInt | kOptional}, kValidate};
+      {"x", kTensor | kStored}, {"indices", kInt}, {"batch_dims", kInt | kOptional}, kValidateIndices};
 
   static Types infer(const Call& call) {
     const Operand& x = call.tensor("x");

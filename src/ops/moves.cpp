@@ -49,6 +49,19 @@ const Shape& shape_of_rank(const Call& call, Key key, int lowest, int highest) {
   fail("'{}' has shape {}; expected a rank from {} to {}", key.text, shape, lowest, highest);
 }
 
+void check_shape(const Call& call, Key key, const Shape& expected) {
+  const Operand* operand = call.optional(key);
+  if (operand != nullptr && operand->shape != expected) {
+    fail("'{}' has shape {}; expected {}", key.text, operand->shape, expected);
+  }
+}
+
+int64_t positive_integer(const Call& call, Key key) {
+  const int64_t value = call.integer(key, 1);
+  if (value < 1) fail("'{}' is {}; expected at least 1", key.text, value);
+  return value;
+}
+
 void check_same_kind(DType a, DType b) {
   if (is_float(a) != is_float(b)) fail("the operands mix {} and {}; expected one type", to_string(a), to_string(b));
 }

@@ -54,6 +54,17 @@ Shape sizes_of(const Call& call, Key key);
 /// The shape of an operand that must have a rank from `lowest` to `highest`.
 const Shape& shape_of_rank(const Call& call, Key key, int lowest, int highest);
 
+/// Throws unless the operand has that shape or was left out.
+void check_shape(const Call& call, Key key, const Shape& expected);
+
+/// An integer operand that must be at least 1, which is also its default.
+int64_t positive_integer(const Call& call, Key key);
+
+/// Element `i` of a float or an integer tensor.
+inline double number_at(const TensorRef& tensor, int64_t i) {
+  return tensor.is_float() ? static_cast<double>(tensor.floats()[i]) : tensor.ints()[i];
+}
+
 /// Throws unless both are floats or neither is, so that words can move from one to the other.
 void check_same_kind(DType a, DType b);
 
@@ -62,6 +73,9 @@ void check_along_axis(const Shape& data, const Shape& indices, int axis);
 
 /// The shape of the slices of `data` that the coordinates along the last axis of `indices` name.
 Shape shape_of_slices(const Shape& data, const Shape& indices);
+
+/// Accepted and ignored, since every index is checked anyway.
+inline constexpr Param kValidateIndices{"validate_indices", kBool | kOptional};
 
 /// Turns the indices of a gather or a scatter into positions.
 class IndexRule {

@@ -4,6 +4,11 @@
 
 namespace milrun::test {
 
+std::vector<Given> with(std::vector<Given> operands, const std::vector<Given>& more) {
+  operands.insert(operands.end(), more.begin(), more.end());
+  return operands;
+}
+
 void expect_cases(const std::string& kind, const std::vector<OpCase>& cases) {
   for (size_t i = 0; i < cases.size(); ++i) {
     SCOPED_TRACE(kind + ", case " + std::to_string(i));

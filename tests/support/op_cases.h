@@ -21,6 +21,8 @@ struct RefusedCase {
   int opset = 18;
 };
 
+std::vector<Given> with(std::vector<Given> operands, const std::vector<Given>& more);
+
 /// Checks the first result of each call.
 void expect_cases(const std::string& kind, const std::vector<OpCase>& cases);
 void expect_refusals(const std::string& kind, const std::vector<RefusedCase>& cases);

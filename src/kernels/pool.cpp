@@ -1,0 +1,241 @@
+// A window is reduced in two passes: down the columns into a padded row, and then along that row.
+#include "kernels/pool.h"
+
+#include <algorithm>
+#include <limits>
+#include <utility>
+
+#include "core/buffer.h"
+#include "core/checked.h"
+#include "core/thread_pool.h"
+#include "kernels/targets.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/pool.cpp"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+
+HWY_BEFORE_NAMESPACE();
+namespace milrun::kernels::HWY_NAMESPACE {
+namespace {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+/// The late layers of an image model have rows too short for wider vectors.
+using PoolTag = hn::CappedTag<float, 8>;
+constexpr int64_t kLanes = hn::MaxLanes(PoolTag());
+
+/// The elements of the input that one window covers, and what an average over it divides by.
+struct Cover {
+  Cover(const PoolAxis& axis, int64_t position, Pooling pooling) {
+    const int64_t start = position * axis.stride - axis.before;
+    first = std::clamp<int64_t>(start, 0, axis.input);
+    count = std::clamp<int64_t>(start + axis.window, 0, axis.input) - first;
+    const int64_t padded = std::min(axis.window, axis.input + axis.after - start);
+    divisor = static_cast<float>(std::max<int64_t>(pooling == Pooling::kAverage ? count : padded, 1));
+  }
+
+  int64_t first;
+  int64_t count;
+  float divisor;
+};
+
+template <Pooling kPooling>
+struct Reducer {
+  static constexpr float kNeutral = kPooling == Pooling::kMax ? -std::numeric_limits<float>::infinity() : 0.0F;
+
+  template <class D>
+  static HWY_INLINE hn::Vec<D> merge(D d, hn::Vec<D> a, hn::Vec<D> b) {
+    if constexpr (kPooling == Pooling::kMax) {
+      // A lane of all ones is a NaN.
+      return hn::Or(hn::Max(a, b), hn::VecFromMask(d, hn::Or(hn::IsNaN(a), hn::IsNaN(b))));
+    } else {
+      return hn::Add(a, b);
+    }
+  }
+
+  template <class D>
+  static HWY_INLINE hn::Vec<D> load(D d, const float* from) {
+    const auto value = hn::LoadU(d, from);
+    return kPooling == Pooling::kL2 ? hn::Mul(value, value) : value;
+  }
+
+  template <class D>
+  static HWY_INLINE hn::Vec<D> finish(D d, hn::Vec<D> total, const float* column_divisors, float row_divisor) {
+    if constexpr (kPooling == Pooling::kMax) return total;
+    if constexpr (kPooling == Pooling::kL2) return hn::Sqrt(total);
+    return hn::Div(total, hn::Mul(hn::LoadU(d, column_divisors), hn::Set(d, row_divisor)));
+  }
+
+  /// Reduces `depth` times `height` rows of the input, at least one, to one. Its last vector overlaps the one before.
+  template <class D>
+  static HWY_INLINE void down(D d, const float* from, int64_t depth, int64_t plane, int64_t height, int64_t width,
+                              float* to) {
+    const int64_t lanes = hn::Lanes(d);
+    for (int64_t column = 0; column < width; column += lanes) {
+      const int64_t j = std::min(column, width - lanes);
+      auto total = load(d, from + j);
+      if (depth == 1 && height == 3) {
+        total = merge(d, merge(d, total, load(d, from + width + j)), load(d, from + 2 * width + j));
+      } else {
+        for (int64_t z = 0, y = 1; z < depth; ++z, y = 0) {
+          for (; y < height; ++y) total = merge(d, total, load(d, from + z * plane + y * width + j));
+        }
+      }
+      hn::StoreU(total, d, to + j);
+    }
+  }
+
+  static HWY_INLINE hn::Vec<PoolTag> load_every(int64_t stride, const float* from) {
+    const PoolTag d;
+#if HWY_TARGET != HWY_SCALAR
+    if (stride == 2) return hn::ConcatEven(d, hn::LoadU(d, from + kLanes), hn::LoadU(d, from));
+#endif
+    (void)stride;
+    return hn::LoadU(d, from);
+  }
+
+  /// A window in each lane. `row` starts with its padding.
+  template <int kStride>
+  static HWY_INLINE void along_padded(const float* row, const PoolAxis& axis, const float* divisors, float row_divisor,
+                                      float* to) {
+    const PoolTag d;
+    const int64_t window = axis.window;
+    const int64_t output = axis.output;
+    for (int64_t column = 0; column < output; column += kLanes) {
+      const int64_t j = std::max<int64_t>(std::min(column, output - kLanes), 0);
+      const float* from = row + j * kStride;
+      auto total = load_every(kStride, from);
+      if (window == 3) {
+        total = merge(d, merge(d, total, load_every(kStride, from + 1)), load_every(kStride, from + 2));
+      } else {
+        for (int64_t k = 1; k < window; ++k) total = merge(d, total, load_every(kStride, from + k));
+      }
+      total = finish(d, total, divisors + j, row_divisor);
+      if (output >= kLanes) {
+        hn::StoreU(total, d, to + j);
+      } else {
+        float lanes[kLanes];
+        hn::StoreU(total, d, lanes);
+        std::copy_n(lanes, output, to);
+      }
+    }
+  }
+
+  /// One window at a time.
+  static void along(const float* row, const PoolAxis& axis, const float* divisors, float row_divisor, float* to) {
+    const PoolTag d;
+    const hn::CappedTag<float, 1> one;
+    for (int64_t j = 0; j < axis.output; ++j) {
+      const Cover cover(axis, j, kPooling);
+      const float* from = row + cover.first;
+      auto total = hn::Set(one, kNeutral);
+      int64_t k = 0;
+      if (cover.count >= 2 * kLanes) {
+        auto totals = hn::Set(d, kNeutral);
+        for (; k + kLanes <= cover.count; k += kLanes) totals = merge(d, totals, hn::LoadU(d, from + k));
+        float lanes[kLanes];
+        hn::StoreU(totals, d, lanes);
+        for (const float lane : lanes) total = merge(one, total, hn::Set(one, lane));
+      }
+      for (; k < cover.count; ++k) total = merge(one, total, hn::LoadU(one, from + k));
+      hn::StoreU(finish(one, total, divisors + j, row_divisor), one, to + j);
+    }
+  }
+
+  static void rows(Pooling pooling, const std::array<PoolAxis, 3>& axes, const float* x, int64_t begin, int64_t end,
+                   float* out) {
+    // Reading a row soon after it was written stalls, so the passes take a band of rows in turn.
+    constexpr int64_t kMaxBand = 16;
+    constexpr int64_t kBandWords = 4096;
+    const auto& [deep, tall, wide] = axes;
+    const bool is_padded = wide.stride <= 2 && wide.output > 1 && wide.window <= 2 * wide.input + kLanes;
+    const int64_t before = is_padded ? wide.before : 0;
+    const int64_t reach = is_padded ? (wide.output + kLanes) * wide.stride + wide.window : 0;
+    const int64_t pitch = round_up(std::max(before + wide.input, reach) + 1, kLanes);
+    const int64_t band = std::clamp<int64_t>(kBandWords / pitch, 1, kMaxBand);
+    thread_local Buffer scratch;
+    auto* lines = scratch.reserve_for<float>(band * pitch + wide.output + kLanes);
+    std::fill_n(lines, band * pitch, kNeutral);
+    float* divisors = lines + band * pitch;
+    for (int64_t j = 0; j < wide.output + kLanes; ++j) divisors[j] = Cover(wide, j, pooling).divisor;
+
+    const int64_t plane = tall.input * wide.input;
+    int64_t y = begin % tall.output;
+    int64_t z = begin / tall.output % deep.output;
+    const float* volume = x + begin / tall.output / deep.output * deep.input * plane;
+    Cover planes(deep, z, pooling);
+    for (int64_t first = begin; first < end; first += band) {
+      const int64_t count = std::min(band, end - first);
+      float row_divisors[kMaxBand];
+      for (int64_t i = 0; i < count; ++i) {
+        const Cover cover(tall, y, pooling);
+        row_divisors[i] = planes.divisor * cover.divisor;
+        const float* from = volume + planes.first * plane + cover.first * wide.input;
+        float* line = lines + i * pitch + before;
+        if (planes.count == 0 || cover.count == 0) {
+          std::fill_n(line, wide.input, kNeutral);
+        } else if (wide.input >= kLanes) {
+          down(PoolTag(), from, planes.count, plane, cover.count, wide.input, line);
+        } else {
+          down(hn::CappedTag<float, 1>(), from, planes.count, plane, cover.count, wide.input, line);
+        }
+        if (++y < tall.output) continue;
+        y = 0;
+        z = z + 1 == deep.output ? 0 : z + 1;
+        if (z == 0) volume += deep.input * plane;
+        planes = Cover(deep, z, pooling);
+      }
+      for (int64_t i = 0; i < count; ++i) {
+        float* to = out + (first + i) * wide.output;
+        if (!is_padded) {
+          along(lines + i * pitch, wide, divisors, row_divisors[i], to);
+        } else if (wide.stride == 1) {
+          along_padded<1>(lines + i * pitch, wide, divisors, row_divisors[i], to);
+        } else {
+          along_padded<2>(lines + i * pitch, wide, divisors, row_divisors[i], to);
+        }
+      }
+    }
+  }
+};
+
+void pool_rows(Pooling pooling, const std::array<PoolAxis, 3>& axes, const float* x, int64_t begin, int64_t end,
+               float* out) {
+  if (pooling == Pooling::kMax) return Reducer<Pooling::kMax>::rows(pooling, axes, x, begin, end, out);
+  if (pooling == Pooling::kL2) return Reducer<Pooling::kL2>::rows(pooling, axes, x, begin, end, out);
+  Reducer<Pooling::kAverage>::rows(pooling, axes, x, begin, end, out);
+}
+
+}  // namespace
+}  // namespace milrun::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace milrun::kernels {
+namespace {
+
+HWY_EXPORT(pool_rows);
+
+bool is_one_window(const PoolAxis& axis) { return axis.output == 1 && axis.window == axis.input && axis.before == 0; }
+
+}  // namespace
+
+void pool(const Context& context, Pooling pooling, std::array<PoolAxis, 3> axes, int64_t volumes, const float* x,
+          float* out) {
+  auto& [deep, tall, wide] = axes;
+  if (wide.output == 0) return;
+  // Axes that one window covers whole make one long row.
+  for (int i = 0; i < 2 && is_one_window(tall) && is_one_window(wide); ++i) {
+    wide.window = wide.input *= tall.input;
+    tall = std::exchange(deep, {});
+  }
+  const int64_t row_work =
+      wide.input * std::min(tall.window, tall.input) * std::min(deep.window, deep.input) + wide.output;
+  const auto kernel = HWY_DYNAMIC_DISPATCH(pool_rows);
+  parallel_ranges(context.threads, volumes * deep.output * tall.output, ceil_div(2 * kStreamGrain, row_work),
+                  [&](int64_t begin, int64_t end) { kernel(pooling, axes, x, begin, end, out); });
+}
+
+}  // namespace milrun::kernels
+#endif

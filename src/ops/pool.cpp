@@ -1,0 +1,98 @@
+// Pooling over one to three axes.
+#include "kernels/pool.h"
+
+#include "ops/moves.h"
+
+namespace milrun::ops {
+namespace {
+
+using kernels::PoolAxis;
+using kernels::Pooling;
+
+enum PadType : std::uint8_t { kValid, kCustom, kSame, kSameLower };
+
+/// Depth, height and width. Those that `x` lacks have size 1.
+std::array<PoolAxis, 3> axes_of(const Call& call) {
+  const Shape& x = shape_of_rank(call, "x", 3, 5);
+  const int64_t count = x.rank() - 2;
+  const int pad_type = call.choice("pad_type", {"valid", "custom", "same", "same_lower"});
+  const auto windows = ints_of(call, "kernel_sizes", count);
+  const auto strides = ints_of(call, "strides", count);
+  const auto pads = pad_type == kCustom ? ints_of(call, "pad", 2 * count) : std::span<const int32_t>();
+  const bool rounds_up = call.flag("ceil_mode") && pad_type < kSame;
+  std::array<PoolAxis, 3> axes;
+  for (int64_t i = 0; i < count; ++i) {
+    PoolAxis& axis = axes.at(3 - count + i);
+    axis = {x[2 + i],
+            0,
+            windows[i],
+            strides.empty() ? 1 : strides[i],
+            pads.empty() ? 0 : pads[2 * i],
+            pads.empty() ? 0 : pads[2 * i + 1]};
+    if (axis.window < 1 || axis.stride < 1 || axis.before < 0 || axis.after < 0) {
+      fail("axis {} has window {}, stride {} and padding [{}, {}]; expected positive sizes and no negative padding",
+           2 + i, axis.window, axis.stride, axis.before, axis.after);
+    }
+    if (pad_type >= kSame) {
+      const int64_t total = std::max<int64_t>(axis.window - 1 - (axis.input + axis.stride - 1) % axis.stride, 0);
+      axis.before = pad_type == kSame ? total / 2 : total - total / 2;
+      axis.after = total - axis.before;
+    }
+    const int64_t padded = checked_add(axis.input, axis.before + axis.after);
+    const int64_t room = checked_add(padded - axis.window, rounds_up ? axis.stride - 1 : 0);
+    if (room < 0) fail("a window of {} does not fit axis {}, of size {} with its padding", axis.window, 2 + i, padded);
+    axis.output = room / axis.stride + 1;
+    if (rounds_up && padded > axis.input && (axis.output - 1) * axis.stride >= axis.input + axis.before) --axis.output;
+  }
+  return axes;
+}
+
+// (x, kernel_sizes, pad_type, strides = 1, pad = 0, ceil_mode = false)
+template <Pooling kPooling>
+struct Pool {
+  static constexpr Param params[] = {{"x", kFloat},
+                                     {"kernel_sizes", kInt},
+                                     {"pad_type", kString},
+                                     {"strides", kInt | kOptional},
+                                     {"pad", kInt | kOptional},
+                                     {"ceil_mode", kBool | kOptional}};
+
+  static Types infer(const Call& call) {
+    const auto axes = axes_of(call);
+    TensorType type = call.type("x");
+    for (int axis = 2; axis < type.shape.rank(); ++axis)
+      type.shape[axis] = axes.at(3 + axis - type.shape.rank()).output;
+    return {type};
+  }
+
+  static void run(const Call& call, Outputs out) {
+    const Pooling pooling = call.flag("exclude_padding_from_average") ? Pooling::kAverage : kPooling;
+    kernels::pool(call.context(), pooling, axes_of(call), out[0].shape.count(0, 2), call.tensor("x").floats(),
+                  out[0].floats());
+  }
+};
+
+struct MaxPool : Pool<Pooling::kMax> {
+  static constexpr std::string_view name = "max_pool";
+};
+
+struct L2Pool : Pool<Pooling::kL2> {
+  static constexpr std::string_view name = "l2_pool";
+};
+
+struct AvgPool : Pool<Pooling::kAverageWithPadding> {
+  static constexpr std::string_view name = "avg_pool";
+  static constexpr Param params[] = {{"x", kFloat},
+                                     {"kernel_sizes", kInt},
+                                     {"pad_type", kString},
+                                     {"strides", kInt | kOptional},
+                                     {"pad", kInt | kOptional},
+                                     {"ceil_mode", kBool | kOptional},
+                                     {"exclude_padding_from_average", kBool | kOptional}};
+};
+
+}  // namespace
+
+Family pool_ops() { return family<MaxPool, L2Pool, AvgPool>(); }
+
+}  // namespace milrun::ops

@@ -1,0 +1,203 @@
+// The ops that give whole images another size.
+#include "kernels/resize.h"
+
+#include <cmath>
+
+#include "core/buffer.h"
+#include "kernels/convert.h"
+#include "ops/grid.h"
+#include "ops/moves.h"
+
+namespace milrun::ops {
+namespace {
+
+enum class Rounding : std::uint8_t { kNone, kDown, kNearest };
+
+struct Method {
+  Grid grid;
+  Rounding rounding = Rounding::kNone;
+
+  double position(int64_t input, int64_t output, int64_t i) const {
+    const double exact = grid_position(grid, static_cast<double>(input), output, i);
+    return rounding == Rounding::kNone ? exact : std::floor(exact + (rounding == Rounding::kNearest ? 0.5 : 0));
+  }
+};
+
+constexpr Method kNearestCentre{Grid::kUnalignCorners, Rounding::kNearest};
+
+/// Resizes the last two axes at once, and before them each other axis that changes size.
+void resize_floats(const kernels::Context& context, const Method& method, Shape shape, const float* from,
+                   const Shape& target, float* out) {
+  const int rank = shape.rank();
+  const auto along = [&](int axis) {
+    return
+        [&method, input = shape[axis], output = target[axis]](int64_t i) { return method.position(input, output, i); };
+  };
+  const auto unmoved = [](int64_t i) { return static_cast<double>(i); };
+  Buffer held;
+  for (int axis = 0; axis < rank - 2; ++axis) {
+    if (shape[axis] == target[axis]) continue;
+    const int64_t outer = shape.count(0, axis);
+    const int64_t inner = shape.count(axis + 1, rank);
+    Buffer next(checked_mul(Shape{outer, target[axis], inner}.count(), sizeof(float)));
+    kernels::resize(context, {shape[axis], target[axis], along(axis)}, {inner, inner, unmoved}, outer, from,
+                    next.as<float>());
+    held = std::move(next);
+    from = held.as<float>();
+    shape[axis] = target[axis];
+  }
+  kernels::resize(context, {shape[rank - 2], target[rank - 2], along(rank - 2)},
+                  {shape.back(), target.back(), along(rank - 1)}, shape.count(0, rank - 2), from, out);
+}
+
+/// `Rule::shape` gives the shape of the result, and `Rule::method` the way to fill it.
+template <class Rule>
+struct Resizing {
+  static Types infer(const Call& call) {
+    const TensorType& x = call.type("x");
+    const Shape shape = Rule::shape(call);
+    Rule::method(call);
+    if (shape.count() > 0 && (x.shape.count() == 0 || x.shape.count() > INT32_MAX))
+      fail("cannot resize {} to {}", x.shape, shape);
+    return {{x.dtype, shape}};
+  }
+
+  static void run(const Call& call, Outputs out) {
+    run_with(call, Rule::method(call), call.tensor("x").floats(), out[0]);
+  }
+
+  static void run_with(const Call& call, const Method& method, const float* from, const TensorRef& out) {
+    Shape shape = call.shape("x");
+    Shape target = out.shape;
+    while (shape.rank() < 2) {
+      shape.insert(0, 1);
+      target.insert(0, 1);
+    }
+    resize_floats(call.context(), method, shape, from, target, out.floats());
+  }
+};
+
+Shape with_image_size(const Call& call, FunctionRef<int64_t(Key, int64_t)> size_of, Key height, Key width) {
+  Shape shape = shape_of_rank(call, "x", 2, Shape::kMaxRank);
+  shape[shape.rank() - 2] = size_of(height, shape[shape.rank() - 2]);
+  shape.back() = size_of(width, shape.back());
+  return shape;
+}
+
+Shape scaled_shape(const Call& call) {
+  const auto scale = [&](Key key, int64_t size) {
+    const double factor = call.number(key, 1);
+    double scaled = factor * static_cast<double>(size);
+    // Converters multiply in fp32, where 0.7 times 10 reaches 7.
+    if (factor != std::floor(factor)) scaled = static_cast<float>(scaled);
+    if (!(factor > 0 && scaled <= INT32_MAX))
+      fail("'{}' is {}, which cannot scale a size of {}", key.text, factor, size);
+    return static_cast<int64_t>(scaled);
+  };
+  return with_image_size(call, scale, "scale_factor_height", "scale_factor_width");
+}
+
+Shape target_shape(const Call& call) {
+  const auto given = [&](Key key, int64_t /*size*/) { return positive_integer(call, key); };
+  return with_image_size(call, given, "target_size_height", "target_size_width");
+}
+
+// upsample_nearest_neighbor(x, scale_factor_height = 1, scale_factor_width = 1)
+struct UpsampleNearest : Resizing<UpsampleNearest> {
+  static constexpr std::string_view name = "upsample_nearest_neighbor";
+  static constexpr Param params[] = {
+      {"x", kFloat}, {"scale_factor_height", kNumber | kOptional}, {"scale_factor_width", kNumber | kOptional}};
+
+  static Shape shape(const Call& call) { return scaled_shape(call); }
+  static Method method(const Call& /*call*/) { return {Grid::kDefault, Rounding::kDown}; }
+};
+
+// upsample_bilinear(x, scale_factor_height = 1, scale_factor_width = 1, align_corners = true,
+//                   half_pixel_centers = !align_corners)
+struct UpsampleBilinear : Resizing<UpsampleBilinear> {
+  static constexpr std::string_view name = "upsample_bilinear";
+  static constexpr Param params[] = {{"x", kFloat},
+                                     {"scale_factor_height", kNumber | kOptional},
+                                     {"scale_factor_width", kNumber | kOptional},
+                                     {"align_corners", kBool | kOptional},
+                                     {"half_pixel_centers", kBool | kOptional}};
+
+  static Shape shape(const Call& call) { return scaled_shape(call); }
+
+  static Method method(const Call& call) {
+    const bool aligned = call.flag("align_corners", true);
+    const bool centred = call.flag("half_pixel_centers", !aligned);
+    if (aligned && centred) fail("'align_corners' and 'half_pixel_centers' cannot both be true");
+    if (aligned) return {Grid::kStrictAlignCorners};
+    return {centred ? Grid::kUnalignCorners : Grid::kDefault};
+  }
+};
+
+// resize_nearest_neighbor(x, target_size_height, target_size_width)
+struct ResizeNearest : Resizing<ResizeNearest> {
+  static constexpr std::string_view name = "resize_nearest_neighbor";
+  static constexpr Param params[] = {{"x", kFloat}, {"target_size_height", kInt}, {"target_size_width", kInt}};
+
+  static Shape shape(const Call& call) { return target_shape(call); }
+  static Method method(const Call& /*call*/) { return kNearestCentre; }
+};
+
+// resize_bilinear(x, target_size_height = 1, target_size_width = 1, sampling_mode = "DEFAULT")
+struct ResizeBilinear : Resizing<ResizeBilinear> {
+  static constexpr std::string_view name = "resize_bilinear";
+  static constexpr Param params[] = {{"x", kFloat},
+                                     {"target_size_height", kInt | kOptional},
+                                     {"target_size_width", kInt | kOptional},
+                                     {"sampling_mode", kString | kOptional}};
+
+  static Shape shape(const Call& call) { return target_shape(call); }
+  static Method method(const Call& call) { return {grid_of(call)}; }
+};
+
+// resize(x, shape, resized_dims, interpolation_mode = "LINEAR", sampling_mode = "DEFAULT")
+struct Resize : Resizing<Resize> {
+  static constexpr std::string_view name = "resize";
+  static constexpr int since = 17;
+  static constexpr Param params[] = {{"x", kNumber},
+                                     {"shape", kInt},
+                                     {"resized_dims", kInt},
+                                     {"interpolation_mode", kString | kOptional},
+                                     {"sampling_mode", kString | kOptional}};
+
+  /// The last `resized_dims` sizes come from the end of "shape", where 0 keeps a size.
+  static Shape shape(const Call& call) {
+    Shape shape = call.shape("x");
+    const Shape sizes = sizes_of(call, "shape");
+    const int64_t count = call.integer("resized_dims");
+    const int limit = std::min(shape.rank(), sizes.rank());
+    if (count < 0 || count > limit) fail("'resized_dims' is {}; expected 0 to {}", count, limit);
+    for (int64_t i = 1; i <= count; ++i) {
+      if (const int64_t size = sizes[sizes.rank() - i]; size != 0) shape[shape.rank() - i] = size;
+    }
+    return shape;
+  }
+
+  static Method method(const Call& call) {
+    const Grid grid = grid_of(call);
+    if (call.choice("interpolation_mode", {"LINEAR", "NEAREST_NEIGHBOR"}) == 0) return {grid};
+    return grid == Grid::kDefault ? kNearestCentre : Method{grid, Rounding::kNearest};
+  }
+
+  static void run(const Call& call, Outputs out) {
+    const Operand& x = call.tensor("x");
+    const Method chosen = method(call);
+    if (x.is_float() || chosen.rounding != Rounding::kNone) return run_with(call, chosen, x.floats(), out[0]);
+    const Buffer floats(x.count() * sizeof(float));
+    kernels::widen_to_floats(DType::kInt32, x.data, 0, x.count(), floats.as<float>());
+    run_with(call, chosen, floats.as<float>(), out[0]);
+    std::transform(out[0].floats(), out[0].floats() + out[0].count(), out[0].ints(), [](double value) {
+      return static_cast<int32_t>(std::clamp<double>(std::nearbyint(value), INT32_MIN, INT32_MAX));
+    });
+  }
+};
+
+}  // namespace
+
+Family resize_ops() { return family<UpsampleNearest, UpsampleBilinear, ResizeNearest, ResizeBilinear, Resize>(); }
+
+}  // namespace milrun::ops
