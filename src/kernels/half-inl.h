@@ -35,6 +35,17 @@ HWY_INLINE hn::Vec<D> load_halves(D d, const std::uint16_t* halves) {
   }
 }
 
+// For loops that are written once for both types of element.
+template <class D>
+HWY_INLINE hn::Vec<D> load_floats(D d, const float* from) {
+  return hn::LoadU(d, from);
+}
+
+template <class D>
+HWY_INLINE hn::Vec<D> load_floats(D d, const std::uint16_t* from) {
+  return load_halves(d, from);
+}
+
 template <class D>
 HWY_INLINE void store_halves(hn::Vec<D> values, D d, std::uint16_t* halves) {
   if constexpr (kConvertsHalves && hn::MaxLanes(D()) > 1) {

@@ -1,0 +1,48 @@
+// Convolution in one to three dimensions, on [batch, channels, spatial...] tensors.
+#pragma once
+
+#include <array>
+
+#include "kernels/matmul.h"
+
+namespace milrun::kernels {
+
+/// Output o reads input o * stride + tap * dilation - pad. In a transposed convolution, input o adds to that output.
+struct ConvAxis {
+  int64_t input = 1;
+  int64_t output = 1;
+  int64_t taps = 1;
+  int64_t stride = 1;
+  int64_t dilation = 1;
+  int64_t pad = 0;
+};
+
+struct Convolution {
+  int64_t batch = 1;
+  int64_t groups = 1;
+  int64_t inputs = 1;            ///< Channels per group.
+  int64_t outputs = 1;           ///< Channels per group.
+  std::array<ConvAxis, 3> axes;  ///< With fewer dimensions, the first ones keep their defaults.
+  const float* x = nullptr;
+  /// Only `data` or `stored` is set. It is [all outputs, inputs, taps...], or [all inputs, outputs, taps...] if transposed.
+  Matrix weight;
+  const float* bias = nullptr;  ///< May be null.
+  float* out = nullptr;
+  /// May be null. Called once for each finished tile of `out`, seen as one row per image and channel.
+  const FunctionRef<void(const Tile&)>* finish = nullptr;
+
+  int64_t taps() const { return axes[0].taps * axes[1].taps * axes[2].taps; }
+  int64_t input_size() const { return axes[0].input * axes[1].input * axes[2].input; }
+  int64_t output_size() const { return axes[0].output * axes[1].output * axes[2].output; }
+
+  /// The weights of one group, with the given strides.
+  Matrix weights_of(int64_t group, int64_t line_stride, int64_t depth_stride) const {
+    const int64_t first = group * inputs * outputs * taps();
+    return {weight.stored != nullptr ? nullptr : weight.data + first, line_stride, depth_stride, weight.stored, first};
+  }
+};
+
+void convolve(const Context& context, const Convolution& conv);
+void convolve_transposed(const Context& context, const Convolution& conv);
+
+}  // namespace milrun::kernels

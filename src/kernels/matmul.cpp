@@ -1,0 +1,50 @@
+#include "kernels/matmul.h"
+
+#include <algorithm>
+
+#include "kernels/matmul/methods.h"
+
+namespace milrun::kernels {
+namespace {
+
+struct MayPack {};
+
+void fill_with_biases(const Product& product) {
+  for (int64_t i = 0; i < product.rows; ++i) {
+    for (int64_t j = 0; j < product.columns; ++j) {
+      product.out[i * product.out_stride + j] = (product.row_bias != nullptr ? product.row_bias[i] : 0.0F) + (product.column_bias != nullptr ? product.column_bias[j] : 0.0F);
+    }
+  }
+  if (product.finish != nullptr) (*product.finish)({0, product.rows, 0, product.columns});
+}
+
+/// Rounding costs each activation about what 16 multiplications do, so it pays only against enough weights.
+bool integers_pay(const Context& context, const Product& product) {
+  constexpr int64_t kLeastLines = 48;
+  constexpr int64_t kLeastDepth = 48;
+  if (context.arithmetic != Arithmetic::kAsFp16 && context.arithmetic != Arithmetic::kAsInt8) return false;
+  const bool is_left = product.left.stored != nullptr;
+  if (is_left == (product.right.stored != nullptr)) return false;
+  return (is_left ? product.rows : product.columns) >= kLeastLines && product.depth >= kLeastDepth;
+}
+
+}  // namespace
+
+void multiply(const Context& context, const Product& product) {
+  if (product.rows == 0 || product.columns == 0) return;
+  if (product.depth == 0) {
+    fill_with_biases(product);
+  } else if (std::min(product.rows, product.columns) <= kMaxThinLines) {
+    multiply_thin(context, product);
+  } else if (!integers_pay(context, product) || !multiply_tiled_int16(context, product)) {
+    multiply_tiled_floats(context, product);
+  }
+}
+
+void allow_packing(const Constant& constant) {
+  constant.derived.get<MayPack>([] { return MayPack{}; });
+}
+
+bool may_pack(const Constant& constant) { return constant.derived.find<MayPack>() != nullptr; }
+
+}  // namespace milrun::kernels

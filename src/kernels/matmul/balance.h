@@ -1,0 +1,21 @@
+#pragma once
+
+#include <vector>
+
+#include "kernels/matmul.h"
+
+namespace milrun::kernels {
+
+/// Integer kernels round each block of a line to a step set by its largest values. A huge activation that meets tiny
+/// weights would then drown the rest of its block while adding little to the result. So the weights at each depth are
+/// divided by their typical size and the activations multiplied by it: what is large then also counts for much.
+struct Balance {
+  std::vector<float> for_activations;  ///< The root mean square of the weights at each depth.
+  std::vector<float> for_weights;      ///< Its reciprocal, or zero.
+  bool is_finite = true;
+};
+
+/// Worked out on first use.
+const Balance& balance_of(const Context& context, const Matrix& weights, int64_t lines, int64_t depth);
+
+}  // namespace milrun::kernels

@@ -1,0 +1,126 @@
+#include "kernels/matmul/matrix.h"
+
+#include <algorithm>
+#include <array>
+
+#include "core/buffer.h"
+#include "kernels/decode.h"
+#include "kernels/targets.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/matmul/matrix.cpp"
+#include <hwy/foreach_target.h>
+
+#include "kernels/transpose-inl.h"
+
+#if HWY_ONCE
+namespace milrun::kernels {
+namespace {
+
+HWY_EXPORT(transpose_matrix);
+
+/// Reads in the order of storage: `outer` is the lines of a line-major matrix, else the depths.
+void read_as_stored(const Matrix& matrix, Range outer, Range inner, float* out, int64_t stride) {
+  const int64_t step = is_line_major(matrix) ? matrix.line_stride : matrix.depth_stride;
+  if (matrix.stored != nullptr && step == inner.count && stride == step) {
+    decode_floats(*matrix.stored, matrix.first + outer.first * step + inner.first, outer.count * step, out);
+    return;
+  }
+  for (int64_t i = outer.first; i < outer.end(); ++i, out += stride) {
+    const int64_t offset = (matrix.depth_offsets != nullptr ? matrix.depth_offsets[i] : i * step) + inner.first;
+    if (matrix.stored != nullptr) {
+      decode_floats(*matrix.stored, matrix.first + offset, inner.count, out);
+    } else {
+      std::copy_n(matrix.data + offset, inner.count, out);
+    }
+  }
+}
+
+void read_across(const Matrix& matrix, Range outer, Range inner, float* out, int64_t stride) {
+  if (const float* floats = floats_of(matrix); floats != nullptr && matrix.depth_offsets == nullptr) {
+    const int64_t step = is_line_major(matrix) ? matrix.line_stride : matrix.depth_stride;
+    transpose(floats + outer.first * step + inner.first, step, outer.count, inner.count, out, stride);
+    return;
+  }
+  constexpr int64_t kStrip = 16;
+  thread_local Buffer scratch;
+  auto* strip = scratch.reserve_for<float>(kStrip * inner.count);
+  for (int64_t i = 0; i < outer.count; i += kStrip) {
+    const int64_t count = std::min(kStrip, outer.count - i);
+    read_as_stored(matrix, {outer.first + i, count}, inner, strip, inner.count);
+    transpose(strip, inner.count, count, inner.count, out + i, stride);
+  }
+}
+
+const std::byte* plain_bytes(const Matrix& matrix, DType dtype) {
+  const Dense* dense = matrix.stored != nullptr && matrix.stored->dtype == dtype ? matrix.stored->as<Dense>() : nullptr;
+  return dense != nullptr ? dense->bytes.data() : nullptr;
+}
+
+/// The caches of the equal slices, such as the groups of a convolution, that one layout cuts a constant into.
+struct Slices {
+  using Layout = std::array<int64_t, 6>;
+
+  Layout layout;
+  std::vector<DerivedCache> caches;
+  std::unique_ptr<DerivedCache> other_layouts = std::make_unique<DerivedCache>();
+};
+
+}  // namespace
+
+void read_lines(const Matrix& matrix, Range lines, Range depth, float* out, int64_t stride) {
+  if (is_line_major(matrix)) {
+    read_as_stored(matrix, lines, depth, out, stride);
+  } else {
+    read_across(matrix, depth, lines, out, stride);
+  }
+}
+
+void read_depths(const Matrix& matrix, Range lines, Range depth, float* out, int64_t stride) {
+  if (is_line_major(matrix)) {
+    read_across(matrix, lines, depth, out, stride);
+  } else {
+    read_as_stored(matrix, depth, lines, out, stride);
+  }
+}
+
+const float* floats_of(const Matrix& matrix) {
+  if (matrix.stored == nullptr) return matrix.data;
+  const std::byte* bytes = plain_bytes(matrix, DType::kFp32);
+  return bytes != nullptr ? reinterpret_cast<const float*>(bytes) + matrix.first : nullptr;
+}
+
+const uint16_t* halves_of(const Matrix& matrix) {
+  const std::byte* bytes = plain_bytes(matrix, DType::kFp16);
+  return bytes != nullptr ? reinterpret_cast<const uint16_t*>(bytes) + matrix.first : nullptr;
+}
+
+std::span<const std::byte> stored_bytes_of(const Matrix& matrix, Range lines) {
+  const Constant* bulk = matrix.stored;
+  if (bulk == nullptr || !is_line_major(matrix)) return {};
+  if (const auto* affine = bulk->as<Affine>()) bulk = affine->data.get();
+  if (const auto* palette = bulk->as<Palette>()) bulk = palette->indices.get();
+  const Dense* dense = bulk->as<Dense>();
+  if (dense == nullptr) return {};
+  const auto byte_of = [&](int64_t line) {
+    return std::min<size_t>((matrix.first + line * matrix.line_stride) * bits_of(bulk->dtype) / 8, dense->bytes.size());
+  };
+  return dense->bytes.subspan(byte_of(lines.first), byte_of(lines.end()) - byte_of(lines.first));
+}
+
+const DerivedCache& cache_of(const Matrix& matrix, int64_t lines, int64_t depth, int64_t variant) {
+  const int64_t size = lines * depth;
+  const Slices::Layout layout{lines, depth, matrix.line_stride, matrix.depth_stride, matrix.first % size, variant};
+  for (const DerivedCache* cache = &matrix.stored->derived;;) {
+    const Slices& slices = cache->get<Slices>([&] { return Slices{layout, std::vector<DerivedCache>(matrix.stored->shape.count() / size)}; });
+    if (slices.layout == layout) return slices.caches.at(matrix.first / size);
+    cache = slices.other_layouts.get();
+  }
+}
+
+void transpose(const float* from, int64_t from_stride, int64_t rows, int64_t columns, float* to, int64_t to_stride) {
+  HWY_DYNAMIC_DISPATCH(transpose_matrix)(from, from_stride, rows, columns, to, to_stride);
+}
+
+}  // namespace milrun::kernels
+#endif

@@ -1,0 +1,37 @@
+// The ways to work out a product, among which kernels/matmul.cpp chooses.
+#pragma once
+
+#include "kernels/matmul.h"
+
+namespace milrun::kernels {
+
+inline constexpr int64_t kMaxThinLines = 4;
+
+/// For at most kMaxThinLines rows or columns: reads the other operand once, as it is stored.
+void multiply_thin(const Context& context, const Product& product);
+
+void multiply_tiled_floats(const Context& context, const Product& product);
+
+/// For a product with one stored operand. Returns false, with the result unspecified, if a value is not finite or too
+/// large to round, or if there are no vector instructions.
+bool multiply_tiled_int16(const Context& context, const Product& product);
+
+/// Sum tables, for a stored operand whose palettes are {-s, 0, +s}. Returns false as `multiply_tiled_int16` does, and
+/// for any other operand.
+bool multiply_ternary(const Context& context, const Product& product);
+
+/// The threads that a product of this many multiplications is worth.
+inline int threads_for(const Context& context, int64_t multiplications) {
+  constexpr int64_t kPerThread = 100'000;  // About two microseconds.
+  return static_cast<int>(std::max<int64_t>(1, std::min<int64_t>(context.threads, multiplications / kPerThread)));
+}
+
+/// The same product with rows and columns exchanged, except in `out`, `out_stride` and `finish`.
+inline Product exchanged(Product product) {
+  std::swap(product.rows, product.columns);
+  std::swap(product.left, product.right);
+  std::swap(product.row_bias, product.column_bias);
+  return product;
+}
+
+}  // namespace milrun::kernels

@@ -1,0 +1,207 @@
+// Products with a few lines on one side. Their speed is that of reading the other side.
+#include <algorithm>
+
+#include "core/buffer.h"
+#include "core/thread_pool.h"
+#include "kernels/decode.h"
+#include "kernels/matmul/matrix.h"
+#include "kernels/matmul/methods.h"
+#include "kernels/targets.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/matmul/thin.cpp"
+#include <hwy/foreach_target.h>
+
+#include "kernels/half-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace milrun::kernels::HWY_NAMESPACE {
+
+/// sums[i * sum_stride + j] += the dot product of few line i and many line j.
+template <int kFew, int kMany, class Element>
+HWY_INLINE void add_dots(const float* few, int64_t few_stride, const Element* many, int64_t stride, int64_t depth, float* sums, int64_t sum_stride) {
+  const hn::ScalableTag<float> d;
+  const int64_t lanes = hn::Lanes(d);
+  hn::Vec<decltype(d)> dots[kFew][kMany];
+#pragma GCC unroll 8
+  for (int i = 0; i < kFew * kMany; ++i) dots[i / kMany][i % kMany] = hn::Zero(d);
+  int64_t k = 0;
+  for (; k + lanes <= depth; k += lanes) {
+    // The lines after these, in the order of their addresses.
+    __builtin_prefetch(many + kMany * (stride + k), 0, 2);
+    if constexpr (kMany * hn::MaxLanes(d) * sizeof(Element) > 64) __builtin_prefetch(many + kMany * (stride + k + lanes / 2), 0, 2);
+#pragma GCC unroll 4
+    for (int j = 0; j < kMany; ++j) {
+      const auto elements = load_floats(d, many + j * stride + k);
+#pragma GCC unroll 4
+      for (int i = 0; i < kFew; ++i) dots[i][j] = hn::MulAdd(elements, hn::LoadU(d, few + i * few_stride + k), dots[i][j]);
+    }
+  }
+#pragma GCC unroll 8
+  for (int pair = 0; pair < kFew * kMany; ++pair) {
+    const int i = pair / kMany;
+    const int j = pair % kMany;
+    const hn::CappedTag<float, 1> one;
+    auto dot = hn::Set(one, hn::GetLane(hn::SumOfLanes(d, dots[i][j])));
+    for (int64_t rest = k; rest < depth; ++rest) dot = hn::MulAdd(load_floats(one, many + j * stride + rest), hn::Set(one, few[i * few_stride + rest]), dot);
+    sums[i * sum_stride + j] += hn::GetLane(dot);
+  }
+}
+
+template <int kFew, class Element>
+void add_dots_of(const float* few, int64_t few_stride, const Element* many, int64_t stride, int64_t count, int64_t depth, float* sums, int64_t sum_stride) {
+  constexpr int kMany = kFew <= 2 ? 4 : 2;
+  int64_t j = 0;
+  for (; j + kMany <= count; j += kMany) add_dots<kFew, kMany>(few, few_stride, many + j * stride, stride, depth, sums + j, sum_stride);
+  for (; j < count; ++j) add_dots<kFew, 1>(few, few_stride, many + j * stride, stride, depth, sums + j, sum_stride);
+}
+
+template <class Element>
+void add_all_dots(const float* few, int64_t few_count, int64_t few_stride, const Element* many, int64_t stride, int64_t count, int64_t depth, float* sums, int64_t sum_stride) {
+  static constexpr decltype(&add_dots_of<1, Element>) kByCount[kMaxThinLines] = {&add_dots_of<1, Element>, &add_dots_of<2, Element>, &add_dots_of<3, Element>, &add_dots_of<4, Element>};
+  kByCount[few_count - 1](few, few_stride, many, stride, count, depth, sums, sum_stride);
+}
+
+void add_float_dots(const float* few, int64_t few_count, int64_t few_stride, const float* many, int64_t stride, int64_t count, int64_t depth, float* sums, int64_t sum_stride) {
+  add_all_dots(few, few_count, few_stride, many, stride, count, depth, sums, sum_stride);
+}
+
+void add_half_dots(const float* few, int64_t few_count, int64_t few_stride, const uint16_t* many, int64_t stride, int64_t count, int64_t depth, float* sums, int64_t sum_stride) {
+  add_all_dots(few, few_count, few_stride, many, stride, count, depth, sums, sum_stride);
+}
+
+template <int kVectors, class D>
+HWY_INLINE void add_multiples_at(D d, const float* factors, const float* const* rows, int64_t depth, int64_t j, float* sums) {
+  const int64_t lanes = hn::Lanes(d);
+  hn::Vec<D> totals[kVectors];
+#pragma GCC unroll 8
+  for (int v = 0; v < kVectors; ++v) totals[v] = hn::LoadU(d, sums + j + v * lanes);
+  for (int64_t k = 0; k < depth; ++k) {
+#pragma GCC unroll 8
+    for (int v = 0; v < kVectors; ++v) totals[v] = hn::MulAdd(hn::Set(d, factors[k]), hn::LoadU(d, rows[k] + j + v * lanes), totals[v]);
+  }
+#pragma GCC unroll 8
+  for (int v = 0; v < kVectors; ++v) hn::StoreU(totals[v], d, sums + j + v * lanes);
+}
+
+/// sums[j] += factors[k] * rows[k][j], for each k in turn.
+void add_multiples(const float* factors, const float* const* rows, int64_t depth, int64_t count, float* sums) {
+  const hn::ScalableTag<float> d;
+  const int64_t lanes = hn::Lanes(d);
+  int64_t j = 0;
+  for (; j + 8 * lanes <= count; j += 8 * lanes) add_multiples_at<8>(d, factors, rows, depth, j, sums);
+  for (; j + lanes <= count; j += lanes) add_multiples_at<1>(d, factors, rows, depth, j, sums);
+  for (; j < count; ++j) add_multiples_at<1>(hn::CappedTag<float, 1>(), factors, rows, depth, j, sums);
+}
+
+}  // namespace milrun::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace milrun::kernels {
+namespace {
+
+HWY_EXPORT(add_float_dots);
+HWY_EXPORT(add_half_dots);
+HWY_EXPORT(add_multiples);
+
+/// The lines of the long side whose sums are held at a time.
+constexpr int64_t kSums = 512;
+/// The floats that are decoded at a time: half of L1.
+constexpr int64_t kDecoded = 4096;
+
+/// The short side of a product, as floats.
+struct Few {
+  const float* data;
+  int64_t count;
+  int64_t stride;
+  int64_t depth;
+};
+
+void add_line_major(const Few& few, const Matrix& many, Range lines, float* sums) {
+  const int64_t stride = many.line_stride;
+  if (const float* floats = floats_of(many)) {
+    HWY_DYNAMIC_DISPATCH(add_float_dots)(few.data, few.count, few.stride, floats + lines.first * stride, stride, lines.count, few.depth, sums, kSums);
+    return;
+  }
+  if (const uint16_t* halves = halves_of(many)) {
+    HWY_DYNAMIC_DISPATCH(add_half_dots)(few.data, few.count, few.stride, halves + lines.first * stride, stride, lines.count, few.depth, sums, kSums);
+    return;
+  }
+  alignas(64) float decoded[kDecoded];
+  const int64_t chunk = std::min(few.depth, kDecoded / 4);
+  const int64_t group = kDecoded / chunk;
+  for (int64_t j = 0; j < lines.count; j += group) {
+    const int64_t count = std::min(group, lines.count - j);
+    for (int64_t k = 0; k < few.depth; k += chunk) {
+      const int64_t depth = std::min(chunk, few.depth - k);
+      read_lines(many, {lines.first + j, count}, {k, depth}, decoded, depth);
+      HWY_DYNAMIC_DISPATCH(add_float_dots)(few.data + k, few.count, few.stride, decoded, depth, count, depth, sums + j, kSums);
+    }
+  }
+}
+
+void add_depth_major(const Few& few, const Matrix& many, Range lines, float* sums) {
+  constexpr int64_t kRows = 16;
+  alignas(64) float decoded[kRows * kSums];
+  const float* floats = floats_of(many);
+  for (int64_t first = 0; first < few.depth; first += kRows) {
+    const int64_t depth = std::min(kRows, few.depth - first);
+    if (floats == nullptr) read_depths(many, lines, {first, depth}, decoded, lines.count);
+    const float* rows[kRows];
+    for (int64_t k = 0; k < depth; ++k) {
+      const int64_t offset = many.depth_offsets != nullptr ? many.depth_offsets[first + k] : (first + k) * many.depth_stride;
+      rows[k] = floats != nullptr ? floats + offset + lines.first : decoded + k * lines.count;
+    }
+    for (int64_t i = 0; i < few.count; ++i) HWY_DYNAMIC_DISPATCH(add_multiples)(few.data + i * few.stride + first, rows, depth, lines.count, sums + i * kSums);
+  }
+}
+
+/// The matrix as plain floats, if that is quicker to read and it may have a lasting copy.
+Matrix readable(Matrix matrix, bool needs_floats) {
+  if (matrix.stored == nullptr || !may_pack(*matrix.stored) || !is_float(matrix.stored->dtype)) return matrix;
+  if (!needs_floats && halves_of(matrix) != nullptr) return matrix;
+  matrix.data = static_cast<const float*>(words_of(*matrix.stored)) + matrix.first;
+  matrix.stored = nullptr;
+  return matrix;
+}
+
+}  // namespace
+
+void multiply_thin(const Context& context, const Product& given) {
+  const bool is_exchanged = given.columns < given.rows;
+  const Product product = is_exchanged ? exchanged(given) : given;
+  const Matrix left = readable(product.left, true);
+  const Matrix many = readable(product.right, !is_line_major(product.right));
+  Few few{floats_of(left), product.rows, left.line_stride, product.depth};
+  if (few.data == nullptr || !is_line_major(left)) {
+    thread_local Buffer scratch;
+    auto* copy = scratch.reserve_for<float>(few.count * few.depth);
+    read_lines(left, {0, few.count}, {0, few.depth}, copy, few.depth);
+    few.data = copy;
+    few.stride = few.depth;
+  }
+  const int64_t row_step = is_exchanged ? 1 : product.out_stride;
+  const int64_t column_step = is_exchanged ? product.out_stride : 1;
+  // Each weight costs here about what four multiplications cost in a tiled product.
+  const int threads = threads_for(context, 4 * product.columns * product.depth);
+  parallel_ranges(threads, product.columns, is_line_major(many) ? 16 : 128, [&](int64_t begin, int64_t end) {
+    float sums[kMaxThinLines * kSums];
+    for (int64_t first = begin; first < end; first += kSums) {
+      const Range lines{first, std::min(kSums, end - first)};
+      for (int64_t i = 0; i < few.count; ++i) {
+        float* row = sums + i * kSums;
+        std::fill_n(row, lines.count, product.row_bias != nullptr ? product.row_bias[i] : 0.0F);
+        if (product.column_bias != nullptr) std::transform(row, row + lines.count, product.column_bias + first, row, std::plus());
+      }
+      (is_line_major(many) ? add_line_major : add_depth_major)(few, many, lines, sums);
+      for (int64_t i = 0; i < few.count; ++i) {
+        for (int64_t j = 0; j < lines.count; ++j) product.out[i * row_step + (first + j) * column_step] = sums[i * kSums + j];
+      }
+    }
+    if (product.finish != nullptr) (*product.finish)(is_exchanged ? Tile{begin, end - begin, 0, few.count} : Tile{0, few.count, begin, end - begin});
+  });
+}
+
+}  // namespace milrun::kernels
+#endif

@@ -1,0 +1,266 @@
+// Cuts a product into tiles for the threads. The smaller operand is packed once and shared; each thread packs the part
+// of the larger one that it needs just before it needs it. So a weight can stay in its file, as it is stored.
+#include <algorithm>
+#include <atomic>
+#include <optional>
+
+#include "core/thread_pool.h"
+#include "kernels/matmul/balance.h"
+#include "kernels/matmul/methods.h"
+#include "kernels/matmul/packing.h"
+
+namespace milrun::kernels {
+namespace {
+
+/// A multiple of a strip and of a cache line of results. A block of them is 24 kB in int16.
+constexpr int64_t kTileRows = 48;
+/// With kTileRows, about 100 kB of sums.
+constexpr int64_t kMaxTileColumns = 512;
+/// The blocks of a line that are decoded together.
+constexpr int64_t kChunkBlocks = 4;
+/// The most that is packed for sharing at a time: 4 MB.
+constexpr int64_t kSharedWords = int64_t{1} << 20;
+
+template <class View>
+struct Packed {
+  Buffer buffer;
+  View view;
+};
+
+/// `count` cut into `parts` pieces, or fewer, that are multiples of `grain`.
+struct Cut {
+  Cut(Range whole, int64_t parts, int64_t grain) : whole(whole), grain(grain), grains(ceil_div(whole.count, grain)), count(std::min(parts, grains)) {}
+
+  Range operator[](int64_t i) const {
+    const int64_t first = grains * i / count * grain;
+    return {whole.first + first, std::min(whole.count, grains * (i + 1) / count * grain) - first};
+  }
+
+  Range whole;
+  int64_t grain;
+  int64_t grains;
+  int64_t count;
+};
+
+class TiledProduct {
+ public:
+  TiledProduct(const Context& context, const Product& product, const Balance* balance)
+      : is_exchanged_(product.right.stored != nullptr && !may_pack(*product.right.stored) && product.left.stored == nullptr),
+        product_(is_exchanged_ ? exchanged(product) : product),
+        format_(micro_kernels(), product.depth, balance != nullptr),
+        width_(format_.kernels.width),
+        threads_(threads_for(context, product.rows * product.columns * product.depth)),
+        left_{product_.left},
+        right_{product_.right} {
+    if (balance == nullptr) return;
+    for (Side* side : {&left_, &right_}) side->factors = (side->matrix.stored != nullptr ? balance->for_weights : balance->for_activations).data();
+  }
+
+  bool run() {
+    const Range rows{0, product_.rows};
+    const Range columns{0, product_.columns};
+    find_ready_operands();
+    const int64_t shared_lines = std::max<int64_t>(kSharedWords / (format_.blocks * format_.block_words), kMaxTileColumns / 2);
+    if (panels_) {
+      // Rows keep each thread on the activations that it has just made, if there are enough of them.
+      if (rows.count >= 3 * kStripLines * threads_) {
+        split_rows(rows, columns);
+      } else {
+        split_columns(rows, columns);
+      }
+    } else if (rows.count >= columns.count || is_exchanged_) {
+      thread_local Buffer shared;
+      const Cut parts(columns, ceil_div(columns.count, shared_lines), width_);
+      for (int64_t i = 0; i < parts.count; ++i) {
+        panels_ = pack_all_panels(shared, parts[i]);
+        split_rows(rows, parts[i]);
+      }
+    } else if (lines_) {
+      split_columns(rows, columns);
+    } else {
+      thread_local Buffer shared;
+      const Cut parts(rows, ceil_div(rows.count, shared_lines), kStripLines);
+      for (int64_t i = 0; i < parts.count; ++i) {
+        lines_ = pack_all_lines(shared, parts[i]);
+        split_columns(parts[i], columns);
+      }
+    }
+    return is_finite_;
+  }
+
+ private:
+  void note(bool is_finite) {
+    if (!is_finite) is_finite_ = false;
+  }
+
+  template <class View, class Pack>
+  View kept(const Matrix& matrix, int64_t lines, const Pack& pack) {
+    const int64_t variant = format_.is_int16 ? format_.kernels.target : -format_.kernels.target;
+    const auto build = [&] {
+      Packed<View> packed;
+      packed.view = pack(packed.buffer, Range{0, lines});
+      return packed;
+    };
+    return cache_of(matrix, lines, format_.depth, variant).get<Packed<View>>(build).view;
+  }
+
+  void find_ready_operands() {
+    const Matrix& left = left_.matrix;
+    const Matrix& right = right_.matrix;
+    if (!format_.is_int16 && is_line_major(left) && floats_of(left) != nullptr) {
+      lines_ = Lines::in_place(floats_of(left), left.line_stride, format_);
+    } else if (left.stored != nullptr && may_pack(*left.stored)) {
+      lines_ = kept<Lines>(left, product_.rows, [&](Buffer& buffer, Range all) { return pack_all_lines(buffer, all); });
+      keeps_lines_ = true;
+    }
+    if (right.stored != nullptr && may_pack(*right.stored)) {
+      panels_ = kept<Panels>(right, product_.columns, [&](Buffer& buffer, Range all) { return pack_all_panels(buffer, all); });
+      keeps_panels_ = true;
+    }
+  }
+
+  Range columns_of(int64_t panel) const { return {panel * width_, std::min(width_, product_.columns - panel * width_)}; }
+  Range panels_of(Range columns) const { return {columns.first / width_, ceil_div(columns.count, width_)}; }
+
+  Lines pack_all_lines(Buffer& buffer, Range rows) {
+    const Lines lines = Lines::in(buffer, format_, rows, {0, format_.blocks});
+    const Cut parts(rows, ceil_div(rows.count, kTileRows), 1);
+    parallel_for(threads_, parts.count, [&](int64_t i) {
+      for (int64_t block = 0; block < format_.blocks; block += kChunkBlocks) {
+        note(pack_lines(format_, left_, parts[i], {block, std::min(kChunkBlocks, format_.blocks - block)}, lines));
+      }
+    });
+    return lines;
+  }
+
+  Panels pack_all_panels(Buffer& buffer, Range columns) {
+    const Panels panels = Panels::in(buffer, format_, panels_of(columns));
+    const int64_t grain = ceil_div(kStreamGrain, format_.block * width_);
+    parallel_ranges(threads_, panels.panels.count * format_.blocks, grain, [&](int64_t begin, int64_t end) {
+      for (int64_t i = begin; i < end; ++i) {
+        const int64_t panel = panels.panels.first + i / format_.blocks;
+        const int64_t block = i % format_.blocks;
+        note(pack_panel(format_, right_, columns_of(panel), block, panels.words_at(panel, block), panels.scales_at(panel, block)));
+      }
+    });
+    return panels;
+  }
+
+  void split_rows(Range rows, Range columns) {
+    const Cut down = is_exchanged_ ? Cut(rows, ceil_div(rows.count, kTileRows), kTileRows)
+                                   : Cut(rows, round_up(ceil_div(rows.count, kTileRows * (keeps_panels_ ? 2 : 1)), threads_), kStripLines);
+    const int64_t column_parts = keeps_panels_ && !lines_ ? 1 : ceil_div(columns.count, kMaxTileColumns);
+    run_tiles(down, Cut(columns, std::max(column_parts, threads_ / down.count), width_));
+  }
+
+  void split_columns(Range rows, Range columns) {
+    // Few wide tiles if each has to pack its rows. Otherwise narrow ones, whose sums stay in L2 from block to block.
+    constexpr int64_t kNarrowColumns = 128;
+    const int64_t parts = lines_ ? round_up(ceil_div(columns.count, keeps_panels_ ? kMaxTileColumns : kNarrowColumns), threads_) : threads_;
+    run_tiles(Cut(rows, ceil_div(rows.count, kMaxTileColumns), kStripLines), Cut(columns, parts, width_));
+  }
+
+  void run_tiles(const Cut& down, const Cut& across) {
+    parallel_for(threads_, down.count * across.count, [&](int64_t i) {
+      if (is_finite_) run_tile(down[i % down.count], across[i / down.count]);
+    });
+  }
+
+  void run_tile(Range rows, Range columns) {
+    float* out = product_.out;
+    Tile tile{rows.first, rows.count, columns.first, columns.count};
+    if (is_exchanged_) {
+      thread_local Buffer scratch;
+      // One more cache line keeps the rows from falling in the same cache sets.
+      const int64_t stride = round_up(columns.count, kMaxPanelWidth) + kMaxPanelWidth / 2;
+      auto* sums = scratch.reserve_for<float>(rows.count * stride);
+      sum_tile(rows, columns, sums, stride);
+      transpose(sums, stride, rows.count, columns.count, out + columns.first * product_.out_stride + rows.first, product_.out_stride);
+      tile = {columns.first, columns.count, rows.first, rows.count};
+    } else {
+      sum_tile(rows, columns, out + rows.first * product_.out_stride + columns.first, product_.out_stride);
+    }
+    if (product_.finish != nullptr) (*product_.finish)(tile);
+  }
+
+  void sum_tile(Range rows, Range columns, float* sums, int64_t stride) {
+    thread_local Buffer line_scratch;
+    alignas(64) Word own_panel[kMaxBlock * kMaxPanelWidth];
+    float own_scales[kMaxPanelWidth];
+    const auto multiply_panel = format_.is_int16 ? format_.kernels.multiply_int16 : format_.kernels.multiply_floats;
+    const Range panels = panels_of(columns);
+    // This thread's next tile is most likely the next rows, so their weights are fetched during this one.
+    const auto next_weights = keeps_lines_ ? std::span<const std::byte>() : stored_bytes_of(left_.matrix, {rows.end(), rows.count});
+    const int64_t weight_bytes = std::ssize(next_weights) / (panels.count * format_.blocks);
+
+    PanelProduct job{.rows = rows.count, .panel = own_panel, .panel_scales = own_scales, .out_stride = stride};
+    job.row_bias = product_.row_bias != nullptr ? product_.row_bias + rows.first : nullptr;
+    Lines lines = lines_.value_or(Lines());
+    for (int64_t block = 0; block < format_.blocks; ++block) {
+      if (!lines_ && block % kChunkBlocks == 0) {
+        const Range chunk{block, std::min(kChunkBlocks, format_.blocks - block)};
+        lines = Lines::in(line_scratch, format_, rows, chunk);
+        note(pack_lines(format_, left_, rows, chunk, lines));
+      }
+      job.words = format_.words_in(block);
+      job.lines = lines.words_at(rows.first, block);
+      job.line_stride = lines.line_stride;
+      job.line_scales = lines.scales_at(rows.first, block);
+      job.accumulates = block > 0;
+      const bool is_last = block + 1 == format_.blocks;
+      for (int64_t i = 0; i < panels.count; ++i) {
+        const Range part = columns_of(panels.first + i);
+        if (panels_) {
+          job.panel = panels_->words_at(panels.first + i, block);
+          job.panel_scales = panels_->scales_at(panels.first + i, block);
+        } else {
+          note(pack_panel(format_, right_, part, block, own_panel, own_scales));
+        }
+        job.columns = part.count;
+        job.out = sums + i * width_;
+        job.column_bias = product_.column_bias != nullptr ? product_.column_bias + part.first : nullptr;
+        if (keeps_panels_) {
+          const Word* next = i + 1 < panels.count || is_last ? job.panel + panels_->panel_words : panels_->words_at(panels.first, block + 1);
+          job.upcoming = reinterpret_cast<const std::byte*>(next);
+          job.upcoming_bytes = panels_->panel_words * int64_t{sizeof(Word)};
+        } else if (keeps_lines_) {
+          const Word* next = is_last ? lines.words_at(rows.end(), 0) : lines.words_at(rows.first, block + 1);
+          job.upcoming_bytes = rows.count * lines.line_stride * int64_t{sizeof(Word)} / panels.count;
+          job.upcoming = reinterpret_cast<const std::byte*>(next) + i * job.upcoming_bytes;
+        } else {
+          job.upcoming_bytes = weight_bytes;
+          job.upcoming = next_weights.data() + (block * panels.count + i) * weight_bytes;
+        }
+        multiply_panel(job);
+      }
+    }
+  }
+
+  bool is_exchanged_;
+  Product product_;
+  Format format_;
+  int64_t width_;
+  int threads_;
+  Side left_;
+  Side right_;
+  /// Set while every tile can use them as they are.
+  std::optional<Lines> lines_;
+  std::optional<Panels> panels_;
+  /// Whether they are a weight's lasting copy, and so unlikely to be in a cache.
+  bool keeps_lines_ = false;
+  bool keeps_panels_ = false;
+  std::atomic<bool> is_finite_ = true;
+};
+
+}  // namespace
+
+void multiply_tiled_floats(const Context& context, const Product& product) { TiledProduct(context, product, nullptr).run(); }
+
+bool multiply_tiled_int16(const Context& context, const Product& product) {
+  if (micro_kernels().multiply_int16 == nullptr) return false;
+  const bool is_left = product.left.stored != nullptr;
+  const Balance& balance = balance_of(context, is_left ? product.left : product.right, is_left ? product.rows : product.columns, product.depth);
+  return balance.is_finite && TiledProduct(context, product, &balance).run();
+}
+
+}  // namespace milrun::kernels

@@ -1,0 +1,112 @@
+// conv and conv_transpose.
+#include "ops/conv.h"
+
+#include "ops/products.h"
+
+namespace milrun::ops {
+namespace {
+
+enum PadType : std::uint8_t { kValid, kCustom, kSame, kSameLower };
+
+/// An optional operand with `count` integers of at least `least`; empty if it was left out.
+std::span<const int32_t> per_axis(const Call& call, Key key, int count, int least) {
+  const std::span<const int32_t> values = call.ints(key);
+  if (call.has(key) && std::ssize(values) != count) fail("'{}' has {} values; expected {}", key.text, values.size(), count);
+  for (const int32_t value : values) {
+    if (value < least) fail("'{}' has the value {}; expected {} or more", key.text, value, least);
+  }
+  return values;
+}
+
+void set_channels(const Call& call, bool transposed, kernels::Convolution& conv) {
+  const Shape& x = call.shape("x");
+  const Shape& weight = call.shape("weight");
+  if (x.rank() < 3 || x.rank() > 5 || weight.rank() != x.rank()) fail("x is {} and the weight is {}; both must have the same rank, from 3 to 5", x, weight);
+  conv.batch = x[0];
+  conv.groups = call.integer("groups", 1);
+  if (conv.groups < 1 || weight[0] % conv.groups != 0) fail("the weight {} cannot be split into {} groups", weight, conv.groups);
+  conv.inputs = transposed ? weight[0] / conv.groups : weight[1];
+  conv.outputs = transposed ? weight[1] : weight[0] / conv.groups;
+  if (x[1] != conv.inputs * conv.groups) fail("x {} has {} channels; the weight {} in {} groups takes {}", x, x[1], weight, conv.groups, conv.inputs * conv.groups);
+  check_bias(call, conv.outputs * conv.groups);
+}
+
+}  // namespace
+
+kernels::Convolution convolution_of(const Call& call, bool transposed) {
+  kernels::Convolution conv;
+  set_channels(call, transposed, conv);
+  const Shape& x = call.shape("x");
+  const int dims = x.rank() - 2;
+  const int pad_type = call.choice("pad_type", {"valid", "custom", "same", "same_lower"});
+  const auto strides = per_axis(call, "strides", dims, 1);
+  const auto dilations = per_axis(call, "dilations", dims, 1);
+  const auto pads = pad_type == kCustom ? per_axis(call, "pad", 2 * dims, 0) : std::span<const int32_t>();
+  const auto output_shape = per_axis(call, "output_shape", dims + 2, 0);
+  for (size_t i = 0; i < static_cast<size_t>(dims); ++i) {
+    kernels::ConvAxis& axis = conv.axes.at(3 - dims + i);
+    axis = {x[2 + i], 0, call.shape("weight")[2 + i], strides.empty() ? 1 : strides[i], dilations.empty() ? 1 : dilations[i], pads.empty() ? 0 : pads[2 * i]};
+    if (axis.taps == 0) fail("the weight {} is empty", call.shape("weight"));
+    const int64_t span = checked_add(checked_mul(axis.taps - 1, axis.dilation), 1);
+    const int64_t padding = axis.pad + (pads.empty() ? 0 : pads[2 * i + 1]);
+    if (!output_shape.empty()) {
+      axis.output = output_shape[2 + i];
+    } else if (pad_type >= kSame) {
+      axis.output = transposed ? checked_mul(axis.input, axis.stride) : ceil_div(axis.input, axis.stride);
+    } else if (transposed) {
+      axis.output = checked_add(checked_mul(axis.input - 1, axis.stride), span - padding);
+    } else {
+      axis.output = axis.input + padding < span ? -1 : (axis.input + padding - span) / axis.stride + 1;
+    }
+    if (axis.output < 0) fail("x {} is too small for a kernel that spans {} along axis {}, with {} of padding", x, span, 2 + i, padding);
+    if (pad_type >= kSame) {
+      const auto [coarse, fine] = transposed ? std::pair(axis.input, axis.output) : std::pair(axis.output, axis.input);
+      const int64_t total = std::max<int64_t>(0, (coarse - 1) * axis.stride + span - fine);
+      axis.pad = pad_type == kSame ? total / 2 : total - total / 2;
+    }
+  }
+  conv.x = call.tensor("x").floats();
+  conv.weight = matrix_of(call.tensor("weight"), 0, 0, 1);
+  conv.bias = bias_of(call);
+  return conv;
+}
+
+TensorType convolution_result(const Call& call, bool transposed) {
+  const kernels::Convolution conv = convolution_of(call, transposed);
+  TensorType result{call.type("x").dtype, {conv.batch, conv.groups * conv.outputs}};
+  for (int axis = 5 - call.shape("x").rank(); axis < 3; ++axis) result.shape.push_back(conv.axes.at(axis).output);
+  return result;
+}
+
+namespace {
+
+// conv(x, weight, bias = 0, strides = 1, pad_type = "valid", pad = 0, dilations = 1, groups = 1)
+// conv_transpose(the same, output_shape)
+template <bool kTransposed>
+struct Conv {
+  static constexpr std::string_view name = kTransposed ? "conv_transpose" : "conv";
+  static constexpr Param all_params[] = {{"x", kFloat},
+                                     {"weight", kFloat | kStored},
+                                     {"bias", kFloat | kOptional},
+                                     {"strides", kInt | kOptional},
+                                     {"pad_type", kString | kOptional},
+                                     {"pad", kInt | kOptional},
+                                     {"dilations", kInt | kOptional},
+                                     {"groups", kInt | kOptional},
+                                     {"output_shape", kInt | kOptional}};
+  static constexpr std::span<const Param> params{all_params, std::size(all_params) - (kTransposed ? 0 : 1)};
+
+  static Types infer(const Call& call) { return {convolution_result(call, kTransposed)}; }
+
+  static void run(const Call& call, Outputs out) {
+    kernels::Convolution conv = convolution_of(call, kTransposed);
+    conv.out = out[0].floats();
+    (kTransposed ? kernels::convolve_transposed : kernels::convolve)(call.context(), conv);
+  }
+};
+
+}  // namespace
+
+Family conv_ops() { return family<Conv<false>, Conv<true>>(); }
+
+}  // namespace milrun::ops

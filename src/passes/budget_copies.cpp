@@ -1,0 +1,69 @@
+#include "passes/budget_copies.h"
+
+#include <algorithm>
+
+#include "kernels/decode.h"
+#include "kernels/matmul.h"
+#include "ops/registry.h"
+#include "passes/graph.h"
+
+namespace milrun::passes {
+namespace {
+
+/// Axes, shapes and the like must be known before a call, whatever the budget.
+constexpr int64_t kAlwaysWidened = 4096;
+
+struct MayWiden {};
+
+bool spend(CopyBudget& budget, int64_t bytes) {
+  if (budget.bytes.fetch_sub(bytes) >= bytes) return true;
+  budget.bytes += bytes;
+  return false;
+}
+
+bool may_widen(const Constant& constant, CopyBudget& budget) {
+  const int64_t count = constant.shape.count();
+  if (count <= kAlwaysWidened || constant.dtype == DType::kString || kernels::is_stored_as_words(constant)) return true;
+  if (constant.derived.find<MayWiden>() != nullptr) return true;
+  if (!spend(budget, checked_mul(count, sizeof(Word)))) return false;
+  constant.derived.get<MayWiden>([] { return MayWiden{}; });
+  return true;
+}
+
+struct Weight {
+  const Constant* constant;
+  int64_t packed_bytes;
+};
+
+}  // namespace
+
+void budget_copies(ir::Function& function, std::string_view source, CopyBudget& budget) {
+  std::vector<Weight> weights;
+  Graph::edit_blocks(function, source, [&](Graph& graph) {
+    graph.for_each_op([&](const Op& op) {
+      std::vector<ir::Arg> args = op.args;
+      bool changed = false;
+      for (ir::Arg& arg : args) {
+        const unsigned flags = std::ranges::find(ops::find_op(op.kind)->params, arg.name, [](const ops::Param& param) { return param.key.text; })->flags;
+        for (ValueId& id : arg.values) {
+          const Constant* constant = graph.constant(id);
+          if (constant == nullptr || (flags & ops::kShapeOnly) != 0) continue;
+          if ((flags & ops::kStored) != 0) {
+            if (!op.kind.starts_with("gather")) weights.push_back({constant, checked_mul(constant->shape.count(), sizeof(Word))});
+          } else if (!may_widen(*constant, budget)) {
+            id = graph.add_op(op, "decode", {{"x", {id}}}, graph.type(id));
+            changed = true;
+          }
+        }
+      }
+      if (changed) graph.replace(op, op.kind, std::move(args));
+    });
+  });
+  // A small product gains the most from packing, as its weights are used the least for each time they are decoded.
+  std::ranges::stable_sort(weights, {}, &Weight::packed_bytes);
+  for (const Weight& weight : weights) {
+    if (!kernels::may_pack(*weight.constant) && spend(budget, weight.packed_bytes)) kernels::allow_packing(*weight.constant);
+  }
+}
+
+}  // namespace milrun::passes

@@ -1,0 +1,66 @@
+// Runs at load the ops whose operands are all constants.
+#include <algorithm>
+
+#include "ops/evaluate.h"
+#include "ops/registry.h"
+#include "passes/graph.h"
+
+namespace milrun::passes {
+namespace {
+
+/// 16 MB of results a block, which is also little enough work for a quick load.
+constexpr int64_t kFoldedElements = int64_t{4} << 20;
+
+bool is_foldable(const Graph& graph, const Op& op, int64_t budget) {
+  if (!op.blocks.empty() || op.outputs.empty() || ops::find_op(op.kind)->random) return false;
+  const auto is_tensor = [&](ValueId id) { return graph.type(id).kind == ir::ValueKind::kTensor && graph.type(id).dtype != DType::kString; };
+  bool foldable = std::ranges::all_of(op.outputs, is_tensor);
+  ir::for_each_read(op, [&](ValueId id) {
+    foldable = foldable && graph.constant(id) != nullptr && graph.constant(id)->shape.count() <= budget;
+  });
+  return foldable;
+}
+
+/// A reshaped weight can stay in its file, however large it is.
+bool fold_reshape(Graph& graph, const Op& op) {
+  if (op.kind != "reshape" && op.kind != "expand_dims" && op.kind != "squeeze") return false;
+  const Constant* x = graph.constant(op.arg("x"));
+  const ir::Type result = graph.type(op.outputs[0]);
+  if (x == nullptr || x->as<Dense>() == nullptr || !result.is_static() || result.shape.count() != x->shape.count()) return false;
+  graph.forward(op.outputs[0], graph.add_constant(reinterpret(x->shared_from_this(), {x->dtype, result.shape})));
+  return true;
+}
+
+bool fold_shape(Graph& graph, const Op& op) {
+  if (op.kind != "shape" || !graph.type(op.arg("x")).is_static()) return false;
+  const Shape shape = graph.type(op.arg("x")).shape;
+  const std::vector<int32_t> dims(shape.begin(), shape.end());
+  graph.forward(op.outputs[0], graph.add_constant(make_ints({shape.rank()}, dims)));
+  return true;
+}
+
+}  // namespace
+
+void fold_constants(Graph& graph) {
+  int64_t budget = kFoldedElements;
+  graph.for_each_op([&](const Op& op) {
+    if (fold_reshape(graph, op) || fold_shape(graph, op) || !is_foldable(graph, op, budget)) return;
+    std::vector<ops::Evaluated> results;
+    try {
+      results = ops::evaluate(op, graph.function(), budget);
+    } catch (const Error&) {
+      return;  // The op may be in a branch that never runs. If it does run, it reports the fault then.
+    }
+    if (results.size() != op.outputs.size()) return;
+    for (size_t i = 0; i < results.size(); ++i) {
+      const ir::Type& declared = graph.type(op.outputs[i]);
+      if (declared.has_rank && !fits(results[i].constant->shape, declared.shape)) return;
+    }
+    for (size_t i = 0; i < results.size(); ++i) {
+      budget -= results[i].constant->shape.count();
+      graph.fold(op.outputs[i], results[i].constant);
+    }
+  });
+}
+
+}  // namespace milrun::passes

@@ -1,0 +1,14 @@
+// One line per pass, in the order they run: the function `void name(Graph&)`, and when it runs.
+//   kAlways     Gives the program its meaning, so it runs in every mode.
+//   kOptimize   Only saves time. It runs neither in fp16 mode nor with optimisation off.
+// clang-format off
+MILRUN_PASS(widen_gather_indices, kAlways)
+MILRUN_PASS(remove_copies, kOptimize)
+MILRUN_PASS(fold_constants, kOptimize)
+MILRUN_PASS(merge_duplicates, kOptimize)
+
+// Norms and activations that are spelled out.
+
+// Products, and what surrounds them.
+
+// Whatever element-wise ops are left.

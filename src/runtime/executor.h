@@ -1,0 +1,81 @@
+#pragma once
+
+#include <functional>
+#include <vector>
+
+#include "runtime/buffer_pool.h"
+#include "runtime/plan.h"
+
+namespace milrun::runtime {
+
+class Observer;
+
+/// Runs a plan, for one caller at a time. It keeps its buffers and the shapes of its last call, so that a call with the
+/// same shapes works none of them out again.
+class Executor {
+ public:
+  Executor(const Plan& plan, int threads);
+
+  /// Gives a parameter elements that the caller keeps alive.
+  void borrow_input(ir::ValueId id, const Shape& shape, const void* words);
+  /// Gives a parameter a buffer, for the caller to fill.
+  Word* allocate_input(ir::ValueId id, const Shape& shape);
+  void set_state(ir::ValueId id, StateBuffer& state) { table_[id].state = &state; }
+
+  void run(const std::function<bool()>& cancelled);
+  /// Dense, and valid until `finish`.
+  const TensorRef& result(size_t position) const { return table_[plan_.body.block->results[position]]; }
+
+  /// Ends a call, whether it ran, failed or never started.
+  void finish(bool succeeded);
+
+ private:
+  /// A result as a view of its op's first operand.
+  struct View {
+    Shape strides;
+    std::ptrdiff_t offset = 0;  ///< In bytes.
+    bool is_copied = false;
+  };
+
+  /// What holds for a step as long as its operands keep their shapes.
+  struct Layout {
+    bool depends_on_elements = false;
+    bool is_empty = false;
+    std::vector<View> views;  ///< One per result, or none if the op has to run.
+  };
+
+  /// A value on its way out of one block and into another.
+  struct Held {
+    ops::Operand operand;
+    BufferPool::Id buffer;
+  };
+
+  void run_block(const PlannedBlock& block, bool is_nested);
+  void run_step(const Step& step, bool is_nested);
+  void lay_out(const Step& step, const ops::Call& call);
+  void place_views(const Step& step, const kernels::Context& context);
+  void run_cond(const Step& step);
+  void run_loop(const Step& step);
+  bool is_true(const Step& step, ir::ValueId id) const;
+
+  void set_shape(ir::ValueId id, const Shape& shape);
+  void allocate(ir::ValueId id);
+  void release(std::span<const ir::ValueId> ids);
+  std::vector<Held> hold(std::span<const ir::ValueId> ids);
+  void assign(const Step& step, std::span<const ir::ValueId> ids, const std::vector<Held>& values);
+  void drop(const std::vector<Held>& values);
+  [[noreturn]] void rethrow_in(const Step& step, const Error& error) const;
+
+  const Plan& plan_;
+  int threads_;
+  std::vector<ops::Operand> table_;
+  std::vector<BufferPool::Id> buffer_of_;
+  std::vector<Layout> layouts_;
+  BufferPool pool_;
+  /// Set from the first value of a call whose shape differs from the call before.
+  bool shapes_changed_ = true;
+  const std::function<bool()>* cancelled_ = nullptr;
+  Observer* observer_ = nullptr;
+};
+
+}  // namespace milrun::runtime

@@ -1,0 +1,158 @@
+#include "milrun/model.h"
+
+#include <algorithm>
+
+#include "formats/model_file.h"
+#include "kernels/targets.h"
+#include "passes/verify.h"
+#include "runtime/compiled_function.h"
+#include "runtime/describe.h"
+#include "runtime/inputs.h"
+#include "runtime/random_inputs.h"
+#include "runtime/random_weights.h"
+#include "runtime/state.h"
+
+namespace milrun {
+namespace {
+
+/// What the functions of one model share.
+struct OpenModel {
+  std::string name;  ///< The path as the user gave it.
+  ir::Program program;
+  ModelInfo info;
+  passes::CopyBudget budget;
+};
+
+size_t choose_function(const OpenModel& model, const std::string& name) {
+  const std::vector<FunctionInfo>& functions = model.info.functions;
+  const auto found = name.empty() ? functions.begin() : std::ranges::find(functions, name, &FunctionInfo::name);
+  if (found == functions.end()) {
+    std::vector<std::string> names;
+    for (const FunctionInfo& function : functions) names.push_back(function.name);
+    fail_input("{}: there is no function '{}'; the functions are {}", model.name, name, quoted_list(names));
+  }
+  return found - functions.begin();
+}
+
+std::shared_ptr<OpenModel> open_model(const std::filesystem::path& path, const Options& options) {
+  formats::ModelFile file = formats::read_model(path);
+  auto model = std::make_shared<OpenModel>();
+  model->name = path.string();
+  model->program = std::move(file.program);
+  model->info = runtime::describe(model->program);
+  // These faults come first, as fetching the weights would not mend them.
+  passes::check_ops_exist(model->program.functions[choose_function(*model, options.function)], model->program.source);
+  if (options.random_weights) {
+    runtime::bind_random_weights(model->program, options.seed);
+  } else {
+    file.weights->bind(model->program);
+  }
+  return model;
+}
+
+template <class Action>
+auto reporting_lack_of_memory(std::string_view model, const Action& action) {
+  try {
+    return action();
+  } catch (const std::bad_alloc&) {
+    fail_environment("{}: out of memory", model);
+  }
+}
+
+}  // namespace
+
+struct Model::Impl {
+  Impl(std::shared_ptr<OpenModel> model, const Options& options)
+      : model(std::move(model)),
+        options(options),
+        index(choose_function(*this->model, options.function)),
+        compiled(this->model->program.functions[index], this->model->program.source, options, this->model->budget) {}
+
+  std::vector<StateBuffer*> match_states(const State::Impl::Use& state) const {
+    std::vector<StateBuffer*> buffers;
+    for (const Feature& feature : model->info.functions[index].states) {
+      StateBuffer& buffer = state->at(feature.name);
+      const TensorType wanted{feature.dtype, Shape::of(feature.shape)};
+      if (buffer.type() != wanted) {
+        fail_input("state '{}' is {}, and the model keeps {}; is the state from another model?", feature.name, to_string(ir::Type{buffer.type()}), to_string(ir::Type{wanted}));
+      }
+      buffers.push_back(&buffer);
+    }
+    return buffers;
+  }
+
+  std::shared_ptr<OpenModel> model;
+  Options options;
+  size_t index;
+  runtime::CompiledFunction compiled;
+};
+
+Model::Model(const std::filesystem::path& path, const Options& options)
+    : impl_(reporting_lack_of_memory(path.native(), [&] { return std::make_shared<const Impl>(open_model(path, options), options); })) {}
+
+Model::Model(std::shared_ptr<const Impl> impl) : impl_(std::move(impl)) {}
+
+Model Model::with_function(const std::string& name) const {
+  Options options = impl_->options;
+  options.function = name;
+  return Model(reporting_lack_of_memory(impl_->model->name, [&] { return std::make_shared<const Impl>(impl_->model, options); }));
+}
+
+const ModelInfo& Model::info() const { return impl_->model->info; }
+
+const FunctionInfo& Model::function() const { return info().functions[impl_->index]; }
+
+int Model::threads() const { return impl_->compiled.threads(); }
+
+State Model::make_state() const {
+  return reporting_lack_of_memory(impl_->model->name, [&] {
+    auto state = std::make_unique<State::Impl>();
+    for (const Feature& feature : function().states) {
+      const Shape shape = Shape::of(feature.shape);
+      if (!shape.is_static()) fail("{}: state '{}' has the shape {}, which must be fixed", impl_->model->name, feature.name, shape);
+      state->names.push_back(feature.name);
+      state->buffers.emplace_back(TensorType{feature.dtype, shape});
+    }
+    return State(std::move(state));
+  });
+}
+
+TensorMap Model::predict(const TensorMap& inputs, const CallOptions& options) const {
+  return reporting_lack_of_memory(impl_->model->name, [&] {
+    std::vector<Tensor> accepted;
+    std::optional<State::Impl::Use> state;
+    std::vector<StateBuffer*> buffers;
+    try {
+      accepted = runtime::accept_inputs(function(), inputs);
+      if (!function().states.empty()) {
+        if (options.state == nullptr) fail_input("the model has state: pass one that make_state gave");
+        buffers = impl_->match_states(state.emplace(options.state->impl_.get()));
+      }
+    } catch (const Error& error) {
+      rethrow_at(impl_->model->name, error);
+    }
+    return impl_->compiled.call(accepted, buffers, options.cancelled);
+  });
+}
+
+TensorMap Model::with_random_inputs(TensorMap given, std::uint64_t seed, const std::map<std::string, std::vector<std::int64_t>>& shapes) const {
+  try {
+    return runtime::with_random_inputs(impl_->model->program.functions[impl_->index], std::move(given), seed, shapes);
+  } catch (const Error& error) {
+    rethrow_at(impl_->model->name, error);
+  }
+}
+
+Precision parse_precision(std::string_view name) {
+  if (name == "auto") return Precision::kAuto;
+  if (name == "fp32") return Precision::kFp32;
+  if (name == "int8") return Precision::kInt8;
+  if (name == "fp16") return Precision::kFp16;
+  fail_input("there is no precision '{}'; the precisions are 'auto', 'fp32', 'int8' and 'fp16'", name);
+}
+
+std::string_view instruction_set() { return kernels::current_target(); }
+
+std::string_view version() { return MILRUN_VERSION; }
+
+}  // namespace milrun

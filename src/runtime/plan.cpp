@@ -1,0 +1,77 @@
+#include "runtime/plan.h"
+
+#include <unordered_map>
+
+#include "kernels/decode.h"
+#include "ops/registry.h"
+
+namespace milrun::runtime {
+namespace {
+
+kernels::Arithmetic arithmetic_of(const ir::Op& op, const ir::Function& function, Precision precision) {
+  using kernels::Arithmetic;
+  if (precision == Precision::kFp16) return Arithmetic::kRounded;
+  if (precision == Precision::kInt8) return Arithmetic::kAsInt8;
+  const bool is_fp16 = !op.outputs.empty() && function.type(op.outputs[0]).dtype == DType::kFp16;
+  return precision == Precision::kAuto && is_fp16 ? Arithmetic::kAsFp16 : Arithmetic::kFp32;
+}
+
+void note_read(Plan& plan, ir::ValueId id, unsigned flags) {
+  if ((flags & (ops::kStrided | ops::kShapeOnly)) == 0) plan.may_be_strided[id] = 0;
+  ops::Operand& operand = plan.operands[id];
+  if (operand.constant == nullptr || operand.dtype == DType::kString || (flags & ops::kShapeOnly) != 0) return;
+  if ((flags & ops::kStored) == 0 || kernels::is_stored_as_words(*operand.constant)) {
+    operand.data = const_cast<void*>(kernels::words_of(*operand.constant));
+  }
+}
+
+void find_lifetimes(PlannedBlock& planned) {
+  constexpr int kSurvives = -1;
+  const ir::Block& block = *planned.block;
+  std::unordered_map<ir::ValueId, int> last_step;
+  std::vector<ir::ValueId> own = block.params;
+  for (const ir::ValueId id : block.params) last_step[id] = kSurvives;
+  for (int i = 0; i < std::ssize(block.ops); ++i) {
+    ir::for_each_read(block.ops[i], [&](ir::ValueId id) { last_step[id] = i; });
+    for (const ir::ValueId id : block.ops[i].outputs) {
+      last_step[id] = i;
+      own.push_back(id);
+    }
+  }
+  for (const ir::ValueId id : block.results) last_step[id] = kSurvives;
+  for (const ir::ValueId id : own) (last_step[id] == kSurvives ? planned.survivors : planned.steps[last_step[id]].dying).push_back(id);
+}
+
+PlannedBlock plan_block(Plan& plan, const ir::Block& block, Precision precision) {
+  PlannedBlock planned{&block};
+  for (const ir::Op& op : block.ops) {
+    Step step{&op};
+    try {
+      step.binding = ops::bind(op, plan.function);
+    } catch (const Error& error) {
+      rethrow_at(ir::place_of(op, plan.function, plan.source), error);
+    }
+    step.arithmetic = arithmetic_of(op, plan.function, precision);
+    step.index = plan.step_count++;
+    const auto params = step.binding.def->params;
+    for (size_t i = 0; i < params.size(); ++i) {
+      for (const ir::ValueId id : step.binding.operands_of(i)) note_read(plan, id, params[i].flags);
+    }
+    for (const ir::Block& nested : op.blocks) step.blocks.push_back(plan_block(plan, nested, precision));
+    planned.steps.push_back(std::move(step));
+  }
+  for (const ir::ValueId id : block.results) note_read(plan, id, 0);
+  find_lifetimes(planned);
+  return planned;
+}
+
+}  // namespace
+
+Plan::Plan(ir::Function function, std::string source, Precision precision)
+    : function(std::move(function)), source(std::move(source)), may_be_strided(this->function.values.size(), 1) {
+  operands.reserve(may_be_strided.size());
+  for (const ir::Value& value : this->function.values) operands.push_back(ops::operand_of(value));
+  body = plan_block(*this, this->function.body, precision);
+}
+
+}  // namespace milrun::runtime
