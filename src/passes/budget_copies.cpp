@@ -1,6 +1,7 @@
 #include "passes/budget_copies.h"
 
 #include <algorithm>
+#include <map>
 
 #include "kernels/decode.h"
 #include "kernels/matmul.h"
@@ -30,26 +31,24 @@ bool may_widen(const Constant& constant, CopyBudget& budget) {
   return true;
 }
 
-struct Weight {
-  const Constant* constant;
-  int64_t packed_bytes;
-};
-
 }  // namespace
 
 void budget_copies(ir::Function& function, std::string_view source, CopyBudget& budget) {
-  std::vector<Weight> weights;
+  std::multimap<int64_t, const Constant*> weights_by_size;
   Graph::edit_blocks(function, source, [&](Graph& graph) {
     graph.for_each_op([&](const Op& op) {
       std::vector<ir::Arg> args = op.args;
       bool changed = false;
       for (ir::Arg& arg : args) {
-        const unsigned flags = std::ranges::find(ops::find_op(op.kind)->params, arg.name, [](const ops::Param& param) { return param.key.text; })->flags;
+        const unsigned flags = std::ranges::find(ops::find_op(op.kind)->params, arg.name, [](const ops::Param& param) {
+                                 return param.key.text;
+                               })->flags;
         for (ValueId& id : arg.values) {
           const Constant* constant = graph.constant(id);
           if (constant == nullptr || (flags & ops::kShapeOnly) != 0) continue;
           if ((flags & ops::kStored) != 0) {
-            if (!op.kind.starts_with("gather")) weights.push_back({constant, checked_mul(constant->shape.count(), sizeof(Word))});
+            if (!op.kind.starts_with("gather"))
+              weights_by_size.emplace(checked_mul(constant->shape.count(), sizeof(Word)), constant);
           } else if (!may_widen(*constant, budget)) {
             id = graph.add_op(op, "decode", {{"x", {id}}}, graph.type(id));
             changed = true;
@@ -60,9 +59,8 @@ void budget_copies(ir::Function& function, std::string_view source, CopyBudget& 
     });
   });
   // A small product gains the most from packing, as its weights are used the least for each time they are decoded.
-  std::ranges::stable_sort(weights, {}, &Weight::packed_bytes);
-  for (const Weight& weight : weights) {
-    if (!kernels::may_pack(*weight.constant) && spend(budget, weight.packed_bytes)) kernels::allow_packing(*weight.constant);
+  for (const auto& [bytes, weight] : weights_by_size) {
+    if (!kernels::may_pack(*weight) && spend(budget, bytes)) kernels::allow_packing(*weight);
   }
 }
 
