@@ -185,6 +185,13 @@ void decode_picked(bool as_floats, const Picked& picked, int64_t first, int64_t 
 
 void decode_sparse(bool as_floats, const Sparse& sparse, int64_t first, int64_t count, Word* out) {
   const int64_t end = first + count;
+  if (const auto* picked = sparse.values->as<Picked>(); picked != nullptr && picked->mask == sparse.mask) {
+    // Picking and scattering by one mask only clears the elements that it leaves out.
+    decode_as(as_floats, *picked->source, first, count, out);
+    const std::span<const std::byte> bits = sparse.mask->as<Dense>()->bytes;
+    for (int64_t i = first; i < end; ++i) out[i - first] *= std::to_integer<Word>(bits[i / 8] >> (i % 8)) & 1U;
+    return;
+  }
   const int64_t skipped = count_ones(*sparse.mask, first);
   const int64_t present = count_ones(*sparse.mask, end) - skipped;
   // The values wait at the end of `out`, and each moves forward to its place.

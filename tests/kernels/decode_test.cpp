@@ -103,10 +103,14 @@ Known picked(Trial& trial, const Shape& shape) {
   const Known bits = mask(trial, shape);
   const Known source = Trial::flip() ? affine(trial, shape) : dense(trial, kInt8, shape);
   std::vector<double> values;
+  std::vector<double> in_place(bits.values.size());
   for (size_t i = 0; i < bits.values.size(); ++i) {
-    if (bits.values[i] != 0) values.push_back(source.values[i]);
+    if (bits.values[i] != 0) values.push_back(in_place[i] = source.values[i]);
   }
-  return {make_stored({source.constant->dtype, {std::ssize(values)}}, Picked{bits.constant, source.constant}), values};
+  const DType dtype = source.constant->dtype;
+  const ConstantPtr constant = make_stored({dtype, {std::ssize(values)}}, Picked{bits.constant, source.constant});
+  if (Trial::flip()) return {constant, values};
+  return {make_stored({dtype, shape}, Sparse{bits.constant, constant}), in_place};
 }
 
 void check_any_range(FunctionRef<Known(Trial&, const Shape&)> make) {

@@ -1,0 +1,203 @@
+#include "kernels/recurrent.h"
+
+#include <algorithm>
+
+#include "core/buffer.h"
+#include "core/thread_pool.h"
+#include "kernels/targets.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/recurrent.cpp"
+#include <hwy/foreach_target.h>
+
+#include "kernels/math-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace milrun::kernels::HWY_NAMESPACE {
+namespace {
+
+using CellTag = hn::ScalableTag<float>;
+using Lanes = hn::Vec<CellTag>;
+constexpr int64_t kLanes = hn::MaxLanes(CellTag());
+
+HWY_NOINLINE void load_part(const float* from, int64_t count, float* lanes) {
+  std::fill(std::copy_n(from, count, lanes), lanes + kLanes, 0.0F);
+}
+
+/// A vector's worth of a layer's units, or what is left of them.
+struct Units {
+  int64_t first;
+  int64_t hidden;
+
+  HWY_INLINE Lanes load(const float* row, int64_t gate = 0) const {
+    const float* from = row + gate * hidden + first;
+    if (HWY_LIKELY(first + kLanes <= hidden)) return hn::LoadU(CellTag(), from);
+    float lanes[kLanes];
+    load_part(from, hidden - first, lanes);
+    return hn::LoadU(CellTag(), lanes);
+  }
+
+  HWY_INLINE void store(Lanes values, float* row) const {
+    if (HWY_LIKELY(first + kLanes <= hidden)) return hn::StoreU(values, CellTag(), row + first);
+    float lanes[kLanes];
+    hn::StoreU(values, CellTag(), lanes);
+    std::copy_n(lanes, hidden - first, row + first);
+  }
+
+  HWY_INLINE Lanes sum(const float* a, const float* b, int64_t gate) const {
+    return hn::Add(load(a, gate), load(b, gate));
+  }
+};
+
+HWY_INLINE Lanes activate(CellActivation activation, Lanes x) {
+  const CellTag d;
+  switch (activation) {
+    case CellActivation::kTanh:
+      return tanh(d, x);
+    case CellActivation::kSigmoid:
+      return sigmoid(d, x);
+    case CellActivation::kHardSigmoid:
+      return at_most(at_least(hn::MulAdd(x, hn::Set(d, 0.2F), hn::Set(d, 0.5F)), hn::Zero(d)), hn::Set(d, 1.0F));
+    case CellActivation::kRelu:
+      return at_least(x, hn::Zero(d));
+    default:
+      return x;
+  }
+}
+
+// Each function below takes one member of the batch: the products of its input and of its state, and then its states.
+
+void step_lstm(const Recurrence& layer, const float* input, const float* recurrent, float* state, float* memory) {
+  const auto clip = hn::Set(CellTag(), layer.clip);
+  for (Units units{0, layer.hidden}; units.first < layer.hidden; units.first += kLanes) {
+    auto kept = units.load(memory);
+    auto admit = units.sum(input, recurrent, 0);
+    auto retain = units.sum(input, recurrent, 1);
+    auto emit = units.sum(input, recurrent, 2);
+    if (layer.peepholes != nullptr) {
+      admit = hn::MulAdd(kept, units.load(layer.peepholes, 0), admit);
+      retain = hn::MulAdd(kept, units.load(layer.peepholes, 1), retain);
+    }
+    const auto fresh = hn::Mul(activate(layer.gate, admit), activate(layer.candidate, units.sum(input, recurrent, 3)));
+    kept = at_most(at_least(hn::MulAdd(kept, activate(layer.gate, retain), fresh), hn::Neg(clip)), clip);
+    if (layer.peepholes != nullptr) emit = hn::MulAdd(kept, units.load(layer.peepholes, 2), emit);
+    units.store(kept, memory);
+    units.store(hn::Mul(activate(layer.gate, emit), activate(layer.output, kept)), state);
+  }
+}
+
+/// to = the reset gate times `values`
+void apply_reset(const Recurrence& layer, const float* input, const float* recurrent, const float* values, float* to) {
+  for (Units units{0, layer.hidden}; units.first < layer.hidden; units.first += kLanes) {
+    units.store(hn::Mul(activate(layer.gate, units.sum(input, recurrent, 0)), units.load(values)), to);
+  }
+}
+
+/// A GRU, once the reset gate has done its part, or a plain cell.
+void step_candidate(const Recurrence& layer, const float* input, const float* recurrent, float* state) {
+  const bool is_gru = layer.cell != Cell::kPlain;
+  for (Units units{0, layer.hidden}; units.first < layer.hidden; units.first += kLanes) {
+    auto next = activate(layer.candidate, units.sum(input, recurrent, is_gru ? 1 : 0));
+    if (is_gru) {
+      const auto update = activate(layer.gate, units.sum(input, recurrent, 2));
+      next = hn::MulAdd(update, units.load(state), hn::Mul(hn::Sub(hn::Set(CellTag(), 1.0F), update), next));
+    }
+    units.store(next, state);
+  }
+}
+
+}  // namespace
+}  // namespace milrun::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace milrun::kernels {
+namespace {
+
+HWY_EXPORT(step_lstm);
+HWY_EXPORT(apply_reset);
+HWY_EXPORT(step_candidate);
+
+class Stepper {
+ public:
+  Stepper(const Context& context, const Recurrence& layer, float* scratch)
+      : context_(context), layer_(layer), width_(gates_of(layer.cell) * layer.hidden), recurrent_(scratch) {}
+
+  /// `input` has the products of this step's input.
+  void step(const float* input, float* sequence) const {
+    const int64_t hidden = layer_.hidden;
+    const Matrix state = Matrix::rows(layer_.state, layer_.row_stride);
+    if (layer_.cell == Cell::kGru) {
+      float* reset_state = recurrent_ + layer_.batch * width_;
+      multiply_gates(state, 0, 1);
+      multiply_gates(state, 2, 1);
+      for_each_member([&](int64_t i) {
+        HWY_DYNAMIC_DISPATCH(apply_reset)(layer_, input + i * width_, recurrent_ + i * width_,
+                                          layer_.state + i * layer_.row_stride, reset_state + i * hidden);
+      });
+      multiply_gates(Matrix::rows(reset_state, hidden), 1, 1);
+    } else {
+      multiply_gates(state, 0, gates_of(layer_.cell));
+    }
+    for_each_member([&](int64_t i) {
+      const int64_t row = i * layer_.row_stride;
+      finish(input + i * width_, recurrent_ + i * width_, row);
+      if (sequence != nullptr) std::copy_n(layer_.state + row, hidden, sequence + row);
+    });
+  }
+
+ private:
+  void multiply_gates(const Matrix& state, int64_t first_gate, int64_t gates) const {
+    const int64_t first = first_gate * layer_.hidden;
+    Product product{layer_.batch,          gates * layer_.hidden, layer_.hidden, state,
+                    layer_.hidden_weights, recurrent_ + first,    width_};
+    product.right.first += first * product.right.line_stride;
+    if (product.right.data != nullptr) product.right.data += first * product.right.line_stride;
+    if (layer_.hidden_bias != nullptr) product.column_bias = layer_.hidden_bias + first;
+    multiply(context_, product);
+  }
+
+  void finish(const float* input, float* recurrent, int64_t row) const {
+    if (layer_.cell == Cell::kLstm) {
+      return HWY_DYNAMIC_DISPATCH(step_lstm)(layer_, input, recurrent, layer_.state + row, layer_.memory + row);
+    }
+    if (layer_.cell == Cell::kGruResetAfter) {
+      HWY_DYNAMIC_DISPATCH(apply_reset)(layer_, input, recurrent, recurrent + layer_.hidden, recurrent + layer_.hidden);
+    }
+    HWY_DYNAMIC_DISPATCH(step_candidate)(layer_, input, recurrent, layer_.state + row);
+  }
+
+  void for_each_member(FunctionRef<void(int64_t)> task) const {
+    parallel_ranges(context_.threads, layer_.batch, ceil_div(kStreamGrain, width_), [&](int64_t begin, int64_t end) {
+      for (int64_t i = begin; i < end; ++i) task(i);
+    });
+  }
+
+  const Context& context_;
+  const Recurrence& layer_;
+  int64_t width_;
+  float* recurrent_;
+};
+
+}  // namespace
+
+void recur(const Context& context, const Recurrence& layer) {
+  if (layer.steps == 0 || layer.batch == 0 || layer.hidden == 0) return;
+  const int64_t width = gates_of(layer.cell) * layer.hidden;
+  const int64_t step_size = checked_mul(layer.batch, width);
+  thread_local Buffer scratch;
+  auto* inputs = reinterpret_cast<float*>(scratch.reserve(Shape{layer.steps + 2, step_size, sizeof(float)}.count()));
+  Product projection{layer.steps * layer.batch, width,  layer.inputs, Matrix::rows(layer.x, layer.inputs),
+                     layer.input_weights,       inputs, width};
+  projection.column_bias = layer.input_bias;
+  multiply(context, projection);
+
+  const Stepper stepper(context, layer, inputs + layer.steps * step_size);
+  for (int64_t step = 0; step < layer.steps; ++step) {
+    stepper.step(inputs + (layer.reverse ? layer.steps - 1 - step : step) * step_size,
+                 layer.sequence != nullptr ? layer.sequence + step * layer.sequence_stride : nullptr);
+  }
+}
+
+}  // namespace milrun::kernels
+#endif

@@ -1,0 +1,171 @@
+// The recurrent layers. A reverse layer gives its sequence in the order it works, last step first; the backward half
+// of a bidirectional one lines up with the input.
+#include "kernels/recurrent.h"
+
+#include "kernels/copy.h"
+#include "ops/moves.h"
+#include "ops/products.h"
+
+namespace milrun::ops {
+namespace {
+
+using kernels::Cell;
+using kernels::CellActivation;
+using kernels::Recurrence;
+
+constexpr unsigned kWeights = kFloat | kStored;
+
+enum Direction : std::uint8_t { kForward, kReverse, kBidirectional };
+
+/// The names of one direction's operands.
+struct Keys {
+  Key input_weights;
+  Key hidden_weights;
+  Key bias;
+  Key peepholes;
+};
+
+constexpr Keys kKeys[] = {{"weight_ih", "weight_hh", "bias", "peephole"},
+                          {"weight_ih_back", "weight_hh_back", "bias_back", "peephole_back"}};
+
+CellActivation activation_of(const Call& call, Key key, CellActivation fallback) {
+  using enum CellActivation;
+  constexpr CellActivation kNamed[] = {kTanh, kTanh, kSigmoid, kHardSigmoid, kHardSigmoid, kRelu, kLinear};
+  if (!call.has(key)) return fallback;
+  return kNamed[call.choice(key, {"tanh", "scaled_tanh", "sigmoid", "hard_sigmoid", "sigmoid_hard", "relu", "linear"})];
+}
+
+const float* floats_or_null(const Call& call, Key key) {
+  const Operand* operand = call.optional(key);
+  return operand != nullptr ? operand->floats() : nullptr;
+}
+
+/// The sizes and the settings, without any elements.
+Recurrence describe(const Call& call, Cell cell) {
+  const Shape& x = shape_of_rank(call, "x", 3, 3);
+  Recurrence layer{call.flag("reset_after") ? Cell::kGruResetAfter : cell, x[0], x[1], x[2],
+                   shape_of_rank(call, "weight_hh", 2, 2)[1]};
+  layer.gate = activation_of(call, "recurrent_activation", layer.gate);
+  layer.output = activation_of(call, "activation", layer.output);
+  layer.candidate = cell == Cell::kLstm ? activation_of(call, "cell_activation", layer.candidate) : layer.output;
+  layer.clip = static_cast<float>(call.number("clip", layer.clip));
+  if (!(layer.clip >= 0)) fail("'clip' is {}; expected no negative number", layer.clip);
+  return layer;
+}
+
+template <Cell kCell>
+struct Recurrent {
+  static int direction_of(const Call& call) {
+    return kCell == Cell::kLstm ? call.choice("direction", {"forward", "reverse", "bidirectional"})
+                                : call.choice("direction", {"forward", "reverse"});
+  }
+
+  static Types infer(const Call& call) {
+    const Recurrence layer = describe(call, kCell);
+    const int directions = direction_of(call) == kBidirectional ? 2 : 1;
+    const int64_t width = checked_mul(gates_of(kCell), layer.hidden);
+    for (const Keys& keys : std::span(kKeys, directions)) {
+      if (!call.has(keys.input_weights) || !call.has(keys.hidden_weights)) {
+        fail("a bidirectional layer needs '{}' and '{}'", keys.input_weights.text, keys.hidden_weights.text);
+      }
+      check_shape(call, keys.input_weights, {width, layer.inputs});
+      check_shape(call, keys.hidden_weights, {width, layer.hidden});
+      check_shape(call, keys.bias, {width});
+      check_shape(call, keys.peepholes, {3 * layer.hidden});
+    }
+    check_shape(call, "input_bias", {width});
+    const TensorType state{call.type("x").dtype, {layer.batch, directions * layer.hidden}};
+    check_shape(call, "initial_h", state.shape);
+    check_shape(call, "initial_c", state.shape);
+    Types types(kCell == Cell::kLstm ? 3 : 2, state);
+    types[0].shape.insert(0, call.flag("output_sequence") ? layer.steps : 1);
+    return types;
+  }
+
+  static void run(const Call& call, Outputs out) {
+    const int direction = direction_of(call);
+    const bool keeps_sequence = call.flag("output_sequence");
+    const int64_t state_size = out[1].count();
+    kernels::copy(call.context(), call.tensor("initial_h"), out[1]);
+    if (kCell == Cell::kLstm) kernels::copy(call.context(), call.tensor("initial_c"), out[2]);
+    Recurrence layer = describe(call, kCell);
+    layer.x = call.tensor("x").floats();
+    layer.input_bias = floats_or_null(call, "input_bias");
+    layer.row_stride = out[1].shape[1];
+    for (int64_t half = 0; half < (direction == kBidirectional ? 2 : 1); ++half) {
+      const Keys& keys = kKeys[half];
+      layer.reverse = direction == kReverse || half == 1;
+      layer.input_weights = matrix_of(call.tensor(keys.input_weights), 0, layer.inputs, 1);
+      layer.hidden_weights = matrix_of(call.tensor(keys.hidden_weights), 0, layer.hidden, 1);
+      layer.hidden_bias = floats_or_null(call, keys.bias);
+      layer.peepholes = floats_or_null(call, keys.peepholes);
+      layer.state = out[1].floats() + half * layer.hidden;
+      if (kCell == Cell::kLstm) layer.memory = out[2].floats() + half * layer.hidden;
+      if (keeps_sequence && layer.steps > 0) {
+        layer.sequence = out[0].floats() + half * ((layer.steps - 1) * state_size + layer.hidden);
+        layer.sequence_stride = half == 0 ? state_size : -state_size;
+      }
+      kernels::recur(call.context(), layer);
+    }
+    if (!keeps_sequence) std::copy_n(out[1].floats(), state_size, out[0].floats());
+  }
+};
+
+// rnn(x, initial_h, weight_ih, weight_hh, bias = 0, direction = "forward", output_sequence = false,
+//     activation = "tanh")
+struct Rnn : Recurrent<Cell::kPlain> {
+  static constexpr std::string_view name = "rnn";
+  static constexpr Param params[] = {{"x", kFloat},
+                                     {"initial_h", kFloat | kStrided},
+                                     {"weight_ih", kWeights},
+                                     {"weight_hh", kWeights},
+                                     {"bias", kFloat | kOptional},
+                                     {"direction", kString | kOptional},
+                                     {"output_sequence", kBool | kOptional},
+                                     {"activation", kString | kOptional}};
+};
+
+// gru(as rnn, recurrent_activation = "sigmoid", reset_after = false, input_bias = 0)
+struct Gru : Recurrent<Cell::kGru> {
+  static constexpr std::string_view name = "gru";
+  static constexpr Param params[] = {{"x", kFloat},
+                                     {"initial_h", kFloat | kStrided},
+                                     {"weight_ih", kWeights},
+                                     {"weight_hh", kWeights},
+                                     {"bias", kFloat | kOptional},
+                                     {"direction", kString | kOptional},
+                                     {"output_sequence", kBool | kOptional},
+                                     {"activation", kString | kOptional},
+                                     {"recurrent_activation", kString | kOptional},
+                                     {"reset_after", kBool | kOptional},
+                                     {"input_bias", kFloat | kOptional}};
+};
+
+// lstm(as rnn, initial_c, recurrent_activation = "sigmoid", cell_activation = "tanh", clip = none, peephole = 0,
+//      and the backward half's weights)
+struct Lstm : Recurrent<Cell::kLstm> {
+  static constexpr std::string_view name = "lstm";
+  static constexpr Param params[] = {{"x", kFloat},
+                                     {"initial_h", kFloat | kStrided},
+                                     {"initial_c", kFloat | kStrided},
+                                     {"weight_ih", kWeights},
+                                     {"weight_hh", kWeights},
+                                     {"bias", kFloat | kOptional},
+                                     {"direction", kString | kOptional},
+                                     {"output_sequence", kBool | kOptional},
+                                     {"activation", kString | kOptional},
+                                     {"recurrent_activation", kString | kOptional},
+                                     {"cell_activation", kString | kOptional},
+                                     {"clip", kFloat | kOptional},
+                                     {"peephole", kFloat | kOptional},
+                                     {"weight_ih_back", kWeights | kOptional},
+                                     {"weight_hh_back", kWeights | kOptional},
+                                     {"bias_back", kFloat | kOptional},
+                                     {"peephole_back", kFloat | kOptional}};
+};
+
+}  // namespace
+
+Family recurrent_ops() { return family<Rnn, Gru, Lstm>(); }
+
+}  // namespace milrun::ops

@@ -1,0 +1,106 @@
+#include "kernels/recurrent.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "support/property.h"
+
+namespace milrun::kernels {
+namespace {
+
+using test::Trial;
+using Doubles = std::vector<double>;
+
+double activate(CellActivation activation, double x) {
+  if (activation == CellActivation::kTanh) return std::tanh(x);
+  if (activation == CellActivation::kSigmoid) return 1 / (1 + std::exp(-x));
+  if (activation == CellActivation::kHardSigmoid) return std::clamp(0.2 * x + 0.5, 0.0, 1.0);
+  return activation == CellActivation::kRelu && x < 0 ? 0 : x;
+}
+
+template <class T>
+double product(const Matrix& weights, const float* bias, int64_t line, const T* values) {
+  double sum = bias != nullptr ? bias[line] : 0;
+  for (int64_t k = 0; k < weights.line_stride; ++k)
+    sum += double{weights.data[line * weights.line_stride + k]} * values[k];
+  return sum;
+}
+
+void step(const Recurrence& layer, const float* x, double* state, double* memory) {
+  const int64_t n = layer.hidden;
+  const Doubles old(state, state + n);
+  const auto input = [&](int64_t line) { return product(layer.input_weights, layer.input_bias, line, x); };
+  const auto recurrent = [&](int64_t line, const Doubles& h) {
+    return product(layer.hidden_weights, layer.hidden_bias, line, h.data());
+  };
+  const auto both = [&](int64_t line) { return input(line) + recurrent(line, old); };
+  const auto gate = [&](int64_t line) {
+    const bool peeps = layer.cell == Cell::kLstm && layer.peepholes != nullptr;
+    return activate(layer.gate, both(line) + (peeps ? layer.peepholes[line] * memory[line % n] : 0));
+  };
+  Doubles reset(n);
+  for (int64_t j = 0; j < n; ++j) reset[j] = gate(j) * old[j];
+  for (int64_t j = 0; j < n; ++j) {
+    if (layer.cell == Cell::kPlain) {
+      state[j] = activate(layer.candidate, both(j));
+    } else if (layer.cell == Cell::kLstm) {
+      memory[j] = std::clamp<double>(gate(n + j) * memory[j] + gate(j) * activate(layer.candidate, both(3 * n + j)),
+                                     -layer.clip, layer.clip);
+      state[j] = gate(2 * n + j) * activate(layer.output, memory[j]);
+    } else {
+      const double past = layer.cell == Cell::kGru ? recurrent(n + j, reset) : gate(j) * recurrent(n + j, old);
+      state[j] = (1 - gate(2 * n + j)) * activate(layer.candidate, input(n + j) + past) + gate(2 * n + j) * old[j];
+    }
+  }
+}
+
+TEST(Recurrent, MatchesTheDefinition) {
+  test::check_property([](Trial& trial) {
+    using enum CellActivation;
+    Recurrence layer{Trial::one_of({Cell::kPlain, Cell::kGru, Cell::kGruResetAfter, Cell::kLstm}), Trial::between(0, 4),
+                     Trial::between(0, 3), Trial::between(1, 9), Trial::between(1, 35)};
+    const int64_t width = gates_of(layer.cell) * layer.hidden;
+    std::vector<float> x = trial.normal(layer.steps * layer.batch * layer.inputs);
+    if (!x.empty() && Trial::between(0, 3) == 0) x[Trial::between(0, std::ssize(x) - 1)] = NAN;
+    const auto input_weights = trial.normal(width * layer.inputs, 0.3F);
+    const auto hidden_weights = trial.normal(width * layer.hidden, 0.15F);
+    const auto vectors = trial.normal(3 * width, 0.5F);
+    layer.x = x.data();
+    layer.reverse = Trial::flip();
+    layer.input_weights = Matrix::rows(input_weights.data(), layer.inputs);
+    layer.hidden_weights = Matrix::rows(hidden_weights.data(), layer.hidden);
+    if (Trial::flip()) layer.input_bias = vectors.data();
+    if (Trial::flip()) layer.hidden_bias = vectors.data() + width;
+    if (Trial::flip()) layer.peepholes = vectors.data() + 2 * width;
+    if (Trial::flip()) layer.clip = 0.4F;
+    layer.gate = Trial::one_of({kSigmoid, kHardSigmoid, kTanh});
+    layer.candidate = Trial::one_of({kTanh, kRelu, kLinear, kSigmoid});
+    layer.output = Trial::one_of({kTanh, kRelu, kLinear, kHardSigmoid});
+    layer.row_stride = layer.hidden + Trial::between(0, 2);
+    const int64_t size = layer.batch * layer.row_stride;
+    layer.sequence_stride = size;
+
+    // The state, the memory and the sequence lie one after another, so that a stray write shows.
+    const std::vector<float> initial = trial.normal((2 + layer.steps) * size);
+    Doubles expected(initial.begin(), initial.end());
+    for (int64_t t = 0; t < layer.steps; ++t) {
+      for (int64_t i = 0; i < layer.batch; ++i) {
+        double* state = expected.data() + i * layer.row_stride;
+        step(layer, x.data() + ((layer.reverse ? layer.steps - 1 - t : t) * layer.batch + i) * layer.inputs, state,
+             state + size);
+        std::copy_n(state, layer.hidden, state + (2 + t) * size);
+      }
+    }
+    test::on_every_target([&](const Context& context) {
+      std::vector<float> got = initial;
+      layer.state = got.data();
+      layer.memory = got.data() + size;
+      layer.sequence = got.data() + 2 * size;
+      recur(context, layer);
+      test::require_close(got, expected, 1e-4, 1e-4);
+    });
+  });
+}
+
+}  // namespace
+}  // namespace milrun::kernels
