@@ -19,10 +19,52 @@ constexpr int64_t kWorkGrain = 16384;
 
 using Dims = std::array<int64_t, Shape::kMaxRank + 1>;
 
+/// Room for a tile and a repeated value per step.
+Word* scratch_words() {
+  thread_local Buffer scratch;
+  return scratch.reserve_for<Word>(kMaxSteps * (kMinColumns + kTileRoom));
+}
+
+/// The short way, for a result of at most one tile whose inputs are all dense like it or single values. Many of a
+/// model's ops are like that, and planning their loops would take longer than running them.
+bool try_one_tile(std::span<const Step> steps, std::span<const FormulaInput> inputs, const TensorRef& out) {
+  const int64_t count = out.count();
+  if (count > kTile) return false;
+  const int64_t columns = std::max(count, kMinColumns);
+  std::array<TileOperand, kMaxSteps> values;
+  Word* tile = scratch_words();
+  for (size_t i = 0; i < steps.size(); ++i) {
+    if (arity(steps[i].opcode) != 0) continue;
+    const TensorRef* input = steps[i].opcode == Opcode::kInput ? inputs[steps[i].value].tensor : nullptr;
+    const int64_t size = input != nullptr ? input->count() : 1;
+    if (size != 1 && (size != count || !input->is_dense())) return false;
+    if (size >= kMinColumns) {
+      values[i] = {input->words(), 0, -1};
+      continue;
+    }
+    std::fill_n(tile, kMinColumns, input != nullptr ? *input->words() : steps[i].value);
+    if (size > 1) std::copy_n(input->words(), size, tile);
+    values[i] = {tile, 0, size == 1 ? 0 : -1};
+    tile += kMinColumns;
+  }
+  const StepLoop* loops = step_loops();
+  for (size_t i = 0; i < steps.size(); ++i) {
+    const auto& [opcode, operands, value] = steps[i];
+    if (arity(opcode) == 0) continue;
+    Word* target = i + 1 == steps.size() && count == columns ? out.words() : tile;
+    loops[static_cast<size_t>(opcode)](values[operands[0]], values[operands[1]], values[operands[2]], 1, columns,
+                                       target);
+    values[i] = {target, 0, -1};
+    tile += round_up(columns, kMinColumns);
+  }
+  if (count < columns) std::copy_n(values[steps.size() - 1].data, count, out.words());
+  return true;
+}
+
 /// The result's axes, innermost first, merged wherever every input allows. Axis 0 has the columns and axis 1 the rows.
 /// The arrays are not cleared, which would take longer than a small op does.
 struct Layout {
-  Layout(std::span<const FormulaInput> inputs, const Shape& shape) {  // NOLINT(cppcoreguidelines-pro-type-member-init)
+  Layout(std::span<const FormulaInput> inputs, const Shape& shape) {
     for (int back = 0; back < shape.rank(); ++back) {
       const int64_t size = shape[shape.rank() - 1 - back];
       if (size == 1) continue;
@@ -88,11 +130,9 @@ struct Layout {
 /// One thread's run over a part of the result.
 class Interpreter {
  public:
-  // NOLINTNEXTLINE(cppcoreguidelines-pro-type-member-init)
   Interpreter(std::span<const Step> steps, std::span<const FormulaInput> inputs, const Layout& layout, Word* out)
       : steps_(steps), inputs_(inputs), layout_(layout), out_(out) {
-    thread_local Buffer scratch;
-    Word* splats = scratch.reserve_for<Word>(kMaxSteps * (kMinColumns + kTileRoom));
+    Word* splats = scratch_words();
     assign_tiles(splats + kMaxSteps * kMinColumns);
     for (size_t i = 0; i < steps.size(); ++i) {
       const Step& step = steps[i];
@@ -156,7 +196,7 @@ class Interpreter {
 
   /// Gives each step the first tile whose value is no longer needed, so that few tiles are touched.
   void assign_tiles(Word* tiles) {
-    std::array<std::uint8_t, kMaxSteps> slots;  // NOLINT(cppcoreguidelines-pro-type-member-init)
+    std::array<std::uint8_t, kMaxSteps> slots;
     std::uint64_t free_slots = ~std::uint64_t{0};
     std::uint64_t assigned = 0;
     const auto assign = [&](size_t step) {
@@ -239,8 +279,8 @@ class Interpreter {
 
 void run_formula(const Context& context, std::span<const Step> steps, std::span<const FormulaInput> inputs,
                  const TensorRef& out) {
+  if (out.count() == 0 || try_one_tile(steps, inputs, out)) return;
   const Layout layout(inputs, out.shape);
-  if (layout.count == 0) return;
   const int64_t width = layout.sizes[0];
   bool has_long_rows = width >= kMinColumns;
   for (size_t i = 0; i < inputs.size(); ++i) has_long_rows &= layout.strides[i][0] == 0 || layout.strides[i][0] == 1;

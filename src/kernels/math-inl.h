@@ -22,13 +22,19 @@ namespace math {
 /// x86's min and max give their second operand if either is NaN. Other targets drop the NaN.
 inline constexpr bool kSecondOperandWins = HWY_ARCH_X86 && HWY_TARGET != HWY_SCALAR && HWY_TARGET != HWY_EMU128;
 
+inline constexpr bool kFusesMultiplyAdd = HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2;
+
 /// Adding it rounds a small float to an integer, which then stands in the low bits of the sum.
 inline constexpr float kRounder = 0x1.8p23F;
 inline constexpr float kLog2E = 1.44269504F;
+inline constexpr float kLn2 = 0.693147181F;
 /// The first part of ln 2 has few enough bits that its multiples are exact without a fused multiply-add.
 inline constexpr float kLn2High = 0.693359375F;
 inline constexpr float kLn2Low = -2.12194440e-4F;
 inline constexpr float kHalfPi = 1.57079633F;
+/// Past these, e^x is 0 and inf.
+inline constexpr float kExpFloor = -87.3F;
+inline constexpr float kExpCeiling = 89;
 
 /// first + x * (second + x * ...)
 template <class D, class... Rest>
@@ -40,35 +46,61 @@ HWY_INLINE hn::Vec<D> polynomial(D d, [[maybe_unused]] hn::Vec<D> x, float first
   }
 }
 
-/// Splits x into n * ln 2 + `remainder`, and returns 2^(n + kShift). That is 0 if the power is -127.
-template <int kShift, class D>
+/// The same by Estrin's scheme. These functions are bound by latency, which it halves, at the cost of a last bit.
+template <class D, class... Rest>
+HWY_INLINE hn::Vec<D> quick_polynomial(D d, hn::Vec<D> x, float c0, float c1, float c2, float c3, Rest... rest) {
+  const auto x2 = hn::Mul(x, x);
+  const auto low = hn::MulAdd(polynomial(d, x, c2, c3), x2, polynomial(d, x, c0, c1));
+  if constexpr (sizeof...(rest) == 0) {
+    return low;
+  } else if constexpr (sizeof...(rest) < 4) {
+    return hn::MulAdd(polynomial(d, x, rest...), hn::Mul(x2, x2), low);
+  } else {
+    return hn::MulAdd(quick_polynomial(d, x, rest...), hn::Mul(x2, x2), low);
+  }
+}
+
+/// Splits x into n * ln 2 + `remainder`, and returns 2^(n + kShift). That is 0 if the power is -127. Unless kTight, the
+/// remainder may be off by n * 2e-9, far less than the last bit of x.
+template <int kShift, bool kTight, class D>
 HWY_INLINE hn::Vec<D> split_exponent(D d, hn::Vec<D> x, hn::Vec<D>& remainder) {
   const auto rounder = hn::Set(d, kRounder + 127 + kShift);
   const auto biased = hn::MulAdd(x, hn::Set(d, kLog2E), rounder);
   const auto n = hn::Sub(biased, rounder);
-  remainder = hn::NegMulAdd(n, hn::Set(d, kLn2Low), hn::NegMulAdd(n, hn::Set(d, kLn2High), x));
+  if constexpr (kTight || !kFusesMultiplyAdd) {
+    remainder = hn::NegMulAdd(n, hn::Set(d, kLn2Low), hn::NegMulAdd(n, hn::Set(d, kLn2High), x));
+  } else {
+    remainder = hn::NegMulAdd(n, hn::Set(d, kLn2), x);
+  }
   return hn::BitCast(d, hn::ShiftLeft<23>(hn::BitCast(hn::RebindToUnsigned<D>(), biased)));
 }
 
-/// e^x * 2^kScale. The power of two that it uses is 2^(n + kShift), which must lie from 2^-127 (as 0) to 2^127.
-template <int kShift, int kScale = 0, class D>
-HWY_INLINE hn::Vec<D> scaled_exp(D d, hn::Vec<D> x) {
-  constexpr int kRest = kScale - kShift;
-  constexpr float kGain = kRest >= 0 ? float(1ULL << (kRest & 63)) : 1 / float(1ULL << (-kRest & 63));
+/// Two factors, so that a caller can fuse their product with a sum.
+template <class D>
+struct Factors {
+  hn::Vec<D> power;
+  hn::Vec<D> series;
+
+  HWY_INLINE hn::Vec<D> product() const { return hn::Mul(power, series); }
+};
+
+/// e^x * 2^kShift * gain. The power of two is 2^(n + kShift), which must lie from 2^-127 (as 0) to 2^127.
+template <int kShift, bool kTight = false, class D>
+HWY_INLINE Factors<D> exp_factors(D d, hn::Vec<D> x, float gain) {
   auto r = x;
-  const auto power = split_exponent<kShift>(d, x, r);
-  return hn::Mul(power, polynomial(d, r, kGain, kGain * 0.999999702F, kGain * 0.499991447F, kGain * 0.166676402F,
-                                   kGain * 0.0418984368F, kGain * 0.00829024799F));
+  const auto power = split_exponent<kShift, kTight>(d, x, r);
+  return {power, quick_polynomial(d, r, gain, gain * 0.999999702F, gain * 0.499991447F, gain * 0.166676402F,
+                                  gain * 0.0418984368F, gain * 0.00829024799F)};
 }
 
-/// log(erfc(z * scale)) for z >= 0: exact enough where erfc matters, and falling without bound.
+/// log(erfc(z * scale)) / z, for z * scale from 0 to 10, where erfc has underflowed. It is exact where erfc matters.
 template <class D>
-HWY_INLINE hn::Vec<D> log_erfc(D d, hn::Vec<D> z, float scale) {
+HWY_INLINE hn::Vec<D> erfc_slope(D d, hn::Vec<D> z, float scale) {
   const float s2 = scale * scale;
   const float s4 = s2 * s2;
-  return hn::Mul(z, polynomial(d, z, -1.12837934F * scale, -0.636608303F * s2, -0.102900311F * s2 * scale,
-                               0.0196439568F * s4, -0.000754219538F * s4 * scale, -0.000793326763F * s4 * s2,
-                               0.000198630209F * s4 * s2 * scale, -1.32628911e-05F * s4 * s4));
+  return quick_polynomial(d, z, -1.12837934F * scale, -0.636608303F * s2, -0.102900311F * s2 * scale,
+                          0.0196439568F * s4, -0.000754219538F * s4 * scale, -0.000793326763F * s4 * s2,
+                          0.000198630209F * s4 * s2 * scale, -1.32628911e-05F * s4 * s4);
 }
 
 }  // namespace math
@@ -101,30 +133,32 @@ HWY_INLINE V minimum(V a, V b) {
 /// e^x for x <= 88 or NaN. It is exactly 0 below -87, so it never makes a subnormal, which some CPUs take long over.
 template <class D>
 HWY_INLINE hn::Vec<D> exp_nonpositive(D d, hn::Vec<D> x) {
-  return math::scaled_exp<-1>(d, at_least(x, hn::Set(d, -87.3F)));
+  return math::exp_factors<-1>(d, at_least(x, hn::Set(d, math::kExpFloor)), 2).product();
 }
 
 /// The same for any x.
 template <class D>
 HWY_INLINE hn::Vec<D> exp(D d, hn::Vec<D> x) {
-  return exp_nonpositive(d, at_most(x, hn::Set(d, 89.0F)));
+  return exp_nonpositive(d, at_most(x, hn::Set(d, math::kExpCeiling)));
 }
 
-/// e^x, down to the smallest subnormal.
+/// e^x, a little more exact, and down to the smallest subnormal.
 template <class D>
 HWY_INLINE hn::Vec<D> exp_gradual(D d, hn::Vec<D> x) {
   const auto low = hn::Lt(x, hn::Set(d, -86.0F));
-  const auto result = exp(d, x);
+  const auto bounded = at_least(at_most(x, hn::Set(d, math::kExpCeiling)), hn::Set(d, math::kExpFloor));
+  const auto result = math::exp_factors<-1, true>(d, bounded, 2).product();
   if (HWY_LIKELY(hn::AllFalse(d, low))) return result;
   const auto is_subnormal = hn::And(low, hn::Gt(x, hn::Set(d, -104.0F)));
-  return hn::IfThenElse(is_subnormal, math::scaled_exp<32>(d, hn::IfThenElseZero(is_subnormal, x)), result);
+  const auto tiny = math::exp_factors<32, true>(d, hn::IfThenElseZero(is_subnormal, x), 0x1p-32F).product();
+  return hn::IfThenElse(is_subnormal, tiny, result);
 }
 
 /// e^x - 1 for x <= 0 or NaN, exact near 0.
 template <class D>
 HWY_INLINE hn::Vec<D> expm1_nonpositive(D d, hn::Vec<D> x) {
   auto r = x;
-  const auto power = math::split_exponent<0>(d, at_least(x, hn::Set(d, -20.0F)), r);
+  const auto power = math::split_exponent<0, false>(d, at_least(x, hn::Set(d, -20.0F)), r);
   const auto series = math::polynomial(d, r, 1, 0.49999997F, 0.166665435F, 0.0416672006F, 0.00836658664F, 0.00138825F);
   return hn::MulAdd(hn::Mul(power, r), series, hn::Sub(power, hn::Set(d, 1.0F)));
 }
@@ -156,16 +190,17 @@ HWY_INLINE hn::Vec<D> log1p_unit(D d, hn::Vec<D> x) {
   return hn::Mul(s, math::polynomial(d, hn::Mul(s, s), 2, 2.0F / 3, 2.0F / 5, 2.0F / 7, 2.0F / 9, 2.0F / 11, 0.17F));
 }
 
-template <class D>
-HWY_INLINE hn::Vec<D> sigmoid(D d, hn::Vec<D> x) {
-  const auto one = hn::Set(d, 1.0F);
-  return hn::Div(one, hn::Add(one, exp(d, hn::Neg(x))));
-}
-
 /// x * sigmoid(-minus_gate)
 template <class D>
 HWY_INLINE hn::Vec<D> gate(D d, hn::Vec<D> x, hn::Vec<D> minus_gate) {
-  return hn::Div(x, hn::Add(hn::Set(d, 1.0F), exp(d, minus_gate)));
+  const auto bounded = at_least(at_most(minus_gate, hn::Set(d, math::kExpCeiling)), hn::Set(d, math::kExpFloor));
+  const math::Factors<D> e = math::exp_factors<-1>(d, bounded, 2);
+  return hn::Div(x, hn::MulAdd(e.power, e.series, hn::Set(d, 1.0F)));
+}
+
+template <class D>
+HWY_INLINE hn::Vec<D> sigmoid(D d, hn::Vec<D> x) {
+  return gate(d, hn::Set(d, 1.0F), hn::Neg(x));
 }
 
 template <class D>
@@ -186,15 +221,17 @@ HWY_INLINE hn::Vec<D> softplus(D d, hn::Vec<D> x) {
 
 template <class D>
 HWY_INLINE hn::Vec<D> erf(D d, hn::Vec<D> x) {
-  return hn::CopySign(expm1_nonpositive(d, math::log_erfc(d, hn::Abs(x), 1)), x);
+  const auto z = at_most(hn::Abs(x), hn::Set(d, 10.0F));
+  return hn::CopySign(expm1_nonpositive(d, hn::Mul(z, math::erfc_slope(d, z, 1))), x);
 }
 
 template <class D>
 HWY_INLINE hn::Vec<D> gelu(D d, hn::Vec<D> x) {
   // Taking the small tail from relu(x) avoids the cancellation in 1 + erf. The tail is 0 at the cap.
   const auto z = hn::Min(hn::Abs(x), hn::Set(d, 14.0F));
-  const auto exponent = hn::Max(math::log_erfc(d, z, 0.707106781F), hn::Set(d, -87.3F));
-  return hn::NegMulAdd(z, math::scaled_exp<-1, -1>(d, exponent), at_least(x, hn::Zero(d)));
+  const auto exponent = hn::Max(hn::Mul(z, math::erfc_slope(d, z, 0.707106781F)), hn::Set(d, math::kExpFloor));
+  const math::Factors<D> half_erfc = math::exp_factors<-1>(d, exponent, 1);
+  return hn::NegMulAdd(hn::Mul(z, half_erfc.power), half_erfc.series, at_least(x, hn::Zero(d)));
 }
 
 template <class D>

@@ -52,7 +52,7 @@ HWY_INLINE Floats exp2(Floats x) {
   const auto bias = hn::Set(d, math::kRounder + 127);
   const auto first = as_words(hn::ShiftLeft<23>(as_ints(hn::Add(half, bias))));
   const auto second = as_words(hn::ShiftLeft<23>(as_ints(hn::Add(hn::Sub(n, half), bias))));
-  const auto fraction = math::scaled_exp<0>(d, hn::Mul(hn::Sub(x, n), hn::Set(d, 0.693147181F)));
+  const auto fraction = math::exp_factors<0>(d, hn::Mul(hn::Sub(x, n), hn::Set(d, math::kLn2)), 1).product();
   return hn::Mul(hn::Mul(fraction, first), second);
 }
 

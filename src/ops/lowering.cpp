@@ -22,7 +22,7 @@ Term Lowering::read(const Operand& operand, int trailing_axes) {
     const void* word = operand.data != nullptr ? operand.data : kernels::words_of(*operand.constant);
     step = {Opcode::kConstant, {}, *static_cast<const Word*>(word)};
   } else {
-    add_input(operand, trailing_axes);
+    inputs_.at(input_count_++) = {&operand, trailing_axes};
   }
   const Term term = add(step, operand.dtype);
   known_.at(known_count_++) = {&operand, trailing_axes, term.step};
@@ -44,22 +44,13 @@ Term Lowering::abs(Term term) {
 
 void Lowering::define(const Operand& operand, Term term) { known_.at(known_count_++) = {&operand, 0, term.step}; }
 
-void Lowering::restore(std::span<const kernels::Step> steps, int rank) {
-  step_count_ = std::ranges::copy(steps, steps_.begin()).out - steps_.begin();
-  rank_ = rank;
-}
-
-void Lowering::add_input(const TensorRef& tensor, int trailing_axes) {
-  inputs_.at(input_count_++) = {&tensor, trailing_axes};
-}
-
 void Lowering::finish(Term result) {
   if (result.step + 1 != step_count_ || arity(steps_[result.step].opcode) == 0) apply(Opcode::kCopy, result);
 }
 
-Shape Lowering::shape() const {
-  Shape result = Shape::filled(rank_, 1);
-  for (const auto& [tensor, trailing_axes] : inputs()) {
+Shape broadcast_inputs(std::span<const kernels::FormulaInput> inputs, int rank) {
+  Shape result = Shape::filled(rank, 1);
+  for (const auto& [tensor, trailing_axes] : inputs) {
     Shape padded = tensor->shape;
     for (int i = 0; i < trailing_axes; ++i) padded.push_back(1);
     result = broadcast(result, padded);
@@ -72,24 +63,21 @@ bool is_known_scalar(const Operand& operand) {
          (operand.data != nullptr || operand.constant->is_loaded());
 }
 
-void check_along(const Call& call, Key key, const Operand& x, int axis) {
-  const Operand* operand = call.optional(key);
-  if (operand == nullptr || operand->rank() == 0) return;
-  if (operand->rank() != 1 || (operand->shape[0] != x.shape[axis] && x.shape[axis] != kUnknownDim)) {
-    fail("'{}' has shape {}; expected one value for each position along axis {} of {}", key.text, operand->shape, axis,
+Term read_along(const Call& call, Lowering& formula, Key key, const Operand& x, int axis) {
+  const Operand& values = call.tensor(key);
+  // Fusion sees declared shapes, where the size may be unknown.
+  const bool fits_axis = values.rank() == 1 && (values.shape[0] == x.shape[axis] || x.shape[axis] == kUnknownDim);
+  if (values.rank() != 0 && !fits_axis) {
+    fail("'{}' has shape {}; expected one value for each position along axis {} of {}", key.text, values.shape, axis,
          x.shape);
   }
-}
-
-Term read_along(const Call& call, Lowering& formula, Key key, const Operand& x, int axis) {
-  check_along(call, key, x, axis);
-  return formula.read(call.tensor(key), x.rank() - 1 - axis);
+  return formula.read(values, x.rank() - 1 - axis);
 }
 
 Types infer_lowered(Lower lower, const Call& call) {
   Lowering formula;
   const DType dtype = lower(call, formula).dtype;
-  return {{dtype, formula.shape()}};
+  return {{dtype, broadcast_inputs(formula.inputs(), formula.rank())}};
 }
 
 void run_lowered(Lower lower, const Call& call, Outputs out) {

@@ -22,12 +22,8 @@ struct Term {
 };
 
 /// A formula being written. Its arrays are not cleared, which would take longer than a small op does.
-class Lowering {  // NOLINT(cppcoreguidelines-pro-type-member-init)
+class Lowering {
  public:
-  /// No op adds more steps or inputs than these.
-  static constexpr int kMaxOpSteps = 14;
-  static constexpr int kMaxOpInputs = 3;
-
   /// The elements of an operand, which broadcast after `trailing_axes` axes of size 1 are put behind its own.
   Term read(const Operand& operand, int trailing_axes = 0);
   Term number(double value);
@@ -41,9 +37,6 @@ class Lowering {  // NOLINT(cppcoreguidelines-pro-type-member-init)
 
   /// Makes `read` give `term` for an operand that an earlier op of the same chain computes.
   void define(const Operand& operand, Term term);
-  /// Takes over a formula that was written before.
-  void restore(std::span<const kernels::Step> steps, int rank);
-  void add_input(const TensorRef& tensor, int trailing_axes);
   /// Makes `result` the last step.
   void finish(Term result);
 
@@ -51,8 +44,6 @@ class Lowering {  // NOLINT(cppcoreguidelines-pro-type-member-init)
   std::span<const kernels::FormulaInput> inputs() const { return {inputs_.data(), input_count_}; }
   /// The highest rank among the operands that were read, single values included.
   int rank() const { return rank_; }
-  /// What the inputs broadcast to. It throws if there is no such shape.
-  Shape shape() const;
 
  private:
   struct Known {
@@ -72,14 +63,14 @@ class Lowering {  // NOLINT(cppcoreguidelines-pro-type-member-init)
   int rank_ = 0;
 };
 
+/// The shape, of that rank or more, that the inputs broadcast to. It throws if there is none.
+Shape broadcast_inputs(std::span<const kernels::FormulaInput> inputs, int rank);
+
 /// Whether the operand is one value that is known before a call.
 bool is_known_scalar(const Operand& operand);
 
 /// A scalar or a vector with one value for each position along `axis` of `x`.
 Term read_along(const Call& call, Lowering& formula, Key key, const Operand& x, int axis);
-
-/// Throws unless the operand is left out, a scalar or such a vector.
-void check_along(const Call& call, Key key, const Operand& x, int axis);
 
 using Lower = Term (*)(const Call&, Lowering&);
 

@@ -38,10 +38,11 @@ Types infer_per_channel(const Call& call) {
   return {call.type("x")};
 }
 
-/// Normalises to mean 0 and variance 1 over `axes`, then applies the operands 'gamma' and 'beta'.
-void standardize(const Call& call, kernels::Axes axes, int64_t channels, const Operand& out) {
+/// Normalises to variance 1 over `axes`, then applies the operands 'gamma' and 'beta'.
+void standardize(const Call& call, kernels::Axes axes, bool centered, int64_t channels, const Operand& out) {
   const Operand& x = call.tensor("x");
-  const kernels::Norm norm{.divisor = static_cast<float>(kernels::line_length(x.shape, axes)),
+  const kernels::Norm norm{.centered = centered,
+                           .divisor = static_cast<float>(kernels::line_length(x.shape, axes)),
                            .epsilon = static_cast<float>(call.number("epsilon", 1e-5)),
                            .gamma = floats_or_null(call, "gamma"),
                            .beta = floats_or_null(call, "beta"),
@@ -86,7 +87,15 @@ struct LayerNorm {
     return {call.type("x")};
   }
 
-  static void run(const Call& call, Outputs out) { standardize(call, axes_of(call, out[0].rank()), 0, out[0]); }
+  static void run(const Call& call, Outputs out) { standardize(call, axes_of(call, out[0].rank()), true, 0, out[0]); }
+};
+
+// layer_norm that does not subtract the mean. MIL spells it out, and the pass fuse_norms finds it.
+struct RmsNorm : LayerNorm {
+  static constexpr std::string_view name = "rms_norm";
+  static constexpr int since = kInternalOp;
+
+  static void run(const Call& call, Outputs out) { standardize(call, axes_of(call, out[0].rank()), false, 0, out[0]); }
 };
 
 // instance_norm(x, gamma = 1, beta = 0, epsilon = 1e-5)
@@ -98,7 +107,7 @@ struct InstanceNorm {
   static Types infer(const Call& call) { return infer_per_channel(call); }
 
   static void run(const Call& call, Outputs out) {
-    standardize(call, axes_from(2, out[0].rank()), out[0].shape[1], out[0]);
+    standardize(call, axes_from(2, out[0].rank()), true, out[0].shape[1], out[0]);
   }
 };
 
@@ -189,6 +198,8 @@ struct LocalResponseNorm {
 
 }  // namespace
 
-Family normalization_ops() { return family<Softmax, LayerNorm, InstanceNorm, L2Norm, BatchNorm, LocalResponseNorm>(); }
+Family normalization_ops() {
+  return family<Softmax, LayerNorm, RmsNorm, InstanceNorm, L2Norm, BatchNorm, LocalResponseNorm>();
+}
 
 }  // namespace milrun::ops

@@ -8,7 +8,12 @@ MILRUN_PASS(fold_constants, kOptimize)
 MILRUN_PASS(merge_duplicates, kOptimize)
 
 // Norms and activations that are spelled out.
+MILRUN_PASS(fuse_activations, kOptimize)
+MILRUN_PASS(fuse_norms, kOptimize)
+MILRUN_PASS(fold_norm_scales, kOptimize)
 
 // Products, and what surrounds them.
 
 // Whatever element-wise ops are left.
+MILRUN_PASS(expand_batch_norms, kOptimize)
+MILRUN_PASS(fuse_elementwise, kOptimize)

@@ -1,0 +1,127 @@
+// Finds GELU and SiLU where they are spelled out as x * (a + b * f(p(x))), with f one of erf, tanh and sigmoid and p a
+// polynomial. Comparing coefficients covers every order in which the sums and products may be written.
+#include <algorithm>
+#include <cmath>
+
+#include "passes/arithmetic.h"
+
+namespace milrun::passes {
+namespace {
+
+/// The coefficients of 1, x, x^2 and x^3.
+using Cubic = std::array<double, 4>;
+
+/// More ops in a row than any spelling has. It bounds the search.
+constexpr int kMaxDepth = 5;
+
+struct Form {
+  std::string_view function;
+  Cubic argument;
+  Cubic factor;  ///< In the function's value.
+  const char* kind;
+  const char* mode;
+};
+
+constexpr double kTanhSlope = 0.7978845608;  // sqrt(2 / pi)
+constexpr Form kForms[] = {
+    {"erf", {0, 0.7071067812}, {0.5, 0.5}, "gelu", "EXACT"},
+    {"tanh", {0, kTanhSlope, 0, kTanhSlope * 0.044715}, {0.5, 0.5}, "gelu", "TANH_APPROXIMATION"},
+    {"sigmoid", {0, 1}, {0, 1}, "silu", nullptr},
+};
+
+std::optional<Cubic> multiply(const Cubic& a, const Cubic& b) {
+  Cubic product{};
+  for (size_t i = 0; i < a.size(); ++i) {
+    for (size_t j = 0; j < b.size(); ++j) {
+      if (a[i] == 0 || b[j] == 0) continue;
+      if (i + j >= product.size()) return std::nullopt;
+      product[i + j] += a[i] * b[j];
+    }
+  }
+  return product;
+}
+
+/// The value as a polynomial in `variable`, if it is one.
+std::optional<Cubic> as_cubic(const Graph& graph, ValueId id, ValueId variable, int depth = 0) {
+  if (id == variable) return Cubic{0, 1};
+  if (const auto number = graph.scalar(id)) return Cubic{*number};
+  const Op* op = graph.producer(id);
+  if (op == nullptr || depth == kMaxDepth || !is_float(graph.type(id).dtype)) return std::nullopt;
+  const auto operand = [&](const char* name) { return as_cubic(graph, op->arg(name), variable, depth + 1); };
+  const std::optional<double> y = graph.scalar(op->arg("y"));
+  if (op->kind == "square" || (op->kind == "pow" && (y == 2 || y == 3))) {
+    const std::optional<Cubic> base = operand("x");
+    const std::optional<Cubic> square = base ? multiply(*base, *base) : std::nullopt;
+    return base && square && y == 3 ? multiply(*square, *base) : square;
+  }
+  if (op->kind != "add" && op->kind != "mul" && (op->kind != "real_div" || !y)) return std::nullopt;
+  std::optional<Cubic> a = operand("x");
+  const std::optional<Cubic> b = y && op->kind == "real_div" ? Cubic{1 / *y} : operand("y");
+  if (!a || !b) return std::nullopt;
+  if (op->kind != "add") return multiply(*a, *b);
+  std::ranges::transform(*a, *b, a->begin(), std::plus());
+  return a;
+}
+
+/// A product, as one number and the factors that are not numbers.
+struct Product {
+  void take_operands(const Graph& graph, const Op& op, int depth = 0) {
+    for (const ValueId id : {op.arg("x"), op.arg("y")}) {
+      const Op* inner = graph.sole_producer(id, "mul");
+      if (const auto number = graph.scalar(id)) {
+        coefficient *= *number;
+      } else if (inner != nullptr && depth < kMaxDepth) {
+        take_operands(graph, *inner, depth + 1);
+      } else {
+        factors.push_back(id);
+      }
+    }
+  }
+
+  double coefficient = 1;
+  std::vector<ValueId> factors;
+};
+
+/// The op under any sums and products with numbers.
+const Op* function_under(const Graph& graph, ValueId id) {
+  const Op* op = graph.producer(id);
+  for (int depth = 0; op != nullptr && depth < kMaxDepth && (op->kind == "add" || op->kind == "mul"); ++depth) {
+    op = graph.producer(graph.scalar(op->arg("x")) ? op->arg("y") : op->arg("x"));
+  }
+  return op;
+}
+
+bool try_fuse(Graph& graph, const Op& op, double coefficient, ValueId x, ValueId factor) {
+  const Op* function = function_under(graph, factor);
+  if (function == nullptr || !keeps_float_shape(graph, op, x)) return false;
+  const Form* form = std::ranges::find(kForms, function->kind, &Form::function);
+  if (form == std::end(kForms)) return false;
+  // The constants were rounded to the program's type, or to five or six digits by the model's author.
+  const double tolerance = graph.type(function->outputs[0]).dtype == DType::kFp16 ? 1e-3 : 5e-6;
+  const auto matches = [&](const std::optional<Cubic>& found, double scale, const Cubic& expected) {
+    return found && std::ranges::equal(*found, expected,
+                                       [&](double a, double b) { return std::abs(a * scale - b) <= tolerance * b; });
+  };
+  if (!matches(as_cubic(graph, function->arg("x"), x), 1, form->argument) ||
+      !matches(as_cubic(graph, factor, function->outputs[0]), coefficient, form->factor)) {
+    return false;
+  }
+  const ValueId mode = form->mode != nullptr ? graph.add_constant(make_string(form->mode)) : kNoValue;
+  graph.replace(op, form->kind, {{"x", {x}}, {"mode", {mode}}});
+  return true;
+}
+
+}  // namespace
+
+void fuse_activations(Graph& graph) {
+  graph.for_each_op("mul", [&](const Op& op) {
+    Product product;
+    product.take_operands(graph, op);
+    const auto& [coefficient, factors] = product;
+    if (factors.size() == 2 && !try_fuse(graph, op, coefficient, factors[0], factors[1])) {
+      try_fuse(graph, op, coefficient, factors[1], factors[0]);
+    }
+  });
+}
+
+}  // namespace milrun::passes

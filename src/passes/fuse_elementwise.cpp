@@ -1,0 +1,139 @@
+// Joins element-wise ops into one formula, so that the values between them never leave the L1 cache. A chain is any
+// group of them in which only the last result is read from outside.
+#include <algorithm>
+#include <numeric>
+
+#include "ops/lowering.h"
+#include "ops/registry.h"
+#include "passes/graph.h"
+
+namespace milrun::passes {
+namespace {
+
+/// For a result this small, doing a broadcast operand's work over and over costs less than a step of its own.
+constexpr int64_t kTinyResult = 256;
+
+/// Writes ops as one formula.
+class Writer {
+ public:
+  /// `chain` is in the order the ops run.
+  Writer(const Graph& graph, std::span<const Op* const> chain) {
+    std::vector<ops::Binding> bindings;
+    for (const Op* op : chain) {
+      for (ValueId& id : bindings.emplace_back(ops::bind(*op, graph.function())).operands) id = place(id);
+      place(op->outputs[0]);
+    }
+    for (const ValueId id : ids_) table_.push_back(ops::operand_of(graph.function().values[id]));
+    ops::Term last;
+    for (size_t i = 0; i < chain.size(); ++i) {
+      last = bindings[i].def->lower(ops::Call(bindings[i], table_.data(), {}), formula_);
+      formula_.define(table_[place(chain[i]->outputs[0])], last);
+    }
+    formula_.finish(last);
+  }
+
+  const ops::Lowering& formula() const { return formula_; }
+  ValueId value_of(const kernels::FormulaInput& input) const {
+    return ids_[static_cast<const ops::Operand*>(input.tensor) - table_.data()];
+  }
+
+ private:
+  ValueId place(ValueId id) {
+    const auto position = std::ranges::find(ids_, id) - ids_.begin();
+    if (position == std::ssize(ids_)) ids_.push_back(id);
+    return static_cast<ValueId>(position);
+  }
+
+  std::vector<ValueId> ids_;
+  std::vector<ops::Operand> table_;
+  ops::Lowering formula_;
+};
+
+/// Whether the op is element-wise, with known ranks and with constants for its settings.
+bool is_fusable(const Graph& graph, const Op& op) {
+  const ops::OpDef& def = *ops::find_op(op.kind);
+  if (def.lower == nullptr || op.outputs.size() != 1 || !graph.type(op.outputs[0]).has_rank) return false;
+  return std::ranges::all_of(def.params, [&](const ops::Param& param) {
+    const ValueId id = op.arg(param.key.text);
+    return id == kNoValue || graph.constant(id) != nullptr ||
+           ((param.flags & ops::kStrided) != 0 && graph.type(id).has_rank);
+  });
+}
+
+/// Whether a formula for `result` would work out each element of `part` several times. Unknown sizes are taken to be
+/// equal, which at worst costs time.
+bool is_repeated(const Shape& part, const Shape& result) {
+  if (result.is_static() && result.count() <= kTinyResult) return false;
+  const int skipped = result.rank() - part.rank();
+  for (int axis = 0; axis < result.rank(); ++axis) {
+    if (result[axis] != 1 && (axis < skipped || part[axis - skipped] == 1)) return true;
+  }
+  return false;
+}
+
+/// The longest chain that ends in `last` and is sure to fit a formula.
+std::vector<const Op*> find_chain(const Graph& graph, const Op& last) {
+  std::vector<const Op*> chain;
+  size_t steps = 0;
+  size_t inputs = 1;
+  const auto try_add = [&](const Op* op) {
+    const Writer alone(graph, {&op, 1});
+    // Its result is one input less.
+    const size_t more_inputs = inputs - 1 + alone.formula().inputs().size();
+    if (steps + alone.formula().steps().size() > kernels::kMaxSteps || more_inputs > kernels::kMaxInputs) return;
+    steps += alone.formula().steps().size();
+    inputs = more_inputs;
+    chain.push_back(op);
+  };
+  const auto is_member = [&](const Op* op) { return std::ranges::find(chain, op) != chain.end(); };
+  try_add(&last);
+  // An op joins only after all its readers, so the reversed list is in a valid order.
+  for (size_t next = 0; next < chain.size(); ++next) {  // NOLINT(modernize-loop-convert): the list grows
+    ir::for_each_read(*chain[next], [&](ValueId id) {
+      const Op* op = graph.producer(id);
+      if (op != nullptr && !is_member(op) && is_fusable(graph, *op) &&
+          std::ranges::all_of(graph.readers(id), is_member) &&
+          !is_repeated(graph.type(id).shape, graph.type(last.outputs[0]).shape)) {
+        try_add(op);
+      }
+    });
+  }
+  std::ranges::reverse(chain);
+  return chain;
+}
+
+void replace_chain(Graph& graph, std::span<const Op* const> chain) {
+  const Writer writer(graph, chain);
+  const ops::Lowering& formula = writer.formula();
+  std::vector<ValueId> inputs;
+  std::vector<int32_t> trailing_axes;
+  for (const kernels::FormulaInput& input : formula.inputs()) {
+    inputs.push_back(writer.value_of(input));
+    trailing_axes.push_back(input.trailing_axes);
+  }
+  if (inputs.empty()) return;
+  const auto add_ints = [&](std::span<const int32_t> values) {
+    return graph.add_constant(make_ints({std::ssize(values)}, values));
+  };
+  const std::span steps(reinterpret_cast<const int32_t*>(formula.steps().data()),
+                        formula.steps().size_bytes() / sizeof(int32_t));
+  const auto dtype = static_cast<int32_t>(graph.type(chain.back()->outputs[0]).dtype);
+  graph.replace(*chain.back(), "formula",
+                {{"inputs", inputs},
+                 {"trailing_axes", {add_ints(trailing_axes)}},
+                 {"steps", {add_ints(steps)}},
+                 {"rank", {graph.add_constant(make_int(formula.rank()))}},
+                 {"dtype", {graph.add_constant(make_int(dtype))}}});
+}
+
+}  // namespace
+
+void fuse_elementwise(Graph& graph) {
+  graph.for_each_op_backwards([&](const Op& op) {
+    if (!is_fusable(graph, op)) return;
+    const std::vector<const Op*> chain = find_chain(graph, op);
+    if (chain.size() > 1) replace_chain(graph, chain);
+  });
+}
+
+}  // namespace milrun::passes
