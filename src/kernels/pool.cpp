@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <type_traits>
 #include <utility>
 
 #include "core/buffer.h"
@@ -24,6 +25,10 @@ namespace hn = hwy::HWY_NAMESPACE;
 /// The late layers of an image model have rows too short for wider vectors.
 using PoolTag = hn::CappedTag<float, 8>;
 constexpr int64_t kLanes = hn::MaxLanes(PoolTag());
+
+/// The common window sizes get loops of their own.
+template <int64_t kCount>
+using Fixed = std::integral_constant<int64_t, kCount>;
 
 /// The elements of the input that one window covers, and what an average over it divides by.
 struct Cover {
@@ -67,22 +72,36 @@ struct Reducer {
     return hn::Div(total, hn::Mul(hn::LoadU(d, column_divisors), hn::Set(d, row_divisor)));
   }
 
-  /// Reduces `depth` times `height` rows of the input, at least one, to one. Its last vector overlaps the one before.
-  template <class D>
-  static HWY_INLINE void down(D d, const float* from, int64_t depth, int64_t plane, int64_t height, int64_t width,
-                              float* to) {
-    const int64_t lanes = hn::Lanes(d);
-    for (int64_t column = 0; column < width; column += lanes) {
-      const int64_t j = std::min(column, width - lanes);
+  /// Reduces `count` rows in each of `depth` planes to one. Its last vector overlaps the one before.
+  template <class D, class Count>
+  static HWY_INLINE void down_rows(D d, const float* from, Count count, int64_t depth, int64_t plane, int64_t width,
+                                   float* to) {
+    const int64_t last = width - hn::Lanes(d);
+    for (int64_t j = 0;; j = std::min<int64_t>(j + hn::Lanes(d), last)) {
       auto total = load(d, from + j);
-      if (depth == 1 && height == 3) {
-        total = merge(d, merge(d, total, load(d, from + width + j)), load(d, from + 2 * width + j));
-      } else {
-        for (int64_t z = 0, y = 1; z < depth; ++z, y = 0) {
-          for (; y < height; ++y) total = merge(d, total, load(d, from + z * plane + y * width + j));
-        }
+#pragma GCC unroll 2
+      for (int64_t y = 1; y < count; ++y) total = merge(d, total, load(d, from + y * width + j));
+      for (int64_t z = 1; z < depth; ++z) {
+        for (int64_t y = 0; y < count; ++y) total = merge(d, total, load(d, from + z * plane + y * width + j));
       }
       hn::StoreU(total, d, to + j);
+      if (j == last) return;
+    }
+  }
+
+  static HWY_INLINE void down(const float* from, int64_t height, int64_t depth, int64_t plane, int64_t width,
+                              float* to) {
+    const PoolTag d;
+    if (depth == 0 || height == 0) {
+      std::fill_n(to, width, kNeutral);
+    } else if (width < kLanes) {
+      down_rows(hn::CappedTag<float, 1>(), from, height, depth, plane, width, to);
+    } else if (depth == 1 && height == 3) {
+      down_rows(d, from, Fixed<3>(), 1, 0, width, to);
+    } else if (depth == 1 && height == 2) {
+      down_rows(d, from, Fixed<2>(), 1, 0, width, to);
+    } else {
+      down_rows(d, from, height, depth, plane, width, to);
     }
   }
 
@@ -95,31 +114,36 @@ struct Reducer {
     return hn::LoadU(d, from);
   }
 
-  /// A window in each lane. `row` starts with its padding.
-  template <int kStride>
-  static HWY_INLINE void along_padded(const float* row, const PoolAxis& axis, const float* divisors, float row_divisor,
-                                      float* to) {
+  /// A window in each lane. `row` starts with its padding, and `to` has room for a vector.
+  template <int kStride, class Count>
+  static HWY_INLINE void along_lanes(const float* row, Count window, int64_t output, const float* divisors,
+                                     float row_divisor, float* to) {
     const PoolTag d;
-    const int64_t window = axis.window;
-    const int64_t output = axis.output;
-    for (int64_t column = 0; column < output; column += kLanes) {
-      const int64_t j = std::max<int64_t>(std::min(column, output - kLanes), 0);
+    const int64_t last = std::max<int64_t>(output - kLanes, 0);
+    for (int64_t j = 0;; j = std::min(j + kLanes, last)) {
       const float* from = row + j * kStride;
       auto total = load_every(kStride, from);
-      if (window == 3) {
-        total = merge(d, merge(d, total, load_every(kStride, from + 1)), load_every(kStride, from + 2));
-      } else {
-        for (int64_t k = 1; k < window; ++k) total = merge(d, total, load_every(kStride, from + k));
-      }
-      total = finish(d, total, divisors + j, row_divisor);
-      if (output >= kLanes) {
-        hn::StoreU(total, d, to + j);
-      } else {
-        float lanes[kLanes];
-        hn::StoreU(total, d, lanes);
-        std::copy_n(lanes, output, to);
-      }
+#pragma GCC unroll 2
+      for (int64_t k = 1; k < window; ++k) total = merge(d, total, load_every(kStride, from + k));
+      hn::StoreU(finish(d, total, divisors + j, row_divisor), d, to + j);
+      if (j == last) return;
     }
+  }
+
+  static HWY_INLINE void along_padded(const float* row, const PoolAxis& axis, const float* divisors, float row_divisor,
+                                      float* out) {
+    float short_row[kLanes];
+    float* to = axis.output < kLanes ? short_row : out;
+    if (axis.stride == 1) {
+      along_lanes<1>(row, axis.window, axis.output, divisors, row_divisor, to);
+    } else if (axis.window == 3) {
+      along_lanes<2>(row, Fixed<3>(), axis.output, divisors, row_divisor, to);
+    } else if (axis.window == 2) {
+      along_lanes<2>(row, Fixed<2>(), axis.output, divisors, row_divisor, to);
+    } else {
+      along_lanes<2>(row, axis.window, axis.output, divisors, row_divisor, to);
+    }
+    if (to != out) std::copy_n(short_row, axis.output, out);
   }
 
   /// One window at a time.
@@ -172,14 +196,7 @@ struct Reducer {
         const Cover cover(tall, y, pooling);
         row_divisors[i] = planes.divisor * cover.divisor;
         const float* from = volume + planes.first * plane + cover.first * wide.input;
-        float* line = lines + i * pitch + before;
-        if (planes.count == 0 || cover.count == 0) {
-          std::fill_n(line, wide.input, kNeutral);
-        } else if (wide.input >= kLanes) {
-          down(PoolTag(), from, planes.count, plane, cover.count, wide.input, line);
-        } else {
-          down(hn::CappedTag<float, 1>(), from, planes.count, plane, cover.count, wide.input, line);
-        }
+        down(from, cover.count, planes.count, plane, wide.input, lines + i * pitch + before);
         if (++y < tall.output) continue;
         y = 0;
         z = z + 1 == deep.output ? 0 : z + 1;
@@ -188,12 +205,10 @@ struct Reducer {
       }
       for (int64_t i = 0; i < count; ++i) {
         float* to = out + (first + i) * wide.output;
-        if (!is_padded) {
-          along(lines + i * pitch, wide, divisors, row_divisors[i], to);
-        } else if (wide.stride == 1) {
-          along_padded<1>(lines + i * pitch, wide, divisors, row_divisors[i], to);
+        if (is_padded) {
+          along_padded(lines + i * pitch, wide, divisors, row_divisors[i], to);
         } else {
-          along_padded<2>(lines + i * pitch, wide, divisors, row_divisors[i], to);
+          along(lines + i * pitch, wide, divisors, row_divisors[i], to);
         }
       }
     }

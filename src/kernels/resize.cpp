@@ -14,6 +14,9 @@
 namespace milrun::kernels {
 namespace {
 
+/// The small images that get enlarged have rows too short for wider vectors.
+constexpr int64_t kMaxLanes = 8;
+
 /// Element i of the result lies `fractions[i]` past element `indices[i]` of the input.
 struct Taps {
   Taps(const ResizeAxis& axis, Buffer& storage)
@@ -26,6 +29,7 @@ struct Taps {
       indices[i] = static_cast<int32_t>(position);
       fractions[i] = static_cast<float>(position - indices[i]);
       blends = blends || fractions[i] != 0;
+      doubles = doubles && !blends && indices[i] == i / 2;
     }
   }
 
@@ -34,6 +38,7 @@ struct Taps {
   int32_t* indices;
   float* fractions;
   bool blends = false;
+  bool doubles = output == 2 * input;  ///< Whether it repeats each element once.
 };
 
 }  // namespace
@@ -51,8 +56,7 @@ namespace {
 
 namespace hn = hwy::HWY_NAMESPACE;
 
-/// The small images that get enlarged have rows too short for wider vectors.
-using RowTag = hn::CappedTag<float, 8>;
+using RowTag = hn::CappedTag<float, kMaxLanes>;
 constexpr int64_t kLanes = hn::MaxLanes(RowTag());
 
 template <class D>
@@ -111,6 +115,23 @@ HWY_INLINE void blend_rows(D d, const float* low, const float* high, float fract
   }
 }
 
+/// Makes two rows of the result, each twice as wide, from each of `count` rows of at least a vector.
+void double_rows(const float* from, int64_t count, int64_t width, float* to) {
+  const RowTag d;
+  const hn::RebindToSigned<RowTag> di;
+  const auto first_half = hn::IndicesFromVec(d, hn::ShiftRight<1>(hn::Iota(di, 0)));
+  const auto second_half = hn::IndicesFromVec(d, hn::ShiftRight<1>(hn::Iota(di, kLanes)));
+  for (int64_t row = 0; row < 2 * count; ++row, to += 2 * width) {
+    const float* source = from + row / 2 * width;
+    for (int64_t j = 0;; j = std::min(j + kLanes, width - kLanes)) {
+      const auto values = hn::LoadU(d, source + j);
+      hn::StoreU(hn::TableLookupLanes(values, first_half), d, to + 2 * j);
+      hn::StoreU(hn::TableLookupLanes(values, second_half), d, to + 2 * j + kLanes);
+      if (j == width - kLanes) break;
+    }
+  }
+}
+
 void resize_rows(const Taps& rows, const Taps& columns, const float* x, int64_t begin, int64_t end, float* out) {
   const bool shuffles = fits_shuffles(columns);
   const int64_t width = columns.output;
@@ -150,6 +171,7 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace milrun::kernels {
 
+HWY_EXPORT(double_rows);
 HWY_EXPORT(resize_rows);
 
 void resize(const Context& context, const ResizeAxis& rows, const ResizeAxis& columns, int64_t planes, const float* x,
@@ -159,6 +181,14 @@ void resize(const Context& context, const ResizeAxis& rows, const ResizeAxis& co
   thread_local Buffer column_storage;
   const Taps row_taps(rows, row_storage);
   const Taps column_taps(columns, column_storage);
+  if (row_taps.doubles && column_taps.doubles && columns.input >= kMaxLanes) {
+    const int64_t width = columns.input;
+    parallel_ranges(context.threads, planes * rows.input, ceil_div(kStreamGrain, 4 * width),
+                    [&](int64_t begin, int64_t end) {
+                      HWY_DYNAMIC_DISPATCH(double_rows)(x + begin * width, end - begin, width, out + 4 * begin * width);
+                    });
+    return;
+  }
   const auto kernel = HWY_DYNAMIC_DISPATCH(resize_rows);
   parallel_ranges(context.threads, planes * rows.output, ceil_div(kStreamGrain, columns.output),
                   [&](int64_t begin, int64_t end) { kernel(row_taps, column_taps, x, begin, end, out); });

@@ -17,7 +17,8 @@ void check_count(size_t given, size_t declared) {
 
 class Verifier {
  public:
-  Verifier(ir::Function& function, std::string_view source) : function_(function), source_(source), table_(function.values.size()) {}
+  Verifier(ir::Function& function, std::string_view source)
+      : function_(function), source_(source), table_(function.values.size()) {}
 
   void check(ir::Block& block) {
     for (ir::Op& op : block.ops) {
@@ -43,6 +44,7 @@ class Verifier {
     } else if (binding.def->express != nullptr) {
       express(op);
     } else {
+      check_result_kinds(op);
       check_types(op, binding);
     }
   }
@@ -56,6 +58,17 @@ class Verifier {
       value.constant = results[i].constant;
       value.type.shape = value.constant->shape;
       value.type.has_rank = true;
+    }
+  }
+
+  void check_result_kinds(const ir::Op& op) const {
+    const bool gives_list = op.kind == "make_list" || op.kind == "list_write" || op.kind == "list_scatter" ||
+                            (op.kind == "identity" && function_.type(op.arg("x")).kind == ir::ValueKind::kList);
+    for (const ir::ValueId id : op.outputs) {
+      const ir::Type& declared = function_.type(id);
+      if (declared.kind != (gives_list ? ir::ValueKind::kList : ir::ValueKind::kTensor)) {
+        fail("its result cannot be {}", to_string(declared));
+      }
     }
   }
 
@@ -81,19 +94,18 @@ class Verifier {
     for (size_t i = 0; i < types.size(); ++i) {
       ir::Value declared{function_.values[op.outputs[i]].name, function_.type(op.outputs[i])};
       declared.type.has_rank = declared.type.has_rank && is_static;
-      if (declared.type.kind == ir::ValueKind::kState) fail("its result cannot be a state");
       if (declared.type.kind == ir::ValueKind::kTensor) check_result(types[i], declared);
-      const bool gives_list = op.kind == "make_list" || op.kind == "list_write" || op.kind == "list_scatter";
-      if (gives_list != (declared.type.kind == ir::ValueKind::kList)) fail("its result cannot be {}", to_string(declared.type));
     }
   }
 
-  void check_alike(std::span<const ir::ValueId> given, std::span<const ir::ValueId> wanted, std::string_view what) const {
+  void check_alike(std::span<const ir::ValueId> given, std::span<const ir::ValueId> wanted,
+                   std::string_view what) const {
     if (given.size() != wanted.size()) fail("{} number {}; expected {}", what, given.size(), wanted.size());
     for (size_t i = 0; i < given.size(); ++i) {
       const ir::Type& a = function_.type(given[i]);
       const ir::Type& b = function_.type(wanted[i]);
-      if (a.kind != b.kind || !same_sort(a.dtype, b.dtype)) fail("among {}, number {} is {}; expected {}", what, i + 1, to_string(a), to_string(b));
+      if (a.kind != b.kind || !same_sort(a.dtype, b.dtype))
+        fail("among {}, number {} is {}; expected {}", what, i + 1, to_string(a), to_string(b));
     }
   }
 
@@ -113,7 +125,8 @@ class Verifier {
     check_alike(op.blocks[1].results, variables, "the body's results");
     check_alike(op.outputs, variables, "the loop's results");
     const std::vector<ir::ValueId>& verdict = op.blocks[0].results;
-    if (verdict.size() != 1 || function_.type(verdict[0]).dtype != DType::kBool || function_.type(verdict[0]).kind != ir::ValueKind::kTensor) {
+    if (verdict.size() != 1 || function_.type(verdict[0]).dtype != DType::kBool ||
+        function_.type(verdict[0]).kind != ir::ValueKind::kTensor) {
       fail("its condition must give one bool");
     }
   }
@@ -132,13 +145,16 @@ void check_ops_exist(const ir::Function& function, std::string_view source) {
     if (def == nullptr || (def->since == ops::kInternalOp && op.line > 0)) missing.insert(op.kind);
   });
   if (missing.empty()) return;
-  fail("{}: milrun lacks {} that function '{}' uses: {}", source, missing.size() == 1 ? "an op" : "ops", function.info.name,
-       quoted_list(std::vector(missing.begin(), missing.end())));
+  fail("{}: milrun lacks {} that function '{}' uses: {}", source, missing.size() == 1 ? "an op" : "ops",
+       function.info.name, quoted_list(std::vector(missing.begin(), missing.end())));
 }
 
 void check_result(const TensorType& result, const ir::Value& declared) {
-  if (same_sort(result.dtype, declared.type.dtype) && (!declared.type.has_rank || fits(result.shape, declared.type.shape))) return;
-  fail("it gives {}, and the program declares '{}' as {}", to_string(ir::Type{result}), declared.name, to_string(declared.type));
+  if (same_sort(result.dtype, declared.type.dtype) &&
+      (!declared.type.has_rank || fits(result.shape, declared.type.shape)))
+    return;
+  fail("it gives {}, and the program declares '{}' as {}", to_string(ir::Type{result}), declared.name,
+       to_string(declared.type));
 }
 
 void verify(ir::Function& function, std::string_view source) {

@@ -109,7 +109,9 @@ double interpolate(double y, double x, FunctionRef<double(int64_t, int64_t)> pix
 TEST(Resize, MatchesTheDefinition) {
   test::check_property([](Trial& trial) {
     const Shape from{Trial::one_of({0, 1, 2, 2, 3, 24}), Trial::between(1, 9), Trial::between(1, 40)};
-    const Shape to{from[0], Trial::between(0, 20), Trial::between(0, 90)};
+    const bool doubles = Trial::between(0, 2) == 0;
+    const Shape to{from[0], doubles ? 2 * from[1] : Trial::between(0, 20),
+                   doubles ? 2 * from[2] : Trial::between(0, 90)};
     // Positions are eighths or whole numbers, so that the weights are exact.
     const auto positions = [&](int axis) {
       const int parts = Trial::one_of({1, 8});
