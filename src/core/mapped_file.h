@@ -9,6 +9,10 @@
 
 namespace milrun {
 
+inline std::string_view text_of(std::span<const std::byte> bytes) {
+  return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
+}
+
 /// Read-only bytes, and what keeps them alive.
 struct SharedBytes {
   std::span<const std::byte> bytes;
@@ -16,7 +20,7 @@ struct SharedBytes {
 
   static SharedBytes own(std::vector<std::byte> bytes);
 
-  std::string_view text() const { return {reinterpret_cast<const char*>(bytes.data()), bytes.size()}; }
+  std::string_view text() const { return text_of(bytes); }
 };
 
 /// Maps a whole regular file, following links. Its pages are read on first use, and shared between processes.

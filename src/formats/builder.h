@@ -13,6 +13,9 @@
 
 namespace milrun::formats {
 
+/// The line of an op that a file names outside any text. Ops that milrun makes itself have 0.
+inline constexpr int kNoLine = -1;
+
 /// The iOS version of an opset's name in either form: "ios16" or "CoreML6".
 int parse_opset(std::string_view name);
 
@@ -44,6 +47,8 @@ class FunctionBuilder {
   /// The result of a `const` op.
   void define_constant(std::string_view name, const ir::Type& declared, ConstantPtr constant);
   ir::ValueId add_literal(ConstantPtr constant) { return function_.add_constant(std::move(constant)); }
+  /// Frees a name of the current block: a package may use one again, which the compiler would have numbered.
+  void forget(std::string_view name) { scopes_.back().erase(name); }
   ir::ValueId find(std::string_view name) const;
 
   /// A nested block sees the names around it, and may hide them with its own.

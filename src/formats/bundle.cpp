@@ -17,11 +17,11 @@ class Folder : public Bundle {
     return std::filesystem::status(root_ / path, error).type() != std::filesystem::file_type::not_found;
   }
 
-  std::string name_of(const std::string& path) const override { return (root_ / path).string(); }
+  std::string name_of(const std::string& path) const override { return without_slash((root_ / path).string()); }
 
- private:
   SharedBytes contents(const std::string& path) const override { return map_file(root_ / path); }
 
+ private:
   std::filesystem::path root_;
 };
 
@@ -29,7 +29,7 @@ class Folder : public Bundle {
 
 SharedBytes Bundle::open(const std::string& path, std::string_view role) const {
   SharedBytes file = contents(path);
-  if (file.text().starts_with("version https://git-lfs")) {
+  if (is_lfs_pointer(file)) {
     fail("{} is a Git LFS pointer, not {}; run 'git lfs pull'", name_of(path), role);
   }
   return file;
@@ -37,6 +37,13 @@ SharedBytes Bundle::open(const std::string& path, std::string_view role) const {
 
 std::shared_ptr<const Bundle> open_folder(const std::filesystem::path& folder) {
   return std::make_shared<Folder>(folder);
+}
+
+bool is_lfs_pointer(const SharedBytes& file) { return file.text().starts_with("version https://git-lfs"); }
+
+std::string without_slash(std::string path) {
+  while (path.size() > 1 && path.ends_with('/')) path.pop_back();
+  return path;
 }
 
 bool stays_inside(std::string_view path) {

@@ -18,12 +18,10 @@ class Bundle {
   virtual bool has(const std::string& path) const = 0;
   /// The file's name in messages.
   virtual std::string name_of(const std::string& path) const = 0;
-
-  /// A file's contents. `role`, such as "the weights", says in an error what it should have held.
-  SharedBytes open(const std::string& path, std::string_view role) const;
-
- private:
   virtual SharedBytes contents(const std::string& path) const = 0;
+
+  /// The contents, unless they are a Git LFS pointer. `role`, such as "the weights", says what was expected.
+  SharedBytes open(const std::string& path, std::string_view role) const;
 };
 
 /// Links inside the folder are followed, but never resolved to find their neighbours: a Hugging Face cache links each
@@ -32,5 +30,10 @@ std::shared_ptr<const Bundle> open_folder(const std::filesystem::path& folder);
 
 /// Whether a path that a file names can only lead down from its folder.
 bool stays_inside(std::string_view path);
+
+bool is_lfs_pointer(const SharedBytes& file);
+
+/// The path without the slashes that end it.
+std::string without_slash(std::string path);
 
 }  // namespace milrun::formats

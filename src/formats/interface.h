@@ -10,6 +10,10 @@ namespace milrun::formats {
 /// Sets the opset's name and the features from the body's parameters and results, with their declared types.
 void derive_interface(ir::Function& function);
 
+inline int64_t channels_of(ColorLayout color) {
+  return color == ColorLayout::kRgb || color == ColorLayout::kBgr ? 3 : 1;
+}
+
 /// Null if there is no such feature.
 Feature* find_feature(std::vector<Feature>& features, std::string_view name);
 

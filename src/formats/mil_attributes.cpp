@@ -52,7 +52,10 @@ void apply_enumerated(const Literal& literal, std::vector<Feature>& inputs) {
   // The file orders them by a hash.
   std::ranges::sort(combinations);
   for (const auto& combination : combinations) {
-    for (const auto& [name, dims] : combination) input_named(inputs, name).enumerated_shapes.push_back(dims);
+    for (const auto& [name, dims] : combination) {
+      // A combination lists the states too.
+      if (Feature* input = find_feature(inputs, name)) input->enumerated_shapes.push_back(dims);
+    }
   }
 }
 

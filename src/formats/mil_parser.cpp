@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "formats/builder.h"
+#include "formats/classifier.h"
 #include "formats/interface.h"
 #include "formats/mil_attributes.h"
 #include "formats/mil_scanner.h"
@@ -50,6 +51,7 @@ class FunctionParser {
     parse_body(function_.body);
     scanner_.expect(';');
 
+    lower_classify(function_);
     derive_interface(function_);
     apply_flexible_shapes(flexible_shapes, function_.info.inputs);
     apply_default_values(default_values, function_.info.inputs);
@@ -66,6 +68,12 @@ class FunctionParser {
   Declaration parse_declaration(std::string_view type_word) {
     const ir::Type type = parse_type(scanner_, type_word);
     return {type, scanner_.name()};
+  }
+
+  Declaration parse_result(std::string_view type_word) {
+    if (type_word != "dict") return parse_declaration(type_word);
+    skip_type(scanner_, type_word);
+    return {dictionary_type(), scanner_.name()};
   }
 
   std::vector<ir::ValueId> parse_params() {
@@ -120,8 +128,8 @@ class FunctionParser {
     std::vector<Declaration> results;
     std::string_view word = scanner_.name("an op or '}'");
     if (is_type_word(word) || !scanner_.peek_name().empty()) {
-      results.push_back(parse_declaration(word));
-      while (scanner_.accept(',')) results.push_back(parse_declaration(scanner_.name("a type")));
+      results.push_back(parse_result(word));
+      while (scanner_.accept(',')) results.push_back(parse_result(scanner_.name("a type")));
       scanner_.expect('=');
       word = scanner_.name("an op's name");
     }

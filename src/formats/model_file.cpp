@@ -1,17 +1,126 @@
 #include "formats/model_file.h"
 
-#include "formats/bundle.h"
+#include <algorithm>
+#include <set>
+
+#include "formats/compiled_model.h"
+#include "formats/json_files.h"
 #include "formats/mil_parser.h"
+#include "formats/model_proto.h"
+#include "formats/place.h"
 #include "formats/weight_file.h"
+#include "formats/zip.h"
 
 namespace milrun::formats {
+namespace {
 
-ModelFile read_model(const std::filesystem::path& path) {
+namespace fs = std::filesystem;
+using BundlePtr = std::shared_ptr<const Bundle>;
+
+constexpr const char* kManifest = "Manifest.json";
+constexpr std::string_view kForms =
+    "a .mlmodelc or .mlpackage folder, a .mil or .mlmodel file, or a zip archive of one";
+
+std::string folder_of(const std::string& path) { return path.substr(0, path.rfind('/') + 1); }
+
+bool is_model_folder(const Bundle& bundle, const std::string& folder) {
+  return is_compiled_model(bundle, folder) || bundle.has(folder + kManifest);
+}
+
+bool has_model_extension(const fs::path& path) {
+  const fs::path extension = path.extension();
+  return extension == ".mil" || extension == ".mlmodel" || extension == ".mlmodelc" || extension == ".mlpackage";
+}
+
+/// A .mil or .mlmodel file. One with another name is known by its first bytes.
+ModelFile read_file(const BundlePtr& bundle, const std::string& path) {
+  constexpr char kVersionField = 0x08;
+  const SharedBytes file = bundle->open(path, "the model");
+  const std::string name = bundle->name_of(path);
+  ModelFile model{{}, weight_files(bundle, folder_of(path))};
+  if (!path.ends_with(".mil") && (path.ends_with(".mlmodel") || file.text().starts_with(kVersionField))) {
+    StageBudget budget;
+    at_place(name, [&] { model.program = read_model_proto(ProtoMessage(file.text()), budget); });
+    model.program.source = name;
+  } else if (path.ends_with(".mil") || file.text().substr(0, 64).find("program") != std::string_view::npos) {
+    model.program = parse_mil(file.text(), name);
+  } else {
+    fail("{} is not a Core ML model; milrun opens {}", name, kForms);
+  }
+  return model;
+}
+
+ModelFile read_folder(const BundlePtr& bundle, const std::string& folder) {
+  if (is_compiled_model(*bundle, folder)) {
+    StageBudget budget;
+    return {read_compiled_model(*bundle, folder, budget), weight_files(bundle, folder)};
+  }
+  const std::string manifest = folder + kManifest;
+  const SharedBytes file = bundle->open(manifest, "the manifest");
+  std::string root;
+  at_place(bundle->name_of(manifest), [&] {
+    root = folder + root_model_path(file.text());
+    if (!bundle->has(root)) fail("the model that it names, {}, is missing", bundle->name_of(root));
+  });
+  return read_file(bundle, root);
+}
+
+/// The outermost folders and files of an archive that are models. A folder's path ends in "/".
+std::vector<std::string> models_in(const ZipArchive& archive) {
+  std::set<std::string> models;
+  for (const std::string& path : archive.paths()) {
+    size_t length = 0;
+    while (length != std::string::npos && !is_model_folder(archive, path.substr(0, length))) {
+      length = path.find('/', length);
+      if (length != std::string::npos) ++length;
+    }
+    if (length != std::string::npos || has_model_extension(path)) models.insert(path.substr(0, length));
+  }
+  return {models.begin(), models.end()};
+}
+
+/// `inside` chooses among several models, and may be empty.
+ModelFile read_zip(const fs::path& path, const std::string& inside) {
+  const auto archive = std::make_shared<const ZipArchive>(map_file(path), path.string());
+  std::vector<std::string> models = models_in(*archive);
+  if (models.empty()) fail("{} holds no Core ML model; milrun opens {}", path.string(), kForms);
+  const auto chosen = std::ranges::find_if(models, [&](const std::string& model) {
+    return inside.empty() ? models.size() == 1 : without_slash(model) == inside;
+  });
+  if (chosen == models.end()) {
+    fail("{} holds {}; name one, as in {}", path.string(), quoted_list(models), archive->name_of(models[0]));
+  }
+  return chosen->empty() || chosen->ends_with('/') ? read_folder(archive, *chosen) : read_file(archive, *chosen);
+}
+
+[[noreturn]] void refuse_folder(const fs::path& path) {
+  std::vector<std::string> models;
   std::error_code error;
-  const bool is_folder = std::filesystem::is_directory(path, error);
-  const auto bundle = open_folder(is_folder ? path : path.parent_path());
-  const std::string name = is_folder ? "model.mil" : path.filename().string();
-  return {parse_mil(bundle->open(name, "the program").text(), bundle->name_of(name)), weight_files(bundle, "")};
+  for (fs::directory_iterator entry(path, error), end; !error && entry != end; entry.increment(error)) {
+    if (has_model_extension(entry->path())) models.push_back(entry->path().filename().string());
+  }
+  std::ranges::sort(models);
+  fail("{} is not a model: it has neither model.mil nor {}{}", path.string(), kManifest,
+       models.empty() ? "" : fmt::format(". Name one of the models in it: {}", quoted_list(models)));
+}
+
+}  // namespace
+
+ModelFile read_model(const fs::path& given) {
+  if (given.empty()) fail_input("the model's path is empty");
+  const fs::path path = without_slash(given.string());
+  std::error_code error;
+  if (fs::is_directory(path, error)) {
+    const BundlePtr folder = open_folder(path);
+    if (!is_model_folder(*folder, "")) refuse_folder(path);
+    return read_folder(folder, "");
+  }
+  for (fs::path file = path; file.has_relative_path(); file = file.parent_path()) {
+    if (fs::is_regular_file(file, error) && is_zip(map_file(file).text())) {
+      return read_zip(file, file == path ? "" : path.lexically_relative(file).string());
+    }
+  }
+  return read_file(open_folder(path.parent_path()), path.filename().string());
 }
 
 }  // namespace milrun::formats

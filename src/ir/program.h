@@ -50,7 +50,7 @@ struct Op {
   std::vector<Arg> args;
   std::vector<ValueId> outputs;
   std::vector<Block> blocks;
-  int line = 0;  ///< In the program's text; 0 if it came from another form.
+  int line = 0;  ///< In the program's text; -1 if it came from another form, and 0 if milrun made it.
 
   const Arg* find_arg(std::string_view name) const;
   /// The first value of that operand, or kNoValue.

@@ -1,6 +1,7 @@
 #include "runtime/describe.h"
 
 #include <bit>
+#include <set>
 #include <unordered_set>
 
 #include "formats/model_file.h"
@@ -38,11 +39,13 @@ bool is_weight(const Constant* constant, bool is_compressed) {
 
 FunctionInfo describe(const ir::Function& function) {
   FunctionInfo info = function.info;
-  ir::for_each_op(function.body, [&](const ir::Op& op) { ++info.op_counts[op.kind]; });
-  for (const auto& [kind, count] : info.op_counts) {
-    const ops::OpDef* def = ops::find_op(kind);
-    if (def == nullptr || def->since == ops::kInternalOp) info.missing_ops.push_back(kind);
-  }
+  std::set<std::string> missing;
+  ir::for_each_op(function.body, [&](const ir::Op& op) {
+    ++info.op_counts[op.kind];
+    const ops::OpDef* def = ops::find_op(op.kind);
+    if (def == nullptr || (def->since == ops::kInternalOp && op.line != 0)) missing.insert(op.kind);
+  });
+  info.missing_ops.assign(missing.begin(), missing.end());
   return info;
 }
 

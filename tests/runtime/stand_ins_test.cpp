@@ -9,10 +9,12 @@
 #include "runtime/random_inputs.h"
 #include "runtime/random_weights.h"
 #include "support/errors.h"
+#include "support/model_files.h"
 
 namespace milrun::runtime {
 namespace {
 
+using test::blob_literal;
 using testing::AllOf;
 using testing::Each;
 using testing::ElementsAre;
@@ -23,10 +25,6 @@ using Dims = std::vector<int64_t>;
 
 ir::Program program_of(const std::string& signature, const std::string& ops) {
   return formats::parse_mil("program(1.3) { func main<ios18>" + signature + " {" + ops + "} -> (y); }", "m.mil");
-}
-
-std::string blob(const std::string& type, int offset) {
-  return fmt::format(R"(tensor<{}>(BLOBFILE(path = string("@model_path/w.bin"), offset = uint64({}))))", type, offset);
 }
 
 std::vector<float> elements_of(const Constant& constant) {
@@ -42,13 +40,14 @@ double deviation_of(const std::vector<float>& values) {
 ir::Program weighted_program() {
   return program_of(
       "(tensor<fp16, [1, 400]> x)",
-      "tensor<fp16, [1, 100]> a = linear(x = x, weight = " + blob("fp16, [100, 400]", 64) + ");" +
-          "tensor<fp16, [1, 100]> b = layer_norm(x = a, gamma = " + blob("fp16, [100]", 128) + ");" +
-          "tensor<fp16, [9, 11]> w = constexpr_sparse_to_dense(mask = " + blob("uint1, [9, 11]", 192) +
-          ", nonzero_data = " + blob("fp16, [37]", 256) + ");" +
-          "tensor<fp16, [8, 100]> q = constexpr_blockwise_shift_scale(data = " + blob("uint4, [8, 100]", 320) +
-          ", scale = " + blob("fp16, [8, 1]", 384) + ", offset = " + blob("uint4, [8, 1]", 448) + ");" +
-          "tensor<fp16, [50, 11]> y = gather(x = w, indices = " + blob("int32, [50]", 512) + ");" + "no_such_op();");
+      "tensor<fp16, [1, 100]> a = linear(x = x, weight = " + blob_literal("fp16, [100, 400]", 64) + ");" +
+          "tensor<fp16, [1, 100]> b = layer_norm(x = a, gamma = " + blob_literal("fp16, [100]", 128) + ");" +
+          "tensor<fp16, [9, 11]> w = constexpr_sparse_to_dense(mask = " + blob_literal("uint1, [9, 11]", 192) +
+          ", nonzero_data = " + blob_literal("fp16, [37]", 256) + ");" +
+          "tensor<fp16, [8, 100]> q = constexpr_blockwise_shift_scale(data = " + blob_literal("uint4, [8, 100]", 320) +
+          ", scale = " + blob_literal("fp16, [8, 1]", 384) + ", offset = " + blob_literal("uint4, [8, 1]", 448) + ");" +
+          "tensor<fp16, [50, 11]> y = gather(x = w, indices = " + blob_literal("int32, [50]", 512) + ");" +
+          "no_such_op();");
 }
 
 TEST(RandomWeights, SuitTheirRoles) {

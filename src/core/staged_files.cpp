@@ -1,0 +1,78 @@
+#include "core/staged_files.h"
+
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstdio>
+#include <memory>
+#include <system_error>
+
+#include "core/error.h"
+
+namespace milrun {
+namespace {
+
+namespace fs = std::filesystem;
+
+[[noreturn]] void fail_to_write(const fs::path& path, std::error_code error = {errno, std::generic_category()}) {
+  fail_environment("cannot write {}: {}", path.string(), error.message());
+}
+
+struct CloseFile {
+  void operator()(std::FILE* file) const { std::fclose(file); }
+};
+
+}  // namespace
+
+StagedFiles::~StagedFiles() {
+  std::error_code ignored;
+  for (const File& file : files_) fs::remove(file.temporary, ignored);
+  for (size_t i = new_folders_.size(); i-- > 0;) fs::remove(new_folders_[i], ignored);
+}
+
+void StagedFiles::make_folder(const fs::path& folder) {
+  std::error_code error;
+  if (!folder.has_relative_path() || fs::is_directory(folder, error)) return;
+  make_folder(folder.parent_path());
+  if (fs::create_directory(folder, error)) new_folders_.push_back(folder);
+  if (error == std::errc::file_exists) error = std::make_error_code(std::errc::not_a_directory);
+  if (error) fail_to_write(folder, error);
+}
+
+void StagedFiles::add(const fs::path& path, FunctionRef<void(Sink)> produce) {
+  make_folder(path.parent_path());
+  std::error_code error;
+  const fs::file_status old = fs::status(path, error);
+  if (fs::exists(old) && !fs::is_regular_file(old))
+    fail_environment("cannot write {}: it is not a regular file", path.string());
+  // A link stays, and the file that it leads to is replaced.
+  const fs::path target = fs::exists(old) ? fs::canonical(path, error) : path;
+
+  std::unique_ptr<std::FILE, CloseFile> file;
+  fs::path temporary;
+  for (size_t attempt = files_.size(); !file; ++attempt) {
+    temporary = target.parent_path() / fmt::format(".milrun-{}-{}.tmp", getpid(), attempt);
+    file.reset(std::fopen(temporary.c_str(), "wbxe"));
+    if (!file && errno != EEXIST) fail_to_write(path);
+  }
+  files_.push_back({temporary, target});
+  if (fs::exists(old)) fs::permissions(temporary, old.permissions(), error);
+
+  produce([&](std::string_view bytes) {
+    if (!bytes.empty() && std::fwrite(bytes.data(), 1, bytes.size(), file.get()) != bytes.size()) fail_to_write(path);
+  });
+  // Without the sync, a power cut could leave an empty file in the place of the old one.
+  if (std::fflush(file.get()) != 0 || fsync(fileno(file.get())) != 0) fail_to_write(path);
+}
+
+void StagedFiles::commit() {
+  for (const File& file : files_) {
+    std::error_code error;
+    fs::rename(file.temporary, file.target, error);
+    if (error) fail_to_write(file.target, error);
+  }
+  files_.clear();
+  new_folders_.clear();
+}
+
+}  // namespace milrun

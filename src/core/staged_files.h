@@ -1,0 +1,40 @@
+#pragma once
+
+#include <filesystem>
+#include <string_view>
+#include <vector>
+
+#include "core/function_ref.h"
+
+namespace milrun {
+
+/// Writes files under temporary names, and gives them their own only when all are whole. Without `commit`, it leaves
+/// neither a file nor a folder behind.
+class StagedFiles {
+ public:
+  using Sink = FunctionRef<void(std::string_view)>;
+
+  StagedFiles() = default;
+  StagedFiles(const StagedFiles&) = delete;
+  StagedFiles& operator=(const StagedFiles&) = delete;
+  ~StagedFiles();
+
+  /// `produce` passes the file's bytes to its argument, in any number of pieces. Missing folders are made.
+  void add(const std::filesystem::path& path, FunctionRef<void(Sink)> produce);
+
+  /// Each file replaces the old one in one step, in the order they were added.
+  void commit();
+
+ private:
+  struct File {
+    std::filesystem::path temporary;
+    std::filesystem::path target;
+  };
+
+  void make_folder(const std::filesystem::path& folder);
+
+  std::vector<File> files_;
+  std::vector<std::filesystem::path> new_folders_;
+};
+
+}  // namespace milrun

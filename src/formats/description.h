@@ -1,0 +1,35 @@
+// What a model says about itself beside its program: the author's order, images, shapes, defaults and metadata.
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "formats/proto_message.h"
+#include "ir/program.h"
+
+namespace milrun::formats {
+
+/// A feature that is no tensor, such as a label or a dictionary, has the type string.
+struct FunctionDescription {
+  std::string name;  ///< Empty in a model that has a single function.
+  std::vector<Feature> inputs;
+  std::vector<Feature> outputs;
+  std::vector<Feature> states;
+  /// A classifier's outputs. The labels are here only if it is compiled, as its program then lacks them.
+  Classes classes;
+};
+
+struct ModelDescription {
+  std::vector<FunctionDescription> functions;  ///< At least one.
+  std::string default_function;
+  std::map<std::string, std::string> metadata;
+};
+
+/// Reads a `ModelDescription` of Model.proto.
+ModelDescription read_description(const ProtoMessage& message);
+
+/// Completes the program's interfaces. It throws if the description is of another program.
+void apply_description(const ModelDescription& description, ir::Program& program);
+
+}  // namespace milrun::formats

@@ -1,0 +1,230 @@
+#include "formats/mil_proto.h"
+
+#include <algorithm>
+
+#include "formats/builder.h"
+#include "formats/classifier.h"
+#include "formats/element_packer.h"
+#include "formats/interface.h"
+
+namespace milrun::formats {
+namespace {
+
+// The field numbers of MIL.proto, by message.
+// clang-format off
+struct ProgramField { enum : std::uint8_t { kFunctions = 2 }; };
+struct FunctionField { enum : std::uint8_t { kInputs = 1, kOpset, kSpecializations }; };
+struct BlockField { enum : std::uint8_t { kInputs = 1, kOutputs, kOperations }; };
+struct OperationField { enum : std::uint8_t { kType = 1, kInputs, kOutputs, kBlocks, kAttributes }; };
+struct BindingField { enum : std::uint8_t { kName = 1, kValue }; };
+struct NamedTypeField { enum : std::uint8_t { kName = 1, kType }; };
+struct TypeField { enum : std::uint8_t { kTensor = 1, kList, kTuple, kDictionary, kState }; };
+struct TensorTypeField { enum : std::uint8_t { kDataType = 1, kRank, kDimensions }; };
+struct DimensionField { enum : std::uint8_t { kConstant = 1, kUnknown }; };
+struct ValueField { enum : std::uint8_t { kType = 2, kImmediate, kBlob = 5 }; };
+struct ImmediateField { enum : std::uint8_t { kTensor = 1, kList = 3 }; };
+struct BlobField { enum : std::uint8_t { kFileName = 1, kOffset }; };
+struct ElementsField { enum : std::uint8_t { kFloats = 1, kInts, kBools, kStrings, kLongInts, kDoubles, kBytes }; };
+// clang-format on
+/// The only field of the many messages that wrap one value or one repeated field.
+constexpr int kContents = 1;
+
+constexpr std::pair<int, DType> kDataTypes[] = {
+    {1, DType::kBool},     {2, DType::kString},  {10, DType::kFp16},   {11, DType::kFp32},   {12, DType::kFp64},
+    {13, DType::kBf16},    {21, DType::kInt8},   {22, DType::kInt16},  {23, DType::kInt32},  {24, DType::kInt64},
+    {25, DType::kInt4},    {31, DType::kUint8},  {32, DType::kUint16}, {33, DType::kUint32}, {34, DType::kUint64},
+    {35, DType::kUint4},   {36, DType::kUint2},  {37, DType::kUint1},  {38, DType::kUint6},  {39, DType::kUint3},
+    {40, DType::kFp8E4M3}, {41, DType::kFp8E5M2}};
+
+DType dtype_of(int64_t code) {
+  for (const auto& [known, dtype] : kDataTypes) {
+    if (known == code) return dtype;
+  }
+  fail("the element type {} is unknown", code);
+}
+
+ir::Type read_tensor_type(const ProtoMessage& type) {
+  if (!type.has(TypeField::kTensor)) fail("expected a tensor's type");
+  const ProtoMessage tensor = type.message(TypeField::kTensor);
+  ir::Type result;
+  result.dtype = dtype_of(tensor.integer(TensorTypeField::kDataType));
+  result.has_rank = tensor.integer(TensorTypeField::kRank) >= 0;
+  for (const ProtoMessage& dimension : tensor.messages(TensorTypeField::kDimensions)) {
+    const int64_t size = dimension.message(DimensionField::kConstant).integer(kContents);
+    if (size < 0) fail("a dimension has the size {}", size);
+    const bool is_variadic = dimension.message(DimensionField::kUnknown).integer(kContents) != 0;
+    result.has_rank = result.has_rank && !is_variadic;
+    result.shape.push_back(dimension.has(DimensionField::kConstant) ? size : kUnknownDim);
+  }
+  if (!result.has_rank) result.shape = {};
+  check_countable(result.shape);
+  return result;
+}
+
+ir::Type read_type(const ProtoMessage& type) {
+  const bool is_list = type.has(TypeField::kList);
+  if (!is_list && !type.has(TypeField::kState)) return read_tensor_type(type);
+  ir::Type result = read_tensor_type(type.message(is_list ? TypeField::kList : TypeField::kState).message(kContents));
+  result.kind = is_list ? ir::ValueKind::kList : ir::ValueKind::kState;
+  return result;
+}
+
+void add_elements(const ProtoMessage& tensor, ElementPacker& packer) {
+  for (const float value : tensor.message(ElementsField::kFloats).floats(kContents)) packer.add_float(value);
+  for (const double value : tensor.message(ElementsField::kDoubles).doubles(kContents)) packer.add_float(value);
+  for (const ProtoMessage& value : tensor.message(ElementsField::kStrings).messages(kContents)) {
+    packer.add_string(std::string(value.bytes()));
+  }
+  for (const int field : {ElementsField::kInts, ElementsField::kBools, ElementsField::kLongInts}) {
+    for (const int64_t value : tensor.message(field).integers(kContents)) {
+      packer.dtype() == DType::kUint64 ? packer.add_unsigned(value) : packer.add_integer(value);
+    }
+  }
+}
+
+ConstantPtr read_constant(const ProtoMessage& value, BlobTable& blobs) {
+  ir::Type type = read_type(value.message(ValueField::kType));
+  if (type.kind == ir::ValueKind::kState || !type.is_static()) fail("a constant cannot be {}", to_string(type));
+  if (value.has(ValueField::kBlob)) {
+    const ProtoMessage blob = value.message(ValueField::kBlob);
+    return blobs.get(type, std::string(blob.text(BlobField::kFileName)), blob.integer(BlobField::kOffset));
+  }
+  const ProtoMessage immediate = value.message(ValueField::kImmediate);
+  const ProtoMessage tensor = immediate.message(ImmediateField::kTensor);
+  if (tensor.has(ElementsField::kBytes) && type.dtype != DType::kString) {
+    const auto bytes = std::as_bytes(std::span(tensor.message(ElementsField::kBytes).text(kContents)));
+    return make_constant(type, {bytes.begin(), bytes.end()});
+  }
+  ElementPacker packer(type.dtype);
+  add_elements(tensor, packer);
+  if (type.kind == ir::ValueKind::kList) {
+    const std::vector<ProtoMessage> items = immediate.message(ImmediateField::kList).messages(kContents);
+    for (const ProtoMessage& item : items) {
+      add_elements(item.message(ValueField::kImmediate).message(ImmediateField::kTensor), packer);
+    }
+    type.shape.insert(0, std::ssize(items));
+  }
+  return std::move(packer).finish(type.shape);
+}
+
+class FunctionReader {
+ public:
+  explicit FunctionReader(BlobTable& blobs) : blobs_(blobs) {}
+
+  ir::Function read(std::string_view name, const ProtoMessage& message) && {
+    const std::string_view opset = message.text(FunctionField::kOpset);
+    function_.info.name = name;
+    function_.opset = parse_opset(opset);
+    function_.body.params = read_params(message.messages(FunctionField::kInputs));
+    const auto bodies = message.map(FunctionField::kSpecializations);
+    const auto body = std::ranges::find_if(bodies, [&](const auto& entry) { return entry.first == opset; });
+    if (body == bodies.end()) fail("it has no body for its opset, {}", opset);
+    read_body(body->second, function_.body);
+    lower_classify(function_);
+    derive_interface(function_);
+    return std::move(function_);
+  }
+
+ private:
+  std::vector<ir::ValueId> read_params(const std::vector<ProtoMessage>& declarations) {
+    std::vector<ir::ValueId> params;
+    params.reserve(declarations.size());
+    for (const ProtoMessage& param : declarations) {
+      params.push_back(
+          builder_.define(param.text(NamedTypeField::kName), read_type(param.message(NamedTypeField::kType))));
+    }
+    return params;
+  }
+
+  void read_body(const ProtoMessage& message, ir::Block& block) {
+    for (const ProtoMessage& op : message.messages(BlockField::kOperations)) {
+      try {
+        read_op(op, block);
+      } catch (const Error& error) {
+        const std::vector<ProtoMessage> outputs = op.messages(OperationField::kOutputs);
+        const std::string_view result = outputs.empty() ? "" : outputs[0].text(NamedTypeField::kName);
+        rethrow_at(fmt::format("{} '{}'", op.text(OperationField::kType), result), error);
+      }
+    }
+    for (const ProtoMessage& name : message.messages(BlockField::kOutputs)) {
+      block.results.push_back(builder_.find(name.bytes()));
+    }
+  }
+
+  ir::Block read_nested_block(const ProtoMessage& message) {
+    ir::Block block;
+    builder_.enter_block();
+    block.params = read_params(message.messages(BlockField::kInputs));
+    read_body(message, block);
+    builder_.leave_block();
+    return block;
+  }
+
+  void read_args(const ProtoMessage& message, ir::Op& op) {
+    for (const auto& [name, argument] : message.map(OperationField::kInputs)) {
+      std::vector<ir::ValueId> values;
+      for (const ProtoMessage& binding : argument.messages(kContents)) {
+        values.push_back(binding.has(BindingField::kValue)
+                             ? builder_.add_literal(read_constant(binding.message(BindingField::kValue), blobs_))
+                             : builder_.find(binding.text(BindingField::kName)));
+      }
+      add_arg(op, name, std::move(values));
+    }
+    if (!takes_attributes(op.kind)) return;
+    for (const auto& [name, value] : message.map(OperationField::kAttributes)) {
+      if (name != "name") add_arg(op, name, {builder_.add_literal(read_constant(value, blobs_))});
+    }
+  }
+
+  void read_const(const ProtoMessage& message, const std::vector<ProtoMessage>& results) {
+    ConstantPtr constant;
+    for (const auto& [name, value] : message.map(OperationField::kAttributes)) {
+      if (name == "val") constant = read_constant(value, blobs_);
+    }
+    if (!constant || results.size() != 1) fail("a const needs one result and a 'val' attribute");
+    const std::string_view name = results[0].text(NamedTypeField::kName);
+    builder_.forget(name);
+    builder_.define_constant(name, read_type(results[0].message(NamedTypeField::kType)), std::move(constant));
+  }
+
+  void read_op(const ProtoMessage& message, ir::Block& block) {
+    ir::Op op{.kind = std::string(message.text(OperationField::kType)), .line = kNoLine};
+    const std::vector<ProtoMessage> results = message.messages(OperationField::kOutputs);
+    if (op.kind == "const") return read_const(message, results);
+    read_args(message, op);
+    for (const ProtoMessage& nested : message.messages(OperationField::kBlocks)) {
+      op.blocks.push_back(read_nested_block(nested));
+    }
+    for (const ProtoMessage& result : results) {
+      const std::string_view name = result.text(NamedTypeField::kName);
+      const ProtoMessage type = result.message(NamedTypeField::kType);
+      builder_.forget(name);
+      op.outputs.push_back(
+          builder_.define(name, type.has(TypeField::kDictionary) ? dictionary_type() : read_type(type)));
+    }
+    block.ops.push_back(std::move(op));
+  }
+
+  BlobTable& blobs_;
+  ir::Function function_;
+  FunctionBuilder builder_{function_};
+};
+
+}  // namespace
+
+ir::Program read_mil_proto(const ProtoMessage& message) {
+  ir::Program program;
+  BlobTable blobs(program);
+  for (const auto& [name, function] : message.map(ProgramField::kFunctions)) {
+    try {
+      add_function(program, FunctionReader(blobs).read(name, function));
+    } catch (const Error& error) {
+      rethrow_at(fmt::format("function '{}'", name), error);
+    }
+  }
+  if (program.functions.empty()) fail("the program has no function");
+  make_default(program, "main");
+  return program;
+}
+
+}  // namespace milrun::formats
