@@ -142,11 +142,14 @@ void check_ops_exist(const ir::Function& function, std::string_view source) {
   std::set<std::string> missing;
   ir::for_each_op(function.body, [&](const ir::Op& op) {
     const ops::OpDef* def = ops::find_op(op.kind);
-    if (def == nullptr || (def->since == ops::kInternalOp && op.line > 0)) missing.insert(op.kind);
+    if (def == nullptr || (def->since == ops::kInternalOp && op.line != 0)) missing.insert(op.kind);
   });
   if (missing.empty()) return;
-  fail("{}: milrun lacks {} that function '{}' uses: {}", source, missing.size() == 1 ? "an op" : "ops",
-       function.info.name, quoted_list(std::vector(missing.begin(), missing.end())));
+  fail("{}: milrun lacks {} that function '{}' uses: {}{}", source, missing.size() == 1 ? "an op" : "ops",
+       function.info.name, quoted_list(std::vector(missing.begin(), missing.end())),
+       missing.contains("custom_layer") ? ". A custom layer is Swift or Objective-C code in an app; convert the model "
+                                          "again with that op written in MIL ops"
+                                        : "");
 }
 
 void check_result(const TensorType& result, const ir::Value& declared) {
