@@ -54,12 +54,11 @@ target_compile_definitions(milrun_internal INTERFACE MILRUN_VERSION="${PROJECT_V
 target_link_libraries(milrun PRIVATE milrun_internal nlohmann_json::nlohmann_json protozero ZLIB::ZLIB)
 
 file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.cpp)
-if(cli_sources)
-  add_executable(milrun_cli ${cli_sources})
-  set_target_properties(milrun_cli PROPERTIES OUTPUT_NAME milrun)
-  target_link_libraries(milrun_cli PRIVATE milrun milrun_internal CLI11::CLI11 nlohmann_json::nlohmann_json)
-  export(TARGETS milrun milrun_internal milrun_cli FILE milrun-targets.cmake)
-endif()
+add_executable(milrun_cli ${cli_sources})
+set_target_properties(milrun_cli PROPERTIES OUTPUT_NAME milrun)
+target_link_libraries(milrun_cli PRIVATE milrun milrun_internal CLI11::CLI11 nlohmann_json::nlohmann_json
+                                         JPEG::JPEG PNG::PNG)
+export(TARGETS milrun milrun_internal milrun_cli FILE milrun-targets.cmake)
 
 if(MILRUN_BUILD_PYTHON)
   add_subdirectory(python)

@@ -22,7 +22,7 @@ COMPILER_PACKAGES := clang-19
 endif
 
 BUILD_PACKAGES := $(COMPILER_PACKAGES) g++ cmake ninja-build git ca-certificates python3-dev python3-venv \
-  libcli11-dev libfmt-dev libhwy-dev libprotozero-dev nlohmann-json3-dev zlib1g-dev \
+  libcli11-dev libfmt-dev libhwy-dev libjpeg-dev libpng-dev libprotozero-dev nlohmann-json3-dev zlib1g-dev \
   libgmock-dev libgtest-dev librapidcheck-dev
 LINT_PACKAGES := clang-19 clang-format-19 clang-tidy-19
 

@@ -25,6 +25,8 @@ milrun_find(hwy libhwy-dev)
 milrun_find(nlohmann_json nlohmann-json3-dev)
 milrun_find(CLI11 libcli11-dev)
 milrun_find(ZLIB zlib1g-dev)
+milrun_find(PNG libpng-dev)
+milrun_find(JPEG libjpeg-dev)
 milrun_find_headers(protozero protozero/pbf_reader.hpp libprotozero-dev)
 
 if(MILRUN_BUILD_PYTHON)

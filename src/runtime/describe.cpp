@@ -73,6 +73,16 @@ ModelInfo describe(const ir::Program& program) {
   return info;
 }
 
+size_t choose_function(const ModelInfo& info, const std::string& name, std::string_view model) {
+  if (name.empty()) return 0;
+  std::vector<std::string> names;
+  for (const FunctionInfo& function : info.functions) {
+    if (function.name == name) return names.size();
+    names.push_back(function.name);
+  }
+  fail_input("{}: there is no function '{}'; the functions are {}", model, name, quoted_list(names));
+}
+
 }  // namespace runtime
 
 ModelInfo inspect(const std::filesystem::path& path) { return runtime::describe(formats::read_model(path).program); }

@@ -5,11 +5,11 @@
 #include "core/shape.h"
 
 namespace milrun::runtime {
-namespace {
 
 std::string allowed_shapes(const Feature& input) {
   std::string text;
-  for (const std::vector<int64_t>& shape : input.enumerated_shapes) text += (text.empty() ? "" : " or ") + to_string(shape);
+  for (const std::vector<int64_t>& shape : input.enumerated_shapes)
+    text += (text.empty() ? "" : " or ") + to_string(shape);
   if (!text.empty()) return text;
   if (input.ranges.empty()) return to_string(input.shape);
   for (const DimRange& range : input.ranges) {
@@ -19,22 +19,33 @@ std::string allowed_shapes(const Feature& input) {
   return "[" + text + "]";
 }
 
+namespace {
+
 bool is_allowed(const Feature& input, const std::vector<int64_t>& shape) {
-  if (!input.enumerated_shapes.empty()) return std::ranges::find(input.enumerated_shapes, shape) != input.enumerated_shapes.end();
-  if (input.ranges.empty()) return std::ranges::equal(shape, input.shape, [](int64_t given, int64_t wanted) { return wanted < 0 || given == wanted; });
-  return std::ranges::equal(shape, input.ranges, [](int64_t size, const DimRange& range) { return size >= range.low && (range.high < 0 || size <= range.high); });
+  if (!input.enumerated_shapes.empty())
+    return std::ranges::find(input.enumerated_shapes, shape) != input.enumerated_shapes.end();
+  if (input.ranges.empty())
+    return std::ranges::equal(shape, input.shape,
+                              [](int64_t given, int64_t wanted) { return wanted < 0 || given == wanted; });
+  return std::ranges::equal(shape, input.ranges, [](int64_t size, const DimRange& range) {
+    return size >= range.low && (range.high < 0 || size <= range.high);
+  });
 }
 
 Tensor accept(const Feature& input, const Tensor& given) {
   const bool fits = is_allowed(input, given.shape());
   // Core ML has no scalar arrays, so callers and programs differ on whether a single value is [] or [1].
-  const bool is_single = given.size() == 1 && given.shape().size() <= 1 && (input.shape.empty() || input.shape == std::vector<int64_t>{1});
-  if (!fits && !is_single) fail_input("input '{}' has shape {}; the model takes {}", input.name, to_string(given.shape()), allowed_shapes(input));
+  const bool is_single =
+      given.size() == 1 && given.shape().size() <= 1 && (input.shape.empty() || input.shape == std::vector<int64_t>{1});
+  if (!fits && !is_single)
+    fail_input("input '{}' has shape {}; the model takes {}", input.name, to_string(given.shape()),
+               allowed_shapes(input));
   try {
     Tensor converted = given.to(input.dtype);
     if (fits) return converted;
     Tensor single(input.dtype, input.shape);
-    std::copy_n(static_cast<const std::byte*>(converted.data()), single.size_bytes(), static_cast<std::byte*>(single.data()));
+    std::copy_n(static_cast<const std::byte*>(converted.data()), single.size_bytes(),
+                static_cast<std::byte*>(single.data()));
     return single;
   } catch (const Error& error) {
     rethrow_at(fmt::format("input '{}'", input.name), error);
@@ -50,7 +61,9 @@ Tensor default_of(const Feature& input, double value) {
 }
 
 void check_names(const FunctionInfo& function, const TensorMap& given) {
-  const auto has = [](const std::vector<Feature>& features, const std::string& name) { return std::ranges::find(features, name, &Feature::name) != features.end(); };
+  const auto has = [](const std::vector<Feature>& features, const std::string& name) {
+    return std::ranges::find(features, name, &Feature::name) != features.end();
+  };
   for (const auto& [name, tensor] : given) {
     if (has(function.inputs, name)) continue;
     if (has(function.states, name)) fail_input("'{}' is a state, not an input; pass it in the state", name);

@@ -23,17 +23,6 @@ struct OpenModel {
   passes::CopyBudget budget;
 };
 
-size_t choose_function(const OpenModel& model, const std::string& name) {
-  const std::vector<FunctionInfo>& functions = model.info.functions;
-  const auto found = name.empty() ? functions.begin() : std::ranges::find(functions, name, &FunctionInfo::name);
-  if (found == functions.end()) {
-    std::vector<std::string> names;
-    for (const FunctionInfo& function : functions) names.push_back(function.name);
-    fail_input("{}: there is no function '{}'; the functions are {}", model.name, name, quoted_list(names));
-  }
-  return found - functions.begin();
-}
-
 std::shared_ptr<OpenModel> open_model(const std::filesystem::path& path, const Options& options) {
   formats::ModelFile file = formats::read_model(path);
   auto model = std::make_shared<OpenModel>();
@@ -41,7 +30,9 @@ std::shared_ptr<OpenModel> open_model(const std::filesystem::path& path, const O
   model->program = std::move(file.program);
   model->info = runtime::describe(model->program);
   // These faults come first, as fetching the weights would not mend them.
-  passes::check_ops_exist(model->program.functions[choose_function(*model, options.function)], model->program.source);
+  passes::check_ops_exist(
+      model->program.functions[runtime::choose_function(model->info, options.function, model->name)],
+      model->program.source);
   if (options.random_weights) {
     runtime::bind_random_weights(model->program, options.seed);
   } else {
@@ -65,7 +56,7 @@ struct Model::Impl {
   Impl(std::shared_ptr<OpenModel> model, const Options& options)
       : model(std::move(model)),
         options(options),
-        index(choose_function(*this->model, options.function)),
+        index(runtime::choose_function(this->model->info, options.function, this->model->name)),
         compiled(this->model->program.functions[index], this->model->program.source, options, this->model->budget) {}
 
   std::vector<StateBuffer*> match_states(const State::Impl::Use& state) const {
@@ -74,7 +65,8 @@ struct Model::Impl {
       StateBuffer& buffer = state->at(feature.name);
       const TensorType wanted{feature.dtype, Shape::of(feature.shape)};
       if (buffer.type() != wanted) {
-        fail_input("state '{}' is {}, and the model keeps {}; is the state from another model?", feature.name, to_string(ir::Type{buffer.type()}), to_string(ir::Type{wanted}));
+        fail_input("state '{}' is {}, and the model keeps {}; is the state from another model?", feature.name,
+                   to_string(ir::Type{buffer.type()}), to_string(ir::Type{wanted}));
       }
       buffers.push_back(&buffer);
     }
@@ -88,14 +80,16 @@ struct Model::Impl {
 };
 
 Model::Model(const std::filesystem::path& path, const Options& options)
-    : impl_(reporting_lack_of_memory(path.native(), [&] { return std::make_shared<const Impl>(open_model(path, options), options); })) {}
+    : impl_(reporting_lack_of_memory(
+          path.native(), [&] { return std::make_shared<const Impl>(open_model(path, options), options); })) {}
 
 Model::Model(std::shared_ptr<const Impl> impl) : impl_(std::move(impl)) {}
 
 Model Model::with_function(const std::string& name) const {
   Options options = impl_->options;
   options.function = name;
-  return Model(reporting_lack_of_memory(impl_->model->name, [&] { return std::make_shared<const Impl>(impl_->model, options); }));
+  return Model(reporting_lack_of_memory(impl_->model->name,
+                                        [&] { return std::make_shared<const Impl>(impl_->model, options); }));
 }
 
 const ModelInfo& Model::info() const { return impl_->model->info; }
@@ -109,7 +103,8 @@ State Model::make_state() const {
     auto state = std::make_unique<State::Impl>();
     for (const Feature& feature : function().states) {
       const Shape shape = Shape::of(feature.shape);
-      if (!shape.is_static()) fail("{}: state '{}' has the shape {}, which must be fixed", impl_->model->name, feature.name, shape);
+      if (!shape.is_static())
+        fail("{}: state '{}' has the shape {}, which must be fixed", impl_->model->name, feature.name, shape);
       state->names.push_back(feature.name);
       state->buffers.emplace_back(TensorType{feature.dtype, shape});
     }
@@ -135,7 +130,8 @@ TensorMap Model::predict(const TensorMap& inputs, const CallOptions& options) co
   });
 }
 
-TensorMap Model::with_random_inputs(TensorMap given, std::uint64_t seed, const std::map<std::string, std::vector<std::int64_t>>& shapes) const {
+TensorMap Model::with_random_inputs(TensorMap given, std::uint64_t seed,
+                                    const std::map<std::string, std::vector<std::int64_t>>& shapes) const {
   try {
     return runtime::with_random_inputs(impl_->model->program.functions[impl_->index], std::move(given), seed, shapes);
   } catch (const Error& error) {

@@ -1,0 +1,44 @@
+// The commands, and what the command line tells them. Each throws Error if it fails.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "milrun/model.h"
+
+namespace milrun::cli {
+
+/// What `run` and `bench` share.
+struct CallArguments {
+  std::string model;
+  Options options;
+  std::vector<std::string> inputs;  ///< Each as given after -i.
+  std::map<std::string, std::vector<std::int64_t>> shapes;
+  bool random_inputs = false;
+  bool resize = false;
+  std::string state_file;
+};
+
+struct RunArguments : CallArguments {
+  std::string output_folder;
+};
+
+struct BenchArguments : CallArguments {
+  double seconds = 2;
+  int runs = 0;  ///< If not 0, it replaces `seconds`.
+  bool json = false;
+};
+
+struct InspectArguments {
+  std::string model;
+  std::string function;
+  bool json = false;
+};
+
+void run(const RunArguments& arguments);
+void bench(const BenchArguments& arguments);
+void inspect(const InspectArguments& arguments);
+
+}  // namespace milrun::cli

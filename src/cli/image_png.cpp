@@ -1,0 +1,83 @@
+#include <png.h>
+
+#include "cli/image_codecs.h"
+#include "core/error.h"
+
+namespace milrun::cli {
+namespace {
+
+/// libpng reports an error by a jump, which runs no destructor. So all that needs one is kept here.
+class PngDecoder {
+ public:
+  explicit PngDecoder(std::string_view file)
+      : unread_(file),
+        png_(png_create_read_struct(PNG_LIBPNG_VER_STRING, this, on_error, [](png_structp, png_const_charp) {})),
+        info_(png_create_info_struct(png_)) {}
+  PngDecoder(const PngDecoder&) = delete;
+  PngDecoder& operator=(const PngDecoder&) = delete;
+  ~PngDecoder() { png_destroy_read_struct(&png_, &info_, nullptr); }
+
+  StoredImage decode() && {
+    if (info_ == nullptr) fail_environment("out of memory");
+    if (setjmp(png_jmpbuf(png_)) != 0) fail_input("the PNG image is damaged: {}", cause_);
+    png_set_read_fn(png_, this, on_read);
+    png_read_info(png_, info_);
+    png_set_expand(png_);
+    png_set_scale_16(png_);
+    png_set_strip_alpha(png_);
+    png_set_gray_to_rgb(png_);
+    const int passes = png_set_interlace_handling(png_);
+    png_read_update_info(png_, info_);
+
+    Image& image = stored_.image;
+    image = Image(png_get_image_width(png_, info_), png_get_image_height(png_, info_));
+    if (png_get_rowbytes(png_, info_) != image.width * Image::kChannels)
+      png_error(png_, "its pixels do not convert to RGB");
+    for (int64_t row = 0; row < passes * image.height; ++row)
+      png_read_row(png_, image.pixel(0, row % image.height), nullptr);
+    png_read_end(png_, info_);
+
+    png_uint_32 size = 0;
+    png_bytep exif = nullptr;
+    if (png_get_eXIf_1(png_, info_, &size, &exif) != 0) stored_.exif.assign(exif, exif + size);
+    return std::move(stored_);
+  }
+
+ private:
+  [[noreturn]] static void on_error(png_structp png, png_const_charp message) {
+    static_cast<PngDecoder*>(png_get_error_ptr(png))->cause_ = message;
+    png_longjmp(png, 1);
+  }
+
+  static void on_read(png_structp png, png_bytep target, size_t count) {
+    std::string_view& unread = static_cast<PngDecoder*>(png_get_io_ptr(png))->unread_;
+    if (count > unread.size()) png_error(png, "the file is cut short");
+    unread.remove_prefix(unread.copy(reinterpret_cast<char*>(target), count));
+  }
+
+  std::string_view unread_;
+  std::string cause_;
+  StoredImage stored_;
+  png_structp png_;
+  png_infop info_;
+};
+
+}  // namespace
+
+StoredImage decode_png(std::string_view file) { return PngDecoder(file).decode(); }
+
+std::string encode_png(const Image& image) {
+  png_image png = {.version = PNG_IMAGE_VERSION,
+                   .width = static_cast<png_uint_32>(image.width),
+                   .height = static_cast<png_uint_32>(image.height),
+                   .format = PNG_FORMAT_RGB};
+  png_alloc_size_t size = PNG_IMAGE_PNG_SIZE_MAX(png);
+  std::string file(size, '\0');
+  if (png_image_write_to_memory(&png, file.data(), &size, 0, image.bytes.data(), 0, nullptr) == 0) {
+    fail_environment("cannot make a PNG image: {}", std::string_view(png.message));
+  }
+  file.resize(size);
+  return file;
+}
+
+}  // namespace milrun::cli

@@ -1,0 +1,161 @@
+// The command line's grammar and exit statuses.
+#include <CLI/CLI.hpp>
+#include <charconv>
+#include <cmath>
+#include <csignal>
+
+#include "cli/commands.h"
+#include "cli/print.h"
+#include "core/error.h"
+#include "core/thread_pool.h"
+
+namespace milrun::cli {
+namespace {
+
+enum ExitStatus : std::uint8_t { kDone, kFailed, kBadUsage };
+
+/// "NAME=1x128"
+void add_shape(const std::string& text, CallArguments& arguments) {
+  const size_t equals = text.rfind('=');
+  bool is_valid = equals != std::string::npos && equals > 0;
+  std::vector<int64_t> shape;
+  const char* const end = text.data() + text.size();
+  for (const char* next = text.data() + (is_valid ? equals : 0); is_valid && next != end;) {
+    const std::from_chars_result result = std::from_chars(next + 1, end, shape.emplace_back());
+    next = result.ptr;
+    is_valid = result.ec == std::errc() && shape.back() >= 0 && (next == end || *next == 'x');
+  }
+  if (!is_valid) throw CLI::ValidationError("--shape", fmt::format("'{}' is not of the form NAME=1x128", text));
+  arguments.shapes[text.substr(0, equals)] = shape;
+}
+
+/// An empty path is most often a shell variable that was not set.
+CLI::Option* not_empty(CLI::Option* option) {
+  return option->check([](const std::string& value) { return value.empty() ? "it is empty" : ""; });
+}
+
+void add_model(CLI::App& command, std::string& model, std::string& function) {
+  not_empty(command.add_option("MODEL", model, "A .mlmodelc, .mlpackage, .mlmodel or .mil, or a zip archive of one"))
+      ->required()
+      ->type_name("");
+  command.add_option("--function", function, "A function other than the model's default")->type_name("NAME");
+}
+
+void add_call_options(CLI::App& command, CallArguments& arguments) {
+  Options& options = arguments.options;
+  add_model(command, arguments.model, options.function);
+  not_empty(command.add_option("-i,--input", arguments.inputs,
+                               "NAME=FILE (.npy, .npz, PNG or JPEG), NAME=NUMBER, or a folder or .npz of named arrays"))
+      ->allow_extra_args(false)
+      ->type_name("INPUT");
+  command.add_flag("--resize", arguments.resize, "Stretch each image to the model's size, or to its --shape");
+  command
+      .add_option_function<std::vector<std::string>>(
+          "--shape",
+          [&](const std::vector<std::string>& shapes) {
+            for (const std::string& shape : shapes) add_shape(shape, arguments);
+          },
+          "The shape of a random input or a resized image")
+      ->allow_extra_args(false)
+      ->type_name("NAME=1x128");
+  command.add_flag("--random-inputs", arguments.random_inputs, "Fill the inputs that are not given");
+  command.add_flag("--random-weights", options.random_weights, "Invent the weights; the outputs then mean nothing");
+  command.add_option("--seed", options.seed, "For random inputs and weights (default: 0)")->type_name("N");
+  command
+      .add_option_function<std::string>(
+          "--precision", [&](const std::string& name) { options.precision = parse_precision(name); },
+          "auto (the default), fp32, int8 or fp16")
+      ->check(CLI::IsMember({"auto", "fp32", "int8", "fp16"}).description(""))
+      ->type_name("MODE");
+  command.add_option("--threads", options.threads, "Default: as many as the process may use")
+      ->check(CLI::Range(1, kMaxThreads).description(""))
+      ->type_name("N");
+  command.add_flag_callback("--no-optimize", [&] { options.optimize = false; }, "Run op by op, as written, in fp32");
+}
+
+void add_run(CLI::App& app, RunArguments& arguments) {
+  CLI::App& command = *app.add_subcommand("run", "Run a model once");
+  add_call_options(command, arguments);
+  not_empty(command.add_option("-o,--output", arguments.output_folder, "Write NAME.npy for each output, not a summary"))
+      ->type_name("DIR");
+  not_empty(command.add_option("--state", arguments.state_file, "Keep the state here; it starts as zeros if absent"))
+      ->type_name("FILE.npz");
+  command.callback([&] {
+    if (!arguments.shapes.empty() && !arguments.random_inputs && !arguments.resize) {
+      throw CLI::ValidationError("--shape needs --random-inputs or --resize");
+    }
+    run(arguments);
+  });
+}
+
+void add_inspect(CLI::App& app, InspectArguments& arguments) {
+  CLI::App& command = *app.add_subcommand("inspect", "Describe a model; this needs no weights");
+  add_model(command, arguments.model, arguments.function);
+  command.add_flag("--json", arguments.json, "Print JSON");
+  command.callback([&] { inspect(arguments); });
+}
+
+void add_bench(CLI::App& app, BenchArguments& arguments) {
+  CLI::App& command = *app.add_subcommand("bench", "Time a model, on random inputs where none are given");
+  add_call_options(command, arguments);
+  not_empty(command.add_option("--state", arguments.state_file, "Start each call from this state; it is not changed"))
+      ->type_name("FILE.npz");
+  CLI::Option* seconds = command.add_option("--seconds", arguments.seconds, "How long to keep calling (default: 2)");
+  seconds->type_name("S");
+  command.add_option("--runs", arguments.runs, "Time exactly this many calls")
+      ->check(CLI::Range(1, INT32_MAX).description(""))
+      ->excludes(seconds)
+      ->type_name("N");
+  command.add_flag("--json", arguments.json, "Print JSON");
+  command.callback([&] {
+    if (!(arguments.seconds > 0) || std::isinf(arguments.seconds))
+      throw CLI::ValidationError("--seconds must be above 0");
+    arguments.random_inputs = true;
+    bench(arguments);
+  });
+}
+
+ExitStatus dispatch(int argc, char** argv) {
+  CLI::App app("Runs Core ML models on Linux.", "milrun");
+  app.set_version_flag("--version", fmt::format("milrun {}", version()));
+  app.require_subcommand(0, 1);
+  RunArguments run_arguments;
+  InspectArguments inspect_arguments;
+  BenchArguments bench_arguments;
+  add_run(app, run_arguments);
+  add_inspect(app, inspect_arguments);
+  add_bench(app, bench_arguments);
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::Success& request) {
+    app.exit(request);
+    return kDone;
+  } catch (const CLI::ParseError& error) {
+    const std::vector<CLI::App*> chosen = app.get_subcommands();
+    print_message("error", fmt::format("{}; see 'milrun {}--help'", error.what(),
+                                       chosen.empty() ? "" : chosen[0]->get_name() + " "));
+    return kBadUsage;
+  }
+  if (!app.get_subcommands().empty()) return kDone;
+  std::fputs(app.help().c_str(), stderr);
+  return kBadUsage;
+}
+
+}  // namespace
+}  // namespace milrun::cli
+
+int main(int argc, char** argv) {
+  using namespace milrun::cli;
+  // A limit on file sizes then fails the write, and the unfinished files are removed.
+  std::signal(SIGXFSZ, SIG_IGN);
+  try {
+    const ExitStatus status = dispatch(argc, argv);
+    finish_printing();
+    return status;
+  } catch (const std::bad_alloc&) {
+    print_message("error", "out of memory");
+  } catch (const std::exception& error) {
+    print_message("error", error.what());
+  }
+  return kFailed;
+}
