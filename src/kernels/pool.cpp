@@ -92,7 +92,7 @@ struct Reducer {
   static HWY_INLINE void down(const float* from, int64_t height, int64_t depth, int64_t plane, int64_t width,
                               float* to) {
     const PoolTag d;
-    if (depth == 0 || height == 0) {
+    if (depth == 0 || height == 0 || width == 0) {
       std::fill_n(to, width, kNeutral);
     } else if (width < kLanes) {
       down_rows(hn::CappedTag<float, 1>(), from, height, depth, plane, width, to);

@@ -32,6 +32,13 @@ TEST(Pool, PaddingAndRounding) {
                    {with(square, {{"kernel_sizes", ints({1, 1})}, {"strides", ints({1, 0})}}), "stride 0"}});
 }
 
+TEST(Pool, AnEmptyInputLeavesOnlyPadding) {
+  expect_cases("avg_pool",
+               {{{{"x", ramp({1, 1, 0})}, {"kernel_sizes", ints({1})}, {"pad_type", "custom"}, {"pad", ints({1, 1})}},
+                 {1, 1, 2},
+                 {0, 0}}});
+}
+
 TEST(Pool, AHugeWindowCostsOnlyWhatItCovers) {
   expect_cases("max_pool",
                {{{{"x", ramp({1, 1, 2, 2})}, {"kernel_sizes", ints({INT32_MAX, INT32_MAX})}, {"pad_type", "same"}},
