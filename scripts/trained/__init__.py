@@ -1,0 +1,1 @@
+"""Converts trained models with coremltools, and checks milrun against PyTorch on them."""

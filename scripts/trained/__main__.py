@@ -1,0 +1,48 @@
+"""Downloads trained models, converts them with coremltools, and keeps them in a folder. Those there already stay.
+
+tests/python/test_trained.py checks them against PyTorch.
+"""
+
+import argparse
+from collections.abc import Callable
+from pathlib import Path
+
+import torch
+
+from . import language, minilm, vision
+from .case import creating
+
+# How to make each model, and the models that it is made from.
+RECIPES: dict[str, tuple[Callable[..., None], list[str]]] = {
+    "minilm": (minilm.convert, []),
+    "minilm-lut4": (minilm.palettize, ["minilm"]),
+    "minilm-int8": (minilm.quantize, ["minilm"]),
+    "resnet18": (vision.convert_resnet18, []),
+    "vit-base": (vision.convert_vit, []),
+    "smollm2": (language.convert_fp16, []),
+    "smollm2-int4": (language.convert_int4, []),
+}
+
+
+def make(name: str, models: Path) -> Path:
+    if not (models / name).exists():
+        convert, sources = RECIPES[name]
+        made = [make(source, models) for source in sources]
+        print(f"Converting {name}", flush=True)
+        with creating(models / name) as folder, torch.no_grad():
+            convert(folder, *made)
+    return models / name
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m scripts.trained", description=__doc__)
+    parser.add_argument("models", type=Path, help="the folder")
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"default: {' '.join(RECIPES)}")
+    args = parser.parse_args()
+    if unknown := set(args.names) - set(RECIPES):
+        parser.error(f"there is no model named {', '.join(unknown)}")
+    for name in args.names or RECIPES:
+        make(name, args.models)
+
+
+main()
