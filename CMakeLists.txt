@@ -13,6 +13,7 @@ project(milrun VERSION 0.1.0 DESCRIPTION "Runs Core ML models on Linux" LANGUAGE
 option(MILRUN_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(MILRUN_BUILD_PYTHON "Build the Python package" OFF)
 option(MILRUN_WERROR "Treat warnings as errors" OFF)
+option(MILRUN_STATIC_ZLIB "Link zlib and libpng statically, as the wheels do" OFF)
 set(MILRUN_PREBUILT "" CACHE PATH "A finished build whose library and command the Python package takes as they are")
 
 set(CMAKE_CXX_STANDARD 20)

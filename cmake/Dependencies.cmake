@@ -1,7 +1,9 @@
 # Finds the libraries, and names every missing one at once.
+set(all_packages)
 set(missing_packages)
 
 macro(milrun_find name debian_package)
+  list(APPEND all_packages ${debian_package})
   find_package(${name} QUIET)
   if(NOT ${name}_FOUND)
     list(APPEND missing_packages ${debian_package})
@@ -10,6 +12,7 @@ endmacro()
 
 # For a library that is only headers and has no CMake package.
 macro(milrun_find_headers name header debian_package)
+  list(APPEND all_packages ${debian_package})
   find_path(${name}_INCLUDE_DIR ${header})
   if(${name}_INCLUDE_DIR)
     add_library(${name} INTERFACE IMPORTED)
@@ -40,4 +43,13 @@ if(missing_packages)
   list(JOIN missing_packages " " missing_packages)
   message(FATAL_ERROR "milrun cannot be built without some libraries that are missing. On Debian or Ubuntu, run:\n"
                       "  sudo apt-get install ${missing_packages}")
+endif()
+
+# auditwheel bundles the other libraries, but takes zlib for granted. libpng's shared form would bring that back.
+if(MILRUN_STATIC_ZLIB)
+  foreach(library IN ITEMS ZLIB::ZLIB PNG::PNG)
+    get_target_property(location ${library} LOCATION)
+    cmake_path(REPLACE_EXTENSION location .a)
+    set_target_properties(${library} PROPERTIES IMPORTED_LOCATION ${location} IMPORTED_LOCATION_RELEASE ${location})
+  endforeach()
 endif()

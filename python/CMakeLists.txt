@@ -14,6 +14,14 @@ target_link_options(milrun_python PRIVATE LINKER:--exclude-libs,ALL)
 if(SKBUILD)
   install(TARGETS milrun_python LIBRARY DESTINATION milrun COMPONENT python)
   install(PROGRAMS $<TARGET_FILE:milrun_cli> DESTINATION _milrun/bin COMPONENT python)
+  # The notices of the libraries that a wheel holds.
+  list(TRANSFORM all_packages REPLACE "^libjpeg-dev$" libjpeg62-turbo-dev)
+  foreach(package IN LISTS all_packages)
+    install(FILES /usr/share/doc/${package}/copyright DESTINATION ${SKBUILD_METADATA_DIR}/licenses/${package}
+            COMPONENT python OPTIONAL)
+  endforeach()
+  file(GLOB nanobind_notice ${nanobind_ROOT}/../../nanobind-*.dist-info/licenses/LICENSE)
+  install(FILES ${nanobind_notice} DESTINATION ${SKBUILD_METADATA_DIR}/licenses/nanobind COMPONENT python)
 else()
   # Links to the sources make this folder of the build a whole package, to put on PYTHONPATH.
   file(GLOB_RECURSE package_files CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} milrun/*.py _milrun/*.py)
