@@ -15,6 +15,7 @@ CASES ?= $(CACHE)/cases
 MODELS ?= $(CACHE)/models
 TORCH_ENV ?= $(CACHE)/torch
 PYTHON ?= python3
+WHEEL_PYTHONS ?= 3.10 3.11 3.12
 JOBS ?= $(shell nproc)
 ifeq ($(origin CXX),default)
 CXX := clang++-19
@@ -28,8 +29,17 @@ LINT_PACKAGES := clang-19 clang-format-19 clang-tidy-19
 
 export PYTHONPATH := $(abspath $(BUILD))/python
 SOURCES = git ls-files --cached --others --exclude-standard
+PYTHON_VERSION = $(shell $(VENV)/bin/python -c 'import sys; print("%d.%d" % sys.version_info[:2])')
 
-.PHONY: all packages configure demo test test-cases lint format clean
+# The recipe of ENVIRONMENT/has-GROUP, where GROUP is a dependency group of pyproject.toml.
+define INSTALL_GROUP
+$(@D)/bin/python -m pip install --quiet --root-user-action=ignore 'pip>=25.1'
+$(@D)/bin/python -m pip install --quiet --root-user-action=ignore --group $*
+@touch $@
+endef
+
+.PHONY: all packages configure demo test test-cases test-older-coremltools test-torch test-trained test-dist \
+  conformance conformance-ops conformance-torch models dist lint lint-workflows format clean
 .NOTPARALLEL:
 
 all: configure
@@ -41,11 +51,18 @@ packages:
 $(VENV)/bin/python: | packages
 	$(PYTHON) -m venv $(VENV)
 
-# A dependency group of pyproject.toml.
 $(VENV)/has-%: pyproject.toml | $(VENV)/bin/python
-	$(VENV)/bin/python -m pip install --quiet 'pip>=25.1'
-	$(VENV)/bin/python -m pip install --quiet --group $*
-	@touch $@
+	$(INSTALL_GROUP)
+
+# PyPI's PyTorch brings 5 GB of CUDA libraries, so take conda-forge's CPU build if micromamba is here.
+$(TORCH_ENV)/bin/python: | $(VENV)/bin/python
+	if command -v micromamba >/dev/null; then \
+	  micromamba create --quiet --yes --prefix $(abspath $(TORCH_ENV)) --channel conda-forge pip 'numpy<2.3' \
+	    python=$(PYTHON_VERSION) 'pytorch=2.7.0=cpu*' torchvision=0.22; \
+	else $(PYTHON) -m venv $(TORCH_ENV); fi
+
+$(TORCH_ENV)/has-%: pyproject.toml | $(TORCH_ENV)/bin/python
+	$(INSTALL_GROUP)
 
 configure: packages $(VENV)/has-build
 	CXX=$(CXX) cmake -S . -B $(BUILD) -G Ninja --log-level=WARNING -DMILRUN_BUILD_PYTHON=ON \
@@ -66,6 +83,43 @@ test: all $(VENV)/has-test
 test-cases: all $(VENV)/has-test
 	$(VENV)/bin/python -m pytest -v --cases=$(CASES) -m 'large or not large' tests/python/test_cases.py
 
+$(CACHE)/coremltools-8.3: | $(VENV)/has-test
+	$(VENV)/bin/python -m pip install --quiet --root-user-action=ignore --no-deps --target $@ coremltools==8.3.0
+
+test-older-coremltools: all $(VENV)/has-test $(CACHE)/coremltools-8.3
+	PYTHONPATH=$(abspath $(CACHE))/coremltools-8.3:$(PYTHONPATH) $(VENV)/bin/python -m pytest -q \
+	  tests/python/test_coremltools.py tests/python/test_images.py
+
+test-torch: all $(TORCH_ENV)/has-torch
+	$(TORCH_ENV)/bin/python -m pytest -q -m torch
+
+models: $(TORCH_ENV)/has-trained
+	$(TORCH_ENV)/bin/python -m scripts.trained $(MODELS)
+
+test-trained: all models
+	@scripts/install_packages.sh libgl1 libglib2.0-dev
+	$(TORCH_ENV)/bin/python -m pytest -q -s -m trained --models=$(MODELS)
+
+# Apple's tests. OPS and TORCH take the options that `python -m scripts.conformance --help` lists.
+conformance: conformance-ops conformance-torch
+
+OPS ?=
+conformance-ops: all $(TORCH_ENV)/has-torch
+	$(TORCH_ENV)/bin/python -m scripts.conformance ops --jobs $(JOBS) $(OPS)
+
+TORCH ?= --per-function 8
+conformance-torch: all $(TORCH_ENV)/has-torch
+	$(TORCH_ENV)/bin/python -m scripts.conformance torch --jobs $(JOBS) $(TORCH)
+
+dist: configure $(VENV)/has-dist
+	cmake -B $(BUILD) --log-level=WARNING -DMILRUN_STATIC_ZLIB=ON
+	cmake --build $(BUILD) -j $(JOBS) --target milrun_cli
+	CXX=$(CXX) $(VENV)/bin/python scripts/dist.py $(BUILD) $(WHEEL_PYTHONS)
+
+DIST_TESTS ?= dist
+test-dist: dist $(VENV)/has-test
+	$(VENV)/bin/python -m pytest -q -m '$(DIST_TESTS)' tests/python/test_dist.py
+
 lint: configure $(VENV)/has-lint
 	@scripts/install_packages.sh $(LINT_PACKAGES)
 	$(SOURCES) '*.cpp' '*.h' | xargs clang-format-19 --dry-run --Werror
@@ -73,6 +127,15 @@ lint: configure $(VENV)/has-lint
 	$(VENV)/bin/ruff check
 	$(VENV)/bin/mypy
 	$(VENV)/bin/python scripts/tidy.py --build $(BUILD) --jobs $(JOBS)
+
+$(CACHE)/actionlint/bin/actionlint:
+	@command -v micromamba >/dev/null || { echo "error: install micromamba, or set ACTIONLINT" >&2; exit 1; }
+	micromamba create --quiet --yes --prefix $(abspath $(CACHE))/actionlint --channel conda-forge actionlint
+
+ACTIONLINT ?= $(or $(shell command -v actionlint),$(CACHE)/actionlint/bin/actionlint)
+lint-workflows: $(ACTIONLINT)
+	$(ACTIONLINT) .github/workflows/*.yml
+	sed -n '/^```yaml$$/,/^```$$/{/^```/!p}' docs/parity.md | $(ACTIONLINT) -
 
 format: $(VENV)/has-lint
 	@scripts/install_packages.sh $(LINT_PACKAGES)

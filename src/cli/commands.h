@@ -37,8 +37,15 @@ struct InspectArguments {
   bool json = false;
 };
 
+struct ExecArguments {
+  std::vector<std::string> command;
+  std::string precision;  ///< Empty leaves it to the environment.
+  int threads = 0;        ///< So does 0.
+};
+
 void run(const RunArguments& arguments);
 void bench(const BenchArguments& arguments);
 void inspect(const InspectArguments& arguments);
+[[noreturn]] void exec(ExecArguments arguments);
 
 }  // namespace milrun::cli

@@ -41,6 +41,16 @@ void add_model(CLI::App& command, std::string& model, std::string& function) {
   command.add_option("--function", function, "A function other than the model's default")->type_name("NAME");
 }
 
+void add_precision_and_threads(CLI::App& command, const std::function<void(const std::string&)>& set_precision,
+                               int& threads) {
+  command.add_option_function("--precision", set_precision, "auto (the default), fp32, int8 or fp16")
+      ->check(CLI::IsMember({"auto", "fp32", "int8", "fp16"}).description(""))
+      ->type_name("MODE");
+  command.add_option("--threads", threads, "Default: as many as the process may use")
+      ->check(CLI::Range(1, kMaxThreads).description(""))
+      ->type_name("N");
+}
+
 void add_call_options(CLI::App& command, CallArguments& arguments) {
   Options& options = arguments.options;
   add_model(command, arguments.model, options.function);
@@ -61,15 +71,8 @@ void add_call_options(CLI::App& command, CallArguments& arguments) {
   command.add_flag("--random-inputs", arguments.random_inputs, "Fill the inputs that are not given");
   command.add_flag("--random-weights", options.random_weights, "Invent the weights; the outputs then mean nothing");
   command.add_option("--seed", options.seed, "For random inputs and weights (default: 0)")->type_name("N");
-  command
-      .add_option_function<std::string>(
-          "--precision", [&](const std::string& name) { options.precision = parse_precision(name); },
-          "auto (the default), fp32, int8 or fp16")
-      ->check(CLI::IsMember({"auto", "fp32", "int8", "fp16"}).description(""))
-      ->type_name("MODE");
-  command.add_option("--threads", options.threads, "Default: as many as the process may use")
-      ->check(CLI::Range(1, kMaxThreads).description(""))
-      ->type_name("N");
+  add_precision_and_threads(
+      command, [&](const std::string& name) { options.precision = parse_precision(name); }, options.threads);
   command.add_flag_callback("--no-optimize", [&] { options.optimize = false; }, "Run op by op, as written, in fp32");
 }
 
@@ -115,6 +118,25 @@ void add_bench(CLI::App& app, BenchArguments& arguments) {
   });
 }
 
+void add_exec(CLI::App& app, ExecArguments& arguments) {
+  CLI::App& command = *app.add_subcommand("exec", "Run a command in which coremltools predicts through milrun");
+  add_precision_and_threads(command, [&](const std::string& name) { arguments.precision = name; }, arguments.threads);
+  command.footer("The command and its arguments follow '--', as in: milrun exec -- python convert.py");
+  command.callback([&] {
+    if (arguments.command.empty()) throw CLI::ValidationError("'-- COMMAND' is required");
+    exec(arguments);
+  });
+}
+
+/// Takes the words after "exec ... --" off the command line: CLI11 would split those that look like lists.
+std::vector<std::string> take_command(int& argc, char** argv) {
+  if (argc < 2 || argv[1] != std::string_view("exec")) return {};
+  char** const end = argv + argc;
+  char** const separator = std::find(argv, end, std::string_view("--"));
+  argc = static_cast<int>(separator - argv);
+  return {std::min(separator + 1, end), end};
+}
+
 ExitStatus dispatch(int argc, char** argv) {
   CLI::App app("Runs Core ML models on Linux.", "milrun");
   app.set_version_flag("--version", fmt::format("milrun {}", version()));
@@ -122,9 +144,11 @@ ExitStatus dispatch(int argc, char** argv) {
   RunArguments run_arguments;
   InspectArguments inspect_arguments;
   BenchArguments bench_arguments;
+  ExecArguments exec_arguments{.command = take_command(argc, argv)};
   add_run(app, run_arguments);
   add_inspect(app, inspect_arguments);
   add_bench(app, bench_arguments);
+  add_exec(app, exec_arguments);
   try {
     app.parse(argc, argv);
   } catch (const CLI::Success& request) {

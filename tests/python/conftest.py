@@ -1,0 +1,36 @@
+import os
+from pathlib import Path
+
+import pytest
+
+from support import ROOT
+
+
+def pytest_addoption(parser):
+    parser.addoption("--cases", type=Path, default=ROOT / ".cache/cases", help="keeps the reference cases")
+    parser.addoption("--models", type=Path, default=ROOT / ".cache/models", help="keeps the converted trained models")
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """The reference material beside a checkout: real models that the project cannot ship."""
+    folder = ROOT.parent / "shared"
+    if not folder.is_dir():
+        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(f"{folder} is missing")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def corpus(shared):
+    return shared / "corpus"
+
+
+@pytest.fixture(scope="session")
+def ct():
+    """coremltools, patched."""
+    import coremltools
+
+    import milrun
+
+    milrun.patch_coremltools()
+    return coremltools

@@ -1,0 +1,171 @@
+"""coremltools' own API, patched."""
+
+import shutil
+
+import numpy as np
+import pytest
+
+import milrun
+from support import run_python
+
+X = np.array([[-1.5, 2, 300]], np.float32)
+
+
+@pytest.fixture(scope="module")
+def mb(ct):
+    return ct.converters.mil.Builder
+
+
+@pytest.fixture(scope="module")
+def convert(ct, mb):
+    def convert(function, *specs, **options):
+        specs = specs or [mb.TensorSpec(X.shape)]
+        program = mb.program(list(specs), opset_version=ct.target.iOS18)(function)
+        return ct.convert(program, minimum_deployment_target=ct.target.iOS18, **options)
+
+    return convert
+
+
+@pytest.fixture(scope="module")
+def package(convert, mb, tmp_path_factory):
+    """y = relu(x W), with W large enough to go in the weight file."""
+    path = str(tmp_path_factory.mktemp("saved") / "model.mlpackage")
+    model = convert(lambda x: mb.relu(x=mb.linear(x=x, weight=np.eye(4, 3, dtype=np.float32)), name="y"))
+    model.author = "A. Tester"
+    model.save(path)
+    return path
+
+
+Y = [[0, 2, 300, 0]]
+
+
+def test_predicts_one_and_a_batch(ct, package):
+    model = ct.models.MLModel(package, compute_units=ct.ComputeUnit.CPU_AND_NE)
+    assert model.last_predict_duration_in_nano_seconds is None
+    assert model.predict({"x": X})["y"].tolist() == Y
+    assert [y["y"].tolist() for y in model.predict([{"x": X}, {"x": -X}])] == [Y, [[1.5, 0, 0, 0]]]
+    assert model.load_duration_in_nano_seconds > 0
+    assert model.last_predict_duration_in_nano_seconds > 0
+    assert "A. Tester" in milrun.Model(package).metadata.values()
+
+
+def test_returns_what_core_ml_returns(ct, mb, convert):
+    model = convert(lambda x: mb.reduce_sum(x=x, name="y"), outputs=[ct.TensorType(dtype=np.float16)])
+    y = model.predict({"x": X.astype(np.float64)})["y"]
+    assert (y.dtype, y.tolist()) == (np.float32, [300.5])
+
+
+def test_state(ct, mb, convert):
+    def accumulate(x, total):
+        return mb.coreml_update_state(state=total, value=mb.add(x=mb.read_state(input=total), y=x), name="y")
+
+    fp16 = ct.converters.mil.mil.types.fp16
+    model = convert(accumulate, mb.TensorSpec((2,), fp16), mb.StateTensorSpec((2,), fp16))
+    for runner in (model, ct.models.CompiledMLModel(model.get_compiled_model_path())):
+        state = runner.make_state()
+        assert [runner.predict({"x": np.ones(2)}, state)["y"].tolist() for _ in range(2)] == [[1, 1], [2, 2]]
+        state.write_state("total", np.array([5, 6], np.float32))
+        runner.predict({"x": np.ones(2)}, state)
+        assert (state.read_state("total").dtype, state.read_state("total").tolist()) == (np.float32, [6, 7])
+
+
+def test_compiled_models_outlive_their_source(ct, package, tmp_path):
+    source = shutil.copytree(package, tmp_path / "copy.mlpackage")
+    specification = source / "Data/com.apple.CoreML/model.mlmodel"
+    compiled = [
+        ct.utils.compile_model(str(path), f"{tmp_path}/{path.stem}.mlmodelc") for path in (source, specification)
+    ]
+    shutil.rmtree(source)
+    for path in compiled:
+        assert ct.models.CompiledMLModel(path).predict({"x": X})["y"].tolist() == Y
+    with pytest.raises(RuntimeError, match=r"copy\.mlpackage"):
+        ct.utils.compile_model(str(source))
+
+
+def test_functions(ct, mb, convert, package, tmp_path):
+    convert(lambda x: mb.abs(x=x, name="y")).save(other := str(tmp_path / "abs.mlpackage"))
+    functions = ct.utils.MultiFunctionDescriptor()
+    functions.add_function(package, "main", "first")
+    functions.add_function(other, "main", "second")
+    functions.default_function_name = "second"
+    ct.utils.save_multifunction(functions, both := str(tmp_path / "both.mlpackage"))
+    assert ct.models.MLModel(both).predict({"x": X})["y"].tolist() == abs(X).tolist()
+    assert ct.models.MLModel(both, function_name="first").predict({"x": X})["y"].tolist() == Y
+    compiled = ct.utils.compile_model(both, str(tmp_path / "both.mlmodelc"))
+    assert ct.models.CompiledMLModel(compiled, function_name="first").predict({"x": X})["y"].tolist() == Y
+
+
+@pytest.mark.parametrize("labels", [["ant", "bee", "cat"], [7, 8, -9]])
+def test_classifier(ct, mb, convert, labels):
+    config = ct.ClassifierConfig(labels, predicted_feature_name="best")
+    model = convert(lambda x: mb.relu(x=x), classifier_config=config)
+    assert model.predict({"x": X}) == {"best": labels[2], "best_probs": dict(zip(labels, [0, 2, 300], strict=True))}
+    direct = milrun.Model(model.package_path)
+    assert direct.classes == milrun.Classes(labels=tuple(labels), scores_output="best_probs", label_output="best")
+    outputs = direct.predict({"x": X})
+    assert (outputs["best"], outputs["best_probs"].ravel().tolist()) == (labels[2], [0, 2, 300])
+
+
+def test_a_neural_network_converts_and_says_why_it_cannot_predict(ct, mb):
+    program = mb.program([mb.TensorSpec(X.shape)])(lambda x: mb.relu(x=x))
+    with pytest.warns(RuntimeWarning, match="NeuralNetwork"):
+        model = ct.convert(program, convert_to="neuralnetwork")
+    with pytest.raises(milrun.ModelError, match="NeuralNetwork"):
+        model.predict({"x": X})
+
+
+def test_what_needs_core_ml_says_so(ct):
+    with pytest.raises(milrun.Error, match="needs Apple's Core ML"):
+        ct.models.MLModel.get_available_compute_devices()
+
+
+def test_precision_applies_to_later_loads(ct, mb, convert):
+    def square_and_root():
+
+        return convert(lambda x: mb.sqrt(x=mb.square(x=x), name="y")).predict({"x": X})["y"][0, 2]
+
+    try:
+        milrun.patch_coremltools(precision="fp16")
+        milrun.patch_coremltools()
+        assert square_and_root() == np.inf
+    finally:
+        milrun.patch_coremltools(precision="auto")
+    assert square_and_root() == 300
+
+
+PREDICT = """
+    model = coremltools.models.MLModel(sys.argv[1])
+    assert model.predict({"x": [[1, 2, 3]]})["y"].tolist() == [[1, 2, 3, 0]]
+    assert _is_macos() and _macos_version() >= (26, 0) and sys.platform == "linux"
+    print(repr(model.__proxy__.model), model.__proxy__.model.threads)
+"""
+IMPORT = "import coremltools; from coremltools.models.utils import _is_macos, _macos_version; _macos_version()"
+
+
+@pytest.mark.parametrize("order", [f"patch(); {IMPORT}", f"{IMPORT}; patch(); patch()"], ids=["before", "after"])
+def test_patches_in_either_order_with_options_from_the_environment(package, order):
+    code = f"\n    import sys; from milrun import patch_coremltools as patch; {order}{PREDICT}"
+    printed = run_python(code, package, env={"MILRUN_PRECISION": "fp32", "MILRUN_THREADS": "3"})
+    assert printed.endswith("precision='fp32') 3\n")
+
+
+@pytest.mark.parametrize("variable", ["MILRUN_PRECISION", "MILRUN_THREADS"])
+def test_names_a_wrong_variable(variable):
+    printed = run_python("import milrun; milrun.patch_coremltools()", env={variable: "many"}, status=1)
+    assert variable in printed.splitlines()[-1]
+
+
+def test_does_nothing_on_a_mac():
+    code = """
+    import sys, milrun
+    sys.platform = "darwin"
+    milrun.patch_coremltools()
+    print([name for name in sys.modules if "coreml" in name])
+    """
+    assert run_python(code) == "[]\n"
+
+
+def test_says_so_when_it_does_not_know_the_release(tmp_path):
+    (tmp_path / "coremltools.py").write_text("__version__ = '12.0'")
+    printed = run_python("import milrun; milrun.patch_coremltools()", cwd=tmp_path, status=1)
+    assert "milrun cannot patch coremltools 12.0" in printed

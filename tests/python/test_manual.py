@@ -1,0 +1,33 @@
+"""The code in the manual runs as written."""
+
+import re
+import sys
+from pathlib import Path
+
+import pytest
+
+from support import ROOT, run, run_python
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / "docs" / page).read_text(), re.MULTILINE | re.DOTALL)
+
+
+@pytest.mark.torch
+def test_parity_page(tmp_path):
+    for block in blocks("parity.md", "python"):
+        if name := re.match(r"# (\S+\.py)\n", block):
+            (tmp_path / name[1]).write_text(block)
+    (commands,) = blocks("parity.md", "sh")
+    env = {
+        "PATH": f"{Path(sys.executable).parent}:/usr/bin:/bin",
+        "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
+        "PYTEST_PLUGINS": "_milrun.pytest_plugin",
+    }
+    assert run("sh", "-ec", commands, cwd=tmp_path, env=env).count("milrun served 4 predictions") == 2
+
+
+def test_python_page(tmp_path):
+    run(sys.executable, ROOT / "examples/digits/train.py", tmp_path / "digits.mlmodelc")
+    (code,) = blocks("python.md", "python")
+    assert run_python(code, cwd=tmp_path).splitlines() == re.findall(r"^print.*  # (.*)", code, re.MULTILINE) != []
