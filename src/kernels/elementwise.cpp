@@ -27,7 +27,8 @@ Word* scratch_words() {
 
 /// The short way, for a result of at most one tile whose inputs are all dense like it or single values. Many of a
 /// model's ops are like that, and planning their loops would take longer than running them.
-bool try_one_tile(std::span<const Step> steps, std::span<const FormulaInput> inputs, const TensorRef& out) {
+bool try_one_tile(const StepLoop* loops, std::span<const Step> steps, std::span<const FormulaInput> inputs,
+                  const TensorRef& out) {
   const int64_t count = out.count();
   if (count > kTile) return false;
   const int64_t columns = std::max(count, kMinColumns);
@@ -47,7 +48,6 @@ bool try_one_tile(std::span<const Step> steps, std::span<const FormulaInput> inp
     values[i] = {tile, 0, size == 1 ? 0 : -1};
     tile += kMinColumns;
   }
-  const StepLoop* loops = step_loops();
   for (size_t i = 0; i < steps.size(); ++i) {
     const auto& [opcode, operands, value] = steps[i];
     if (arity(opcode) == 0) continue;
@@ -130,8 +130,9 @@ struct Layout {
 /// One thread's run over a part of the result.
 class Interpreter {
  public:
-  Interpreter(std::span<const Step> steps, std::span<const FormulaInput> inputs, const Layout& layout, Word* out)
-      : steps_(steps), inputs_(inputs), layout_(layout), out_(out) {
+  Interpreter(const StepLoop* loops, std::span<const Step> steps, std::span<const FormulaInput> inputs,
+              const Layout& layout, Word* out)
+      : loops_(loops), steps_(steps), inputs_(inputs), layout_(layout), out_(out) {
     Word* splats = scratch_words();
     assign_tiles(splats + kMaxSteps * kMinColumns);
     for (size_t i = 0; i < steps.size(); ++i) {
@@ -264,11 +265,11 @@ class Interpreter {
     }
   }
 
+  const StepLoop* loops_;
   std::span<const Step> steps_;
   std::span<const FormulaInput> inputs_;
   const Layout& layout_;
   Word* out_;
-  const StepLoop* loops_ = step_loops();
   std::array<TileOperand, kMaxSteps> values_;
   std::array<Word*, kMaxSteps> tiles_;
   std::array<std::uint8_t, kMaxSteps> varying_;  ///< The steps that are inputs of more than one value.
@@ -279,7 +280,8 @@ class Interpreter {
 
 void run_formula(const Context& context, std::span<const Step> steps, std::span<const FormulaInput> inputs,
                  const TensorRef& out) {
-  if (out.count() == 0 || try_one_tile(steps, inputs, out)) return;
+  const StepLoop* loops = step_loops(context.arithmetic);
+  if (out.count() == 0 || try_one_tile(loops, steps, inputs, out)) return;
   const Layout layout(inputs, out.shape);
   const int64_t width = layout.sizes[0];
   bool has_long_rows = width >= kMinColumns;
@@ -291,13 +293,13 @@ void run_formula(const Context& context, std::span<const Step> steps, std::span<
     const int64_t pieces = (width - kMinColumns) / kTile + 1;
     const int64_t grain = ceil_div(kWorkGrain, work * std::min(width, kTile));
     parallel_ranges(context.threads, layout.count / width * pieces, grain, [&](int64_t begin, int64_t end) {
-      Interpreter(steps, inputs, layout, out.words()).run_rectangles(pieces, begin, end);
+      Interpreter(loops, steps, inputs, layout, out.words()).run_rectangles(pieces, begin, end);
     });
   } else {
     constexpr int64_t kGatherCost = 8;
     const int64_t grain = round_up(kWorkGrain / (work + kGatherCost), kTile);
     parallel_ranges(context.threads, layout.count, grain, [&](int64_t begin, int64_t end) {
-      Interpreter(steps, inputs, layout, out.words()).run_gathered(begin, end);
+      Interpreter(loops, steps, inputs, layout, out.words()).run_gathered(begin, end);
     });
   }
 }

@@ -30,9 +30,9 @@ enum class Opcode : std::uint8_t {
   kAtan,
   kTanh,
   kErf,
+  kSoftplus,
   kSigmoid,
   kSilu,
-  kSoftplus,
   kGelu,
   kGeluTanh,
   kSinh,
@@ -83,6 +83,9 @@ constexpr bool is_scalar_step(Opcode opcode) {
   return (opcode >= Opcode::kSinh && opcode <= Opcode::kAtanh) ||
          (opcode >= Opcode::kPow && opcode <= Opcode::kFloorDivInt);
 }
+
+/// Whether Arithmetic::kAsFp16 makes it quicker and less exact.
+constexpr bool has_fp16_form(Opcode opcode) { return opcode >= Opcode::kSigmoid && opcode <= Opcode::kGeluTanh; }
 
 /// Its time, in additions.
 constexpr int cost(Opcode opcode) {

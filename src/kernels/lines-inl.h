@@ -31,6 +31,7 @@ struct Sum {
   static constexpr float kIdentity = 0;
   static HWY_INLINE LineVec combine(LineVec a, LineVec b) { return hn::Add(a, b); }
 };
+struct SumOfSquares : Sum {};
 struct Product {
   static constexpr float kIdentity = 1;
   static HWY_INLINE LineVec combine(LineVec a, LineVec b) { return hn::Mul(a, b); }
@@ -48,6 +49,13 @@ struct AnyMaximum {
   static constexpr float kIdentity = Maximum::kIdentity;
   static HWY_INLINE LineVec combine(LineVec a, LineVec b) { return hn::Max(a, b); }
 };
+
+/// Takes one more term into a partial result.
+template <class Fold>
+HWY_INLINE LineVec take(LineVec partial, LineVec term) {
+  if constexpr (std::is_same_v<Fold, SumOfSquares>) return hn::MulAdd(term, term, partial);
+  return Fold::combine(partial, term);
+}
 
 /// Combines all lanes, and gives the result in each.
 template <class Fold, class D>
@@ -92,14 +100,15 @@ class Row {
       LineVec parts[4] = {identity, identity, identity, identity};
       for (const int64_t end = HWY_MIN(length_, i + kFoldBlock * kLineLanes); i + 4 * kLineLanes <= end;) {
 #pragma GCC unroll 4
-        for (int j = 0; j < 4; ++j, i += kLineLanes) parts[j] = Fold::combine(parts[j], at(i));
+        for (int j = 0; j < 4; ++j, i += kLineLanes) parts[j] = take<Fold>(parts[j], at(i));
       }
       total = Fold::combine(total, Fold::combine(Fold::combine(parts[0], parts[1]), Fold::combine(parts[2], parts[3])));
     }
-    for (; i < length_; i += kLineLanes) {
+    for (; i + kLineLanes <= length_; i += kLineLanes) total = take<Fold>(total, at(i));
+    if (i < length_) {
       // The last vector overlaps the one before it, and those lanes must not count twice.
-      const int64_t start = HWY_MIN(i, length_ - kLineLanes);
-      total = Fold::combine(total, hn::IfThenElse(hn::FirstN(d, i - start), identity, at(start)));
+      const int64_t start = length_ - kLineLanes;
+      total = take<Fold>(total, hn::IfThenElse(hn::FirstN(d, i - start), identity, at(start)));
     }
     return {across_lanes<Fold>(d, total)};
   }
@@ -111,6 +120,7 @@ class Row {
     const float* in = kKept ? out_ : in_;
     const int64_t last = length_ - kLineLanes;
     const LineVec tail = result(hn::LoadU(d, in + last), 0, last);
+#pragma GCC unroll 2
     for (int64_t i = 0; i < last; i += kLineLanes) hn::StoreU(result(hn::LoadU(d, in + i), 0, i), d, out_ + i);
     hn::StoreU(tail, d, out_ + last);
   }
@@ -162,7 +172,7 @@ class Strip {
         for (int k = 0; k < kVectors; ++k) {
           const LineVec value = term(hn::LoadU(d, in(i, k)), k, i);
           if constexpr (kKeep) hn::StoreU(value, d, out(i, k));
-          parts[k] = Fold::combine(parts[k], value);
+          parts[k] = take<Fold>(parts[k], value);
         }
       }
 #pragma GCC unroll 4
@@ -218,16 +228,31 @@ class Strip {
   int64_t columns_[kVectors];
 };
 
-/// Calls algorithm(line) with a Row or a Strip until the batch is done.
-template <class Algorithm>
-HWY_INLINE void walk(const LineBatch& batch, LineResult result, const Algorithm& algorithm) {
-  if (batch.has_rows()) {
-    const int64_t out_length = result == LineResult::kOneValue ? 1 : batch.length;
-    for (int64_t line = 0; line < batch.count; ++line) algorithm(Row(batch, line, out_length));
+/// Covers the batch with Rows or Strips, and runs three stages on each: a = first(line), b = second(line, a), and
+/// third(line, a, b). A stage ends in a long wait for its Stat, so short rows go through each stage in groups, where
+/// their waits overlap.
+template <class First, class Second, class Third>
+HWY_INLINE void walk(const LineBatch& batch, LineResult result, const First& first, const Second& second,
+                     const Third& third) {
+  if (!batch.has_rows()) {
+    for (int64_t begin = 0; begin < batch.count; begin += Strip::kVectors * kLineLanes) {
+      const Strip strip(batch, begin, HWY_MIN(batch.count, begin + Strip::kVectors * kLineLanes));
+      const Strip::Stat a = first(strip);
+      third(strip, a, second(strip, a));
+    }
     return;
   }
-  for (int64_t begin = 0; begin < batch.count; begin += Strip::kVectors * kLineLanes) {
-    algorithm(Strip(batch, begin, HWY_MIN(batch.count, begin + Strip::kVectors * kLineLanes)));
+  constexpr int64_t kMaxGroup = 16;
+  constexpr int64_t kGroupWords = 2048;  // With its results, half of the L1 cache.
+  const int64_t group = HWY_MIN(kMaxGroup, ceil_div(kGroupWords, batch.length));
+  const int64_t out_length = result == LineResult::kOneValue ? 1 : batch.length;
+  for (int64_t begin = 0; begin < batch.count; begin += group) {
+    const int64_t rows = HWY_MIN(group, batch.count - begin);
+    Row::Stat a[kMaxGroup];
+    Row::Stat b[kMaxGroup];
+    for (int64_t i = 0; i < rows; ++i) a[i] = first(Row(batch, begin + i, out_length));
+    for (int64_t i = 0; i < rows; ++i) b[i] = second(Row(batch, begin + i, out_length), a[i]);
+    for (int64_t i = 0; i < rows; ++i) third(Row(batch, begin + i, out_length), a[i], b[i]);
   }
 }
 

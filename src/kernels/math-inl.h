@@ -46,51 +46,35 @@ HWY_INLINE hn::Vec<D> polynomial(D d, [[maybe_unused]] hn::Vec<D> x, float first
   }
 }
 
-/// The same by Estrin's scheme. These functions are bound by latency, which it halves, at the cost of a last bit.
-template <class D, class... Rest>
-HWY_INLINE hn::Vec<D> quick_polynomial(D d, hn::Vec<D> x, float c0, float c1, float c2, float c3, Rest... rest) {
-  const auto x2 = hn::Mul(x, x);
-  const auto low = hn::MulAdd(polynomial(d, x, c2, c3), x2, polynomial(d, x, c0, c1));
-  if constexpr (sizeof...(rest) == 0) {
-    return low;
-  } else if constexpr (sizeof...(rest) < 4) {
-    return hn::MulAdd(polynomial(d, x, rest...), hn::Mul(x2, x2), low);
-  } else {
-    return hn::MulAdd(quick_polynomial(d, x, rest...), hn::Mul(x2, x2), low);
-  }
-}
+/// The number power * e^remainder.
+template <class D>
+struct Split {
+  hn::Vec<D> power;
+  hn::Vec<D> remainder;  ///< At most ln 2 / 2 in size.
+};
 
-/// Splits x into n * ln 2 + `remainder`, and returns 2^(n + kShift). That is 0 if the power is -127. Unless kTight, the
-/// remainder may be off by n * 2e-9, far less than the last bit of x.
-template <int kShift, bool kTight, class D>
-HWY_INLINE hn::Vec<D> split_exponent(D d, hn::Vec<D> x, hn::Vec<D>& remainder) {
+/// e^x * 2^kShift. The power must lie from 2^-127, which comes out as 0, to 2^127. Unless kTight, the remainder may be
+/// off by 3e-9 times x, far less than the last bit of x.
+template <int kShift, bool kTight = false, class D>
+HWY_INLINE Split<D> split_exp(D d, hn::Vec<D> x) {
   const auto rounder = hn::Set(d, kRounder + 127 + kShift);
   const auto biased = hn::MulAdd(x, hn::Set(d, kLog2E), rounder);
   const auto n = hn::Sub(biased, rounder);
-  if constexpr (kTight || !kFusesMultiplyAdd) {
-    remainder = hn::NegMulAdd(n, hn::Set(d, kLn2Low), hn::NegMulAdd(n, hn::Set(d, kLn2High), x));
-  } else {
-    remainder = hn::NegMulAdd(n, hn::Set(d, kLn2), x);
-  }
-  return hn::BitCast(d, hn::ShiftLeft<23>(hn::BitCast(hn::RebindToUnsigned<D>(), biased)));
+  const auto power = hn::BitCast(d, hn::ShiftLeft<23>(hn::BitCast(hn::RebindToUnsigned<D>(), biased)));
+  if constexpr (kFusesMultiplyAdd && !kTight) return {power, hn::NegMulAdd(n, hn::Set(d, kLn2), x)};
+  return {power, hn::NegMulAdd(n, hn::Set(d, kLn2Low), hn::NegMulAdd(n, hn::Set(d, kLn2High), x))};
 }
 
-/// Two factors, so that a caller can fuse their product with a sum.
+/// gain * e^remainder
 template <class D>
-struct Factors {
-  hn::Vec<D> power;
-  hn::Vec<D> series;
+HWY_INLINE hn::Vec<D> series(D d, const Split<D>& split, float gain) {
+  return polynomial(d, split.remainder, gain, gain * 0.999999702F, gain * 0.499991447F, gain * 0.166676402F,
+                    gain * 0.0418984368F, gain * 0.00829024799F);
+}
 
-  HWY_INLINE hn::Vec<D> product() const { return hn::Mul(power, series); }
-};
-
-/// e^x * 2^kShift * gain. The power of two is 2^(n + kShift), which must lie from 2^-127 (as 0) to 2^127.
-template <int kShift, bool kTight = false, class D>
-HWY_INLINE Factors<D> exp_factors(D d, hn::Vec<D> x, float gain) {
-  auto r = x;
-  const auto power = split_exponent<kShift, kTight>(d, x, r);
-  return {power, quick_polynomial(d, r, gain, gain * 0.999999702F, gain * 0.499991447F, gain * 0.166676402F,
-                                  gain * 0.0418984368F, gain * 0.00829024799F)};
+template <class D>
+HWY_INLINE hn::Vec<D> join(D d, const Split<D>& split, float gain) {
+  return hn::Mul(split.power, series(d, split, gain));
 }
 
 /// log(erfc(z * scale)) / z, for z * scale from 0 to 10, where erfc has underflowed. It is exact where erfc matters.
@@ -98,9 +82,9 @@ template <class D>
 HWY_INLINE hn::Vec<D> erfc_slope(D d, hn::Vec<D> z, float scale) {
   const float s2 = scale * scale;
   const float s4 = s2 * s2;
-  return quick_polynomial(d, z, -1.12837934F * scale, -0.636608303F * s2, -0.102900311F * s2 * scale,
-                          0.0196439568F * s4, -0.000754219538F * s4 * scale, -0.000793326763F * s4 * s2,
-                          0.000198630209F * s4 * s2 * scale, -1.32628911e-05F * s4 * s4);
+  return polynomial(d, z, -1.12837934F * scale, -0.636608303F * s2, -0.102900311F * s2 * scale, 0.0196439568F * s4,
+                    -0.000754219538F * s4 * scale, -0.000793326763F * s4 * s2, 0.000198630209F * s4 * s2 * scale,
+                    -1.32628911e-05F * s4 * s4);
 }
 
 }  // namespace math
@@ -133,7 +117,7 @@ HWY_INLINE V minimum(V a, V b) {
 /// e^x for x <= 88 or NaN. It is exactly 0 below -87, so it never makes a subnormal, which some CPUs take long over.
 template <class D>
 HWY_INLINE hn::Vec<D> exp_nonpositive(D d, hn::Vec<D> x) {
-  return math::exp_factors<-1>(d, at_least(x, hn::Set(d, math::kExpFloor)), 2).product();
+  return math::join(d, math::split_exp<-1>(d, at_least(x, hn::Set(d, math::kExpFloor))), 2);
 }
 
 /// The same for any x.
@@ -147,18 +131,17 @@ template <class D>
 HWY_INLINE hn::Vec<D> exp_gradual(D d, hn::Vec<D> x) {
   const auto low = hn::Lt(x, hn::Set(d, -86.0F));
   const auto bounded = at_least(at_most(x, hn::Set(d, math::kExpCeiling)), hn::Set(d, math::kExpFloor));
-  const auto result = math::exp_factors<-1, true>(d, bounded, 2).product();
+  const auto result = math::join(d, math::split_exp<-1, true>(d, bounded), 2);
   if (HWY_LIKELY(hn::AllFalse(d, low))) return result;
   const auto is_subnormal = hn::And(low, hn::Gt(x, hn::Set(d, -104.0F)));
-  const auto tiny = math::exp_factors<32, true>(d, hn::IfThenElseZero(is_subnormal, x), 0x1p-32F).product();
+  const auto tiny = math::join(d, math::split_exp<32, true>(d, hn::IfThenElseZero(is_subnormal, x)), 0x1p-32F);
   return hn::IfThenElse(is_subnormal, tiny, result);
 }
 
 /// e^x - 1 for x <= 0 or NaN, exact near 0.
 template <class D>
 HWY_INLINE hn::Vec<D> expm1_nonpositive(D d, hn::Vec<D> x) {
-  auto r = x;
-  const auto power = math::split_exponent<0, false>(d, at_least(x, hn::Set(d, -20.0F)), r);
+  const auto [power, r] = math::split_exp<0>(d, at_least(x, hn::Set(d, -20.0F)));
   const auto series = math::polynomial(d, r, 1, 0.49999997F, 0.166665435F, 0.0416672006F, 0.00836658664F, 0.00138825F);
   return hn::MulAdd(hn::Mul(power, r), series, hn::Sub(power, hn::Set(d, 1.0F)));
 }
@@ -190,22 +173,49 @@ HWY_INLINE hn::Vec<D> log1p_unit(D d, hn::Vec<D> x) {
   return hn::Mul(s, math::polynomial(d, hn::Mul(s, s), 2, 2.0F / 3, 2.0F / 5, 2.0F / 7, 2.0F / 9, 2.0F / 11, 0.17F));
 }
 
-/// x * sigmoid(-minus_gate)
-template <class D>
-HWY_INLINE hn::Vec<D> gate(D d, hn::Vec<D> x, hn::Vec<D> minus_gate) {
-  const auto bounded = at_least(at_most(minus_gate, hn::Set(d, math::kExpCeiling)), hn::Set(d, math::kExpFloor));
-  const math::Factors<D> e = math::exp_factors<-1>(d, bounded, 2);
-  return hn::Div(x, hn::MulAdd(e.power, e.series, hn::Set(d, 1.0F)));
+/// x / (1 + e^exponent). With kAsFp16 it is good to 1.1e-4, a fraction of fp16's rounding.
+template <bool kAsFp16 = false, class D>
+HWY_INLINE hn::Vec<D> gate(D d, hn::Vec<D> x, hn::Vec<D> exponent) {
+  const auto split =
+      math::split_exp<-1>(d, at_least(at_most(exponent, hn::Set(d, math::kExpCeiling)), hn::Set(d, math::kExpFloor)));
+  const auto series = kAsFp16
+                          ? math::polynomial(d, split.remainder, 2, 2 * 1.0001967F, 2 * 0.504140496F, 2 * 0.16517745F)
+                          : math::series(d, split, 2);
+  return hn::Div(x, hn::MulAdd(split.power, series, hn::Set(d, 1.0F)));
 }
 
-template <class D>
+template <bool kAsFp16 = false, class D>
 HWY_INLINE hn::Vec<D> sigmoid(D d, hn::Vec<D> x) {
-  return gate(d, hn::Set(d, 1.0F), hn::Neg(x));
+  return gate<kAsFp16>(d, hn::Set(d, 1.0F), hn::Neg(x));
 }
 
-template <class D>
+template <bool kAsFp16 = false, class D>
 HWY_INLINE hn::Vec<D> silu(D d, hn::Vec<D> x) {
-  return gate(d, x, hn::Neg(x));
+  return gate<kAsFp16>(d, x, hn::Neg(x));
+}
+
+template <bool kAsFp16 = false, class D>
+HWY_INLINE hn::Vec<D> gelu_tanh(D d, hn::Vec<D> x) {
+  // (1 + tanh u) / 2 = sigmoid(2u), and the factor is -2 sqrt(2 / pi).
+  constexpr float kFactor = -1.59576912F;
+  return gate<kAsFp16>(d, x, hn::Mul(x, math::polynomial(d, hn::Mul(x, x), kFactor, kFactor * 0.044715F)));
+}
+
+template <bool kAsFp16 = false, class D>
+HWY_INLINE hn::Vec<D> gelu(D d, hn::Vec<D> x) {
+  if constexpr (kAsFp16) {
+    // A rational function for the normal distribution. The result is within 1e-6, but not in proportion to the tail.
+    const auto t = hn::Min(hn::Mul(x, x), hn::Set(d, 27.5625F));
+    const auto slope = hn::Div(
+        math::polynomial(d, t, 0.3989411F, 0.057112854F, 0.0060564084F, 0.000400514342F, 7.3394076e-06F),
+        math::polynomial(d, t, 1, 0.309810877F, 0.0418428965F, 0.00318870437F, 0.000145102691F, 6.11210339e-07F));
+    return hn::Mul(x, hn::Min(hn::Max(hn::MulAdd(x, slope, hn::Set(d, 0.5F)), hn::Zero(d)), hn::Set(d, 1.0F)));
+  }
+  // Taking the tail |x| erfc(|x| / sqrt 2) / 2 from relu(x) avoids the cancellation in 1 + erf. It is 0 at the cap.
+  const auto z = hn::Min(hn::Abs(x), hn::Set(d, 14.0F));
+  const auto exponent = hn::Mul(z, math::erfc_slope(d, z, 0.707106781F));
+  const auto split = math::split_exp<-1>(d, hn::Max(exponent, hn::Set(d, math::kExpFloor)));
+  return hn::NegMulAdd(hn::Mul(z, split.power), math::series(d, split, 1), at_least(x, hn::Zero(d)));
 }
 
 template <class D>
@@ -223,22 +233,6 @@ template <class D>
 HWY_INLINE hn::Vec<D> erf(D d, hn::Vec<D> x) {
   const auto z = at_most(hn::Abs(x), hn::Set(d, 10.0F));
   return hn::CopySign(expm1_nonpositive(d, hn::Mul(z, math::erfc_slope(d, z, 1))), x);
-}
-
-template <class D>
-HWY_INLINE hn::Vec<D> gelu(D d, hn::Vec<D> x) {
-  // Taking the small tail from relu(x) avoids the cancellation in 1 + erf. The tail is 0 at the cap.
-  const auto z = hn::Min(hn::Abs(x), hn::Set(d, 14.0F));
-  const auto exponent = hn::Max(hn::Mul(z, math::erfc_slope(d, z, 0.707106781F)), hn::Set(d, math::kExpFloor));
-  const math::Factors<D> half_erfc = math::exp_factors<-1>(d, exponent, 1);
-  return hn::NegMulAdd(hn::Mul(z, half_erfc.power), half_erfc.series, at_least(x, hn::Zero(d)));
-}
-
-template <class D>
-HWY_INLINE hn::Vec<D> gelu_tanh(D d, hn::Vec<D> x) {
-  // (1 + tanh u) / 2 = sigmoid(2u), and the factor is -2 sqrt(2 / pi).
-  constexpr float kFactor = -1.59576912F;
-  return gate(d, x, hn::Mul(x, math::polynomial(d, hn::Mul(x, x), kFactor, kFactor * 0.044715F)));
 }
 
 /// sin(x + kQuarters * pi / 2)

@@ -20,7 +20,7 @@ HWY_INLINE typename Line::Stat first_fold(Reduction reduction, const Line& line)
   switch (reduction) {
     case kSumOfSquares:
     case kL2Norm:
-      return line.template fold<Sum>([](LineVec x, int, int64_t) MILRUN_LAMBDA { return hn::Mul(x, x); });
+      return line.template fold<SumOfSquares>(Element());
     case kL1Norm:
       return line.template fold<Sum>([](LineVec x, int, int64_t) MILRUN_LAMBDA { return hn::Abs(x); });
     case kProduct:
@@ -38,9 +38,9 @@ HWY_INLINE typename Line::Stat first_fold(Reduction reduction, const Line& line)
 }
 
 template <class Line>
-HWY_INLINE typename Line::Stat reduce_line(Reduction reduction, const Line& line, int64_t length) {
+HWY_INLINE typename Line::Stat finish(Reduction reduction, const Line& line, const typename Line::Stat first,
+                                      int64_t length) {
   const LineTag d;
-  const auto first = first_fold(reduction, line);
   switch (reduction) {
     case kMean:
       return line.stat([&](int k) MILRUN_LAMBDA { return hn::Div(first[k], splat(length)); });
@@ -73,8 +73,10 @@ HWY_INLINE typename Line::Stat reduce_line(Reduction reduction, const Line& line
 }  // namespace
 
 void reduce_batch(Reduction reduction, const LineBatch& batch) {
-  walk(batch, LineResult::kOneValue,
-       [&](const auto& line) MILRUN_LAMBDA { line.store(reduce_line(reduction, line, batch.length)); });
+  walk(
+      batch, LineResult::kOneValue, [&](const auto& line) MILRUN_LAMBDA { return first_fold(reduction, line); },
+      [&](const auto& line, const auto& first) MILRUN_LAMBDA { return finish(reduction, line, first, batch.length); },
+      [](const auto& line, const auto& /*first*/, const auto& result) MILRUN_LAMBDA { line.store(result); });
 }
 
 }  // namespace milrun::kernels::HWY_NAMESPACE

@@ -52,11 +52,11 @@ HWY_INLINE Floats exp2(Floats x) {
   const auto bias = hn::Set(d, math::kRounder + 127);
   const auto first = as_words(hn::ShiftLeft<23>(as_ints(hn::Add(half, bias))));
   const auto second = as_words(hn::ShiftLeft<23>(as_ints(hn::Add(hn::Sub(n, half), bias))));
-  const auto fraction = math::exp_factors<0>(d, hn::Mul(hn::Sub(x, n), hn::Set(d, math::kLn2)), 1).product();
-  return hn::Mul(hn::Mul(fraction, first), second);
+  const auto fraction = hn::Mul(hn::Sub(x, n), hn::Set(d, math::kLn2));
+  return hn::Mul(math::join(d, {first, fraction}, 1), second);
 }
 
-template <Opcode kOp>
+template <Opcode kOp, bool kAsFp16>
 HWY_INLINE Floats apply(Floats a) {
   const Tag d;
   if constexpr (kOp == kToFloat) return hn::ConvertTo(d, as_ints(a));
@@ -76,11 +76,11 @@ HWY_INLINE Floats apply(Floats a) {
   if constexpr (kOp == kAtan) return atan(d, a);
   if constexpr (kOp == kTanh) return tanh(d, a);
   if constexpr (kOp == kErf) return erf(d, a);
-  if constexpr (kOp == kSigmoid) return sigmoid(d, a);
-  if constexpr (kOp == kSilu) return silu(d, a);
+  if constexpr (kOp == kSigmoid) return sigmoid<kAsFp16>(d, a);
+  if constexpr (kOp == kSilu) return silu<kAsFp16>(d, a);
+  if constexpr (kOp == kGelu) return gelu<kAsFp16>(d, a);
+  if constexpr (kOp == kGeluTanh) return gelu_tanh<kAsFp16>(d, a);
   if constexpr (kOp == kSoftplus) return softplus(d, a);
-  if constexpr (kOp == kGelu) return gelu(d, a);
-  if constexpr (kOp == kGeluTanh) return gelu_tanh(d, a);
   return a;
 }
 
@@ -124,54 +124,67 @@ HWY_INLINE Floats apply(Floats a, Floats b, Floats c) {
   return hn::MulAdd(a, b, c);
 }
 
-HWY_INLINE Floats load(const TileOperand& operand, int64_t column) {
-  return hn::LoadU(Tag(), reinterpret_cast<const float*>(operand.data) + (column & operand.column_mask));
+constexpr int64_t kLanes = hn::MaxLanes(Tag());
+/// The elements of one turn of a loop. Cheap steps take two vectors, which halves the loop's overhead.
+template <Opcode kOp>
+constexpr int64_t kTurn = HWY_MIN(cost(kOp) == 1 ? 2 * kLanes : kLanes, kMinColumns);
+
+HWY_INLINE Floats load(const Word* words) { return hn::LoadU(Tag(), reinterpret_cast<const float*>(words)); }
+
+template <Opcode kOp, bool kAsFp16>
+HWY_INLINE void turn(const Word* a, [[maybe_unused]] const Word* b, [[maybe_unused]] const Word* c, Word* out) {
+#pragma GCC unroll 2
+  for (int64_t i = 0; i < kTurn<kOp>; i += kLanes) {
+    float* target = reinterpret_cast<float*>(out) + i;
+    if constexpr (arity(kOp) == 1) hn::StoreU(apply<kOp, kAsFp16>(load(a + i)), Tag(), target);
+    if constexpr (arity(kOp) == 2) hn::StoreU(apply<kOp>(load(a + i), load(b + i)), Tag(), target);
+    if constexpr (arity(kOp) == 3) hn::StoreU(apply<kOp>(load(a + i), load(b + i), load(c + i)), Tag(), target);
+  }
 }
 
-template <Opcode kOp>
+template <Opcode kOp, bool kAsFp16>
 void vector_loop(const TileOperand& first, const TileOperand& second, const TileOperand& third, int64_t rows,
                  int64_t columns, Word* out) {
-  const Tag d;
-  const int64_t lanes = hn::Lanes(d);
-  const int64_t last = columns - lanes;
+  const int64_t last = columns - kTurn<kOp>;
   TileOperand a = first;
   TileOperand b = second;
   TileOperand c = third;
   for (; rows > 0; --rows, out += columns, a.data += a.row_step, b.data += b.row_step, c.data += c.row_step) {
-    // The second round, if there is one, does a last vector that overlaps the one before it.
+    // The second round, if there is one, does a last turn that overlaps the one before it.
     for (int64_t j = 0;; j = last) {
       do {
-        float* target = reinterpret_cast<float*>(out) + j;
-        if constexpr (arity(kOp) == 1) hn::StoreU(apply<kOp>(load(a, j)), d, target);
-        if constexpr (arity(kOp) == 2) hn::StoreU(apply<kOp>(load(a, j), load(b, j)), d, target);
-        if constexpr (arity(kOp) == 3) hn::StoreU(apply<kOp>(load(a, j), load(b, j), load(c, j)), d, target);
-        j += lanes;
+        turn<kOp, kAsFp16>(a.data + (j & a.column_mask), b.data + (j & b.column_mask), c.data + (j & c.column_mask),
+                           out + j);
+        j += kTurn<kOp>;
       } while (j <= last);
       if (j == columns) break;
     }
   }
 }
 
-template <Opcode kOp>
+template <Opcode kOp, bool kAsFp16>
 constexpr StepLoop loop_of() {
   if constexpr (arity(kOp) == 0) {
     return nullptr;
   } else if constexpr (is_scalar_step(kOp)) {
     return &scalar_loop<kOp>;
   } else {
-    return &vector_loop<kOp>;
+    return &vector_loop < kOp, kAsFp16 && has_fp16_form(kOp) > ;
   }
 }
 
-template <size_t... kOpcodes>
+template <bool kAsFp16, size_t... kOpcodes>
 const StepLoop* table_of(std::index_sequence<kOpcodes...> /*opcodes*/) {
-  static constexpr StepLoop kLoops[] = {loop_of<static_cast<Opcode>(kOpcodes)>()...};
+  static constexpr StepLoop kLoops[] = {loop_of<static_cast<Opcode>(kOpcodes), kAsFp16>()...};
   return kLoops;
 }
 
 }  // namespace
 
-const StepLoop* loop_table() { return table_of(std::make_index_sequence<static_cast<size_t>(kSelect) + 1>()); }
+const StepLoop* loop_table(bool as_fp16) {
+  constexpr std::make_index_sequence<static_cast<size_t>(kSelect) + 1> kOpcodes;
+  return as_fp16 ? table_of<true>(kOpcodes) : table_of<false>(kOpcodes);
+}
 
 }  // namespace milrun::kernels::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -181,7 +194,9 @@ namespace milrun::kernels {
 
 HWY_EXPORT(loop_table);
 
-const StepLoop* step_loops() { return HWY_DYNAMIC_DISPATCH(loop_table)(); }
+const StepLoop* step_loops(Arithmetic arithmetic) {
+  return HWY_DYNAMIC_DISPATCH(loop_table)(arithmetic == Arithmetic::kAsFp16 || arithmetic == Arithmetic::kAsInt8);
+}
 
 }  // namespace milrun::kernels
 #endif

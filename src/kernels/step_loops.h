@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/tensor_ref.h"
+#include "kernels/context.h"
 #include "kernels/formula.h"
 
 namespace milrun::kernels {
@@ -22,6 +23,6 @@ using StepLoop = void (*)(const TileOperand& a, const TileOperand& b, const Tile
                           int64_t columns, Word* out);
 
 /// The loops for this CPU, by opcode.
-const StepLoop* step_loops();
+const StepLoop* step_loops(Arithmetic arithmetic);
 
 }  // namespace milrun::kernels

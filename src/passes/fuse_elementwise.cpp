@@ -78,6 +78,11 @@ std::vector<const Op*> find_chain(const Graph& graph, const Op& last) {
   size_t inputs = 1;
   const auto try_add = [&](const Op* op) {
     const Writer alone(graph, {&op, 1});
+    // A formula runs as exactly as its result's type asks, which must not lower the standard of an fp32 op.
+    const auto is_fp16 = [&](const Op& member) { return graph.type(member.outputs[0]).dtype == DType::kFp16; };
+    if (is_fp16(last) && !is_fp16(*op) &&
+        std::ranges::any_of(alone.formula().steps(), kernels::has_fp16_form, &kernels::Step::opcode))
+      return;
     // Its result is one input less.
     const size_t more_inputs = inputs - 1 + alone.formula().inputs().size();
     if (steps + alone.formula().steps().size() > kernels::kMaxSteps || more_inputs > kernels::kMaxInputs) return;

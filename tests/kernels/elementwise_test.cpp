@@ -91,6 +91,22 @@ TEST(Elementwise, FunctionsAreAccurateOverTheWholeRange) {
   }
 }
 
+TEST(Elementwise, QuickFormsBeatFp16) {
+  constexpr double kSmallestRounding = 0x1p-12;
+  std::vector<float> x = arguments();
+  // The forms of GELU differ on whether it gives NaN or 0 there.
+  std::erase(x, -kInf);
+  for (const UnaryCase& test : kUnaryCases) {
+    if (!kernels::has_fp16_form(test.opcode)) continue;
+    std::vector<double> expected(x.size());
+    std::ranges::transform(x, expected.begin(), test.reference);
+    EXPECT_NO_THROW(on_every_target([&](const kernels::Context& context) {
+      require_close(run_step<float>({context.threads, kernels::Arithmetic::kAsFp16}, test.opcode, x, x), expected,
+                    kSmallestRounding / 2, test.opcode == kGelu ? 1e-6 : 1e-8);
+    })) << test.name;
+  }
+}
+
 TEST(Elementwise, WholePowersOfTwoAndTheirLogarithmsAreExact) {
   std::vector<float> exponents;
   std::vector<float> powers;

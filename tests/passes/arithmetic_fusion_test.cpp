@@ -66,6 +66,15 @@ TEST(FuseElementwise, LeavesAnOpWhoseSettingVaries) {
             "abs leaky_relu");
 }
 
+TEST(FuseElementwise, KeepsAnFp32ActivationOutOfAnFp16Chain) {
+  EXPECT_EQ(fused(R"((f32[9] x) {
+    f32[9] s = silu(x = x);
+    f16[9] h = cast(x = s, dtype = "fp16");
+    f16[9] y = square(x = h);
+  } -> (y))"),
+            "silu square");
+}
+
 TEST(FuseElementwise, ReportsShapesThatDoNotBroadcast) {
   const Program program(R"((f32[?] x, f32[?] t) {
     f32[?] s = add(x = x, y = t);
