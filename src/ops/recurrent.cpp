@@ -40,6 +40,12 @@ const float* floats_or_null(const Call& call, Key key) {
   return operand != nullptr ? operand->floats() : nullptr;
 }
 
+/// Rows past the batch are ignored: converted PyTorch models with packed sequences have them.
+void check_initial_state(const Call& call, Key key, Shape expected) {
+  expected[0] = std::max(expected[0], shape_of_rank(call, key, 2, 2)[0]);
+  check_shape(call, key, expected);
+}
+
 /// The sizes and the settings, without any elements.
 Recurrence describe(const Call& call, Cell cell) {
   const Shape& x = shape_of_rank(call, "x", 3, 3);
@@ -75,8 +81,8 @@ struct Recurrent {
     }
     check_shape(call, "input_bias", {width});
     const TensorType state{call.type("x").dtype, {layer.batch, directions * layer.hidden}};
-    check_shape(call, "initial_h", state.shape);
-    check_shape(call, "initial_c", state.shape);
+    check_initial_state(call, "initial_h", state.shape);
+    if (kCell == Cell::kLstm) check_initial_state(call, "initial_c", state.shape);
     Types types(kCell == Cell::kLstm ? 3 : 2, state);
     types[0].shape.insert(0, call.flag("output_sequence") ? layer.steps : 1);
     return types;
@@ -86,8 +92,9 @@ struct Recurrent {
     const int direction = direction_of(call);
     const bool keeps_sequence = call.flag("output_sequence");
     const int64_t state_size = out[1].count();
-    kernels::copy(call.context(), call.tensor("initial_h"), out[1]);
-    if (kCell == Cell::kLstm) kernels::copy(call.context(), call.tensor("initial_c"), out[2]);
+    kernels::copy(call.context(), narrowed(call.tensor("initial_h"), 0, 0, out[1].shape[0]), out[1]);
+    if (kCell == Cell::kLstm)
+      kernels::copy(call.context(), narrowed(call.tensor("initial_c"), 0, 0, out[2].shape[0]), out[2]);
     Recurrence layer = describe(call, kCell);
     layer.x = call.tensor("x").floats();
     layer.input_bias = floats_or_null(call, "input_bias");

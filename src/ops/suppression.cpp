@@ -84,7 +84,9 @@ struct NonMaximumSuppression {
     }
     kernels::sort_along({}, TensorRef::dense(DType::kFp32, {count}, best), 0, count, false, nullptr, order);
 
-    const auto overlap = static_cast<float>(call.number("iou_threshold"));
+    auto overlap = static_cast<float>(call.number("iou_threshold"));
+    // In Apple's tests of iOS 17, boxes that overlap by exactly the threshold are suppressed too.
+    if (call.opset() >= 17) overlap = std::nextafter(overlap, 0.0F);
     const double lowest = call.number("score_threshold", -std::numeric_limits<double>::infinity());
     const bool per_class = call.flag("per_class_suppression");
     int64_t found = 0;
@@ -93,8 +95,8 @@ struct NonMaximumSuppression {
       if (found == limit || (found > 0 && best[index] < lowest)) break;
       const float x = boxes.at(index, 0);
       const float y = boxes.at(index, 1);
-      const float half_width = std::abs(boxes.at(index, 2)) / 2;
-      const float half_height = std::abs(boxes.at(index, 3)) / 2;
+      const float half_width = boxes.at(index, 2) / 2;
+      const float half_height = boxes.at(index, 3) / 2;
       const Box box{x - half_width, y - half_height, x + half_width, y + half_height, per_class ? labels[index] : 0};
       if (std::any_of(kept, kept + found, [&](const Box& better) { return better.suppresses(box, overlap); })) continue;
       kept[found] = box;

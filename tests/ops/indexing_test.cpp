@@ -127,5 +127,23 @@ TEST(Search, SuppressionKeepsTheBestOfOverlappingBoxes) {
   expect_refusals(op, {{old, "'boxes' has shape [1, 3, 4]", 17}});
 }
 
+TEST(Search, SuppressionAtItsEdges) {
+  // With a width of 1 the boxes overlap by exactly a half, and with a width of -2 the second is inside out.
+  const auto chosen = [](float width, int opset) {
+    const bool is_old = opset < 17;
+    return run_op_all("non_maximum_suppression",
+                      {{"boxes", is_old ? floats({1, 2, 4}, {0, 0, 2, 2, 0, 0, width, 2})
+                                        : floats({1, 4, 2}, {0, 0, 0, 0, 2, width, 2, 2})},
+                       {"scores", floats(is_old ? Shape{1, 2, 1} : Shape{1, 1, 2}, {2, 1})},
+                       {"iou_threshold", 0.5},
+                       {"max_boxes", 2}},
+                      opset)
+        .at(2);
+  };
+  expect_result(chosen(1, 16), {1, 2}, {0, 1});
+  expect_result(chosen(1, 17), {1, 2}, {0, -1});
+  expect_result(chosen(-2, 17), {1, 2}, {0, 1});
+}
+
 }  // namespace
 }  // namespace milrun::test

@@ -25,6 +25,13 @@ TEST(Recurrent, RnnDirectionsAndDefaults) {
                           {with(rnn, {{"bias", ramp({2})}}), "'bias' has shape [2]; expected [1]"}});
 }
 
+TEST(Recurrent, TheInitialStateMayHaveSpareRows) {
+  const std::vector<Given> rnn{
+      {"x", ramp({1, 2, 1})}, {"weight_ih", floats({1, 1}, {10})}, {"weight_hh", floats({1, 1}, {1})}, kLinear};
+  expect_cases("rnn", {{with(rnn, {{"initial_h", floats({3, 1}, {4, 5, 6})}}), {1, 2, 1}, {4, 15}}});
+  expect_refusals("rnn", {{with(rnn, {{"initial_h", ramp({1, 1})}}), "'initial_h' has shape [1, 1]; expected [2, 1]"}});
+}
+
 TEST(Recurrent, GruResetsBeforeOrAfterItsBias) {
   // The reset gate is 0.5 and the update gate 0.25.
   const std::vector<Given> gru{{"x", floats({1, 1, 1}, {1})},
