@@ -45,10 +45,27 @@ def test_basic_pitch_matches_onnx(corpus):
     assert worst < 1e-4
 
 
+def silero_as_converted(path):
+    """The ONNX model with the two changes that its conversion made: fp16 weights, and a floor under a square root."""
+    import onnx
+    from onnx.numpy_helper import from_array, to_array
+
+    graph = (model := onnx.load(path)).graph
+    for weight in graph.initializer:
+        if "rnn" not in weight.name:
+            weight.CopyFrom(from_array(to_array(weight).astype(np.float16).astype(np.float32), weight.name))
+    root = [node.op_type for node in graph.node].index("Sqrt")
+    graph.initializer.append(from_array(np.float32(2**-24), "floor"))
+    graph.node.insert(root, onnx.helper.make_node("Add", [graph.node[root].input[0], "floor"], ["floored"]))
+    graph.node[root + 1].input[0] = "floored"
+    return model.SerializeToString()
+
+
+@pytest.mark.parametrize(("precision", "limit"), [("fp32", 1e-4), ("auto", 0.01)])
 @pytest.mark.parametrize("form", ["mlmodelc", "mlpackage"])
-def test_silero_matches_onnx(corpus, speech, form):
-    twin = onnx_session(corpus / "silero-32ms/silero_vad_16k_op15.onnx")
-    model = milrun.Model(corpus / f"silero-32ms/silero-vad-unified-v6.0.0.{form}")
+def test_silero_matches_onnx(corpus, speech, form, precision, limit):
+    twin = onnx_session(silero_as_converted(corpus / "silero-32ms/silero_vad_16k_op15.onnx"))
+    model = milrun.Model(corpus / f"silero-32ms/silero-vad-unified-v6.0.0.{form}", precision=precision)
     state = twin_state = np.zeros((2, 1, 128), np.float32)
     pairs = []
     for chunk in np.lib.stride_tricks.sliding_window_view(np.pad(speech, (64, 0)), 576)[::512, None]:
@@ -58,11 +75,11 @@ def test_silero_matches_onnx(corpus, speech, form):
         pairs.append((got["vad_output"].item(), wanted.item()))
     got, wanted = np.transpose(pairs)
     difference = abs(got - wanted)
-    print(f"silero-32ms: mean difference {difference.mean():.2g}, largest {difference.max():.2g}, {len(got)} calls")
+    print(
+        f"silero-32ms {precision}: mean difference {difference.mean():.2g}, largest {difference.max():.2g}, {len(got)} calls"
+    )
     assert wanted.min() < 0.1 < 0.9 < wanted.max()
-    # The limits that hold for the trace recorded on Apple hardware: the Core ML weights are fp16.
-    assert difference.mean() <= 0.002
-    assert difference.max() <= 0.05
+    assert difference.max() < limit
 
 
 def test_dtln_matches_tflite(corpus, speech):
@@ -80,13 +97,14 @@ def test_dtln_matches_tflite(corpus, speech):
             twin.set_tensor(details["index"], value)
         twin.invoke()
         wanted, twin_state = (twin.get_tensor(details["index"]) for details in twin.get_output_details())
-        got = model.predict({"mic_magnitude": near, "lpb_magnitude": far, "states_in": state})
+        # The TFLite model begins by squaring the magnitudes, and the conversion left that step out.
+        got = model.predict({"mic_magnitude": near**2, "lpb_magnitude": far**2, "states_in": state})
         state = got["Identity_1"]
         pairs.append((got["Identity"], wanted))
     got, wanted = np.swapaxes(pairs, 0, 1)
     print(f"dtln: masks within {abs(got - wanted).max():.2g} over {len(got)} calls")
-    assert wanted.std() > 0.1
-    assert abs(got - wanted).max() < 1e-3
+    assert wanted.min() < 0.01 < 0.5 < wanted.max()
+    assert abs(got - wanted).max() < 1e-4
 
 
 @pytest.fixture
