@@ -6,6 +6,7 @@
 
 #include "cli/call_setup.h"
 #include "cli/print.h"
+#include "cli/profile_report.h"
 #include "cli/state_file.h"
 #include "core/error.h"
 
@@ -65,18 +66,25 @@ void bench(const BenchArguments& arguments) {
   std::ranges::sort(times);
   const double median_ms = (times[(times.size() - 1) / 2] + times[times.size() / 2]) / 2;
 
+  // Timing each step slows a call, so that is done in calls of its own.
+  std::optional<runtime::Profiler> profiler;
+  const size_t profiled_calls = arguments.profile ? (times.size() + 1) / 2 : 0;
+  if (arguments.profile) profiler.emplace();
+  for (size_t i = 0; i < profiled_calls; ++i) time_call();
+
   if (arguments.json) {
-    const nlohmann::ordered_json result = {{"function", model.function().name},
-                                           {"median_ms", median_ms},
-                                           {"min_ms", times.front()},
-                                           {"max_ms", times.back()},
-                                           {"runs", times.size()},
-                                           {"first_call_ms", first_call_ms},
-                                           {"load_ms", load_ms},
-                                           {"peak_rss_mb", peak_rss_mb()},
-                                           {"threads", model.threads()},
-                                           {"isa", instruction_set()},
-                                           {"random_weights", arguments.options.random_weights}};
+    nlohmann::ordered_json result = {{"function", model.function().name},
+                                     {"median_ms", median_ms},
+                                     {"min_ms", times.front()},
+                                     {"max_ms", times.back()},
+                                     {"runs", times.size()},
+                                     {"first_call_ms", first_call_ms},
+                                     {"load_ms", load_ms},
+                                     {"peak_rss_mb", peak_rss_mb()},
+                                     {"threads", model.threads()},
+                                     {"isa", instruction_set()},
+                                     {"random_weights", arguments.options.random_weights}};
+    if (profiler) result["steps"] = profile_json(profiler->steps(), profiled_calls);
     return print_json(result.dump(2, ' ', false, nlohmann::ordered_json::error_handler_t::replace));
   }
   print_table({{"median", fmt::format("{:.4g} ms ({:.4g} to {:.4g} over {} calls)", median_ms, times.front(),
@@ -85,6 +93,7 @@ void bench(const BenchArguments& arguments) {
                {"load", fmt::format("{:.4g} ms", load_ms)},
                {"peak memory", fmt::format("{:.0f} MB", peak_rss_mb())},
                {"threads", fmt::format("{}, {}", model.threads(), instruction_set())}});
+  if (profiler) print_profile(profiler->steps(), profiled_calls);
 }
 
 }  // namespace milrun::cli

@@ -26,6 +26,7 @@ struct RunArguments : CallArguments {
 };
 
 struct BenchArguments : CallArguments {
+  bool profile = false;
   double seconds = 2;
   int runs = 0;  ///< If not 0, it replaces `seconds`.
   bool json = false;

@@ -105,6 +105,7 @@ void add_bench(CLI::App& app, BenchArguments& arguments) {
       ->type_name("FILE.npz");
   CLI::Option* seconds = command.add_option("--seconds", arguments.seconds, "How long to keep calling (default: 2)");
   seconds->type_name("S");
+  command.add_flag("--profile", arguments.profile, "Also give the time, GFLOP/s and GB/s of each step");
   command.add_option("--runs", arguments.runs, "Time exactly this many calls")
       ->check(CLI::Range(1, INT32_MAX).description(""))
       ->excludes(seconds)

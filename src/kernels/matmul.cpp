@@ -12,7 +12,8 @@ struct MayPack {};
 void fill_with_biases(const Product& product) {
   for (int64_t i = 0; i < product.rows; ++i) {
     for (int64_t j = 0; j < product.columns; ++j) {
-      product.out[i * product.out_stride + j] = (product.row_bias != nullptr ? product.row_bias[i] : 0.0F) + (product.column_bias != nullptr ? product.column_bias[j] : 0.0F);
+      product.out[i * product.out_stride + j] = (product.row_bias != nullptr ? product.row_bias[i] : 0.0F) +
+                                                (product.column_bias != nullptr ? product.column_bias[j] : 0.0F);
     }
   }
   if (product.finish != nullptr) (*product.finish)({0, product.rows, 0, product.columns});
@@ -36,7 +37,8 @@ void multiply(const Context& context, const Product& product) {
     fill_with_biases(product);
   } else if (std::min(product.rows, product.columns) <= kMaxThinLines) {
     multiply_thin(context, product);
-  } else if (!integers_pay(context, product) || !multiply_tiled_int16(context, product)) {
+  } else if (!integers_pay(context, product) ||
+             !(multiply_ternary(context, product) || multiply_tiled_int16(context, product))) {
     multiply_tiled_floats(context, product);
   }
 }

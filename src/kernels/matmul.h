@@ -19,13 +19,19 @@ struct Matrix {
   int64_t first = 0;
   /// If set, it replaces `depth_stride`: element k of line i is data[depth_offsets[k] + i].
   const int64_t* depth_offsets = nullptr;
+  /// If set, the elements are these fp16 values, and `data` is not used.
+  const std::uint16_t* halves = nullptr;
 
   /// The rows of a row-major matrix.
   static Matrix rows(const float* data, int64_t stride) { return {data, stride, 1}; }
-  static Matrix rows(const Constant& stored, int64_t first, int64_t stride) { return {nullptr, stride, 1, &stored, first}; }
+  static Matrix rows(const Constant& stored, int64_t first, int64_t stride) {
+    return {nullptr, stride, 1, &stored, first};
+  }
   /// The columns of a row-major matrix.
   static Matrix columns(const float* data, int64_t stride) { return {data, 1, stride}; }
-  static Matrix columns(const Constant& stored, int64_t first, int64_t stride) { return {nullptr, 1, stride, &stored, first}; }
+  static Matrix columns(const Constant& stored, int64_t first, int64_t stride) {
+    return {nullptr, 1, stride, &stored, first};
+  }
 };
 
 /// A part of a product's result.

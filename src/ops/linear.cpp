@@ -6,6 +6,17 @@
 #include "ops/products.h"
 
 namespace milrun::ops {
+
+std::string canonical_equation(std::string_view equation) {
+  std::string letters;
+  std::string renamed;
+  for (const char c : equation) {
+    if (std::isalpha(static_cast<unsigned char>(c)) != 0 && letters.find(c) == std::string::npos) letters += c;
+    if (c != ' ') renamed += letters.find(c) == std::string::npos ? c : static_cast<char>('a' + letters.find(c));
+  }
+  return renamed;
+}
+
 namespace {
 
 /// A batch of matrices as [batch..., lines, depth].
@@ -29,7 +40,9 @@ struct Batch {
   int64_t depth() const { return shape.back(); }
   int64_t line_stride() const { return lines() == 1 && depth_stride() != 1 ? 1 : strides[shape.rank() - 2]; }
   int64_t depth_stride() const { return depth() == 1 ? 1 : strides.back(); }
-  Shape steps_in(const Shape& batch) const { return TensorRef{{operand.dtype, outer()}, strides}.broadcast_to(batch).strides; }
+  Shape steps_in(const Shape& batch) const {
+    return TensorRef{{operand.dtype, outer()}, strides}.broadcast_to(batch).strides;
+  }
   kernels::Matrix matrix(int64_t offset) const { return matrix_of(operand, offset, line_stride(), depth_stride()); }
 
   /// Makes the lines of all its matrices those of one, if they are evenly spaced.
@@ -45,20 +58,26 @@ struct Batch {
 };
 
 /// Integer products are rare and small, so a plain loop does. Unsigned arithmetic wraps as int32 would.
-void multiply_integers(const Batch& x, int64_t x_offset, const Batch& y, int64_t y_offset, const Word* bias, Word* out) {
-  const auto words = [](const Operand& operand) { return operand.constant != nullptr ? static_cast<const Word*>(kernels::words_of(*operand.constant)) : operand.words(); };
+void multiply_integers(const Batch& x, int64_t x_offset, const Batch& y, int64_t y_offset, const Word* bias,
+                       Word* out) {
+  const auto words = [](const Operand& operand) {
+    return operand.constant != nullptr ? static_cast<const Word*>(kernels::words_of(*operand.constant))
+                                       : operand.words();
+  };
   const Word* left = words(x.operand) + x_offset;
   const Word* right = words(y.operand) + y_offset;
   for (int64_t i = 0; i < x.lines(); ++i) {
     for (int64_t j = 0; j < y.lines(); ++j) {
       Word sum = bias != nullptr ? bias[j] : 0;
-      for (int64_t k = 0; k < x.depth(); ++k) sum += left[i * x.line_stride() + k * x.depth_stride()] * right[j * y.line_stride() + k * y.depth_stride()];
+      for (int64_t k = 0; k < x.depth(); ++k)
+        sum += left[i * x.line_stride() + k * x.depth_stride()] * right[j * y.line_stride() + k * y.depth_stride()];
       *out++ = sum;
     }
   }
 }
 
-void multiply_batches(const kernels::Context& context, Batch x, const Batch& y, const float* bias, const TensorRef& out) {
+void multiply_batches(const kernels::Context& context, Batch x, const Batch& y, const float* bias,
+                      const TensorRef& out) {
   if (y.outer().count() == 1) x.join_lines();
   const Shape batch = broadcast(x.outer(), y.outer());
   const Shape x_steps = x.steps_in(batch);
@@ -69,36 +88,42 @@ void multiply_batches(const kernels::Context& context, Batch x, const Batch& y, 
     const int64_t x_offset = offset_of(index, x_steps);
     const int64_t y_offset = offset_of(index, y_steps);
     if (out.is_float()) {
-      kernels::multiply({threads, context.arithmetic}, {x.lines(), y.lines(), x.depth(), x.matrix(x_offset), y.matrix(y_offset), out.floats() + i * size, y.lines(), nullptr, bias});
+      kernels::multiply({threads, context.arithmetic},
+                        {x.lines(), y.lines(), x.depth(), x.matrix(x_offset), y.matrix(y_offset),
+                         out.floats() + i * size, y.lines(), nullptr, bias});
     } else {
       multiply_integers(x, x_offset, y, y_offset, reinterpret_cast<const Word*>(bias), out.words() + i * size);
     }
   };
   const int64_t count = batch.count();
   if (count % context.threads == 0 || count >= int64_t{4} * context.threads) {
-    parallel_ranges(context.threads, count, 1 + 8 * kernels::kStreamGrain / (size * x.depth() + 1), [&](int64_t begin, int64_t end) {
-      for (int64_t i = begin; i < end; ++i) multiply_one(i, 1);
-    });
+    parallel_ranges(context.threads, count, 1 + 8 * kernels::kStreamGrain / (size * x.depth() + 1),
+                    [&](int64_t begin, int64_t end) {
+                      for (int64_t i = begin; i < end; ++i) multiply_one(i, 1);
+                    });
   } else {
     for (int64_t i = 0; i < count; ++i) multiply_one(i, context.threads);
   }
 }
 
 void check_factors(const Operand& x, const Operand& y) {
-  if (x.rank() == 0 || y.rank() == 0) fail("the factors have shapes {} and {}; neither may be a scalar", x.shape, y.shape);
+  if (x.rank() == 0 || y.rank() == 0)
+    fail("the factors have shapes {} and {}; neither may be a scalar", x.shape, y.shape);
   if (x.is_float() != y.is_float()) fail("one factor is {} and the other {}", to_string(x.dtype), to_string(y.dtype));
 }
 
 // linear(x, weight, bias = 0)
 struct Linear {
   static constexpr std::string_view name = "linear";
-  static constexpr Param params[] = {{"x", kNumber | kStrided}, {"weight", kNumber | kStored}, {"bias", kNumber | kOptional}};
+  static constexpr Param params[] = {
+      {"x", kNumber | kStrided}, {"weight", kNumber | kStored}, {"bias", kNumber | kOptional}};
 
   static Types infer(const Call& call) {
     const Operand& x = call.tensor("x");
     const Operand& weight = call.tensor("weight");
     check_factors(x, weight);
-    if (weight.rank() != 2 || weight.shape[1] != x.shape.back()) fail("x has shape {}, so the weight must be [?, {}]; it is {}", x.shape, x.shape.back(), weight.shape);
+    if (weight.rank() != 2 || weight.shape[1] != x.shape.back())
+      fail("x has shape {}, so the weight must be [?, {}]; it is {}", x.shape, x.shape.back(), weight.shape);
     check_bias(call, weight.shape[0]);
     if (call.has("bias")) check_factors(x, call.tensor("bias"));
     TensorType result = x;
@@ -116,7 +141,10 @@ struct Linear {
 // matmul(x, y, transpose_x = false, transpose_y = false)
 struct Matmul {
   static constexpr std::string_view name = "matmul";
-  static constexpr Param params[] = {{"x", kNumber | kStrided | kStored}, {"y", kNumber | kStrided | kStored}, {"transpose_x", kBool | kOptional}, {"transpose_y", kBool | kOptional}};
+  static constexpr Param params[] = {{"x", kNumber | kStrided | kStored},
+                                     {"y", kNumber | kStrided | kStored},
+                                     {"transpose_x", kBool | kOptional},
+                                     {"transpose_y", kBool | kOptional}};
 
   static Batch left(const Call& call) { return {call.tensor("x"), !call.flag("transpose_x")}; }
   static Batch right(const Call& call) { return {call.tensor("y"), call.flag("transpose_y")}; }
@@ -125,14 +153,18 @@ struct Matmul {
     check_factors(call.tensor("x"), call.tensor("y"));
     const Batch x = left(call);
     const Batch y = right(call);
-    if (x.depth() != y.depth()) fail("x {} and y {} differ in the dimension that is summed over: {} and {}", x.operand.shape, y.operand.shape, x.depth(), y.depth());
+    if (x.depth() != y.depth())
+      fail("x {} and y {} differ in the dimension that is summed over: {} and {}", x.operand.shape, y.operand.shape,
+           x.depth(), y.depth());
     Shape shape = broadcast(x.outer(), y.outer());
     if (x.operand.rank() > 1) shape.push_back(x.lines());
     if (y.operand.rank() > 1) shape.push_back(y.lines());
     return {{x.operand.dtype, shape}};
   }
 
-  static void run(const Call& call, Outputs out) { multiply_batches(call.context(), left(call), right(call), nullptr, out[0]); }
+  static void run(const Call& call, Outputs out) {
+    multiply_batches(call.context(), left(call), right(call), nullptr, out[0]);
+  }
 };
 
 // einsum(values, equation), for the one equation that Core ML has: nchw,nwhu->nchu, with or without n.
@@ -140,29 +172,19 @@ struct Einsum {
   static constexpr std::string_view name = "einsum";
   static constexpr Param params[] = {{"values", kFloat | kVariadic | kStrided}, {"equation", kString}};
 
-  /// The equation with its letters renamed a, b, c in order of first use.
-  static std::string canonical(std::string_view equation) {
-    std::string letters;
-    std::string renamed;
-    for (const char c : equation) {
-      if (std::isalpha(static_cast<unsigned char>(c)) != 0 && letters.find(c) == std::string::npos) letters += c;
-      if (c != ' ') renamed += letters.find(c) == std::string::npos ? c : static_cast<char>('a' + letters.find(c));
-    }
-    return renamed;
-  }
-
   static Types infer(const Call& call) {
     const Operands values = call.tensors("values");
     if (values.size() != 2) fail("it has {} values; expected 2", values.size());
     const Shape& x = values[0].shape;
     const Shape& y = values[1].shape;
     const int rank = x.rank();
-    const std::string equation = canonical(call.text("equation"));
+    const std::string equation = canonical_equation(call.text("equation"));
     if (y.rank() != rank || (rank != 3 && rank != 4) || (equation != "abcd,adce->abce" && equation != "abc,cbd->abd")) {
       fail("the equation '{}' on shapes {} and {} is not of the form 'nchw,nwhu->nchu'", call.text("equation"), x, y);
     }
     const int64_t depth = y[rank - 3];
-    if (x.back() != depth && x.back() != 1 && depth != 1) fail("{} and {} differ in the dimension that is summed over", x, y);
+    if (x.back() != depth && x.back() != 1 && depth != 1)
+      fail("{} and {} differ in the dimension that is summed over", x, y);
     Shape shape = broadcast(x.slice(0, rank - 3), y.slice(0, rank - 3));
     shape.append(Shape{x[rank - 3], broadcast({x[rank - 2]}, {y[rank - 2]})[0], y.back()});
     return {{values[0].dtype, shape}};
@@ -180,11 +202,14 @@ struct Einsum {
         kernels::Matrix left = kernels::Matrix::rows(x.floats() + n * x.strides[0] + h * x.strides[2], x.strides[1]);
         std::vector<float> repeated;
         if (x.strides[3] == 0) {
-          for (int64_t c = 0; c < shape[1]; ++c) repeated.insert(repeated.end(), depth, left.data[c * left.line_stride]);
+          for (int64_t c = 0; c < shape[1]; ++c)
+            repeated.insert(repeated.end(), depth, left.data[c * left.line_stride]);
           left = kernels::Matrix::rows(repeated.data(), depth);
         }
-        kernels::multiply(call.context(), {shape[1], shape[3], depth, left, kernels::Matrix::columns(y.floats() + n * y.strides[0] + h * y.strides[2], y.strides[1]),
-                                           out[0].floats() + (n * shape[1] * shape[2] + h) * shape[3], shape[2] * shape[3]});
+        kernels::multiply(call.context(),
+                          {shape[1], shape[3], depth, left,
+                           kernels::Matrix::columns(y.floats() + n * y.strides[0] + h * y.strides[2], y.strides[1]),
+                           out[0].floats() + (n * shape[1] * shape[2] + h) * shape[3], shape[2] * shape[3]});
       });
     }
   }

@@ -12,11 +12,15 @@ inline kernels::Matrix matrix_of(const Operand& operand, int64_t offset, int64_t
   return {operand.floats() + offset, line_stride, depth_stride};
 }
 
+/// An einsum's equation with its letters renamed a, b, c in order of first use.
+std::string canonical_equation(std::string_view equation);
+
 /// The elements of the optional operand `bias`, or null.
 inline const float* bias_of(const Call& call) { return call.has("bias") ? call.tensor("bias").floats() : nullptr; }
 
 inline void check_bias(const Call& call, int64_t channels) {
-  if (call.has("bias") && call.shape("bias") != Shape{channels}) fail("the bias has shape {}; expected [{}]", call.shape("bias"), channels);
+  if (call.has("bias") && call.shape("bias") != Shape{channels})
+    fail("the bias has shape {}; expected [{}]", call.shape("bias"), channels);
 }
 
 }  // namespace milrun::ops

@@ -42,6 +42,15 @@ TensorRef slice_of(const Call& call, TensorRef x) {
   return x;
 }
 
+TensorRef update_target(const Call& call, const TensorRef& whole) {
+  const TensorRef part = slice_of(call, whole);
+  const Shape& update = call.shape("update");
+  if (part.shape != update) {
+    fail_input("the update has shape {}, and the slice of {} has shape {}", update, whole.shape, part.shape);
+  }
+  return part;
+}
+
 namespace {
 
 constexpr Param kSource{"x", kTensor | kStrided};
@@ -181,25 +190,16 @@ struct SliceUpdate {
                                      {"end_mask", kBool | kOptional},
                                      {"squeeze_mask", kBool | kOptional}};
 
-  static TensorRef target(const Call& call, const TensorRef& whole) {
-    const TensorRef part = slice_of(call, whole);
-    const Shape& update = call.shape("update");
-    if (part.shape != update) {
-      fail_input("the update has shape {}, and the slice of {} has shape {}", update, whole.shape, part.shape);
-    }
-    return part;
-  }
-
   static Types infer(const Call& call) {
     const Operand& x = call.tensor("x");
     check_same_kind(x.dtype, call.type("update").dtype);
     // Bounds that move from call to call are checked in `run`, so that they do not make the shapes after it dynamic.
-    if (call.tensor("begin").constant != nullptr && call.tensor("end").constant != nullptr) target(call, x);
+    if (call.tensor("begin").constant != nullptr && call.tensor("end").constant != nullptr) update_target(call, x);
     return {x};
   }
 
   static void run(const Call& call, Outputs out) {
-    const TensorRef part = target(call, out[0]);
+    const TensorRef part = update_target(call, out[0]);
     kernels::copy(call.context(), call.tensor("x"), out[0]);
     kernels::copy(call.context(), call.tensor("update"), part);
   }

@@ -13,6 +13,13 @@ MILRUN_PASS(fuse_norms, kOptimize)
 MILRUN_PASS(fold_norm_scales, kOptimize)
 
 // Products, and what surrounds them.
+MILRUN_PASS(fuse_einsum_attention, kOptimize)
+MILRUN_PASS(absorb_transposes, kOptimize)
+MILRUN_PASS(fuse_rotary, kOptimize)
+MILRUN_PASS(fuse_relative_shift, kOptimize)
+MILRUN_PASS(fuse_attention, kOptimize)
+MILRUN_PASS(write_state_in_place, kOptimize)
+MILRUN_PASS(read_state_in_place, kOptimize)
 
 // Whatever element-wise ops are left.
 MILRUN_PASS(expand_batch_norms, kOptimize)

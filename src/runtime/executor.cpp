@@ -16,7 +16,11 @@ constexpr int64_t kMaxIterations = 50'000'000;
 }  // namespace
 
 Executor::Executor(const Plan& plan, int threads)
-    : plan_(plan), threads_(threads), table_(plan.operands), buffer_of_(table_.size(), BufferPool::kNone), layouts_(plan.step_count) {}
+    : plan_(plan),
+      threads_(threads),
+      table_(plan.operands),
+      buffer_of_(table_.size(), BufferPool::kNone),
+      layouts_(plan.step_count) {}
 
 void Executor::set_shape(ir::ValueId id, const Shape& shape) {
   ops::Operand& operand = table_[id];
@@ -95,6 +99,7 @@ void Executor::run_step(const Step& step, bool is_nested) {
   const Layout& layout = layouts_[step.index];
   // A nested block may have been skipped by the call that changed the shapes.
   if (shapes_changed_ || is_nested || layout.depends_on_elements) lay_out(step, call);
+  if (step.is_shape_only) return;
   if (!layout.views.empty()) {
     place_views(step, call.context());
     return;
@@ -117,7 +122,8 @@ void Executor::lay_out(const Step& step, const ops::Call& call) {
   const std::vector<ir::ValueId>& outputs = step.op->outputs;
   Layout& layout = layouts_[step.index];
   const ops::Types types = def.infer(call);
-  if (types.size() != outputs.size()) fail("it gives {} results, and the program declares {}", types.size(), outputs.size());
+  if (types.size() != outputs.size())
+    fail("it gives {} results, and the program declares {}", types.size(), outputs.size());
   layout.is_empty = !outputs.empty();
   for (size_t i = 0; i < outputs.size(); ++i) {
     const ir::Value& declared = plan_.function.values[outputs[i]];
@@ -127,7 +133,7 @@ void Executor::lay_out(const Step& step, const ops::Call& call) {
     }
     layout.is_empty = layout.is_empty && declared.type.kind == ir::ValueKind::kTensor && types[i].shape.count() == 0;
   }
-  if (def.view != nullptr) {
+  if (def.view != nullptr && !step.is_shape_only) {
     const std::vector<View> before = shapes_changed_ ? std::vector<View>() : layout.views;
     for (const ir::ValueId id : outputs) table_[id].strides = dense_strides(table_[id].shape);
     const bool is_view = !layout.is_empty && def.view(call, {table_.data(), outputs});
@@ -195,7 +201,8 @@ void Executor::drop(const std::vector<Held>& values) {
 bool Executor::is_true(const Step& step, ir::ValueId id) const {
   const ops::Operand& condition = table_[id];
   if (condition.count() != 1) {
-    rethrow_in(step, Error(Error::Kind::kModel, fmt::format("its condition has shape {}; expected a single value", condition.shape)));
+    rethrow_in(step, Error(Error::Kind::kModel,
+                           fmt::format("its condition has shape {}; expected a single value", condition.shape)));
   }
   return *condition.ints() != 0;
 }

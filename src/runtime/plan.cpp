@@ -1,5 +1,6 @@
 #include "runtime/plan.h"
 
+#include <algorithm>
 #include <unordered_map>
 
 #include "kernels/decode.h"
@@ -17,9 +18,11 @@ kernels::Arithmetic arithmetic_of(const ir::Op& op, const ir::Function& function
 }
 
 void note_read(Plan& plan, ir::ValueId id, unsigned flags) {
-  if ((flags & (ops::kStrided | ops::kShapeOnly)) == 0) plan.may_be_strided[id] = 0;
+  if ((flags & ops::kShapeOnly) != 0) return;
+  plan.is_read[id] = 1;
+  if ((flags & ops::kStrided) == 0) plan.may_be_strided[id] = 0;
   ops::Operand& operand = plan.operands[id];
-  if (operand.constant == nullptr || operand.dtype == DType::kString || (flags & ops::kShapeOnly) != 0) return;
+  if (operand.constant == nullptr || operand.dtype == DType::kString) return;
   if ((flags & ops::kStored) == 0 || kernels::is_stored_as_words(*operand.constant)) {
     operand.data = const_cast<void*>(kernels::words_of(*operand.constant));
   }
@@ -39,13 +42,23 @@ void find_lifetimes(PlannedBlock& planned) {
     }
   }
   for (const ir::ValueId id : block.results) last_step[id] = kSurvives;
-  for (const ir::ValueId id : own) (last_step[id] == kSurvives ? planned.survivors : planned.steps[last_step[id]].dying).push_back(id);
+  for (const ir::ValueId id : own)
+    (last_step[id] == kSurvives ? planned.survivors : planned.steps[last_step[id]].dying).push_back(id);
+}
+
+/// Whether the op only moves the elements of its first operand, so that its shape rule never looks at them.
+bool only_moves(const ops::OpDef& def) {
+  return def.view != nullptr || def.name == "tile" || def.name.starts_with("read_state");
 }
 
 PlannedBlock plan_block(Plan& plan, const ir::Block& block, Precision precision) {
-  PlannedBlock planned{&block};
-  for (const ir::Op& op : block.ops) {
-    Step step{&op};
+  PlannedBlock planned{&block, std::vector<Step>(block.ops.size())};
+  for (const ir::ValueId id : block.results) note_read(plan, id, 0);
+  // Backwards, so that all readers of a step's results have been seen.
+  for (size_t position = block.ops.size(); position-- > 0;) {
+    const ir::Op& op = block.ops[position];
+    Step& step = planned.steps[position];
+    step.op = &op;
     try {
       step.binding = ops::bind(op, plan.function);
     } catch (const Error& error) {
@@ -53,14 +66,14 @@ PlannedBlock plan_block(Plan& plan, const ir::Block& block, Precision precision)
     }
     step.arithmetic = arithmetic_of(op, plan.function, precision);
     step.index = plan.step_count++;
+    step.is_shape_only = only_moves(*step.binding.def) &&
+                         std::ranges::none_of(op.outputs, [&](ir::ValueId id) { return plan.is_read[id] != 0; });
     const auto params = step.binding.def->params;
-    for (size_t i = 0; i < params.size(); ++i) {
+    for (size_t i = step.is_shape_only ? 1 : 0; i < params.size(); ++i) {
       for (const ir::ValueId id : step.binding.operands_of(i)) note_read(plan, id, params[i].flags);
     }
     for (const ir::Block& nested : op.blocks) step.blocks.push_back(plan_block(plan, nested, precision));
-    planned.steps.push_back(std::move(step));
   }
-  for (const ir::ValueId id : block.results) note_read(plan, id, 0);
   find_lifetimes(planned);
   return planned;
 }
@@ -68,7 +81,10 @@ PlannedBlock plan_block(Plan& plan, const ir::Block& block, Precision precision)
 }  // namespace
 
 Plan::Plan(ir::Function function, std::string source, Precision precision)
-    : function(std::move(function)), source(std::move(source)), may_be_strided(this->function.values.size(), 1) {
+    : function(std::move(function)),
+      source(std::move(source)),
+      may_be_strided(this->function.values.size(), 1),
+      is_read(may_be_strided.size()) {
   operands.reserve(may_be_strided.size());
   for (const ir::Value& value : this->function.values) operands.push_back(ops::operand_of(value));
   body = plan_block(*this, this->function.body, precision);

@@ -19,6 +19,8 @@ struct Step {
   /// The values of its block that nothing reads after it.
   std::vector<ir::ValueId> dying;
   std::vector<PlannedBlock> blocks;
+  /// Nothing reads the elements of its results, so it need not run.
+  bool is_shape_only = false;
   int index = 0;  ///< Among all the steps of the plan.
 };
 
@@ -44,6 +46,8 @@ struct Plan {
   std::vector<ops::Operand> operands;
   /// By value: whether all its readers take rows that lie apart.
   std::vector<char> may_be_strided;
+  /// By value: whether any reader wants more than its shape.
+  std::vector<char> is_read;
 };
 
 }  // namespace milrun::runtime

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "core/buffer.h"
+#include "kernels/convert.h"
 #include "kernels/decode.h"
 #include "kernels/targets.h"
 
@@ -19,20 +20,26 @@ namespace {
 
 HWY_EXPORT(transpose_matrix);
 
+void read_run(const Matrix& matrix, int64_t offset, int64_t count, float* out) {
+  if (matrix.stored != nullptr) {
+    decode_floats(*matrix.stored, matrix.first + offset, count, out);
+  } else if (matrix.halves != nullptr) {
+    widen_to_floats(DType::kFp16, matrix.halves, offset, count, out);
+  } else {
+    std::copy_n(matrix.data + offset, count, out);
+  }
+}
+
 /// Reads in the order of storage: `outer` is the lines of a line-major matrix, else the depths.
 void read_as_stored(const Matrix& matrix, Range outer, Range inner, float* out, int64_t stride) {
   const int64_t step = is_line_major(matrix) ? matrix.line_stride : matrix.depth_stride;
-  if (matrix.stored != nullptr && step == inner.count && stride == step) {
-    decode_floats(*matrix.stored, matrix.first + outer.first * step + inner.first, outer.count * step, out);
+  if (matrix.depth_offsets == nullptr && step == inner.count && stride == step) {
+    read_run(matrix, outer.first * step + inner.first, outer.count * step, out);
     return;
   }
   for (int64_t i = outer.first; i < outer.end(); ++i, out += stride) {
-    const int64_t offset = (matrix.depth_offsets != nullptr ? matrix.depth_offsets[i] : i * step) + inner.first;
-    if (matrix.stored != nullptr) {
-      decode_floats(*matrix.stored, matrix.first + offset, inner.count, out);
-    } else {
-      std::copy_n(matrix.data + offset, inner.count, out);
-    }
+    read_run(matrix, (matrix.depth_offsets != nullptr ? matrix.depth_offsets[i] : i * step) + inner.first, inner.count,
+             out);
   }
 }
 
@@ -91,6 +98,7 @@ const float* floats_of(const Matrix& matrix) {
 }
 
 const uint16_t* halves_of(const Matrix& matrix) {
+  if (matrix.stored == nullptr) return matrix.halves;
   const std::byte* bytes = plain_bytes(matrix, DType::kFp16);
   return bytes != nullptr ? reinterpret_cast<const uint16_t*>(bytes) + matrix.first : nullptr;
 }
@@ -112,7 +120,8 @@ const DerivedCache& cache_of(const Matrix& matrix, int64_t lines, int64_t depth,
   const int64_t size = lines * depth;
   const Slices::Layout layout{lines, depth, matrix.line_stride, matrix.depth_stride, matrix.first % size, variant};
   for (const DerivedCache* cache = &matrix.stored->derived;;) {
-    const Slices& slices = cache->get<Slices>([&] { return Slices{layout, std::vector<DerivedCache>(matrix.stored->shape.count() / size)}; });
+    const Slices& slices = cache->get<Slices>(
+        [&] { return Slices{layout, std::vector<DerivedCache>(matrix.stored->shape.count() / size)}; });
     if (slices.layout == layout) return slices.caches.at(matrix.first / size);
     cache = slices.other_layouts.get();
   }

@@ -1,0 +1,63 @@
+#include "cli/profile_report.h"
+
+#include <algorithm>
+#include <map>
+
+#include "cli/print.h"
+
+namespace milrun::cli {
+namespace {
+
+using runtime::StepProfile;
+
+double billions_per_second(double amount, double seconds) { return seconds > 0 ? amount / seconds / 1e9 : 0; }
+
+struct Group {
+  StepProfile total;
+  int steps = 0;
+};
+
+}  // namespace
+
+nlohmann::ordered_json profile_json(std::span<const StepProfile> steps, size_t calls) {
+  auto rows = nlohmann::ordered_json::array();
+  for (const StepProfile& step : steps) {
+    rows.push_back({{"op", step.kind},
+                    {"name", step.name},
+                    {"line", step.line},
+                    {"shapes", step.shapes},
+                    {"ms", 1e3 * step.seconds / static_cast<double>(calls)},
+                    {"gflop_per_s", billions_per_second(step.flops, step.seconds)},
+                    {"gb_per_s", billions_per_second(step.bytes, step.seconds)}});
+  }
+  return rows;
+}
+
+void print_profile(std::span<const StepProfile> steps, size_t calls) {
+  std::map<std::string, size_t> positions;
+  std::vector<Group> groups;
+  double seconds = 0;
+  for (const StepProfile& step : steps) {
+    const auto [entry, is_new] = positions.try_emplace(step.kind + step.shapes, groups.size());
+    Group& group = is_new ? groups.emplace_back(Group{{step.kind, step.name, step.shapes}}) : groups[entry->second];
+    ++group.steps;
+    group.total.seconds += step.seconds;
+    group.total.flops += step.flops;
+    group.total.bytes += step.bytes;
+    seconds += step.seconds;
+  }
+  std::ranges::sort(groups, std::greater(), [](const Group& group) { return group.total.seconds; });
+  std::vector<std::vector<std::string>> rows{{""},
+                                             {"ms", "share", "steps", "GFLOP/s", "GB/s", "op", "shapes", "first"}};
+  for (const auto& [total, count] : groups) {
+    const auto rate = [seconds = total.seconds](double amount) {
+      return amount > 0 ? fmt::format("{:.1f}", billions_per_second(amount, seconds)) : "";
+    };
+    rows.push_back({fmt::format("{:.3f}", 1e3 * total.seconds / static_cast<double>(calls)),
+                    fmt::format("{:.1f}%", 100 * total.seconds / seconds), std::to_string(count), rate(total.flops),
+                    rate(total.bytes), total.kind, total.shapes, total.name});
+  }
+  print_table(rows);
+}
+
+}  // namespace milrun::cli

@@ -1,0 +1,179 @@
+// scaled_dot_product_attention, and the op that passes make of it and of attention that is spelled out.
+#include "kernels/attention.h"
+
+#include <cmath>
+#include <limits>
+
+#include "core/buffer.h"
+#include "kernels/convert.h"
+#include "ops/moves.h"
+#include "ops/state_window.h"
+
+namespace milrun::ops {
+namespace {
+
+/// The parameters that say where the keys are, or the values.
+struct MemoryKeys {
+  Key tensor;
+  Key is_transposed;  ///< Its last two axes are features and positions.
+  Key state;          ///< If given, `tensor` is a window on this state.
+  Key tiled;          ///< If given, `tensor` gains a third axis, is tiled to this shape...
+  Key reshaped;       ///< ...and is then reshaped to this one.
+};
+
+constexpr MemoryKeys kKeys{"key", "key_is_transposed", "key_state", "key_tiled", "key_reshaped"};
+constexpr MemoryKeys kValues{"value", "value_is_transposed", "value_state", "value_tiled", "value_reshaped"};
+
+Shape swap_last_two(Shape dims, bool swap) {
+  if (swap) std::swap(dims[dims.rank() - 2], dims.back());
+  return dims;
+}
+
+Shape batch_of(const Shape& shape) { return shape.slice(0, std::max(shape.rank() - 2, 0)); }
+
+/// [batch..., positions, features]
+Shape memory_shape(const Call& call, const MemoryKeys& keys) {
+  const Shape& shape = shape_of_rank(call, call.has(keys.reshaped) ? keys.reshaped : keys.tensor, 2, Shape::kMaxRank);
+  return swap_last_two(shape, call.flag(keys.is_transposed));
+}
+
+/// How many heads each stored head serves; 0 if the tiling does something else.
+int64_t group_of(const Call& call, const MemoryKeys& keys) {
+  if (!call.has(keys.tiled)) return 1;
+  const Shape& stored = call.shape(keys.tensor);
+  const int64_t group = call.shape(keys.tiled)[2];
+  const bool repeats_heads = call.shape(keys.tiled) == Shape{stored[0], stored[1], group, stored[2], stored[3]} &&
+                             call.shape(keys.reshaped) == Shape{stored[0], stored[1] * group, stored[2], stored[3]};
+  return repeats_heads ? group : 0;
+}
+
+/// Writes out a tiling that the kernel cannot follow.
+TensorRef write_out(const Call& call, const MemoryKeys& keys, const kernels::AttentionMemory& memory, Buffer& buffer) {
+  const Shape& tiled = call.shape(keys.tiled);
+  auto* out = buffer.reserve_for<float>(tiled.count());
+  for (int64_t i = 0; i < tiled.count(); ++i) {
+    Shape index = unflatten(i, tiled);
+    index.erase(2);
+    for (int axis = 0; axis < index.rank(); ++axis) index[axis] %= memory.tensor.shape[axis];
+    kernels::widen(memory.is_fp16 ? DType::kFp16 : DType::kFp32, memory.tensor.data,
+                   offset_of(index, memory.tensor.strides), 1, out + i);
+  }
+  return TensorRef::dense(DType::kFp32, call.shape(keys.reshaped), out);
+}
+
+kernels::AttentionMemory memory_of(const Call& call, const MemoryKeys& keys, Shape batch, int64_t group,
+                                   Buffer& spare) {
+  kernels::AttentionMemory memory{call.tensor(keys.tensor)};
+  TensorRef& tensor = memory.tensor;
+  if (const Operand* state = call.optional(keys.state)) {
+    memory.is_fp16 = state->dtype == DType::kFp16;
+    tensor.data = const_cast<std::byte*>(state->state->data()) + stored_bytes(state->dtype, window_start(tensor));
+  }
+  if (group_of(call, keys) != group) memory = {write_out(call, keys, memory, spare)};
+  tensor.strides.back() = 1;
+  const Shape matrix =
+      swap_last_two(tensor.shape, call.flag(keys.is_transposed)).slice(tensor.rank() - 2, tensor.rank());
+  const Shape steps =
+      swap_last_two(tensor.strides, call.flag(keys.is_transposed)).slice(tensor.rank() - 2, tensor.rank());
+  if (group > 1) batch.back() /= group;
+  tensor.shape = batch_of(tensor.shape);
+  tensor = tensor.broadcast_to(batch);
+  tensor.shape.append(matrix);
+  tensor.strides.append(steps);
+  return memory;
+}
+
+/// [batch..., rows, positions]
+Shape scores_shape(const Call& call) {
+  const Shape& query = shape_of_rank(call, "query", 2, Shape::kMaxRank);
+  const Shape keys = memory_shape(call, kKeys);
+  const Shape values = memory_shape(call, kValues);
+  const int64_t positions = keys[keys.rank() - 2];
+  if (query.back() != keys.back()) fail("the query {} and the key {} differ in their last dimension", query, keys);
+  Shape scores = broadcast(broadcast(batch_of(query), batch_of(keys)), batch_of(values))
+                     .append(Shape{query[query.rank() - 2], positions});
+  for (const Operand* addend : {call.optional("bias"), call.optional("attn_mask")}) {
+    if (addend != nullptr) scores = broadcast(scores, addend->shape);
+  }
+  if (scores.back() != positions || values[values.rank() - 2] != positions)
+    fail("the key {}, the value {} and the scores {} differ in their number of positions", keys, values, scores);
+  return scores;
+}
+
+Types infer_attention(const Call& call) {
+  Shape shape = scores_shape(call);
+  shape.back() = memory_shape(call, kValues).back();
+  if (call.has("perm"))
+    shape =
+        permuted(TensorRef::dense(DType::kFp32, shape, nullptr), Shape::of(ints_of(call, "perm", shape.rank()))).shape;
+  return {{call.type("query").dtype, shape}};
+}
+
+/// A mask of booleans says which positions count.
+TensorRef additive(const TensorRef& mask, Buffer& buffer) {
+  if (mask.is_float()) return mask;
+  auto* out = buffer.reserve_for<float>(mask.count());
+  const int64_t length = mask.rank() > 0 ? mask.shape.back() : 1;
+  const Shape rows = mask.shape.slice(0, std::max(mask.rank() - 1, 0));
+  for (int64_t first = 0; first < mask.count(); first += length) {
+    const int32_t* row = mask.ints() + offset_of(unflatten(first / length, rows), mask.strides);
+    for (int64_t i = 0; i < length; ++i) out[first + i] = row[i] != 0 ? 0 : -std::numeric_limits<float>::infinity();
+  }
+  return TensorRef::dense(DType::kFp32, mask.shape, out);
+}
+
+void run_attention(const Call& call, Outputs out) {
+  const Shape scores = scores_shape(call);
+  const Shape batch = batch_of(scores);
+  Shape query_shape = scores;
+  query_shape.back() = call.shape("query").back();
+  kernels::Attention attention{call.tensor("query").broadcast_to(query_shape)};
+  const int64_t group = group_of(call, kKeys);
+  attention.group = group > 0 && group == group_of(call, kValues) ? group : 1;
+  Buffer spares[3];
+  attention.keys = memory_of(call, kKeys, batch, attention.group, spares[0]);
+  attention.values = memory_of(call, kValues, batch, attention.group, spares[1]);
+  attention.scale = static_cast<float>(call.number("scale", 1 / std::sqrt(query_shape.back())));
+  if (call.has("bias")) attention.bias = call.tensor("bias").broadcast_to(scores);
+  if (call.has("attn_mask")) attention.mask = additive(call.tensor("attn_mask"), spares[2]).broadcast_to(scores);
+  attention.out = out[0];
+  const std::span<const int32_t> perm = call.ints("perm");
+  for (int axis = 0; axis < std::ssize(perm); ++axis) {
+    attention.out.shape[perm[axis]] = out[0].shape[axis];
+    attention.out.strides[perm[axis]] = out[0].strides[axis];
+  }
+  kernels::attend(call.context(), attention);
+}
+
+constexpr Param kParams[] = {{"query", kFloat | kStrided},
+                             {"key", kFloat | kStrided},
+                             {"value", kFloat | kStrided},
+                             {"attn_mask", kFloat | kBool | kStrided | kOptional},
+                             // The rest are for the fused op alone.
+                             {"bias", kFloat | kStrided | kOptional},
+                             {"scale", kFloat | kOptional},
+                             {"perm", kInt | kOptional},
+                             {kKeys.is_transposed, kBool | kOptional},
+                             {kValues.is_transposed, kBool | kOptional},
+                             {kKeys.state, kState | kOptional},
+                             {kValues.state, kState | kOptional},
+                             {kKeys.tiled, kFloat | kShapeOnly | kOptional},
+                             {kValues.tiled, kFloat | kShapeOnly | kOptional},
+                             {kKeys.reshaped, kFloat | kShapeOnly | kOptional},
+                             {kValues.reshaped, kFloat | kShapeOnly | kOptional}};
+
+}  // namespace
+
+Family attention_ops() {
+  static constexpr OpDef kDefs[] = {
+      {.name = "scaled_dot_product_attention",
+       .params = {kParams, 4},
+       .since = 18,
+       .infer = infer_attention,
+       .run = run_attention},
+      // transpose(softmax((query * key' + bias) * scale + attn_mask) * value, perm), where perm keeps the last axis.
+      {.name = "attention", .params = kParams, .since = kInternalOp, .infer = infer_attention, .run = run_attention}};
+  return kDefs;
+}
+
+}  // namespace milrun::ops
