@@ -55,11 +55,12 @@ void running_sum(const Context& context, const TensorRef& x, const RunningSum& s
   });
 }
 
-void sum_neighbour_squares(const Context& context, const TensorRef& x, int64_t before, int64_t after, float* out) {
+void sum_neighbour_squares(const Context& context, const TensorRef& x, int axis, int64_t before, int64_t after,
+                           float* out) {
   if (x.count() == 0) return;
-  const int64_t channels = x.shape[1];
-  const int64_t inner = x.shape.count(2, x.rank());
-  parallel_ranges(context.threads, x.shape[0] * channels, ceil_div(kStreamGrain, inner),
+  const int64_t channels = x.shape[axis];
+  const int64_t inner = x.shape.count(axis + 1, x.rank());
+  parallel_ranges(context.threads, x.shape.count(0, axis + 1), ceil_div(kStreamGrain, inner),
                   [&](int64_t begin, int64_t end) {
                     for (int64_t plane = begin; plane < end; ++plane) {
                       const int64_t channel = plane % channels;

@@ -15,8 +15,9 @@ struct RunningSum {
 /// Both tensors are dense. Floats are summed in double precision, and integers wrap.
 void running_sum(const Context& context, const TensorRef& x, const RunningSum& settings, Word* out);
 
-/// For each element of a dense tensor, the sum of the squares from `before` channels (positions along axis 1) below its
-/// own to `after` above.
-void sum_neighbour_squares(const Context& context, const TensorRef& x, int64_t before, int64_t after, float* out);
+/// For each element of a dense tensor, the sum of the squares from `before` positions below its own along `axis` to
+/// `after` above.
+void sum_neighbour_squares(const Context& context, const TensorRef& x, int axis, int64_t before, int64_t after,
+                           float* out);
 
 }  // namespace milrun::kernels

@@ -167,13 +167,14 @@ struct BatchNorm {
 };
 
 // local_response_norm(x, size, alpha = 1e-4, beta = 0.75, k = 1)
+// Apple's tests take the channels to be the third axis from the end, even at rank 3, where the documentation differs.
 struct LocalResponseNorm {
   static constexpr std::string_view name = "local_response_norm";
   static constexpr Param params[] = {
       {"x", kFloat}, {"size", kInt}, {"alpha", kOptionalFloat}, {"beta", kOptionalFloat}, {"k", kOptionalFloat}};
 
   static Types infer(const Call& call) {
-    check_rank(call, 2);
+    check_rank(call, 3);
     if (call.integer("size") < 1) fail("'size' is {}; expected at least 1", call.integer("size"));
     for (const Key key : {Key("alpha"), Key("beta"), Key("k")}) call.number(key, 0);
     return {call.type("x")};
@@ -184,7 +185,7 @@ struct LocalResponseNorm {
     const int64_t size = call.integer("size");
     thread_local Buffer scratch;
     const Operand squares{TensorRef::dense(x.dtype, x.shape, scratch.reserve_for<float>(x.count()))};
-    kernels::sum_neighbour_squares(call.context(), x, size / 2, (size - 1) / 2, squares.floats());
+    kernels::sum_neighbour_squares(call.context(), x, x.rank() - 3, size / 2, (size - 1) / 2, squares.floats());
 
     Lowering f;
     const Term input = f.read(x);

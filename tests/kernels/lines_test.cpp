@@ -47,6 +47,11 @@ struct Problem {
     return result;
   }
 
+  std::vector<float> dense() {
+    const std::vector<double> values = map([](const Line& line, size_t) { return line; });
+    return {values.begin(), values.end()};
+  }
+
   Shape shape;
   kernels::Axes axes;
   PaddedTensor x;
@@ -199,8 +204,7 @@ TEST(Lines, RunningSum) {
                                        Trial::flip()};
     Problem problem(trial, shape, 1U << settings.axis);
     trial.add_extremes(problem.x.values);
-    const std::vector<double> dense = problem.map([](const Line& line, size_t) { return line; });
-    const std::vector<float> x(dense.begin(), dense.end());
+    const std::vector<float> x = problem.dense();
     const std::vector<double> expected = problem.map([&](Line line, size_t) {
       if (settings.reverse) std::ranges::reverse(line);
       std::partial_sum(line.begin(), line.end(), line.begin());
@@ -212,6 +216,32 @@ TEST(Lines, RunningSum) {
     kernels::running_sum({static_cast<int>(Trial::between(1, 3))}, TensorRef::dense(DType::kFp32, shape, x.data()),
                          settings, reinterpret_cast<Word*>(out.data()));
     require_close(out, expected, 1e-7, 0);
+  });
+}
+
+TEST(Lines, NeighbourSquares) {
+  check_property([](Trial& trial) {
+    Shape shape = any_shape();
+    if (shape.rank() == 0) shape = {1};
+    const auto axis = static_cast<int>(Trial::between(0, shape.rank() - 1));
+    const int64_t before = Trial::between(0, 3);
+    const int64_t after = Trial::between(0, 3);
+    Problem problem(trial, shape, 1U << axis);
+    trial.add_extremes(problem.x.values);
+    const std::vector<float> x = problem.dense();
+    const std::vector<double> expected = problem.map([&](const Line& line, size_t) {
+      Line sums;
+      for (int64_t i = 0, size = std::ssize(line); i < size; ++i) {
+        sums.push_back(
+            sum_of(Line(line.begin() + std::max<int64_t>(i - before, 0), line.begin() + std::min(i + after + 1, size)),
+                   square));
+      }
+      return sums;
+    });
+    std::vector<float> out(x.size(), -123);
+    kernels::sum_neighbour_squares({static_cast<int>(Trial::between(1, 3))},
+                                   TensorRef::dense(DType::kFp32, shape, x.data()), axis, before, after, out.data());
+    require_close(out, expected, 1e-6, 1e-40);
   });
 }
 

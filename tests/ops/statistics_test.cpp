@@ -86,11 +86,11 @@ TEST(NormOps, L2AndLocalResponseNorm) {
                 {0.6, 0.8, 0, M_SQRT1_2});
   EXPECT_ERROR(run_op("l2_norm", {{"x", ramp({2, 2})}}), "expected at least 3 axes");
   // An even window reaches further down than up.
-  const Given x{"x", floats({1, 3, 1}, {1, 2, 3})};
-  expect_result(run_op("local_response_norm", {x, {"size", 2}, {"alpha", 2.0}, {"beta", 1.0}, {"k", 3.0}}), {1, 3, 1},
+  const Given x{"x", floats({3, 1, 1}, {1, 2, 3})};
+  expect_result(run_op("local_response_norm", {x, {"size", 2}, {"alpha", 2.0}, {"beta", 1.0}, {"k", 3.0}}), {3, 1, 1},
                 {1.0 / 4, 2.0 / 8, 3.0 / 16});
   const auto by_default = [](double value, double squares) { return value / std::pow(1 + 1e-4 / 3 * squares, 0.75); };
-  expect_result(run_op("local_response_norm", {x, {"size", 3}}), {1, 3, 1},
+  expect_result(run_op("local_response_norm", {x, {"size", 3}}), {3, 1, 1},
                 {by_default(1, 5), by_default(2, 14), by_default(3, 13)}, 1e-6);
   EXPECT_ERROR(run_op("local_response_norm", {x, {"size", 0}}), "'size' is 0");
 }
