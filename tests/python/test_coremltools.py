@@ -64,6 +64,8 @@ def test_state(ct, mb, convert):
     for runner in (model, ct.models.CompiledMLModel(model.get_compiled_model_path())):
         state = runner.make_state()
         assert [runner.predict({"x": np.ones(2)}, state)["y"].tolist() for _ in range(2)] == [[1, 1], [2, 2]]
+        if ct.__version__.startswith("8."):  # Its states cannot be read or written.
+            continue
         state.write_state("total", np.array([5, 6], np.float32))
         runner.predict({"x": np.ones(2)}, state)
         assert (state.read_state("total").dtype, state.read_state("total").tolist()) == (np.float32, [6, 7])

@@ -61,6 +61,26 @@ def test_child_processes_predict_after_the_parent_has(square, method, pickled, m
     assert corner(square, 4) == 4096
 
 
+def test_a_child_predicts_though_other_threads_were_in_a_call_at_the_fork(tmp_path):
+    code = """
+    import os, signal, sys, threading, warnings
+    import milrun, numpy
+    warnings.simplefilter("ignore")
+    model, x = milrun.Model(sys.argv[1], threads=2), numpy.ones((256, 256))
+    def work():
+        while True:
+            model.predict({"x": x})
+    for _ in range(2):
+        threading.Thread(target=work, daemon=True).start()
+    for _ in range(50):
+        if os.fork() == 0:
+            signal.alarm(30)
+            os._exit(0 if (model.predict({"x": x})["y"] == 256).all() else 1)
+        assert os.wait()[1] == 0
+    """
+    run_python(code, write_program(tmp_path, SQUARE))
+
+
 def test_ctrl_c_stops_a_call_and_leaves_the_state_unchanged(tmp_path):
     code = f"""{ENDLESS}
     signal.signal(signal.SIGINT, signal.default_int_handler)
