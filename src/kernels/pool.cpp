@@ -3,7 +3,6 @@
 
 #include <algorithm>
 #include <limits>
-#include <type_traits>
 #include <utility>
 
 #include "core/buffer.h"
@@ -25,10 +24,6 @@ namespace hn = hwy::HWY_NAMESPACE;
 /// The late layers of an image model have rows too short for wider vectors.
 using PoolTag = hn::CappedTag<float, 8>;
 constexpr int64_t kLanes = hn::MaxLanes(PoolTag());
-
-/// The common window sizes get loops of their own.
-template <int64_t kCount>
-using Fixed = std::integral_constant<int64_t, kCount>;
 
 /// The elements of the input that one window covers, and what an average over it divides by.
 struct Cover {
@@ -73,8 +68,8 @@ struct Reducer {
   }
 
   /// Reduces `count` rows in each of `depth` planes to one. Its last vector overlaps the one before.
-  template <class D, class Count>
-  static HWY_INLINE void down_rows(D d, const float* from, Count count, int64_t depth, int64_t plane, int64_t width,
+  template <class D>
+  static HWY_INLINE void down_rows(D d, const float* from, int64_t count, int64_t depth, int64_t plane, int64_t width,
                                    float* to) {
     const int64_t last = width - hn::Lanes(d);
     for (int64_t j = 0;; j = std::min<int64_t>(j + hn::Lanes(d), last)) {
@@ -89,6 +84,7 @@ struct Reducer {
     }
   }
 
+  /// Here and in `along_padded`, the common window sizes get loops of their own.
   static HWY_INLINE void down(const float* from, int64_t height, int64_t depth, int64_t plane, int64_t width,
                               float* to) {
     const PoolTag d;
@@ -97,9 +93,9 @@ struct Reducer {
     } else if (width < kLanes) {
       down_rows(hn::CappedTag<float, 1>(), from, height, depth, plane, width, to);
     } else if (depth == 1 && height == 3) {
-      down_rows(d, from, Fixed<3>(), 1, 0, width, to);
+      down_rows(d, from, 3, 1, 0, width, to);
     } else if (depth == 1 && height == 2) {
-      down_rows(d, from, Fixed<2>(), 1, 0, width, to);
+      down_rows(d, from, 2, 1, 0, width, to);
     } else {
       down_rows(d, from, height, depth, plane, width, to);
     }
@@ -115,8 +111,8 @@ struct Reducer {
   }
 
   /// A window in each lane. `row` starts with its padding, and `to` has room for a vector.
-  template <int kStride, class Count>
-  static HWY_INLINE void along_lanes(const float* row, Count window, int64_t output, const float* divisors,
+  template <int kStride>
+  static HWY_INLINE void along_lanes(const float* row, int64_t window, int64_t output, const float* divisors,
                                      float row_divisor, float* to) {
     const PoolTag d;
     const int64_t last = std::max<int64_t>(output - kLanes, 0);
@@ -137,9 +133,9 @@ struct Reducer {
     if (axis.stride == 1) {
       along_lanes<1>(row, axis.window, axis.output, divisors, row_divisor, to);
     } else if (axis.window == 3) {
-      along_lanes<2>(row, Fixed<3>(), axis.output, divisors, row_divisor, to);
+      along_lanes<2>(row, 3, axis.output, divisors, row_divisor, to);
     } else if (axis.window == 2) {
-      along_lanes<2>(row, Fixed<2>(), axis.output, divisors, row_divisor, to);
+      along_lanes<2>(row, 2, axis.output, divisors, row_divisor, to);
     } else {
       along_lanes<2>(row, axis.window, axis.output, divisors, row_divisor, to);
     }
