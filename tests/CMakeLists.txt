@@ -7,14 +7,25 @@ target_include_directories(milrun_test_support PUBLIC .)
 target_link_libraries(milrun_test_support PUBLIC milrun milrun_internal GTest::gtest GTest::gmock rapidcheck)
 target_compile_definitions(milrun_test_support PRIVATE MILRUN_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 
+function(milrun_add_tests folder)
+  add_executable(${folder}_tests ${ARGN})
+  target_link_libraries(${folder}_tests PRIVATE milrun_test_support)
+  # GoogleTest's macros take far longer to optimise than the tests take to run.
+  target_compile_options(${folder}_tests PRIVATE -O0)
+  add_test(NAME ${folder} COMMAND ${folder}_tests --gtest_brief=1)
+endfunction()
+
 # One program per folder of src/, named FOLDER_tests.
 foreach(folder IN LISTS library_folders)
   file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS ${folder}/*.cpp)
   if(test_sources)
-    add_executable(${folder}_tests ${test_sources})
-    target_link_libraries(${folder}_tests PRIVATE milrun_test_support)
-    # GoogleTest's macros take far longer to optimise than the tests take to run.
-    target_compile_options(${folder}_tests PRIVATE -O0)
-    add_test(NAME ${folder} COMMAND ${folder}_tests --gtest_brief=1)
+    milrun_add_tests(${folder} ${test_sources})
   endif()
 endforeach()
+
+# These run the built command, as a user would.
+file(GLOB test_sources CONFIGURE_DEPENDS cli/*.cpp)
+milrun_add_tests(cli ${test_sources})
+target_link_libraries(cli_tests PRIVATE nlohmann_json::nlohmann_json JPEG::JPEG PNG::PNG ZLIB::ZLIB)
+target_compile_definitions(cli_tests PRIVATE MILRUN_COMMAND="$<TARGET_FILE:milrun_cli>")
+add_dependencies(cli_tests milrun_cli)

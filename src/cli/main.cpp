@@ -70,7 +70,9 @@ void add_call_options(CLI::App& command, CallArguments& arguments) {
       ->type_name("NAME=1x128");
   command.add_flag("--random-inputs", arguments.random_inputs, "Fill the inputs that are not given");
   command.add_flag("--random-weights", options.random_weights, "Invent the weights; the outputs then mean nothing");
-  command.add_option("--seed", options.seed, "For random inputs and weights (default: 0)")->type_name("N");
+  command.add_option("--seed", options.seed, "For random inputs and weights (default: 0)")
+      ->check(CLI::Range(int64_t{0}, INT64_MAX).description(""))
+      ->type_name("N");
   add_precision_and_threads(
       command, [&](const std::string& name) { options.precision = parse_precision(name); }, options.threads);
   command.add_flag_callback("--no-optimize", [&] { options.optimize = false; }, "Run op by op, as written, in fp32");

@@ -90,6 +90,7 @@ void add_arg(ir::Op& op, std::string_view name, std::vector<ir::ValueId> values)
 }
 
 void add_function(ir::Program& program, ir::Function function) {
+  if (program.functions.size() == kMaxNames) fail("the program has more than {} functions", kMaxNames);
   for (const ir::Function& other : program.functions) {
     if (other.info.name == function.info.name) fail("the function '{}' is defined twice", other.info.name);
   }

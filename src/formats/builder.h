@@ -13,6 +13,9 @@
 
 namespace milrun::formats {
 
+/// For functions, and for a function's inputs, states and outputs. It bounds the searches by name.
+inline constexpr size_t kMaxNames = 4096;
+
 /// The line of an op that a file names outside any text. Ops that milrun makes itself have 0.
 inline constexpr int kNoLine = -1;
 

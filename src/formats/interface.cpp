@@ -69,6 +69,9 @@ void settle(Feature& input, ir::Type& type) {
 }  // namespace
 
 void derive_interface(ir::Function& function) {
+  if (function.body.params.size() + function.body.results.size() > kMaxNames) {
+    fail("the function has more than {} inputs, states and outputs", kMaxNames);
+  }
   FunctionInfo& info = function.info;
   info.opset = fmt::format("ios{}", function.opset);
   for (const ir::ValueId id : function.body.params) {

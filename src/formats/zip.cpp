@@ -31,6 +31,7 @@ constexpr U16 kEncryptedFlag = 1;
 constexpr U16 kUtf8Flag = 0x800;
 constexpr U16 kStored = 0;
 constexpr U16 kDeflated = 8;
+constexpr int kMaxFolderDepth = 32;
 constexpr U64 kMaxDeflateRatio = 1032;
 /// Checking a larger stored entry would read all the weights before the first call.
 constexpr U64 kMaxCheckedStoredBytes = U64{64} << 20;
@@ -138,6 +139,8 @@ void ZipArchive::read_directory() {
     std::ranges::replace(path, '\\', '/');
     if (path.ends_with('/') && (path == "/" || stays_inside(path))) continue;
     if (!stays_inside(path)) fail("the zip path '{}' leaves the bundle", path);
+    if (std::ranges::count(path, '/') > kMaxFolderDepth)
+      fail("a zip path is more than {} folders deep", kMaxFolderDepth);
     if (path.starts_with("__MACOSX/") || fmt::format("/{}", path).find("/._") != std::string::npos) continue;
     entries_[normal_path(path)] = entry;
   }

@@ -80,10 +80,15 @@ struct Resample {
                                      {"padding_mode", kString},
                                      {"padding_value", kNumber},
                                      {"coordinates_mode", kString},
-                                     {"align_corners", kBool}};
+                                     {"align_corners", kBool},
+                                     {"coordinates_format", kString | kOptional},
+                                     {"coordinates_type", kString | kOptional}};
 
   static Types infer(const Call& call) {
     const Lookup checked(call);
+    // Apple's compiler adds these two, and coremltools has no way to ask for other values.
+    call.choice("coordinates_format", {"xy"});
+    call.choice("coordinates_type", {"absolute"});
     const Shape& x = call.shape("x");
     const Shape& grid = shape_of_rank(call, "coordinates", 4, 4);
     check_shape(call, "coordinates", {x[0], grid[1], grid[2], 2});

@@ -1,6 +1,7 @@
 // The non-maximum suppression stage of a detector's pipeline.
 #include <algorithm>
 
+#include "ops/box.h"
 #include "ops/op.h"
 
 namespace milrun::ops {
@@ -11,16 +12,6 @@ struct Candidate {
   int64_t label;
   float score;
 };
-
-/// Intersection over union of two boxes: centre x, centre y, width, height.
-float overlap(const float* a, const float* b) {
-  const auto shared_length = [&](int axis) {
-    const float end = std::min(a[axis] + a[axis + 2] / 2, b[axis] + b[axis + 2] / 2);
-    return std::max(end - std::max(a[axis] - a[axis + 2] / 2, b[axis] - b[axis + 2] / 2), 0.0F);
-  };
-  const float shared = shared_length(0) * shared_length(1);
-  return std::min(shared / (a[2] * a[3] + b[2] * b[3] - shared), 1.0F);
-}
 
 // suppress_boxes(confidence [boxes, classes], coordinates [boxes, 4], ...): the rows of the boxes that no better box
 // overlaps, best first, padded with zeros to `min_rows`.
@@ -54,13 +45,15 @@ struct SuppressBoxes {
     const auto threshold = static_cast<float>(call.number("iou_threshold"));
     const bool per_class = call.flag("per_class");
     const int64_t max_rows = call.integer("max_rows");
+    const auto box_of = [&](const Candidate& candidate) {
+      const float* row = boxes + candidate.row * kCoordinates;
+      return Box::around(row[0], row[1], row[2], row[3], per_class ? static_cast<int32_t>(candidate.label) : 0);
+    };
     std::vector<Candidate> kept;
     for (const Candidate& candidate : candidates(call)) {
       if (std::ssize(kept) >= max_rows) break;
-      const bool is_suppressed = std::ranges::any_of(kept, [&](const Candidate& better) {
-        return (!per_class || better.label == candidate.label) &&
-               overlap(boxes + better.row * kCoordinates, boxes + candidate.row * kCoordinates) > threshold;
-      });
+      const bool is_suppressed = std::ranges::any_of(
+          kept, [&](const Candidate& better) { return box_of(better).suppresses(box_of(candidate), threshold); });
       if (!is_suppressed) kept.push_back(candidate);
     }
     return kept;

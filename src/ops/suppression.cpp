@@ -5,27 +5,11 @@
 
 #include "core/buffer.h"
 #include "kernels/sort.h"
+#include "ops/box.h"
 #include "ops/moves.h"
 
 namespace milrun::ops {
 namespace {
-
-struct Box {
-  float left;
-  float top;
-  float right;
-  float bottom;
-  int32_t label;
-
-  float area() const { return (right - left) * (bottom - top); }
-
-  bool suppresses(const Box& other, float threshold) const {
-    const float width = std::min(right, other.right) - std::max(left, other.left);
-    const float height = std::min(bottom, other.bottom) - std::max(top, other.top);
-    const float shared = std::max(width, 0.0F) * std::max(height, 0.0F);
-    return label == other.label && shared / (area() + other.area() - shared) > threshold;
-  }
-};
 
 /// One image's part of a tensor, as a row of features for each box.
 struct Table {
@@ -93,11 +77,8 @@ struct NonMaximumSuppression {
     for (const int32_t index : std::span(order, count)) {
       // As in Apple's tests, the best box stays even if its score is too low.
       if (found == limit || (found > 0 && best[index] < lowest)) break;
-      const float x = boxes.at(index, 0);
-      const float y = boxes.at(index, 1);
-      const float half_width = boxes.at(index, 2) / 2;
-      const float half_height = boxes.at(index, 3) / 2;
-      const Box box{x - half_width, y - half_height, x + half_width, y + half_height, per_class ? labels[index] : 0};
+      const Box box = Box::around(boxes.at(index, 0), boxes.at(index, 1), boxes.at(index, 2), boxes.at(index, 3),
+                                  per_class ? labels[index] : 0);
       if (std::any_of(kept, kept + found, [&](const Box& better) { return better.suppresses(box, overlap); })) continue;
       kept[found] = box;
       chosen[found++] = index;

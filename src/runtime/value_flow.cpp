@@ -27,19 +27,20 @@ bool only_moves(const Use& use) {
   return is_one_of(use.param, {"x", "values"}) &&
          is_one_of(use.op->kind, {"cast", "concat", "expand_dims", "flatten2d", "gather", "gather_along_axis",
                                   "identity", "pad", "reshape", "reverse", "slice_by_index", "slice_by_size", "split",
-                                  "squeeze", "stack", "tile", "transpose"});
+                                  "squeeze", "stack", "tile", "transpose", "upsample_nearest_neighbor"});
 }
 
 bool is_arithmetic(const ir::Op& op) {
-  return is_one_of(op.kind, {"abs", "add", "ceil", "clip", "floor", "floor_div", "maximum", "minimum", "mod", "mul",
-                             "real_div", "reduce_max", "round", "sub"});
+  return is_one_of(op.kind, {"add", "ceil", "clip", "floor", "floor_div", "maximum", "minimum", "mod", "mul",
+                             "real_div", "reduce_max", "reduce_sum", "round", "sub"});
 }
 
 /// What the op makes of an arrival, if the value flows on through it.
 std::optional<Arrival> pass_through(const ir::Function& function, Arrival arrival) {
   const std::string& kind = arrival.op->kind;
   if (only_moves(arrival)) return arrival;
-  if (!is_arithmetic(*arrival.op)) return {};
+  // A square has lost the value's sign and size.
+  if (!is_arithmetic(*arrival.op) || other_operand(arrival) == arrival.value) return {};
   const bool is_subtracted = kind == "sub" && arrival.param == "y";
   const std::optional<int64_t> other = whole_scalar(function, other_operand(arrival));
   if (other && (kind == "add" || kind == "sub") && !is_subtracted) {

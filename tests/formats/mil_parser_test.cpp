@@ -134,6 +134,9 @@ TEST(MilParser, NamesThePlaceAndTheCause) {
   };
   for (const auto& bad : cases) EXPECT_ERROR(parse_function(bad.first), bad.second);
   EXPECT_ERROR(parse_mil("program(1.3) { func f<ios40>() {} -> (); }", "m.mil"), "the opset 'ios40' is unknown");
+  std::string results = "x";
+  for (int i = 0; i < 5000; ++i) results += ", x";
+  EXPECT_ERROR(parse_mil("program(1.3) { func f<ios18>(fp32 x) {} -> (" + results + "); }", "m.mil"), "more than 4096");
   EXPECT_ERROR(parse_mil("<!DOCTYPE html>", "m.mil"), "a web page");
   EXPECT_ERROR(parse_mil("", "m.mil"), "empty");
 }

@@ -158,6 +158,7 @@ TEST_F(ModelFiles, BadPathsAndArchivesAreNamed) {
   EXPECT_ERROR(load_zip(good.substr(0, good.size() / 2)), "cut short");
   EXPECT_ERROR(load_zip(std::string(good).replace(good.find("main"), 4, "mian")), "checksum");
   EXPECT_ERROR(load_zip(zip_file({{"m/../../model.mil", ""}})), "leaves the bundle");
+  EXPECT_ERROR(load_zip(zip_file({{"a" + std::string(40, '/') + "model.mil", ""}})), "folders deep");
   EXPECT_ERROR(load_zip(zip_file({{"notes.txt", ""}})), "holds no Core ML model");
   EXPECT_ERROR(load_zip(zip_file({{"a/model.mil", ""}, {"b.mlmodel", ""}})), "holds 'a/', 'b.mlmodel'; name one");
   EXPECT_ERROR(load(dir_.path() / "absent.mlmodelc"), "absent.mlmodelc: No such file");
