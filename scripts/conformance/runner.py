@@ -117,7 +117,7 @@ class _Plugin:
         return [
             item
             for item in chosen
-            if (self._args.retry and saved.get(item.nodeid) == Outcome.FAILED)
+            if (self._args.retry and saved.get(item.nodeid) in (Outcome.FAILED, Outcome.SKIPPED))
             or (item.nodeid not in saved and (self._args.resume or not self._args.retry))
         ]
 
