@@ -1,5 +1,7 @@
 // The matrix products.
 #include <algorithm>
+#include <bit>
+#include <cmath>
 
 #include "core/thread_pool.h"
 #include "kernels/decode.h"
@@ -57,21 +59,37 @@ struct Batch {
   }
 };
 
-/// Integer products are rare and small, so a plain loop does. Unsigned arithmetic wraps as int32 would.
+/// Products with an integer factor are rare and small, so a plain loop does. Those of two integers wrap as int32 would.
+/// Those of an integer and a float are summed as doubles, and then cast to the result's kind.
 void multiply_integers(const Batch& x, int64_t x_offset, const Batch& y, int64_t y_offset, const Word* bias,
-                       Word* out) {
+                       bool gives_floats, Word* out) {
   const auto words = [](const Operand& operand) {
     return operand.constant != nullptr ? static_cast<const Word*>(kernels::words_of(*operand.constant))
                                        : operand.words();
   };
+  const auto number = [](const Batch& factor, Word word) -> double {
+    if (factor.operand.is_float()) return std::bit_cast<float>(word);
+    return std::bit_cast<int32_t>(word);
+  };
+  const bool is_mixed = x.operand.is_float() || y.operand.is_float();
   const Word* left = words(x.operand) + x_offset;
   const Word* right = words(y.operand) + y_offset;
   for (int64_t i = 0; i < x.lines(); ++i) {
     for (int64_t j = 0; j < y.lines(); ++j) {
-      Word sum = bias != nullptr ? bias[j] : 0;
-      for (int64_t k = 0; k < x.depth(); ++k)
-        sum += left[i * x.line_stride() + k * x.depth_stride()] * right[j * y.line_stride() + k * y.depth_stride()];
-      *out++ = sum;
+      Word wrapped = bias != nullptr ? bias[j] : 0;
+      double sum = number(y, wrapped);
+      for (int64_t k = 0; k < x.depth(); ++k) {
+        const Word a = left[i * x.line_stride() + k * x.depth_stride()];
+        const Word b = right[j * y.line_stride() + k * y.depth_stride()];
+        wrapped += a * b;
+        sum += number(x, a) * number(y, b);
+      }
+      if (gives_floats) {
+        *out++ = std::bit_cast<Word>(static_cast<float>(sum));
+      } else {
+        const double bounded = std::isnan(sum) ? 0 : std::clamp<double>(sum, INT32_MIN, INT32_MAX);
+        *out++ = is_mixed ? static_cast<int32_t>(bounded) : wrapped;
+      }
     }
   }
 }
@@ -87,12 +105,13 @@ void multiply_batches(const kernels::Context& context, Batch x, const Batch& y, 
     const Shape index = unflatten(i, batch);
     const int64_t x_offset = offset_of(index, x_steps);
     const int64_t y_offset = offset_of(index, y_steps);
-    if (out.is_float()) {
+    if (x.operand.is_float() && y.operand.is_float()) {
       kernels::multiply({threads, context.arithmetic},
                         {x.lines(), y.lines(), x.depth(), x.matrix(x_offset), y.matrix(y_offset),
                          out.floats() + i * size, y.lines(), nullptr, bias});
     } else {
-      multiply_integers(x, x_offset, y, y_offset, reinterpret_cast<const Word*>(bias), out.words() + i * size);
+      multiply_integers(x, x_offset, y, y_offset, reinterpret_cast<const Word*>(bias), out.is_float(),
+                        out.words() + i * size);
     }
   };
   const int64_t count = batch.count();
@@ -109,7 +128,6 @@ void multiply_batches(const kernels::Context& context, Batch x, const Batch& y, 
 void check_factors(const Operand& x, const Operand& y) {
   if (x.rank() == 0 || y.rank() == 0)
     fail("the factors have shapes {} and {}; neither may be a scalar", x.shape, y.shape);
-  if (x.is_float() != y.is_float()) fail("one factor is {} and the other {}", to_string(x.dtype), to_string(y.dtype));
 }
 
 // linear(x, weight, bias = 0)
@@ -125,7 +143,8 @@ struct Linear {
     if (weight.rank() != 2 || weight.shape[1] != x.shape.back())
       fail("x has shape {}, so the weight must be [?, {}]; it is {}", x.shape, x.shape.back(), weight.shape);
     check_bias(call, weight.shape[0]);
-    if (call.has("bias")) check_factors(x, call.tensor("bias"));
+    if (call.has("bias") && call.tensor("bias").is_float() != weight.is_float())
+      fail("the weight is {} and the bias {}", to_string(weight.dtype), to_string(call.tensor("bias").dtype));
     TensorType result = x;
     result.shape.back() = weight.shape[0];
     return {result};
@@ -159,7 +178,8 @@ struct Matmul {
     Shape shape = broadcast(x.outer(), y.outer());
     if (x.operand.rank() > 1) shape.push_back(x.lines());
     if (y.operand.rank() > 1) shape.push_back(y.lines());
-    return {{x.operand.dtype, shape}};
+    // A constant factor may have another type than the result.
+    return {{(x.operand.constant != nullptr && y.operand.constant == nullptr ? y : x).operand.dtype, shape}};
   }
 
   static void run(const Call& call, Outputs out) {

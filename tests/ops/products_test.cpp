@@ -25,6 +25,17 @@ TEST(Linear, TakesAnyRankAndAnOptionalBias) {
                "the bias has shape [3]; expected [2]");
 }
 
+TEST(Linear, MixesIntegersAndFloats) {
+  const ConstantPtr halves = floats({1, 2}, {0.5, 1.25});
+  const ConstantPtr whole = ints({1, 2}, {3, -5});
+  expect_result(run_op("linear", {{"x", halves}, {"weight", whole}, {"bias", ints({1})}}), {1, 1}, {-3.75});
+  expect_result(run_op("linear", {{"x", whole}, {"weight", halves}, {"bias", floats({1}, {0.5})}}), {1, 1}, {-4});
+  expect_result(run_op("linear", {{"x", whole}, {"weight", floats({1, 2}, {1e30, 0})}}), {1, 1}, {INT32_MAX}, 0);
+  expect_result(run_op("matmul", {{"x", halves}, {"y", whole}, {"transpose_y", true}}), {1, 1}, {-4.75});
+  EXPECT_ERROR(run_op("linear", {{"x", halves}, {"weight", halves}, {"bias", ints({1})}}),
+               "the weight is fp32 and the bias int32");
+}
+
 TEST(Matmul, TransposesBroadcastsAndTakesVectors) {
   expect_result(run_op("matmul", {{"x", ramp({2, 2})}, {"y", ramp({2, 2})}}), {2, 2}, {2, 3, 6, 11});
   expect_result(run_op("matmul", {{"x", ramp({2, 2})}, {"y", ramp({2, 2})}, {"transpose_x", true}}), {2, 2},
