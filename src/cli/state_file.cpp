@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "cli/print.h"
 #include "core/shape.h"
 #include "formats/fingerprint.h"
 #include "formats/model_file.h"
@@ -49,9 +50,10 @@ StateFile::StateFile(const Model& model, const CallArguments& arguments) : path_
   const std::vector<Feature>& states = model.function().states;
   std::error_code error;
   const bool is_absent = std::filesystem::status(path_, error).type() == std::filesystem::file_type::not_found;
-  if (states.empty()) {
-    fail_input("{} has no state{}; leave out --state", arguments.model,
-               is_absent ? "" : fmt::format(", so {} is from another model", path_));
+  if (states.empty() && is_absent) {
+    print_message("note", fmt::format("{} has no state, so --state does nothing", arguments.model));
+    path_.clear();
+    return;
   }
   stamp_ = stamp_of(arguments);
   if (is_absent) return;

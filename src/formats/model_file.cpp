@@ -106,21 +106,21 @@ ModelFile read_zip(const fs::path& path, const std::string& inside) {
 
 }  // namespace
 
-ModelFile read_model(const fs::path& given) {
-  if (given.empty()) fail_input("the model's path is empty");
-  const fs::path path = without_slash(given.string());
+ModelFile read_model(const fs::path& path) {
+  if (path.empty()) fail_input("the model's path is empty");
+  const fs::path model = without_slash(path.string());
   std::error_code error;
-  if (fs::is_directory(path, error)) {
-    const BundlePtr folder = open_folder(path);
-    if (!is_model_folder(*folder, "")) refuse_folder(path);
+  if (fs::is_directory(model, error)) {
+    const BundlePtr folder = open_folder(model);
+    if (!is_model_folder(*folder, "")) refuse_folder(model);
     return read_folder(folder, "");
   }
-  for (fs::path file = path; file.has_relative_path(); file = file.parent_path()) {
+  for (fs::path file = model; file.has_relative_path(); file = file.parent_path()) {
     if (fs::is_regular_file(file, error) && is_zip(map_file(file).text())) {
-      return read_zip(file, file == path ? "" : path.lexically_relative(file).string());
+      return read_zip(file, file == model ? "" : model.lexically_relative(file).string());
     }
   }
-  return read_file(open_folder(path.parent_path()), path.filename().string());
+  return read_file(open_folder(model.parent_path()), model.filename().string());
 }
 
 }  // namespace milrun::formats

@@ -104,7 +104,6 @@ TEST_F(Cli, FailsWithTheCauseAndNoOutput) {
       {"m.mlmodelc -i in -i x=gone.npy", "cannot read gone.npy"},
       {"m.mlmodelc -i long.npy", "say which input long.npy is"},
       {"m.mlmodelc -i old", "old has no .npy file"},
-      {"m.mlmodelc -i in --state s.npz", "has no state"},
       {"f.mil --function deep", "the functions are 'wide', 'odd'"},
       {"f.mil --function odd", "'warp', 'weft'"},
       {"f.mil --random-inputs --shape x=1x9", "the model takes [1, 1 to 8]"},
@@ -150,6 +149,10 @@ TEST_F(Cli, KeepsStateInAFile) {
   EXPECT_THAT(result_of(call + "1"), ElementsAre(4));
   EXPECT_THAT(formats::read_npz(path() / "s.npz").arrays.at("s").to_floats(), ElementsAre(2, 4));
   EXPECT_THAT(result_of("s.mil -i x=in/x.npy -i at=1"), ElementsAre(2));
+
+  expect_failure("run m.mlmodelc -i in --state s.npz", "another model than m.mlmodelc: it has 's'");
+  EXPECT_THAT(result_of("m.mlmodelc -i in --state none.npz"), ElementsAre(31, 12));
+  EXPECT_FALSE(fs::exists(path() / "none.npz"));
 
   write("s.mil", accumulator_text("2"));
   expect_failure("run " + call + "1", "s.npz is the state of another model than s.mil: the shapes agree");
