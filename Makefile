@@ -39,7 +39,7 @@ $(@D)/bin/python -m pip install --quiet --root-user-action=ignore --group $*
 endef
 
 .PHONY: all packages configure demo test test-cases test-older-coremltools test-torch test-trained test-dist \
-  conformance conformance-ops conformance-torch models dist lint lint-workflows format clean
+  conformance conformance-ops conformance-torch models bench dist lint lint-workflows format clean
 .NOTPARALLEL:
 
 all: configure
@@ -99,6 +99,11 @@ models: $(TORCH_ENV)/has-trained
 test-trained: all models
 	@scripts/install_packages.sh libgl1 libglib2.0-dev
 	$(TORCH_ENV)/bin/python -m pytest -q -s -m trained --models=$(MODELS)
+
+# About 15 minutes on an idle machine, once the cases and models exist. BENCH takes the options of `python -m bench`.
+BENCH ?=
+bench: all models $(TORCH_ENV)/has-bench
+	$(TORCH_ENV)/bin/python -m bench --build $(BUILD) --cases $(CASES) --models $(MODELS) $(BENCH)
 
 # Apple's tests. OPS and TORCH take the options that `python -m scripts.conformance --help` lists.
 conformance: conformance-ops conformance-torch

@@ -23,14 +23,8 @@ void copy_matrix(const Word* from, const int64_t* from_steps, int64_t rows, int6
   const int64_t from_step = from_steps[1];
   const int64_t to_step = to_steps[1];
   if (to_step == 1 && from_step != 1 && from_steps[0] == 1) {
-    // Strips of one cache line of each written row.
-    constexpr int64_t kStrip = 16;
-    for (int64_t j = 0; j < columns;) {
-      const int64_t width = columns - j < 2 * kStrip ? columns - j : kStrip;
-      transpose_matrix(reinterpret_cast<const float*>(from + j * from_step), from_step, width, rows,
-                       reinterpret_cast<float*>(to + j), to_steps[0]);
-      j += width;
-    }
+    transpose_matrix(reinterpret_cast<const float*>(from), from_step, columns, rows, reinterpret_cast<float*>(to),
+                     to_steps[0]);
     return;
   }
   constexpr int64_t kLongRow = 256;

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <bit>
-#include <cstring>
 
 #include "core/buffer.h"
 #include "kernels/blocks.h"
@@ -132,40 +131,6 @@ void decode_vector_palette(bool as_floats, const Constant& constant, const Palet
   }
 }
 
-/// How many bits of a mask are set before each stretch of it.
-struct MaskCounts {
-  static constexpr int64_t kStretch = 1024;
-  std::vector<int64_t> before;
-};
-
-/// The bits of a mask from `first`, a multiple of 64, up to at most `end`.
-uint64_t mask_word(const Constant& mask, int64_t first, int64_t end) {
-  const std::byte* bytes = mask.as<Dense>()->bytes.data() + first / 8;
-  uint64_t word = 0;
-  if (end - first >= 64) {
-    std::memcpy(&word, bytes, sizeof word);
-    return word;
-  }
-  std::memcpy(&word, bytes, ceil_div(end - first, 8));
-  return word & ((uint64_t{1} << (end - first)) - 1);
-}
-
-int64_t count_from(const Constant& mask, int64_t first, int64_t end) {
-  int64_t ones = 0;
-  for (; first < end; first += 64) ones += std::popcount(mask_word(mask, first, end));
-  return ones;
-}
-
-const MaskCounts& counts_of(const Constant& mask) {
-  return mask.derived.get<MaskCounts>([&] {
-    MaskCounts result{{0}};
-    for (int64_t first = 0; first + MaskCounts::kStretch <= mask.shape.count(); first += MaskCounts::kStretch) {
-      result.before.push_back(result.before.back() + count_from(mask, first, first + MaskCounts::kStretch));
-    }
-    return result;
-  });
-}
-
 void decode_picked(bool as_floats, const Picked& picked, int64_t first, int64_t count, Word* out) {
   const std::vector<int64_t>& before = counts_of(*picked.mask).before;
   const int64_t total = picked.mask->shape.count();
@@ -198,11 +163,7 @@ void decode_sparse(bool as_floats, const Sparse& sparse, int64_t first, int64_t 
   Word* next = out + count - present;
   decode_as(as_floats, *sparse.values, skipped, present, next);
   std::fill(out, next, 0);
-  for (int64_t base = first - first % 64; base < end; base += 64) {
-    uint64_t bits = mask_word(*sparse.mask, base, end);
-    if (base < first) bits &= ~uint64_t{0} << (first - base);
-    for (; bits != 0; bits &= bits - 1) out[base - first + std::countr_zero(bits)] = std::exchange(*next++, 0);
-  }
+  for_each_one(*sparse.mask, first, end, [&](int64_t position) { out[position - first] = std::exchange(*next++, 0); });
 }
 
 void decode_as(bool as_floats, const Constant& constant, int64_t first, int64_t count, Word* out) {
@@ -242,11 +203,6 @@ void decode(const Constant& constant, int64_t first, int64_t count, void* words)
 
 void decode_floats(const Constant& constant, int64_t first, int64_t count, float* out) {
   decode_as(true, constant, first, count, reinterpret_cast<Word*>(out));
-}
-
-int64_t count_ones(const Constant& mask, int64_t end) {
-  const MaskCounts& counts = counts_of(mask);
-  return counts.before[end / MaskCounts::kStretch] + count_from(mask, end - end % MaskCounts::kStretch, end);
 }
 
 bool is_stored_as_words(const Constant& constant) {

@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "core/constant.h"
+#include "kernels/sparse_mask.h"
 
 namespace milrun::kernels {
 
@@ -12,9 +13,6 @@ void decode(const Constant& constant, int64_t first, int64_t count, void* words)
 
 /// The same, but integers become floats too.
 void decode_floats(const Constant& constant, int64_t first, int64_t count, float* out);
-
-/// The ones among the first `end` elements of a dense uint1 constant.
-int64_t count_ones(const Constant& mask, int64_t end);
 
 /// Whether the stored bytes are words already, so that `words_of` makes no copy.
 bool is_stored_as_words(const Constant& constant);

@@ -69,15 +69,20 @@ inline void transpose_matrix(const float* from, std::int64_t from_stride, std::i
     }
     return;
   }
-  // The last square of each side overlaps the one before it.
-  for (std::int64_t row = 0; row < rows; row += kSquare) {
-    const std::int64_t i = HWY_MIN(row, rows - kSquare);
+  // Strips write whole cache lines, which matters when the rows of `to` compete for one cache set. The last square of
+  // each side overlaps the one before it.
+  constexpr std::int64_t kStrip = 16;
+  for (std::int64_t strip = 0; strip < rows; strip += kStrip) {
+    const std::int64_t end = HWY_MIN(strip + kStrip, rows);
     for (std::int64_t column = 0; column < columns; column += kSquare) {
       const std::int64_t j = HWY_MIN(column, columns - kSquare);
-      hn::Vec<SquareTag> square[kSquare];
-      load_columns(d, from + i * from_stride + j, from_stride, square);
+      for (std::int64_t row = strip; row < end; row += kSquare) {
+        const std::int64_t i = HWY_MIN(row, rows - kSquare);
+        hn::Vec<SquareTag> square[kSquare];
+        load_columns(d, from + i * from_stride + j, from_stride, square);
 #pragma GCC unroll 8
-      for (int k = 0; k < kSquare; ++k) hn::StoreU(square[k], d, to + (j + k) * to_stride + i);
+        for (int k = 0; k < kSquare; ++k) hn::StoreU(square[k], d, to + (j + k) * to_stride + i);
+      }
     }
   }
 }

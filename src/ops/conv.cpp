@@ -11,7 +11,8 @@ enum PadType : std::uint8_t { kValid, kCustom, kSame, kSameLower };
 /// An optional operand with `count` integers of at least `least`; empty if it was left out.
 std::span<const int32_t> per_axis(const Call& call, Key key, int count, int least) {
   const std::span<const int32_t> values = call.ints(key);
-  if (call.has(key) && std::ssize(values) != count) fail("'{}' has {} values; expected {}", key.text, values.size(), count);
+  if (call.has(key) && std::ssize(values) != count)
+    fail("'{}' has {} values; expected {}", key.text, values.size(), count);
   for (const int32_t value : values) {
     if (value < least) fail("'{}' has the value {}; expected {} or more", key.text, value, least);
   }
@@ -21,13 +22,17 @@ std::span<const int32_t> per_axis(const Call& call, Key key, int count, int leas
 void set_channels(const Call& call, bool transposed, kernels::Convolution& conv) {
   const Shape& x = call.shape("x");
   const Shape& weight = call.shape("weight");
-  if (x.rank() < 3 || x.rank() > 5 || weight.rank() != x.rank()) fail("x is {} and the weight is {}; both must have the same rank, from 3 to 5", x, weight);
+  if (x.rank() < 3 || x.rank() > 5 || weight.rank() != x.rank())
+    fail("x is {} and the weight is {}; both must have the same rank, from 3 to 5", x, weight);
   conv.batch = x[0];
   conv.groups = call.integer("groups", 1);
-  if (conv.groups < 1 || weight[0] % conv.groups != 0) fail("the weight {} cannot be split into {} groups", weight, conv.groups);
+  if (conv.groups < 1 || weight[0] % conv.groups != 0)
+    fail("the weight {} cannot be split into {} groups", weight, conv.groups);
   conv.inputs = transposed ? weight[0] / conv.groups : weight[1];
   conv.outputs = transposed ? weight[1] : weight[0] / conv.groups;
-  if (x[1] != conv.inputs * conv.groups) fail("x {} has {} channels; the weight {} in {} groups takes {}", x, x[1], weight, conv.groups, conv.inputs * conv.groups);
+  if (x[1] != conv.inputs * conv.groups)
+    fail("x {} has {} channels; the weight {} in {} groups takes {}", x, x[1], weight, conv.groups,
+         conv.inputs * conv.groups);
   check_bias(call, conv.outputs * conv.groups);
 }
 
@@ -45,7 +50,12 @@ kernels::Convolution convolution_of(const Call& call, bool transposed) {
   const auto output_shape = per_axis(call, "output_shape", dims + 2, 0);
   for (size_t i = 0; i < static_cast<size_t>(dims); ++i) {
     kernels::ConvAxis& axis = conv.axes.at(3 - dims + i);
-    axis = {x[2 + i], 0, call.shape("weight")[2 + i], strides.empty() ? 1 : strides[i], dilations.empty() ? 1 : dilations[i], pads.empty() ? 0 : pads[2 * i]};
+    axis = {x[2 + i],
+            0,
+            call.shape("weight")[2 + i],
+            strides.empty() ? 1 : strides[i],
+            dilations.empty() ? 1 : dilations[i],
+            pads.empty() ? 0 : pads[2 * i]};
     if (axis.taps == 0) fail("the weight {} is empty", call.shape("weight"));
     const int64_t span = checked_add(checked_mul(axis.taps - 1, axis.dilation), 1);
     const int64_t padding = axis.pad + (pads.empty() ? 0 : pads[2 * i + 1]);
@@ -58,7 +68,8 @@ kernels::Convolution convolution_of(const Call& call, bool transposed) {
     } else {
       axis.output = axis.input + padding < span ? -1 : (axis.input + padding - span) / axis.stride + 1;
     }
-    if (axis.output < 0) fail("x {} is too small for a kernel that spans {} along axis {}, with {} of padding", x, span, 2 + i, padding);
+    if (axis.output < 0)
+      fail("x {} is too small for a kernel that spans {} along axis {}, with {} of padding", x, span, 2 + i, padding);
     if (pad_type >= kSame) {
       const auto [coarse, fine] = transposed ? std::pair(axis.input, axis.output) : std::pair(axis.output, axis.input);
       const int64_t total = std::max<int64_t>(0, (coarse - 1) * axis.stride + span - fine);
@@ -71,8 +82,7 @@ kernels::Convolution convolution_of(const Call& call, bool transposed) {
   return conv;
 }
 
-TensorType convolution_result(const Call& call, bool transposed) {
-  const kernels::Convolution conv = convolution_of(call, transposed);
+TensorType convolution_result(const Call& call, const kernels::Convolution& conv) {
   TensorType result{call.type("x").dtype, {conv.batch, conv.groups * conv.outputs}};
   for (int axis = 5 - call.shape("x").rank(); axis < 3; ++axis) result.shape.push_back(conv.axes.at(axis).output);
   return result;
@@ -85,18 +95,10 @@ namespace {
 template <bool kTransposed>
 struct Conv {
   static constexpr std::string_view name = kTransposed ? "conv_transpose" : "conv";
-  static constexpr Param all_params[] = {{"x", kFloat},
-                                     {"weight", kFloat | kStored},
-                                     {"bias", kFloat | kOptional},
-                                     {"strides", kInt | kOptional},
-                                     {"pad_type", kString | kOptional},
-                                     {"pad", kInt | kOptional},
-                                     {"dilations", kInt | kOptional},
-                                     {"groups", kInt | kOptional},
-                                     {"output_shape", kInt | kOptional}};
-  static constexpr std::span<const Param> params{all_params, std::size(all_params) - (kTransposed ? 0 : 1)};
+  static constexpr auto all_params = conv_params_and(Param{"output_shape", kInt | kOptional});
+  static constexpr std::span<const Param> params{all_params.data(), all_params.size() - (kTransposed ? 0 : 1)};
 
-  static Types infer(const Call& call) { return {convolution_result(call, kTransposed)}; }
+  static Types infer(const Call& call) { return {convolution_result(call, convolution_of(call, kTransposed))}; }
 
   static void run(const Call& call, Outputs out) {
     kernels::Convolution conv = convolution_of(call, kTransposed);

@@ -136,19 +136,7 @@ struct Linear {
   static constexpr Param params[] = {
       {"x", kNumber | kStrided}, {"weight", kNumber | kStored}, {"bias", kNumber | kOptional}};
 
-  static Types infer(const Call& call) {
-    const Operand& x = call.tensor("x");
-    const Operand& weight = call.tensor("weight");
-    check_factors(x, weight);
-    if (weight.rank() != 2 || weight.shape[1] != x.shape.back())
-      fail("x has shape {}, so the weight must be [?, {}]; it is {}", x.shape, x.shape.back(), weight.shape);
-    check_bias(call, weight.shape[0]);
-    if (call.has("bias") && call.tensor("bias").is_float() != weight.is_float())
-      fail("the weight is {} and the bias {}", to_string(weight.dtype), to_string(call.tensor("bias").dtype));
-    TensorType result = x;
-    result.shape.back() = weight.shape[0];
-    return {result};
-  }
+  static Types infer(const Call& call) { return {linear_result(call)}; }
 
   static void run(const Call& call, Outputs out) {
     Operand x = call.tensor("x");
@@ -236,6 +224,20 @@ struct Einsum {
 };
 
 }  // namespace
+
+TensorType linear_result(const Call& call) {
+  const Operand& x = call.tensor("x");
+  const Operand& weight = call.tensor("weight");
+  check_factors(x, weight);
+  if (weight.rank() != 2 || weight.shape[1] != x.shape.back())
+    fail("x has shape {}, so the weight must be [?, {}]; it is {}", x.shape, x.shape.back(), weight.shape);
+  check_bias(call, weight.shape[0]);
+  if (call.has("bias") && call.tensor("bias").is_float() != weight.is_float())
+    fail("the weight is {} and the bias {}", to_string(weight.dtype), to_string(call.tensor("bias").dtype));
+  TensorType result = x;
+  result.shape.back() = weight.shape[0];
+  return result;
+}
 
 Family linear_ops() { return family<Linear, Matmul, Einsum>(); }
 

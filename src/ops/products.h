@@ -12,6 +12,9 @@ inline kernels::Matrix matrix_of(const Operand& operand, int64_t offset, int64_t
   return {operand.floats() + offset, line_stride, depth_stride};
 }
 
+/// Checks the operands of `linear`.
+TensorType linear_result(const Call& call);
+
 /// An einsum's equation with its letters renamed a, b, c in order of first use.
 std::string canonical_equation(std::string_view equation);
 

@@ -1,5 +1,6 @@
 // Makes one op of matmul, scale, masks, softmax and matmul, and of the repeated heads before and the transpose after.
 #include <cmath>
+#include <numeric>
 
 #include "passes/arithmetic.h"
 #include "passes/layout.h"
@@ -20,7 +21,7 @@ bool is_float_matrix(const Graph& graph, ValueId id) {
 }
 
 bool is_plain_product(const Graph& graph, const Op& matmul) {
-  return graph.scalar(matmul, "transpose_x", 0) == 0 && graph.scalar(matmul, "transpose_y", 0) &&
+  return graph.scalar(matmul, "transpose_x", 0) && graph.scalar(matmul, "transpose_y", 0) &&
          is_float_matrix(graph, matmul.arg("x")) && is_float_matrix(graph, matmul.arg("y"));
 }
 
@@ -56,9 +57,21 @@ std::optional<Scores> find_scores(const Graph& graph, ValueId id, int steps_left
   return std::nullopt;
 }
 
+/// With its features last.
+ValueId query_of(Graph& graph, const Op& product) {
+  if (graph.scalar(product, "transpose_x", 0) == 0) return product.arg("x");
+  ir::Type type = graph.type(product.arg("x"));
+  const int last = type.shape.rank() - 1;
+  Shape perm = type.shape;
+  std::iota(perm.begin(), perm.end(), 0);
+  std::swap(perm[last - 1], perm[last]);
+  std::swap(type.shape[last - 1], type.shape[last]);
+  return graph.add_op(product, "transpose", {{"x", {product.arg("x")}}, {"perm", {add_ints(graph, perm)}}}, type);
+}
+
 void fuse_spelled_out(Graph& graph, const Op& last) {
   const Op* softmax = graph.sole_producer(last.arg("x"), "softmax");
-  if (softmax == nullptr || !is_plain_product(graph, last)) return;
+  if (softmax == nullptr || !is_plain_product(graph, last) || graph.scalar(last, "transpose_x", 0) != 0) return;
   const std::optional<double> axis = graph.scalar(*softmax, "axis", -1);
   if (axis != -1 && axis != graph.type(last.arg("x")).shape.rank() - 1) return;
   const std::optional<Scores> scores = find_scores(graph, softmax->arg("x"));
@@ -67,7 +80,7 @@ void fuse_spelled_out(Graph& graph, const Op& last) {
   if (graph.type(scores->product->outputs[0]).shape.back() != graph.type(last.arg("x")).shape.back()) return;
   graph.replace(
       last, "attention",
-      {{"query", {scores->product->arg("x")}},
+      {{"query", {query_of(graph, *scores->product)}},
        {"key", {scores->product->arg("y")}},
        {"key_is_transposed", {graph.add_constant(make_bool(graph.scalar(*scores->product, "transpose_y", 0) == 0))}},
        {"value", {last.arg("y")}},

@@ -15,7 +15,7 @@ namespace {
 using test::require;
 using test::Trial;
 
-enum class Form : std::uint8_t { kVariable, kFp32, kFp16, kInt8, kInt4Blocks, kPalette, kTernary };
+enum class Form : std::uint8_t { kVariable, kFp32, kFp16, kInt8, kInt4Blocks, kPalette, kSparse, kTernary };
 
 std::vector<double> as_doubles(const auto& values) { return {values.begin(), values.end()}; }
 
@@ -57,6 +57,12 @@ ConstantPtr stored(Trial& trial, Form form, const Shape& shape) {
       return make_stored(type,
                          Palette{integers(unsigned_dtype(bits).value_or(DType::kUint8), shape, 0, (1 << bits) - 1),
                                  halves({Trial::flip() ? 1 : std::max<int64_t>(shape[0], 1), 1, 1 << bits, 1}, 1)});
+    }
+    case Form::kSparse: {
+      std::vector<double> mask = as_doubles(trial.integers(count, 1, Trial::one_of({2, 30})));
+      std::ranges::replace_if(mask, [](double draw) { return draw != 1; }, 0);
+      return make_stored(type,
+                         Sparse{test::typed(DType::kUint1, shape, mask), halves({std::ranges::count(mask, 1)}, 1)});
     }
     case Form::kTernary:
       return ternary(trial, shape, trial.integers(count, 0, 3),
@@ -120,7 +126,9 @@ void check_product(Trial& trial, int64_t rows, int64_t columns, int64_t depth, c
     }
     expected[i / columns * stride + i % columns] = sum;
     allowed[i / columns * stride + i % columns] =
-        std::sqrt(squares[0] * squares[1]) * (arithmetic == Arithmetic::kFp32 ? 2e-6 : 3e-4);
+        std::sqrt(squares[0] * squares[1]) * (arithmetic == Arithmetic::kFp32     ? 2e-6
+                                              : arithmetic == Arithmetic::kAsFp16 ? 3e-4
+                                                                                  : 1e-2);
   }
   std::vector<float> one_thread;
   test::on_every_target([&](const Context& context) {
@@ -144,16 +152,19 @@ void check_product(Trial& trial, int64_t rows, int64_t columns, int64_t depth, c
   });
 }
 
+/// An infinity that meets an absent weight may vanish.
+bool is_sparse(const Factor& factor) { return factor.constant && factor.constant->as<Sparse>() != nullptr; }
+
 Form any_form() { return static_cast<Form>(Trial::between(0, static_cast<int>(Form::kTernary))); }
 
 TEST(Multiply, MatchesDoublePrecisionInEveryFormAndLayout) {
   test::check_property([](Trial& trial) {
     const int64_t rows = Trial::between(0, Trial::one_of({4, 20, 70}));
     const int64_t columns = Trial::between(0, Trial::one_of({4, 20, 70}));
-    const int64_t depth = Trial::between(0, Trial::one_of({9, 70, 300}));
+    const int64_t depth = Trial::flip() ? 64 * Trial::between(1, 3) : Trial::between(0, Trial::one_of({9, 70, 300}));
     Factor left = any_factor(trial, Trial::between(0, 3) == 0 ? any_form() : Form::kVariable, rows, depth);
     const Factor right = any_factor(trial, any_form(), columns, depth);
-    if (!left.constant) trial.add_extremes(left.values);
+    if (!left.constant && !is_sparse(right)) trial.add_extremes(left.values);
     check_product(trial, rows, columns, depth, left, right, Arithmetic::kFp32);
   });
 }
@@ -168,11 +179,12 @@ TEST(Multiply, IntegerKernelsMatchDoublePrecision) {
                                                  : Trial::between(48, Trial::one_of({300, 1100}));
     Factor activations = any_factor(trial, Form::kVariable, few, depth);
     const Factor weights = any_factor(trial, form, many, depth);
-    if (Trial::flip()) trial.add_extremes(activations.values);
+    if (Trial::flip() && !is_sparse(weights)) trial.add_extremes(activations.values);
+    const Arithmetic arithmetic = Trial::one_of({Arithmetic::kAsFp16, Arithmetic::kAsFp16, Arithmetic::kAsInt8});
     if (Trial::between(0, 2) == 0) {
-      check_product(trial, many, few, depth, weights, activations, Arithmetic::kAsFp16);
+      check_product(trial, many, few, depth, weights, activations, arithmetic);
     } else {
-      check_product(trial, few, many, depth, activations, weights, Arithmetic::kAsFp16);
+      check_product(trial, few, many, depth, activations, weights, arithmetic);
     }
   });
 }
@@ -216,7 +228,7 @@ double margin_over_fp16(bool is_ternary, float weight_factor, bool (*method)(con
 
 TEST(Multiply, HugeChannelsCostNoMoreThanInFp16) {
   for (const float weight_factor : {1.0F, 0.001F}) {
-    EXPECT_GT(margin_over_fp16(false, weight_factor, multiply_tiled_int16), -3) << weight_factor;
+    EXPECT_GT(margin_over_fp16(false, weight_factor, multiply_tiled_integers), -3) << weight_factor;
     EXPECT_GT(margin_over_fp16(true, weight_factor, multiply_ternary), -3) << weight_factor;
   }
 }
@@ -241,7 +253,7 @@ TEST(Multiply, NoIntegerSumOverflowsWhenBothLinesPointTheSameWay) {
   Trial trial(5);
   const Factor x(std::vector<float>(8 * kSize, 3), kSize);
   const Factor weights(ternary(trial, {kSize, kSize}, std::vector<int32_t>(kSize * kSize, 2), 1));
-  for (const auto method : {multiply_tiled_int16, multiply_ternary}) {
+  for (const auto method : {multiply_tiled_integers, multiply_ternary}) {
     std::vector<float> out(8 * kSize);
     ASSERT_TRUE(method({}, {8, kSize, kSize, x.matrix, weights.matrix, out.data(), kSize}));
     for (int64_t j = 0; j < kSize; ++j) EXPECT_NEAR(out[j], 3 * kSize * weights.at(j, 0), 1);

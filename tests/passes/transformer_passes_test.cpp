@@ -114,8 +114,37 @@ TEST(Passes, EinsumAttention) {
     f32[1, 5, 2, 5] p = softmax(x = s3, axis = 1);
     f32[1, 8, 2, 5] y = einsum(values = (v, p), equation = "bchk,bkhq->bchq");
   } -> (y))";
-  expect_ops(text, "transpose transpose transpose transpose attention transpose");
+  expect_ops(text, "transpose transpose transpose transpose transpose attention transpose");
   expect_no("attention", replaced(text, "axis = 1", "axis = 3"));
+}
+
+TEST(Passes, Epilogues) {
+  const std::string text = R"((f32[7, 12] x, f32[7, 21] skip) {
+    f32[7, 21] product = linear(x = x, weight = random f16[21, 12], bias = random f16[21]);
+    f32[7, 21] half = mul(x = product, y = 0.5);
+    f32[7, 21] sum = add(x = skip, y = half);
+    f32[7, 21] active = silu(x = sum);
+    f32[7, 21] y = mul(x = active, y = skip);
+  } -> (y))";
+  for (const char* activation :
+       {"silu(x = sum)", "relu(x = sum)", "gelu(x = sum)", "gelu(x = sum, mode = \"TANH_APPROXIMATION\")"}) {
+    expect_ops(replaced(text, "silu(x = sum)", activation), "fused_linear");
+  }
+  expect_ops(replaced(text, "silu(x = sum)", "gelu(x = sum, mode = \"SIGMOID_APPROXIMATION\")"),
+             "fused_linear formula");
+  expect_ops(replaced(text, "mul(x = active, y = skip)", "add(x = active, y = skip)"), "fused_linear add");
+  expect_ops(replaced(text, "-> (y)", "-> (y, product)"), "linear formula");
+  expect_ops(R"((f32[2, 6, 9] x) {
+    f32[2, 6, 9] product = conv(x = x, weight = random f16[6, 6, 3], pad_type = "same");
+    f32[2, 6, 9] sum = add(x = product, y = x);
+    f32[2, 6, 9] y = relu(x = sum);
+  } -> (y))",
+             "fused_conv");
+
+  const test::Program flexible(replaced(text, "[7, ", "[?, "));
+  EXPECT_EQ(flexible.optimized_ops(), "fused_linear");
+  EXPECT_GT(flexible.optimized_snr({}, {{"x", {1, 12}}, {"skip", {5, 21}}}), 100);
+  EXPECT_GT(flexible.optimized_snr({}, {{"x", {5, 12}}, {"skip", {1, 21}}}), 100);
 }
 
 TEST(Passes, Rotary) {

@@ -5,31 +5,34 @@
 
 #include "core/thread_pool.h"
 #include "kernels/matmul/matrix.h"
+#include "kernels/matmul/methods.h"
 
 namespace milrun::kernels {
 namespace {
 
 Balance measure(const Context& context, const Matrix& weights, int64_t lines, int64_t depth) {
-  constexpr int64_t kDepths = 512;
-  constexpr int64_t kLines = 8;
-  Balance balance{std::vector<float>(depth), std::vector<float>(depth)};
-  parallel_for(context.threads, ceil_div(depth, kDepths), [&](int64_t piece) {
-    const Range range{piece * kDepths, std::min(kDepths, depth - piece * kDepths)};
-    float values[kLines][kDepths] = {};
-    float squares[kDepths] = {};
-    for (int64_t line = 0; line < lines; line += kLines) {
-      const int64_t count = std::min(kLines, lines - line);
-      read_lines(weights, {line, count}, range, values[0], kDepths);
-      for (int64_t i = 0; i < count; ++i) {
-        for (int64_t k = 0; k < kDepths; ++k) squares[k] += values[i][k] * values[i][k];
+  // The parts are the same for any thread count, and so is the order of the sums.
+  constexpr int64_t kParts = 8;
+  constexpr int64_t kLines = 4;
+  std::vector<float> squares(kParts * depth);
+  parallel_for(threads_for(context, 8 * lines * depth), kParts, [&](int64_t part) {
+    std::vector<float> values(kLines * depth);
+    float* sums = squares.data() + part * depth;
+    for (int64_t line = lines * part / kParts, end = lines * (part + 1) / kParts; line < end; line += kLines) {
+      if (end - line < kLines) std::ranges::fill(values, 0.0F);
+      read_lines(weights, {line, std::min(kLines, end - line)}, {0, depth}, values.data(), depth);
+      for (int64_t k = 0; k < depth; ++k) {
+        for (int64_t i = 0; i < kLines; ++i) sums[k] += values[i * depth + k] * values[i * depth + k];
       }
     }
-    for (int64_t k = 0; k < range.count; ++k) {
-      const float size = std::sqrt(squares[k] / static_cast<float>(lines));
-      balance.for_activations[range.first + k] = size;
-      balance.for_weights[range.first + k] = size > 0 ? 1 / size : 0;
-    }
   });
+  Balance balance;
+  for (int64_t k = 0; k < depth; ++k) {
+    for (int64_t part = 1; part < kParts; ++part) squares[k] += squares[part * depth + k];
+    const float size = std::sqrt(squares[k] / static_cast<float>(lines));
+    balance.for_activations.push_back(size);
+    balance.for_weights.push_back(size > 0 ? 1 / size : 0);
+  }
   balance.is_finite = std::ranges::all_of(balance.for_activations, [](float size) { return std::isfinite(size); });
   return balance;
 }

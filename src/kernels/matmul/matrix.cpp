@@ -6,6 +6,7 @@
 #include "core/buffer.h"
 #include "kernels/convert.h"
 #include "kernels/decode.h"
+#include "kernels/palette_halves.h"
 #include "kernels/targets.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -21,7 +22,14 @@ namespace {
 HWY_EXPORT(transpose_matrix);
 
 void read_run(const Matrix& matrix, int64_t offset, int64_t count, float* out) {
-  if (matrix.stored != nullptr) {
+  if (matrix.stored != nullptr && decodes_to_halves(*matrix.stored)) {
+    constexpr int64_t kChunk = 2048;
+    uint16_t halves[kChunk];
+    for (int64_t i = 0; i < count; i += kChunk) {
+      decode_halves(*matrix.stored, matrix.first + offset + i, std::min(kChunk, count - i), halves);
+      widen_to_floats(DType::kFp16, halves, 0, std::min(kChunk, count - i), out + i);
+    }
+  } else if (matrix.stored != nullptr) {
     decode_floats(*matrix.stored, matrix.first + offset, count, out);
   } else if (matrix.halves != nullptr) {
     widen_to_floats(DType::kFp16, matrix.halves, offset, count, out);

@@ -1,6 +1,8 @@
 // The ways to work out a product, among which kernels/matmul.cpp chooses.
 #pragma once
 
+#include <algorithm>
+
 #include "kernels/matmul.h"
 
 namespace milrun::kernels {
@@ -14,11 +16,27 @@ void multiply_tiled_floats(const Context& context, const Product& product);
 
 /// For a product with one stored operand. Returns false, with the result unspecified, if a value is not finite or too
 /// large to round, or if there are no vector instructions.
-bool multiply_tiled_int16(const Context& context, const Product& product);
+bool multiply_tiled_integers(const Context& context, const Product& product);
 
-/// Sum tables, for a stored operand whose palettes are {-s, 0, +s}. Returns false as `multiply_tiled_int16` does, and
-/// for any other operand.
+/// Sum tables, for a stored operand whose palettes are {-s, 0, +s}. Returns false as `multiply_tiled_integers` does,
+/// and for any other operand.
 bool multiply_ternary(const Context& context, const Product& product);
+
+/// Returns false, with nothing done, unless one operand is stored sparse enough for this to pay.
+bool multiply_sparse(const Context& context, const Product& product);
+
+/// sums[j] += factors[k] * rows[k][j], for each k in turn.
+void add_multiples(const float* factors, const float* const* rows, int64_t depth, int64_t count, float* sums);
+
+/// Sets a tile's sums to its biases.
+void start_sums(const Product& product, const Tile& tile, float* sums, int64_t stride);
+
+/// Moves a tile's sums to the result, and finishes it. `is_exchanged` says that `product` came from `exchanged`.
+void store_sums(const Product& product, bool is_exchanged, const Tile& tile, const float* sums, int64_t stride);
+
+inline bool may_round(Arithmetic arithmetic) {
+  return arithmetic == Arithmetic::kAsFp16 || arithmetic == Arithmetic::kAsInt8;
+}
 
 /// The threads that a product of this many multiplications is worth.
 inline int threads_for(const Context& context, int64_t multiplications) {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "kernels/matmul/vnni.h"
+#include "kernels/matmul/dot_products.h"
 #include "kernels/targets.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -10,61 +10,14 @@
 #include <hwy/foreach_target.h>
 
 #include "kernels/matmul/round-inl.h"
+#include "kernels/matmul/sums-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace milrun::kernels::HWY_NAMESPACE {
 namespace {
 
-using Floats = hn::ScalableTag<float>;
-using FloatVector = hn::Vec<Floats>;
 constexpr int64_t kLanes = hn::MaxLanes(Floats());
 constexpr int64_t kWidth = 2 * kLanes;
-
-struct FloatSum {
-  static constexpr bool kIsScaled = false;
-  FloatVector sum;
-
-  HWY_INLINE void clear() { sum = hn::Zero(Floats()); }
-  HWY_INLINE void add(FloatVector a, FloatVector b) { sum = hn::MulAdd(a, b, sum); }
-  HWY_INLINE FloatVector total() const { return sum; }
-};
-
-#if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3
-/// Written in assembly because compilers reorder integer sums until they spill, and have VNNI only per file.
-template <bool kHasVnni>
-struct Int16Sum {
-  static constexpr bool kIsScaled = true;
-  FloatVector sum;
-
-  HWY_INLINE void clear() { sum = hn::Zero(Floats()); }
-  HWY_INLINE void add(FloatVector a, FloatVector b) {
-    if constexpr (!kHasVnni) {
-      FloatVector products;
-      asm("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0" : "+v"(sum.raw), "=&v"(products.raw) : "v"(a.raw), "v"(b.raw));
-    } else if constexpr (HWY_TARGET == HWY_AVX3) {
-      asm("vpdpwssd %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
-    } else {
-      asm("%{vex%} vpdpwssd %2, %1, %0" : "+x"(sum.raw) : "x"(a.raw), "x"(b.raw));
-    }
-  }
-  HWY_INLINE FloatVector total() const { return hn::ConvertTo(Floats(), hn::BitCast(hn::RebindToSigned<Floats>(), sum)); }
-};
-#elif HWY_TARGET != HWY_SCALAR
-template <bool kHasVnni>
-struct Int16Sum {
-  static constexpr bool kIsScaled = true;
-  using Ints = hn::RebindToSigned<Floats>;
-  using Shorts = hn::Repartition<int16_t, Floats>;
-  hn::Vec<Ints> first;
-  hn::Vec<Ints> second;
-
-  HWY_INLINE void clear() { first = second = hn::Zero(Ints()); }
-  HWY_INLINE void add(FloatVector a, FloatVector b) {
-    first = hn::ReorderWidenMulAccumulate(Ints(), hn::BitCast(Shorts(), a), hn::BitCast(Shorts(), b), first, second);
-  }
-  HWY_INLINE FloatVector total() const { return hn::ConvertTo(Floats(), hn::RearrangeToOddPlusEven(first, second)); }
-};
-#endif
 
 /// The part of a PanelProduct that differs from strip to strip.
 struct Strip {
@@ -80,37 +33,49 @@ struct Strip {
 template <class Sum, int kRows, int kVectors>
 void multiply_strip(const PanelProduct& product, const Strip& strip) {
   const Floats d;
+  // Two pointers and one stride reach all six lines without further arithmetic.
+  const int64_t stride = product.line_stride * int64_t{sizeof(float)};
+  const auto* upper = reinterpret_cast<const std::byte*>(product.lines) + strip.row * stride;
+  const std::byte* lower = upper + (kRows > 3 ? 3 * stride : 0);
+  const auto* panel = reinterpret_cast<const float*>(product.panel);
   Sum sums[kRows][kVectors];
 #pragma GCC unroll 12
-  for (int i = 0; i < kRows * kVectors; ++i) sums[i / kVectors][i % kVectors].clear();
-
-  const int64_t stride = product.line_stride;
-  const auto* lines = reinterpret_cast<const float*>(product.lines) + strip.row * stride;
-  const auto* panel = reinterpret_cast<const float*>(product.panel);
+  for (int i = 0; i < kRows * kVectors; ++i)
+    sums[i / kVectors][i % kVectors].start(reinterpret_cast<const float*>(upper + i / kVectors * stride) +
+                                           product.words);
   const auto step = [&](int64_t k) HWY_ATTR __attribute__((always_inline)) {
     FloatVector columns[kVectors];
 #pragma GCC unroll 2
     for (int v = 0; v < kVectors; ++v) columns[v] = hn::LoadU(d, panel + k * kWidth + v * kLanes);
 #pragma GCC unroll 6
     for (int i = 0; i < kRows; ++i) {
-      const FloatVector word = hn::Set(d, lines[i * stride + k]);
+      const FloatVector word = hn::Set(d, reinterpret_cast<const float*>((i < 3 ? upper : lower) + i % 3 * stride)[k]);
 #pragma GCC unroll 2
       for (int v = 0; v < kVectors; ++v) sums[i][v].add(word, columns[v]);
     }
+    // With every register in use, a load that the compiler moved ahead would spill a sum.
+    asm volatile("" : "+r"(upper), "+r"(lower)::"memory");
+  };
+  const auto advance = [&](int64_t words) {
+    upper += words * sizeof(float);
+    lower += words * sizeof(float);
   };
   const std::byte* upcoming = strip.upcoming;
   const int64_t upcoming_step = strip.upcoming_step;
-  for (const float* end = lines + product.words / 4 * 4; lines != end; lines += 4, panel += 4 * kWidth) {
+  [[maybe_unused]] const float* end = panel + product.words * kWidth;
+  for (const float* last = panel + product.words / 4 * 4 * kWidth; panel != last; panel += 4 * kWidth) {
     __builtin_prefetch(upcoming, 0, 2);
     step(0);
     step(1);
     __builtin_prefetch(upcoming + upcoming_step, 0, 2);
     step(2);
     step(3);
+    advance(4);
     upcoming += 2 * upcoming_step;
   }
   if constexpr (!Sum::kIsScaled) {
-    for (int64_t k = 0; k < product.words % 4; ++k) step(k);
+#pragma GCC unroll 1
+    for (; panel != end; panel += kWidth, advance(1)) step(0);
   }
 
   const float* row_bias = product.accumulates ? nullptr : product.row_bias;
@@ -184,15 +149,54 @@ void copy_panel(const PanelSource& source, Word* panel) {
   }
 }
 
-MicroKernels choose_kernels() {
-  MicroKernels kernels{HWY_TARGET, kWidth, &multiply_panel<FloatSum>, &copy_panel};
 #if HWY_TARGET != HWY_SCALAR
-  kernels.multiply_int16 = &multiply_panel<Int16Sum<false>>;
-  kernels.round_line = &round_line;
-  kernels.round_panel = &round_panel;
+template <class Sum, class Rounding, class PanelRounding = Rounding>
+WordKernels word_kernels() {
+  return {Rounding::kPerWord, &multiply_panel<Sum>, &round_line<Rounding>, &round_line<PanelRounding>,
+          &round_panel<PanelRounding>};
+}
 #endif
+
 #if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3
-  if ((HWY_TARGET == HWY_AVX3 ? has_avx512_vnni() : has_avx_vnni())) kernels.multiply_int16 = &multiply_panel<Int16Sum<true>>;
+/// Also writes, after each block, the sum that Int8Sum starts from.
+template <class Rounding>
+bool round_line_and_sum(const LineToRound& line) {
+  const hn::Repartition<uint8_t, Floats> bytes;
+  const hn::Repartition<uint64_t, Floats> totals;
+  const bool is_finite = round_line<Rounding>(line);
+  Word* words = line.words;
+  for (int64_t k = 0; k < line.count; k += line.block, words += line.block_stride) {
+    const int64_t count = ceil_div(std::min(line.block, line.count - k), 4 * kLanes) * kLanes;
+    auto sums = hn::Zero(totals);
+    for (int64_t i = 0; i < count; i += kLanes) {
+      sums = hn::Add(
+          sums, hn::SumsOf8(hn::Xor(hn::LoadU(bytes, reinterpret_cast<uint8_t*>(words + i)), hn::Set(bytes, 128))));
+    }
+    words[count] = static_cast<Word>(128 * (count * 4 * 128 - hn::GetLane(hn::SumOfLanes(totals, sums))));
+  }
+  return is_finite;
+}
+
+template <bool kHasVnni>
+void set_integer_kernels(MicroKernels& kernels) {
+  // Without VNNI, the sum of two products has to fit in 16 bits.
+  using LineRounding = ToInt8<kHasVnni ? 127 : 64, 0>;
+  kernels.int16 = word_kernels<Int16Sum<kHasVnni>, ToInt16>();
+  kernels.int8 = word_kernels<Int8Sum<kHasVnni>, LineRounding, ToInt8<127, 128>>();
+  kernels.int8.round_line = &round_line_and_sum<LineRounding>;
+}
+#endif
+
+MicroKernels choose_kernels() {
+  MicroKernels kernels{HWY_TARGET, kWidth, &copy_panel, {1, &multiply_panel<FloatSum>}};
+#if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3
+  const bool has_vnni = HWY_TARGET == HWY_AVX3 ? has_avx512_vnni() : has_avx_vnni();
+  (has_vnni ? set_integer_kernels<true> : set_integer_kernels<false>)(kernels);
+#elif HWY_TARGET != HWY_SCALAR
+  kernels.int16 = word_kernels<Int16Sum<false>, ToInt16>();
+#if HWY_ARCH_ARM_A64 && HWY_TARGET != HWY_EMU128
+  if (has_dot_product()) kernels.int8 = word_kernels<DotProductSum, ToInt8<127, 0>>();
+#endif
 #endif
   return kernels;
 }

@@ -1,8 +1,7 @@
-// The inner loops of the tiled product. They work on words that hold one float or two int16.
+// The inner loops of the tiled product. They work on words that hold one float, two int16 or four int8.
 //
 // One operand is read as lines, and its words are broadcast. The other is packed in panels: two vectors' worth of
-// lines, interleaved word by word. The depth is cut into blocks. In int16, each block of each line is scaled to a
-// Euclidean length of 32700, so that by the Cauchy-Schwarz inequality no int32 sum can overflow.
+// lines, interleaved word by word. The depth is cut into blocks, and each block of each line has a step of its own.
 #pragma once
 
 #include <cstddef>
@@ -12,8 +11,10 @@
 
 namespace milrun::kernels {
 
-/// With 256 elements to a block, rounding leaves each operand 77 dB of accuracy; fp16 leaves 74.
-inline constexpr int64_t kMaxBlock = 256;
+/// The most words in a block of a line. A block of a panel then takes half of L1.
+inline constexpr int64_t kBlockWords = 256;
+/// The most elements in a block. In int16, rounding leaves each operand 77 dB of accuracy, and fp16 leaves 74.
+inline constexpr int64_t kLongBlock = 512;
 /// Six lines by two vectors fill the sixteen registers of AVX2.
 inline constexpr int64_t kStripLines = 6;
 inline constexpr int64_t kMaxPanelWidth = 32;
@@ -59,16 +60,22 @@ struct PanelSource {
   int64_t depth = 0;
 };
 
+/// The kernels for one kind of word. The rounding ones return false if a value is too large or not finite.
+struct WordKernels {
+  int64_t per_word = 1;
+  void (*multiply)(const PanelProduct&) = nullptr;  ///< Null if the CPU gains nothing from this kind.
+  bool (*round_line)(const LineToRound&) = nullptr;
+  bool (*round_panel_line)(const LineToRound&) = nullptr;  ///< For a line that goes into a panel.
+  bool (*round_panel)(const PanelSource&, const float* factors, Word* panel, float* scales) = nullptr;
+};
+
 struct MicroKernels {
   int64_t target = 0;
-  /// The lines of a panel. In int16, blocks are also padded with zeros to a multiple of this.
-  int64_t width = 0;
-  void (*multiply_floats)(const PanelProduct&) = nullptr;
+  int64_t width = 0;  ///< The lines of a panel. Integer blocks are padded with zeros to whole vectors of words.
   void (*copy_panel)(const PanelSource&, Word* panel) = nullptr;
-  // The rest are null without vector instructions. The rounding ones return false if a length is not finite.
-  void (*multiply_int16)(const PanelProduct&) = nullptr;
-  bool (*round_line)(const LineToRound&) = nullptr;
-  bool (*round_panel)(const PanelSource&, const float* factors, Word* panel, float* scales) = nullptr;
+  WordKernels floats;
+  WordKernels int16;
+  WordKernels int8;
 };
 
 /// For the instruction set in use.

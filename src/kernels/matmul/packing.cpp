@@ -2,54 +2,66 @@
 
 #include <algorithm>
 
+#include "kernels/palette_halves.h"
+
 namespace milrun::kernels {
 namespace {
 
 /// Rounds the stretch of each line that `blocks` covers.
-bool round_lines(const Format& format, const Side& side, Range lines, Range blocks, const Lines& out) {
+bool round_lines(bool (*round)(const LineToRound&), const Format& format, const Side& side, Range lines, Range blocks,
+                 const Lines& out) {
   const Matrix& matrix = side.matrix;
   const Range depth = format.depth_of(blocks);
   const float* floats = is_line_major(matrix) ? floats_of(matrix) : nullptr;
   const std::uint16_t* halves = is_line_major(matrix) ? halves_of(matrix) : nullptr;
+  const bool has_palette = is_line_major(matrix) && matrix.stored != nullptr && decodes_to_halves(*matrix.stored);
   // A line-major operand is decoded line by line, to stay in L1. Reading across one pays only for many lines.
   const int64_t group = is_line_major(matrix) ? 1 : lines.count;
   thread_local Buffer scratch;
   float* decoded = floats == nullptr && halves == nullptr ? scratch.reserve_for<float>(group * depth.count) : nullptr;
-  LineToRound job{nullptr, nullptr, side.factors + depth.first, depth.count, format.block, nullptr, out.block_stride, nullptr, out.lines.count};
+  LineToRound job{nullptr,          nullptr,      side.factors + depth.first,
+                  depth.count,      format.block, nullptr,
+                  out.block_stride, nullptr,      out.lines.count};
   bool is_finite = true;
   for (int64_t line = lines.first, slot = 0; line < lines.end(); ++line, slot = slot + 1 == group ? 0 : slot + 1) {
     if (floats != nullptr) {
       job.floats = floats + line * matrix.line_stride + depth.first;
     } else if (halves != nullptr) {
       job.halves = halves + line * matrix.line_stride + depth.first;
+    } else if (has_palette) {
+      job.halves = reinterpret_cast<std::uint16_t*>(decoded);
+      decode_halves(*matrix.stored, matrix.first + line * matrix.line_stride + depth.first, depth.count,
+                    reinterpret_cast<std::uint16_t*>(decoded));
     } else {
       if (slot == 0) read_lines(matrix, {line, group}, depth, decoded, depth.count);
       job.floats = decoded + slot * depth.count;
     }
     job.words = out.words_at(line, blocks.first);
     job.scales = out.scales_at(line, blocks.first);
-    is_finite = format.kernels.round_line(job) && is_finite;
+    is_finite = round(job) && is_finite;
   }
   return is_finite;
 }
 
 }  // namespace
 
-Format::Format(const MicroKernels& kernels, int64_t depth, bool is_int16)
-    : kernels(kernels),
-      depth(depth),
-      is_int16(is_int16),
-      blocks(ceil_div(depth, kMaxBlock)),
-      block(round_up(ceil_div(depth, blocks), kernels.width)),
-      block_words(is_int16 ? block / 2 : block) {
+Format::Format(const MicroKernels& kernels, const WordKernels& word, const Product& product)
+    : kernels(kernels), word(word), depth(product.depth) {
+  // A panel that is read across its lines is held in floats while it is rounded.
+  const bool may_be_long = is_rounded() && is_line_major(product.right);
+  const int64_t grain = is_rounded() ? kernels.width / 2 * word.per_word : kernels.width;
+  block = round_up(ceil_div(depth, ceil_div(depth, may_be_long ? kLongBlock : kBlockWords)), grain);
+  blocks = ceil_div(depth, block);
+  block_words = block / word.per_word;
   const int64_t last = depth - (blocks - 1) * block;
-  last_words = is_int16 ? round_up(last, kernels.width) / 2 : last;
+  last_words = is_rounded() ? round_up(last, grain) / word.per_word : last;
 }
 
 Lines Lines::in(Buffer& buffer, const Format& format, Range lines, Range blocks) {
   const int64_t pieces = lines.count * blocks.count;
-  auto* words = buffer.reserve_for<Word>(pieces * (format.block_words + 1));
-  return {words, reinterpret_cast<float*>(words + pieces * format.block_words), format.block_words, lines.count * format.block_words, lines, blocks.first};
+  const int64_t stride = format.block_words + (format.word.per_word == 4 ? format.kernels.width / 2 : 0);
+  auto* words = buffer.reserve_for<Word>(pieces * (stride + 1));
+  return {words, reinterpret_cast<float*>(words + pieces * stride), stride, lines.count * stride, lines, blocks.first};
 }
 
 Lines Lines::in_place(const float* data, int64_t stride, const Format& format) {
@@ -60,13 +72,15 @@ Panels Panels::in(Buffer& buffer, const Format& format, Range panels) {
   const int64_t width = format.kernels.width;
   const int64_t lines = panels.count * format.blocks * width;
   auto* words = buffer.reserve_for<Word>(lines * (format.block_words + 1));
-  return {words, reinterpret_cast<float*>(words + lines * format.block_words), width, width * format.block_words, panels};
+  return {words, reinterpret_cast<float*>(words + lines * format.block_words), width, width * format.block_words,
+          panels};
 }
 
 bool pack_lines(const Format& format, const Side& side, Range lines, Range blocks, const Lines& out) {
-  if (format.is_int16) return round_lines(format, side, lines, blocks, out);
+  if (format.is_rounded()) return round_lines(format.word.round_line, format, side, lines, blocks, out);
   for (int64_t block = blocks.first; block < blocks.end(); ++block) {
-    read_lines(side.matrix, lines, format.depth_of({block, 1}), reinterpret_cast<float*>(out.words_at(lines.first, block)), out.line_stride);
+    read_lines(side.matrix, lines, format.depth_of({block, 1}),
+               reinterpret_cast<float*>(out.words_at(lines.first, block)), out.line_stride);
   }
   return true;
 }
@@ -77,28 +91,29 @@ bool pack_panel(const Format& format, const Side& side, Range lines, int64_t blo
   const Range depth = format.depth_of({block, 1});
   const bool is_whole = lines.count == width;
   auto* floats = reinterpret_cast<float*>(words);
-  if (format.is_int16 && is_line_major(matrix)) {
-    alignas(64) Word rounded[kMaxPanelWidth * kMaxBlock / 2];
+  if (format.is_rounded() && is_line_major(matrix)) {
+    alignas(64) Word rounded[kMaxPanelWidth * kBlockWords];
     const int64_t count = format.words_in(block);
     std::fill(rounded + lines.count * count, rounded + width * count, 0);
     std::fill(scales + lines.count, scales + width, 0.0F);
-    const bool is_finite = round_lines(format, side, lines, {block, 1}, {rounded, scales, count, 0, lines, block});
+    const bool is_finite = round_lines(format.word.round_panel_line, format, side, lines, {block, 1},
+                                       {rounded, scales, count, 0, lines, block});
     transpose(reinterpret_cast<const float*>(rounded), count, width, count, floats, width);
     return is_finite;
   }
-  alignas(64) float padded[kMaxPanelWidth * kMaxBlock];
+  alignas(64) float padded[kMaxPanelWidth * kBlockWords];
   PanelSource source{padded, width, nullptr, depth.count};
   if (const float* data = floats_of(matrix); data != nullptr && is_whole && !is_line_major(matrix)) {
     const bool has_offsets = matrix.depth_offsets != nullptr;
     source = {data + lines.first + (has_offsets ? 0 : depth.first * matrix.depth_stride), matrix.depth_stride,
               has_offsets ? matrix.depth_offsets + depth.first : nullptr, depth.count};
-    if (!format.is_int16) format.kernels.copy_panel(source, words);
+    if (!format.is_rounded()) format.kernels.copy_panel(source, words);
   } else {
-    float* target = format.is_int16 ? padded : floats;
+    float* target = format.is_rounded() ? padded : floats;
     if (!is_whole) std::fill_n(target, depth.count * width, 0.0F);
     read_depths(matrix, lines, depth, target, width);
   }
-  return !format.is_int16 || format.kernels.round_panel(source, side.factors + depth.first, words, scales);
+  return !format.is_rounded() || format.word.round_panel(source, side.factors + depth.first, words, scales);
 }
 
 }  // namespace milrun::kernels

@@ -9,14 +9,18 @@ namespace milrun::kernels {
 
 /// How the depth of a product is cut and stored.
 struct Format {
-  Format(const MicroKernels& kernels, int64_t depth, bool is_int16);
+  Format(const MicroKernels& kernels, const WordKernels& word, const Product& product);
 
-  Range depth_of(Range range) const { return {range.first * block, std::min(range.count * block, depth - range.first * block)}; }
+  bool is_rounded() const { return word.per_word > 1; }
+
+  Range depth_of(Range range) const {
+    return {range.first * block, std::min(range.count * block, depth - range.first * block)};
+  }
   int64_t words_in(int64_t index) const { return index + 1 < blocks ? block_words : last_words; }
 
   const MicroKernels& kernels;
+  const WordKernels& word;
   int64_t depth;
-  bool is_int16;
   int64_t blocks;
   int64_t block;  ///< Elements in each block but the last.
   int64_t block_words;
@@ -29,14 +33,16 @@ struct Side {
   const float* factors = nullptr;
 };
 
-/// Some blocks of some lines.
+/// Some blocks of some lines. In int8, each has room for one more word.
 struct Lines {
   /// Room in `buffer`, to be filled by `pack_lines`.
   static Lines in(Buffer& buffer, const Format& format, Range lines, Range blocks);
   /// Floats that are usable where they are.
   static Lines in_place(const float* data, int64_t stride, const Format& format);
 
-  Word* words_at(int64_t line, int64_t block) const { return words + (line - lines.first) * line_stride + (block - first_block) * block_stride; }
+  Word* words_at(int64_t line, int64_t block) const {
+    return words + (line - lines.first) * line_stride + (block - first_block) * block_stride;
+  }
   float* scales_at(int64_t line, int64_t block) const {
     return scales == nullptr ? nullptr : scales + (block - first_block) * lines.count + (line - lines.first);
   }

@@ -1,4 +1,5 @@
-// Rounds floats to pairs of int16. A word holds elements k and k + lanes, which takes no shuffle.
+// Rounds floats to words of two int16 or four int8. A word holds elements that are a vector apart, which takes no
+// shuffle.
 #if defined(MILRUN_KERNELS_MATMUL_ROUND_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef MILRUN_KERNELS_MATMUL_ROUND_INL_H
 #undef MILRUN_KERNELS_MATMUL_ROUND_INL_H
@@ -16,29 +17,90 @@
 HWY_BEFORE_NAMESPACE();
 namespace milrun::kernels::HWY_NAMESPACE {
 
-inline constexpr float kBlockLength = 32700;
-/// Keeps the scale of an all-zero block finite.
+/// A sum with 1.5 * 2^23 has the nearest integer in its low bits.
+inline constexpr float kRounder = 0x1.8p23F;
+/// Keeps the step of an all-zero block above zero.
 inline constexpr float kLeastSquares = 1e-36F;
 
 /// The two products, rounded, in the low and the high half of each lane.
 template <class D>
 HWY_INLINE hn::Vec<D> round_to_pairs(D d, hn::Vec<D> low, hn::Vec<D> high, hn::Vec<D> scale) {
-  // A sum with 1.5 * 2^23 has the nearest integer in its low bits.
-  const auto magic = hn::Set(d, 0x1.8p23F);
   const hn::Repartition<std::uint16_t, D> halves;
-  const auto shifted = hn::ShiftLeft<16>(hn::BitCast(hn::RebindToUnsigned<D>(), hn::MulAdd(high, scale, magic)));
-  return hn::BitCast(d, hn::OddEven(hn::BitCast(halves, shifted), hn::BitCast(halves, hn::MulAdd(low, scale, magic))));
+  const auto shifted =
+      hn::ShiftLeft<16>(hn::BitCast(hn::RebindToUnsigned<D>(), hn::MulAdd(high, scale, hn::Set(d, kRounder))));
+  return hn::BitCast(
+      d, hn::OddEven(hn::BitCast(halves, shifted), hn::BitCast(halves, hn::MulAdd(low, scale, hn::Set(d, kRounder)))));
 }
 
-/// Writes the products with the factors, padded with zeros to whole pairs of vectors, and returns their squared length.
-template <class Element>
-HWY_INLINE float balance_block(const Element* from, const float* factors, int64_t count, float* values) {
+// A way of rounding. Each lane of a `Size` measures some elements of a block. `step` takes the sum of their squares
+// over the whole block, and the largest `peak` of any part of it.
+
+/// Both operands get a length of at most 46300, so that by the Cauchy-Schwarz inequality no int32 sum can overflow.
+struct ToInt16 {
+  static constexpr int64_t kPerWord = 2;
+
+  template <class V>
+  static HWY_INLINE V grow_peak(V /*peak*/, V /*value*/, V squares) {
+    return squares;
+  }
+  template <class D>
+  static HWY_INLINE hn::Vec<D> step(D d, hn::Vec<D> squares, hn::Vec<D> peak) {
+    const auto widest = hn::Max(hn::Mul(squares, hn::Set(d, 32700.0F * 32700 / 46300 / 46300)), peak);
+    return hn::Mul(hn::Sqrt(hn::Add(widest, hn::Set(d, kLeastSquares))), hn::Set(d, 1 / 32700.0F));
+  }
+  template <class D>
+  static HWY_INLINE hn::Vec<D> word(D d, const float* values, int64_t stride, hn::Vec<D> scale) {
+    return round_to_pairs(d, hn::Load(d, values), hn::Load(d, values + stride), scale);
+  }
+};
+
+/// The largest magnitude becomes `kLargest`, and `kShift` is added to every element.
+template <int kLargest, int kShift>
+struct ToInt8 {
+  static constexpr int64_t kPerWord = 4;
+
+  template <class V>
+  static HWY_INLINE V grow_peak(V peak, V value, V /*squares*/) {
+    return hn::Max(peak, hn::Abs(value));
+  }
+  template <class D>
+  static HWY_INLINE hn::Vec<D> step(D d, hn::Vec<D> /*squares*/, hn::Vec<D> peak) {
+    return hn::MulAdd(peak, hn::Set(d, 1.0F / kLargest), hn::Set(d, kLeastSquares));
+  }
+  template <class D>
+  static HWY_INLINE hn::Vec<D> word(D d, const float* values, int64_t stride, hn::Vec<D> scale) {
+    const hn::Repartition<std::uint16_t, D> halves;
+    const auto even = hn::BitCast(halves, ToInt16::word(d, values, 2 * stride, scale));
+    const auto odd = hn::BitCast(halves, ToInt16::word(d, values + stride, 2 * stride, scale));
+    const auto bytes = hn::Or(hn::And(even, hn::Set(halves, 0xFF)), hn::ShiftLeft<8>(odd));
+    return hn::BitCast(d, kShift == 0 ? bytes : hn::Xor(bytes, hn::Set(halves, kShift * 0x101)));
+  }
+};
+
+template <class Rounding, class D>
+struct Size {
+  hn::Vec<D> squares;
+  hn::Vec<D> peak;
+
+  HWY_INLINE void clear() { squares = peak = hn::Zero(D()); }
+  HWY_INLINE void take(hn::Vec<D> value) {
+    squares = hn::MulAdd(value, value, squares);
+    peak = Rounding::grow_peak(peak, value, squares);
+  }
+  HWY_INLINE Size join(const Size& other) const { return {hn::Add(squares, other.squares), hn::Max(peak, other.peak)}; }
+};
+
+/// Writes the products with the factors, padded with zeros to whole words, and returns their size.
+template <class Rounding, class Element>
+HWY_INLINE auto balance_block(const Element* from, const float* factors, int64_t count, float* values) {
   const hn::ScalableTag<float> d;
   const int64_t lanes = hn::Lanes(d);
-  hn::Vec<decltype(d)> squares[4] = {hn::Zero(d), hn::Zero(d), hn::Zero(d), hn::Zero(d)};
-  const auto take = [&](const Element* source, const float* factor, float* target, int sum) HWY_ATTR {
+  Size<Rounding, hn::ScalableTag<float>> sizes[4];
+#pragma GCC unroll 4
+  for (auto& size : sizes) size.clear();
+  const auto take = [&](const Element* source, const float* factor, float* target, int part) HWY_ATTR {
     const auto value = hn::Mul(load_floats(d, source), hn::LoadU(d, factor));
-    squares[sum] = hn::MulAdd(value, value, squares[sum]);
+    sizes[part].take(value);
     hn::Store(value, d, target);
   };
   int64_t k = 0;
@@ -55,85 +117,96 @@ HWY_INLINE float balance_block(const Element* from, const float* factors, int64_
     take(last, last_factors, values + k, 1);
     k += lanes;
   }
-  if (k % (2 * lanes) != 0) hn::Store(hn::Zero(d), d, values + k);
-  return hn::GetLane(hn::SumOfLanes(d, hn::Add(hn::Add(squares[0], squares[1]), hn::Add(squares[2], squares[3]))));
+  for (; k % (Rounding::kPerWord * lanes) != 0; k += lanes) hn::Store(hn::Zero(d), d, values + k);
+  const auto size = sizes[0].join(sizes[1]).join(sizes[2].join(sizes[3]));
+  return decltype(size){hn::SumOfLanes(d, size.squares), hn::MaxOfLanes(d, size.peak)};
 }
 
-template <class Element>
+template <class Rounding, class Element>
 bool round_elements(const Element* from, const LineToRound& line) {
   const hn::ScalableTag<float> d;
   const int64_t lanes = hn::Lanes(d);
   // Measuring several blocks before rounding any hides the wait for each square root.
-  constexpr int64_t kBlocks = 4;
-  HWY_ALIGN float values[kBlocks][kMaxBlock];
-  float scales[kBlocks];
-  float total = 0;
+  constexpr int64_t kBlocks = 2;
+  HWY_ALIGN float values[kBlocks][kLongBlock];
+  hn::Vec<decltype(d)> scales[kBlocks];
+  auto total = hn::Zero(d);
   for (int64_t first = 0; first * line.block < line.count; first += kBlocks) {
     int64_t blocks = 0;
     for (int64_t k = first * line.block; blocks < kBlocks && k < line.count; ++blocks, k += line.block) {
-      const float squares = balance_block(from + k, line.factors + k, std::min(line.block, line.count - k), values[blocks]);
-      const float length = std::sqrt(squares + kLeastSquares);
-      total += length;
-      scales[blocks] = kBlockLength / length;
-      line.scales[(first + blocks) * line.scale_stride] = length * (1 / kBlockLength);
+      const auto size =
+          balance_block<Rounding>(from + k, line.factors + k, std::min(line.block, line.count - k), values[blocks]);
+      const auto step = Rounding::step(d, size.squares, size.peak);
+      total = hn::Add(total, size.squares);
+      scales[blocks] = hn::Div(hn::Set(d, 1.0F), step);
+      line.scales[(first + blocks) * line.scale_stride] = hn::GetLane(step);
     }
     for (int64_t block = 0; block < blocks; ++block) {
-      const auto scale = hn::Set(d, scales[block]);
+      const auto scale = scales[block];
       auto* words = reinterpret_cast<float*>(line.words + (first + block) * line.block_stride);
       const float* value = values[block];
       const float* end = value + std::min(line.block, line.count - (first + block) * line.block);
-#pragma GCC unroll 2
-      for (; value < end; value += 2 * lanes, words += lanes) {
-        hn::StoreU(round_to_pairs(d, hn::Load(d, value), hn::Load(d, value + lanes), scale), d, words);
-      }
+#pragma GCC unroll 4
+      for (; value < end; value += Rounding::kPerWord * lanes, words += lanes)
+        hn::StoreU(Rounding::word(d, value, lanes, scale), d, words);
     }
   }
-  return std::isfinite(total);
+  return std::isfinite(hn::GetLane(total));
 }
 
-inline bool round_line(const LineToRound& line) {
-  return line.halves != nullptr ? round_elements(line.halves, line) : round_elements(line.floats, line);
+template <class Rounding>
+bool round_line(const LineToRound& line) {
+  return line.halves != nullptr ? round_elements<Rounding>(line.halves, line)
+                                : round_elements<Rounding>(line.floats, line);
 }
 
-inline bool round_panel(const PanelSource& source, const float* factors, Word* panel, float* scales) {
+template <class Rounding>
+bool round_panel(const PanelSource& source, const float* factors, Word* panel, float* scales) {
   const hn::ScalableTag<float> d;
   const int64_t lanes = hn::Lanes(d);
   const int64_t width = 2 * lanes;
-  const int64_t padded = round_up(source.depth, width);
-  HWY_ALIGN float values[kMaxBlock * 2 * hn::MaxLanes(d)];
-  hn::Vec<decltype(d)> squares[4] = {hn::Zero(d), hn::Zero(d), hn::Zero(d), hn::Zero(d)};
-  const auto take = [&](int64_t k, int sum) HWY_ATTR {
+  const int64_t group = Rounding::kPerWord * lanes;
+  const int64_t padded = round_up(source.depth, group);
+  HWY_ALIGN float values[kBlockWords * 2 * hn::MaxLanes(d)];
+  Size<Rounding, hn::ScalableTag<float>> sizes[4];
+#pragma GCC unroll 4
+  for (auto& size : sizes) size.clear();
+  const auto take = [&, source](int64_t k, int part) HWY_ATTR {
     const float* from = source.data + (source.offsets != nullptr ? source.offsets[k] : k * source.stride);
     const auto factor = hn::Set(d, factors[k]);
 #pragma GCC unroll 2
     for (int half = 0; half < 2; ++half) {
       const auto value = hn::Mul(hn::LoadU(d, from + half * lanes), factor);
-      squares[sum + half] = hn::MulAdd(value, value, squares[sum + half]);
+      sizes[part + half].take(value);
       hn::Store(value, d, values + k * width + half * lanes);
     }
   };
-  for (int64_t k = 0; k + 1 < source.depth; k += 2) {
+  const int64_t depth = source.depth;
+  for (int64_t k = 0; k + 1 < depth; k += 2) {
     take(k, 0);
     take(k + 1, 2);
   }
-  if (source.depth % 2 != 0) take(source.depth - 1, 0);
-  std::fill(values + source.depth * width, values + padded * width, 0.0F);
+  if (depth % 2 != 0) take(depth - 1, 0);
+  std::fill(values + depth * width, values + padded * width, 0.0F);
 
-  const auto left = hn::Sqrt(hn::Add(hn::Add(squares[0], squares[2]), hn::Set(d, kLeastSquares)));
-  const auto right = hn::Sqrt(hn::Add(hn::Add(squares[1], squares[3]), hn::Set(d, kLeastSquares)));
-  hn::StoreU(hn::Mul(left, hn::Set(d, 1 / kBlockLength)), d, scales);
-  hn::StoreU(hn::Mul(right, hn::Set(d, 1 / kBlockLength)), d, scales + lanes);
-  const auto left_scale = hn::Div(hn::Set(d, kBlockLength), left);
-  const auto right_scale = hn::Div(hn::Set(d, kBlockLength), right);
+  const auto left = sizes[0].join(sizes[2]);
+  const auto right = sizes[1].join(sizes[3]);
+  const auto left_step = Rounding::step(d, left.squares, left.peak);
+  const auto right_step = Rounding::step(d, right.squares, right.peak);
+  hn::StoreU(left_step, d, scales);
+  hn::StoreU(right_step, d, scales + lanes);
+  const auto left_scale = hn::Div(hn::Set(d, 1.0F), left_step);
+  const auto right_scale = hn::Div(hn::Set(d, 1.0F), right_step);
   auto* words = reinterpret_cast<float*>(panel);
-  for (int64_t group = 0; group < padded; group += width) {
-    for (const float *low = values + group * width, *end = low + lanes * width; low != end; low += width, words += width) {
-      const float* high = low + lanes * width;
-      hn::StoreU(round_to_pairs(d, hn::Load(d, low), hn::Load(d, high), left_scale), d, words);
-      hn::StoreU(round_to_pairs(d, hn::Load(d, low + lanes), hn::Load(d, high + lanes), right_scale), d, words + lanes);
+  for (int64_t k = 0; k < padded; k += group) {
+#pragma GCC unroll 4
+    for (int64_t i = 0; i < lanes; ++i, words += width) {
+      const float* first = values + (k + i) * width;
+      hn::StoreU(Rounding::word(d, first, lanes * width, left_scale), d, words);
+      hn::StoreU(Rounding::word(d, first + lanes, lanes * width, right_scale), d, words + lanes);
     }
   }
-  return hn::AllTrue(d, hn::IsFinite(hn::Add(left, right)));
+  return hn::AllTrue(d, hn::IsFinite(hn::Add(left.squares, right.squares)));
 }
 
 }  // namespace milrun::kernels::HWY_NAMESPACE

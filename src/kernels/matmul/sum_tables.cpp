@@ -23,6 +23,7 @@ using Ints = hn::Repartition<int32_t, Shorts>;
 constexpr int64_t kRows = hn::MaxLanes(Shorts());
 constexpr int64_t kHalf = kRows / 2;
 constexpr int64_t kEntryBytes = kRows * sizeof(int16_t);
+constexpr float kLargestSum = 32700;
 constexpr int64_t kEntries = 81;
 
 void find_offsets(const std::array<int, 4>& signs, const uint8_t* indices, int64_t lines, int64_t blocks,
@@ -171,8 +172,8 @@ void choose_rounding(const TableProduct& product, int64_t half, Rounding& roundi
   }
   hn::StoreU(hn::Add(signal, hn::LoadU(d, product.signal + half)), d, product.signal + half);
   hn::StoreU(hn::MulAdd(total, total, hn::LoadU(d, product.noise + half)), d, product.noise + half);
-  const auto scale = hn::Div(hn::Set(d, kBlockLength), total);
-  hn::Store(hn::Mul(total, hn::Set(d, 0x1p-16F / kBlockLength)), d, rounding.steps + half);
+  const auto scale = hn::Div(hn::Set(d, kLargestSum), total);
+  hn::Store(hn::Mul(total, hn::Set(d, 0x1p-16F / kLargestSum)), d, rounding.steps + half);
   for (int64_t pass = 0; pass < kBlockPasses; ++pass) {
     const auto exact = hn::Div(hn::Mul(magnitudes[pass], hn::Set(d, 32768.0F)), total);
     const auto share = hn::Min(hn::Add(hn::Floor(exact), hn::Set(d, 1.0F)), hn::Set(d, 32767.0F));

@@ -31,7 +31,7 @@ class TernaryProduct {
     const float mean_square =
         std::inner_product(sizes_.begin(), sizes_.end(), sizes_.begin(), 0.0F) / static_cast<float>(product.depth);
     // With weights of one size at every depth, the noise is at most kBlock times the signal, in their units.
-    noise_weight_ = mean_square / (2 * kBlock);
+    noise_weight_ = mean_square / (1.2F * kBlock);
   }
 
   bool run() {

@@ -4,8 +4,11 @@
 #include "core/buffer.h"
 #include "core/thread_pool.h"
 #include "kernels/decode.h"
+#include "kernels/matmul/balance.h"
 #include "kernels/matmul/matrix.h"
 #include "kernels/matmul/methods.h"
+#include "kernels/matmul/thin_affine.h"
+#include "kernels/palette_halves.h"
 #include "kernels/targets.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -19,7 +22,8 @@ namespace milrun::kernels::HWY_NAMESPACE {
 
 /// sums[i * sum_stride + j] += the dot product of few line i and many line j.
 template <int kFew, int kMany, class Element>
-HWY_INLINE void add_dots(const float* few, int64_t few_stride, const Element* many, int64_t stride, int64_t depth, float* sums, int64_t sum_stride) {
+HWY_INLINE void add_dots(const float* few, int64_t few_stride, const Element* many, int64_t stride, int64_t depth,
+                         float* sums, int64_t sum_stride) {
   const hn::ScalableTag<float> d;
   const int64_t lanes = hn::Lanes(d);
   hn::Vec<decltype(d)> dots[kFew][kMany];
@@ -29,12 +33,14 @@ HWY_INLINE void add_dots(const float* few, int64_t few_stride, const Element* ma
   for (; k + lanes <= depth; k += lanes) {
     // The lines after these, in the order of their addresses.
     __builtin_prefetch(many + kMany * (stride + k), 0, 2);
-    if constexpr (kMany * hn::MaxLanes(d) * sizeof(Element) > 64) __builtin_prefetch(many + kMany * (stride + k + lanes / 2), 0, 2);
+    if constexpr (kMany * hn::MaxLanes(d) * sizeof(Element) > 64)
+      __builtin_prefetch(many + kMany * (stride + k + lanes / 2), 0, 2);
 #pragma GCC unroll 4
     for (int j = 0; j < kMany; ++j) {
       const auto elements = load_floats(d, many + j * stride + k);
 #pragma GCC unroll 4
-      for (int i = 0; i < kFew; ++i) dots[i][j] = hn::MulAdd(elements, hn::LoadU(d, few + i * few_stride + k), dots[i][j]);
+      for (int i = 0; i < kFew; ++i)
+        dots[i][j] = hn::MulAdd(elements, hn::LoadU(d, few + i * few_stride + k), dots[i][j]);
     }
   }
 #pragma GCC unroll 8
@@ -43,49 +49,57 @@ HWY_INLINE void add_dots(const float* few, int64_t few_stride, const Element* ma
     const int j = pair % kMany;
     const hn::CappedTag<float, 1> one;
     auto dot = hn::Set(one, hn::GetLane(hn::SumOfLanes(d, dots[i][j])));
-    for (int64_t rest = k; rest < depth; ++rest) dot = hn::MulAdd(load_floats(one, many + j * stride + rest), hn::Set(one, few[i * few_stride + rest]), dot);
+    for (int64_t rest = k; rest < depth; ++rest)
+      dot = hn::MulAdd(load_floats(one, many + j * stride + rest), hn::Set(one, few[i * few_stride + rest]), dot);
     sums[i * sum_stride + j] += hn::GetLane(dot);
   }
 }
 
 template <int kFew, class Element>
-void add_dots_of(const float* few, int64_t few_stride, const Element* many, int64_t stride, int64_t count, int64_t depth, float* sums, int64_t sum_stride) {
+void add_dots_of(const float* few, int64_t few_stride, const Element* many, int64_t stride, int64_t count,
+                 int64_t depth, float* sums, int64_t sum_stride) {
   constexpr int kMany = kFew <= 2 ? 4 : 2;
   int64_t j = 0;
-  for (; j + kMany <= count; j += kMany) add_dots<kFew, kMany>(few, few_stride, many + j * stride, stride, depth, sums + j, sum_stride);
+  for (; j + kMany <= count; j += kMany)
+    add_dots<kFew, kMany>(few, few_stride, many + j * stride, stride, depth, sums + j, sum_stride);
   for (; j < count; ++j) add_dots<kFew, 1>(few, few_stride, many + j * stride, stride, depth, sums + j, sum_stride);
 }
 
 template <class Element>
-void add_all_dots(const float* few, int64_t few_count, int64_t few_stride, const Element* many, int64_t stride, int64_t count, int64_t depth, float* sums, int64_t sum_stride) {
-  static constexpr decltype(&add_dots_of<1, Element>) kByCount[kMaxThinLines] = {&add_dots_of<1, Element>, &add_dots_of<2, Element>, &add_dots_of<3, Element>, &add_dots_of<4, Element>};
+void add_all_dots(const float* few, int64_t few_count, int64_t few_stride, const Element* many, int64_t stride,
+                  int64_t count, int64_t depth, float* sums, int64_t sum_stride) {
+  static constexpr decltype(&add_dots_of<1, Element>) kByCount[kMaxThinLines] = {
+      &add_dots_of<1, Element>, &add_dots_of<2, Element>, &add_dots_of<3, Element>, &add_dots_of<4, Element>};
   kByCount[few_count - 1](few, few_stride, many, stride, count, depth, sums, sum_stride);
 }
 
-void add_float_dots(const float* few, int64_t few_count, int64_t few_stride, const float* many, int64_t stride, int64_t count, int64_t depth, float* sums, int64_t sum_stride) {
+void add_float_dots(const float* few, int64_t few_count, int64_t few_stride, const float* many, int64_t stride,
+                    int64_t count, int64_t depth, float* sums, int64_t sum_stride) {
   add_all_dots(few, few_count, few_stride, many, stride, count, depth, sums, sum_stride);
 }
 
-void add_half_dots(const float* few, int64_t few_count, int64_t few_stride, const uint16_t* many, int64_t stride, int64_t count, int64_t depth, float* sums, int64_t sum_stride) {
+void add_half_dots(const float* few, int64_t few_count, int64_t few_stride, const uint16_t* many, int64_t stride,
+                   int64_t count, int64_t depth, float* sums, int64_t sum_stride) {
   add_all_dots(few, few_count, few_stride, many, stride, count, depth, sums, sum_stride);
 }
 
 template <int kVectors, class D>
-HWY_INLINE void add_multiples_at(D d, const float* factors, const float* const* rows, int64_t depth, int64_t j, float* sums) {
+HWY_INLINE void add_multiples_at(D d, const float* factors, const float* const* rows, int64_t depth, int64_t j,
+                                 float* sums) {
   const int64_t lanes = hn::Lanes(d);
   hn::Vec<D> totals[kVectors];
 #pragma GCC unroll 8
   for (int v = 0; v < kVectors; ++v) totals[v] = hn::LoadU(d, sums + j + v * lanes);
   for (int64_t k = 0; k < depth; ++k) {
 #pragma GCC unroll 8
-    for (int v = 0; v < kVectors; ++v) totals[v] = hn::MulAdd(hn::Set(d, factors[k]), hn::LoadU(d, rows[k] + j + v * lanes), totals[v]);
+    for (int v = 0; v < kVectors; ++v)
+      totals[v] = hn::MulAdd(hn::Set(d, factors[k]), hn::LoadU(d, rows[k] + j + v * lanes), totals[v]);
   }
 #pragma GCC unroll 8
   for (int v = 0; v < kVectors; ++v) hn::StoreU(totals[v], d, sums + j + v * lanes);
 }
 
-/// sums[j] += factors[k] * rows[k][j], for each k in turn.
-void add_multiples(const float* factors, const float* const* rows, int64_t depth, int64_t count, float* sums) {
+void add_all_multiples(const float* factors, const float* const* rows, int64_t depth, int64_t count, float* sums) {
   const hn::ScalableTag<float> d;
   const int64_t lanes = hn::Lanes(d);
   int64_t j = 0;
@@ -103,7 +117,7 @@ namespace {
 
 HWY_EXPORT(add_float_dots);
 HWY_EXPORT(add_half_dots);
-HWY_EXPORT(add_multiples);
+HWY_EXPORT(add_all_multiples);
 
 /// The lines of the long side whose sums are held at a time.
 constexpr int64_t kSums = 512;
@@ -116,16 +130,37 @@ struct Few {
   int64_t count;
   int64_t stride;
   int64_t depth;
+  const float* weight_sizes = nullptr;  ///< Set if it may be rounded for `add_affine_dots`.
 };
 
-void add_line_major(const Few& few, const Matrix& many, Range lines, float* sums) {
+void add_line_major(Few few, const Matrix& many, Range lines, float* sums) {
   const int64_t stride = many.line_stride;
   if (const float* floats = floats_of(many)) {
-    HWY_DYNAMIC_DISPATCH(add_float_dots)(few.data, few.count, few.stride, floats + lines.first * stride, stride, lines.count, few.depth, sums, kSums);
+    HWY_DYNAMIC_DISPATCH(add_float_dots)(few.data, few.count, few.stride, floats + lines.first * stride, stride,
+                                         lines.count, few.depth, sums, kSums);
     return;
   }
   if (const uint16_t* halves = halves_of(many)) {
-    HWY_DYNAMIC_DISPATCH(add_half_dots)(few.data, few.count, few.stride, halves + lines.first * stride, stride, lines.count, few.depth, sums, kSums);
+    HWY_DYNAMIC_DISPATCH(add_half_dots)(few.data, few.count, few.stride, halves + lines.first * stride, stride,
+                                        lines.count, few.depth, sums, kSums);
+    return;
+  }
+  if (few.weight_sizes != nullptr) {
+    for (; few.count > 0 && add_affine_dots(few.data, many, few.weight_sizes, lines, few.depth, sums);
+         --few.count, few.data += few.stride)
+      sums += kSums;
+    if (few.count == 0) return;
+  }
+  if (stride == few.depth && many.stored != nullptr && decodes_to_halves(*many.stored)) {
+    const int64_t group = round_up(ceil_div(kDecoded, stride), 4);
+    thread_local Buffer scratch;
+    auto* halves = scratch.reserve_for<uint16_t>(group * stride);
+    for (int64_t j = 0; j < lines.count; j += group) {
+      const int64_t count = std::min(group, lines.count - j);
+      decode_halves(*many.stored, many.first + (lines.first + j) * stride, count * stride, halves);
+      HWY_DYNAMIC_DISPATCH(add_half_dots)(few.data, few.count, few.stride, halves, stride, count, few.depth, sums + j,
+                                          kSums);
+    }
     return;
   }
   alignas(64) float decoded[kDecoded];
@@ -136,12 +171,13 @@ void add_line_major(const Few& few, const Matrix& many, Range lines, float* sums
     for (int64_t k = 0; k < few.depth; k += chunk) {
       const int64_t depth = std::min(chunk, few.depth - k);
       read_lines(many, {lines.first + j, count}, {k, depth}, decoded, depth);
-      HWY_DYNAMIC_DISPATCH(add_float_dots)(few.data + k, few.count, few.stride, decoded, depth, count, depth, sums + j, kSums);
+      HWY_DYNAMIC_DISPATCH(add_float_dots)(few.data + k, few.count, few.stride, decoded, depth, count, depth, sums + j,
+                                           kSums);
     }
   }
 }
 
-void add_depth_major(const Few& few, const Matrix& many, Range lines, float* sums) {
+void add_depth_major(Few few, const Matrix& many, Range lines, float* sums) {
   constexpr int64_t kRows = 16;
   alignas(64) float decoded[kRows * kSums];
   const float* floats = floats_of(many);
@@ -150,10 +186,12 @@ void add_depth_major(const Few& few, const Matrix& many, Range lines, float* sum
     if (floats == nullptr) read_depths(many, lines, {first, depth}, decoded, lines.count);
     const float* rows[kRows];
     for (int64_t k = 0; k < depth; ++k) {
-      const int64_t offset = many.depth_offsets != nullptr ? many.depth_offsets[first + k] : (first + k) * many.depth_stride;
+      const int64_t offset =
+          many.depth_offsets != nullptr ? many.depth_offsets[first + k] : (first + k) * many.depth_stride;
       rows[k] = floats != nullptr ? floats + offset + lines.first : decoded + k * lines.count;
     }
-    for (int64_t i = 0; i < few.count; ++i) HWY_DYNAMIC_DISPATCH(add_multiples)(few.data + i * few.stride + first, rows, depth, lines.count, sums + i * kSums);
+    for (int64_t i = 0; i < few.count; ++i)
+      add_multiples(few.data + i * few.stride + first, rows, depth, lines.count, sums + i * kSums);
   }
 }
 
@@ -168,11 +206,16 @@ Matrix readable(Matrix matrix, bool needs_floats) {
 
 }  // namespace
 
+void add_multiples(const float* factors, const float* const* rows, int64_t depth, int64_t count, float* sums) {
+  HWY_DYNAMIC_DISPATCH(add_all_multiples)(factors, rows, depth, count, sums);
+}
+
 void multiply_thin(const Context& context, const Product& given) {
   const bool is_exchanged = given.columns < given.rows;
   const Product product = is_exchanged ? exchanged(given) : given;
   const Matrix left = readable(product.left, true);
-  const Matrix many = readable(product.right, !is_line_major(product.right));
+  const bool rounds = may_round(context.arithmetic) && has_affine_dots(product.right, product.depth);
+  const Matrix many = rounds ? product.right : readable(product.right, !is_line_major(product.right));
   Few few{floats_of(left), product.rows, left.line_stride, product.depth};
   if (few.data == nullptr || !is_line_major(left)) {
     thread_local Buffer scratch;
@@ -181,25 +224,18 @@ void multiply_thin(const Context& context, const Product& given) {
     few.data = copy;
     few.stride = few.depth;
   }
-  const int64_t row_step = is_exchanged ? 1 : product.out_stride;
-  const int64_t column_step = is_exchanged ? product.out_stride : 1;
+  if (rounds) few.weight_sizes = balance_of(context, many, product.columns, product.depth).for_activations.data();
   // Each weight costs here about what four multiplications cost in a tiled product.
   const int threads = threads_for(context, 4 * product.columns * product.depth);
   parallel_ranges(threads, product.columns, is_line_major(many) ? 16 : 128, [&](int64_t begin, int64_t end) {
     float sums[kMaxThinLines * kSums];
     for (int64_t first = begin; first < end; first += kSums) {
       const Range lines{first, std::min(kSums, end - first)};
-      for (int64_t i = 0; i < few.count; ++i) {
-        float* row = sums + i * kSums;
-        std::fill_n(row, lines.count, product.row_bias != nullptr ? product.row_bias[i] : 0.0F);
-        if (product.column_bias != nullptr) std::transform(row, row + lines.count, product.column_bias + first, row, std::plus());
-      }
+      const Tile tile{0, few.count, lines.first, lines.count};
+      start_sums(product, tile, sums, kSums);
       (is_line_major(many) ? add_line_major : add_depth_major)(few, many, lines, sums);
-      for (int64_t i = 0; i < few.count; ++i) {
-        for (int64_t j = 0; j < lines.count; ++j) product.out[i * row_step + (first + j) * column_step] = sums[i * kSums + j];
-      }
+      store_sums(product, is_exchanged, tile, sums, kSums);
     }
-    if (product.finish != nullptr) (*product.finish)(is_exchanged ? Tile{begin, end - begin, 0, few.count} : Tile{0, few.count, begin, end - begin});
   });
 }
 

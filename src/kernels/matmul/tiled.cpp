@@ -2,6 +2,7 @@
 // of the larger one that it needs just before it needs it. So a weight can stay in its file, as it is stored.
 #include <algorithm>
 #include <atomic>
+#include <bit>
 #include <optional>
 
 #include "core/thread_pool.h"
@@ -12,12 +13,12 @@
 namespace milrun::kernels {
 namespace {
 
-/// A multiple of a strip and of a cache line of results. A block of them is 24 kB in int16.
+/// A multiple of a strip and of a cache line of results.
 constexpr int64_t kTileRows = 48;
 /// With kTileRows, about 100 kB of sums.
 constexpr int64_t kMaxTileColumns = 512;
 /// The blocks of a line that are decoded together.
-constexpr int64_t kChunkBlocks = 4;
+constexpr int64_t kChunkBlocks = 2;
 /// The most that is packed for sharing at a time: 4 MB.
 constexpr int64_t kSharedWords = int64_t{1} << 20;
 
@@ -29,7 +30,8 @@ struct Packed {
 
 /// `count` cut into `parts` pieces, or fewer, that are multiples of `grain`.
 struct Cut {
-  Cut(Range whole, int64_t parts, int64_t grain) : whole(whole), grain(grain), grains(ceil_div(whole.count, grain)), count(std::min(parts, grains)) {}
+  Cut(Range whole, int64_t parts, int64_t grain)
+      : whole(whole), grain(grain), grains(ceil_div(whole.count, grain)), count(std::min(parts, grains)) {}
 
   Range operator[](int64_t i) const {
     const int64_t first = grains * i / count * grain;
@@ -44,23 +46,26 @@ struct Cut {
 
 class TiledProduct {
  public:
-  TiledProduct(const Context& context, const Product& product, const Balance* balance)
-      : is_exchanged_(product.right.stored != nullptr && !may_pack(*product.right.stored) && product.left.stored == nullptr),
+  TiledProduct(const Context& context, const Product& product, const WordKernels& word, const Balance* balance)
+      : is_exchanged_(product.right.stored != nullptr && !may_pack(*product.right.stored) &&
+                      product.left.stored == nullptr),
         product_(is_exchanged_ ? exchanged(product) : product),
-        format_(micro_kernels(), product.depth, balance != nullptr),
+        format_(micro_kernels(), word, product_),
         width_(format_.kernels.width),
         threads_(threads_for(context, product.rows * product.columns * product.depth)),
         left_{product_.left},
         right_{product_.right} {
     if (balance == nullptr) return;
-    for (Side* side : {&left_, &right_}) side->factors = (side->matrix.stored != nullptr ? balance->for_weights : balance->for_activations).data();
+    for (Side* side : {&left_, &right_})
+      side->factors = (side->matrix.stored != nullptr ? balance->for_weights : balance->for_activations).data();
   }
 
   bool run() {
     const Range rows{0, product_.rows};
     const Range columns{0, product_.columns};
     find_ready_operands();
-    const int64_t shared_lines = std::max<int64_t>(kSharedWords / (format_.blocks * format_.block_words), kMaxTileColumns / 2);
+    const int64_t shared_lines =
+        std::max<int64_t>(kSharedWords / (format_.blocks * format_.block_words), kMaxTileColumns / 2);
     if (panels_) {
       // Rows keep each thread on the activations that it has just made, if there are enough of them.
       if (rows.count >= 3 * kStripLines * threads_) {
@@ -95,7 +100,9 @@ class TiledProduct {
 
   template <class View, class Pack>
   View kept(const Matrix& matrix, int64_t lines, const Pack& pack) {
-    const int64_t variant = format_.is_int16 ? format_.kernels.target : -format_.kernels.target;
+    const int64_t variant =
+        (std::countr_zero(static_cast<uint64_t>(format_.kernels.target)) * (kLongBlock + 1) + format_.block) * 8 +
+        format_.word.per_word;
     const auto build = [&] {
       Packed<View> packed;
       packed.view = pack(packed.buffer, Range{0, lines});
@@ -107,19 +114,22 @@ class TiledProduct {
   void find_ready_operands() {
     const Matrix& left = left_.matrix;
     const Matrix& right = right_.matrix;
-    if (!format_.is_int16 && is_line_major(left) && floats_of(left) != nullptr) {
+    if (!format_.is_rounded() && is_line_major(left) && floats_of(left) != nullptr) {
       lines_ = Lines::in_place(floats_of(left), left.line_stride, format_);
     } else if (left.stored != nullptr && may_pack(*left.stored)) {
       lines_ = kept<Lines>(left, product_.rows, [&](Buffer& buffer, Range all) { return pack_all_lines(buffer, all); });
       keeps_lines_ = true;
     }
     if (right.stored != nullptr && may_pack(*right.stored)) {
-      panels_ = kept<Panels>(right, product_.columns, [&](Buffer& buffer, Range all) { return pack_all_panels(buffer, all); });
+      panels_ = kept<Panels>(right, product_.columns,
+                             [&](Buffer& buffer, Range all) { return pack_all_panels(buffer, all); });
       keeps_panels_ = true;
     }
   }
 
-  Range columns_of(int64_t panel) const { return {panel * width_, std::min(width_, product_.columns - panel * width_)}; }
+  Range columns_of(int64_t panel) const {
+    return {panel * width_, std::min(width_, product_.columns - panel * width_)};
+  }
   Range panels_of(Range columns) const { return {columns.first / width_, ceil_div(columns.count, width_)}; }
 
   Lines pack_all_lines(Buffer& buffer, Range rows) {
@@ -140,15 +150,18 @@ class TiledProduct {
       for (int64_t i = begin; i < end; ++i) {
         const int64_t panel = panels.panels.first + i / format_.blocks;
         const int64_t block = i % format_.blocks;
-        note(pack_panel(format_, right_, columns_of(panel), block, panels.words_at(panel, block), panels.scales_at(panel, block)));
+        note(pack_panel(format_, right_, columns_of(panel), block, panels.words_at(panel, block),
+                        panels.scales_at(panel, block)));
       }
     });
     return panels;
   }
 
   void split_rows(Range rows, Range columns) {
-    const Cut down = is_exchanged_ ? Cut(rows, ceil_div(rows.count, kTileRows), kTileRows)
-                                   : Cut(rows, round_up(ceil_div(rows.count, kTileRows * (keeps_panels_ ? 2 : 1)), threads_), kStripLines);
+    const Cut down =
+        is_exchanged_
+            ? Cut(rows, ceil_div(rows.count, kTileRows), kTileRows)
+            : Cut(rows, round_up(ceil_div(rows.count, kTileRows * (keeps_panels_ ? 2 : 1)), threads_), kStripLines);
     const int64_t column_parts = keeps_panels_ && !lines_ ? 1 : ceil_div(columns.count, kMaxTileColumns);
     run_tiles(down, Cut(columns, std::max(column_parts, threads_ / down.count), width_));
   }
@@ -156,7 +169,9 @@ class TiledProduct {
   void split_columns(Range rows, Range columns) {
     // Few wide tiles if each has to pack its rows. Otherwise narrow ones, whose sums stay in L2 from block to block.
     constexpr int64_t kNarrowColumns = 128;
-    const int64_t parts = lines_ ? round_up(ceil_div(columns.count, keeps_panels_ ? kMaxTileColumns : kNarrowColumns), threads_) : threads_;
+    const int64_t parts =
+        lines_ ? round_up(ceil_div(columns.count, keeps_panels_ ? kMaxTileColumns : kNarrowColumns), threads_)
+               : threads_;
     run_tiles(Cut(rows, ceil_div(rows.count, kMaxTileColumns), kStripLines), Cut(columns, parts, width_));
   }
 
@@ -167,30 +182,37 @@ class TiledProduct {
   }
 
   void run_tile(Range rows, Range columns) {
-    float* out = product_.out;
-    Tile tile{rows.first, rows.count, columns.first, columns.count};
+    const Tile tile{rows.first, rows.count, columns.first, columns.count};
     if (is_exchanged_) {
       thread_local Buffer scratch;
       // One more cache line keeps the rows from falling in the same cache sets.
       const int64_t stride = round_up(columns.count, kMaxPanelWidth) + kMaxPanelWidth / 2;
       auto* sums = scratch.reserve_for<float>(rows.count * stride);
       sum_tile(rows, columns, sums, stride);
-      transpose(sums, stride, rows.count, columns.count, out + columns.first * product_.out_stride + rows.first, product_.out_stride);
-      tile = {columns.first, columns.count, rows.first, rows.count};
-    } else {
-      sum_tile(rows, columns, out + rows.first * product_.out_stride + columns.first, product_.out_stride);
+      store_sums(product_, true, tile, sums, stride);
+      return;
     }
+    sum_tile(rows, columns, product_.out + rows.first * product_.out_stride + columns.first, product_.out_stride);
     if (product_.finish != nullptr) (*product_.finish)(tile);
+  }
+
+  /// The results of an exchanged tile lie in short pieces, which the CPU would not foresee.
+  void prefetch_results(Range rows, Range columns) const {
+    constexpr int64_t kLineFloats = 16;
+    for (int64_t j = columns.first; j < columns.end(); ++j) {
+      for (int64_t i = rows.first; i < rows.end(); i += kLineFloats)
+        __builtin_prefetch(product_.out + j * product_.out_stride + i, 1, 2);
+    }
   }
 
   void sum_tile(Range rows, Range columns, float* sums, int64_t stride) {
     thread_local Buffer line_scratch;
-    alignas(64) Word own_panel[kMaxBlock * kMaxPanelWidth];
+    alignas(64) Word own_panel[kBlockWords * kMaxPanelWidth];
     float own_scales[kMaxPanelWidth];
-    const auto multiply_panel = format_.is_int16 ? format_.kernels.multiply_int16 : format_.kernels.multiply_floats;
     const Range panels = panels_of(columns);
     // This thread's next tile is most likely the next rows, so their weights are fetched during this one.
-    const auto next_weights = keeps_lines_ ? std::span<const std::byte>() : stored_bytes_of(left_.matrix, {rows.end(), rows.count});
+    const auto next_weights =
+        keeps_lines_ ? std::span<const std::byte>() : stored_bytes_of(left_.matrix, {rows.end(), rows.count});
     const int64_t weight_bytes = std::ssize(next_weights) / (panels.count * format_.blocks);
 
     PanelProduct job{.rows = rows.count, .panel = own_panel, .panel_scales = own_scales, .out_stride = stride};
@@ -220,7 +242,8 @@ class TiledProduct {
         job.out = sums + i * width_;
         job.column_bias = product_.column_bias != nullptr ? product_.column_bias + part.first : nullptr;
         if (keeps_panels_) {
-          const Word* next = i + 1 < panels.count || is_last ? job.panel + panels_->panel_words : panels_->words_at(panels.first, block + 1);
+          const Word* next = i + 1 < panels.count || is_last ? job.panel + panels_->panel_words
+                                                             : panels_->words_at(panels.first, block + 1);
           job.upcoming = reinterpret_cast<const std::byte*>(next);
           job.upcoming_bytes = panels_->panel_words * int64_t{sizeof(Word)};
         } else if (keeps_lines_) {
@@ -231,7 +254,8 @@ class TiledProduct {
           job.upcoming_bytes = weight_bytes;
           job.upcoming = next_weights.data() + (block * panels.count + i) * weight_bytes;
         }
-        multiply_panel(job);
+        if (is_exchanged_ && is_last) prefetch_results(rows, part);
+        format_.word.multiply(job);
       }
     }
   }
@@ -254,13 +278,19 @@ class TiledProduct {
 
 }  // namespace
 
-void multiply_tiled_floats(const Context& context, const Product& product) { TiledProduct(context, product, nullptr).run(); }
+void multiply_tiled_floats(const Context& context, const Product& product) {
+  TiledProduct(context, product, micro_kernels().floats, nullptr).run();
+}
 
-bool multiply_tiled_int16(const Context& context, const Product& product) {
-  if (micro_kernels().multiply_int16 == nullptr) return false;
+bool multiply_tiled_integers(const Context& context, const Product& product) {
+  const MicroKernels& kernels = micro_kernels();
+  const WordKernels& word =
+      context.arithmetic == Arithmetic::kAsInt8 && kernels.int8.multiply != nullptr ? kernels.int8 : kernels.int16;
+  if (word.multiply == nullptr) return false;
   const bool is_left = product.left.stored != nullptr;
-  const Balance& balance = balance_of(context, is_left ? product.left : product.right, is_left ? product.rows : product.columns, product.depth);
-  return balance.is_finite && TiledProduct(context, product, &balance).run();
+  const Balance& balance = balance_of(context, is_left ? product.left : product.right,
+                                      is_left ? product.rows : product.columns, product.depth);
+  return balance.is_finite && TiledProduct(context, product, word, &balance).run();
 }
 
 }  // namespace milrun::kernels

@@ -24,4 +24,12 @@ inline bool has_avx_vnni() {
 }
 
 }  // namespace milrun::kernels
+#elif defined(__aarch64__)
+#include <sys/auxv.h>
+
+namespace milrun::kernels {
+
+inline bool has_dot_product() { return (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0; }
+
+}  // namespace milrun::kernels
 #endif

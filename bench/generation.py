@@ -1,0 +1,31 @@
+"""How near to the memory's speed a stateful language model generates."""
+
+import json
+import statistics
+import subprocess
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from bench.measure import THREADS, Figures
+
+
+def limits(build: Path) -> Figures:
+    return dict(json.loads(subprocess.check_output([build / "milrun_limits", str(THREADS)])))
+
+
+def measure_generation(build: Path, folder: Path, rounds: int) -> Figures:
+    """Times the last of the model's calls, which is one token, from the state that the others leave."""
+    model = folder / "model.mlpackage"
+    calls = sorted((folder / "in").iterdir(), key=lambda call: int(call.name))
+    with TemporaryDirectory() as name:
+        arguments = [model, "--threads", str(THREADS), "--state", Path(name) / "state.npz", "-i"]
+        for call in calls[:-1]:
+            subprocess.run([build / "milrun", "run", *arguments, call], check=True, capture_output=True)
+        bench = [build / "milrun", "bench", *arguments, calls[-1], "--json", "--seconds", "1"]
+        steps = json.loads(subprocess.check_output([*bench, "--profile"]))["steps"]
+        gigabytes = sum(step["gb_per_s"] * step["ms"] / 1000 for step in steps if step["op"].endswith("linear"))
+        times, shares = [], []
+        for _ in range(rounds):
+            times.append(json.loads(subprocess.check_output(bench))["median_ms"])
+            shares.append(gigabytes / times[-1] * 1000 / limits(build)["gb_per_s"])
+    return {"median_ms": statistics.median(times), "gigabytes": gigabytes, "share": statistics.median(shares)}

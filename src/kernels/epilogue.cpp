@@ -1,0 +1,89 @@
+#include "kernels/epilogue.h"
+
+#include <algorithm>
+
+#include "kernels/targets.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/epilogue.cpp"
+#include <hwy/foreach_target.h>
+
+#include "kernels/math-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace milrun::kernels::HWY_NAMESPACE {
+namespace {
+
+using Floats = hn::ScalableTag<float>;
+constexpr int64_t kLanes = hn::MaxLanes(Floats());
+
+template <Activation kActivation, bool kIsQuick>
+HWY_INLINE hn::Vec<Floats> activate(hn::Vec<Floats> x) {
+  const Floats d;
+  if constexpr (kActivation == Activation::kRelu) return at_least(x, hn::Zero(d));
+  if constexpr (kActivation == Activation::kSilu) return silu<kIsQuick>(d, x);
+  if constexpr (kActivation == Activation::kGelu) return gelu<kIsQuick>(d, x);
+  if constexpr (kActivation == Activation::kGeluTanh) return gelu_tanh<kIsQuick>(d, x);
+  return x;
+}
+
+/// For a whole number of vectors in each row.
+template <Activation kActivation, bool kIsQuick>
+void finish_rows(const Epilogue& epilogue, int64_t first, int64_t rows, int64_t count, int64_t stride, float* out) {
+  const Floats d;
+  const auto factor = hn::Set(d, epilogue.factor);
+  const float* addend = epilogue.addend;
+  const float* gate = epilogue.gate;
+  for (int64_t row = 0; row < rows; ++row, first += stride) {
+    for (int64_t i = first; i < first + count; i += kLanes) {
+      auto y = hn::LoadU(d, out + i);
+      y = activate<kActivation, kIsQuick>(addend != nullptr ? hn::MulAdd(y, factor, hn::LoadU(d, addend + i))
+                                                            : hn::Mul(y, factor));
+      hn::StoreU(gate != nullptr ? hn::Mul(y, hn::LoadU(d, gate + i)) : y, d, out + i);
+    }
+  }
+}
+
+template <bool kIsQuick>
+constexpr decltype(&finish_rows<Activation::kNone, false>) kLoops[] = {
+    &finish_rows<Activation::kNone, false>, &finish_rows<Activation::kRelu, false>,
+    &finish_rows<Activation::kSilu, kIsQuick>, &finish_rows<Activation::kGelu, kIsQuick>,
+    &finish_rows<Activation::kGeluTanh, kIsQuick>};
+
+}  // namespace
+
+void finish_tile(bool is_quick, const Epilogue& epilogue, const Tile& tile, float* out, int64_t stride) {
+  const auto loop = (is_quick ? kLoops<true> : kLoops<false>)[static_cast<int>(epilogue.activation)];
+  const bool is_one_run = tile.columns == stride;
+  const int64_t rows = is_one_run ? 1 : tile.rows;
+  const int64_t columns = is_one_run ? tile.rows * stride : tile.columns;
+  const int64_t first = tile.row * stride + tile.column;
+  const int64_t rest = columns % kLanes;
+  loop(epilogue, first, rows, columns - rest, stride, out);
+  for (int64_t row = 0; row < rows && rest > 0; ++row) {
+    const int64_t at = first + row * stride + columns - rest;
+    float padded[3][kLanes] = {};
+    const auto pad = [&](const float* from, float* to) {
+      return from != nullptr ? std::copy_n(from + at, rest, to) - rest : nullptr;
+    };
+    loop({epilogue.factor, epilogue.activation, pad(epilogue.addend, padded[1]), pad(epilogue.gate, padded[2])}, 0, 1,
+         kLanes, 0, pad(out, padded[0]));
+    std::copy_n(padded[0], rest, out + at);
+  }
+}
+
+}  // namespace milrun::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace milrun::kernels {
+
+HWY_EXPORT(finish_tile);
+
+void apply_epilogue(Arithmetic arithmetic, const Epilogue& epilogue, const Tile& tile, float* out, int64_t stride) {
+  HWY_DYNAMIC_DISPATCH(finish_tile)(arithmetic == Arithmetic::kAsFp16 || arithmetic == Arithmetic::kAsInt8, epilogue,
+                                    tile, out, stride);
+}
+
+}  // namespace milrun::kernels
+#endif

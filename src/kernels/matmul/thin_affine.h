@@ -1,0 +1,15 @@
+#pragma once
+
+#include "kernels/matmul/matrix.h"
+
+namespace milrun::kernels {
+
+/// Whether the weights are 4-bit or 8-bit affine ones, with whole vectors to a line and 16 bytes or more to a scale.
+bool has_affine_dots(const Matrix& weights, int64_t depth);
+
+/// sums[j] += the dot product of `x`, rounded to int16, and line j of such weights, which it never decodes to memory.
+/// `weight_sizes` is their Balance::for_activations. Returns false, with nothing done, if rounding `x` loses too much.
+bool add_affine_dots(const float* x, const Matrix& weights, const float* weight_sizes, Range lines, int64_t depth,
+                     float* sums);
+
+}  // namespace milrun::kernels
