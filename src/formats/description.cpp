@@ -55,9 +55,11 @@ void restore_classifier(const FunctionDescription& described, ir::Function& func
 void describe_outputs(const FunctionDescription& described, ir::Function& function) {
   FunctionInfo& info = function.info;
   if (!described.classes.labels.empty() && !info.classes) restore_classifier(described, function);
-  std::vector<Feature> tensors = described.outputs;
-  if (info.classes)
-    std::erase_if(tensors, [&](const Feature& entry) { return entry.name == info.classes->label_output; });
+  std::vector<Feature> tensors;
+  for (const Feature& entry : described.outputs) {
+    const bool is_label = info.classes && entry.name == info.classes->label_output;
+    if (!is_label && !lists(tensors, entry.name)) tensors.push_back(entry);
+  }
   if (tensors.empty()) return;
   // Core ML returns only what is described.
   info.outputs = take_described(tensors, info.outputs, "output");

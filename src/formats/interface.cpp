@@ -83,8 +83,8 @@ void derive_interface(ir::Function& function) {
   for (const ir::ValueId id : function.body.results) {
     const ir::Value& value = function.values[id];
     if (value.type.kind == ir::ValueKind::kState) fail("the state '{}' cannot be an output", value.name);
-    if (find_feature(info.outputs, value.name) != nullptr) fail("the output '{}' is listed twice", value.name);
-    info.outputs.push_back(feature_of(value));
+    // A module that returns one tensor twice converts to a program that lists it twice.
+    if (find_feature(info.outputs, value.name) == nullptr) info.outputs.push_back(feature_of(value));
   }
 }
 
