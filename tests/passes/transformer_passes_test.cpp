@@ -65,6 +65,23 @@ TEST(Passes, GatherIndicesDoNotWrapButOtherReadersSeeTheCast) {
   }
 }
 
+TEST(Passes, IntegersDoNotWrapOnTheirWayThroughASqueeze) {
+  const std::string text = R"((i32[1, 1] i) {
+    tensor<uint16, [1, 1]> narrow = cast(x = i, dtype = "uint16");
+    tensor<uint16, [1]> flat = squeeze(x = narrow, axes = [0]);
+    i32[1] wide = cast(x = flat, dtype = "int32");
+  } -> (wide))";
+  for (const bool optimize : {false, true}) {
+    const auto result = [&](const std::string& program) {
+      const Tensor minus_one({1, 1}, std::vector{-1});
+      return test::Program(program).open({.optimize = optimize}).predict({{"i", minus_one}}).at("wide").to_ints();
+    };
+    EXPECT_EQ(result(text), std::vector{-1});
+    EXPECT_EQ(result(replaced(text, "squeeze(x = narrow, axes = [0])", "reshape(x = narrow, shape = [1])")),
+              std::vector{65535});
+  }
+}
+
 TEST(Passes, Transposes) {
   const std::string text = R"((f32[2, 3, 4] x, f32[3, 5, 4] y) {
     f32[3, 2, 4] a = transpose(x = x, perm = [1, 0, 2]);
