@@ -49,7 +49,10 @@ class ModelProxy:
 
     def predict(self, inputs: dict[str, Any], state: StateProxy | None = None) -> dict[str, Any]:
         start = time.perf_counter_ns()
-        outputs = self.model.predict(inputs, None if state is None else state.state)
+        try:
+            outputs = self.model.predict(inputs, None if state is None else state.state)
+        except Error as error:  # Callers look for the words that Core ML begins with.
+            raise type(error)(f"Unable to compute the prediction using ML Program: {error}") from None
         self._predict_ns = time.perf_counter_ns() - start
         ModelProxy.predictions += 1
         return {name: self._present(name, value) for name, value in outputs.items()}

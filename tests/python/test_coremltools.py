@@ -55,6 +55,16 @@ def test_returns_what_core_ml_returns(ct, mb, convert):
     assert (y.dtype, y.tolist()) == (np.float32, [300.5])
 
 
+def test_a_failed_prediction_reads_as_on_a_mac_and_gives_the_cause(ct, package):
+    with pytest.raises(RuntimeError, match=r"^Unable to compute the prediction using ML Program: .*'x' has shape"):
+        ct.models.MLModel(package).predict({"x": X.T})
+
+
+def test_an_output_that_is_listed_twice_comes_back_once(mb, convert):
+    outputs = convert(lambda x: [mb.abs(x=x, name="y")] * 2).predict({"x": X})
+    assert {name: y.tolist() for name, y in outputs.items()} == {"y": abs(X).tolist()}
+
+
 def test_state(ct, mb, convert):
     def accumulate(x, total):
         return mb.coreml_update_state(state=total, value=mb.add(x=mb.read_state(input=total), y=x), name="y")
