@@ -26,8 +26,10 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--seed", type=int, default=0, help="for the sample and the test data")
     parser.add_argument("--seconds", type=float, help="start no case after this long")
     parser.add_argument("--resume", action="store_true", help="keep the saved results, and run only the other cases")
-    parser.add_argument("--retry", action="store_true", help="keep the saved results, and run the failed and skipped again")
-    parser.add_argument("--count", action="store_true", help="only count the cases")
+    parser.add_argument(
+        "--retry", action="store_true", help="keep the saved results, and run the failed and skipped again"
+    )
+    parser.add_argument("--count", action="store_true", help="only count the cases, and estimate their time")
     parser.add_argument("--show", type=int, default=0, metavar="N", help="print the whole error of N failures")
     parser.add_argument("--keep", type=Path, metavar="DIR", help="save the models and inputs of failures here")
     parser.add_argument("--jobs", type=int, default=1)

@@ -32,6 +32,11 @@ class Result:
     def function(self) -> str:
         return self.case.partition("[")[0]
 
+    @property
+    def is_default(self) -> bool:
+        """False for the fp32 conversions, which Apple's suites run only on request."""
+        return re.search(r"fp32,iOS|mlprogram,fp32", self.case) is None
+
 
 class Log:
     def __init__(self, folder: Path, suite: str) -> None:

@@ -9,6 +9,7 @@ import os
 import random
 import re
 import signal
+import statistics
 import sys
 import tempfile
 import time
@@ -128,11 +129,21 @@ class _Plugin:
             self._log.total = self._total
         items = self._select(session.items)
         print(f"{self._total} cases in these files; {len(items)} to run", flush=True)
-        if not self._args.count:
+        if self._args.count:
+            self._estimate(items)
+        else:
             gc.freeze()  # coremltools collects garbage after each conversion, which then costs little.
             gc.enable()
             self._run_in_workers(items)
         return True
+
+    def _estimate(self, items: list[pytest.Item]) -> None:
+        seconds = defaultdict(list)
+        for result in self._log.read():
+            seconds[result.function].append(result.seconds)
+        functions = [item.nodeid.partition("[")[0] for item in items]
+        known = [statistics.fmean(seconds[function]) for function in functions if function in seconds]
+        print(f"By the saved results, {len(known)} of them take {sum(known) / 60:.0f} minutes of CPU time")
 
     def _run_in_workers(self, items: list[pytest.Item]) -> None:
         jobs = self._args.jobs
@@ -169,6 +180,8 @@ class _Plugin:
     def pytest_runtest_makereport(self, call: pytest.CallInfo[None]) -> None:
         if call.excinfo is not None and not self._error:
             text = "".join(traceback.format_exception_only(call.excinfo.value))
+            if not str(call.excinfo.value):  # A bare assert says nothing but its source.
+                text = f"{text.strip()}: {traceback.extract_tb(call.excinfo.tb)[-1].line}"
             self._error = text.replace(f"{tempfile.gettempdir()}/", "").strip()[:1500]
 
     def _run_case(self, item: pytest.Item) -> Result:

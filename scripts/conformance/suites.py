@@ -13,6 +13,8 @@ SUITES = {
     # Apple's expected failures here are faults of Core ML, which are no excuse for milrun.
     "ops": Suite("mil/ops/tests", ("iOS*/test_*.py",), ("--runxfail",)),
     "torch": Suite(
-        "frontend/torch/test", ("test_torch_ops.py", "test_torch_quantization_ops.py", "test_torch_stateful_model.py")
+        "frontend/torch/test",
+        ("test_torch_ops.py", "test_torch_quantization_ops.py", "test_torch_stateful_model.py"),
+        ("--deselect=test_torch_quantization_ops.py::TestTorchvisionQuantizedModels",),  # It downloads weights.
     ),
 }

@@ -1,6 +1,7 @@
 """Writes the measured parts of docs/ops.md."""
 
 from collections import Counter, defaultdict
+from collections.abc import Iterable
 from pathlib import Path
 
 from .results import Log, Outcome, Result, known_cause
@@ -31,23 +32,25 @@ def markdown(header: list[object], rows: list[list[object]]) -> str:
     return "\n".join(f"| {' | '.join(map(str, row))} |" for row in [header, rule, *rows])
 
 
+def pass_rate(results: Iterable[Result]) -> str:
+    counts = Counter(result.outcome for result in results)
+    passed, reached = counts[Outcome.PASSED], counts[Outcome.PASSED] + counts[Outcome.FAILED]
+    return f"{passed:,} of {reached:,} ({passed / reached:.2%})" if reached else "none"
+
+
 def summary(logs: dict[str, Log], results: dict[str, list[Result]]) -> str:
-    counts = [Counter(result.outcome for result in found) for found in results.values()]
-    reached = [count[Outcome.PASSED] + count[Outcome.FAILED] for count in counts]
+    suites = results.values()
     rows: list[list[object]] = [
         ["Cases in the suite", *(f"{log.total:,}" for log in logs.values())],
-        ["Cases run", *(f"{len(found):,}" for found in results.values())],
-        ["Test functions run", *(len({result.function for result in found}) for found in results.values())],
-        ["**Reached milrun**", *(f"{count:,}" for count in reached)],
-        [
-            "**Passed**",
-            *(f"{c[Outcome.PASSED]:,} ({c[Outcome.PASSED] / n:.2%})" for c, n in zip(counts, reached, strict=True)),
-        ],
-        ["**Failed**", *(f"{count[Outcome.FAILED]:,}" for count in counts)],
+        ["Cases run", *(f"{len(found):,}" for found in suites)],
+        ["Test functions run", *(len({result.function for result in found}) for found in suites)],
+        ["**Passed, of those that reached milrun**", *(f"**{pass_rate(found)}**" for found in suites)],
+        ["Of them, Apple's default cases (fp16)", *(pass_rate(r for r in found if r.is_default) for found in suites)],
+        ["Of them, the optional fp32 cases", *(pass_rate(r for r in found if not r.is_default) for found in suites)],
     ]
     for outcome in Outcome:
         if outcome not in (Outcome.PASSED, Outcome.FAILED):
-            rows.append([f"Not counted: {outcome}", *(f"{count[outcome]:,}" for count in counts)])
+            rows.append([f"Not counted: {outcome}", *(sum(r.outcome == outcome for r in found) for found in suites)])
     return markdown(["", *TITLES.values()], rows)
 
 
