@@ -70,11 +70,14 @@ def machine_text(results: dict[str, Figures], generation: Figures) -> str:
     spans = {key: f"{min(values):.0f} to {max(values):.0f}" for key, values in limits.items()}
     first = next(iter(results.values()))
     return (
-        f"{cpu.get('model name')} (family {cpu.get('cpu family')}, model {cpu.get('model')}), {first['milrun']['isa']}, "
-        f"two threads. ONNX Runtime {first['onnxruntime']['version']}, OpenVINO {first['openvino']['version']}.\n"
-        f"Limits, measured after each model: {spans['gflop_per_s']} GFLOP/s in fp32, {spans['gb_per_s']} GB/s from memory.\n\n"
+        f"{cpu.get('model name')} (family {cpu.get('cpu family')}, model {cpu.get('model')}), "
+        f"{first['milrun']['isa']}, two threads.\n"
+        f"ONNX Runtime {first['onnxruntime']['version']}, OpenVINO {first['openvino']['version']}.\n"
+        f"Limits, measured after each model: {spans['gflop_per_s']} GFLOP/s in fp32, "
+        f"{spans['gb_per_s']} GB/s from memory.\n\n"
         f"SmolLM2-135M with int4 blocks takes {number(generation['median_ms'])} ms a token. It reads "
-        f"{generation['gigabytes'] * 1000:.0f} MB of weights in that time, which is {generation['share']:.0%} of the memory limit."
+        f"{generation['gigabytes'] * 1000:.0f} MB of weights in that time, "
+        f"which is {generation['share']:.0%} of the memory limit."
     )
 
 

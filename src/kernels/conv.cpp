@@ -8,6 +8,8 @@
 #include "core/thread_pool.h"
 #include "kernels/conv/depthwise.h"
 #include "kernels/conv/unfold.h"
+#include "kernels/conv/winograd.h"
+#include "kernels/share.h"
 
 namespace milrun::kernels {
 namespace {
@@ -19,7 +21,9 @@ struct Band {
 };
 
 bool is_pointwise(const Convolution& conv) {
-  return std::ranges::all_of(conv.axes, [](const ConvAxis& axis) { return axis.taps == 1 && axis.stride == 1 && axis.pad == 0 && axis.output == axis.input; });
+  return std::ranges::all_of(conv.axes, [](const ConvAxis& axis) {
+    return axis.taps == 1 && axis.stride == 1 && axis.pad == 0 && axis.output == axis.input;
+  });
 }
 
 Band choose_band(const Convolution& conv) {
@@ -30,14 +34,17 @@ Band choose_band(const Convolution& conv) {
   const int64_t single_copies = height.taps * std::min(width.taps, width.stride);
   constexpr int64_t kLongRow = 128;
   const bool single_rows = height.output == 1 || (width.output >= kLongRow && single_copies <= row_copies);
-  const int64_t floats_per_output = std::max<int64_t>(1, conv.inputs * conv.axes[0].taps * (single_rows ? single_copies : row_copies));
+  const int64_t floats_per_output =
+      std::max<int64_t>(1, conv.inputs * conv.axes[0].taps * (single_rows ? single_copies : row_copies));
 
   // A band should stay in half of L2, yet be wide enough to pay for reading the weights, or for decoding them.
   constexpr int64_t kBandFloats = 48 << 10;
   const bool decodes = conv.weight.stored != nullptr && !may_pack(*conv.weight.stored);
-  const int64_t outputs = std::clamp<int64_t>(kBandFloats / floats_per_output, std::max<int64_t>(decodes ? 512 : 96, conv.outputs), 2048 + conv.outputs);
+  const int64_t outputs = std::clamp<int64_t>(kBandFloats / floats_per_output,
+                                              std::max<int64_t>(decodes ? 512 : 96, conv.outputs), 2048 + conv.outputs);
   constexpr int64_t kPanel = 16;
-  if (single_rows) return {1, std::min(width.output, round_up(ceil_div(width.output, ceil_div(width.output, outputs)), kPanel))};
+  if (single_rows)
+    return {1, std::min(width.output, round_up(ceil_div(width.output, ceil_div(width.output, outputs)), kPanel))};
   // A few bands would not share evenly among threads, so then the threads share each product instead.
   constexpr int64_t kFewBands = 6;
   if (height.output * width.output < kFewBands * outputs) return {height.output, width.output};
@@ -47,29 +54,25 @@ Band choose_band(const Convolution& conv) {
 }
 
 /// Multiplies the weights of one group of one image by `input`, for `count` outputs from `first`.
-void multiply_group(const Context& context, const Convolution& conv, int64_t image, int64_t group, const Matrix& input, int64_t first, int64_t count) {
+void multiply_group(const Context& context, const Convolution& conv, int64_t image, int64_t group, const Matrix& input,
+                    int64_t first, int64_t count) {
   const int64_t depth = conv.inputs * conv.taps();
   const int64_t row = (image * conv.groups + group) * conv.outputs;
-  const auto shifted = [&](const Tile& tile) { (*conv.finish)({row + tile.row, tile.rows, first + tile.column, tile.columns}); };
+  const auto shifted = [&](const Tile& tile) {
+    (*conv.finish)({row + tile.row, tile.rows, first + tile.column, tile.columns});
+  };
   const FunctionRef<void(const Tile&)> finish(shifted);
-  multiply(context, {conv.outputs, count, depth, conv.weights_of(group, depth, 1), input, conv.out + row * conv.output_size() + first, conv.output_size(),
-                     conv.bias != nullptr ? conv.bias + group * conv.outputs : nullptr, nullptr, conv.finish != nullptr ? &finish : nullptr});
-}
-
-/// Gives each thread its own tasks if there are enough, and otherwise all threads to each task.
-void share(const Context& context, int64_t count, int64_t work_each, FunctionRef<void(const Context&, int64_t)> task) {
-  if (count % context.threads == 0 || count >= int64_t{3} * context.threads) {
-    const int threads = count * work_each >= 24 * kStreamGrain ? context.threads : 1;
-    parallel_for(threads, count, [&](int64_t i) { task({1, context.arithmetic}, i); });
-  } else {
-    for (int64_t i = 0; i < count; ++i) task(context, i);
-  }
+  multiply(context, {conv.outputs, count, depth, conv.weights_of(group, depth, 1), input,
+                     conv.out + row * conv.output_size() + first, conv.output_size(),
+                     conv.bias != nullptr ? conv.bias + group * conv.outputs : nullptr, nullptr,
+                     conv.finish != nullptr ? &finish : nullptr});
 }
 
 void convolve_pointwise(const Context& context, const Convolution& conv) {
   const int64_t size = conv.output_size();
-  share(context, conv.batch * conv.groups, conv.inputs * conv.outputs * size, [&](const Context& own, int64_t i) {
-    multiply_group(own, conv, i / conv.groups, i % conv.groups, Matrix::columns(conv.x + i * conv.inputs * size, size), 0, size);
+  share_tasks(context, conv.batch * conv.groups, conv.inputs * conv.outputs * size, [&](const Context& own, int64_t i) {
+    multiply_group(own, conv, i / conv.groups, i % conv.groups, Matrix::columns(conv.x + i * conv.inputs * size, size),
+                   0, size);
   });
 }
 
@@ -80,20 +83,25 @@ void convolve_in_bands(const Context& context, const Convolution& conv) {
   const Unfolding unfolding(conv, band.rows, band.columns, band.rows == 1);
   const std::vector<int64_t> offsets = unfolding.tap_offsets(conv.inputs);
   const int64_t channel_size = unfolding.channel_size();
-  const Shape bands{conv.batch, conv.groups, conv.axes[0].output, ceil_div(height.output, band.rows), ceil_div(width.output, band.columns)};
-  share(context, bands.count(), band.rows * band.columns * conv.outputs * std::ssize(offsets), [&](const Context& own, int64_t i) {
-    const Shape at = unflatten(i, bands);
-    const int64_t y = at[3] * band.rows;
-    const int64_t x = at[4] * band.columns;
-    thread_local Buffer scratch;
-    auto* unfolded = scratch.reserve_for<float>(checked_mul(conv.inputs, channel_size));
-    const float* input = conv.x + (at[0] * conv.groups + at[1]) * conv.inputs * conv.input_size();
-    parallel_ranges(own.threads, conv.inputs, ceil_div(kStreamGrain, channel_size), [&](int64_t begin, int64_t end) {
-      for (int64_t c = begin; c < end; ++c) unfolding.unfold(input + c * conv.input_size(), at[2], y, x, unfolded + c * channel_size);
-    });
-    const int64_t count = std::min(band.rows, height.output - y) * std::min(band.columns, width.output - x);
-    multiply_group(own, conv, at[0], at[1], {unfolded, 1, 0, nullptr, 0, offsets.data()}, (at[2] * height.output + y) * width.output + x, count);
-  });
+  const Shape bands{conv.batch, conv.groups, conv.axes[0].output, ceil_div(height.output, band.rows),
+                    ceil_div(width.output, band.columns)};
+  share_tasks(context, bands.count(), band.rows * band.columns * conv.outputs * std::ssize(offsets),
+              [&](const Context& own, int64_t i) {
+                const Shape at = unflatten(i, bands);
+                const int64_t y = at[3] * band.rows;
+                const int64_t x = at[4] * band.columns;
+                thread_local Buffer scratch;
+                auto* unfolded = scratch.reserve_for<float>(checked_mul(conv.inputs, channel_size));
+                const float* input = conv.x + (at[0] * conv.groups + at[1]) * conv.inputs * conv.input_size();
+                parallel_ranges(
+                    own.threads, conv.inputs, ceil_div(kStreamGrain, channel_size), [&](int64_t begin, int64_t end) {
+                      for (int64_t c = begin; c < end; ++c)
+                        unfolding.unfold(input + c * conv.input_size(), at[2], y, x, unfolded + c * channel_size);
+                    });
+                const int64_t count = std::min(band.rows, height.output - y) * std::min(band.columns, width.output - x);
+                multiply_group(own, conv, at[0], at[1], {unfolded, 1, 0, nullptr, 0, offsets.data()},
+                               (at[2] * height.output + y) * width.output + x, count);
+              });
 }
 
 }  // namespace
@@ -105,7 +113,7 @@ void convolve(const Context& context, const Convolution& conv) {
     convolve_depthwise(context, conv);
   } else if (is_pointwise(conv)) {
     convolve_pointwise(context, conv);
-  } else {
+  } else if (!suits_winograd(conv) || !convolve_winograd(context, conv)) {
     convolve_in_bands(context, conv);
   }
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "kernels/conv/winograd.h"
 #include "kernels/decode.h"
 #include "kernels/matmul.h"
 #include "ops/registry.h"
@@ -31,6 +32,17 @@ bool may_widen(const Constant& constant, CopyBudget& budget) {
   return true;
 }
 
+int64_t packed_bytes(const Graph& graph, const Op& op, const Constant& weight) {
+  const Shape& shape = weight.shape;
+  bool may_transform =
+      op.kind.ends_with("conv") && shape.rank() >= 4 && shape.slice(shape.rank() - 2, shape.rank()) == Shape{3, 3};
+  if (may_transform && graph.type(op.outputs[0]).is_static()) {
+    const Shape& result = graph.type(op.outputs[0]).shape;
+    may_transform = result.count(2, result.rank()) >= kernels::kLeastWinogradOutputs;
+  }
+  return checked_mul(shape.count(), may_transform ? kernels::kWinogradBytes : int64_t{sizeof(Word)});
+}
+
 }  // namespace
 
 void budget_copies(ir::Function& function, std::string_view source, CopyBudget& budget) {
@@ -47,8 +59,7 @@ void budget_copies(ir::Function& function, std::string_view source, CopyBudget& 
           const Constant* constant = graph.constant(id);
           if (constant == nullptr || (flags & ops::kShapeOnly) != 0) continue;
           if ((flags & ops::kStored) != 0) {
-            if (!op.kind.starts_with("gather"))
-              weights_by_size.emplace(checked_mul(constant->shape.count(), sizeof(Word)), constant);
+            if (!op.kind.starts_with("gather")) weights_by_size.emplace(packed_bytes(graph, op, *constant), constant);
           } else if (!may_widen(*constant, budget)) {
             id = graph.add_op(op, "decode", {{"x", {id}}}, graph.type(id));
             changed = true;

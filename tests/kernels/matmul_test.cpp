@@ -234,15 +234,15 @@ TEST(Multiply, HugeChannelsCostNoMoreThanInFp16) {
 }
 
 TEST(Multiply, SumTablesDeclineWhatWouldDrownTheOtherChannels) {
-  constexpr int64_t kSize = 256;
+  constexpr int64_t kLines = 1024;
+  constexpr int64_t kDepth = 256;
   Trial trial(4);
-  std::vector<float> x = trial.normal(8 * kSize);
-  std::vector<int32_t> indices = trial.integers(kSize * kSize, 0, 2);
-  for (int64_t j = 1; j < kSize; ++j) indices[j * kSize] = 1;
-  indices[0] = 2;
-  const Factor weights(ternary(trial, {kSize, kSize}, indices, 1));
-  std::vector<float> out(8 * kSize);
-  const Product product{8, kSize, kSize, Matrix::rows(x.data(), kSize), weights.matrix, out.data(), kSize};
+  std::vector<float> x = trial.normal(8 * kDepth);
+  std::vector<int32_t> indices = trial.integers(kLines * kDepth, 0, 2);
+  for (int64_t j = 0; j < kLines; ++j) indices[j * kDepth] = j == 0 ? 2 : 1;
+  const Factor weights(ternary(trial, {kLines, kDepth}, indices, 1));
+  std::vector<float> out(8 * kLines);
+  const Product product{8, kLines, kDepth, Matrix::rows(x.data(), kDepth), weights.matrix, out.data(), kLines};
   EXPECT_TRUE(multiply_ternary({}, product));
   x[0] = 1000;
   EXPECT_FALSE(multiply_ternary({}, product));

@@ -120,7 +120,7 @@ HWY_EXPORT(add_half_dots);
 HWY_EXPORT(add_all_multiples);
 
 /// The lines of the long side whose sums are held at a time.
-constexpr int64_t kSums = 512;
+constexpr int64_t kSums = 1024;
 /// The floats that are decoded at a time: half of L1.
 constexpr int64_t kDecoded = 4096;
 
@@ -178,7 +178,7 @@ void add_line_major(Few few, const Matrix& many, Range lines, float* sums) {
 }
 
 void add_depth_major(Few few, const Matrix& many, Range lines, float* sums) {
-  constexpr int64_t kRows = 16;
+  constexpr int64_t kRows = 8;
   alignas(64) float decoded[kRows * kSums];
   const float* floats = floats_of(many);
   for (int64_t first = 0; first < few.depth; first += kRows) {
@@ -227,7 +227,9 @@ void multiply_thin(const Context& context, const Product& given) {
   if (rounds) few.weight_sizes = balance_of(context, many, product.columns, product.depth).for_activations.data();
   // Each weight costs here about what four multiplications cost in a tiled product.
   const int threads = threads_for(context, 4 * product.columns * product.depth);
-  parallel_ranges(threads, product.columns, is_line_major(many) ? 16 : 128, [&](int64_t begin, int64_t end) {
+  // Long pieces, as the CPU takes a while to start fetching ahead in each.
+  const int64_t grain = std::min(4 * kSums, round_up(ceil_div(product.columns, threads), 16));
+  parallel_ranges(threads, product.columns, grain, [&](int64_t begin, int64_t end) {
     float sums[kMaxThinLines * kSums];
     for (int64_t first = begin; first < end; first += kSums) {
       const Range lines{first, std::min(kSums, end - first)};

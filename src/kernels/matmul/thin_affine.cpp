@@ -27,6 +27,13 @@ using Ints = hn::RebindToSigned<Floats>;
 using Shorts = hn::Repartition<int16_t, Floats>;
 constexpr int64_t kLanes = hn::MaxLanes(Floats());
 
+void prefetch(const Constant& constant, int64_t first, int64_t count) {
+  const Dense* dense = constant.as<Dense>();
+  const int bits = bits_of(constant.dtype);
+  const int64_t end = dense != nullptr ? std::min((first + count) * bits / 8, std::ssize(dense->bytes)) : 0;
+  for (int64_t byte = first * bits / 8; byte < end; byte += 64) __builtin_prefetch(&dense->bytes[byte]);
+}
+
 template <int kBits>
 class AffineDots {
  public:
@@ -84,8 +91,14 @@ class AffineDots {
     return std::isfinite(total_signal + total_noise) && total_noise <= kWorstRatio * total_signal;
   }
 
+  /// Starts fetching the first weights and scales, which arrive while the activations are arranged.
+  void fetch(int64_t first_line) const {
+    prefetch(*affine_.data, first_line * vectors_ * kPerVector, kBytesAhead * 8 / kBits);
+    if (affine_.scale->shape[0] == affine_.data->shape[0])
+      prefetch(*affine_.scale, first_line * blocks_, kGroup * blocks_);
+  }
+
   void add(int64_t first_line, int64_t count, float* sums) const {
-    constexpr int64_t kGroup = 32;
     const int64_t lines_per_scale = affine_.data->shape[0] / affine_.scale->shape[0];
     const int64_t step = lines_per_scale == 1 ? blocks_ : 0;
     thread_local Buffer scratch;
@@ -98,6 +111,7 @@ class AffineDots {
       decode_floats(*affine_.scale, line / lines_per_scale * blocks_, (size - 1) * step + blocks_, scales);
       if (affine_.offset)
         decode_floats(*affine_.offset, line / lines_per_scale * blocks_, (size - 1) * step + blocks_, offsets);
+      prefetch(*affine_.scale, (line + size) * step, size * step);
       const auto* shorts = reinterpret_cast<const int16_t*>(affine_.data->template as<Dense>()->bytes.data()) +
                            line * vectors_ * 2 * kLanes;
       for (int64_t i = 0; i < size; ++i, shorts += vectors_ * 2 * kLanes) {
@@ -109,6 +123,9 @@ class AffineDots {
   }
 
  private:
+  /// The lines whose scales are decoded together.
+  static constexpr int64_t kGroup = 16;
+  static constexpr int64_t kBytesAhead = 2048;
   static constexpr int kPlaces = 16 / kBits;
   static constexpr int kPerLane = 2 * kPlaces;
   static constexpr int64_t kPerVector = kLanes * kPerLane;
@@ -140,7 +157,6 @@ class AffineDots {
 
   template <bool kHasOffsets>
   HWY_INLINE float dot(const int16_t* shorts, const float* scales, [[maybe_unused]] const float* offsets) const {
-    constexpr int64_t kShortsAhead = 1024;
     const Floats d;
     // Flipping their top bits makes unsigned weights signed, less half their range.
     [[maybe_unused]] const auto flips = hn::Set(Shorts(), static_cast<int16_t>(is_signed_   ? 0
@@ -151,7 +167,7 @@ class AffineDots {
     const float* x = arranged_;
     for (const int32_t *blocks = blocks_of_, *end = blocks + 2 * vectors_; blocks != end;
          blocks += 2, shorts += 2 * kLanes, x += kStep) {
-      __builtin_prefetch(shorts + kShortsAhead);
+      __builtin_prefetch(shorts + kBytesAhead / 2);
       auto packed = hn::LoadU(Shorts(), shorts);
       if constexpr (kHasOffsets) packed = hn::Xor(packed, flips);
       auto other_sum = hn::Zero(Ints());
@@ -176,6 +192,7 @@ class AffineDots {
 template <int kBits>
 bool add_dots_with(const float* x, const Affine& affine, const float* sizes, Range lines, int64_t depth, float* sums) {
   AffineDots<kBits> dots(affine, depth);
+  dots.fetch(lines.first);
   if (!dots.arrange(x, sizes)) return false;
   dots.add(lines.first, lines.count, sums);
   return true;

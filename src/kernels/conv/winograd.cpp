@@ -1,0 +1,196 @@
+#include "kernels/conv/winograd.h"
+
+#include <algorithm>
+#include <atomic>
+
+#include "core/buffer.h"
+#include "core/thread_pool.h"
+#include "kernels/conv/unfold.h"
+#include "kernels/decode.h"
+#include "kernels/share.h"
+#include "kernels/targets.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/conv/winograd.cpp"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+
+HWY_BEFORE_NAMESPACE();
+namespace milrun::kernels::HWY_NAMESPACE {
+
+namespace hn = hwy::HWY_NAMESPACE;
+using Floats = hn::ScalableTag<float>;
+
+/// From the 4 by 4 inputs of each tile to its 16 points. Both sides have room for whole vectors.
+void to_points(const float* inputs, const int64_t* offsets, int64_t tiles, float* points, int64_t stride) {
+  const Floats d;
+  const auto combine = [](hn::Vec<Floats>* v, int64_t step) HWY_ATTR {
+    const auto second = v[step];
+    v[0] = hn::Sub(v[0], v[2 * step]);
+    v[step] = hn::Add(second, v[2 * step]);
+    v[2 * step] = hn::Sub(v[2 * step], second);
+    v[3 * step] = hn::Sub(second, v[3 * step]);
+  };
+  for (int64_t tile = 0; tile < tiles; tile += hn::MaxLanes(d)) {
+    hn::Vec<Floats> v[16];
+#pragma GCC unroll 16
+    for (int i = 0; i < 16; ++i) v[i] = hn::LoadU(d, inputs + offsets[i] + tile);
+#pragma GCC unroll 4
+    for (int64_t i = 0; i < 4; ++i) combine(v + i, 4);
+#pragma GCC unroll 4
+    for (int64_t i = 0; i < 4; ++i) combine(v + 4 * i, 1);
+#pragma GCC unroll 16
+    for (int i = 0; i < 16; ++i) hn::StoreU(v[i], d, points + i * stride + tile);
+  }
+}
+
+/// From the 16 sums of each tile to its upper and its lower two outputs. Returns whether all are finite.
+bool to_outputs(const float* sums, int64_t stride, int64_t tiles, float bias, float* upper, float* lower) {
+  const Floats d;
+  auto zeros = hn::Zero(d);
+  for (int64_t tile = 0; tile < tiles; tile += hn::MaxLanes(d)) {
+    hn::Vec<Floats> rows[2][4];
+#pragma GCC unroll 4
+    for (int i = 0; i < 4; ++i) {
+      const auto at = [&](int row) HWY_ATTR { return hn::LoadU(d, sums + (4 * row + i) * stride + tile); };
+      rows[0][i] = hn::Add(hn::Add(at(0), at(1)), at(2));
+      rows[1][i] = hn::Sub(hn::Sub(at(1), at(2)), at(3));
+    }
+#pragma GCC unroll 2
+    for (int y = 0; y < 2; ++y) {
+      const auto middle = hn::Add(rows[y][1], hn::Set(d, bias));
+      const auto left = hn::Add(hn::Add(rows[y][0], middle), rows[y][2]);
+      const auto right = hn::Sub(hn::Sub(middle, rows[y][2]), rows[y][3]);
+      zeros = hn::MulAdd(hn::IfThenElseZero(hn::FirstN(d, tiles - tile), hn::Add(left, right)), hn::Zero(d), zeros);
+      hn::StoreInterleaved2(left, right, d, (y == 0 ? upper : lower) + 2 * tile);
+    }
+  }
+  return hn::AllFalse(d, hn::IsNaN(zeros));
+}
+
+}  // namespace milrun::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace milrun::kernels {
+namespace {
+
+HWY_EXPORT(to_points);
+HWY_EXPORT(to_outputs);
+
+constexpr int64_t kPoints = 16;
+constexpr int64_t kWidestVector = 16;
+
+/// [points, outputs, inputs]
+struct PointWeights {
+  ConstantPtr constant;
+};
+
+PointWeights transform_weights(const Constant& weights) {
+  const int64_t filters = weights.shape.count() / 9;
+  std::vector<float> taps(filters * 9);
+  decode_floats(weights, 0, std::ssize(taps), taps.data());
+  std::vector<float> points(kPoints * filters);
+  const auto spread = [](float a, float b, float c) { return std::array{a, (a + b + c) / 2, (a - b + c) / 2, c}; };
+  for (int64_t filter = 0; filter < filters; ++filter) {
+    const float* g = &taps[filter * 9];
+    const std::array rows{spread(g[0], g[1], g[2]), spread(g[3], g[4], g[5]), spread(g[6], g[7], g[8])};
+    for (int64_t x = 0; x < 4; ++x) {
+      const std::array column = spread(rows[0][x], rows[1][x], rows[2][x]);
+      for (int64_t y = 0; y < 4; ++y) points[(4 * y + x) * filters + filter] = column[y];
+    }
+  }
+  PointWeights result{make_floats({kPoints, filters}, points)};
+  allow_packing(*result.constant);
+  return result;
+}
+
+/// `tiling` is the convolution whose taps are the inputs of a tile. Returns false as `convolve_winograd` does.
+bool convolve_band(const Context& context, const Convolution& conv, const Convolution& tiling, int64_t image,
+                   int64_t first_row, int64_t rows) {
+  const Constant& weights = *conv.weight.stored->derived.find<PointWeights>()->constant;
+  const int64_t across = tiling.axes[2].output;
+  const int64_t tiles = rows * across;
+  // The spare tiles hold copies of inputs, and make every panel a whole one.
+  const int64_t columns = round_up(tiles, 8);
+  const int64_t room = round_up(tiles, kWidestVector);
+  // One more vector keeps the points of a tile in different cache sets.
+  const int64_t point_stride = conv.inputs * room + kWidestVector;
+  const int64_t sum_stride = conv.outputs * room + kWidestVector;
+  thread_local Buffer shared;
+  auto* points = shared.reserve_for<float>(kPoints * (point_stride + sum_stride));
+  float* sums = points + kPoints * point_stride;
+  const int64_t grain = ceil_div(kStreamGrain, kPoints * tiles);
+
+  const Unfolding unfolding(tiling, rows, across, false);
+  const std::vector<int64_t> offsets = unfolding.tap_offsets(1);
+  parallel_ranges(context.threads, conv.inputs, grain, [&](int64_t begin, int64_t end) {
+    std::vector<float> unfolded(unfolding.channel_size() + kWidestVector);
+    for (int64_t c = begin; c < end; ++c) {
+      unfolding.unfold(conv.x + (image * conv.inputs + c) * conv.input_size(), 0, first_row, 0, unfolded.data());
+      HWY_DYNAMIC_DISPATCH(to_points)(unfolded.data(), offsets.data(), columns, points + c * room, point_stride);
+    }
+  });
+  parallel_for(context.threads, kPoints, [&](int64_t point) {
+    const Matrix left = Matrix::rows(weights, point * conv.outputs * conv.inputs, conv.inputs);
+    multiply({1, context.arithmetic},
+             {conv.outputs, columns, conv.inputs, left, Matrix::columns(points + point * point_stride, room),
+              sums + point * sum_stride, room});
+  });
+
+  const int64_t width = conv.axes[2].output;
+  const int64_t output_rows = std::min(2 * rows, conv.axes[1].output - 2 * first_row);
+  std::atomic<bool> is_finite = true;
+  parallel_ranges(context.threads, conv.outputs, grain, [&](int64_t begin, int64_t end) {
+    std::vector<float> pairs(4 * room);
+    for (int64_t c = begin; c < end; ++c) {
+      if (!HWY_DYNAMIC_DISPATCH(to_outputs)(sums + c * room, sum_stride, tiles,
+                                            conv.bias != nullptr ? conv.bias[c] : 0.0F, pairs.data(), &pairs[2 * room]))
+        is_finite = false;
+      float* out = conv.out + (image * conv.outputs + c) * conv.output_size() + 2 * first_row * width;
+      for (int64_t y = 0; y < output_rows; ++y)
+        std::copy_n(&pairs[2 * (y % 2 * room + y / 2 * across)], width, out + y * width);
+    }
+    if (conv.finish != nullptr)
+      (*conv.finish)({image * conv.outputs + begin, end - begin, 2 * first_row * width, output_rows * width});
+  });
+  return is_finite;
+}
+
+}  // namespace
+
+bool suits_winograd(const Convolution& conv) {
+  // With fewer channels, the two transforms cost more than the products.
+  constexpr int64_t kLeastChannels = 32;
+  const auto is_plain = [](const ConvAxis& axis) {
+    return axis.taps == 3 && axis.stride == 1 && axis.dilation == 1 && axis.output > 1;
+  };
+  const ConvAxis& depth = conv.axes[0];
+  return conv.weight.stored != nullptr && may_pack(*conv.weight.stored) && conv.groups == 1 &&
+         std::min(conv.inputs, conv.outputs) >= kLeastChannels && depth.taps * depth.input * depth.output == 1 &&
+         depth.pad == 0 && is_plain(conv.axes[1]) && is_plain(conv.axes[2]) &&
+         conv.output_size() >= kLeastWinogradOutputs;
+}
+
+bool convolve_winograd(const Context& context, const Convolution& conv) {
+  conv.weight.stored->derived.get<PointWeights>([&] { return transform_weights(*conv.weight.stored); });
+  Convolution tiling = conv;
+  for (ConvAxis& axis : std::span(tiling.axes).last<2>())
+    axis = {axis.input, ceil_div(axis.output, 2), 4, 2, 1, axis.pad};
+  // An even number of bands, each of a few panels.
+  constexpr int64_t kBandTiles = 112;
+  const int64_t down = tiling.axes[1].output;
+  const int64_t wanted = ceil_div(down * tiling.axes[2].output, kBandTiles);
+  const int64_t bands = std::min(down, wanted > 1 ? round_up(wanted, 2) : 1);
+  std::atomic<bool> is_finite = true;
+  share_tasks(context, conv.batch * bands, kPoints * kBandTiles * conv.inputs * conv.outputs,
+              [&](const Context& own, int64_t i) {
+                const int64_t first = down * (i % bands) / bands;
+                if (!convolve_band(own, conv, tiling, i / bands, first, down * (i % bands + 1) / bands - first))
+                  is_finite = false;
+              });
+  return is_finite;
+}
+
+}  // namespace milrun::kernels
+#endif
