@@ -38,7 +38,7 @@ $(@D)/bin/python -m pip install --quiet --root-user-action=ignore --group $*
 @touch $@
 endef
 
-.PHONY: all packages configure demo test test-cases test-older-coremltools test-torch test-trained test-dist \
+.PHONY: all packages configure demo test test-cases test-aarch64 test-older-coremltools test-torch test-trained test-dist \
   conformance conformance-ops conformance-torch models bench dist lint lint-workflows format clean
 .NOTPARALLEL:
 
@@ -82,6 +82,16 @@ test: all $(VENV)/has-test
 # All five reference programs, with other seeds, palettes and functions. The cases take about 8 GB in CASES.
 test-cases: all $(VENV)/has-test
 	$(VENV)/bin/python -m pytest -v --cases=$(CASES) -m 'large or not large' tests/python/test_cases.py
+
+ARM_LIBRARIES := libfmt-dev libgmock-dev libgtest-dev libhwy-dev libjpeg-dev libpng-dev librapidcheck-dev zlib1g-dev
+ARM_TESTS ?= kernels
+test-aarch64: packages
+	@dpkg --print-foreign-architectures | grep -qx arm64 || \
+	  { echo "error: as root, run: dpkg --add-architecture arm64" >&2; exit 1; }
+	@scripts/install_packages.sh g++-aarch64-linux-gnu qemu-user $(ARM_LIBRARIES:=:arm64)
+	cmake -S . -B $(BUILD)-aarch64 -G Ninja --log-level=WARNING --toolchain cmake/aarch64.cmake $(CMAKE_FLAGS)
+	cmake --build $(BUILD)-aarch64 -j $(JOBS) --target $(ARM_TESTS:=_tests)
+	for name in $(ARM_TESTS); do qemu-aarch64 $(BUILD)-aarch64/tests/$${name}_tests --gtest_brief=1 || exit 1; done
 
 $(CACHE)/coremltools-8.3: | $(VENV)/has-test
 	$(VENV)/bin/python -m pip install --quiet --root-user-action=ignore --no-deps --target $@ coremltools==8.3.0

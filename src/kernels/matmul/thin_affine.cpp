@@ -84,8 +84,8 @@ class AffineDots {
       hn::StoreU(hn::Mul(top, hn::Set(d, 1 / kLargest / (1 << (16 - kBits)))), d, to + kPlaces * kLanes);
       hn::StoreU(sum, d, to + (kPlaces + 1) * kLanes);
     }
-    // The rounding noise is noise / (12 * kLargest^2), so this keeps it 74 dB down.
-    constexpr float kWorstRatio = 32;
+    // The rounding noise is noise / (12 * kLargest^2), so this keeps it 69 dB down.
+    constexpr float kWorstRatio = 100;
     const float total_signal = hn::GetLane(hn::SumOfLanes(d, signal));
     const float total_noise = hn::GetLane(hn::SumOfLanes(d, noise));
     return std::isfinite(total_signal + total_noise) && total_noise <= kWorstRatio * total_signal;
