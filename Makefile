@@ -79,7 +79,7 @@ test: all $(VENV)/has-test
 	ctest --test-dir $(BUILD) -j $(JOBS) --output-on-failure --no-tests=error
 	$(VENV)/bin/python -m pytest -q --cases=$(CASES)
 
-# All five reference programs, with other seeds, palettes and functions. The cases take about 8 GB in CASES.
+# All five reference programs, with other seeds, palettes and functions. The cases take about 5 GB in CASES.
 test-cases: all $(VENV)/has-test
 	$(VENV)/bin/python -m pytest -v --cases=$(CASES) -m 'large or not large' tests/python/test_cases.py
 
@@ -118,7 +118,7 @@ bench: all models $(TORCH_ENV)/has-bench
 # Apple's tests. OPS and TORCH take the options that `python -m scripts.conformance --help` lists.
 conformance: conformance-ops conformance-torch
 
-OPS ?=
+OPS ?= --per-function 96
 conformance-ops: all $(TORCH_ENV)/has-torch
 	$(TORCH_ENV)/bin/python -m scripts.conformance ops --jobs $(JOBS) $(OPS)
 

@@ -18,7 +18,7 @@ from collections import defaultdict
 from collections.abc import Generator
 from enum import Enum
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import pytest
 from _pytest.runner import runtestprotocol
@@ -132,6 +132,8 @@ class _Plugin:
         if self._args.count:
             self._estimate(items)
         else:
+            # Made now, pytest's own temporary folder is not inside that of some case.
+            cast(Any, session.config)._tmp_path_factory.getbasetemp()
             gc.freeze()  # coremltools collects garbage after each conversion, which then costs little.
             gc.enable()
             self._run_in_workers(items)

@@ -14,7 +14,7 @@ SUITES = {
     "ops": Suite("mil/ops/tests", ("iOS*/test_*.py",), ("--runxfail",)),
     "torch": Suite(
         "frontend/torch/test",
-        ("test_torch_ops.py", "test_torch_quantization_ops.py", "test_torch_stateful_model.py"),
+        tuple(f"test_torch_{name}.py" for name in ("conversion_api", "ops", "quantization_ops", "stateful_model")),
         ("--deselect=test_torch_quantization_ops.py::TestTorchvisionQuantizedModels",),  # It downloads weights.
     ),
 }

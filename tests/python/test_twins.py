@@ -75,9 +75,7 @@ def test_silero_matches_onnx(corpus, speech, form, precision, limit):
         pairs.append((got["vad_output"].item(), wanted.item()))
     got, wanted = np.transpose(pairs)
     difference = abs(got - wanted)
-    print(
-        f"silero-32ms {precision}: mean difference {difference.mean():.2g}, largest {difference.max():.2g}, {len(got)} calls"
-    )
+    print(f"silero-32ms {precision}: within {difference.max():.2g} over {len(got)} calls")
     assert wanted.min() < 0.1 < 0.9 < wanted.max()
     assert difference.max() < limit
 
