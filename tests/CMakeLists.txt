@@ -29,3 +29,9 @@ milrun_add_tests(cli ${test_sources})
 target_link_libraries(cli_tests PRIVATE nlohmann_json::nlohmann_json JPEG::JPEG PNG::PNG ZLIB::ZLIB)
 target_compile_definitions(cli_tests PRIVATE MILRUN_COMMAND="$<TARGET_FILE:milrun_cli>")
 add_dependencies(cli_tests milrun_cli)
+
+# The example sees the public headers alone.
+add_executable(predict_example ${PROJECT_SOURCE_DIR}/examples/predict.cpp)
+target_link_libraries(predict_example PRIVATE milrun::milrun)
+add_test(NAME example COMMAND predict_example ${CMAKE_CURRENT_SOURCE_DIR}/support/seven.mil)
+set_tests_properties(example PROPERTIES PASS_REGULAR_EXPRESSION "^y starts with 7\n$")

@@ -47,6 +47,13 @@ int64_t group_of(const Call& call, const MemoryKeys& keys) {
   return repeats_heads ? group : 0;
 }
 
+float element_of(const kernels::AttentionMemory& memory, const Shape& index) {
+  float element = 0;
+  kernels::widen(memory.is_fp16 ? DType::kFp16 : DType::kFp32, memory.tensor.data,
+                 offset_of(index, memory.tensor.strides), 1, &element);
+  return element;
+}
+
 /// Writes out a tiling that the kernel cannot follow.
 TensorRef write_out(const Call& call, const MemoryKeys& keys, const kernels::AttentionMemory& memory, Buffer& buffer) {
   const Shape& tiled = call.shape(keys.tiled);
@@ -55,8 +62,7 @@ TensorRef write_out(const Call& call, const MemoryKeys& keys, const kernels::Att
     Shape index = unflatten(i, tiled);
     index.erase(2);
     for (int axis = 0; axis < index.rank(); ++axis) index[axis] %= memory.tensor.shape[axis];
-    kernels::widen(memory.is_fp16 ? DType::kFp16 : DType::kFp32, memory.tensor.data,
-                   offset_of(index, memory.tensor.strides), 1, out + i);
+    out[i] = element_of(memory, index);
   }
   return TensorRef::dense(DType::kFp32, call.shape(keys.reshaped), out);
 }
@@ -83,6 +89,18 @@ kernels::AttentionMemory memory_of(const Call& call, const MemoryKeys& keys, Sha
   return memory;
 }
 
+/// An addend can broadcast the scores of a single key to many positions.
+void repeat_single_key(kernels::AttentionMemory& keys, int64_t positions, Buffer& buffer) {
+  TensorRef& tensor = keys.tensor;
+  const int axis = tensor.rank() - 2;
+  if (tensor.shape[axis] == positions) return;
+  auto* out = buffer.reserve_for<float>(tensor.count());
+  for (int64_t i = 0; i < tensor.count(); ++i) out[i] = element_of(keys, unflatten(i, tensor.shape));
+  keys = {TensorRef::dense(DType::kFp32, tensor.shape, out)};
+  tensor.shape[axis] = positions;
+  tensor.strides[axis] = 0;
+}
+
 /// [batch..., rows, positions]
 Shape scores_shape(const Call& call) {
   const Shape& query = shape_of_rank(call, "query", 2, Shape::kMaxRank);
@@ -95,7 +113,7 @@ Shape scores_shape(const Call& call) {
   for (const Operand* addend : {call.optional("bias"), call.optional("attn_mask")}) {
     if (addend != nullptr) scores = broadcast(scores, addend->shape);
   }
-  if (scores.back() != positions || values[values.rank() - 2] != positions)
+  if (values[values.rank() - 2] != scores.back())
     fail("the key {}, the value {} and the scores {} differ in their number of positions", keys, values, scores);
   return scores;
 }
@@ -130,8 +148,9 @@ void run_attention(const Call& call, Outputs out) {
   kernels::Attention attention{call.tensor("query").broadcast_to(query_shape)};
   const int64_t group = group_of(call, kKeys);
   attention.group = group > 0 && group == group_of(call, kValues) ? group : 1;
-  Buffer spares[3];
+  Buffer spares[4];
   attention.keys = memory_of(call, kKeys, batch, attention.group, spares[0]);
+  repeat_single_key(attention.keys, scores.back(), spares[3]);
   attention.values = memory_of(call, kValues, batch, attention.group, spares[1]);
   attention.scale = static_cast<float>(call.number("scale", 1 / std::sqrt(query_shape.back())));
   if (call.has("bias")) attention.bias = call.tensor("bias").broadcast_to(scores);

@@ -11,9 +11,25 @@ namespace {
 /// 16 MB of results a block, which is also little enough work for a quick load.
 constexpr int64_t kFoldedElements = int64_t{4} << 20;
 
+bool reads_only_constants(const Graph& graph, const Op& op) {
+  bool all = true;
+  ir::for_each_read(op, [&](ValueId id) { all = all && graph.constant(id) != nullptr; });
+  return all;
+}
+
+/// Of an integer and a float factor, the one that is not constant gives a matmul its type.
+bool decides_a_type(const Graph& graph, ValueId id) {
+  return std::ranges::any_of(graph.readers(id), [&](const Op* reader) {
+    return reader != nullptr && reader->kind == "matmul" &&
+           is_float(graph.type(reader->arg("x")).dtype) != is_float(graph.type(reader->arg("y")).dtype);
+  });
+}
+
 bool is_foldable(const Graph& graph, const Op& op, int64_t budget) {
   if (!op.blocks.empty() || op.outputs.empty() || ops::find_op(op.kind)->random) return false;
-  const auto is_tensor = [&](ValueId id) { return graph.type(id).kind == ir::ValueKind::kTensor && graph.type(id).dtype != DType::kString; };
+  const auto is_tensor = [&](ValueId id) {
+    return graph.type(id).kind == ir::ValueKind::kTensor && graph.type(id).dtype != DType::kString;
+  };
   bool foldable = std::ranges::all_of(op.outputs, is_tensor);
   ir::for_each_read(op, [&](ValueId id) {
     foldable = foldable && graph.constant(id) != nullptr && graph.constant(id)->shape.count() <= budget;
@@ -23,11 +39,13 @@ bool is_foldable(const Graph& graph, const Op& op, int64_t budget) {
 
 /// A reshaped weight can stay in its file, however large it is.
 bool fold_reshape(Graph& graph, const Op& op) {
+  // With all its operands constant, the verifier has checked the declared shape.
+  if (!reads_only_constants(graph, op)) return false;
   if (op.kind != "reshape" && op.kind != "expand_dims" && op.kind != "squeeze") return false;
   const Constant* x = graph.constant(op.arg("x"));
   const ir::Type result = graph.type(op.outputs[0]);
-  if (x == nullptr || x->as<Dense>() == nullptr || !result.is_static() || result.shape.count() != x->shape.count()) return false;
-  graph.forward(op.outputs[0], graph.add_constant(reinterpret(x->shared_from_this(), {x->dtype, result.shape})));
+  if (x->as<Dense>() == nullptr || !result.is_static() || result.shape.count() != x->shape.count()) return false;
+  graph.fold(op.outputs[0], reinterpret(x->shared_from_this(), {x->dtype, result.shape}));
   return true;
 }
 
@@ -44,6 +62,7 @@ bool fold_shape(Graph& graph, const Op& op) {
 void fold_constants(Graph& graph) {
   int64_t budget = kFoldedElements;
   graph.for_each_op([&](const Op& op) {
+    if (std::ranges::any_of(op.outputs, [&](ValueId id) { return decides_a_type(graph, id); })) return;
     if (fold_reshape(graph, op) || fold_shape(graph, op) || !is_foldable(graph, op, budget)) return;
     std::vector<ops::Evaluated> results;
     try {

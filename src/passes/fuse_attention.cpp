@@ -76,8 +76,6 @@ void fuse_spelled_out(Graph& graph, const Op& last) {
   if (axis != -1 && axis != graph.type(last.arg("x")).shape.rank() - 1) return;
   const std::optional<Scores> scores = find_scores(graph, softmax->arg("x"));
   if (!scores) return;
-  // An addend could broadcast a single position to many, which the fused op does not do.
-  if (graph.type(scores->product->outputs[0]).shape.back() != graph.type(last.arg("x")).shape.back()) return;
   graph.replace(
       last, "attention",
       {{"query", {query_of(graph, *scores->product)}},

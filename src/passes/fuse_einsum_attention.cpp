@@ -15,7 +15,8 @@ bool is_rank_4_einsum(const Graph& graph, const Op& op) {
   const Shape& x = graph.type(values[0]).shape;
   const Shape& y = graph.type(values[1]).shape;
   // Unlike matmul, einsum may broadcast the axis that it sums over.
-  return x.rank() == 4 && y.rank() == 4 && x[3] == y[1] && graph.type(op.outputs[0]).shape.rank() == 4;
+  return x.rank() == 4 && y.rank() == 4 && x[3] == y[1] && x[3] != kUnknownDim &&
+         graph.type(op.outputs[0]).shape.rank() == 4;
 }
 
 /// The scales and masks between an einsum and `id`, last first, and then the einsum; none if there is no such path.

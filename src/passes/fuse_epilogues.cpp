@@ -18,6 +18,9 @@ const Op* open_product(const Graph& graph, const Op& reader, ValueId id, std::st
   if (op == nullptr || graph.readers(id).size() != 1 || !keeps_float_shape(graph, reader, id)) return nullptr;
   if (op->kind != "linear" && op->kind != "conv" && op->kind != "fused_linear" && op->kind != "fused_conv")
     return nullptr;
+  for (const ValueId operand : {op->arg("x"), op->arg("weight"), op->arg("bias")}) {
+    if (operand != kNoValue && !is_float(graph.type(operand).dtype)) return nullptr;
+  }
   // The declared type of the result decides how exact the product has to be.
   if (graph.type(id).dtype != graph.type(reader.outputs[0]).dtype) return nullptr;
   return std::all_of(std::ranges::find(kStages, stage), std::end(kStages),

@@ -67,7 +67,8 @@ class Graph {
   void set_arg(const Op& op, std::string_view name, ValueId value);
   /// Makes every reader of `from` read `to`, which must be defined before them.
   void forward(ValueId from, ValueId to);
-  /// Makes every reader of `id` read `words`, a constant of floats or int32, as a value of the same declared type.
+  /// Makes every reader of `id` read `words`, a constant that may be stored wider, as a value of the same declared
+  /// type.
   void fold(ValueId id, ConstantPtr words);
   /// Removes an op whose results have no readers, even if it writes state.
   void remove(const Op& op);

@@ -35,6 +35,8 @@ class Verifier {
  private:
   void check(const ir::Op& op) {
     const ops::Binding binding = ops::bind(op, function_);
+    if (op.blocks.empty() && op.outputs.empty() != (op.kind == "write_state"))
+      fail("it cannot have {} results", op.outputs.size());
     if (op.kind == "cond") {
       check_cond(op);
     } else if (op.kind == "while_loop") {
@@ -104,6 +106,8 @@ class Verifier {
     for (size_t i = 0; i < given.size(); ++i) {
       const ir::Type& a = function_.type(given[i]);
       const ir::Type& b = function_.type(wanted[i]);
+      // The passes know a state by its one name.
+      if (a.kind == ir::ValueKind::kState) fail("among {}, number {} is a state; use it by its own name", what, i + 1);
       if (a.kind != b.kind || !same_sort(a.dtype, b.dtype))
         fail("among {}, number {} is {}; expected {}", what, i + 1, to_string(a), to_string(b));
     }

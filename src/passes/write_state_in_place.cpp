@@ -59,6 +59,11 @@ bool add_to_slots(Graph& graph, const Op& write, ValueId addend) {
     return false;
   Shape inverse = *perm;
   for (int axis = 0; axis < perm->rank(); ++axis) inverse[(*perm)[axis]] = axis;
+  const Shape& state = graph.type(write.arg("input")).shape;
+  if (state[inverse[0]] != weights.shape[1] || state.count() != checked_mul(weights.shape[1], values.shape[1]) ||
+      weights.shape[0] != values.shape[0])
+    return false;
+  if (!is_float(weights.dtype) || !is_float(values.dtype)) return false;
   graph.replace(write, "add_to_state_slots",
                 {{"input", {write.arg("input")}},
                  {"weights", {matmul->arg("x")}},

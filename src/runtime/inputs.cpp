@@ -68,6 +68,7 @@ void check_names(const FunctionInfo& function, const TensorMap& given) {
     if (has(function.inputs, name)) continue;
     if (has(function.states, name)) fail_input("'{}' is a state, not an input; pass it in the state", name);
     std::vector<std::string> names;
+    names.reserve(function.inputs.size());
     for (const Feature& input : function.inputs) names.push_back(input.name);
     fail_input("there is no input '{}'; the inputs are {}", name, quoted_list(names));
   }

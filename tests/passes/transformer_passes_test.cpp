@@ -42,6 +42,33 @@ TEST(Passes, FoldMergeAndRemove) {
   expect_ops(replaced(text, "b = softmax(x = narrow", "b = softmax(x = unused"), "softmax sin softmax concat");
 }
 
+TEST(Passes, FoldingKeepsTypesAndChecks) {
+  expect_ops(R"((f32[1, 2] x) {
+    b[2] is_first = less(x = [0, 1], y = 1);
+    b[1, 2] row = expand_dims(x = is_first, axes = [0]);
+    f32[1, 2] y = select(cond = row, a = x, b = 0.0);
+  } -> (y))",
+             "select");
+  expect_ops(R"((i32[2] i) {
+    f32[2] ramp = range_1d(start = 0.5, end = 2.0, step = 1.0);
+    f32[] y = matmul(x = ramp, y = i);
+  } -> (y))",
+             "range_1d matmul");
+  expect_ops(R"((i32[2] shape) { f32[1, 2] y = reshape(x = f32[2]([1, 2]), shape = shape); } -> (y))", "reshape",
+             {{"shape", Tensor({2}, std::vector{1, 2})}});
+}
+
+TEST(Passes, AttentionLetsAMaskBroadcastASingleKey) {
+  const test::Program program(R"((f32[6, 3] q, f32[?, 3] k, f32[?, 2] v, f32[6, ?] mask) {
+    f32[6, ?] s = matmul(x = q, y = k, transpose_y = true);
+    f32[6, ?] masked = add(x = s, y = mask);
+    f32[6, ?] p = softmax(x = masked);
+    f32[6, 2] y = matmul(x = p, y = v);
+  } -> (y))");
+  EXPECT_EQ(program.optimized_ops(), "attention");
+  EXPECT_GT(program.optimized_snr({}, {{"k", {1, 3}}, {"v", {20, 2}}, {"mask", {6, 20}}}), 100);
+}
+
 TEST(Passes, RandomOpsAreNeitherFoldedNorMerged) {
   EXPECT_EQ(test::Program(R"((f32[1] x) {
     f32[2] a = random_normal(shape = [2]);
@@ -158,6 +185,8 @@ TEST(Passes, Epilogues) {
   } -> (y))",
              "fused_conv");
 
+  expect_no("fused_linear", replaced(text, "random f16[21, 12], bias = random f16[21]", "random i32[21, 12]"));
+
   const test::Program flexible(replaced(text, "[7, ", "[?, "));
   EXPECT_EQ(flexible.optimized_ops(), "fused_linear");
   EXPECT_GT(flexible.optimized_snr({}, {{"x", {1, 12}}, {"skip", {5, 21}}}), 100);
@@ -231,6 +260,10 @@ TEST(Passes, OneHotCacheWrites) {
              twice);
   expect_no("add_to_state_slots", replaced(text, "add(x = middle", "add(x = old"), twice);
   expect_no("add_to_state_slots", replaced(text, "off_value = 0", "off_value = 2"), twice);
+  // The verifier cannot tell that this transpose has another shape than it declares.
+  const std::string misdeclared =
+      replaced(replaced(text, "f32[40, 1, 2, 4] split", "f32[40, 1, 2, ?] split"), "[1, 2, 0, 3]", "[1, 0, 2, 3]");
+  EXPECT_THAT(test::Program(misdeclared).optimized_ops(), Not(HasSubstr("add_to_state_slots")));
   expect_no("scale_state_rows", replaced(text, "-> (y)", "-> (y, cleared)"), twice);
   expect_no("state_window", replaced(text, "key = now, value = now", "key = old, value = middle"), twice);
 }

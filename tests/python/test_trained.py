@@ -71,6 +71,23 @@ def test_language_model(converted, name, precision):
     assert worst >= 0.9999
 
 
+@pytest.mark.parametrize("name", ["minilm", "minilm-lut4", "minilm-int8", "resnet18", "vit-base", "smollm2-int4"])
+def test_auto_is_as_accurate_as_fp16(converted, name):
+    def results(precision):
+        model = milrun.Model(converted(name) / "model.mlpackage", precision=precision)
+        state = model.make_state()
+        calls = load_calls(converted(name))[:4]
+        return [model.predict(inputs, state)[next(iter(expected))].astype(np.float64) for inputs, expected in calls]
+
+    def snr_db(got):
+        return np.array([10 * np.log10(np.sum(b**2) / np.sum((a - b) ** 2)) for a, b in zip(got, exact, strict=True)])
+
+    exact = results("fp32")
+    auto, fp16, int8 = (snr_db(results(precision)) for precision in ("auto", "fp16", "int8"))
+    print(f"{name}: dB in auto {auto.round()}, fp16 {fp16.round()}, int8 {int8.round()}")
+    assert np.all(auto >= fp16 - 3)
+
+
 CALIBRATE = """
 import os, sys
 import coremltools as ct, numpy as np

@@ -168,6 +168,11 @@ TEST(Verifier, NamesThePlaceAndTheCause) {
   EXPECT_ERROR(open("i32[?] y = relu(x = z);"), "relu 'y': it gives");
   EXPECT_ERROR(open("f32[2, 3] y = relu(x = x, alpha = 1.0);"), "there is no parameter 'alpha'");
   EXPECT_ERROR(open("f32[2, 3] y, f32[2, 3] w = relu(x = x);"), "it gives 1 results, and the program declares 2");
+  EXPECT_ERROR(open("relu(x = z); f32[2, 3] y = relu(x = x);"), "it cannot have 0 results");
+  EXPECT_ERROR(Program("(state f16[1] s) { state f16[1] t = cond(pred = true) { } -> (s) { } -> (s); f16[1] y = "
+                       "read_state(input = t); } -> (y)")
+                   .open(),
+               "is a state; use it by its own name");
   EXPECT_ERROR(open("f32[2, 2] y = matmul(x = x, y = x);"), "differ in the dimension that is summed over");
   EXPECT_ERROR(open("f32[2, 3] y = cond(pred = true) { } -> (x);"), "it has 1 blocks; expected 2");
   EXPECT_ERROR(open("f32[2, 3] y = cond(pred = true) { } -> (x) { } -> (x, x);"), "a branch's results number 2");

@@ -10,7 +10,7 @@ namespace milrun::kernels {
 inline constexpr int64_t kMaxThinLines = 4;
 
 /// For at most kMaxThinLines rows or columns: reads the other operand once, as it is stored.
-void multiply_thin(const Context& context, const Product& product);
+void multiply_thin(const Context& context, const Product& given);
 
 void multiply_tiled_floats(const Context& context, const Product& product);
 
@@ -23,7 +23,7 @@ bool multiply_tiled_integers(const Context& context, const Product& product);
 bool multiply_ternary(const Context& context, const Product& product);
 
 /// Returns false, with nothing done, unless one operand is stored sparse enough for this to pay.
-bool multiply_sparse(const Context& context, const Product& product);
+bool multiply_sparse(const Context& context, const Product& given);
 
 /// sums[j] += factors[k] * rows[k][j], for each k in turn.
 void add_multiples(const float* factors, const float* const* rows, int64_t depth, int64_t count, float* sums);

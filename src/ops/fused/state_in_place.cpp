@@ -102,17 +102,21 @@ struct ScaleStateRows {
     StateBuffer& state = *call.tensor("input").state;
     const Shape& shape = state.type().shape;
     const TensorRef factors = call.tensor("factors").broadcast_to(shape);
+    constexpr int64_t kMostFloats = 4096;
     const Shape matrices = shape.slice(0, shape.rank() - 2);
     const int64_t rows = shape[matrices.rank()];
     const int64_t step = factors.strides[matrices.rank()];
     for (int64_t matrix = 0; matrix < matrices.count(); ++matrix) {
       const float* factor = factors.floats() + offset_of(unflatten(matrix, matrices), factors.strides);
-      for (int64_t row = 0; row < rows; ++row, factor += step) {
-        if (*factor == 1) continue;
-        update(state, (matrix * rows + row) * shape.back(), shape.back(),
-               [length = shape.back(), by = *factor](float* values) {
-                 for (int64_t i = 0; i < length; ++i) values[i] *= by;
-               });
+      for (int64_t row = 0, end = 0; row < rows; row = end) {
+        // Neighbouring rows with one factor go together, as far as they fit in L1.
+        const float by = factor[row * step];
+        for (end = row + 1; end < rows && factor[end * step] == by && (end - row) * shape.back() < kMostFloats;) ++end;
+        if (by == 1) continue;
+        const int64_t count = (end - row) * shape.back();
+        update(state, (matrix * rows + row) * shape.back(), count, [count, by](float* values) {
+          for (int64_t i = 0; i < count; ++i) values[i] *= by;
+        });
       }
     }
   }
