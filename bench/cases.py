@@ -49,7 +49,7 @@ def trained(folder: Path, call: int = 0) -> Case:
 
 
 def noise(*shape: int) -> NDArray[np.float32]:
-    return np.random.default_rng(0).standard_normal(shape, np.float32) / 10
+    return np.random.default_rng(0).normal(0, 0.1, shape).astype(np.float32)
 
 
 def silero() -> Case:

@@ -6,7 +6,7 @@ import subprocess
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from bench.measure import THREADS, Figures
+from bench.measure import THREADS, Command, Figures
 
 
 def limits(build: Path) -> Figures:
@@ -18,10 +18,10 @@ def measure_generation(build: Path, folder: Path, rounds: int) -> Figures:
     model = folder / "model.mlpackage"
     calls = sorted((folder / "in").iterdir(), key=lambda call: int(call.name))
     with TemporaryDirectory() as name:
-        arguments = [model, "--threads", str(THREADS), "--state", Path(name) / "state.npz", "-i"]
+        arguments: Command = [model, "--threads", str(THREADS), "--state", Path(name) / "state.npz", "-i"]
         for call in calls[:-1]:
             subprocess.run([build / "milrun", "run", *arguments, call], check=True, capture_output=True)
-        bench = [build / "milrun", "bench", *arguments, calls[-1], "--json", "--seconds", "1"]
+        bench: Command = [build / "milrun", "bench", *arguments, calls[-1], "--json", "--seconds", "1"]
         steps = json.loads(subprocess.check_output([*bench, "--profile"]))["steps"]
         gigabytes = sum(step["gb_per_s"] * step["ms"] / 1000 for step in steps if step["op"].endswith("linear"))
         times, shares = [], []

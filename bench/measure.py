@@ -18,6 +18,7 @@ from bench.cases import SHARED, Case
 
 Figures = dict[str, Any]
 Timer = Callable[[], Figures]
+Command = list[str | Path]
 
 THREADS = 2
 SECONDS = 0.4
@@ -64,7 +65,7 @@ def peer(engine: str, model: Path, case: Case, folder: Path) -> Iterator[Timer |
 
 def milrun_timer(milrun: Path, variant: str, case: Case, folder: Path) -> Timer:
     threads = 1 if variant == "one thread" else THREADS
-    arguments = [case.model, "-i", folder / "in", "--threads", str(threads), *case.flags, *VARIANTS[variant]]
+    arguments: Command = [case.model, "-i", folder / "in", "--threads", str(threads), *case.flags, *VARIANTS[variant]]
     run = partial(subprocess.run, check=True, capture_output=True)
     facts: Figures = {}
     if case.expected is not None and threads == THREADS:
@@ -75,7 +76,17 @@ def milrun_timer(milrun: Path, variant: str, case: Case, folder: Path) -> Timer:
 
 def gflop(milrun: Path, case: Case, folder: Path) -> float:
     """Of the products as the program writes them."""
-    command = [milrun, "bench", case.model, "-i", folder / "in", *case.flags, "--no-optimize", "--profile", "--json"]
+    command: Command = [
+        milrun,
+        "bench",
+        case.model,
+        "-i",
+        folder / "in",
+        *case.flags,
+        "--no-optimize",
+        "--profile",
+        "--json",
+    ]
     steps = json.loads(subprocess.run([*command, "--runs", "1"], check=True, capture_output=True).stdout)["steps"]
     return float(sum(step["gflop_per_s"] * step["ms"] / 1000 for step in steps))
 
