@@ -85,7 +85,8 @@ def test_auto_is_as_accurate_as_fp16(converted, name):
     exact = results("fp32")
     auto, fp16, int8 = (snr_db(results(precision)) for precision in ("auto", "fp16", "int8"))
     print(f"{name}: dB in auto {auto.round()}, fp16 {fp16.round()}, int8 {int8.round()}")
-    assert np.all(auto >= fp16 - 3)
+    # SmolLM2 overflows in fp16, which would make the comparison an empty one.
+    assert np.all(auto >= np.maximum(fp16 - 3, 55))
 
 
 CALIBRATE = """

@@ -82,7 +82,6 @@ struct Size {
   hn::Vec<D> squares;
   hn::Vec<D> peak;
 
-  HWY_INLINE void clear() { squares = peak = hn::Zero(D()); }
   HWY_INLINE void take(hn::Vec<D> value) {
     squares = hn::MulAdd(value, value, squares);
     peak = Rounding::grow_peak(peak, value, squares);
@@ -95,9 +94,8 @@ template <class Rounding, class Element>
 HWY_INLINE auto balance_block(const Element* from, const float* factors, int64_t count, float* values) {
   const hn::ScalableTag<float> d;
   const int64_t lanes = hn::Lanes(d);
-  Size<Rounding, hn::ScalableTag<float>> sizes[4];
-#pragma GCC unroll 4
-  for (auto& size : sizes) size.clear();
+  const Size<Rounding, hn::ScalableTag<float>> none{hn::Zero(d), hn::Zero(d)};
+  Size<Rounding, hn::ScalableTag<float>> sizes[4] = {none, none, none, none};
   const auto take = [&](const Element* source, const float* factor, float* target, int part) HWY_ATTR {
     const auto value = hn::Mul(load_floats(d, source), hn::LoadU(d, factor));
     sizes[part].take(value);
@@ -168,9 +166,8 @@ bool round_panel(const PanelSource& source, const float* factors, Word* panel, f
   const int64_t group = Rounding::kPerWord * lanes;
   const int64_t padded = round_up(source.depth, group);
   HWY_ALIGN float values[kBlockWords * 2 * hn::MaxLanes(d)];
-  Size<Rounding, hn::ScalableTag<float>> sizes[4];
-#pragma GCC unroll 4
-  for (auto& size : sizes) size.clear();
+  const Size<Rounding, hn::ScalableTag<float>> none{hn::Zero(d), hn::Zero(d)};
+  Size<Rounding, hn::ScalableTag<float>> sizes[4] = {none, none, none, none};
   const auto take = [&, source](int64_t k, int part) HWY_ATTR {
     const float* from = source.data + (source.offsets != nullptr ? source.offsets[k] : k * source.stride);
     const auto factor = hn::Set(d, factors[k]);

@@ -21,10 +21,14 @@ namespace hn = hwy::HWY_NAMESPACE;
 using Floats = hn::ScalableTag<float>;
 using FloatVector = hn::Vec<Floats>;
 
+// For NEON, GCC cannot inline a vector's constructor into one that it writes itself.
+// NOLINTBEGIN(modernize-use-equals-default)
+
 struct FloatSum {
   static constexpr bool kIsScaled = false;
   FloatVector sum;
 
+  HWY_INLINE FloatSum() {}
   HWY_INLINE void start(const float* /*line_end*/) { sum = hn::Zero(Floats()); }
   HWY_INLINE void add(FloatVector line, FloatVector panel) { sum = hn::MulAdd(line, panel, sum); }
   HWY_INLINE FloatVector total() const { return sum; }
@@ -35,6 +39,7 @@ struct IntegerSum {
   static constexpr bool kIsScaled = true;
   FloatVector sum;
 
+  HWY_INLINE IntegerSum() {}
   HWY_INLINE void start(const float* /*line_end*/) { sum = hn::Zero(Floats()); }
   HWY_INLINE FloatVector total() const {
     return hn::ConvertTo(Floats(), hn::BitCast(hn::RebindToSigned<Floats>(), sum));
@@ -89,6 +94,7 @@ struct Int16Sum {
   hn::Vec<Ints> first;
   hn::Vec<Ints> second;
 
+  HWY_INLINE Int16Sum() {}
   HWY_INLINE void start(const float* /*line_end*/) { first = second = hn::Zero(Ints()); }
   HWY_INLINE void add(FloatVector line, FloatVector panel) {
     first =
@@ -100,6 +106,7 @@ struct Int16Sum {
 
 #if HWY_ARCH_ARM_A64 && HWY_TARGET != HWY_SCALAR && HWY_TARGET != HWY_EMU128
 struct DotProductSum : IntegerSum {
+  HWY_INLINE DotProductSum() {}
   HWY_INLINE void add(FloatVector line, FloatVector panel) {
     asm volatile(".arch armv8.2-a+dotprod\n\tsdot %0.4s, %1.16b, %2.16b"
                  : "+w"(sum.raw)
@@ -107,6 +114,8 @@ struct DotProductSum : IntegerSum {
   }
 };
 #endif
+
+// NOLINTEND(modernize-use-equals-default)
 
 }  // namespace milrun::kernels::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
