@@ -195,9 +195,7 @@ class Strip {
 
   template <class Value>
   HWY_INLINE Stat stat(const Value& value) const {
-    Stat result;
-    for (int k = 0; k < kVectors; ++k) result.values[k] = value(k);
-    return result;
+    return {{value(0), value(1), value(2), value(3)}};
   }
   HWY_INLINE Stat per_line(const float* values, int64_t period) const {
     return stat([&](int k) HWY_ATTR {

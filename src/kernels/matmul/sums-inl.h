@@ -21,7 +21,7 @@ namespace hn = hwy::HWY_NAMESPACE;
 using Floats = hn::ScalableTag<float>;
 using FloatVector = hn::Vec<Floats>;
 
-// For NEON, GCC cannot inline a vector's constructor into one that it writes itself.
+// GCC writes implicit constructors without the target's options, and then cannot inline others into them.
 // NOLINTBEGIN(modernize-use-equals-default)
 
 struct FloatSum {
@@ -49,6 +49,7 @@ struct IntegerSum {
 #if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3
 template <bool kHasVnni>
 struct Int16Sum : IntegerSum {
+  HWY_INLINE Int16Sum() {}
   HWY_INLINE void add(FloatVector line, FloatVector panel) {
     if constexpr (!kHasVnni) {
       FloatVector products;
@@ -66,6 +67,7 @@ struct Int16Sum : IntegerSum {
 /// x86 multiplies unsigned by signed bytes, so a panel's are 128 too large. The word after a line makes up for that.
 template <bool kHasVnni>
 struct Int8Sum : IntegerSum {
+  HWY_INLINE Int8Sum() {}
   HWY_INLINE void start(const float* line_end) { sum = hn::Set(Floats(), *line_end); }
   HWY_INLINE void add(FloatVector line, FloatVector panel) {
     if constexpr (!kHasVnni) {
