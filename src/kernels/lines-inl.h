@@ -246,11 +246,11 @@ HWY_INLINE void walk(const LineBatch& batch, LineResult result, const First& fir
   const int64_t out_length = result == LineResult::kOneValue ? 1 : batch.length;
   for (int64_t begin = 0; begin < batch.count; begin += group) {
     const int64_t rows = HWY_MIN(group, batch.count - begin);
-    Row::Stat a[kMaxGroup];
-    Row::Stat b[kMaxGroup];
-    for (int64_t i = 0; i < rows; ++i) a[i] = first(Row(batch, begin + i, out_length));
-    for (int64_t i = 0; i < rows; ++i) b[i] = second(Row(batch, begin + i, out_length), a[i]);
-    for (int64_t i = 0; i < rows; ++i) third(Row(batch, begin + i, out_length), a[i], b[i]);
+    LineVec a[kMaxGroup];
+    LineVec b[kMaxGroup];
+    for (int64_t i = 0; i < rows; ++i) a[i] = first(Row(batch, begin + i, out_length)).value;
+    for (int64_t i = 0; i < rows; ++i) b[i] = second(Row(batch, begin + i, out_length), Row::Stat{a[i]}).value;
+    for (int64_t i = 0; i < rows; ++i) third(Row(batch, begin + i, out_length), Row::Stat{a[i]}, Row::Stat{b[i]});
   }
 }
 
