@@ -17,7 +17,7 @@ def to_array(value: object, role: str, name: str) -> NDArray[Any]:
         return value
     try:
         array = np.asarray(_from_torch(value))
-        if np.ma.is_masked(value):
+        if isinstance(value, np.ma.MaskedArray) and np.any(value.mask):
             raise ValueError("some elements are masked; fill them first")
         return np.require(array, _readable_dtype(array.dtype), ["C_CONTIGUOUS", "ALIGNED"])
     except (TypeError, ValueError, RuntimeError, OverflowError) as error:
