@@ -33,8 +33,8 @@ class TiledAttention {
         threads_(threads_for(context, batch_.count() * rows_ * positions_ * (2 * features_ + 16))) {
     constexpr int64_t kLeastWorthSkipping = 32;
     skips_ = a_.mask && !a_.bias && a_.mask->strides.back() == 1 && positions_ >= kLeastWorthSkipping;
-    // Tall tiles pack the keys and values less often. Short ones stay in L2, and follow a mask's edge more closely.
-    constexpr int64_t kScoreFloats = 48 << 10;
+    // Tall tiles pack the keys and values less often. Short ones stay in a cache, and follow a mask's edge more closely.
+    constexpr int64_t kScoreFloats = 192 << 10;
     const bool mask_has_edge = skips_ && a_.mask->strides[rank_] != 0;
     const int64_t most =
         mask_has_edge ? 66 : std::clamp<int64_t>(kScoreFloats / std::max<int64_t>(positions_, 1), 48, 192);

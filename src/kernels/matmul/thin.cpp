@@ -225,8 +225,9 @@ void multiply_thin(const Context& context, const Product& given) {
     few.stride = few.depth;
   }
   if (rounds) few.weight_sizes = balance_of(context, many, product.columns, product.depth).for_activations.data();
-  // Each weight costs here about what four multiplications cost in a tiled product.
-  const int threads = threads_for(context, 4 * product.columns * product.depth);
+  // A weight that comes from memory costs about four multiplications. Smaller ones are likely to be in a cache.
+  const bool is_cached = many.stored == nullptr || (may_pack(*many.stored) && !rounds);
+  const int threads = threads_for(context, (is_cached ? 1 : 4) * product.columns * product.depth);
   // Long pieces, as the CPU takes a while to start fetching ahead in each.
   const int64_t grain = std::min(4 * kSums, round_up(ceil_div(product.columns, threads), 16));
   parallel_ranges(threads, product.columns, grain, [&](int64_t begin, int64_t end) {
