@@ -33,7 +33,8 @@ class TiledAttention {
         threads_(threads_for(context, batch_.count() * rows_ * positions_ * (2 * features_ + 16))) {
     constexpr int64_t kLeastWorthSkipping = 32;
     skips_ = a_.mask && !a_.bias && a_.mask->strides.back() == 1 && positions_ >= kLeastWorthSkipping;
-    // Tall tiles pack the keys and values less often. Short ones stay in a cache, and follow a mask's edge more closely.
+    // Tall tiles pack the keys and values less often. Short ones stay in a cache, and follow a mask's edge more
+    // closely.
     constexpr int64_t kScoreFloats = 192 << 10;
     const bool mask_has_edge = skips_ && a_.mask->strides[rank_] != 0;
     const int64_t most =

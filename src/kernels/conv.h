@@ -24,7 +24,8 @@ struct Convolution {
   int64_t outputs = 1;           ///< Channels per group.
   std::array<ConvAxis, 3> axes;  ///< With fewer dimensions, the first ones keep their defaults.
   const float* x = nullptr;
-  /// Only `data` or `stored` is set. It is [all outputs, inputs, taps...], or [all inputs, outputs, taps...] if transposed.
+  /// Only `data` or `stored` is set. It is [all outputs, inputs, taps...], or [all inputs, outputs, taps...] if
+  /// transposed.
   Matrix weight;
   const float* bias = nullptr;  ///< May be null.
   float* out = nullptr;

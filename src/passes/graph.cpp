@@ -30,7 +30,8 @@ std::vector<ir::Arg> without_absent(std::vector<ir::Arg> args) {
 
 bool has_side_effects(const Op& op) {
   if (op.blocks.empty()) return op.outputs.empty();
-  return std::ranges::any_of(op.blocks, [](const ir::Block& block) { return std::ranges::any_of(block.ops, has_side_effects); });
+  return std::ranges::any_of(op.blocks,
+                             [](const ir::Block& block) { return std::ranges::any_of(block.ops, has_side_effects); });
 }
 
 void Graph::edit_blocks(ir::Function& function, std::string_view source, FunctionRef<void(Graph&)> edit) {
@@ -183,8 +184,10 @@ ValueId Graph::add_constant(ConstantPtr constant) {
 
 ValueId Graph::add_op(const Op& anchor, std::string kind, std::vector<ir::Arg> args, ir::Type type) {
   links_.emplace_back();
-  const ValueId result = function_.add_value(anchor.outputs.empty() ? "" : function_.values[anchor.outputs.front()].name, type);
-  const auto position = ops_.insert(positions_.at(&anchor), Op{std::move(kind), without_absent(std::move(args)), {result}, {}, anchor.line});
+  const ValueId result =
+      function_.add_value(anchor.outputs.empty() ? "" : function_.values[anchor.outputs.front()].name, type);
+  const auto position = ops_.insert(positions_.at(&anchor),
+                                    Op{std::move(kind), without_absent(std::move(args)), {result}, {}, anchor.line});
   positions_.emplace(&*position, position);
   link(*position);
   return result;

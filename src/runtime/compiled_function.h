@@ -13,7 +13,8 @@ namespace milrun::runtime {
 /// One function, verified, optimised and planned. Any number of threads may call it.
 class CompiledFunction {
  public:
-  CompiledFunction(const ir::Function& function, const std::string& source, const Options& options, passes::CopyBudget& budget);
+  CompiledFunction(const ir::Function& function, const std::string& source, const Options& options,
+                   passes::CopyBudget& budget);
   CompiledFunction(const CompiledFunction&) = delete;
   CompiledFunction& operator=(const CompiledFunction&) = delete;
   ~CompiledFunction();
@@ -22,7 +23,8 @@ class CompiledFunction {
   int threads() const { return threads_; }
 
   /// `inputs` and `states` follow the function's interface. If it throws, the states are as they were.
-  TensorMap call(std::span<const Tensor> inputs, std::span<StateBuffer* const> states, const std::function<bool()>& cancelled) const;
+  TensorMap call(std::span<const Tensor> inputs, std::span<StateBuffer* const> states,
+                 const std::function<bool()>& cancelled) const;
 
  private:
   std::unique_ptr<Executor> take_executor() const;

@@ -6,7 +6,8 @@ namespace milrun {
 
 State::Impl::Use::Use(Impl* state) : state_(state) {
   if (state == nullptr) fail_input("the state has been moved from");
-  if (state->is_in_use.exchange(true, std::memory_order_acquire)) fail_input("the state is in use by another call; give each caller its own");
+  if (state->is_in_use.exchange(true, std::memory_order_acquire))
+    fail_input("the state is in use by another call; give each caller its own");
 }
 
 StateBuffer& State::Impl::at(std::string_view name) {

@@ -14,29 +14,37 @@
 namespace milrun::test {
 namespace {
 
-std::string replace_each(const std::string& text, const char* pattern, FunctionRef<std::string(const std::smatch&)> replacement) {
+std::string replace_each(const std::string& text, const char* pattern,
+                         FunctionRef<std::string(const std::smatch&)> replacement) {
   const std::regex expression(pattern);
   std::string result;
   auto rest = text.begin();
-  for (std::smatch match; std::regex_search(rest, text.end(), match, expression); rest = match[0].second) result += match.prefix().str() + replacement(match);
+  for (std::smatch match; std::regex_search(rest, text.end(), match, expression); rest = match[0].second)
+    result += match.prefix().str() + replacement(match);
   return result + std::string(rest, text.end());
 }
 
 std::string literal_of(const std::string& value) {
-  const char* dtype = value.find('"') != std::string::npos ? "string" : value.find("true") != std::string::npos || value.find("false") != std::string::npos ? "bool" : value.find_first_of(".ep") != std::string::npos || value.ends_with("inf") ? "fp32" : "int32";
+  const char* dtype = value.find('"') != std::string::npos                                                  ? "string"
+                      : value.find("true") != std::string::npos || value.find("false") != std::string::npos ? "bool"
+                      : value.find_first_of(".ep") != std::string::npos || value.ends_with("inf")           ? "fp32"
+                                                                                                            : "int32";
   if (!value.starts_with('[')) return fmt::format("{}({})", dtype, value);
   return fmt::format("tensor<{}, [{}]>({})", dtype, std::ranges::count(value, ',') + 1, value);
 }
 
 std::string to_mil(std::string text) {
-  static const std::map<std::string, std::string> kTypes{{"f16", "fp16"}, {"f32", "fp32"}, {"i32", "int32"}, {"b", "bool"}};
-  text = replace_each(text, R"(= ("[^"]*"|true\b|false\b|-inf\b|-?[0-9][-+.0-9a-fxp]*|\[[^\]]*\]))", [](const std::smatch& match) { return "= " + literal_of(match[1]); });
+  static const std::map<std::string, std::string> kTypes{
+      {"f16", "fp16"}, {"f32", "fp32"}, {"i32", "int32"}, {"b", "bool"}};
+  text = replace_each(text, R"(= ("[^"]*"|true\b|false\b|-inf\b|-?[0-9][-+.0-9a-fxp]*|\[[^\]]*\]))",
+                      [](const std::smatch& match) { return "= " + literal_of(match[1]); });
   int offset = 0;
   text = replace_each(text, R"((random |state )?\b(f16|f32|i32|b)(\[[^\]]*\]))", [&](const std::smatch& match) {
     std::string type = fmt::format("tensor<{}, {}>", kTypes.at(match[2]), match.str(3));
     if (match[1] == "state ") return "state<" + type + ">";
     if (match[1] != "random ") return type;
-    return fmt::format(R"({}(BLOBFILE(path = string("@model_path/weight.bin"), offset = uint64({}))))", type, offset += 64);
+    return fmt::format(R"({}(BLOBFILE(path = string("@model_path/weight.bin"), offset = uint64({}))))", type,
+                       offset += 64);
   });
   return "program(1.3) { func main<ios18>" + text + "; }";
 }
@@ -62,7 +70,8 @@ std::string Program::optimized_ops() const {
   return kinds;
 }
 
-double Program::optimized_snr(const TensorMap& given, const std::map<std::string, std::vector<std::int64_t>>& shapes) const {
+double Program::optimized_snr(const TensorMap& given,
+                              const std::map<std::string, std::vector<std::int64_t>>& shapes) const {
   const Model plain = open({.optimize = false});
   const Model optimized = open({.precision = Precision::kFp32});
   State plain_state = plain.make_state();

@@ -29,7 +29,8 @@ class Program {
 
   /// The worst signal-to-noise ratio in dB of the optimised fp32 outputs and states against the unoptimised ones, over
   /// two calls. Inputs that are not given are random; `shapes` is for the flexible ones.
-  double optimized_snr(const TensorMap& given = {}, const std::map<std::string, std::vector<std::int64_t>>& shapes = {}) const;
+  double optimized_snr(const TensorMap& given = {},
+                       const std::map<std::string, std::vector<std::int64_t>>& shapes = {}) const;
 
  private:
   std::string mil_;

@@ -33,7 +33,8 @@ namespace milrun::kernels::HWY_NAMESPACE {
 namespace hn = hwy::HWY_NAMESPACE;
 
 template <class D>
-HWY_INLINE void sum_taps_by(D d, const Taps& taps, const float* from, int64_t from_stride, int64_t rows, int64_t columns, float* to, int64_t to_stride) {
+HWY_INLINE void sum_taps_by(D d, const Taps& taps, const float* from, int64_t from_stride, int64_t rows,
+                            int64_t columns, float* to, int64_t to_stride) {
   // Six sums at a time hide the latency of each, whether they lie in one row or in several.
   constexpr int kSums = 6;
   const int64_t lanes = hn::Lanes(d);
@@ -55,14 +56,16 @@ HWY_INLINE void sum_taps_by(D d, const Taps& taps, const float* from, int64_t fr
     for (int64_t tap = 0; tap < taps.count; ++tap) {
       const auto weight = hn::Set(d, taps.weights[tap]);
 #pragma GCC unroll 6
-      for (int i = 0; i < kSums; ++i) sums[i] = hn::MulAdd(weight, hn::LoadU(d, sources[i] + taps.offsets[tap]), sums[i]);
+      for (int i = 0; i < kSums; ++i)
+        sums[i] = hn::MulAdd(weight, hn::LoadU(d, sources[i] + taps.offsets[tap]), sums[i]);
     }
 #pragma GCC unroll 6
     for (int i = 0; i < kSums; ++i) hn::StoreU(sums[i], d, targets[i]);
   }
 }
 
-void sum_taps(const Taps& taps, const float* from, int64_t from_stride, int64_t rows, int64_t columns, float* to, int64_t to_stride) {
+void sum_taps(const Taps& taps, const float* from, int64_t from_stride, int64_t rows, int64_t columns, float* to,
+              int64_t to_stride) {
   const hn::ScalableTag<float> wide;
   const hn::CappedTag<float, 4> narrow;
   if (columns >= static_cast<int64_t>(hn::Lanes(wide))) {
@@ -88,13 +91,16 @@ void convolve_depthwise(const Context& context, const Convolution& conv) {
   // A band's input should fit in L1.
   constexpr int64_t kBandFloats = 4096;
   const int64_t columns = std::min(width.output, kBandFloats);
-  const int64_t rows = ceil_div(height.output, ceil_div(height.output, ceil_div(kBandFloats / columns, height.stride * width.stride)));
+  const int64_t rows =
+      ceil_div(height.output, ceil_div(height.output, ceil_div(kBandFloats / columns, height.stride * width.stride)));
   const Unfolding unfolding(conv, rows, columns, true);
   const std::vector<int64_t> offsets = unfolding.tap_offsets(1);
   const int64_t taps = conv.taps();
-  const float* weights = conv.weight.stored != nullptr ? static_cast<const float*>(words_of(*conv.weight.stored)) : conv.weight.data;
+  const float* weights =
+      conv.weight.stored != nullptr ? static_cast<const float*>(words_of(*conv.weight.stored)) : conv.weight.data;
   const auto kernel = HWY_DYNAMIC_DISPATCH(sum_taps);
-  const Shape bands{conv.batch, conv.groups, conv.axes[0].output, ceil_div(height.output, rows), ceil_div(width.output, columns)};
+  const Shape bands{conv.batch, conv.groups, conv.axes[0].output, ceil_div(height.output, rows),
+                    ceil_div(width.output, columns)};
   const int64_t grain = ceil_div(2 * kStreamGrain, (rows * columns + 32) * taps * conv.outputs);
   parallel_ranges(context.threads, bands.count(), grain, [&](int64_t begin, int64_t end) {
     thread_local Buffer scratch;
@@ -109,8 +115,9 @@ void convolve_depthwise(const Context& context, const Convolution& conv) {
       unfolding.unfold(conv.x + input * conv.input_size(), band[2], y, x, unfolded);
       for (int64_t i = 0; i < conv.outputs; ++i) {
         const int64_t channel = band[1] * conv.outputs + i;
-        kernel({offsets.data(), weights + channel * taps, taps, conv.bias != nullptr ? conv.bias[channel] : 0.0F}, unfolded, unfolding.row_stride(), band_rows,
-               band_columns, conv.out + (input * conv.outputs + i) * conv.output_size() + first, width.output);
+        kernel({offsets.data(), weights + channel * taps, taps, conv.bias != nullptr ? conv.bias[channel] : 0.0F},
+               unfolded, unfolding.row_stride(), band_rows, band_columns,
+               conv.out + (input * conv.outputs + i) * conv.output_size() + first, width.output);
       }
       if (conv.finish != nullptr) (*conv.finish)({input * conv.outputs, conv.outputs, first, band_rows * band_columns});
     }

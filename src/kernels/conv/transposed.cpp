@@ -11,7 +11,9 @@ namespace {
 /// Adds the shares of one output channel, [taps, count], that come from input positions [first, first + count).
 void add_shares(const Convolution& conv, const float* shares, int64_t first, int64_t count, float* channel) {
   const auto& [depth, height, width] = conv.axes;
-  const auto target = [](const ConvAxis& axis, int64_t input, int64_t tap) { return input * axis.stride + tap * axis.dilation - axis.pad; };
+  const auto target = [](const ConvAxis& axis, int64_t input, int64_t tap) {
+    return input * axis.stride + tap * axis.dilation - axis.pad;
+  };
   for (int64_t position = first; position < first + count;) {
     const int64_t row = position / width.input;
     const int64_t begin = position % width.input;
@@ -41,7 +43,8 @@ void convolve_group(const Context& context, const Convolution& conv, int64_t ind
   const int64_t size = conv.output_size();
   float* out = conv.out + index * conv.outputs * size;
   parallel_ranges(context.threads, conv.outputs, ceil_div(kStreamGrain, size), [&](int64_t begin, int64_t end) {
-    for (int64_t c = begin; c < end; ++c) std::fill_n(out + c * size, size, conv.bias != nullptr ? conv.bias[group * conv.outputs + c] : 0.0F);
+    for (int64_t c = begin; c < end; ++c)
+      std::fill_n(out + c * size, size, conv.bias != nullptr ? conv.bias[group * conv.outputs + c] : 0.0F);
   });
   // Shares that fill half of L2, for at least enough positions to pay for decoding the weights.
   constexpr int64_t kBandFloats = 64 << 10;
@@ -52,9 +55,11 @@ void convolve_group(const Context& context, const Convolution& conv, int64_t ind
     const int64_t count = std::min(band, conv.input_size() - first);
     const Matrix input = Matrix::columns(conv.x + index * conv.inputs * conv.input_size() + first, conv.input_size());
     multiply(context, {lines, count, conv.inputs, conv.weights_of(group, 1, lines), input, shares, count});
-    parallel_ranges(context.threads, conv.outputs, ceil_div(kStreamGrain, conv.taps() * count), [&](int64_t begin, int64_t end) {
-      for (int64_t c = begin; c < end; ++c) add_shares(conv, shares + c * conv.taps() * count, first, count, out + c * size);
-    });
+    parallel_ranges(context.threads, conv.outputs, ceil_div(kStreamGrain, conv.taps() * count),
+                    [&](int64_t begin, int64_t end) {
+                      for (int64_t c = begin; c < end; ++c)
+                        add_shares(conv, shares + c * conv.taps() * count, first, count, out + c * size);
+                    });
   }
   if (conv.finish != nullptr) (*conv.finish)({index * conv.outputs, conv.outputs, 0, size});
 }
@@ -65,7 +70,8 @@ void convolve_transposed(const Context& context, const Convolution& conv) {
   const int64_t count = conv.batch * conv.groups;
   if (count * conv.outputs * conv.output_size() == 0) return;
   const bool in_parallel = count >= context.threads;
-  parallel_for(in_parallel ? context.threads : 1, count, [&](int64_t i) { convolve_group({in_parallel ? 1 : context.threads, context.arithmetic}, conv, i); });
+  parallel_for(in_parallel ? context.threads : 1, count,
+               [&](int64_t i) { convolve_group({in_parallel ? 1 : context.threads, context.arithmetic}, conv, i); });
 }
 
 }  // namespace milrun::kernels

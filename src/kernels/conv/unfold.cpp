@@ -16,7 +16,8 @@ namespace milrun::kernels::HWY_NAMESPACE {
 namespace hn = hwy::HWY_NAMESPACE;
 
 template <int kStride, class D>
-HWY_INLINE void gather_vectors(D d, const float* from, int64_t from_stride, int64_t rows, int64_t count, float* to, int64_t to_stride) {
+HWY_INLINE void gather_vectors(D d, const float* from, int64_t from_stride, int64_t rows, int64_t count, float* to,
+                               int64_t to_stride) {
   const int64_t lanes = hn::Lanes(d);
   const auto load = [&](const float* at) HWY_ATTR {
 #if HWY_TARGET != HWY_SCALAR
@@ -35,13 +36,16 @@ HWY_INLINE void gather_vectors(D d, const float* from, int64_t from_stride, int6
 }
 
 /// to[row * to_stride + i] = from[row * from_stride + i * step]
-void gather_rows(const float* from, int64_t from_stride, int64_t step, int64_t rows, int64_t count, float* to, int64_t to_stride) {
+void gather_rows(const float* from, int64_t from_stride, int64_t step, int64_t rows, int64_t count, float* to,
+                 int64_t to_stride) {
   const hn::ScalableTag<float> wide;
   const hn::CappedTag<float, 4> narrow;
   if (step <= 2 && count >= static_cast<int64_t>(hn::Lanes(wide))) {
-    (step == 1 ? gather_vectors<1, decltype(wide)> : gather_vectors<2, decltype(wide)>)(wide, from, from_stride, rows, count, to, to_stride);
+    (step == 1 ? gather_vectors<1, decltype(wide)> : gather_vectors<2, decltype(wide)>)(wide, from, from_stride, rows,
+                                                                                        count, to, to_stride);
   } else if (step <= 2 && count >= static_cast<int64_t>(hn::Lanes(narrow))) {
-    (step == 1 ? gather_vectors<1, decltype(narrow)> : gather_vectors<2, decltype(narrow)>)(narrow, from, from_stride, rows, count, to, to_stride);
+    (step == 1 ? gather_vectors<1, decltype(narrow)> : gather_vectors<2, decltype(narrow)>)(narrow, from, from_stride,
+                                                                                            rows, count, to, to_stride);
   } else {
     for (int64_t i = 0; i < count; ++i) {
       for (int64_t row = 0; row < rows; ++row) to[row * to_stride + i] = from[row * from_stride + i * step];
@@ -68,7 +72,9 @@ Inside inside(const ConvAxis& axis, int64_t first, int64_t length) {
   const auto steps_to = [&](int64_t position) {
     const int64_t distance = position - first;
     if (distance <= 0) return int64_t{0};
-    return std::min(length, axis.stride == 1 ? distance : axis.stride == 2 ? (distance + 1) / 2 : ceil_div(distance, axis.stride));
+    return std::min(length, axis.stride == 1   ? distance
+                            : axis.stride == 2 ? (distance + 1) / 2
+                                               : ceil_div(distance, axis.stride));
   };
   return {steps_to(0), steps_to(axis.input)};
 }
@@ -100,7 +106,8 @@ std::vector<int64_t> Unfolding::tap_offsets(int64_t channels) const {
   int64_t tap = 0;
   for (size_t y = 0; y < y_.shift.size() && channels > 0; ++y) {
     for (size_t x = 0; x < x_.shift.size(); ++x) {
-      offsets[tap++] = (y_.copy_of[y] * std::ssize(x_.starts) + x_.copy_of[x]) * plane + y_.shift[y] * x_.length + x_.shift[x];
+      offsets[tap++] =
+          (y_.copy_of[y] * std::ssize(x_.starts) + x_.copy_of[x]) * plane + y_.shift[y] * x_.length + x_.shift[x];
     }
   }
   for (; tap < std::ssize(offsets); ++tap) offsets[tap] = offsets[tap - slab_taps] + slab_size;
@@ -124,12 +131,15 @@ void Unfolding::unfold(const float* channel, int64_t z, int64_t y, int64_t x, fl
         if (rows.begin > 0) std::fill(out, first, 0.0F);
         out += y_.length * length;
         if (last != out) std::fill(last, out, 0.0F);
-        for (int64_t i = columns.begin == 0 ? columns.end : 0; i < length; i = i + 1 == columns.begin ? columns.end : i + 1) {
+        for (int64_t i = columns.begin == 0 ? columns.end : 0; i < length;
+             i = i + 1 == columns.begin ? columns.end : i + 1) {
           for (int64_t row = 0; row < rows.end - rows.begin; ++row) first[row * length + i] = 0;
         }
         if (first == last || columns.begin == columns.end) continue;
-        const float* from = channel + (slab * height.input + top + rows.begin * height.stride) * width.input + left + columns.begin * width.stride;
-        gather(from, height.stride * width.input, width.stride, rows.end - rows.begin, columns.end - columns.begin, first + columns.begin, length);
+        const float* from = channel + (slab * height.input + top + rows.begin * height.stride) * width.input + left +
+                            columns.begin * width.stride;
+        gather(from, height.stride * width.input, width.stride, rows.end - rows.begin, columns.end - columns.begin,
+               first + columns.begin, length);
       }
     }
   }
