@@ -1,6 +1,6 @@
 cmake_minimum_required(VERSION 3.25)
 
-# Clang makes the integer kernels up to twice as fast as GCC does, so it is the default where it is installed.
+# The kernels are tuned and timed with Clang, so it is the default where it is installed.
 if(NOT DEFINED CMAKE_CXX_COMPILER AND NOT DEFINED ENV{CXX} AND NOT CMAKE_TOOLCHAIN_FILE)
   find_program(MILRUN_CLANG clang++-19)
   if(MILRUN_CLANG)
