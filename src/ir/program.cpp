@@ -50,7 +50,7 @@ void for_each_read(const Op& op, FunctionRef<void(ValueId)> visit) {
 }
 
 std::string to_string(const Type& type) {
-  const std::string tensor =
+  std::string tensor =
       fmt::format("tensor<{}, {}>", to_string(type.dtype), type.has_rank ? to_string(type.shape) : "*");
   if (type.kind == ValueKind::kTensor) return tensor;
   return fmt::format("{}<{}>", type.kind == ValueKind::kState ? "state" : "list", tensor);

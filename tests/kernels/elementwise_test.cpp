@@ -242,6 +242,7 @@ TEST(Elementwise, AnyFormulaOnAnyLayout) {
     }
     std::vector<TensorRef> refs(tensors.size());
     std::vector<kernels::FormulaInput> inputs;
+    inputs.reserve(tensors.size());
     for (size_t i = 0; i < tensors.size(); ++i) inputs.push_back({&(refs[i] = tensors[i].ref()), trailing[i]});
     on_every_target([&](const kernels::Context& context) {
       std::vector<float> out(shape.count(), -123);

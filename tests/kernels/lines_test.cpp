@@ -123,6 +123,7 @@ TEST(Lines, ReducesFloats) {
     for (float& value : problem.x.values) value = adds ? std::abs(value) : value;
     problem.split();
     std::vector<double> expected;
+    expected.reserve(problem.lines.size());
     for (const Line& line : problem.lines) expected.push_back(reference(reduction, line));
     on_every_target([&](const kernels::Context& context) {
       std::vector<float> out(expected.size(), -123);
