@@ -65,13 +65,7 @@ struct Slicing {
 // slice_by_index(x, begin, end, stride = 1, begin_mask = false, end_mask = false, squeeze_mask = false)
 struct SliceByIndex : Slicing<SliceByIndex> {
   static constexpr std::string_view name = "slice_by_index";
-  static constexpr Param params[] = {kSource,
-                                     {"begin", kInt},
-                                     {"end", kInt},
-                                     {"stride", kInt | kOptional},
-                                     {"begin_mask", kBool | kOptional},
-                                     {"end_mask", kBool | kOptional},
-                                     {"squeeze_mask", kBool | kOptional}};
+  static constexpr auto params = with_slice_params(kSource);
 
   static TensorRef source(const Call& call, const TensorRef& x) { return slice_of(call, x); }
 };
@@ -181,14 +175,7 @@ struct Split {
 struct SliceUpdate {
   static constexpr std::string_view name = "slice_update";
   static constexpr int since = 18;
-  static constexpr Param params[] = {kSource,
-                                     {"update", kTensor | kStrided},
-                                     {"begin", kInt},
-                                     {"end", kInt},
-                                     {"stride", kInt | kOptional},
-                                     {"begin_mask", kBool | kOptional},
-                                     {"end_mask", kBool | kOptional},
-                                     {"squeeze_mask", kBool | kOptional}};
+  static constexpr auto params = with_slice_params(kSource, Param{"update", kTensor | kStrided});
 
   static Types infer(const Call& call) {
     const Operand& x = call.tensor("x");

@@ -1,8 +1,22 @@
 #pragma once
 
+#include <array>
+
 #include "ops/call.h"
 
 namespace milrun::ops {
+
+/// `first`, and then the parameters that `slice_of` reads.
+template <class... First>
+constexpr std::array<Param, sizeof...(First) + 6> with_slice_params(First... first) {
+  return {{first...,
+           {"begin", kInt},
+           {"end", kInt},
+           {"stride", kInt | kOptional},
+           {"begin_mask", kBool | kOptional},
+           {"end_mask", kBool | kOptional},
+           {"squeeze_mask", kBool | kOptional}}};
+}
 
 /// The part of `x` that the operands begin, end, stride, begin_mask, end_mask and squeeze_mask name, by NumPy's rules.
 TensorRef slice_of(const Call& call, TensorRef x);

@@ -63,14 +63,7 @@ struct ReadStateWindow {
 struct WriteStateSlice {
   static constexpr std::string_view name = "write_state_slice";
   static constexpr int since = kInternalOp;
-  static constexpr Param params[] = {kStateInput,
-                                     {"update", kTensor | kStrided},
-                                     {"begin", kInt},
-                                     {"end", kInt},
-                                     {"stride", kInt | kOptional},
-                                     {"begin_mask", kBool | kOptional},
-                                     {"end_mask", kBool | kOptional},
-                                     {"squeeze_mask", kBool | kOptional}};
+  static constexpr auto params = with_slice_params(kStateInput, Param{"update", kTensor | kStrided});
 
   static Types infer(const Call& /*call*/) { return {}; }
 
