@@ -21,6 +21,8 @@ set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
@@ -54,12 +56,18 @@ target_link_libraries(milrun_internal INTERFACE fmt::fmt hwy::hwy Threads::Threa
 target_compile_definitions(milrun_internal INTERFACE MILRUN_VERSION="${PROJECT_VERSION}")
 target_link_libraries(milrun PRIVATE milrun_internal nlohmann_json::nlohmann_json protozero ZLIB::ZLIB)
 
-file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.cpp)
+# Audio, tokenizers and the network stay out of the core library.
+file(GLOB_RECURSE task_sources CONFIGURE_DEPENDS src/tasks/*.cpp)
+add_library(milrun_tasks STATIC ${task_sources})
+target_link_libraries(milrun_tasks PUBLIC milrun milrun_internal nlohmann_json::nlohmann_json
+                                   PRIVATE PkgConfig::sndfile PkgConfig::soxr PkgConfig::kissfft PkgConfig::pcre2
+                                           PkgConfig::utf8proc PkgConfig::curl PkgConfig::crypto ZLIB::ZLIB)
+
+file(GLOB_RECURSE cli_sources CONFIGURE_DEPENDS src/cli/*.cpp)
 add_executable(milrun_cli ${cli_sources})
 set_target_properties(milrun_cli PROPERTIES OUTPUT_NAME milrun)
-target_link_libraries(milrun_cli PRIVATE milrun milrun_internal CLI11::CLI11 nlohmann_json::nlohmann_json
-                                         JPEG::JPEG PNG::PNG)
-export(TARGETS milrun milrun_internal milrun_cli FILE milrun-targets.cmake)
+target_link_libraries(milrun_cli PRIVATE milrun_tasks CLI11::CLI11 JPEG::JPEG PNG::PNG)
+export(TARGETS milrun milrun_internal milrun_tasks milrun_cli FILE milrun-targets.cmake)
 
 if(MILRUN_BUILD_PYTHON)
   add_subdirectory(python)

@@ -5,9 +5,10 @@ if(NOT nanobind_FOUND)
   message(FATAL_ERROR "The Python package needs nanobind. Run:\n  ${Python_EXECUTABLE} -m pip install nanobind")
 endif()
 
-nanobind_add_module(milrun_python STABLE_ABI NB_SUPPRESS_WARNINGS src/arrays.cpp src/info.cpp src/module.cpp)
+file(GLOB module_sources CONFIGURE_DEPENDS src/*.cpp)
+nanobind_add_module(milrun_python STABLE_ABI NB_SUPPRESS_WARNINGS ${module_sources})
 set_target_properties(milrun_python PROPERTIES OUTPUT_NAME _native LIBRARY_OUTPUT_DIRECTORY milrun)
-target_link_libraries(milrun_python PRIVATE milrun)
+target_link_libraries(milrun_python PRIVATE milrun_tasks)
 # Other extensions in the process may hold other versions of the same libraries.
 target_link_options(milrun_python PRIVATE LINKER:--exclude-libs,ALL)
 

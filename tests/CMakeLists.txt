@@ -16,12 +16,16 @@ function(milrun_add_tests folder)
 endfunction()
 
 # One program per folder of src/, named FOLDER_tests.
-foreach(folder IN LISTS library_folders)
+foreach(folder IN LISTS library_folders ITEMS tasks)
   file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS ${folder}/*.cpp)
   if(test_sources)
     milrun_add_tests(${folder} ${test_sources})
   endif()
 endforeach()
+
+if(TARGET tasks_tests)
+  target_link_libraries(tasks_tests PRIVATE milrun_tasks PkgConfig::sndfile)
+endif()
 
 # These run the built command, as a user would.
 file(GLOB test_sources CONFIGURE_DEPENDS cli/*.cpp)

@@ -3,6 +3,8 @@
 #include <cstdint>
 #include <string_view>
 
+#include "milrun/export.h"
+
 namespace milrun {
 
 /// The element types of MIL.
@@ -32,6 +34,6 @@ enum class DType : std::uint8_t {
 };
 
 /// MIL's spelling, such as "fp16".
-std::string_view to_string(DType dtype);
+MILRUN_API std::string_view to_string(DType dtype);
 
 }  // namespace milrun

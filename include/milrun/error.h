@@ -4,10 +4,12 @@
 #include <stdexcept>
 #include <string>
 
+#include "milrun/export.h"
+
 namespace milrun {
 
 /// The one exception type that milrun throws. Its message names the file, the place and the cause.
-class Error : public std::runtime_error {
+class MILRUN_API Error : public std::runtime_error {
  public:
   enum class Kind : std::uint8_t {
     kModel,        ///< The model is damaged, inconsistent or not supported.

@@ -22,7 +22,7 @@ enum class Precision : std::uint8_t {
 };
 
 /// Reads "auto", "fp32", "int8" or "fp16".
-Precision parse_precision(std::string_view name);
+MILRUN_API Precision parse_precision(std::string_view name);
 
 struct Options {
   std::string function;  ///< Empty means the model's default.
@@ -32,10 +32,12 @@ struct Options {
   /// Invents the weights, so that a program without a weight file runs. The outputs then mean nothing.
   bool random_weights = false;
   std::uint64_t seed = 0;  ///< For random weights.
+  /// Inner tensors to return after the outputs: names, or patterns with `*`, `?` and `[]`. Each must match one.
+  std::vector<std::string> taps;
 };
 
 /// The tensors that a stateful model keeps between calls. It belongs to one caller at a time; copies are independent.
-class State {
+class MILRUN_API State {
  public:
   State(const State& other);
   State(State&& other) noexcept;
@@ -58,20 +60,34 @@ class State {
   std::unique_ptr<Impl> impl_;
 };
 
+/// The indices from `begin` up to `end` along one axis of an output or a state. By default, the whole tensor.
+struct Region {
+  std::string name;
+  int axis = 0;  ///< A negative one counts from the last.
+  std::int64_t begin = 0;
+  std::int64_t end = INT64_MAX;
+};
+
 struct CallOptions {
   /// Required if the function has state. A call that fails or is cancelled leaves it unchanged.
   State* state = nullptr;
   /// Asked between steps, on the calling thread. If it returns true, the call throws Error::Kind::kCancelled.
   std::function<bool()> cancelled;
+  /// What the caller will never read. It is left unspecified, and work that reaches nothing else may be skipped.
+  std::vector<Region> unread;
 };
 
 /// One function of a model, ready to run. It is immutable: any number of threads may call it, and copies are cheap.
-class Model {
+class MILRUN_API Model {
  public:
   explicit Model(const std::filesystem::path& path, const Options& options = {});
 
   /// Another function of the same model, with the same options and sharing the same weights.
   Model with_function(const std::string& name) const;
+
+  /// This model with some inputs fixed: `predict` takes only the others, and work that depends on nothing else is done
+  /// once. The tensors are copied.
+  Model with_bound_inputs(const TensorMap& inputs) const;
 
   const ModelInfo& info() const;
   const FunctionInfo& function() const;
@@ -95,11 +111,11 @@ class Model {
 };
 
 /// Describes a model without planning it. This needs no weights, and works when milrun lacks some of the ops.
-ModelInfo inspect(const std::filesystem::path& path);
+MILRUN_API ModelInfo inspect(const std::filesystem::path& path);
 
 /// The instruction set that the kernels use on this CPU, such as "AVX2".
-std::string_view instruction_set();
+MILRUN_API std::string_view instruction_set();
 
-std::string_view version();
+MILRUN_API std::string_view version();
 
 }  // namespace milrun

@@ -15,7 +15,7 @@ namespace milrun {
 
 /// A dense row-major array of booleans (one byte each), whole-byte integers, fp16, fp32 or fp64.
 /// Copies share their elements.
-class Tensor {
+class MILRUN_API Tensor {
  public:
   /// A tensor of zeros.
   Tensor(DType dtype, std::vector<std::int64_t> shape);
@@ -49,7 +49,7 @@ class Tensor {
 };
 
 /// Named tensors, in the order they were added.
-class TensorMap {
+class MILRUN_API TensorMap {
  public:
   using Entry = std::pair<std::string, Tensor>;
 

@@ -47,4 +47,10 @@ class ReleasedGil {
   std::int64_t checked_ms_ = 0;
 };
 
+template <class Work>
+auto without_gil(const Work& work) {
+  const ReleasedGil released;
+  return work();
+}
+
 }  // namespace milrun::python

@@ -44,14 +44,6 @@ class GuardedState {
   bool lent_ = false;
 };
 
-std::filesystem::path to_path(const nb::bytes& path) { return std::string(path.c_str(), path.size()); }
-
-template <class Work>
-auto without_gil(const Work& work) {
-  const ReleasedGil released;
-  return work();
-}
-
 Model open_model(const nb::bytes& path, const std::string& function, const std::string& precision, int threads,
                  bool optimize) {
   const Options options{

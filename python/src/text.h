@@ -2,6 +2,8 @@
 
 #include <nanobind/nanobind.h>
 
+#include <filesystem>
+#include <string>
 #include <string_view>
 
 namespace milrun::python {
@@ -14,5 +16,7 @@ inline nb::object to_text(std::string_view bytes) {
   if (text == nullptr) throw nb::python_error();
   return nb::steal(text);
 }
+
+inline std::filesystem::path to_path(const nb::bytes& path) { return std::string(path.c_str(), path.size()); }
 
 }  // namespace milrun::python
