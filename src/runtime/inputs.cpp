@@ -72,6 +72,9 @@ void check_names(const FunctionInfo& function, const TensorMap& given) {
     for (const Feature& input : function.inputs) names.push_back(input.name);
     fail_input("there is no input '{}'; the inputs are {}", name, quoted_list(names));
   }
+}
+
+void check_none_missing(const FunctionInfo& function, const TensorMap& given) {
   std::vector<std::string> missing;
   for (const Feature& input : function.inputs) {
     if (!input.default_value && given.find(input.name) == nullptr) missing.push_back(input.name);
@@ -84,6 +87,7 @@ void check_names(const FunctionInfo& function, const TensorMap& given) {
 
 std::vector<Tensor> accept_inputs(const FunctionInfo& function, const TensorMap& given) {
   check_names(function, given);
+  check_none_missing(function, given);
   std::vector<Tensor> inputs;
   inputs.reserve(function.inputs.size());
   for (const Feature& input : function.inputs) {
@@ -91,6 +95,23 @@ std::vector<Tensor> accept_inputs(const FunctionInfo& function, const TensorMap&
     inputs.push_back(tensor != nullptr ? accept(input, *tensor) : default_of(input, input.default_value.value_or(0)));
   }
   return inputs;
+}
+
+TensorMap copy_inputs(const FunctionInfo& function, const TensorMap& given) {
+  check_names(function, given);
+  TensorMap copies;
+  for (const Feature& input : function.inputs) {
+    const Tensor* tensor = given.find(input.name);
+    if (tensor == nullptr) continue;
+    Tensor copy = accept(input, *tensor);
+    if (copy.data() == tensor->data()) {
+      copy = Tensor(copy.dtype(), copy.shape());
+      std::copy_n(static_cast<const std::byte*>(tensor->data()), copy.size_bytes(),
+                  static_cast<std::byte*>(copy.data()));
+    }
+    copies.set(input.name, std::move(copy));
+  }
+  return copies;
 }
 
 }  // namespace milrun::runtime

@@ -10,6 +10,7 @@
 #include "runtime/inputs.h"
 #include "runtime/random_inputs.h"
 #include "runtime/random_weights.h"
+#include "runtime/regions.h"
 #include "runtime/state.h"
 
 namespace milrun {
@@ -57,7 +58,8 @@ struct Model::Impl {
       : model(std::move(model)),
         options(options),
         index(runtime::choose_function(this->model->info, options.function, this->model->name)),
-        compiled(this->model->program.functions[index], this->model->program.source, options, this->model->budget) {}
+        compiled(std::make_shared<const runtime::CompiledFunction>(
+            this->model->program.functions[index], this->model->program.source, options, this->model->budget)) {}
 
   std::vector<StateBuffer*> match_states(const State::Impl::Use& state) const {
     std::vector<StateBuffer*> buffers;
@@ -76,7 +78,10 @@ struct Model::Impl {
   std::shared_ptr<OpenModel> model;
   Options options;
   size_t index;
-  runtime::CompiledFunction compiled;
+  std::shared_ptr<const runtime::CompiledFunction> compiled;
+  TensorMap bound;
+  /// The interface without the bound inputs, if there are any.
+  std::shared_ptr<const FunctionInfo> unbound;
 };
 
 Model::Model(const std::filesystem::path& path, const Options& options)
@@ -92,11 +97,28 @@ Model Model::with_function(const std::string& name) const {
                                         [&] { return std::make_shared<const Impl>(impl_->model, options); }));
 }
 
+Model Model::with_bound_inputs(const TensorMap& inputs) const {
+  return reporting_lack_of_memory(impl_->model->name, [&] {
+    auto impl = std::make_shared<Impl>(*impl_);
+    try {
+      for (const auto& [name, tensor] : runtime::copy_inputs(function(), inputs)) impl->bound.set(name, tensor);
+    } catch (const Error& error) {
+      rethrow_at(impl_->model->name, error);
+    }
+    FunctionInfo unbound = function();
+    std::erase_if(unbound.inputs, [&](const Feature& input) { return inputs.find(input.name) != nullptr; });
+    impl->unbound = std::make_shared<const FunctionInfo>(std::move(unbound));
+    return Model(std::move(impl));
+  });
+}
+
 const ModelInfo& Model::info() const { return impl_->model->info; }
 
-const FunctionInfo& Model::function() const { return info().functions[impl_->index]; }
+const FunctionInfo& Model::function() const {
+  return impl_->unbound ? *impl_->unbound : info().functions[impl_->index];
+}
 
-int Model::threads() const { return impl_->compiled.threads(); }
+int Model::threads() const { return impl_->compiled->threads(); }
 
 State Model::make_state() const {
   return reporting_lack_of_memory(impl_->model->name, [&] {
@@ -119,6 +141,11 @@ TensorMap Model::predict(const TensorMap& inputs, const CallOptions& options) co
     std::vector<StateBuffer*> buffers;
     try {
       accepted = runtime::accept_inputs(function(), inputs);
+      const std::vector<Feature>& all = info().functions[impl_->index].inputs;
+      for (size_t i = 0; i < all.size(); ++i) {
+        if (const Tensor* tensor = impl_->bound.find(all[i].name)) accepted.insert(accepted.begin() + i, *tensor);
+      }
+      runtime::check_regions(function(), options.unread);
       if (!function().states.empty()) {
         if (options.state == nullptr) fail_input("the model has state: pass one that make_state gave");
         buffers = impl_->match_states(state.emplace(options.state->impl_.get()));
@@ -126,7 +153,7 @@ TensorMap Model::predict(const TensorMap& inputs, const CallOptions& options) co
     } catch (const Error& error) {
       rethrow_at(impl_->model->name, error);
     }
-    return impl_->compiled.call(accepted, buffers, options.cancelled);
+    return impl_->compiled->call(accepted, buffers, options.cancelled);
   });
 }
 
