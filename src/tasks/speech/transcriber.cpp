@@ -1,0 +1,85 @@
+#include "tasks/speech/transcriber.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "core/error.h"
+#include "tasks/speech/languages.h"
+#include "tasks/speech/one_line.h"
+
+namespace milrun::tasks {
+namespace {
+
+void check_language(const SpeechOffers& offers, const std::string& language) {
+  if (offers.languages.empty()) fail_input("this {} bundle offers no choice of language", offers.family);
+  if (std::ranges::find(offers.languages, language_code(language)) != offers.languages.end()) return;
+  std::vector<std::string> codes = offers.languages;
+  std::ranges::sort(codes);
+  std::string list;
+  for (const std::string& code : codes) list += (list.empty() ? "" : ", ") + code;
+  fail_input("this {} bundle does not know the language '{}'; it takes {}", offers.family, language, list);
+}
+
+/// Moves a span to lie between `earliest` and `latest`.
+template <class Span>
+void confine(Span& span, double earliest, double latest) {
+  span.start = std::min(std::max(span.start, earliest), latest);
+  span.end = std::min(std::max(span.end, span.start), latest);
+}
+
+}  // namespace
+
+Timestamps parse_timestamps(std::string_view name) {
+  if (name == "auto") return Timestamps::kAuto;
+  if (name == "none") return Timestamps::kNone;
+  if (name == "segment") return Timestamps::kSegment;
+  if (name == "word") return Timestamps::kWord;
+  fail_input("timestamps are 'auto', 'none', 'segment' or 'word', not '{}'", name);
+}
+
+void Transcriber::check(const TranscribeOptions& options) const {
+  const auto require = [&](bool is_asked, bool is_offered, std::string_view what) {
+    if (is_asked && !is_offered) fail_input("this {} bundle does not offer {}", offers_.family, what);
+  };
+  if (!options.language.empty()) check_language(offers_, options.language);
+  require(!options.prompt.empty(), offers_.prompt, "a prompt");
+  require(options.translate, offers_.translation, "translation");
+  require(options.timestamps == Timestamps::kSegment, offers_.segment_times, "timestamps");
+  require(options.timestamps == Timestamps::kWord, offers_.word_times, "word timestamps");
+  const double temperature = options.temperature.value_or(0);
+  if (!(temperature >= 0 && temperature <= 2)) fail_input("the temperature is {}, not from 0 to 2", temperature);
+  require(temperature > 0, offers_.sampling, "a temperature above 0");
+}
+
+Transcript Transcriber::transcribe(AudioSource& audio, const TranscribeOptions& options) const {
+  check(options);
+  TranscribeOptions settled = options;
+  settled.language = language_code(options.language);
+  if (options.timestamps == Timestamps::kAuto) {
+    settled.timestamps = offers_.segment_times ? Timestamps::kSegment : Timestamps::kNone;
+  }
+
+  Transcript transcript;
+  Heard heard = run(audio, settled, [&](Segment segment) {
+    transcript.text += segment.text;
+    segment.text = one_line(segment.text);
+    if (segment.text.empty()) return;
+    if (settled.timestamps != Timestamps::kWord) segment.words = {};
+    for (Word& word : segment.words) word.text = one_line(word.text);
+    std::erase_if(segment.words, [](const Word& word) { return word.text.empty(); });
+    if (options.on_segment) options.on_segment(segment);
+    transcript.segments.push_back(std::move(segment));
+  });
+  transcript.text = one_line(transcript.text);
+  transcript.language = std::move(heard.language);
+  transcript.duration = heard.duration;
+  double earliest = 0;
+  for (Segment& segment : transcript.segments) {
+    confine(segment, earliest, transcript.duration);
+    earliest = segment.end;
+    for (Word& word : segment.words) confine(word, segment.start, segment.end);
+  }
+  return transcript;
+}
+
+}  // namespace milrun::tasks
