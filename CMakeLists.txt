@@ -61,7 +61,7 @@ file(GLOB_RECURSE task_sources CONFIGURE_DEPENDS src/tasks/*.cpp)
 add_library(milrun_tasks STATIC ${task_sources})
 target_link_libraries(milrun_tasks PUBLIC milrun milrun_internal nlohmann_json::nlohmann_json
                                    PRIVATE PkgConfig::sndfile PkgConfig::soxr PkgConfig::kissfft PkgConfig::pcre2
-                                           PkgConfig::utf8proc PkgConfig::curl PkgConfig::crypto ZLIB::ZLIB)
+                                           PkgConfig::utf8proc PkgConfig::curl PkgConfig::crypto PkgConfig::mpg123 ZLIB::ZLIB)
 
 file(GLOB_RECURSE cli_sources CONFIGURE_DEPENDS src/cli/*.cpp)
 add_executable(milrun_cli ${cli_sources})

@@ -25,7 +25,7 @@ endif
 BUILD_PACKAGES := $(COMPILER_PACKAGES) g++ cmake ninja-build git ca-certificates python3-dev python3-venv \
   libcli11-dev libfmt-dev libhwy-dev libjpeg-dev libpng-dev libprotozero-dev nlohmann-json3-dev zlib1g-dev \
   pkg-config libcurl4-openssl-dev libkissfft-dev libpcre2-dev libsndfile1-dev libsoxr-dev libssl-dev libutf8proc-dev \
-  libgmock-dev libgtest-dev librapidcheck-dev
+  libmpg123-dev libgmock-dev libgtest-dev librapidcheck-dev
 LINT_PACKAGES := clang-19 clang-format-19 clang-tidy-19
 
 export PYTHONPATH := $(abspath $(BUILD))/python
