@@ -1,12 +1,58 @@
-// From the names that users give to local paths.
+// From the names that users give to local paths. A name is a path, or "hf:OWNER/REPO[/FOLDER][@REVISION]", whose files
+// are fetched into the Hugging Face cache when they are asked for.
 #pragma once
 
 #include <filesystem>
+#include <memory>
+#include <optional>
 #include <string>
+#include <string_view>
+#include <vector>
 
 namespace milrun::tasks {
 
-/// A path stays as it is. "hf:OWNER/REPO[/FOLDER][@REVISION]" is fetched into the Hugging Face cache.
+class Repository;
+
+bool is_hub_name(std::string_view name);
+
+/// Whether the name ends in .mlmodelc, .mlpackage, .mlmodel or .mil.
+bool has_model_extension(std::string_view path);
+
+/// One model. A path stays as it is. On the Hub, a folder that holds a single model stands for that model.
 std::filesystem::path resolve_model(const std::string& name);
+
+/// One file of a repository, as in fetch_file("openai/whisper-tiny", "tokenizer.json"). If it cannot be had, the error
+/// names the file, the repository and the cause.
+std::filesystem::path fetch_file(const std::string& repository, const std::string& path);
+
+/// A folder of models and the files that go with them, on disk or on the Hub. Paths are relative to it, and "" is the
+/// folder itself, which may also be one model or one file. Only `fetch` and `fetch_without_weights` download.
+class ModelFolder {
+ public:
+  /// Throws if there is no such folder or file.
+  explicit ModelFolder(const std::string& name);
+
+  /// For messages. It is also a name that the constructor takes.
+  std::string name_of(const std::string& path = "") const;
+
+  bool has(const std::string& path) const;
+  /// The names of the files and folders directly inside, sorted.
+  std::vector<std::string> entries() const;
+  /// The paths of the models at any depth, sorted; {""} if this is a model itself.
+  std::vector<std::string> models() const;
+  /// The folder above, unless this is the top of a repository or of the file system.
+  std::optional<ModelFolder> parent() const;
+
+  /// The local path of a file or a model, ready to open.
+  std::filesystem::path fetch(const std::string& path = "") const;
+  /// Enough of a model for `inspect`.
+  std::filesystem::path fetch_without_weights(const std::string& path = "") const;
+
+ private:
+  std::string path_of(const std::string& path) const;
+
+  std::shared_ptr<const Repository> repository_;  ///< Null for a folder on disk.
+  std::string folder_;                            ///< On disk, or within the repository.
+};
 
 }  // namespace milrun::tasks

@@ -1,0 +1,107 @@
+// Runs a command's work on many items: in parallel, in order, past failures, and without redoing what is finished.
+// Make the batch before loading the model, so that a bad list is reported at once.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <string>
+#include <utility>
+#include <variant>
+#include <vector>
+
+#include "cli/batch/item_list.h"
+
+namespace CLI {
+class App;
+}
+
+namespace milrun::cli {
+
+struct BatchArguments {
+  std::vector<std::string> items;  ///< Texts or paths. The command adds this positional argument itself.
+  ListOptions list;
+  std::string output;
+  std::string format;  ///< Of rows.
+  int jobs = 1;
+  bool overwrite = false;
+  /// The command's other options, which tell whether an earlier result still holds.
+  std::function<std::string()> settings;
+};
+
+/// Adds -i, --input-format, --column, --no-header, --encoding, -o, --jobs and --overwrite.
+void add_file_batch_options(CLI::App& command, BatchArguments& arguments);
+/// The same, and --format and --json.
+void add_row_batch_options(CLI::App& command, BatchArguments& arguments);
+
+struct FileItem {
+  std::string path;            ///< "-" is standard input.
+  bool shares_stdout = false;  ///< Other items are printed too, so JSON should be one line that names the file.
+  /// May be told how much of this item is done, from 0 to 1.
+  std::function<void(double)> progress;
+};
+
+/// Files in, and for each one file out per format: under -o DIR, or else on stdout.
+class FileBatch {
+ public:
+  /// Folders are searched for `extensions`, such as ".wav". `formats` are the outputs' extensions, such as "srt".
+  FileBatch(BatchArguments arguments, const std::vector<std::string>& extensions, std::vector<std::string> formats);
+
+  /// `work` returns the whole contents of each output, in the order of `formats`. It is called on up to --jobs threads
+  /// at once. If it throws for any item, the others go on; at the end the failures are listed and Error is thrown.
+  void run(const std::function<std::vector<std::string>(const FileItem&)>& work) const;
+
+ private:
+  BatchArguments arguments_;
+  std::vector<std::string> formats_;
+  ItemList list_;
+  std::vector<std::string> mirrored_;  ///< Each item's path under the output folder.
+};
+
+/// In JSON an object; in CSV one column for each, named FIELD.NAME.
+using NamedNumbers = std::vector<std::pair<std::string, float>>;
+
+struct Field {
+  std::string name;
+  std::variant<std::string, std::int64_t, float, std::vector<float>, NamedNumbers> value;
+};
+
+struct RowResult {
+  std::string text;           ///< For --format text, without a line end.
+  std::vector<Field> fields;  ///< For JSONL, CSV and TSV, after the input's own columns. Every row has the same ones.
+};
+
+/// Rows in, and one row out for each: in -o FILE, or else on stdout.
+class RowBatch {
+ public:
+  /// Texts: the arguments, or else -i, or else standard input. `columns` are the usual names of the values of an item,
+  /// such as {"word|text"} or {"text|premise", "text_pair|hypothesis"}. An item has from `required` values up to one
+  /// for each column; the arguments are taken `required` at a time.
+  RowBatch(BatchArguments arguments, const std::vector<std::string>& columns, size_t required = 1);
+  /// Files, found as FileBatch finds them. An item's one value is its path.
+  static RowBatch of_files(BatchArguments arguments, const std::vector<std::string>& extensions);
+
+  const ItemList& list() const { return list_; }
+  /// Whether the results go to stdout as text.
+  bool prints_text() const;
+
+  /// As FileBatch::run. Texts are valid UTF-8.
+  void run(const std::function<RowResult(const std::vector<std::string>& values)>& work) const;
+
+ private:
+  using Work = std::function<RowResult(const std::vector<std::string>& values)>;
+
+  RowBatch() = default;
+
+  void choose_format();
+  std::string shared_key() const;
+  /// One for each item. An item's key changes when its result might.
+  std::vector<std::string> keys() const;
+  void print(const Work& work) const;
+  void write_file(const Work& work) const;
+
+  BatchArguments arguments_;
+  ItemList list_;
+  bool items_are_files_ = false;
+};
+
+}  // namespace milrun::cli

@@ -1,0 +1,78 @@
+#include "cli/batch/delimited.h"
+
+#include <algorithm>
+#include <charconv>
+
+#include "cli/batch/text_file.h"
+
+namespace milrun::cli {
+namespace {
+
+constexpr size_t kNone = std::string_view::npos;
+
+bool is_negative_number(std::string_view text) {
+  double number = 0;
+  const char* end = text.data() + text.size();
+  return text.starts_with('-') && text.find_first_not_of("-+.0123456789eE") == kNone &&
+         std::from_chars(text.data(), end, number).ptr == end;
+}
+
+}  // namespace
+
+std::optional<std::string> DelimitedReader::take_quoted_cell() {
+  std::string cell;
+  for (size_t at = 1;;) {
+    const size_t quote = rest_.find('"', at);
+    if (quote == kNone) return std::nullopt;
+    cell += rest_.substr(at, quote - at);
+    if (rest_.substr(quote, 2) == "\"\"") {
+      cell += '"';
+      at = quote + 2;
+      continue;
+    }
+    const size_t end = std::min(rest_.find_first_not_of(' ', quote + 1), rest_.size());
+    if (end < rest_.size() && rest_[end] != delimiter_ && rest_[end] != '\n') return std::nullopt;
+    rest_.remove_prefix(end);
+    line_ += static_cast<int>(std::ranges::count(cell, '\n'));
+    return cell;
+  }
+}
+
+std::string DelimitedReader::take_cell(DelimitedRow& row) {
+  rest_.remove_prefix(std::min(rest_.find_first_not_of(' '), rest_.size()));
+  if (rest_.starts_with('"')) {
+    if (std::optional<std::string> cell = take_quoted_cell()) return *std::move(cell);
+    row.has_stray_quote = true;
+  }
+  const std::string_view cell = rest_.substr(0, rest_.find_first_of(std::string{delimiter_, '\n'}));
+  rest_.remove_prefix(cell.size());
+  return std::string(trimmed(cell));
+}
+
+std::optional<DelimitedRow> DelimitedReader::next() {
+  while (!rest_.empty()) {
+    DelimitedRow row{.line = line_};
+    for (bool has_ended = false; !has_ended;) {
+      row.cells.push_back(take_cell(row));
+      has_ended = rest_.empty() || rest_[0] == '\n';
+      if (!rest_.empty()) rest_.remove_prefix(1);
+    }
+    ++line_;
+    if (!std::ranges::all_of(row.cells, &std::string::empty)) return row;
+  }
+  return std::nullopt;
+}
+
+std::string text_cell(std::string_view text) {
+  const size_t first = text.find_first_not_of(" \n");
+  const bool could_be_formula =
+      first != kNone && std::string_view("=+-@\t\r").find(text[first]) != kNone && !is_negative_number(text);
+  std::string cell = (could_be_formula ? "'" : "") + std::string(text);
+  // In some languages a spreadsheet splits at semicolons.
+  if (cell.find_first_of(",;\t\"\n\r") == kNone && trimmed(cell) == cell) return cell;
+  std::string quoted = "\"";
+  for (const char c : cell) quoted.append(c == '"' ? 2 : 1, c);
+  return quoted + '"';
+}
+
+}  // namespace milrun::cli

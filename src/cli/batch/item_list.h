@@ -1,0 +1,57 @@
+// The items of a batch, from arguments, folders and lists.
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <vector>
+
+namespace milrun::cli {
+
+struct ListOptions {
+  std::string path;    ///< "-" is standard input.
+  std::string format;  ///< "lines", "csv", "tsv" or "jsonl". Empty leaves it to the extension.
+  std::string encoding;
+  std::vector<std::string> columns;  ///< Names, or numbers from 1.
+  bool has_header = true;
+};
+
+struct Cell {
+  std::string text;
+  bool is_json = false;  ///< A value from JSONL that is no string. Empty means that the row lacks it.
+};
+
+struct Item {
+  std::string place;  ///< For messages: a path, or "list.csv, line 3".
+  std::vector<std::string> values;
+  std::vector<Cell> cells;  ///< What is copied to the output, one for each column of the list.
+  std::string problem;      ///< Why this item cannot be worked on, if so.
+};
+
+struct ItemList {
+  std::vector<std::string> columns;
+  std::vector<Item> items;
+  /// For files: the deepest folder that holds all that was named, as an absolute path.
+  std::filesystem::path root;
+};
+
+/// The usual names of an item's values, with "|" between the alternatives, and how many of the values it must have.
+struct WantedColumns {
+  std::vector<std::string> names;
+  size_t required = 1;
+
+  std::string first_name(size_t column) const { return names[column].substr(0, names[column].find('|')); }
+};
+
+ItemList read_list(const ListOptions& options, const WantedColumns& wanted);
+
+/// From the arguments, or else a list, a folder of .txt files, or standard input.
+ItemList find_texts(const std::vector<std::string>& arguments, ListOptions options, const WantedColumns& wanted);
+
+/// From the arguments, which are files or folders, and from a list of paths.
+ItemList find_files(const std::vector<std::string>& arguments, const ListOptions& options,
+                    const std::vector<std::string>& extensions);
+
+/// Without "." and "..", but with links left as they are.
+std::filesystem::path absolute_path(const std::filesystem::path& path);
+
+}  // namespace milrun::cli

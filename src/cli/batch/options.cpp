@@ -1,0 +1,68 @@
+// The options that all batches take.
+#include <set>
+
+#include "cli/batch/batch.h"
+#include "cli/batch/rerun.h"
+#include "cli/grammar.h"
+#include "core/error.h"
+
+namespace milrun::cli {
+namespace {
+
+constexpr int kMaxJobs = 256;
+
+/// What was given on the command line and may change an item's result. The model is the first positional argument.
+std::string settings_of(const CLI::App& command) {
+  static const std::set<std::string> kHarmless = {"--input",    "--input-format", "--column", "--no-header",
+                                                  "--encoding", "--output",       "--jobs",   "--overwrite",
+                                                  "--threads",  "--format",       "--json"};
+  std::string settings = command.get_name();
+  int positionals = 0;
+  for (const CLI::Option* option : command.get_options()) {
+    if ((option->get_positional() && ++positionals > 1) || kHarmless.contains(option->get_name())) continue;
+    for (const std::string& value : option->results())
+      settings += fmt::format("\n{} {} {}", option->get_name(), value, file_version(value));
+  }
+  return settings;
+}
+
+void add_shared_options(CLI::App& command, BatchArguments& arguments, const char* output_type,
+                        const char* output_help) {
+  ListOptions& list = arguments.list;
+  const auto add = [&](const char* name, auto& value, const char* type, const char* help) {
+    return command.add_option(name, value, help)->type_name(type)->group("Batches");
+  };
+  not_empty(add("-i,--input", list.path, "LIST", "Take the items from plain lines, CSV, TSV or JSONL; '-' is stdin"));
+  add("--input-format", list.format, "FORMAT", "lines, csv, tsv or jsonl (default: by the list's extension)")
+      ->check(CLI::IsMember({"lines", "csv", "tsv", "jsonl"}).description(""));
+  add("--column", list.columns, "NAME", "The list's column that holds the items, by name or number")
+      ->allow_extra_args(false);
+  command.add_flag_callback(
+             "--no-header", [&list] { list.has_header = false; }, "The list's first row is an item")
+      ->group("Batches");
+  not_empty(add("--encoding", list.encoding, "NAME", "The list's encoding, such as windows-1252 (default: UTF-8)"));
+  not_empty(add("-o,--output", arguments.output, output_type, output_help));
+  add("-j,--jobs", arguments.jobs, "N", "Work on this many items at once, with one copy of the model (default: 1)")
+      ->check(CLI::Range(1, kMaxJobs).description(""));
+  command.add_flag("--overwrite", arguments.overwrite, "Do again what an earlier run finished")->group("Batches");
+  arguments.settings = [&command] { return settings_of(command); };
+}
+
+}  // namespace
+
+void add_file_batch_options(CLI::App& command, BatchArguments& arguments) {
+  add_shared_options(command, arguments, "DIR", "Write each input's results to files here, not to stdout");
+}
+
+void add_row_batch_options(CLI::App& command, BatchArguments& arguments) {
+  add_shared_options(command, arguments, "FILE", "Write the results to this file, not to stdout");
+  CLI::Option* format =
+      command.add_option("--format", arguments.format, "text, jsonl, csv or tsv (default: by the output's extension)")
+          ->check(CLI::IsMember({"text", "jsonl", "csv", "tsv"}).description(""))
+          ->type_name("FORMAT");
+  command.add_flag_callback(
+             "--json", [&arguments] { arguments.format = "jsonl"; }, "The same as --format jsonl")
+      ->excludes(format);
+}
+
+}  // namespace milrun::cli

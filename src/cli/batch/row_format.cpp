@@ -1,0 +1,136 @@
+#include "cli/batch/row_format.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "cli/batch/delimited.h"
+#include "cli/batch/text_file.h"
+
+namespace milrun::cli {
+namespace {
+
+std::string with_valid_utf8(std::string_view text) {
+  std::string valid;
+  for (size_t invalid = 0; (invalid = find_invalid_utf8(text)) != std::string_view::npos;) {
+    valid.append(text.substr(0, invalid)).append("\uFFFD");
+    text.remove_prefix(invalid + 1);
+  }
+  return valid.append(text);
+}
+
+std::string json_of(const std::string& text) {
+  std::string json = "\"";
+  for (const char c : with_valid_utf8(text)) {
+    if (c == '"' || c == '\\') json += '\\';
+    if (static_cast<unsigned char>(c) >= ' ') {
+      json += c;
+    } else {
+      json += c == '\n' ? "\\n" : fmt::format("\\u{:04x}", static_cast<int>(c));
+    }
+  }
+  return json + '"';
+}
+
+std::string json_of(std::int64_t number) { return fmt::to_string(number); }
+
+std::string json_of(float number) { return std::isfinite(number) ? fmt::to_string(number) : "null"; }
+
+std::string json_of(const std::vector<float>& numbers) {
+  std::string json;
+  for (const float number : numbers) json += (json.empty() ? "" : ",") + json_of(number);
+  return "[" + json + "]";
+}
+
+std::string json_of(const NamedNumbers& numbers) {
+  std::string json;
+  for (const auto& [name, number] : numbers) json += (json.empty() ? "" : ",") + json_of(name) + ":" + json_of(number);
+  return "{" + json + "}";
+}
+
+/// Calls `add(name, cell)` for each column that the field fills.
+template <class Add>
+void spread(const Field& field, const Add& add) {
+  if (const auto* text = std::get_if<std::string>(&field.value)) add(field.name, text_cell(with_valid_utf8(*text)));
+  if (const auto* number = std::get_if<std::int64_t>(&field.value)) add(field.name, fmt::to_string(*number));
+  if (const auto* number = std::get_if<float>(&field.value)) add(field.name, fmt::to_string(*number));
+  if (const auto* numbers = std::get_if<std::vector<float>>(&field.value)) {
+    for (size_t i = 0; i < numbers->size(); ++i)
+      add(fmt::format("{}.{}", field.name, i), fmt::to_string((*numbers)[i]));
+  }
+  if (const auto* numbers = std::get_if<NamedNumbers>(&field.value)) {
+    for (const auto& [name, number] : *numbers) add(fmt::format("{}.{}", field.name, name), fmt::to_string(number));
+  }
+}
+
+/// The input's columns give way to results of the same name: a known "label" stays beside the predicted one.
+std::vector<std::string> renamed(std::vector<std::string> columns, const std::vector<Field>& fields) {
+  for (std::string& column : columns) {
+    const auto is_its_own = [&](const Field& field) {
+      return column == field.name || (column.starts_with(field.name) && column[field.name.size()] == '.');
+    };
+    if (std::ranges::none_of(fields, is_its_own)) continue;
+    while (std::ranges::any_of(fields, is_its_own) || std::ranges::count(columns, column) > 1)
+      column.insert(0, "input_");
+  }
+  return columns;
+}
+
+std::vector<std::string> cells_of(const Item& item) {
+  std::vector<std::string> cells;
+  cells.reserve(item.cells.size());
+  for (const Cell& cell : item.cells) cells.push_back(text_cell(with_valid_utf8(cell.text)));
+  return cells;
+}
+
+}  // namespace
+
+std::string RowFormat::line_of(const std::vector<std::string>& cells) const {
+  return fmt::format("{}\n", fmt::join(cells, std::string(1, delimiter())));
+}
+
+std::string RowFormat::json_row(const Item& item, const std::vector<Field>& fields) const {
+  const std::vector<std::string> names = renamed(columns_, fields);
+  std::vector<std::string> members;
+  for (size_t i = 0; i < names.size(); ++i) {
+    const Cell& cell = item.cells[i];
+    if (cell.is_json && cell.text.empty()) continue;
+    members.push_back(json_of(names[i]) + ":" + (cell.is_json ? cell.text : json_of(cell.text)));
+  }
+  for (const Field& field : fields)
+    members.push_back(json_of(field.name) + ":" + std::visit([](const auto& v) { return json_of(v); }, field.value));
+  return fmt::format("{{{}}}\n", fmt::join(members, ","));
+}
+
+std::string RowFormat::header(const std::vector<Field>& fields) const {
+  if (!has_header()) return "";
+  std::vector<std::string> names = renamed(columns_, fields);
+  for (const Field& field : fields) spread(field, [&](const std::string& name, auto&&) { names.push_back(name); });
+  for (std::string& name : names) name = text_cell(with_valid_utf8(name));
+  return line_of(names);
+}
+
+std::string RowFormat::row(const Item& item, const RowResult& result) const {
+  if (format_ == "jsonl") return json_row(item, result.fields);
+  if (!has_header()) {
+    std::string line;
+    for (const char c : result.text) line += c == '\n' ? "\\n" : c == '\r' ? "\\r" : std::string(1, c);
+    return line + '\n';
+  }
+  std::vector<std::string> cells = cells_of(item);
+  for (const Field& field : result.fields)
+    spread(field, [&](auto&&, const std::string& cell) { cells.push_back(cell); });
+  return line_of(cells);
+}
+
+std::string RowFormat::failed_row(const Item& item, const std::string& failure, const std::string& header) const {
+  if (format_ == "jsonl") return json_row(item, {{"error", failure}});
+  if (!has_header()) return "\n";
+  std::vector<std::string> cells = cells_of(item);
+  if (const std::optional<DelimitedRow> names = DelimitedReader(header, delimiter()).next())
+    cells.resize(names->cells.size());
+  return line_of(cells);
+}
+
+}  // namespace milrun::cli

@@ -1,0 +1,141 @@
+#include "cli/batch/runner.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <condition_variable>
+#include <cstdio>
+#include <exception>
+#include <map>
+#include <mutex>
+#include <thread>
+
+#include "cli/print.h"
+#include "core/error.h"
+#include "tasks/progress.h"
+
+namespace milrun::cli {
+namespace {
+
+class Runner {
+ public:
+  Runner(const std::vector<Item>& items, const ItemSteps& steps) : items_(items), steps_(steps) {}
+
+  std::vector<std::string> run(int jobs) {
+    if (items_.size() > 1) show_progress();
+    {
+      std::vector<std::jthread> others;
+      for (size_t i = 1; i < std::min<size_t>(jobs, items_.size()); ++i) others.emplace_back([this] { work(); });
+      work();
+    }
+    if (fatal_) std::rethrow_exception(fatal_);
+    return std::move(failures_);
+  }
+
+ private:
+  void work() {
+    // Bounds the results that wait for one slow item.
+    constexpr size_t kMaxAhead = 4096;
+    std::unique_lock lock(mutex_);
+    while (true) {
+      has_room_.wait(lock, [&] { return fatal_ || started_ - delivered_ < kMaxAhead; });
+      if (fatal_ || started_ == items_.size()) return;
+      const size_t index = started_++;
+      lock.unlock();
+      Outcome outcome = attempt(index);
+      lock.lock();
+      try {
+        finish(index, std::move(outcome));
+      } catch (...) {
+        fatal_ = std::current_exception();
+      }
+      has_room_.notify_all();
+    }
+  }
+
+  Outcome attempt(size_t index) {
+    const Item& item = items_[index];
+    std::string cause = item.problem;
+    const auto progress = [&](double part) {
+      const std::lock_guard lock(mutex_);
+      parts_[index] = std::clamp(part, 0.0, 1.0);
+      show_progress();
+    };
+    try {
+      if (cause.empty()) return {steps_.work(index, progress)};
+    } catch (const std::bad_alloc&) {
+      cause = "out of memory";
+    } catch (const std::exception& error) {
+      cause = error.what();
+    }
+    const bool names_item = cause.starts_with(item.place + ":") || cause.starts_with(item.place + " ") ||
+                            cause.find(" " + item.place + ":") != std::string::npos;
+    return {.failure = names_item ? cause : fmt::format("{}: {}", item.place, cause)};
+  }
+
+  void finish(size_t index, Outcome outcome) {
+    if (fatal_) return;
+    parts_.erase(index);
+    failed_ += outcome.result ? 0 : 1;
+    waiting_.emplace(index, std::move(outcome));
+    for (; waiting_.contains(delivered_); ++delivered_) {
+      const Outcome next = std::move(waiting_.extract(delivered_).mapped());
+      if (!next.result) failures_.push_back(next.failure);
+      if (shares_terminal_) bar_.clear();
+      steps_.deliver(delivered_, next);
+    }
+    if (delivered_ < items_.size()) show_progress();
+  }
+
+  void show_progress() {
+    const size_t finished = delivered_ + waiting_.size();
+    auto done = static_cast<double>(finished);
+    for (const auto& [index, part] : parts_) done += part;
+    bar_.show(done / static_cast<double>(items_.size()),
+              fmt::format("{} of {} done{}", finished, items_.size(),
+                          failed_ > 0 ? fmt::format(", {} failed", failed_) : ""));
+  }
+
+  const std::vector<Item>& items_;
+  const ItemSteps& steps_;
+  const bool shares_terminal_ = steps_.prints && isatty(STDOUT_FILENO) != 0;
+  tasks::ProgressBar bar_;
+  std::mutex mutex_;
+  std::condition_variable has_room_;
+  size_t started_ = 0;
+  size_t delivered_ = 0;
+  size_t failed_ = 0;
+  std::map<size_t, double> parts_;     ///< Of the items in progress.
+  std::map<size_t, Outcome> waiting_;  ///< Finished before an earlier item.
+  std::vector<std::string> failures_;
+  std::exception_ptr fatal_;
+};
+
+}  // namespace
+
+std::vector<std::string> run_items(const std::vector<Item>& items, int jobs, const ItemSteps& steps) {
+  return Runner(items, steps).run(jobs);
+}
+
+void report_failures(const std::vector<std::string>& failures, size_t item_count) {
+  if (failures.empty()) return;
+  if (item_count == 1) fail_input("{}", failures[0]);
+  for (const std::string& failure : failures) print_message("failed", failure);
+  fail_input("{} of {} items failed", failures.size(), item_count);
+}
+
+void print_results(std::string_view text) {
+  static const bool is_terminal = isatty(STDOUT_FILENO) != 0;
+  std::string escaped;
+  if (is_terminal) {
+    for (const unsigned char c : text) {
+      const bool is_control = (c < ' ' && c != '\n' && c != '\t') || c == 0x7F;
+      escaped += is_control ? fmt::format("\\x{:02x}", c) : std::string(1, static_cast<char>(c));
+    }
+    text = escaped;
+  }
+  if (!text.empty()) std::fwrite(text.data(), 1, text.size(), stdout);
+  finish_printing();
+}
+
+}  // namespace milrun::cli
