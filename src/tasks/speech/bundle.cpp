@@ -1,6 +1,5 @@
 // Which family a folder holds, and opening its models.
 #include <algorithm>
-#include <system_error>
 
 #include "core/error.h"
 #include "tasks/speech/transcriber.h"
@@ -20,64 +19,60 @@ const std::vector<Family>& families() {
   return all;
 }
 
-const Family* family_of(const SpeechBundle& bundle) {
+const Family* family_of(const SpeechBundle& bundle, std::string_view subfolder = "") {
   for (const Family& family : families()) {
-    if (std::ranges::any_of(family.telltales, [&](std::string_view stem) { return bundle.find(stem).has_value(); })) {
-      return &family;
+    for (const std::string_view stem : family.telltales) {
+      if (bundle.find(fmt::format("{}{}", subfolder, stem))) return &family;
     }
   }
   return nullptr;
 }
 
-[[noreturn]] void fail_unknown(const std::filesystem::path& folder) {
-  std::error_code error;
-  if (!std::filesystem::exists(folder, error)) fail_environment("{}: there is no such folder", folder.string());
-  const std::filesystem::path parent = (folder / "").parent_path().parent_path();
-  if (is_speech_bundle(parent.empty() ? "." : parent)) {
-    fail("{} is one part of a speech bundle; name the folder that holds it", folder.string());
+[[noreturn]] void fail_unknown(const ModelFolder& folder) {
+  const std::string name = folder.name_of();
+  if (const std::optional<ModelFolder> parent = folder.parent(); parent && is_speech_bundle(*parent)) {
+    fail("{} is one part of a speech bundle; name the folder that holds it", name);
   }
   std::vector<std::string> inner;
-  for (const auto& entry : std::filesystem::directory_iterator(folder, error)) {
-    if (is_speech_bundle(entry.path())) inner.push_back(entry.path().filename().string());
+  for (const std::string& entry : folder.entries()) {
+    if (family_of({folder}, entry + "/") != nullptr) inner.push_back(entry);
   }
-  std::ranges::sort(inner);
-  if (!inner.empty()) fail("{} holds speech bundles; name one of them: {}", folder.string(), quoted_list(inner));
+  if (!inner.empty()) fail("{} holds speech bundles; name one of them: {}", name, quoted_list(inner));
   std::string expected;
   for (const Family& family : families()) {
     expected += fmt::format("{}{}.mlmodelc ({})", expected.empty() ? "" : " or ", family.telltales[0], family.name);
   }
-  fail("{} is not a speech bundle: that is a folder with {}", folder.string(), expected);
+  fail("{} is not a speech bundle: that is a folder with {}", name, expected);
 }
 
-void require_features(const std::filesystem::path& path, std::string_view kind, const std::vector<Feature>& features,
+void require_features(const std::string& model, std::string_view kind, const std::vector<Feature>& features,
                       const std::vector<std::string>& required) {
   std::vector<std::string> names;
   names.reserve(features.size());
   for (const Feature& feature : features) names.push_back(feature.name);
   for (const std::string& name : required) {
     if (std::ranges::find(names, name) != names.end()) continue;
-    fail("{} has no {} '{}', which this kind of bundle needs; it has {}", path.string(), kind, name,
-         quoted_list(names));
+    fail("{} has no {} '{}', which this kind of bundle needs; it has {}", model, kind, name, quoted_list(names));
   }
 }
 
 }  // namespace
 
-std::optional<std::filesystem::path> SpeechBundle::find(std::string_view stem) const {
+std::optional<std::string> SpeechBundle::find(std::string_view stem) const {
   for (const std::string_view extension : {".mlmodelc", ".mlpackage"}) {
-    std::filesystem::path path = folder / fmt::format("{}{}", stem, extension);
-    if (std::error_code error; std::filesystem::exists(path, error)) return path;
+    std::string path = fmt::format("{}{}", stem, extension);
+    if (folder.has(path)) return path;
   }
   return std::nullopt;
 }
 
 Model SpeechBundle::open(std::string_view stem, const std::vector<std::string>& inputs,
                          const std::vector<std::string>& outputs) const {
-  const std::optional<std::filesystem::path> path = find(stem);
-  if (!path) fail("{} has no {}.mlmodelc, which this kind of bundle needs", folder.string(), stem);
-  Model model(*path, options);
-  require_features(*path, "input", model.function().inputs, inputs);
-  require_features(*path, "output", model.function().outputs, outputs);
+  const std::optional<std::string> path = find(stem);
+  if (!path) fail("{} has no {}.mlmodelc, which this kind of bundle needs", folder.name_of(), stem);
+  Model model(folder.fetch(*path), options);
+  require_features(folder.name_of(*path), "input", model.function().inputs, inputs);
+  require_features(folder.name_of(*path), "output", model.function().outputs, outputs);
   return model;
 }
 
@@ -87,6 +82,6 @@ std::unique_ptr<Transcriber> open_transcriber(const SpeechBundle& bundle) {
   return family->open(bundle);
 }
 
-bool is_speech_bundle(const std::filesystem::path& folder) { return family_of({.folder = folder}) != nullptr; }
+bool is_speech_bundle(const ModelFolder& folder) { return family_of({.folder = folder}) != nullptr; }
 
 }  // namespace milrun::tasks

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <cstdint>
-#include <filesystem>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -12,11 +11,11 @@
 
 #include "core/function_ref.h"
 #include "milrun/model.h"
+#include "tasks/audio/source.h"
+#include "tasks/hub/resolve.h"
 #include "tasks/speech/transcript.h"
 
 namespace milrun::tasks {
-
-class AudioSource;
 
 enum class Timestamps : std::uint8_t {
   kAuto,     ///< kSegment if the model offers it, else kNone.
@@ -80,13 +79,13 @@ class Transcriber {
 };
 
 struct SpeechBundle {
-  std::filesystem::path folder;  ///< As from `resolve_model`.
-  Options options;               ///< For each of its models.
-  std::string tokenizer;         ///< As given to --tokenizer. Empty looks beside the bundle, and else fetches it.
+  ModelFolder folder;
+  Options options;        ///< For each of its models.
+  std::string tokenizer;  ///< As given to --tokenizer. Empty looks beside the bundle, and else fetches it.
 
   /// STEM.mlmodelc or STEM.mlpackage in the folder, if there is one.
-  std::optional<std::filesystem::path> find(std::string_view stem) const;
-  /// Opens what `find` gives. Throws if there is none, or if it lacks one of these inputs or outputs.
+  std::optional<std::string> find(std::string_view stem) const;
+  /// Fetches and opens what `find` gives. Throws if there is none, or if it lacks one of these inputs or outputs.
   Model open(std::string_view stem, const std::vector<std::string>& inputs,
              const std::vector<std::string>& outputs) const;
 };
@@ -95,6 +94,6 @@ struct SpeechBundle {
 std::unique_ptr<Transcriber> open_transcriber(const SpeechBundle& bundle);
 
 /// Whether the folder has the files of a family that `open_transcriber` knows.
-bool is_speech_bundle(const std::filesystem::path& folder);
+bool is_speech_bundle(const ModelFolder& folder);
 
 }  // namespace milrun::tasks
