@@ -2,7 +2,7 @@ from __future__ import annotations
 
 import operator
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, Literal
 
@@ -29,7 +29,8 @@ class Model:
     """One function of a Core ML model, ready to run. Any number of threads may call it at once.
 
     `path` is a .mlpackage, .mlmodelc, .mlmodel, .mil or a zip of one. `threads` defaults to the CPUs that the process
-    may use. `optimize=False` runs the program op by op, as written. It pickles as its path and these options.
+    may use. `optimize=False` runs the program op by op, as written. `taps` names inner tensors, also by patterns such as
+    "linear_*", that `predict` returns after the outputs. It pickles as its path and these options.
     """
 
     def __init__(
@@ -40,13 +41,15 @@ class Model:
         threads: int | None = None,
         *,
         optimize: bool = True,
+        taps: str | Iterable[str] = (),
     ) -> None:
         check_options(precision, threads)
         name = "" if function is None else _check_name(function)
-        native = _native.open_model(_encode_path(path), name, precision, int(threads or 0), bool(optimize))
-        self._adopt(native, Path(os.fsdecode(path)).absolute(), (precision, threads, optimize))
+        patterns = [_check_name(tap) for tap in ([taps] if isinstance(taps, str) else taps)]
+        native = _native.open_model(_encode_path(path), name, precision, int(threads or 0), bool(optimize), patterns)
+        self._adopt(native, Path(os.fsdecode(path)).absolute(), (precision, threads, optimize, patterns))
 
-    def _adopt(self, native: _native.Model, path: Path, options: tuple[Precision, int | None, bool]) -> None:
+    def _adopt(self, native: _native.Model, path: Path, options: tuple[Precision, int | None, bool, list[str]]) -> None:
         self._native = native
         self._path = path
         self._options = options
@@ -186,8 +189,10 @@ def _encode_path(path: PathLike) -> bytes:
     return encoded
 
 
-def _reopen(path: Path, function: str, precision: Precision, threads: int | None, optimize: bool) -> Model:
-    return Model(path, function, precision, threads, optimize=optimize)
+def _reopen(
+    path: Path, function: str, precision: Precision, threads: int | None, optimize: bool, taps: list[str]
+) -> Model:
+    return Model(path, function, precision, threads, optimize=optimize, taps=taps)
 
 
 def _restore_state(model: Model, values: dict[str, NDArray[Any]]) -> State:

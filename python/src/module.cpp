@@ -1,5 +1,6 @@
 // milrun._native: the C++ API as the Python package needs it. The package checks and converts the arguments.
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
 
 #include <optional>
 #include <string>
@@ -45,9 +46,12 @@ class GuardedState {
 };
 
 Model open_model(const nb::bytes& path, const std::string& function, const std::string& precision, int threads,
-                 bool optimize) {
-  const Options options{
-      .function = function, .precision = parse_precision(precision), .threads = threads, .optimize = optimize};
+                 bool optimize, const std::vector<std::string>& taps) {
+  const Options options{.function = function,
+                        .precision = parse_precision(precision),
+                        .threads = threads,
+                        .optimize = optimize,
+                        .taps = taps};
   return without_gil([&, file = to_path(path)] { return Model(file, options); });
 }
 

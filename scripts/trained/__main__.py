@@ -5,11 +5,12 @@ tests/python/test_trained.py checks them against PyTorch.
 
 import argparse
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import torch
 
-from . import language, minilm, vision
+from . import language, minilm, t5, vision
 from .case import creating
 
 # How to make each model, and the models that it is made from.
@@ -21,6 +22,8 @@ RECIPES: dict[str, tuple[Callable[..., None], list[str]]] = {
     "vit-base": (vision.convert_vit, []),
     "smollm2": (language.convert_fp16, []),
     "smollm2-int4": (language.convert_int4, []),
+    "flan-t5-small": (partial(t5.convert, "small"), []),
+    "flan-t5-base": (partial(t5.convert, "base"), []),
 }
 
 

@@ -18,6 +18,9 @@ void add_run(CLI::App& app, RunArguments& arguments) {
       ->type_name("DIR");
   not_empty(command.add_option("--state", arguments.state_file, "Keep the state here; it starts as zeros if absent"))
       ->type_name("FILE.npz");
+  not_empty(command.add_option("--tap", arguments.options.taps, "Also give this inner tensor, or all that match: 'a*'"))
+      ->allow_extra_args(false)
+      ->type_name("NAME");
   command.callback([&] {
     if (!arguments.shapes.empty() && !arguments.random_inputs && !arguments.resize) {
       throw CLI::ValidationError("--shape needs --random-inputs or --resize");

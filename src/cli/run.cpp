@@ -26,9 +26,10 @@ void stage_outputs(const FunctionInfo& function, const TensorMap& outputs, const
     }
     return folder / (name + extension);
   };
+  for (const TensorMap::Entry& output : outputs)
+    files.add(path_of(output.first, ".npy"), [&](ByteSink write) { formats::write_npy(output.second, write); });
   for (const Feature& output : function.outputs) {
     const Tensor& tensor = outputs.at(output.name);
-    files.add(path_of(output.name, ".npy"), [&](ByteSink write) { formats::write_npy(tensor, write); });
     if (output.color == ColorLayout::kNone || output.color == ColorLayout::kGrayFloat || tensor.size() == 0) continue;
     files.add(path_of(output.name, ".png"), [&](ByteSink write) { write(encode_png(to_image(tensor, output.color))); });
   }

@@ -5,6 +5,7 @@
 #include "core/thread_pool.h"
 #include "kernels/convert.h"
 #include "passes/pipeline.h"
+#include "passes/round_dequantized.h"
 #include "passes/verify.h"
 
 namespace milrun::runtime {
@@ -43,6 +44,7 @@ ir::Function lower(ir::Function function, std::string_view source, const Options
   }
   passes::verify(function, source);
   passes::run_passes(function, source, options.optimize && options.precision != Precision::kFp16);
+  if (options.precision == Precision::kFp16) passes::round_dequantized(function, source);
   passes::budget_copies(function, source, budget);
   return function;
 }

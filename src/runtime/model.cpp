@@ -12,6 +12,7 @@
 #include "runtime/random_weights.h"
 #include "runtime/regions.h"
 #include "runtime/state.h"
+#include "runtime/taps.h"
 
 namespace milrun {
 namespace {
@@ -59,7 +60,8 @@ struct Model::Impl {
         options(options),
         index(runtime::choose_function(this->model->info, options.function, this->model->name)),
         compiled(std::make_shared<const runtime::CompiledFunction>(
-            this->model->program.functions[index], this->model->program.source, options, this->model->budget)) {}
+            runtime::with_taps(this->model->program.functions[index], options.taps, this->model->name),
+            this->model->program.source, options, this->model->budget)) {}
 
   std::vector<StateBuffer*> match_states(const State::Impl::Use& state) const {
     std::vector<StateBuffer*> buffers;

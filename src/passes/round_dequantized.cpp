@@ -1,0 +1,36 @@
+#include "passes/round_dequantized.h"
+
+#include <algorithm>
+
+#include "passes/graph.h"
+
+namespace milrun::passes {
+namespace {
+
+bool is_scaled(const Constant* constant) {
+  return constant != nullptr && constant->dtype == DType::kFp16 &&
+         (constant->as<Affine>() != nullptr || std::ranges::any_of(constant->parts(), is_scaled));
+}
+
+}  // namespace
+
+void round_dequantized(ir::Function& function, std::string_view source) {
+  Graph::edit_blocks(function, source, [](Graph& graph) {
+    graph.for_each_op([&](const Op& op) {
+      // What a gather picks is rounded as its result, which spares decoding the whole table.
+      if (op.kind.starts_with("gather")) return;
+      std::vector<ir::Arg> args = op.args;
+      bool changed = false;
+      for (ir::Arg& arg : args) {
+        for (ValueId& id : arg.values) {
+          if (!is_scaled(graph.constant(id))) continue;
+          id = graph.add_op(op, "decode", {{"x", {id}}}, graph.type(id));
+          changed = true;
+        }
+      }
+      if (changed) graph.replace(op, op.kind, std::move(args));
+    });
+  });
+}
+
+}  // namespace milrun::passes
