@@ -1,0 +1,42 @@
+// Reads a tokenizer's files into its parts.
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <set>
+#include <string>
+
+#include "tasks/tokenizer/added_tokens.h"
+#include "tasks/tokenizer/steps.h"
+#include "tasks/tokenizer/word_models.h"
+
+namespace milrun::tasks {
+
+struct Tokenizer::Parts {
+  std::filesystem::path path;
+  Vocabulary vocabulary;
+  Vocabulary added;
+  std::set<TokenId> special_ids;
+
+  // In the order in which they work on a text.
+  AddedTokenFinder before_normalizing;
+  Normalizer normalize;
+  AddedTokenFinder after_normalizing;
+  PreTokenizer split;
+  WordModel encode_word;
+  Frame frame;
+  Decoder decode;
+
+  std::map<std::string, std::string, std::less<>> roles;
+  std::string chat_template;
+};
+
+/// The tokenizer.json of a folder, else its vocab.json if it has merges.txt too, else its vocab.txt.
+std::optional<std::filesystem::path> tokenizer_file_in(const std::filesystem::path& folder);
+
+std::shared_ptr<const Tokenizer::Parts> read_tokenizer(const std::filesystem::path& path);
+
+}  // namespace milrun::tasks

@@ -1,0 +1,105 @@
+#include "tasks/tokenizer/lookup.h"
+
+#include <algorithm>
+#include <optional>
+
+#include "core/error.h"
+#include "tasks/json_view.h"
+#include "tasks/tokenizer/pattern.h"
+#include "tasks/tokenizer/unicode.h"
+
+namespace milrun::tasks {
+namespace {
+
+void fetch_companions(const ModelFolder& folder, const std::string& file) {
+  std::vector<std::string> names = {"tokenizer_config.json", "special_tokens_map.json", "chat_template.jinja"};
+  if (file.starts_with("vocab.")) names.insert(names.end(), {"merges.txt", "added_tokens.json", "config.json"});
+  for (const std::string& name : names) {
+    if (folder.has(name)) folder.fetch(name);
+  }
+}
+
+std::optional<Tokenizer> tokenizer_in(const ModelFolder& folder) {
+  for (const std::string file : {"tokenizer.json", "vocab.json", "vocab.txt"}) {
+    if (!folder.has(file) || (file == "vocab.json" && !folder.has("merges.txt"))) continue;
+    fetch_companions(folder, file);
+    return Tokenizer(folder.fetch(file));
+  }
+  return std::nullopt;
+}
+
+/// A bundle comes from a stranger, so it may name a repository and nothing else.
+bool is_repository(std::string_view name) {
+  static const Pattern form = regex_pattern(R"(\A[A-Za-z0-9][-.A-Za-z0-9_]*/[A-Za-z0-9][-.A-Za-z0-9_]*\z)");
+  return valid_utf8_length(name) == name.size() && !form(name).empty();
+}
+
+/// The repositories that the bundle may have been converted from, the likeliest first.
+std::vector<std::string> source_repositories(const TokenizerSearch& search) {
+  std::vector<std::string> names;
+  const auto add = [&](std::string_view name) {
+    if (is_repository(name) && std::ranges::find(names, name) == names.end()) names.emplace_back(name);
+  };
+  if (const auto found = search.metadata.find("co.huggingface.exporters.name"); found != search.metadata.end()) {
+    add(found->second);
+  }
+  for (const ModelFolder& folder : folders_beside(search.bundle)) {
+    if (!folder.has("config.json")) continue;
+    const JsonDocument config = JsonDocument::read(folder.fetch("config.json"));
+    if (config["_name_or_path"].kind() == JsonView::Kind::kString) add(config["_name_or_path"].text());
+    break;
+  }
+  add(search.repository);
+  return names;
+}
+
+std::pair<Tokenizer, ModelFolder> open_named(const std::string& name) {
+  const ModelFolder folder(name);
+  if (std::optional<Tokenizer> tokenizer = tokenizer_in(folder)) return {*tokenizer, folder};
+  const std::optional<ModelFolder> parent = folder.parent();
+  if (!folder.entries().empty() || !parent) {
+    fail_environment("{} has no tokenizer.json, no vocab.json with merges.txt, and no vocab.txt", name);
+  }
+  const std::filesystem::path file = folder.fetch();
+  fetch_companions(*parent, file.filename());
+  return {Tokenizer(file), *parent};
+}
+
+}  // namespace
+
+Tokenizer open_tokenizer(const std::string& name) { return open_named(name).first; }
+
+Tokenizer find_tokenizer(const TokenizerSearch& search) { return locate_tokenizer(search).first; }
+
+std::vector<ModelFolder> folders_beside(const ModelFolder& bundle) {
+  std::vector<ModelFolder> folders = {bundle};
+  while (const std::optional<ModelFolder> parent = folders.back().parent()) {
+    std::string name = folders.back().name_of();
+    name.erase(name.find_last_not_of('/') + 1);
+    if (!is_hub_name(name) && !has_model_extension(name)) break;
+    folders.push_back(*parent);
+  }
+  return folders;
+}
+
+std::pair<Tokenizer, ModelFolder> locate_tokenizer(const TokenizerSearch& search) {
+  if (!search.given.empty()) return open_named(search.given);
+  for (const ModelFolder& folder : folders_beside(search.bundle)) {
+    if (std::optional<Tokenizer> tokenizer = tokenizer_in(folder)) return {*tokenizer, folder};
+    if (folder.has("tokenizer/tokenizer.json")) return open_named(folder.name_of("tokenizer"));
+  }
+  std::string failure;
+  for (const std::string& repository : source_repositories(search)) {
+    try {
+      return open_named("hf:" + repository);
+    } catch (const Error& error) {
+      if (error.kind() != Error::Kind::kEnvironment) throw;
+      if (failure.empty())
+        failure = fmt::format("the tokenizer.json of {}, which cannot be had ({})", repository, error.what());
+    }
+  }
+  fail_environment("{} needs {}; put that file beside it, or name it with --tokenizer", search.bundle.name_of(),
+                   failure.empty() ? "the tokenizer.json of the model that it was converted from" : failure);
+}
+
+}  // namespace milrun::tasks

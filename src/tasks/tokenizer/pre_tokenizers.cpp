@@ -1,0 +1,134 @@
+#include <algorithm>
+#include <array>
+#include <utility>
+
+#include "core/error.h"
+#include "tasks/tokenizer/pattern.h"
+#include "tasks/tokenizer/steps.h"
+#include "tasks/tokenizer/unicode.h"
+
+namespace milrun::tasks {
+namespace {
+
+using Step = std::function<void(Word word, std::vector<Word>& words)>;
+
+/// What becomes of the matches of a split.
+enum class Behavior : std::uint8_t { kRemoved, kIsolated, kMergedWithPrevious, kMergedWithNext, kContiguous };
+
+Behavior read_behavior(JsonView json) {
+  static constexpr std::array<std::string_view, 5> kNames = {"Removed", "Isolated", "MergedWithPrevious",
+                                                             "MergedWithNext", "Contiguous"};
+  const auto* found = std::ranges::find(kNames, json.text_or("Isolated"));
+  if (found == kNames.end()) fail("the behavior '{}' is unknown", json.text());
+  return static_cast<Behavior>(found - kNames.begin());
+}
+
+bool stay_together(Behavior behavior, bool left_matches, bool right_matches) {
+  if (behavior == Behavior::kMergedWithPrevious) return !left_matches && right_matches;
+  if (behavior == Behavior::kMergedWithNext) return left_matches && !right_matches;
+  return behavior == Behavior::kContiguous && left_matches == right_matches;
+}
+
+Step split(Pattern pattern, Behavior behavior, bool invert = false) {
+  return [=, pattern = std::move(pattern)](const Word& word, std::vector<Word>& words) {
+    const size_t first = words.size();
+    bool previous_matches = false;
+    const auto add = [&](size_t begin, size_t end, bool matches) {
+      const std::string_view part = std::string_view(word.text).substr(begin, end - begin);
+      if (words.size() > first && stay_together(behavior, previous_matches, matches)) {
+        words.back().text += part;
+      } else if (!matches || behavior != Behavior::kRemoved) {
+        words.push_back({std::string(part), word.starts_text && begin == 0});
+      }
+      previous_matches = matches;
+    };
+    size_t at = 0;
+    for (const Match& match : pattern(word.text)) {
+      if (match.begin > at) add(at, match.begin, invert);
+      add(match.begin, match.end, !invert);
+      at = match.end;
+    }
+    if (at < word.text.size()) add(at, word.text.size(), invert);
+  };
+}
+
+void add_byte_level_steps(JsonView json, std::vector<Step>& steps) {
+  if (json["add_prefix_space"].flag_or(true)) {
+    steps.emplace_back([](Word word, std::vector<Word>& words) {
+      if (!word.text.starts_with(' ')) word.text.insert(0, " ");
+      words.push_back(std::move(word));
+    });
+  }
+  if (json["use_regex"].flag_or(true)) {
+    constexpr std::string_view kGpt2 = R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
+    steps.push_back(split(regex_pattern(kGpt2), Behavior::kIsolated));
+  }
+  steps.emplace_back([](const Word& word, std::vector<Word>& words) {
+    words.push_back({bytes_to_alphabet(word.text), word.starts_text});
+  });
+}
+
+void add_metaspace_steps(JsonView json, std::vector<Step>& steps) {
+  const std::string mark = read_insertion(json["replacement"]);
+  const std::string scheme(read_prepend_scheme(json));
+  steps.emplace_back([mark, scheme, space = literal_pattern(" ")](Word word, std::vector<Word>& words) {
+    word.text = replace_all(word.text, space, mark);
+    const bool prepend = scheme == "always" || (scheme == "first" && word.starts_text);
+    if (prepend && !word.text.starts_with(mark)) word.text.insert(0, mark);
+    words.push_back(std::move(word));
+  });
+  if (json["split"].flag_or(true)) steps.push_back(split(literal_pattern(mark), Behavior::kMergedWithNext));
+}
+
+void add_steps(JsonView json, std::vector<Step>& steps) {
+  const std::string_view type = json["type"].text();
+  if (type == "ByteLevel") {
+    add_byte_level_steps(json, steps);
+  } else if (type == "Metaspace") {
+    add_metaspace_steps(json, steps);
+  } else if (type == "BertPreTokenizer") {
+    steps.push_back(split(character_pattern(is_space), Behavior::kRemoved));
+    steps.push_back(split(character_pattern(is_punctuation), Behavior::kIsolated));
+  } else if (type == "WhitespaceSplit") {
+    steps.push_back(split(character_pattern(is_space), Behavior::kRemoved));
+  } else if (type == "Whitespace") {
+    steps.push_back(split(regex_pattern(R"([\w\u200C\u200D]+|[^\w\u200C\u200D\s]+)"), Behavior::kRemoved, true));
+  } else if (type == "Punctuation") {
+    steps.push_back(split(character_pattern(is_punctuation), read_behavior(json["behavior"])));
+  } else if (type == "Digits") {
+    const bool each = json["individual_digits"].flag_or(false);
+    steps.push_back(split(character_pattern(is_number), each ? Behavior::kIsolated : Behavior::kContiguous));
+  } else if (type == "CharDelimiterSplit") {
+    steps.push_back(split(literal_pattern(json["delimiter"].text()), Behavior::kRemoved));
+  } else if (type == "Split") {
+    steps.push_back(
+        split(read_pattern(json["pattern"]), read_behavior(json["behavior"]), json["invert"].flag_or(false)));
+  } else {
+    fail("the pre-tokenizer '{}' is not supported", type);
+  }
+}
+
+}  // namespace
+
+PreTokenizer read_pre_tokenizer(JsonView json) {
+  std::vector<Step> steps;
+  for (const JsonView& step : flatten_steps(json, "pretokenizers")) add_steps(step, steps);
+  return [steps = std::move(steps)](Word text) {
+    const size_t original_size = text.text.size();
+    std::vector<Word> words;
+    words.push_back(std::move(text));
+    for (const Step& step : steps) {
+      std::vector<Word> parts;
+      parts.reserve(words.size());
+      for (Word& word : words) step(std::move(word), parts);
+      std::erase_if(parts, [](const Word& word) { return word.text.empty(); });
+      size_t size = 0;
+      for (const Word& word : parts) size += word.text.size();
+      check_growth(original_size, size);
+      words = std::move(parts);
+    }
+    return words;
+  };
+}
+
+}  // namespace milrun::tasks

@@ -1,0 +1,53 @@
+// The stages of a tokenizer.json around its model. Each reader throws on a type that it does not know.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "tasks/json_view.h"
+#include "tasks/tokenizer/tokenizer.h"
+
+namespace milrun::tasks {
+
+using Normalizer = std::function<std::string(std::string_view text)>;
+Normalizer read_normalizer(JsonView json);
+/// SentencePiece's table of replacements, in base 64.
+Normalizer precompiled_normalizer(std::string_view table);
+
+/// A stretch of text that no token reaches out of.
+struct Word {
+  std::string text;
+  bool starts_text = false;
+};
+using PreTokenizer = std::function<std::vector<Word>(Word text)>;
+PreTokenizer read_pre_tokenizer(JsonView json);
+
+/// Where the texts go among the special tokens.
+struct Frame {
+  struct Slot {
+    int text = -1;  ///< 0 or 1, or -1 for the token `id`.
+    TokenId id = 0;
+    std::int32_t type_id = 0;
+  };
+  std::vector<Slot> single = {{0, 0, 0}};
+  std::vector<Slot> pair = {{0, 0, 0}, {1, 0, 1}};
+};
+Frame read_frame(JsonView json);
+
+/// With `keep_bytes`, broken characters are not replaced.
+using Decoder = std::function<std::string(std::vector<std::string> tokens, bool keep_bytes)>;
+Decoder read_decoder(JsonView json);
+
+/// The steps of a stage in order, with each "Sequence" opened. `list` is the key under which those hold their steps.
+std::vector<JsonView> flatten_steps(JsonView json, std::string_view list);
+/// Text that a step inserts. It must be short, which with `check_growth` bounds the memory that a file can claim.
+std::string read_insertion(JsonView json);
+void check_growth(size_t original_size, size_t size);
+/// A Metaspace step's "always", "first" or "never".
+std::string_view read_prepend_scheme(JsonView json);
+
+}  // namespace milrun::tasks

@@ -1,0 +1,81 @@
+// From text to token ids and back, as Hugging Face `tokenizers` does it.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace milrun::tasks {
+
+using TokenId = std::int32_t;
+using TokenIds = std::vector<TokenId>;
+
+/// What a model takes for one text or a pair.
+struct Encoding {
+  TokenIds ids;
+  std::vector<std::int32_t> type_ids;
+};
+
+/// Immutable: any number of threads may use it, and copies are cheap. It never truncates or pads.
+class Tokenizer {
+ public:
+  /// A tokenizer.json, a vocab.json with merges.txt beside it, a vocab.txt, or a folder with one of these.
+  /// A tokenizer_config.json beside it is read too.
+  explicit Tokenizer(const std::filesystem::path& path);
+
+  /// `add_special_tokens` puts the model's frame, such as [CLS] and [SEP], around the text. Special tokens that are
+  /// spelled out in the text get their ids either way. Invalid UTF-8 is an error.
+  TokenIds encode(std::string_view text, bool add_special_tokens = true) const;
+  /// Adds no frame, and takes the spelling of a special token for ordinary text: for words that go inside a prompt.
+  TokenIds encode_plain(std::string_view text) const;
+  /// Puts the model's frame around ids that have none: one text's, or a pair's.
+  Encoding frame(std::span<const TokenId> first, std::optional<std::span<const TokenId>> second = {}) const;
+
+  /// Valid UTF-8, with U+FFFD for broken characters. Ids that have no token are left out.
+  std::string decode(std::span<const TokenId> ids, bool skip_special_tokens = true) const;
+  /// The same, but the bytes of broken characters stay as they are.
+  std::string decode_bytes(std::span<const TokenId> ids, bool skip_special_tokens = true) const;
+
+  /// The id of a token as the vocabulary spells it, such as "<|en|>".
+  std::optional<TokenId> find(std::string_view token) const;
+  /// Empty if the id has no token.
+  std::string_view token(TokenId id) const;
+  bool is_special(TokenId id) const;
+  /// One more than the largest id.
+  TokenId size() const;
+
+  /// The token that the configuration names for "bos_token", "eos_token", "pad_token" and so on. Empty if none.
+  std::string_view special_token(std::string_view role) const;
+  /// The Jinja source. Empty if there is none.
+  const std::string& chat_template() const;
+  /// The file that holds the vocabulary.
+  const std::filesystem::path& path() const;
+
+  struct Parts;
+
+ private:
+  std::shared_ptr<const Parts> parts_;
+};
+
+/// Decodes ids as they come, in constant time each. Special tokens are left out.
+class TextStream {
+ public:
+  explicit TextStream(Tokenizer tokenizer) : tokenizer_(std::move(tokenizer)) {}
+
+  /// The valid UTF-8 that `id` adds. The start of a character is held back until its end comes.
+  std::string push(TokenId id);
+  /// U+FFFD if the last character never ended.
+  std::string finish();
+
+ private:
+  Tokenizer tokenizer_;
+  TokenIds previous_;  ///< At most one: the spacing of a token depends on whether any came before.
+  std::string held_;
+};
+
+}  // namespace milrun::tasks
