@@ -63,10 +63,14 @@ target_link_libraries(milrun_tasks PUBLIC milrun milrun_internal nlohmann_json::
                                    PRIVATE PkgConfig::sndfile PkgConfig::soxr PkgConfig::kissfft PkgConfig::pcre2
                                            PkgConfig::utf8proc PkgConfig::curl PkgConfig::crypto PkgConfig::mpg123 ZLIB::ZLIB)
 
+file(GLOB_RECURSE server_sources CONFIGURE_DEPENDS src/server/*.cpp)
+add_library(milrun_server STATIC ${server_sources})
+target_link_libraries(milrun_server PUBLIC milrun_tasks PRIVATE beast PkgConfig::crypto ZLIB::ZLIB)
+
 file(GLOB_RECURSE cli_sources CONFIGURE_DEPENDS src/cli/*.cpp)
 add_executable(milrun_cli ${cli_sources})
 set_target_properties(milrun_cli PROPERTIES OUTPUT_NAME milrun)
-target_link_libraries(milrun_cli PRIVATE milrun_tasks CLI11::CLI11 JPEG::JPEG PNG::PNG PkgConfig::utf8proc)
+target_link_libraries(milrun_cli PRIVATE milrun_server CLI11::CLI11 JPEG::JPEG PNG::PNG PkgConfig::utf8proc)
 export(TARGETS milrun milrun_internal milrun_tasks milrun_cli FILE milrun-targets.cmake)
 
 if(MILRUN_BUILD_PYTHON)

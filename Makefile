@@ -22,7 +22,8 @@ CXX := clang++-19
 COMPILER_PACKAGES := clang-19
 endif
 
-BUILD_PACKAGES := $(COMPILER_PACKAGES) g++ cmake ninja-build git ca-certificates python3-dev python3-venv \
+BOOST_PACKAGE := libboost$(shell grep -qsx VERSION_CODENAME=bookworm /etc/os-release && echo 1.81)-dev
+BUILD_PACKAGES := $(COMPILER_PACKAGES) $(BOOST_PACKAGE) g++ cmake ninja-build git ca-certificates python3-dev python3-venv \
   libcli11-dev libfmt-dev libhwy-dev libjpeg-dev libpng-dev libprotozero-dev nlohmann-json3-dev zlib1g-dev \
   pkg-config libcurl4-openssl-dev libkissfft-dev libpcre2-dev libsndfile1-dev libsoxr-dev libssl-dev libutf8proc-dev \
   libmpg123-dev libgmock-dev libgtest-dev librapidcheck-dev

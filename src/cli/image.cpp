@@ -12,7 +12,6 @@ namespace {
 
 constexpr std::string_view kPngSignature = "\x89PNG";
 constexpr std::string_view kJpegSignature = "\xFF\xD8\xFF";
-constexpr int64_t kMaxPixels = int64_t{1} << 28;
 
 std::uint8_t to_byte(float value) { return value > 0 ? std::lround(std::min(value, 255.0F)) : 0; }
 
@@ -85,9 +84,9 @@ int64_t plane_of(int channel, ColorLayout color) {
 
 }  // namespace
 
-Image::Image(int64_t width, int64_t height) : width(width), height(height) {
-  if (width < 1 || height < 1 || width > kMaxPixels / height) {
-    fail_input("an image cannot be {}x{}: it must have from 1 to {} pixels", width, height, kMaxPixels);
+Image::Image(int64_t width, int64_t height, int64_t max_pixels) : width(width), height(height) {
+  if (width < 1 || height < 1 || width > max_pixels / height) {
+    fail_input("an image cannot be {}x{}: it must have from 1 to {} pixels", width, height, max_pixels);
   }
   bytes.resize(width * height * kChannels);
 }
@@ -96,8 +95,8 @@ bool is_image_file(std::string_view file) {
   return file.starts_with(kPngSignature) || file.starts_with(kJpegSignature);
 }
 
-Image decode_image(std::string_view file) {
-  StoredImage stored = file.starts_with(kPngSignature) ? decode_png(file) : decode_jpeg(file);
+Image decode_image(std::string_view file, int64_t max_pixels) {
+  StoredImage stored = file.starts_with(kPngSignature) ? decode_png(file, max_pixels) : decode_jpeg(file, max_pixels);
   return turn_upright(std::move(stored.image), orientation_in(stored.exif));
 }
 

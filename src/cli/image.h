@@ -14,10 +14,11 @@ namespace milrun::cli {
 /// Rows of red, green and blue bytes, from the top. A gray image has three equal channels.
 struct Image {
   static constexpr int kChannels = 3;
+  static constexpr std::int64_t kMaxPixels = std::int64_t{1} << 28;
 
   Image() = default;
   /// Black. It throws if the size is 0 or absurd.
-  Image(std::int64_t width, std::int64_t height);
+  Image(std::int64_t width, std::int64_t height, std::int64_t max_pixels = kMaxPixels);
 
   std::uint8_t* pixel(std::int64_t x, std::int64_t y) { return &bytes[(y * width + x) * kChannels]; }
   const std::uint8_t* pixel(std::int64_t x, std::int64_t y) const { return &bytes[(y * width + x) * kChannels]; }
@@ -30,7 +31,7 @@ struct Image {
 bool is_image_file(std::string_view file);
 
 /// Decodes PNG or JPEG, turned as its EXIF orientation says. Alpha is dropped, and 16 bits are rounded to 8.
-Image decode_image(std::string_view file);
+Image decode_image(std::string_view file, std::int64_t max_pixels = Image::kMaxPixels);
 
 std::string encode_png(const Image& image);
 

@@ -13,7 +13,7 @@ struct StoredImage {
   std::string exif;  ///< From its TIFF header on; empty if there is none.
 };
 
-StoredImage decode_png(std::string_view file);
-StoredImage decode_jpeg(std::string_view file);
+StoredImage decode_png(std::string_view file, std::int64_t max_pixels);
+StoredImage decode_jpeg(std::string_view file, std::int64_t max_pixels);
 
 }  // namespace milrun::cli

@@ -29,7 +29,7 @@ class JpegDecoder {
   JpegDecoder& operator=(const JpegDecoder&) = delete;
   ~JpegDecoder() { jpeg_destroy_decompress(&jpeg_); }
 
-  StoredImage decode(std::string_view file) && {
+  StoredImage decode(std::string_view file, int64_t max_pixels) && {
     if (setjmp(jump_) != 0) fail_input("the JPEG image cannot be read: {}", std::string_view(cause_));
     jpeg_create_decompress(&jpeg_);
     jpeg_mem_src(&jpeg_, reinterpret_cast<const unsigned char*>(file.data()), file.size());
@@ -39,7 +39,7 @@ class JpegDecoder {
       const std::string_view data(reinterpret_cast<const char*>(marker->data), marker->data_length);
       if (stored_.exif.empty() && data.starts_with(kExifPrefix)) stored_.exif = data.substr(kExifPrefix.size());
     }
-    stored_.image = Image(jpeg_.image_width, jpeg_.image_height);
+    stored_.image = Image(jpeg_.image_width, jpeg_.image_height, max_pixels);
     const bool has_inks = jpeg_.num_components == kInks;
     jpeg_.out_color_space = has_inks ? JCS_CMYK : JCS_RGB;
     jpeg_start_decompress(&jpeg_);
@@ -86,6 +86,6 @@ class JpegDecoder {
 
 }  // namespace
 
-StoredImage decode_jpeg(std::string_view file) { return JpegDecoder().decode(file); }
+StoredImage decode_jpeg(std::string_view file, int64_t max_pixels) { return JpegDecoder().decode(file, max_pixels); }
 
 }  // namespace milrun::cli

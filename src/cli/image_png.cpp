@@ -17,7 +17,7 @@ class PngDecoder {
   PngDecoder& operator=(const PngDecoder&) = delete;
   ~PngDecoder() { png_destroy_read_struct(&png_, &info_, nullptr); }
 
-  StoredImage decode() && {
+  StoredImage decode(int64_t max_pixels) && {
     if (info_ == nullptr) fail_environment("out of memory");
     if (setjmp(png_jmpbuf(png_)) != 0) fail_input("the PNG image is damaged: {}", cause_);
     png_set_read_fn(png_, this, on_read);
@@ -30,7 +30,7 @@ class PngDecoder {
     png_read_update_info(png_, info_);
 
     Image& image = stored_.image;
-    image = Image(png_get_image_width(png_, info_), png_get_image_height(png_, info_));
+    image = Image(png_get_image_width(png_, info_), png_get_image_height(png_, info_), max_pixels);
     if (png_get_rowbytes(png_, info_) != image.width * Image::kChannels)
       png_error(png_, "its pixels do not convert to RGB");
     for (int64_t row = 0; row < passes * image.height; ++row)
@@ -64,7 +64,7 @@ class PngDecoder {
 
 }  // namespace
 
-StoredImage decode_png(std::string_view file) { return PngDecoder(file).decode(); }
+StoredImage decode_png(std::string_view file, int64_t max_pixels) { return PngDecoder(file).decode(max_pixels); }
 
 std::string encode_png(const Image& image) {
   png_image png = {.version = PNG_IMAGE_VERSION,

@@ -6,6 +6,7 @@
 #include "cli/commands.h"
 #include "cli/grammar.h"
 #include "cli/print.h"
+#include "cli/serve.h"
 #include "core/error.h"
 
 namespace milrun::cli {
@@ -87,6 +88,7 @@ ExitStatus dispatch(int argc, char** argv) {
   add_run(app, run_arguments);
   add_inspect(app, inspect_arguments);
   add_bench(app, bench_arguments);
+  add_serve(app);
   add_exec(app, exec_arguments);
   try {
     app.parse(argc, argv);

@@ -15,6 +15,7 @@
 #include <thread>
 
 #include "core/checked.h"
+#include "core/cpu_claim.h"
 
 namespace milrun {
 namespace {
@@ -189,7 +190,7 @@ int64_t cgroup_quota() {
 }  // namespace
 
 void parallel_for(int threads, int64_t count, FunctionRef<void(int64_t)> task) {
-  threads = static_cast<int>(std::min<int64_t>({threads, count, kMaxThreads}));
+  threads = static_cast<int>(std::min<int64_t>({threads - CpuClaim::others(), count, kMaxThreads}));
   if (threads > 1 && pool().try_run(threads, count, task)) return;
   for (int64_t i = 0; i < count; ++i) task(i);
 }

@@ -1,0 +1,130 @@
+// milrun serve
+#include "cli/serve.h"
+
+#include <algorithm>
+#include <cctype>
+#include <cmath>
+#include <cstdlib>
+#include <memory>
+
+#include "cli/image.h"
+#include "cli/print.h"
+#include "core/error.h"
+#include "core/thread_pool.h"
+#include "server/server.h"
+
+namespace milrun::cli {
+namespace {
+
+constexpr const char* kKeyVariable = "MILRUN_API_KEY";
+
+/// Such a name needs no escaping in a URL, in JSON or in a metric's label.
+bool is_plain_name(std::string_view name) {
+  const auto is_plain = [](unsigned char c) { return std::isalnum(c) != 0 || c == '.' || c == '_' || c == '-'; };
+  return !name.empty() && name[0] != '.' && std::ranges::all_of(name, is_plain);
+}
+
+void add_served_model(const std::string& argument, server::Settings& settings) {
+  const size_t equals = argument.find('=');
+  const std::string name = argument.substr(0, equals);
+  if (equals == std::string::npos || equals + 1 == argument.size() || !is_plain_name(name)) {
+    throw CLI::ValidationError(
+        fmt::format("'{}' is not of the form NAME=MODEL, with a NAME of letters, digits, '.', '_' and '-'", argument));
+  }
+  if (std::ranges::any_of(settings.models, [&](const auto& model) { return model.first == name; })) {
+    throw CLI::ValidationError(fmt::format("two models are named '{}'", name));
+  }
+  settings.models.emplace_back(name, argument.substr(equals + 1));
+}
+
+Tensor image_input(std::string_view file, const Feature& input, bool stretches) {
+  // A small file can claim a huge image.
+  constexpr std::int64_t kMaxPixels = std::int64_t{1} << 26;
+  if (!is_image_file(file)) fail_input("the bytes are not a PNG or JPEG file");
+  const Image image = decode_image(file, kMaxPixels);
+  if (input.shape.size() != 4) fail_input("the model declares no size for the image; send a tensor");
+  const std::int64_t width = input.shape[3];
+  const std::int64_t height = input.shape[2];
+  if (stretches) return to_tensor(resize(image, width, height), input.color);
+  if (input.ranges.empty() && input.enumerated_shapes.empty() && (image.width != width || image.height != height)) {
+    fail_input("the image is {}x{}, and the model takes {}x{}; set the request's parameter 'resize' to stretch it",
+               image.width, image.height, width, height);
+  }
+  return to_tensor(image, input.color);
+}
+
+void add_seconds(CLI::App& command, const std::string& name, server::Seconds& seconds, const std::string& help) {
+  const auto set = [name, &seconds](double value) {
+    if (!(value > 0) || std::isinf(value)) throw CLI::ValidationError(name + " must be above 0");
+    seconds = server::Seconds(value);
+  };
+  command.add_option_function<double>(name, set, fmt::format("{} (default: {})", help, seconds.count()))
+      ->type_name("S");
+}
+
+void add_count(CLI::App& command, const std::string& name, size_t& count, int least, const std::string& help) {
+  command.add_option(name, count, fmt::format("{} (default: {})", help, count))
+      ->check(CLI::Range(least, INT32_MAX).description(""))
+      ->type_name("N");
+}
+
+void add_limits(CLI::App& command, server::Settings& settings) {
+  command.add_option("--workers", settings.workers, "Requests that run at once (default: one a thread)")
+      ->check(CLI::Range(1, kMaxThreads).description(""))
+      ->type_name("N");
+  command.add_option("--max-body", settings.max_body, "The largest body, also once inflated (default: 64MB)")
+      ->transform(CLI::AsSizeValue(false).description(""))
+      ->check(CLI::Range(std::int64_t{1}, std::int64_t{1} << 40).description(""))
+      ->type_name("SIZE");
+  add_count(command, "--max-queue", settings.max_queue, 0, "Requests that may wait for a worker");
+  add_seconds(command, "--timeout", settings.timeout, "From a request's first byte to its answer");
+  add_count(command, "--max-sequences", settings.max_sequences, 1, "States that are kept at once");
+  add_seconds(command, "--sequence-timeout", settings.sequence_timeout, "How long an idle sequence is kept");
+}
+
+void start(server::Settings& settings) {
+  if (const char* key = std::getenv(kKeyVariable); key != nullptr && settings.api_key.empty()) {
+    // Serving without a key because a secret failed to arrive would be the wrong guess.
+    if (*key == '\0') throw CLI::ValidationError(fmt::format("{} is set, but empty", kKeyVariable));
+    settings.api_key = key;
+  }
+  if (!std::ranges::all_of(settings.api_key, [](char c) { return c > ' ' && c <= '~'; })) {
+    throw CLI::ValidationError("the API key must be printable ASCII, without spaces or line breaks");
+  }
+  if (settings.options.random_weights) print_message("note", "the weights are random, so the outputs mean nothing");
+  settings.decode_image = image_input;
+  settings.report = print_message;
+  server::serve(settings);
+}
+
+}  // namespace
+
+void add_serve(CLI::App& app) {
+  const auto settings = std::make_shared<server::Settings>();
+  Options& options = settings->options;
+  CLI::App& command = *app.add_subcommand("serve", "Serve models over HTTP, by KServe's and OpenAI's protocols");
+  const auto add_models = [settings](const std::vector<std::string>& arguments) {
+    for (const std::string& argument : arguments) add_served_model(argument, *settings);
+  };
+  command.add_option_function<std::vector<std::string>>("MODELS", add_models, "Each as NAME=MODEL")
+      ->required()
+      ->type_name("");
+  not_empty(command.add_option("--host", settings->host, "The address to listen on (default: 127.0.0.1)"))
+      ->type_name("HOST");
+  command.add_option("--port", settings->port, "0 takes any free one (default: 8000)")
+      ->check(CLI::Range(0, UINT16_MAX).description(""))
+      ->type_name("N");
+  not_empty(command.add_option("--api-key", settings->api_key,
+                               fmt::format("Clients must send it as a bearer token (default: ${})", kKeyVariable)))
+      ->type_name("KEY");
+  add_limits(command, *settings);
+  command.add_option("--function", options.function, "The function for requests that name none")->type_name("NAME");
+  add_precision_and_threads(
+      command, [&options](const std::string& name) { options.precision = parse_precision(name); }, options.threads);
+  command.add_flag_callback(
+      "--no-optimize", [&options] { options.optimize = false; }, "Run op by op, as written, in fp32");
+  command.add_flag("--random-weights", options.random_weights, "Invent the weights; the outputs then mean nothing");
+  command.callback([settings] { start(*settings); });
+}
+
+}  // namespace milrun::cli

@@ -1,0 +1,41 @@
+// The models that the server was started with. A request can name these, and nothing else.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "server/server.h"
+
+namespace milrun::tasks {
+class Transcriber;
+}  // namespace milrun::tasks
+
+namespace milrun::server {
+
+struct Served {
+  std::string name;
+  std::vector<Model> functions;  ///< The default one first. Empty for a bundle of speech models.
+  std::shared_ptr<const tasks::Transcriber> transcriber;
+};
+
+class Catalog {
+ public:
+  explicit Catalog(const Settings& settings);
+
+  const std::vector<Served>& all() const { return served_; }
+  /// Throws Refusal if there is none of that name.
+  const Served& at(std::string_view name) const;
+
+  /// A message for a client: it has the models' names where it had their paths.
+  std::string without_paths(std::string message) const;
+
+ private:
+  Served open(const std::string& name, const std::string& source, const Settings& settings);
+
+  std::vector<Served> served_;
+  std::vector<std::pair<std::string, std::string>> names_of_paths_;
+};
+
+}  // namespace milrun::server

@@ -1,0 +1,192 @@
+#include "server/kserve/infer.h"
+
+#include <algorithm>
+#include <charconv>
+#include <cmath>
+#include <numeric>
+#include <span>
+
+#include "core/error.h"
+#include "server/json.h"
+#include "server/kserve/tensors.h"
+
+namespace milrun::server::kserve {
+namespace {
+
+struct WantedOutput {
+  Feature feature;
+  bool is_binary = false;
+  std::uint64_t classes = 0;  ///< If not 0, this many of the best scores replace the tensor.
+};
+
+std::string names_of(const std::vector<Feature>& features) {
+  std::vector<std::string> names(features.size());
+  std::ranges::transform(features, names.begin(), &Feature::name);
+  return quoted_list(names);
+}
+
+size_t json_length(const Request& request) {
+  const std::string_view text = request.header("inference-header-content-length");
+  if (text.empty()) return request.body.size();
+  size_t length = 0;
+  const std::from_chars_result result = std::from_chars(text.data(), text.data() + text.size(), length);
+  if (result.ec != std::errc() || result.ptr != text.data() + text.size() || length > request.body.size()) {
+    refuse(kBadRequest, "Inference-Header-Content-Length is '{}', and the body has {} bytes", text,
+           request.body.size());
+  }
+  return length;
+}
+
+TensorMap read_inputs(const Json& body, std::string_view binary, const FunctionInfo& function,
+                      const Settings& settings) {
+  const bool resize = parameters_of(body).flag("resize");
+  TensorMap inputs;
+  for (const Json& input : body.at("inputs").items()) {
+    const std::string& name = input.at("name").string();
+    const auto feature = std::ranges::find(function.inputs, name, &Feature::name);
+    if (feature == function.inputs.end()) {
+      refuse(kBadRequest, "the inputs are {}; there is no input '{}'", names_of(function.inputs), name);
+    }
+    if (inputs.find(name) != nullptr) refuse(kBadRequest, "input '{}' is given twice", name);
+    try {
+      inputs.set(name, read_tensor(input, binary, [&](std::string_view file) {
+                   if (feature->color == ColorLayout::kNone) fail_input("only an image input takes BYTES");
+                   return settings.decode_image(file, *feature, resize);
+                 }));
+    } catch (const Error& error) {
+      rethrow_at(fmt::format("input '{}'", name), error);
+    }
+  }
+  if (!binary.empty()) refuse(kBadRequest, "the body has {} bytes that belong to no input", binary.size());
+  for (const Feature& input : function.inputs) {
+    if (!input.default_value && inputs.find(input.name) == nullptr)
+      refuse(kBadRequest, "input '{}' is missing", input.name);
+  }
+  return inputs;
+}
+
+std::vector<WantedOutput> choose_outputs(const Json& body, const FunctionInfo& function) {
+  const std::vector<Feature> features = outputs_of(function);
+  const bool are_binary = parameters_of(body).flag("binary_data_output");
+  std::vector<WantedOutput> wanted;
+  const Json* list = body.find("outputs");
+  if (list == nullptr || list->items().empty()) {
+    for (const Feature& feature : features) wanted.push_back({feature, are_binary});
+    return wanted;
+  }
+  for (const Json& output : list->items()) {
+    const std::string& name = output.at("name").string();
+    const auto feature = std::ranges::find(features, name, &Feature::name);
+    if (feature == features.end()) {
+      refuse(kBadRequest, "the outputs are {}; there is no output '{}'", names_of(features), name);
+    }
+    if (std::ranges::any_of(wanted, [&](const WantedOutput& other) { return other.feature.name == name; })) {
+      refuse(kBadRequest, "output '{}' is asked for twice", name);
+    }
+    const Json& parameters = parameters_of(output);
+    const Json* classes = parameters.find("classification");
+    wanted.push_back(
+        {*feature, parameters.flag("binary_data", are_binary), classes != nullptr ? classes->whole_number() : 0});
+  }
+  return wanted;
+}
+
+Sequences::Step sequence_step(const Json& parameters, std::string_view model) {
+  constexpr size_t kMaxIdBytes = 256;
+  const Json* id = parameters.find("sequence_id");
+  if (id == nullptr || (id->is_string() ? id->string().empty() : id->whole_number() == 0)) {
+    refuse(kBadRequest, "model '{}' has state, so a request needs a 'sequence_id', and the first a 'sequence_start'",
+           model);
+  }
+  if (id->is_string() && id->string().size() > kMaxIdBytes) {
+    refuse(kBadRequest, "a 'sequence_id' may take at most {} bytes", kMaxIdBytes);
+  }
+  return {model, id->is_string() ? json_string(id->string()) : std::to_string(id->whole_number()),
+          parameters.flag("sequence_start"), parameters.flag("sequence_end")};
+}
+
+/// The positions of the `count` highest scores, from the highest down, with NaN last.
+std::vector<size_t> best_of(std::span<const float> scores, size_t count) {
+  std::vector<size_t> order(scores.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::partial_sort(order, order.begin() + count, {},
+                            [&](size_t i) { return std::pair(std::isnan(scores[i]) ? INFINITY : -scores[i], i); });
+  order.resize(count);
+  return order;
+}
+
+/// "SCORE:INDEX[:LABEL]" for the best classes of each row.
+void write_classes(const WantedOutput& wanted, const Tensor& tensor, const FunctionInfo& function,
+                   OutputWriter& writer) {
+  const std::vector<float> scores = tensor.to_floats();
+  const std::vector<std::int64_t>& declared = wanted.feature.shape;
+  const bool is_one_row = tensor.shape().empty() || std::ranges::count(declared, 1) + 1 >= std::ssize(declared);
+  const size_t columns = is_one_row ? scores.size() : tensor.shape().back();
+  const size_t count = std::min<std::uint64_t>(wanted.classes, columns);
+  std::span<const std::string> labels;
+  if (function.classes && function.classes->scores_output == wanted.feature.name) labels = function.classes->labels;
+
+  std::vector<std::string> strings;
+  for (size_t first = 0; first < scores.size(); first += columns) {
+    for (const size_t i : best_of(std::span(scores).subspan(first, columns), count)) {
+      strings.push_back(fmt::format("{}:{}{}", scores[first + i], i, i < labels.size() ? ":" + labels[i] : ""));
+    }
+  }
+  std::vector<std::int64_t> shape = is_one_row ? std::vector<std::int64_t>(1) : tensor.shape();
+  shape.back() = count;
+  writer.add(wanted.feature.name, shape, strings, wanted.is_binary);
+}
+
+void write_label(const WantedOutput& wanted, const Classes& classes, const TensorMap& outputs, OutputWriter& writer) {
+  const std::vector<float> scores = outputs.at(classes.scores_output).to_floats();
+  if (scores.empty() || scores.size() != classes.labels.size()) {
+    refuse(kInternalError, "the classifier has {} labels, and gave {} scores", classes.labels.size(), scores.size());
+  }
+  const std::string& label = classes.labels[best_of(scores, 1)[0]];
+  if (!classes.labels_are_integers) return writer.add(wanted.feature.name, {1}, {label}, wanted.is_binary);
+  const std::int64_t number = std::stoll(label);
+  writer.add(wanted.feature.name, Tensor::borrow(DType::kInt64, {1}, &number), wanted.is_binary);
+}
+
+}  // namespace
+
+std::vector<Feature> outputs_of(const FunctionInfo& function) {
+  std::vector<Feature> outputs = function.outputs;
+  if (function.classes && !function.classes->label_output.empty()) {
+    outputs.push_back({.name = function.classes->label_output,
+                       .dtype = function.classes->labels_are_integers ? DType::kInt64 : DType::kString,
+                       .shape = {1}});
+  }
+  return outputs;
+}
+
+Response infer(const Request& request, std::string_view name, const Model& model, Sequences& sequences,
+               const Settings& settings) {
+  const FunctionInfo& function = model.function();
+  const std::string_view bytes = request.body;
+  const size_t length = json_length(request);
+  const Json body = Json::parse(bytes.substr(0, length), "data");
+  const Json* id = body.find("id");
+  OutputWriter writer(fmt::format(R"("model_name":"{}","model_version":{}{})", name, json_string(function.name),
+                                  id != nullptr ? R"(,"id":)" + json_string(id->string()) : ""));
+  const TensorMap inputs = read_inputs(body, bytes.substr(length), function, settings);
+  const std::vector<WantedOutput> wanted = choose_outputs(body, function);
+
+  const CallOptions options{.cancelled = request.cancellation()};
+  const TensorMap outputs = function.states.empty()
+                                ? model.predict(inputs, options)
+                                : sequences.predict(sequence_step(parameters_of(body), name), model, inputs, options);
+  for (const WantedOutput& output : wanted) {
+    const Tensor* tensor = outputs.find(output.feature.name);
+    if (tensor == nullptr) {
+      write_label(output, *function.classes, outputs, writer);
+    } else if (output.classes > 0) {
+      write_classes(output, *tensor, function, writer);
+    } else {
+      writer.add(output.feature.name, *tensor, output.is_binary);
+    }
+  }
+  return std::move(writer).finish();
+}
+
+}  // namespace milrun::server::kserve

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <string_view>
+#include <vector>
+
+#include "server/http.h"
+#include "server/sequences.h"
+#include "server/server.h"
+
+namespace milrun::server::kserve {
+
+/// Answers POST /v2/models/NAME/infer.
+Response infer(const Request& request, std::string_view name, const Model& model, Sequences& sequences,
+               const Settings& settings);
+
+/// The function's own, and then a classifier's best label.
+std::vector<Feature> outputs_of(const FunctionInfo& function);
+
+}  // namespace milrun::server::kserve

@@ -1,0 +1,17 @@
+// The Open Inference Protocol (KServe v2), with Triton's extensions for binary tensors, sequences and classes.
+#pragma once
+
+#include <span>
+#include <string>
+
+#include "server/catalog.h"
+#include "server/route.h"
+#include "server/sequences.h"
+
+namespace milrun::server::kserve {
+
+/// `path` is what follows /v2. Throws Refusal if it names a model that is not served.
+Route find_route(std::span<const std::string> path, const Catalog& catalog, Sequences& sequences,
+                 const Settings& settings);
+
+}  // namespace milrun::server::kserve

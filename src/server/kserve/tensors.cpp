@@ -1,0 +1,172 @@
+#include "server/kserve/tensors.h"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cstring>
+#include <utility>
+
+#include "core/dtype.h"
+#include "core/half.h"
+#include "core/shape.h"
+
+namespace milrun::server::kserve {
+namespace {
+
+static_assert(std::endian::native == std::endian::little, "binary tensors are copied as they are");
+
+using Datatype = std::pair<std::string_view, DType>;
+constexpr std::array<Datatype, 14> kDatatypes{{
+    {"BOOL", DType::kBool},
+    {"UINT8", DType::kUint8},
+    {"UINT16", DType::kUint16},
+    {"UINT32", DType::kUint32},
+    {"UINT64", DType::kUint64},
+    {"INT8", DType::kInt8},
+    {"INT16", DType::kInt16},
+    {"INT32", DType::kInt32},
+    {"INT64", DType::kInt64},
+    {"FP16", DType::kFp16},
+    {"BF16", DType::kBf16},
+    {"FP32", DType::kFp32},
+    {"FP64", DType::kFp64},
+    {"BYTES", DType::kString},
+}};
+
+DType parse_datatype(const std::string& name) {
+  const auto* found = std::ranges::find(kDatatypes, name, &Datatype::first);
+  if (found == kDatatypes.end())
+    fail_input("there is no datatype '{}'; they are spelled like 'FP32' and 'INT64'", name);
+  return found->second;
+}
+
+Shape read_shape(const Json& list) {
+  Shape shape;
+  for (const Json& dim : list.items()) {
+    if (dim.whole_number() > INT32_MAX) fail_input("the size {} is too large", dim.whole_number());
+    shape.push_back(static_cast<int64_t>(dim.whole_number()));
+  }
+  return shape;
+}
+
+Tensor from_numbers(std::span<const double> numbers, DType dtype, const Shape& shape) {
+  if (std::ssize(numbers) != shape.count()) {
+    fail_input("the shape {} has {} elements, and 'data' has {}", shape, shape.count(), numbers.size());
+  }
+  Tensor wide(DType::kFp64, shape.to_vector());
+  std::ranges::copy(numbers, static_cast<double*>(wide.data()));
+  return wide.to(dtype == DType::kBf16 ? DType::kFp32 : dtype);
+}
+
+Tensor from_bytes(std::string_view bytes, DType dtype, const Shape& shape) {
+  const int64_t size = checked_mul(shape.count(), bits_of(dtype) / 8);
+  if (std::ssize(bytes) != size) {
+    fail_input("{} of shape {} takes {} bytes, and 'binary_data_size' is {}", datatype_name(dtype), shape, size,
+               bytes.size());
+  }
+  Tensor tensor(dtype == DType::kBf16 ? DType::kUint16 : dtype, shape.to_vector());
+  bytes.copy(static_cast<char*>(tensor.data()), bytes.size());
+  if (dtype != DType::kBf16) return tensor;
+  Tensor wide(DType::kFp32, shape.to_vector());
+  const auto* narrow = static_cast<const std::uint16_t*>(tensor.data());
+  std::transform(narrow, narrow + tensor.size(), static_cast<float*>(wide.data()), bfloat_to_float);
+  return wide;
+}
+
+/// An element of BYTES is its length, and then that many bytes.
+std::string_view only_element(std::string_view bytes, const Shape& shape) {
+  std::uint32_t length = 0;
+  if (bytes.size() >= sizeof length) std::memcpy(&length, bytes.data(), sizeof length);
+  if (shape.count() != 1 || bytes.size() != sizeof length + length) {
+    fail_input("BYTES must have one element: a length of 4 bytes, and then a PNG or JPEG file of that length");
+  }
+  return bytes.substr(sizeof length);
+}
+
+}  // namespace
+
+std::string_view datatype_name(DType dtype) {
+  const auto* found = std::ranges::find(kDatatypes, dtype, &Datatype::second);
+  // A caller gives the narrow float types as any other.
+  return found == kDatatypes.end() ? "FP32" : found->first;
+}
+
+std::string json_shape(const std::vector<int64_t>& shape) {
+  std::string list;
+  for (const int64_t dim : shape) append_item(list, std::to_string(dim));
+  return "[" + list + "]";
+}
+
+const Json& parameters_of(const Json& object) {
+  static const Json none = Json::parse("{}");
+  const Json* parameters = object.find("parameters");
+  if (parameters == nullptr) return none;
+  if (parameters->find("shared_memory_region") != nullptr) {
+    refuse(kBadRequest, "the server uses no shared memory; send the tensors in the body");
+  }
+  return *parameters;
+}
+
+Tensor read_tensor(const Json& input, std::string_view& binary, FunctionRef<Tensor(std::string_view)> read_bytes) {
+  const DType dtype = parse_datatype(input.at("datatype").string());
+  const Shape shape = read_shape(input.at("shape"));
+  const Json* size = parameters_of(input).find("binary_data_size");
+  const Json* data = input.find("data");
+  if ((size == nullptr) == (data == nullptr)) fail_input("it needs either 'data' or the parameter 'binary_data_size'");
+  if (data != nullptr) {
+    if (dtype == DType::kString) fail_input("BYTES must be sent as binary data");
+    return from_numbers(data->numbers(), dtype, shape);
+  }
+  if (size->whole_number() > binary.size()) {
+    fail_input("'binary_data_size' is {}, and {} bytes are left after the JSON", size->whole_number(), binary.size());
+  }
+  const std::string_view bytes = binary.substr(0, size->whole_number());
+  binary.remove_prefix(bytes.size());
+  return dtype == DType::kString ? read_bytes(only_element(bytes, shape)) : from_bytes(bytes, dtype, shape);
+}
+
+void OutputWriter::add(std::string_view name, const Tensor& tensor, bool is_binary) {
+  begin(name, tensor.dtype(), tensor.shape());
+  if (is_binary) return end_with_binary({static_cast<const char*>(tensor.data()), tensor.size_bytes()});
+  json_ += R"("data":)";
+  append_json_array(tensor, json_);
+  json_ += '}';
+}
+
+void OutputWriter::add(std::string_view name, const std::vector<int64_t>& shape,
+                       const std::vector<std::string>& strings, bool is_binary) {
+  begin(name, DType::kString, shape);
+  std::string elements;
+  for (const std::string& string : strings) {
+    const auto length = static_cast<std::uint32_t>(string.size());
+    if (is_binary) {
+      elements.append(reinterpret_cast<const char*>(&length), sizeof length).append(string);
+    } else {
+      append_item(elements, json_string(string));
+    }
+  }
+  if (is_binary) return end_with_binary(elements);
+  json_ += fmt::format(R"("data":[{}]}})", elements);
+}
+
+void OutputWriter::begin(std::string_view name, DType dtype, const std::vector<int64_t>& shape) {
+  append_item(json_, fmt::format(R"({{"name":{},"datatype":"{}","shape":{},)", json_string(name), datatype_name(dtype),
+                                 json_shape(shape)));
+}
+
+void OutputWriter::end_with_binary(std::string_view bytes) {
+  json_ += fmt::format(R"("parameters":{{"binary_data_size":{}}}}})", bytes.size());
+  binary_ += bytes;
+  has_binary_ = true;
+}
+
+Response OutputWriter::finish() && {
+  json_ += "]}";
+  if (!has_binary_) return {std::move(json_)};
+  const std::string length = std::to_string(json_.size());
+  return {.body = std::move(json_) + binary_,
+          .content_type = "application/octet-stream",
+          .headers = {{"Inference-Header-Content-Length", length}}};
+}
+
+}  // namespace milrun::server::kserve

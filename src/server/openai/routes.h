@@ -1,0 +1,21 @@
+// OpenAI's routes for embeddings and transcriptions.
+#pragma once
+
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "server/catalog.h"
+#include "server/route.h"
+
+namespace milrun::server::openai {
+
+/// `path` is what follows /v1.
+Route find_route(std::span<const std::string> path, const Catalog& catalog);
+
+/// `message` is a JSON string.
+std::string error_body(const Refusal& refusal, std::string_view message);
+
+Response transcriptions(Request& request, const Catalog& catalog);
+
+}  // namespace milrun::server::openai

@@ -1,0 +1,63 @@
+#include "server/sequences.h"
+
+namespace milrun::server {
+
+TensorMap Sequences::predict(const Step& step, const Model& model, const TensorMap& inputs, CallOptions options) {
+  const auto entry = acquire(step);
+  std::optional<State>& kept = entry->second.state;
+  TensorMap outputs;
+  try {
+    std::optional<State> fresh;
+    options.state = step.starts ? &fresh.emplace(model.make_state()) : &*kept;
+    outputs = model.predict(inputs, options);
+    if (fresh) kept = std::move(fresh);
+  } catch (...) {
+    release(entry, !kept);
+    throw;
+  }
+  release(entry, step.ends);
+  return outputs;
+}
+
+Sequences::Map::iterator Sequences::acquire(const Step& step) {
+  expire();
+  const std::lock_guard lock(mutex_);
+  auto entry = sequences_.find({step.model, step.id});
+  if (entry == sequences_.end()) {
+    if (!step.starts) {
+      refuse(kBadRequest,
+             "there is no sequence {}: it has ended, has been idle for over {:g} s, or had no 'sequence_start'",
+             step.id, lifetime_.count());
+    }
+    if (sequences_.size() >= limit_) {
+      refuse(kTooManyRequests, "the server keeps at most {} sequences; end one with 'sequence_end'", limit_);
+    }
+    entry = sequences_.try_emplace({step.model, step.id}).first;
+  }
+  // Queueing it would hide that two connections give the steps no order.
+  if (std::exchange(entry->second.is_in_use, true)) {
+    refuse(kConflict, "sequence {} has a request running; wait for its answer before sending the next", step.id);
+  }
+  return entry;
+}
+
+void Sequences::release(Map::iterator entry, bool ends) {
+  const std::lock_guard lock(mutex_);
+  entry->second.is_in_use = false;
+  entry->second.last_used = Clock::now();
+  if (ends) sequences_.erase(entry);
+}
+
+void Sequences::expire() {
+  const std::lock_guard lock(mutex_);
+  const Clock::time_point now = Clock::now();
+  std::erase_if(sequences_,
+                [&](const auto& entry) { return !entry.second.is_in_use && now - entry.second.last_used > lifetime_; });
+}
+
+size_t Sequences::size() const {
+  const std::lock_guard lock(mutex_);
+  return sequences_.size();
+}
+
+}  // namespace milrun::server

@@ -1,0 +1,51 @@
+// The states that the server keeps for its clients between requests.
+#pragma once
+
+#include <map>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <utility>
+
+#include "server/http.h"
+#include "server/server.h"
+
+namespace milrun::server {
+
+/// Any thread may call it.
+class Sequences {
+ public:
+  struct Step {
+    std::string_view model;  ///< Its served name. All its functions share a sequence.
+    std::string id;
+    bool starts = false;
+    bool ends = false;
+  };
+
+  Sequences(size_t limit, Seconds lifetime) : limit_(limit), lifetime_(lifetime) {}
+
+  /// Calls the model on the sequence's state. If that fails, the sequence neither starts, moves on nor ends.
+  TensorMap predict(const Step& step, const Model& model, const TensorMap& inputs, CallOptions options);
+
+  /// Forgets those that have been idle for too long.
+  void expire();
+  size_t size() const;
+
+ private:
+  struct Sequence {
+    std::optional<State> state;  ///< Empty until its first call succeeds.
+    Clock::time_point last_used;
+    bool is_in_use = false;
+  };
+  using Map = std::map<std::pair<std::string_view, std::string>, Sequence>;
+
+  Map::iterator acquire(const Step& step);
+  void release(Map::iterator entry, bool ends);
+
+  const size_t limit_;
+  const Seconds lifetime_;
+  mutable std::mutex mutex_;
+  Map sequences_;
+};
+
+}  // namespace milrun::server

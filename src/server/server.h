@@ -1,0 +1,42 @@
+// Serves models over HTTP.
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <functional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "milrun/model.h"
+
+namespace milrun::server {
+
+using Seconds = std::chrono::duration<double>;
+
+/// From a PNG or JPEG file to the tensor of an image input. `resize` lets it stretch the image to the default size.
+using ImageDecoder = std::function<Tensor(std::string_view file, const Feature& input, bool resize)>;
+
+struct Settings {
+  /// The name that requests use, and the model as `resolve_model` takes it.
+  std::vector<std::pair<std::string, std::string>> models;
+  Options options;
+  std::string host = "127.0.0.1";
+  std::uint16_t port = 8000;
+  std::string api_key;  ///< Empty lets anyone in.
+  int workers = 0;      ///< How many requests run at once. 0 means one a thread.
+  std::size_t max_body = 64 << 20;
+  std::size_t max_queue = 128;
+  std::size_t max_sequences = 32;
+  Seconds timeout{300};
+  Seconds sequence_timeout{300};
+  ImageDecoder decode_image;
+  /// Tells the operator something. Only the thread that called `serve` calls it.
+  std::function<void(std::string_view kind, std::string_view message)> report;
+};
+
+/// Loads the models, and returns after SIGTERM or SIGINT, once the requests that had begun are answered.
+void serve(const Settings& settings);
+
+}  // namespace milrun::server
