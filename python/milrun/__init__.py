@@ -5,6 +5,7 @@ from ._errors import Error, InputError, ModelError
 from ._info import Classes, Feature, FunctionInfo, ModelInfo
 from ._model import Model, State, inspect
 from ._patch import patch_coremltools
+from ._transcriber import Segment, Transcriber, Transcript, Word
 
 __version__: str = _native.version()
 
@@ -17,7 +18,11 @@ __all__ = [
     "Model",
     "ModelError",
     "ModelInfo",
+    "Segment",
     "State",
+    "Transcriber",
+    "Transcript",
+    "Word",
     "inspect",
     "patch_coremltools",
 ]

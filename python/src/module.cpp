@@ -10,6 +10,7 @@
 #include "gil.h"
 #include "info.h"
 #include "milrun/milrun.h"
+#include "transcriber.h"
 
 namespace milrun::python {
 namespace {
@@ -115,6 +116,7 @@ void define(nb::module_& module) {
       .def("make_state", [](const Model& self) { return GuardedState(self.make_state()); })
       .def("predict", predict, "inputs"_a, "state"_a.none());
 
+  define_transcriber(module);
   module.def("open_model", open_model);
   module.def("inspect", [](const nb::bytes& path) {
     return to_python(without_gil([file = to_path(path)] { return inspect(file); }));

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import torch
 
-from . import language, minilm, t5, vision
+from . import language, minilm, t5, vision, whisper
 from .case import creating
 
 # How to make each model, and the models that it is made from.
@@ -22,6 +22,7 @@ RECIPES: dict[str, tuple[Callable[..., None], list[str]]] = {
     "vit-base": (vision.convert_vit, []),
     "smollm2": (language.convert_fp16, []),
     "smollm2-int4": (language.convert_int4, []),
+    "whisper-tiny": (whisper.convert, []),
     "flan-t5-small": (partial(t5.convert, "small"), []),
     "flan-t5-base": (partial(t5.convert, "base"), []),
 }

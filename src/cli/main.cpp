@@ -7,6 +7,7 @@
 #include "cli/grammar.h"
 #include "cli/print.h"
 #include "cli/serve.h"
+#include "cli/transcribe.h"
 #include "core/error.h"
 
 namespace milrun::cli {
@@ -90,6 +91,7 @@ ExitStatus dispatch(int argc, char** argv) {
   add_bench(app, bench_arguments);
   add_serve(app);
   add_exec(app, exec_arguments);
+  add_transcribe(app);
   try {
     app.parse(argc, argv);
   } catch (const ExitWith& exit) {

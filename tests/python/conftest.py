@@ -1,9 +1,10 @@
 import os
+import sys
 from pathlib import Path
 
 import pytest
 
-from support import ROOT
+from support import ROOT, run
 
 
 def pytest_addoption(parser):
@@ -23,6 +24,17 @@ def shared():
 @pytest.fixture(scope="session")
 def corpus(shared):
     return shared / "corpus"
+
+
+@pytest.fixture(scope="session")
+def converted(request):
+    def converted(name):
+        folder = request.config.getoption("models").absolute() / name
+        if not folder.exists():
+            run(sys.executable, "-m", "scripts.trained", folder.parent, name, cwd=ROOT, timeout=3600)
+        return folder
+
+    return converted
 
 
 @pytest.fixture(scope="session")

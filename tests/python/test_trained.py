@@ -7,21 +7,10 @@ import pytest
 
 import milrun
 from scripts.trained.case import load_calls
-from support import MILRUN, ROOT, cosine, run
+from support import MILRUN, cosine, run
 
 pytestmark = pytest.mark.trained
 precisions = pytest.mark.parametrize("precision", ["auto", "fp32"])
-
-
-@pytest.fixture
-def converted(request):
-    def converted(name):
-        folder = request.config.getoption("models").absolute() / name
-        if not folder.exists():
-            run(sys.executable, "-m", "scripts.trained", folder.parent, name, cwd=ROOT, timeout=3600)
-        return folder
-
-    return converted
 
 
 @precisions

@@ -3,6 +3,7 @@
 
 #include "core/error.h"
 #include "tasks/speech/transcriber.h"
+#include "tasks/speech/whisper/whisper.h"
 
 namespace milrun::tasks {
 namespace {
@@ -15,7 +16,9 @@ struct Family {
 };
 
 const std::vector<Family>& families() {
-  static const std::vector<Family> all = {};
+  static const std::vector<Family> all = {
+      {"WhisperKit", {"TextDecoder", "AudioEncoder"}, open_whisperkit},
+  };
   return all;
 }
 

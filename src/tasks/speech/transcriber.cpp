@@ -65,8 +65,8 @@ Transcript Transcriber::transcribe(AudioSource& audio, const TranscribeOptions& 
     segment.text = one_line(segment.text);
     if (segment.text.empty()) return;
     if (settled.timestamps != Timestamps::kWord) segment.words = {};
-    for (Word& word : segment.words) word.text = one_line(word.text);
-    std::erase_if(segment.words, [](const Word& word) { return word.text.empty(); });
+    for (SpokenWord& word : segment.words) word.text = one_line(word.text);
+    std::erase_if(segment.words, [](const SpokenWord& word) { return word.text.empty(); });
     if (options.on_segment) options.on_segment(segment);
     transcript.segments.push_back(std::move(segment));
   });
@@ -77,7 +77,7 @@ Transcript Transcriber::transcribe(AudioSource& audio, const TranscribeOptions& 
   for (Segment& segment : transcript.segments) {
     confine(segment, earliest, transcript.duration);
     earliest = segment.end;
-    for (Word& word : segment.words) confine(word, segment.start, segment.end);
+    for (SpokenWord& word : segment.words) confine(word, segment.start, segment.end);
   }
   return transcript;
 }

@@ -27,7 +27,7 @@ Json to_json(const Segment& segment) {
     json["compression_ratio"] = rounded(scores->compression_ratio, 1e4);
     json["no_speech_prob"] = rounded(scores->no_speech_prob, 1e4);
   }
-  for (const Word& word : segment.words) {
+  for (const SpokenWord& word : segment.words) {
     json["words"].push_back({{"start", rounded(word.start)},
                              {"end", rounded(word.end)},
                              {"text", word.text},
@@ -37,9 +37,10 @@ Json to_json(const Segment& segment) {
 }
 
 /// A segment at a time, as a tree of all would take many times the size of the text.
-std::string to_json_text(const Transcript& transcript) {
-  std::string text =
-      fmt::format(R"({{"text":{},"language":{},"duration":{},"segments":[)", dump(transcript.text),
+std::string to_json_text(const Transcript& transcript, std::string_view file) {
+  std::string text = file.empty() ? "{" : fmt::format(R"({{"file":{},)", dump(file));
+  text +=
+      fmt::format(R"("text":{},"language":{},"duration":{},"segments":[)", dump(transcript.text),
                   transcript.language.empty() ? "null" : dump(transcript.language), dump(rounded(transcript.duration)));
   for (const Segment& segment : transcript.segments) {
     if (&segment != transcript.segments.data()) text += ',';
@@ -110,9 +111,9 @@ TranscriptFormat parse_transcript_format(std::string_view name) {
   fail_input("a transcript's format is 'text', 'json', 'srt' or 'vtt', not '{}'", name);
 }
 
-std::string format_transcript(const Transcript& transcript, TranscriptFormat format) {
+std::string format_transcript(const Transcript& transcript, TranscriptFormat format, std::string_view file) {
   if (format == TranscriptFormat::kText) return transcript.text + '\n';
-  return format == TranscriptFormat::kJson ? to_json_text(transcript) : to_cues(transcript, format);
+  return format == TranscriptFormat::kJson ? to_json_text(transcript, file) : to_cues(transcript, format);
 }
 
 }  // namespace milrun::tasks

@@ -9,7 +9,7 @@
 
 namespace milrun::tasks {
 
-struct Word {
+struct SpokenWord {
   double start = 0;
   double end = 0;
   std::string text;
@@ -29,7 +29,7 @@ struct Segment {
   double end = 0;
   std::string text;
   std::vector<std::int32_t> tokens;  ///< Those of the text alone.
-  std::vector<Word> words;           ///< Only for Timestamps::kWord.
+  std::vector<SpokenWord> words;     ///< Only for Timestamps::kWord.
   std::optional<WindowScores> scores;
 };
 
@@ -45,7 +45,7 @@ enum class TranscriptFormat : std::uint8_t { kText, kJson, kSrt, kVtt };
 /// Reads "text", "json", "srt" or "vtt".
 TranscriptFormat parse_transcript_format(std::string_view name);
 
-/// The whole of a file in that format. Text and JSON take one line.
-std::string format_transcript(const Transcript& transcript, TranscriptFormat format);
+/// The whole of a file in that format. Text and JSON take one line, and JSON names the `file` if one is given.
+std::string format_transcript(const Transcript& transcript, TranscriptFormat format, std::string_view file = "");
 
 }  // namespace milrun::tasks

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "milrun/model.h"
+
+namespace milrun::tasks::whisper {
+
+inline constexpr const char* kAlignment = "alignment_heads_weights";
+
+/// Runs TextDecoder a token at a time, and keeps its key and value caches.
+class TextDecoder {
+ public:
+  struct Step {
+    std::vector<float> logits;
+    std::vector<float> alignment;  ///< How much it attended to each frame of the audio.
+  };
+
+  /// `model` must outlive it.
+  TextDecoder(const Model& model, bool wants_alignment, std::function<bool()> cancelled);
+
+  /// Starts on another window of audio.
+  void listen_to(const Tensor& encoded);
+
+  /// What follows `tokens`. Those that the cache already holds are not run again. Logits below `first_read` are
+  /// unspecified.
+  Step after(std::span<const std::int32_t> tokens, std::int64_t first_read = 0);
+
+  /// How many tokens the cache holds.
+  std::int64_t slots() const { return keys_.shape().back(); }
+
+ private:
+  TensorMap feed(std::int32_t token, std::vector<Region> unread);
+
+  const Model& model_;
+  bool wants_alignment_;
+  std::function<bool()> cancelled_;
+  std::optional<Model> listening_;
+  Tensor keys_;
+  Tensor values_;
+  std::vector<std::int32_t> cached_;
+};
+
+/// The input or output of that name, or null.
+const Feature* find_feature(const std::vector<Feature>& features, const std::string& name);
+
+}  // namespace milrun::tasks::whisper

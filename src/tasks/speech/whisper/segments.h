@@ -1,0 +1,32 @@
+// From a window's tokens to segments and words.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "tasks/speech/transcript.h"
+#include "tasks/speech/whisper/vocabulary.h"
+#include "tasks/speech/whisper/window.h"
+
+namespace milrun::tasks::whisper {
+
+/// Where a window lies in the recording. A frame is the step between timestamps, and a column of the encoder's output.
+struct WindowPlace {
+  double start;
+  double seconds;  ///< Without the padding.
+  double frame_seconds;
+};
+
+struct Segments {
+  std::vector<Segment> whole;
+  /// If the window's end cut a segment short, the frame where the next window must start.
+  std::optional<std::int64_t> resume_frame;
+};
+
+/// They have words if the hypothesis has alignments.
+Segments find_segments(const Hypothesis& hypothesis, const Vocabulary& vocabulary, const WindowPlace& place);
+
+}  // namespace milrun::tasks::whisper

@@ -1,0 +1,108 @@
+#include "tasks/speech/whisper/window.h"
+
+#include <zlib.h>
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <new>
+#include <random>
+#include <utility>
+
+#include "tasks/speech/one_line.h"
+#include "tasks/speech/whisper/choice.h"
+
+namespace milrun::tasks::whisper {
+namespace {
+
+// OpenAI's defaults.
+constexpr double kTemperatures[] = {0, 0.2, 0.4, 0.6, 0.8, 1};
+constexpr double kMostCompression = 2.4;
+constexpr double kLeastLogProbability = -1;
+constexpr double kMostNoSpeech = 0.6;
+constexpr std::int64_t kMostTokens = 224;
+
+double compression_ratio(const std::string& text) {
+  uLongf size = compressBound(text.size());
+  std::vector<Bytef> compressed(size);
+  if (compress(compressed.data(), &size, reinterpret_cast<const Bytef*>(text.data()), text.size()) != Z_OK) {
+    throw std::bad_alloc();
+  }
+  return static_cast<double>(text.size()) / static_cast<double>(size);
+}
+
+std::string likeliest_language(const std::vector<float>& logits, const Vocabulary& vocabulary) {
+  return std::ranges::max_element(vocabulary.languages, {}, [&](const auto& entry) { return logits[entry.second]; })
+      ->first;
+}
+
+Hypothesis attempt(TextDecoder& decoder, const Vocabulary& vocabulary, std::vector<std::int32_t> sequence,
+                   bool is_timed, double temperature) {
+  Hypothesis result;
+  // The same audio gives the same text.
+  std::mt19937 random(std::lround(temperature * 1000));
+  double sum = 0;
+  while (std::ssize(result.tokens) < kMostTokens && std::ssize(sequence) <= decoder.slots()) {
+    const Allowed allowed = allowed_after(result.tokens, is_timed, vocabulary);
+    TextDecoder::Step step = decoder.after(sequence, (allowed.text.end > 0 ? allowed.text : allowed.times).begin);
+    constexpr float kNever = -std::numeric_limits<float>::infinity();
+    for (const std::int32_t token : vocabulary.suppressed) step.logits[token] = kNever;
+    if (result.tokens.empty() && vocabulary.space) step.logits[*vocabulary.space] = kNever;
+    const Choice choice = choose(step.logits, allowed, temperature, random);
+    sum += choice.log_probability;
+    result.alignments.push_back(std::move(step.alignment));
+    result.has_ended = choice.token == vocabulary.end;
+    if (result.has_ended) break;
+    sequence.push_back(choice.token);
+    result.tokens.push_back(choice.token);
+    result.probabilities.push_back(std::exp(choice.log_probability));
+  }
+  result.scores = {.temperature = temperature,
+                   .avg_logprob = sum / static_cast<double>(result.tokens.size() + 1),
+                   .compression_ratio = compression_ratio(one_line(vocabulary.bytes_of(result.tokens)))};
+  return result;
+}
+
+}  // namespace
+
+bool Hypothesis::is_silence() const {
+  return scores.no_speech_prob > kMostNoSpeech && scores.avg_logprob < kLeastLogProbability;
+}
+
+bool Hypothesis::is_repetitive() const { return scores.compression_ratio > kMostCompression; }
+
+Hypothesis decode_window(TextDecoder& decoder, const Vocabulary& vocabulary, const Request& request) {
+  std::vector<std::int32_t> sequence{vocabulary.start};
+  std::vector<float> logits;
+  std::string language = request.language;
+  if (language.empty()) {
+    logits = decoder.after(sequence).logits;
+    language = likeliest_language(logits, vocabulary);
+  }
+  if (!request.prompt.empty()) {
+    sequence.insert(sequence.begin(), request.prompt.begin(), request.prompt.end());
+    sequence.insert(sequence.begin(), vocabulary.previous);
+  }
+  if (logits.empty() || !request.prompt.empty()) logits = decoder.after(sequence).logits;
+  const double no_speech = probability_of(vocabulary.no_speech, logits);
+  if (vocabulary.is_multilingual()) {
+    sequence.push_back(vocabulary.languages.at(language));
+    sequence.push_back(request.translate ? vocabulary.translate : vocabulary.transcribe);
+  }
+  if (!request.is_timed) sequence.push_back(vocabulary.no_timestamps);
+
+  std::optional<Hypothesis> best;
+  const auto merit = [](const Hypothesis& one) { return std::pair(!one.is_repetitive(), one.scores.avg_logprob); };
+  for (const double temperature : kTemperatures) {
+    Hypothesis next =
+        attempt(decoder, vocabulary, sequence, request.is_timed, request.temperature.value_or(temperature));
+    next.language = language;
+    next.scores.no_speech_prob = no_speech;
+    const bool is_good = !next.is_repetitive() && next.scores.avg_logprob >= kLeastLogProbability;
+    if (is_good || next.is_silence() || request.temperature) return next;
+    if (!best || merit(next) > merit(*best)) best = std::move(next);
+  }
+  return std::move(*best);
+}
+
+}  // namespace milrun::tasks::whisper

@@ -1,0 +1,39 @@
+// From one window of encoded audio to tokens.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "tasks/speech/transcript.h"
+#include "tasks/speech/whisper/decoder.h"
+#include "tasks/speech/whisper/vocabulary.h"
+
+namespace milrun::tasks::whisper {
+
+struct Request {
+  std::vector<std::int32_t> prompt;
+  std::string language;  ///< Empty detects it.
+  bool translate = false;
+  bool is_timed = true;
+  std::optional<double> temperature;
+};
+
+struct Hypothesis {
+  std::vector<std::int32_t> tokens;  ///< Text and timestamps, without the end of text.
+  std::vector<double> probabilities;
+  /// The decoder's attention as it chose each token, and the end of text.
+  std::vector<std::vector<float>> alignments;
+  bool has_ended = false;  ///< False if it ran out of room.
+  std::string language;
+  WindowScores scores;
+
+  bool is_silence() const;
+  bool is_repetitive() const;
+};
+
+/// Greedy at first, and hotter for as long as the result is improbable or repeats itself.
+Hypothesis decode_window(TextDecoder& decoder, const Vocabulary& vocabulary, const Request& request);
+
+}  // namespace milrun::tasks::whisper
