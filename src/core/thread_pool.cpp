@@ -16,6 +16,7 @@
 
 #include "core/checked.h"
 #include "core/cpu_claim.h"
+#include "core/idle_work.h"
 
 namespace milrun {
 namespace {
@@ -40,7 +41,7 @@ bool spin_until(const Condition& done) {
   do {
     for (int i = 0; i < kPausesPerClockRead; ++i) {
       if (done()) return true;
-      pause();
+      if (idle_work == nullptr || !idle_work()) pause();
     }
   } while (std::chrono::steady_clock::now() < deadline);
   return false;

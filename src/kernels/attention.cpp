@@ -178,10 +178,29 @@ class TiledAttention {
   Shape span_steps_;
 };
 
+/// With one row a head, the heads that share keys serve as the rows of one, and the keys are read once for all.
+Attention with_groups_as_rows(Attention attention) {
+  const int rows = attention.out.rank() - 2;
+  const auto regroup = [&](TensorRef& tensor) {
+    tensor.shape[rows] = attention.group;
+    tensor.strides[rows] = tensor.strides[rows - 1];
+    tensor.shape[rows - 1] /= attention.group;
+    tensor.strides[rows - 1] *= attention.group;
+  };
+  regroup(attention.query);
+  regroup(attention.out);
+  if (attention.bias) regroup(*attention.bias);
+  if (attention.mask) regroup(*attention.mask);
+  attention.group = 1;
+  return attention;
+}
+
 }  // namespace
 
 void attend(const Context& context, const Attention& attention) {
-  if (attention.out.count() > 0) TiledAttention(context, attention).run();
+  if (attention.out.count() == 0) return;
+  const bool regroups = attention.group > 1 && attention.out.shape[attention.out.rank() - 2] == 1;
+  TiledAttention(context, regroups ? with_groups_as_rows(attention) : attention).run();
 }
 
 }  // namespace milrun::kernels

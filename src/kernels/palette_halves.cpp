@@ -22,11 +22,34 @@ void look_up_each(const uint8_t* indices, int64_t first, int64_t end, const uint
     *out++ = table[(indices[i * kBits / 8] >> (i * kBits % 8)) & ((1U << kBits) - 1)];
 }
 
-#if HWY_TARGET != HWY_SCALAR
+#if HWY_TARGET == HWY_AVX3
+/// Looks up as many whole vectors as there are, and returns their size. The table fits in eight registers.
+int64_t look_up_bytes(const uint8_t* indices, int64_t count, const uint16_t* table, uint16_t* out) {
+  const hn::ScalableTag<uint16_t> d;
+  constexpr int64_t kLanes = hn::MaxLanes(d);
+  hn::Vec<decltype(d)> entries[8];
+#pragma GCC unroll 8
+  for (int i = 0; i < 8; ++i) entries[i] = hn::LoadU(d, table + i * kLanes);
+  int64_t done = 0;
+  for (; done + kLanes <= count; done += kLanes) {
+    const auto index = hn::PromoteTo(d, hn::LoadU(hn::Rebind<uint8_t, decltype(d)>(), indices + done));
+    // Highway 1.0.3 has no shuffle of 16-bit lanes.
+    const auto quarter = [&](int i) HWY_ATTR {
+      return hn::Vec<decltype(d)>{_mm512_permutex2var_epi16(entries[i].raw, index.raw, entries[i + 1].raw)};
+    };
+    const auto is_odd = hn::TestBit(index, hn::Set(d, 64));
+    const auto entry =
+        hn::IfThenElse(hn::TestBit(index, hn::Set(d, 128)), hn::IfThenElse(is_odd, quarter(6), quarter(4)),
+                       hn::IfThenElse(is_odd, quarter(2), quarter(0)));
+    hn::StoreU(entry, d, out + done);
+  }
+  return done;
+}
+#elif HWY_TARGET == HWY_AVX2
 /// Looks up as many whole pairs of vectors as there are, and returns their size. A shuffle reads 16 entries, and gives
 /// zero for a negative index. So each group of 16 is stored as its difference from the one before, the index is lowered
 /// by 16 from group to group, and the results are added up; the upper 128 entries are a second such series.
-[[maybe_unused]] int64_t look_up_bytes(const uint8_t* indices, int64_t count, const uint16_t* table, uint16_t* out) {
+int64_t look_up_bytes(const uint8_t* indices, int64_t count, const uint16_t* table, uint16_t* out) {
   const hn::ScalableTag<uint8_t> d;
   const int64_t lanes = hn::Lanes(d);
   if (count < 4 * lanes) return 0;
@@ -70,6 +93,12 @@ void look_up_each(const uint8_t* indices, int64_t first, int64_t end, const uint
   return done;
 }
 
+#else
+/// Narrower vectors would not beat plain loads.
+[[maybe_unused]] int64_t look_up_bytes(const uint8_t*, int64_t, const uint16_t*, uint16_t*) { return 0; }
+#endif
+
+#if HWY_TARGET != HWY_SCALAR
 /// Looks up the indices in `bytes` bytes, a multiple of 16.
 template <int kBits>
 HWY_INLINE void shuffle_entries(const uint8_t* indices, int64_t bytes, const uint16_t* table, uint16_t* out) {
@@ -120,8 +149,7 @@ void look_up_runs(const uint8_t* indices, int64_t first, int64_t count, int64_t 
       constexpr int64_t kPerVector = 128 / kBits;
       if (first * kBits % 8 == 0) done = (end - first) / kPerVector * kPerVector;
       shuffle_entries<kBits>(indices + first * kBits / 8, done * kBits / 8, table, out);
-    } else if constexpr (HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3) {
-      // Narrower vectors would not beat plain loads, and only x86's shuffle ignores the middle bits of an index.
+    } else {
       done = look_up_bytes(indices + first, end - first, table, out);
     }
 #endif

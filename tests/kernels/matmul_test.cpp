@@ -189,6 +189,27 @@ TEST(Multiply, IntegerKernelsMatchDoublePrecision) {
   });
 }
 
+TEST(Multiply, FewRowsMatchDoublePrecisionForAnyBlockOfScales) {
+  test::check_property([](Trial& trial) {
+    const int64_t block = Trial::one_of({8, 24, 32, 128});
+    const int64_t depth = round_up(Trial::between(128, 600), block);
+    const Shape shape{Trial::between(5, 22), depth};
+    const Shape blocks{Trial::one_of<int64_t>({1, shape[0], shape[0]}), depth / block};
+    const DType dtype = Trial::one_of({DType::kInt4, DType::kUint4, DType::kInt8, DType::kUint8});
+    const int low = is_signed_integer(dtype) ? -(1 << (bits_of(dtype) - 1)) : 0;
+    const auto integers = [&](const Shape& size) {
+      return test::typed(dtype, size, as_doubles(trial.integers(size.count(), low, low + (1 << bits_of(dtype)) - 1)));
+    };
+    const Factor weights(make_stored(
+        {DType::kFp16, shape},
+        Affine{integers(shape), test::typed(DType::kFp16, blocks, as_doubles(trial.normal(blocks.count(), 0.1F))),
+               Trial::flip() ? integers(blocks) : nullptr}));
+    const int64_t rows = Trial::between(1, 2);
+    check_product(trial, rows, shape[0], depth, Factor(trial.normal(rows * depth), depth), weights,
+                  Arithmetic::kAsFp16);
+  });
+}
+
 /// The accuracy of a method, less that of fp16 inputs and results, with four huge channels whose weights get a factor.
 double margin_over_fp16(bool is_ternary, float weight_factor, bool (*method)(const Context&, const Product&)) {
   constexpr int64_t kRows = 24;

@@ -10,10 +10,20 @@
 namespace milrun::kernels {
 namespace {
 
+constexpr int64_t kLines = 4;
+
+void add_squares(const float* __restrict lines, int64_t depth, float* __restrict sums) {
+  for (int64_t k = 0; k < depth; ++k) {
+    float sum = 0;
+    for (int64_t i = 0; i < kLines; ++i) sum += lines[i * depth + k] * lines[i * depth + k];
+    sums[k] += sum;
+  }
+}
+
 Balance measure(const Context& context, const Matrix& weights, int64_t lines, int64_t depth) {
   // The parts are the same for any thread count, and so is the order of the sums.
   constexpr int64_t kParts = 8;
-  constexpr int64_t kLines = 4;
+
   std::vector<float> squares(kParts * depth);
   parallel_for(threads_for(context, 8 * lines * depth), kParts, [&](int64_t part) {
     std::vector<float> values(kLines * depth);
@@ -21,9 +31,7 @@ Balance measure(const Context& context, const Matrix& weights, int64_t lines, in
     for (int64_t line = lines * part / kParts, end = lines * (part + 1) / kParts; line < end; line += kLines) {
       if (end - line < kLines) std::ranges::fill(values, 0.0F);
       read_lines(weights, {line, std::min(kLines, end - line)}, {0, depth}, values.data(), depth);
-      for (int64_t k = 0; k < depth; ++k) {
-        for (int64_t i = 0; i < kLines; ++i) sums[k] += values[i * depth + k] * values[i * depth + k];
-      }
+      add_squares(values.data(), depth, sums);
     }
   });
   Balance balance;

@@ -7,6 +7,7 @@
 #include "kernels/matmul/balance.h"
 #include "kernels/matmul/matrix.h"
 #include "kernels/matmul/methods.h"
+#include "kernels/matmul/read_ahead.h"
 #include "kernels/matmul/thin_affine.h"
 #include "kernels/palette_halves.h"
 #include "kernels/targets.h"
@@ -157,6 +158,8 @@ void add_line_major(Few few, const Matrix& many, Range lines, float* sums) {
     auto* halves = scratch.reserve_for<uint16_t>(group * stride);
     for (int64_t j = 0; j < lines.count; j += group) {
       const int64_t count = std::min(group, lines.count - j);
+      const std::span<const std::byte> next = stored_bytes_of(many, {lines.first + j + count, count});
+      for (size_t byte = 0; byte < next.size(); byte += 64) __builtin_prefetch(&next[byte], 0, 2);
       decode_halves(*many.stored, many.first + (lines.first + j) * stride, count * stride, halves);
       HWY_DYNAMIC_DISPATCH(add_half_dots)(few.data, few.count, few.stride, halves, stride, count, few.depth, sums + j,
                                           kSums);
@@ -231,6 +234,7 @@ void multiply_thin(const Context& context, const Product& given) {
   // Long pieces, as the CPU takes a while to start fetching ahead in each.
   const int64_t grain = std::min(4 * kSums, round_up(ceil_div(product.columns, threads), 16));
   parallel_ranges(threads, product.columns, grain, [&](int64_t begin, int64_t end) {
+    if (threads > 1) note_reading(stored_bytes_of(many, {begin, end - begin}));
     float sums[kMaxThinLines * kSums];
     for (int64_t first = begin; first < end; first += kSums) {
       const Range lines{first, std::min(kSums, end - first)};

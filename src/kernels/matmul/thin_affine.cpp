@@ -7,6 +7,7 @@
 
 #include "core/buffer.h"
 #include "kernels/decode.h"
+#include "kernels/matmul/dot_products.h"
 #include "kernels/targets.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -22,7 +23,7 @@ namespace milrun::kernels::HWY_NAMESPACE {
 #if HWY_TARGET != HWY_SCALAR
 namespace {
 
-using Floats = hn::CappedTag<float, 8>;
+using Floats = hn::ScalableTag<float>;
 using Ints = hn::RebindToSigned<Floats>;
 using Shorts = hn::Repartition<int16_t, Floats>;
 constexpr int64_t kLanes = hn::MaxLanes(Floats());
@@ -34,31 +35,36 @@ void prefetch(const Constant& constant, int64_t first, int64_t count) {
   for (int64_t byte = first * bits / 8; byte < end; byte += 64) __builtin_prefetch(&dense->bytes[byte]);
 }
 
-template <int kBits>
+template <int kBits, bool kHasVnni>
 class AffineDots {
  public:
   AffineDots(const Affine& affine, int64_t depth)
       : affine_(affine),
-        vectors_(depth / kPerVector),
+        depth_(depth),
+        vectors_(ceil_div(depth, kPerVector)),
         blocks_(affine.scale->shape[1]),
         is_signed_(is_signed_integer(affine.data->dtype)) {
     thread_local Buffer scratch;
-    arranged_ = scratch.reserve_for<float>(vectors_ * (kStep + 2));
-    blocks_of_ = reinterpret_cast<int32_t*>(arranged_ + vectors_ * kStep);
-    const int64_t run = depth / blocks_;
-    for (int64_t half = 0, block = 0; half < 2 * vectors_; ++half) {
-      if (half * kPerVector / 2 >= (block + 1) * run) ++block;
-      blocks_of_[half] = static_cast<int32_t>(block);
-    }
+    arranged_ = scratch.reserve_for<Arranged>(vectors_);
   }
 
-  /// Per vector of weights: the rounded activations for each place in a 16-bit lane, their step, and their sum.
-  bool arrange(const float* x, const float* sizes) {
+  bool arrange(const float* all_x, const float* all_sizes) {
     const Floats d;
+    const int64_t run = depth_ / blocks_;
     auto signal = hn::Zero(d);
     auto noise = hn::Zero(d);
-    for (float *to = arranged_, *end = to + vectors_ * kStep; to != end;
-         to += kStep, x += kPerVector, sizes += kPerVector) {
+    for (int64_t vector = 0; vector < vectors_; ++vector) {
+      Arranged& to = arranged_[vector];
+      // The last vector ends with the line, and so may overlap the one before.
+      const int64_t first = std::min(vector * kPerVector, depth_ - kPerVector);
+      const auto is_repeated = hn::FirstN(d, (vector * kPerVector - first) / kPerLane);
+      to.first_short = first / kPlaces;
+      to.first_block = first / run;
+      const auto middles =
+          hn::MulAdd(hn::Iota(d, 0.5F), hn::Set(d, kPerLane), hn::Set(d, static_cast<float>(first % run)));
+      hn::Store(hn::ConvertTo(Ints(), hn::Div(middles, hn::Set(d, static_cast<float>(run)))), Ints(), to.blocks);
+      const float* x = all_x + first;
+      const float* sizes = all_sizes + first;
       HWY_ALIGN float values[kPerLane][kLanes];
       HWY_ALIGN float weights[kPerLane][kLanes];
       transpose_matrix(x, kPerLane, kLanes, kPerLane, values[0], kLanes);
@@ -67,7 +73,7 @@ class AffineDots {
       auto sum = hn::Zero(d);
       auto weight_squares = hn::Zero(d);
       for (int i = 0; i < kPerLane; ++i) {
-        const auto size = hn::Load(d, weights[i]);
+        const auto size = hn::IfThenZeroElse(is_repeated, hn::Load(d, weights[i]));
         const auto weighted = hn::Mul(hn::Load(d, values[i]), size);
         const auto value = hn::IfThenZeroElse(hn::Eq(size, hn::Zero(d)), hn::Load(d, values[i]));
         hn::Store(value, d, values[i]);
@@ -79,10 +85,9 @@ class AffineDots {
       noise = hn::MulAdd(hn::Mul(top, top), weight_squares, noise);
       const auto scale = hn::Div(hn::Set(d, kLargest), top);
       for (int i = 0; i < kPlaces; ++i)
-        hn::StoreU(round_to_pairs(d, hn::Load(d, values[i]), hn::Load(d, values[kPlaces + i]), scale), d,
-                   to + i * kLanes);
-      hn::StoreU(hn::Mul(top, hn::Set(d, 1 / kLargest / (1 << (16 - kBits)))), d, to + kPlaces * kLanes);
-      hn::StoreU(sum, d, to + (kPlaces + 1) * kLanes);
+        hn::Store(round_to_pairs(d, hn::Load(d, values[i]), hn::Load(d, values[kPlaces + i]), scale), d, to.places[i]);
+      hn::Store(hn::Mul(top, hn::Set(d, 1 / kLargest / (1 << (16 - kBits)))), d, to.steps);
+      hn::Store(sum, d, to.sums);
     }
     // The rounding noise is noise / (12 * kLargest^2), so this keeps it 69 dB down.
     constexpr float kWorstRatio = 100;
@@ -93,7 +98,7 @@ class AffineDots {
 
   /// Starts fetching the first weights and scales, which arrive while the activations are arranged.
   void fetch(int64_t first_line) const {
-    prefetch(*affine_.data, first_line * vectors_ * kPerVector, kBytesAhead * 8 / kBits);
+    prefetch(*affine_.data, first_line * depth_, kBytesAhead * 8 / kBits + kLines * depth_);
     if (affine_.scale->shape[0] == affine_.data->shape[0])
       prefetch(*affine_.scale, first_line * blocks_, kGroup * blocks_);
   }
@@ -102,7 +107,8 @@ class AffineDots {
     const int64_t lines_per_scale = affine_.data->shape[0] / affine_.scale->shape[0];
     const int64_t step = lines_per_scale == 1 ? blocks_ : 0;
     thread_local Buffer scratch;
-    auto* scales = scratch.reserve_for<float>(2 * kGroup * blocks_);
+    // A whole vector is loaded at the last scale.
+    auto* scales = scratch.reserve_for<float>(2 * kGroup * blocks_ + kLanes);
     float* offsets = scales + kGroup * blocks_;
     std::fill_n(offsets, is_signed_ ? 0 : kGroup * blocks_, 0.0F);
     for (int64_t line = first_line, end = first_line + count; line < end;) {
@@ -112,12 +118,11 @@ class AffineDots {
       if (affine_.offset)
         decode_floats(*affine_.offset, line / lines_per_scale * blocks_, (size - 1) * step + blocks_, offsets);
       prefetch(*affine_.scale, (line + size) * step, size * step);
-      const auto* shorts = reinterpret_cast<const int16_t*>(affine_.data->template as<Dense>()->bytes.data()) +
-                           line * vectors_ * 2 * kLanes;
-      for (int64_t i = 0; i < size; ++i, shorts += vectors_ * 2 * kLanes) {
-        *sums++ += affine_.offset || !is_signed_ ? dot<true>(shorts, scales + i * step, offsets + i * step)
-                                                 : dot<false>(shorts, scales + i * step, nullptr);
-      }
+      const auto* shorts =
+          reinterpret_cast<const int16_t*>(affine_.data->template as<Dense>()->bytes.data()) + line * depth_ / kPlaces;
+      (affine_.offset || !is_signed_ ? add_group<true> : add_group<false>)(*this, shorts, {scales, offsets, step}, size,
+                                                                           sums);
+      sums += size;
       line += size;
     }
   }
@@ -125,73 +130,119 @@ class AffineDots {
  private:
   /// The lines whose scales are decoded together.
   static constexpr int64_t kGroup = 16;
-  static constexpr int64_t kBytesAhead = 2048;
+  static constexpr int64_t kBytesAhead = 512;  ///< Beyond the next lines.
+                                               /// The lines that share each load of activations.
+  static constexpr int kLines = 4;
   static constexpr int kPlaces = 16 / kBits;
   static constexpr int kPerLane = 2 * kPlaces;
   static constexpr int64_t kPerVector = kLanes * kPerLane;
-  static constexpr int64_t kStep = (kPlaces + 2) * kLanes;
+
   /// The largest activation for which a lane's sum cannot overflow.
   static constexpr float kLargest = 65536 / kPerLane - 1;  // NOLINT(bugprone-integer-division)
 
-  template <class D>
-  static HWY_INLINE hn::Vec<D> spread(D d, const float* values, const int32_t* blocks) {
-    if constexpr (hn::MaxLanes(D()) == 4) {
-      return hn::Set(d, values[blocks[0]]);
-    } else {
-      return hn::ConcatUpperLower(d, hn::Set(d, values[blocks[1]]), hn::Set(d, values[blocks[0]]));
-    }
-  }
+  /// What one vector of a line's weights is multiplied by.
+  struct alignas(64) Arranged {
+    float places[kPlaces][kLanes];  ///< Pairs of rounded activations, for each place in a 16-bit lane.
+    float steps[kLanes];
+    float sums[kLanes];
+    int32_t blocks[kLanes];  ///< Counted from `first_block`.
+    int64_t first_block;
+    int64_t first_short;
+  };
 
-  template <int kPlace>
-  static HWY_INLINE hn::Vec<Ints> add_places(hn::Vec<Shorts> packed, const float* x, hn::Vec<Ints>& other_sum) {
+  struct Scales {
+    const float* scales;
+    const float* offsets;
+    int64_t line_stride;
+  };
+
+  template <int kPlace, int kCount>
+  static HWY_INLINE void add_places(const hn::Vec<Shorts>* packed, const Arranged& x, hn::Vec<Ints>* sums,
+                                    hn::Vec<Ints>* other_sums) {
     const Shorts d;
-    auto sum = hn::Zero(Ints());
-    auto weights = hn::ShiftLeft<16 - kBits*(kPlace + 1)>(packed);
-    if constexpr (kPlace > 0) {
-      weights = hn::And(weights, hn::Set(d, -(1 << (16 - kBits))));
-      sum = add_places<kPlace - 1>(packed, x, other_sum);
+    const auto activations = hn::BitCast(d, hn::Load(Floats(), x.places[kPlace]));
+#pragma GCC unroll 4
+    for (int i = 0; i < kCount; ++i) {
+      auto weights = hn::ShiftLeft<16 - kBits*(kPlace + 1)>(packed[i]);
+      if constexpr (kPlace > 0) weights = hn::And(weights, hn::Set(d, -(1 << (16 - kBits))));
+#if HWY_TARGET == HWY_AVX3
+      if constexpr (kHasVnni) {
+        asm volatile("vpdpwssd %2, %1, %0" : "+v"(sums[i].raw) : "v"(weights.raw), "v"(activations.raw));
+        continue;
+      }
+#endif
+      sums[i] = hn::ReorderWidenMulAccumulate(Ints(), weights, activations, sums[i], other_sums[i]);
     }
-    return hn::ReorderWidenMulAccumulate(Ints(), weights, hn::BitCast(d, hn::LoadU(Floats(), x + kPlace * kLanes)), sum,
-                                         other_sum);
+    if constexpr (kPlace > 0) add_places<kPlace - 1, kCount>(packed, x, sums, other_sums);
   }
 
-  template <bool kHasOffsets>
-  HWY_INLINE float dot(const int16_t* shorts, const float* scales, [[maybe_unused]] const float* offsets) const {
+  template <bool kHasOffsets, int kCount>
+  HWY_INLINE void add_lines(const int16_t* shorts, Scales from, float* sums) const {
     const Floats d;
     // Flipping their top bits makes unsigned weights signed, less half their range.
     [[maybe_unused]] const auto flips = hn::Set(Shorts(), static_cast<int16_t>(is_signed_   ? 0
                                                                                : kBits == 4 ? 0x8888
                                                                                             : 0x8080));
     [[maybe_unused]] const auto lost = hn::Set(d, is_signed_ ? 0.0F : static_cast<float>(1 << (kBits - 1)));
-    auto total = hn::Zero(d);
-    const float* x = arranged_;
-    for (const int32_t *blocks = blocks_of_, *end = blocks + 2 * vectors_; blocks != end;
-         blocks += 2, shorts += 2 * kLanes, x += kStep) {
-      __builtin_prefetch(shorts + kBytesAhead / 2);
-      auto packed = hn::LoadU(Shorts(), shorts);
-      if constexpr (kHasOffsets) packed = hn::Xor(packed, flips);
-      auto other_sum = hn::Zero(Ints());
-      const auto sum = add_places<kPlaces - 1>(packed, x, other_sum);
-      auto part =
-          hn::Mul(hn::ConvertTo(d, hn::RearrangeToOddPlusEven(sum, other_sum)), hn::LoadU(d, x + kPlaces * kLanes));
-      if constexpr (kHasOffsets)
-        part = hn::MulAdd(hn::Sub(lost, spread(d, offsets, blocks)), hn::LoadU(d, x + (kPlaces + 1) * kLanes), part);
-      total = hn::MulAdd(part, spread(d, scales, blocks), total);
+    const int64_t stride = depth_ / kPlaces;
+    const auto* upcoming = reinterpret_cast<const std::byte*>(shorts + kCount * stride) + kBytesAhead;
+    hn::Vec<Floats> totals[kCount];
+#pragma GCC unroll 4
+    for (auto& total : totals) total = hn::Zero(d);
+    for (const Arranged *x = arranged_, *end = x + vectors_; x != end; ++x, upcoming += sizeof totals) {
+#pragma GCC unroll 4
+      for (size_t byte = 0; byte < sizeof totals; byte += 64) __builtin_prefetch(upcoming + byte);
+      hn::Vec<Shorts> packed[kCount];
+      hn::Vec<Ints> dots[kCount];
+      hn::Vec<Ints> other_dots[kCount];
+#pragma GCC unroll 4
+      for (int i = 0; i < kCount; ++i) {
+        packed[i] = hn::LoadU(Shorts(), shorts + i * stride + x->first_short);
+        if constexpr (kHasOffsets) packed[i] = hn::Xor(packed[i], flips);
+        dots[i] = other_dots[i] = hn::Zero(Ints());
+      }
+      add_places<kPlaces - 1, kCount>(packed, *x, dots, other_dots);
+      const auto blocks = hn::SetTableIndices(d, x->blocks);
+#pragma GCC unroll 4
+      for (int i = 0; i < kCount; ++i) {
+        const int64_t block = i * from.line_stride + x->first_block;
+        auto part =
+            hn::Mul(hn::ConvertTo(d, hn::RearrangeToOddPlusEven(dots[i], other_dots[i])), hn::Load(d, x->steps));
+        if constexpr (kHasOffsets) {
+          const auto offsets = hn::TableLookupLanes(hn::LoadU(d, from.offsets + block), blocks);
+          part = hn::MulAdd(hn::Sub(lost, offsets), hn::Load(d, x->sums), part);
+        }
+        totals[i] = hn::MulAdd(part, hn::TableLookupLanes(hn::LoadU(d, from.scales + block), blocks), totals[i]);
+      }
     }
-    return hn::GetLane(hn::SumOfLanes(d, total));
+#pragma GCC unroll 4
+    for (int i = 0; i < kCount; ++i) sums[i] += hn::GetLane(hn::SumOfLanes(d, totals[i]));
+  }
+
+  template <bool kHasOffsets>
+  static void add_group(const AffineDots& dots, const int16_t* shorts, Scales from, int64_t count, float* sums) {
+    for (int64_t i = 0; i < count; i += count - i >= kLines ? kLines : 1) {
+      const int16_t* line = shorts + i * dots.depth_ / kPlaces;
+      const Scales own{from.scales + i * from.line_stride, from.offsets + i * from.line_stride, from.line_stride};
+      if (count - i >= kLines) {
+        dots.add_lines<kHasOffsets, kLines>(line, own, sums + i);
+      } else {
+        dots.add_lines<kHasOffsets, 1>(line, own, sums + i);
+      }
+    }
   }
 
   const Affine& affine_;
+  int64_t depth_;
   int64_t vectors_;
   int64_t blocks_;
   bool is_signed_;
-  float* arranged_ = nullptr;
-  int32_t* blocks_of_ = nullptr;  ///< For each half of each vector.
+  Arranged* arranged_ = nullptr;
 };
 
-template <int kBits>
+template <int kBits, bool kHasVnni>
 bool add_dots_with(const float* x, const Affine& affine, const float* sizes, Range lines, int64_t depth, float* sums) {
-  AffineDots<kBits> dots(affine, depth);
+  AffineDots<kBits, kHasVnni> dots(affine, depth);
   dots.fetch(lines.first);
   if (!dots.arrange(x, sizes)) return false;
   dots.add(lines.first, lines.count, sums);
@@ -201,7 +252,12 @@ bool add_dots_with(const float* x, const Affine& affine, const float* sizes, Ran
 }  // namespace
 
 bool add_lane_dots(const float* x, const Affine& affine, const float* sizes, Range lines, int64_t depth, float* sums) {
-  return (bits_of(affine.data->dtype) == 4 ? add_dots_with<4> : add_dots_with<8>)(x, affine, sizes, lines, depth, sums);
+  auto add = bits_of(affine.data->dtype) == 4 ? add_dots_with<4, false> : add_dots_with<8, false>;
+#if HWY_TARGET == HWY_AVX3
+  static const bool kHasVnni = has_avx512_vnni();
+  if (kHasVnni && bits_of(affine.data->dtype) == 4) add = add_dots_with<4, true>;
+#endif
+  return add(x, affine, sizes, lines, depth, sums);
 }
 #else
 bool add_lane_dots(const float*, const Affine&, const float*, Range, int64_t, float*) { return false; }
@@ -226,7 +282,9 @@ bool has_affine_dots(const Matrix& weights, int64_t depth) {
   if ((bits != 4 && bits != 8) || shape.rank() < 2 || shape.count(1, shape.rank()) != depth ||
       weights.line_stride != depth)
     return false;
-  return depth * bits % 256 == 0 && blocks.count(2, shape.rank()) == 1 && depth / blocks[1] * bits % 128 == 0;
+  // A line has to fill the widest vector, and its positions have to be exact as floats.
+  if (depth * bits < 512 || depth > 1 << 20) return false;
+  return blocks.count(2, shape.rank()) == 1 && depth / blocks[1] * bits % 32 == 0;
 }
 
 bool add_affine_dots(const float* x, const Matrix& weights, const float* weight_sizes, Range lines, int64_t depth,

@@ -4,7 +4,7 @@
 
 namespace milrun::kernels {
 
-/// Whether the weights are 4-bit or 8-bit affine ones, with whole vectors to a line and 16 bytes or more to a scale.
+/// Whether the weights are 4-bit or 8-bit affine ones, with 64 bytes or more to a line and whole words to a scale.
 bool has_affine_dots(const Matrix& weights, int64_t depth);
 
 /// sums[j] += the dot product of `x`, rounded to int16, and line j of such weights, which it never decodes to memory.

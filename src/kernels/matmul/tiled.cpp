@@ -7,6 +7,7 @@
 
 #include "core/thread_pool.h"
 #include "kernels/matmul/balance.h"
+#include "kernels/matmul/lasting_copy.h"
 #include "kernels/matmul/methods.h"
 #include "kernels/matmul/packing.h"
 
@@ -24,7 +25,7 @@ constexpr int64_t kSharedWords = int64_t{1} << 20;
 
 template <class View>
 struct Packed {
-  Buffer buffer;
+  std::shared_ptr<std::byte> memory;
   View view;
 };
 
@@ -104,9 +105,12 @@ class TiledProduct {
         (std::countr_zero(static_cast<uint64_t>(format_.kernels.target)) * (kLongBlock + 1) + format_.block) * 8 +
         format_.word.per_word;
     const auto build = [&] {
-      Packed<View> packed;
-      packed.view = pack(packed.buffer, Range{0, lines});
-      return packed;
+      Buffer buffer;
+      View view = pack(buffer, Range{0, lines});
+      std::shared_ptr<std::byte> memory = lasting_copy({buffer.as<std::byte>(), buffer.capacity()});
+      view.scales = reinterpret_cast<float*>(memory.get()) + (view.scales - buffer.as<float>());
+      view.words = reinterpret_cast<Word*>(memory.get());
+      return Packed<View>{std::move(memory), view};
     };
     return cache_of(matrix, lines, format_.depth, variant).get<Packed<View>>(build).view;
   }
