@@ -4,6 +4,9 @@ import json
 import wave
 
 import numpy as np
+from scipy.special import ndtr, softmax
+
+from support import write_program
 
 RATE = 16000
 LANGUAGES = ["en", "de", "ja"]
@@ -75,5 +78,107 @@ def write_random_bundle(folder, weights):
 
     bands = weights["encoder.conv1.weight"].shape[1]
     Whisper(weights, np.eye(bands).repeat(26, axis=1)[:, :201] / 26, heads=2, alignment_heads=[[1, 0]]).save(folder)
+    write_tokenizer(folder)
+    return folder
+
+
+def reference_logits(weights, encoded, tokens, heads=2):
+    """What follows `tokens`, by Whisper's decoder in NumPy, without a cache. `encoded` is [frames, width]."""
+
+    def linear(x, name):
+        return x @ weights[f"{name}.weight"].T + weights.get(f"{name}.bias", 0)
+
+    def norm(x, name):
+        x = (x - x.mean(-1, keepdims=True)) / np.sqrt(x.var(-1, keepdims=True) + 1e-5)
+        return x * weights[f"{name}.weight"] + weights[f"{name}.bias"]
+
+    def attend(x, memory, name, mask=0):
+        query, keys, values = (
+            linear(y, f"{name}.{part}_proj").reshape(len(y), heads, -1).swapaxes(0, 1)
+            for y, part in ((x, "q"), (memory, "k"), (memory, "v"))
+        )
+        shares = softmax(query @ keys.swapaxes(1, 2) / np.sqrt(query.shape[-1]) + mask, axis=-1)
+        return linear((shares @ values).swapaxes(0, 1).reshape(x.shape), f"{name}.out_proj")
+
+    table = weights["decoder.embed_tokens.weight"]
+    x = table[tokens] + weights["decoder.embed_positions.weight"][: len(tokens)]
+    for layer in ("decoder.layers.0", "decoder.layers.1"):
+        normed = norm(x, f"{layer}.self_attn_layer_norm")
+        x = x + attend(normed, normed, f"{layer}.self_attn", np.triu(np.full((len(x), len(x)), -np.inf), 1))
+        x = x + attend(norm(x, f"{layer}.encoder_attn_layer_norm"), encoded, f"{layer}.encoder_attn")
+        inner = linear(norm(x, f"{layer}.final_layer_norm"), f"{layer}.fc1")
+        x = x + linear(inner * ndtr(inner), f"{layer}.fc2")
+    return table @ norm(x[-1], "decoder.layer_norm")
+
+
+# A scripted bundle has windows of 2 s. The first sample of a window, in sixteenths, picks a scene, and the decoder's
+# position picks one of that scene's steps. The third step, after the task, attends to the first 0.2 s, and so on.
+SLOTS = 64
+CHOICES = 4
+SCRIPTED = {
+    "MelSpectrogram": """
+func main<ios18>(tensor<fp32, [32000]> audio) {{
+    tensor<fp32, [1]> melspectrogram_features = gather(x = audio, indices = tensor<int32, [1]>([0]));
+}} -> (melspectrogram_features);""",
+    "AudioEncoder": """
+func main<ios18>(tensor<fp32, [1]> melspectrogram_features) {{
+    tensor<fp32, [1]> level = mul(x = melspectrogram_features, y = fp32(16));
+    tensor<fp32, [1]> encoder_output_embeds = round(x = level);
+}} -> (encoder_output_embeds);""",
+    "TextDecoder": """
+func main<ios18>(tensor<int32, [1]> input_ids, tensor<int32, [1]> cache_length,
+        tensor<fp16, [1, 1, 1, {slots}]> key_cache, tensor<fp16, [1, 1, 1, {slots}]> value_cache,
+        tensor<fp16, [1, {slots}]> kv_cache_update_mask, tensor<fp16, [1, {slots}]> decoder_key_padding_mask,
+        tensor<int32, [1]> encoder_output_embeds) {{
+    tensor<int32, [1]> first = mul(x = encoder_output_embeds, y = int32({slots}));
+    tensor<int32, [1]> row = add(x = first, y = cache_length);
+    tensor<int32, [1, {choices}]> ids = gather(x = tensor<int32, [{rows}, {choices}]>({ids}), indices = row);
+    tensor<fp32, [1, {choices}]> values = gather(x = tensor<fp32, [{rows}, {choices}]>({values}), indices = row);
+    tensor<fp32, [1, {size}]> rest = fill(shape = tensor<int32, [2]>([1, {size}]), value = fp32(-60));
+    tensor<fp32, [1, {size}]> logits = scatter_along_axis(data = rest, indices = ids, updates = values,
+        axis = int32(1), mode = string("max"));
+    tensor<fp16, [1]> key_cache_updates = cast(x = input_ids, dtype = string("fp16"));
+    tensor<fp16, [1]> value_cache_updates = cast(x = row, dtype = string("fp16"));
+    tensor<bool, [100]> {alignment} = equal(x = tensor<int32, [100]>({attended}), y = cache_length);
+}} -> (logits, key_cache_updates, value_cache_updates, {alignment});""",
+}
+
+
+def to_id(token):
+    """A float is a timestamp in seconds."""
+    if isinstance(token, float):
+        return FIRST_TIME + round(token * 50)
+    return token if isinstance(token, int) else ID.get(token) or ord(token)
+
+
+def scene(*parts, language="en", no_speech=False):
+    """A part is a time, a text, or a dictionary of the logits of one step. The end of text follows the last."""
+    steps = [{language: 0, "nospeech": 5 if no_speech else -5}, {}]
+    for part in parts:
+        if isinstance(part, str):
+            steps += [{byte: 0} for byte in part.encode(errors="surrogateescape")]
+        else:
+            steps.append(part if isinstance(part, dict) else {part: 0})
+    return steps
+
+
+def level(number, seconds):
+    """Audio that picks the scene with this number, counted from 1."""
+    return np.full(round(seconds * RATE), number / 16, np.float32)
+
+
+def write_scripted_bundle(folder, *scenes, alignment="alignment_heads_weights"):
+    ids, values = [], []
+    for steps in ([], *scenes):
+        for step in (steps + [{}] * SLOTS)[:SLOTS]:
+            choices = (list(step.items()) + [("endoftext", -30)] * CHOICES)[:CHOICES]
+            ids.append([to_id(token) for token, _ in choices])
+            values.append([logit for _, logit in choices])
+    sizes = {"slots": SLOTS, "choices": CHOICES, "rows": len(ids), "size": FIRST_TIME + 101}
+    attended = [2 + frame // 10 for frame in range(100)]
+    for name, program in SCRIPTED.items():
+        (folder / f"{name}.mlmodelc").mkdir(parents=True)
+        text = program.format(ids=ids, values=values, alignment=alignment, attended=attended, **sizes)
+        write_program(folder / f"{name}.mlmodelc", text)
     write_tokenizer(folder)
     return folder
