@@ -3,7 +3,7 @@
 from . import _native
 from ._errors import Error, InputError, ModelError
 from ._info import Classes, Feature, FunctionInfo, ModelInfo
-from ._model import Model, State, inspect
+from ._model import Model, State, inspect, list_models
 from ._patch import patch_coremltools
 from ._transcriber import Segment, Transcriber, Transcript, Word
 
@@ -24,5 +24,6 @@ __all__ = [
     "Transcript",
     "Word",
     "inspect",
+    "list_models",
     "patch_coremltools",
 ]

@@ -25,6 +25,11 @@ def inspect(path: PathLike) -> ModelInfo:
     return _native.inspect(_encode_path(path))
 
 
+def list_models(folder: PathLike) -> list[str]:
+    """The names of the models at any depth in a folder, or in "hf:OWNER/REPO[/FOLDER][@REVISION]". None is fetched."""
+    return [os.fsdecode(name) for name in _native.list_models(_encode_path(folder))]
+
+
 class Model:
     """One function of a Core ML model, ready to run. Any number of threads may call it at once.
 
@@ -47,7 +52,7 @@ class Model:
         name = "" if function is None else _check_name(function)
         patterns = [_check_name(tap) for tap in ([taps] if isinstance(taps, str) else taps)]
         native = _native.open_model(_encode_path(path), name, precision, int(threads or 0), bool(optimize), patterns)
-        self._adopt(native, Path(os.fsdecode(path)).absolute(), (precision, threads, optimize, patterns))
+        self._adopt(native, _lasting_name(path), (precision, threads, optimize, patterns))
 
     def _adopt(self, native: _native.Model, path: Path, options: tuple[Precision, int | None, bool, list[str]]) -> None:
         self._native = native
@@ -180,6 +185,12 @@ def _check_name(name: str) -> str:
         raise TypeError(f"a name must be a string, not {type(name).__name__}")
     # A lone surrogate has no UTF-8 form. Escaped, it reaches the runtime, which then says that the name is unknown.
     return name if name.isascii() else name.encode(errors="backslashreplace").decode()
+
+
+def _lasting_name(path: PathLike) -> Path:
+    """A name that still holds in another folder, or for a model on the Hub, on another machine."""
+    name = os.fsdecode(path)
+    return Path(name) if name.startswith("hf:") else Path(name).absolute()
 
 
 def _encode_path(path: PathLike) -> bytes:

@@ -11,6 +11,8 @@
 #include "info.h"
 #include "milrun/milrun.h"
 #include "transcriber.h"
+#include "tasks/hub/interrupt.h"
+#include "tasks/hub/resolve.h"
 
 namespace milrun::python {
 namespace {
@@ -53,7 +55,7 @@ Model open_model(const nb::bytes& path, const std::string& function, const std::
                         .threads = threads,
                         .optimize = optimize,
                         .taps = taps};
-  return without_gil([&, file = to_path(path)] { return Model(file, options); });
+  return without_gil([&, file = to_path(path)] { return Model(tasks::resolve_model(file), options); });
 }
 
 nb::dict predict(const Model& model, const nb::dict& inputs, GuardedState* state) {
@@ -85,6 +87,7 @@ void translate(const std::exception_ptr& exception, void* /*payload*/) {
   try {
     std::rethrow_exception(exception);
   } catch (const Error& error) {
+    if (PyErr_Occurred() != nullptr) return;  // A signal handler raised, and that is what stopped the work.
     const char* name = error.kind() == Error::Kind::kModel   ? "ModelError"
                        : error.kind() == Error::Kind::kInput ? "InputError"
                                                              : "Error";
@@ -93,10 +96,28 @@ void translate(const std::exception_ptr& exception, void* /*payload*/) {
   }
 }
 
+/// For downloads, which any function that takes a model's name may start.
+bool signal_handler_raised() {
+  if (gettid() != getpid()) return false;
+  const nb::gil_scoped_acquire acquired;
+  return PyErr_Occurred() != nullptr || PyErr_CheckSignals() != 0;
+}
+
+nb::list list_models(const nb::bytes& path) {
+  const tasks::ModelFolder folder = without_gil([name = to_path(path)] { return tasks::ModelFolder(name); });
+  nb::list names;
+  for (const std::string& model : folder.models()) {
+    const std::string name = folder.name_of(model);
+    names.append(nb::bytes(name.data(), name.size()));
+  }
+  return names;
+}
+
 void define(nb::module_& module) {
   // Models that daemon threads hold at exit are not leaks.
   nb::set_leak_warnings(false);
   nb::register_exception_translator(translate);
+  tasks::set_interrupt_check(signal_handler_raised);
 
   nb::class_<GuardedState>(module, "State")
       .def("read", [](GuardedState& self, const std::string& name) { return to_array(self.get().read(name)); })
@@ -119,8 +140,10 @@ void define(nb::module_& module) {
   define_transcriber(module);
   module.def("open_model", open_model);
   module.def("inspect", [](const nb::bytes& path) {
-    return to_python(without_gil([file = to_path(path)] { return inspect(file); }));
+    return to_python(
+        without_gil([file = to_path(path)] { return inspect(tasks::resolve_model_without_weights(file)); }));
   });
+  module.def("list_models", list_models);
   module.def("check_precision", [](const std::string& name) { parse_precision(name); });
   module.def("version", [] { return to_text(version()); });
 }

@@ -12,6 +12,7 @@
 #include "formats/npy.h"
 #include "formats/place.h"
 #include "formats/zip.h"
+#include "tasks/hub/resolve.h"
 
 namespace milrun::cli {
 namespace {
@@ -144,7 +145,8 @@ class InputReader {
 }  // namespace
 
 Model open_model(const CallArguments& arguments) {
-  Model model(arguments.model, arguments.options);
+  const auto resolve = arguments.options.random_weights ? tasks::resolve_model_without_weights : tasks::resolve_model;
+  Model model(resolve(arguments.model), arguments.options);
   if (arguments.options.random_weights) print_message("note", "the weights are random, so the outputs mean nothing");
   return model;
 }

@@ -30,7 +30,8 @@ CLI::Option* not_empty(CLI::Option* option) {
 }
 
 void add_model(CLI::App& command, std::string& model, std::string& function) {
-  not_empty(command.add_option("MODEL", model, "A .mlmodelc, .mlpackage, .mlmodel or .mil, or a zip archive of one"))
+  not_empty(command.add_option("MODEL", model,
+                               "A .mlmodelc, .mlpackage, .mlmodel, .mil or zip, or hf:OWNER/REPO[/FOLDER][@REVISION]"))
       ->required()
       ->type_name("");
   command.add_option("--function", function, "A function other than the model's default")->type_name("NAME");

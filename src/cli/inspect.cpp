@@ -7,6 +7,8 @@
 #include "core/shape.h"
 #include "runtime/describe.h"
 #include "runtime/inputs.h"
+#include "tasks/hub/resolve.h"
+#include "tasks/progress.h"
 
 namespace milrun::cli {
 namespace {
@@ -84,12 +86,6 @@ void add_op_counts(const FunctionInfo& function, Rows& rows) {
   if (!function.missing_ops.empty()) rows.push_back({"missing", "milrun lacks " + quoted_list(function.missing_ops)});
 }
 
-std::string size_text(int64_t bytes) {
-  if (bytes < 1000) return fmt::format("{} bytes", bytes);
-  const bool is_large = bytes >= 1'000'000;
-  return fmt::format("{:.1f} {}", static_cast<double>(bytes) / (is_large ? 1e6 : 1e3), is_large ? "MB" : "kB");
-}
-
 void print_section(std::string_view title, const Rows& rows) {
   if (rows.empty()) return;
   print_line(title);
@@ -112,23 +108,47 @@ void print_text(const ModelInfo& info) {
     print_table(rows, 2);
   }
   Rows weights;
-  for (const auto& [form, bytes] : info.weight_bytes) weights.push_back({form, size_text(bytes)});
+  for (const auto& [form, bytes] : info.weight_bytes) weights.push_back({form, tasks::size_text(bytes)});
   print_section("weights", weights);
   Rows metadata;
   for (const auto& [key, value] : info.metadata) metadata.push_back({key, shortened(value)});
   print_section("metadata", metadata);
 }
 
+void dump(const Json& json) { print_json(json.dump(2, ' ', false, Json::error_handler_t::replace)); }
+
+void list_models(const tasks::ModelFolder& folder, const std::vector<std::string>& models, bool as_json) {
+  Json list = Json::array();
+  Rows rows;
+  for (const std::string& model : models) {
+    const int64_t bytes = folder.size(model);
+    list.push_back({{"name", folder.name_of(model)}, {"bytes", bytes}});
+    rows.push_back({folder.name_of(model), tasks::size_text(bytes)});
+  }
+  as_json ? dump({{"models", list}}) : print_table(rows);
+}
+
 }  // namespace
 
 void inspect(const InspectArguments& arguments) {
-  ModelInfo info = milrun::inspect(arguments.model);
+  std::filesystem::path path = arguments.model;
+  std::error_code error;
+  if (tasks::is_hub_name(arguments.model) || std::filesystem::is_directory(path, error)) {
+    const tasks::ModelFolder folder(arguments.model);
+    const std::vector<std::string> models = folder.models();
+    if (models.size() > 1 && arguments.function.empty()) return list_models(folder, models, arguments.json);
+    if (tasks::is_hub_name(arguments.model) || !models.empty())
+      path = folder.fetch_without_weights(folder.only_model());
+    if (models.size() == 1 && !models[0].empty())
+      print_message("note", "it holds one model, " + folder.name_of(models[0]));
+  }
+  ModelInfo info = milrun::inspect(path);
   if (!arguments.function.empty())
     info.functions = {info.functions[runtime::choose_function(info, arguments.function, arguments.model)]};
   if (!arguments.json) return print_text(info);
   Json result = {{"functions", Json::array()}, {"weight_bytes", info.weight_bytes}, {"metadata", info.metadata}};
   for (const FunctionInfo& function : info.functions) result["functions"].push_back(to_json(function));
-  print_json(result.dump(2, ' ', false, Json::error_handler_t::replace));
+  dump(result);
 }
 
 }  // namespace milrun::cli

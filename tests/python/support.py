@@ -1,3 +1,4 @@
+import contextlib
 import os
 import subprocess
 import sys
@@ -57,6 +58,21 @@ def run(*command, status=0, env=None, timeout=600, **options):
     )
     assert result.returncode == status, result.stdout
     return result.stdout
+
+
+def run_on_terminal(*command, env=None):
+    """Returns what a command that succeeds writes to stderr, if that is a terminal."""
+    ours, theirs = os.openpty()
+    environment = os.environ | {"TERM": "xterm"} | (env or {})
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=theirs, env=environment) as process:
+        os.close(theirs)
+        shown = b""
+        with contextlib.suppress(OSError):  # Reading fails once the command has closed its end.
+            while piece := os.read(ours, 4096):
+                shown += piece
+    os.close(ours)
+    assert process.returncode == 0, shown
+    return shown.decode()
 
 
 def run_python(code, *arguments, **options):

@@ -1,14 +1,78 @@
 #include "tasks/hub/resolve.h"
 
 #include <algorithm>
+#include <set>
 
 #include "core/error.h"
+#include "tasks/hub/repository.h"
 
 namespace milrun::tasks {
+namespace {
 
 namespace fs = std::filesystem;
+using Paths = std::vector<std::string>;
 
-bool is_hub_name(std::string_view name) { return name.starts_with("hf:"); }
+constexpr std::string_view kPrefix = "hf:";
+
+std::string joined(const std::string& folder, const std::string& path) {
+  return folder.empty() || path.empty() || folder.ends_with('/') ? folder + path : folder + "/" + path;
+}
+
+std::string folder_of(const std::string& path) { return fs::path(path).parent_path(); }
+
+std::string first_few(Paths names) {
+  constexpr size_t kShown = 12;
+  const size_t hidden = names.size() - std::min(names.size(), kShown);
+  names.resize(names.size() - hidden);
+  return quoted_list(names) + (hidden > 0 ? fmt::format(" and {} more", hidden) : "");
+}
+
+struct HubName {
+  std::string repository;
+  std::string folder;
+  std::string revision = "main";
+};
+
+HubName parse_hub_name(std::string_view text) {
+  HubName name;
+  text.remove_prefix(kPrefix.size());
+  if (const size_t at = text.rfind('@'); at != std::string_view::npos) {
+    name.revision = text.substr(at + 1);
+    text = text.substr(0, at);
+  }
+  while (text.starts_with('/')) text.remove_prefix(1);
+  while (text.ends_with('/')) text.remove_suffix(1);
+  if (text.find('/') == std::string_view::npos || !is_plain_path(text) || name.revision.empty())
+    fail_input("expected hf:OWNER/REPO[/FOLDER][@REVISION]");
+  const size_t end = text.find('/', text.find('/') + 1);
+  name.repository = text.substr(0, end);
+  if (end != std::string_view::npos) name.folder = text.substr(end + 1);
+  return name;
+}
+
+/// The files at any depth in a folder, relative to it.
+Paths files_in(const Repository& repository, const std::string& folder) {
+  const std::string prefix = folder.empty() ? "" : folder + "/";
+  const Listing& files = repository.files();
+  Paths paths;
+  for (auto file = files.lower_bound(prefix); file != files.end() && file->first.starts_with(prefix); ++file)
+    paths.push_back(file->first.substr(prefix.size()));
+  return paths;
+}
+
+/// Of a file in a model's folder: whether it describes the model.
+bool is_description(const fs::path& path) {
+  static const std::set<fs::path> kNames = {"coremldata.bin", "metadata.json", "Manifest.json", "model.espresso.net"};
+  return kNames.contains(path.filename()) || has_model_extension(path.string());
+}
+
+bool is_weight_file(const fs::path& path) {
+  return path.parent_path().filename() == "weights" && path.extension() == ".bin";
+}
+
+}  // namespace
+
+bool is_hub_name(std::string_view name) { return name.starts_with(kPrefix); }
 
 bool has_model_extension(std::string_view path) {
   while (path.ends_with('/')) path.remove_suffix(1);
@@ -16,56 +80,173 @@ bool has_model_extension(std::string_view path) {
          path.ends_with(".mil");
 }
 
-fs::path resolve_model(const std::string& name) { return name; }
+fs::path resolve_model(const std::string& name) {
+  if (!is_hub_name(name)) return name;
+  const ModelFolder folder(name);
+  return folder.fetch(folder.only_model());
+}
+
+fs::path resolve_model_without_weights(const std::string& name) {
+  if (!is_hub_name(name)) return name;
+  const ModelFolder folder(name);
+  return folder.fetch_without_weights(folder.only_model());
+}
 
 fs::path fetch_file(const std::string& repository, const std::string& path) {
-  fail_environment("cannot fetch {} of hf:{}: this build cannot download", path, repository);
+  if (repository.find('/') == std::string::npos)
+    fail_input("cannot fetch {} of '{}': that is not a repository's name, such as OWNER/REPO", path, repository);
+  return ModelFolder(fmt::format("hf:{}/{}", repository, path)).fetch();
 }
+
+ModelFolder::ModelFolder(std::shared_ptr<const Repository> repository, std::string folder)
+    : repository_(std::move(repository)), folder_(std::move(folder)) {}
 
 ModelFolder::ModelFolder(const std::string& name) : folder_(name) {
-  std::error_code error;
-  if (!fs::exists(fs::status(name, error))) fail_environment("cannot read {}: {}", name, error.message());
+  if (!is_hub_name(name)) {
+    std::error_code error;
+    if (!fs::exists(fs::status(name, error))) fail_environment("cannot read {}: {}", name, error.message());
+    return;
+  }
+  try {
+    const HubName parts = parse_hub_name(name);
+    repository_ = std::make_shared<Repository>(parts.repository, parts.revision);
+    folder_ = parts.folder;
+  } catch (const Error& error) {
+    rethrow_at(name, error);
+  }
+  if (!has("")) fail_as_missing("");
 }
 
-std::string ModelFolder::path_of(const std::string& path) const {
-  if (path.empty() || folder_.empty()) return folder_ + path;
-  return folder_ + (folder_.ends_with('/') ? "" : "/") + path;
+void ModelFolder::fail_as_missing(const std::string& path) const {
+  if (!repository_->knows_all_files())
+    fail_environment("{} is not in the cache, and {}", name_of(path), repository_->offline_cause());
+  ModelFolder above(repository_, folder_of(path_of(path)));
+  while (!above.has("")) above.folder_ = folder_of(above.folder_);
+  fail_input("there is no {}; {} holds {}", name_of(path), above.name_of(), first_few(above.entries()));
 }
 
-std::string ModelFolder::name_of(const std::string& path) const { return path_of(path); }
+std::string ModelFolder::path_of(const std::string& path) const { return joined(folder_, path); }
+
+std::string ModelFolder::name_of(const std::string& path) const {
+  return repository_ ? repository_->name_of(path_of(path)) : path_of(path);
+}
 
 bool ModelFolder::has(const std::string& path) const {
+  const std::string whole = path_of(path);
   std::error_code error;
-  return fs::exists(path_of(path), error);
+  if (!repository_) return fs::exists(whole, error);
+  const Listing& files = repository_->files();
+  const auto inside = files.lower_bound(whole + "/");
+  return whole.empty() || files.contains(whole) || (inside != files.end() && inside->first.starts_with(whole + "/"));
 }
 
-std::vector<std::string> ModelFolder::entries() const {
-  std::vector<std::string> names;
-  std::error_code error;
-  for (const fs::directory_entry& entry : fs::directory_iterator(folder_, error))
-    names.push_back(entry.path().filename());
-  std::ranges::sort(names);
-  return names;
-}
-
-std::vector<std::string> ModelFolder::models() const {
-  if (has_model_extension(folder_) || has("model.mil") || has("Manifest.json")) return {""};
-  std::vector<std::string> paths;
-  for (const std::string& entry : entries()) {
-    for (const std::string& model : ModelFolder(path_of(entry)).models())
-      paths.push_back(model.empty() ? entry : entry + "/" + model);
+Paths ModelFolder::entries_in(const std::string& path) const {
+  std::set<std::string> names;
+  if (repository_) {
+    for (const std::string& file : files_in(*repository_, path_of(path))) names.insert(file.substr(0, file.find('/')));
+  } else {
+    std::error_code error;
+    for (fs::directory_iterator entry(path_of(path), error), end; !error && entry != end; entry.increment(error))
+      names.insert(entry->path().filename());
   }
-  return paths;
+  return {names.begin(), names.end()};
+}
+
+Paths ModelFolder::entries() const { return entries_in(""); }
+
+bool ModelFolder::is_model(const std::string& path) const {
+  return has_model_extension(path_of(path)) || has(joined(path, "model.mil")) || has(joined(path, "coremldata.bin")) ||
+         has(joined(path, "Manifest.json"));
+}
+
+void ModelFolder::add_models(const std::string& path, Paths& models) const {
+  constexpr int kMaxDepth = 16;
+  if (is_model(path)) return models.push_back(path);
+  std::error_code error;
+  // Links to other folders may form a circle.
+  if (!repository_ && !path.empty() && fs::is_symlink(path_of(path), error)) return;
+  if (std::ranges::count(path, '/') == kMaxDepth) return;
+  for (const std::string& entry : entries_in(path)) {
+    if (!entry.starts_with('.') && entry != "__MACOSX") add_models(joined(path, entry), models);
+  }
+}
+
+Paths ModelFolder::models() const {
+  Paths models;
+  add_models("", models);
+  return models;
+}
+
+std::string ModelFolder::only_model() const {
+  const Paths found = models();
+  const Paths inside = entries();
+  // A file of any name may be a model, or an archive of one.
+  if (found.empty() && inside.empty() && !folder_.empty()) return "";
+  if (found.empty()) fail("{} holds no Core ML model, only {}", name_of(), first_few(inside));
+  if (found.size() > 1) {
+    fail_input("{} holds {} models: {}; name one, as in {}", name_of(), found.size(), first_few(found),
+               name_of(found[0]));
+  }
+  return found[0];
+}
+
+std::int64_t ModelFolder::size(const std::string& path) const {
+  const std::string whole = path_of(path);
+  std::uint64_t bytes = 0;
+  if (repository_) {
+    const Listing& files = repository_->files();
+    if (files.contains(whole)) return files.at(whole).size;
+    for (const std::string& file : files_in(*repository_, whole)) bytes += files.at(joined(whole, file)).size;
+    return static_cast<std::int64_t>(bytes);
+  }
+  const auto add = [&](const fs::path& file) {
+    std::error_code is_no_file;
+    const std::uintmax_t size = fs::file_size(file, is_no_file);
+    if (!is_no_file) bytes += size;
+  };
+  add(whole);
+  std::error_code error;
+  for (fs::recursive_directory_iterator entry(whole, error), end; !error && entry != end; entry.increment(error))
+    add(entry->path());
+  return static_cast<std::int64_t>(bytes);
 }
 
 std::optional<ModelFolder> ModelFolder::parent() const {
+  if (repository_) return folder_.empty() ? std::nullopt : std::optional(ModelFolder(repository_, folder_of(folder_)));
   const fs::path folder = (fs::absolute(folder_) / "").lexically_normal().parent_path();
-  if (!folder.has_relative_path()) return std::nullopt;
-  return ModelFolder(folder.parent_path());
+  return folder.has_relative_path() ? std::optional(ModelFolder(nullptr, folder.parent_path())) : std::nullopt;
 }
 
-fs::path ModelFolder::fetch(const std::string& path) const { return path_of(path); }
+fs::path ModelFolder::fetch_from_hub(const std::string& path, bool with_weights) const {
+  if (!has(path)) fail_as_missing(path);
+  const std::string whole = path_of(path);
+  Paths needed;
+  if (repository_->files().contains(whole)) {
+    needed.push_back(whole);
+    // A program names its weights from the folder that it is in.
+    const std::string weights = joined(folder_of(whole), "weights");
+    for (const std::string& file : files_in(*repository_, weights)) {
+      if (with_weights && has_model_extension(whole) && is_weight_file(joined(weights, file)))
+        needed.push_back(joined(weights, file));
+    }
+  }
+  // A model at the top of a repository may lie among files that are no part of it.
+  const bool is_among_others = is_model(path) && !has_model_extension(whole);
+  for (const std::string& file : files_in(*repository_, whole)) {
+    if (fs::path(file).parent_path().filename() == "analytics") continue;
+    if (is_description(file) || (with_weights && (is_weight_file(file) || !is_among_others)))
+      needed.push_back(joined(whole, file));
+  }
+  repository_->fetch(needed);
+  return whole.empty() ? repository_->snapshot() : repository_->snapshot() / whole;
+}
 
-fs::path ModelFolder::fetch_without_weights(const std::string& path) const { return path_of(path); }
+fs::path ModelFolder::fetch(const std::string& path) const {
+  return repository_ ? fetch_from_hub(path, true) : fs::path(path_of(path));
+}
+
+fs::path ModelFolder::fetch_without_weights(const std::string& path) const {
+  return repository_ ? fetch_from_hub(path, false) : fs::path(path_of(path));
+}
 
 }  // namespace milrun::tasks

@@ -2,6 +2,7 @@
 // are fetched into the Hugging Face cache when they are asked for.
 #pragma once
 
+#include <cstdint>
 #include <filesystem>
 #include <memory>
 #include <optional>
@@ -20,6 +21,8 @@ bool has_model_extension(std::string_view path);
 
 /// One model. A path stays as it is. On the Hub, a folder that holds a single model stands for that model.
 std::filesystem::path resolve_model(const std::string& name);
+/// The same, but only enough for `inspect` or for random weights.
+std::filesystem::path resolve_model_without_weights(const std::string& name);
 
 /// One file of a repository, as in fetch_file("openai/whisper-tiny", "tokenizer.json"). If it cannot be had, the error
 /// names the file, the repository and the cause.
@@ -40,6 +43,10 @@ class ModelFolder {
   std::vector<std::string> entries() const;
   /// The paths of the models at any depth, sorted; {""} if this is a model itself.
   std::vector<std::string> models() const;
+  /// The path of the one model that this is or holds. Otherwise the error lists the choices.
+  std::string only_model() const;
+  /// The bytes of a file, or of all the files in a folder.
+  std::int64_t size(const std::string& path) const;
   /// The folder above, unless this is the top of a repository or of the file system.
   std::optional<ModelFolder> parent() const;
 
@@ -49,7 +56,14 @@ class ModelFolder {
   std::filesystem::path fetch_without_weights(const std::string& path = "") const;
 
  private:
+  ModelFolder(std::shared_ptr<const Repository> repository, std::string folder);
+
   std::string path_of(const std::string& path) const;
+  std::vector<std::string> entries_in(const std::string& path) const;
+  bool is_model(const std::string& path) const;
+  void add_models(const std::string& path, std::vector<std::string>& models) const;
+  std::filesystem::path fetch_from_hub(const std::string& path, bool with_weights) const;
+  [[noreturn]] void fail_as_missing(const std::string& path) const;
 
   std::shared_ptr<const Repository> repository_;  ///< Null for a folder on disk.
   std::string folder_;                            ///< On disk, or within the repository.

@@ -1,0 +1,181 @@
+#include "tasks/hub/download.h"
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <optional>
+#include <system_error>
+#include <vector>
+
+#include "core/error.h"
+#include "tasks/digest.h"
+#include "tasks/hub/interrupt.h"
+
+namespace milrun::tasks {
+namespace {
+
+namespace fs = std::filesystem;
+
+[[noreturn]] void fail_to_write(const fs::path& path, std::error_code error = {errno, std::generic_category()}) {
+  fail_environment("cannot write {}: {}", path.string(), error.message());
+}
+
+class OpenFile {
+ public:
+  explicit OpenFile(const fs::path& path) {
+    make_folders(path.parent_path());
+    descriptor_ = open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0666);
+    if (descriptor_ < 0) fail_to_write(path);
+  }
+  OpenFile(const OpenFile&) = delete;
+  OpenFile& operator=(const OpenFile&) = delete;
+  ~OpenFile() { close(descriptor_); }
+
+  int get() const { return descriptor_; }
+
+ private:
+  int descriptor_;
+};
+
+/// The lock lasts while `held` has its file. On a file system without locks, the digest still guards the blob.
+void take_lock(const Download& task, std::optional<OpenFile>& held) {
+  for (bool has_waited = false;; has_waited = true) {
+    const int file = held.emplace(task.lock).get();
+    struct stat status{};
+    if (flock(file, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK) {
+      // Some versions of Python's filelock remove the file as they release it.
+      if (fstat(file, &status) != 0 || status.st_nlink > 0) return;
+    }
+    if (!has_waited) task.waiting();
+    sleep_unless_interrupted(std::chrono::milliseconds(100));
+  }
+}
+
+/// BLOB.incomplete, and the digest of what it holds.
+class PartialBlob {
+ public:
+  explicit PartialBlob(const Download& task) : task_(task), path_(task.blob.string() + ".incomplete"), file_(path_) {
+    start_digest();
+    std::vector<char> block(1 << 20);
+    for (ssize_t count = 0; (count = read(file_.get(), block.data(), block.size())) > 0; size_ += count) {
+      digest_.add({block.data(), static_cast<size_t>(count)});
+      throw_if_interrupted();
+    }
+    if (size_ > task_.file.size) restart();
+  }
+  PartialBlob(const PartialBlob&) = delete;
+  PartialBlob& operator=(const PartialBlob&) = delete;
+  ~PartialBlob() {
+    if (size_ == 0) unlink(path_.c_str());
+  }
+
+  std::int64_t size() const { return size_; }
+
+  void restart() {
+    if (ftruncate(file_.get(), 0) != 0) fail_to_write(path_);
+    size_ = 0;
+    start_digest();
+  }
+
+  void append(std::string_view bytes) {
+    if (bytes.size() > task_.file.size - size_) {
+      restart();
+      fail_environment("the server sends more than the {} bytes that the Hub lists", task_.file.size);
+    }
+    digest_.add(bytes);
+    while (!bytes.empty()) {
+      const ssize_t count = pwrite(file_.get(), bytes.data(), bytes.size(), size_);
+      if (count < 0) fail_to_write(path_);
+      size_ += count;
+      bytes.remove_prefix(count);
+    }
+    task_.progress(size_);
+  }
+
+  /// Becomes the blob if its digest is right, and else is emptied.
+  bool finish() {
+    if (digest_.finish() != task_.file.digest) {
+      restart();
+      return false;
+    }
+    if (fsync(file_.get()) != 0 || rename(path_.c_str(), task_.blob.c_str()) != 0) fail_to_write(task_.blob);
+    return true;
+  }
+
+ private:
+  void start_digest() {
+    const bool is_git_blob = is_commit_hash(task_.file.digest);
+    digest_ = Digest(is_git_blob ? Digest::Kind::kSha1 : Digest::Kind::kSha256);
+    if (is_git_blob) digest_.add(fmt::format("blob {}{}", task_.file.size, '\0'));
+  }
+
+  const Download& task_;
+  fs::path path_;
+  OpenFile file_;
+  Digest digest_;
+  std::int64_t size_ = 0;
+};
+
+HttpResponse request_rest(const Download& task, HttpClient& client, long timeout_s, PartialBlob& blob) {
+  const std::int64_t first_byte = blob.size();
+  bool has_begun = false;
+  return client.get({task.url, first_byte, timeout_s}, [&](const HttpResponse& response, std::string_view bytes) {
+    // A server may ignore the range, and send the whole file.
+    if (!has_begun && !response.header("content-range").starts_with(fmt::format("bytes {}-", first_byte)))
+      blob.restart();
+    has_begun = true;
+    blob.append(bytes);
+  });
+}
+
+void fetch_rest(const Download& task, HttpClient& client, const HubSettings& settings, PartialBlob& blob) {
+  constexpr int kMaxTriesWithoutProgress = 4;
+  constexpr long kRangeNotSatisfiable = 416;
+  std::int64_t furthest = blob.size();
+  for (int tries = 0; blob.size() < task.file.size; ++tries) {
+    if (tries > 0) sleep_unless_interrupted(std::chrono::milliseconds(50 << (2 * tries - 2)));
+    const HttpResponse response = request_rest(task, client, settings.download_timeout_s, blob);
+    if (blob.size() == task.file.size) return;
+    if (blob.size() > furthest) tries = 0;
+    furthest = std::max(furthest, blob.size());
+    if (response.status == kRangeNotSatisfiable) blob.restart();
+    const bool may_pass = response.failure.empty() || response.may_pass || response.status == kRangeNotSatisfiable;
+    if (may_pass && tries + 1 < kMaxTriesWithoutProgress) continue;
+    fail_environment("{}{}", response.failure.empty() ? "the server ends the file early" : explain(response, settings),
+                     blob.size() == 0 ? ""
+                                      : fmt::format(". {} of {} bytes are kept, and the next run goes on from there",
+                                                    blob.size(), task.file.size));
+  }
+}
+
+}  // namespace
+
+void download(const Download& task, HttpClient& client, const HubSettings& settings) {
+  std::optional<OpenFile> lock;
+  take_lock(task, lock);
+  if (has_size(task.blob, task.file.size)) return;
+  PartialBlob blob(task);
+  // The fault may lie in what an earlier run left.
+  for (int tries = blob.size() > 0 ? 2 : 1; tries > 0; --tries) {
+    fetch_rest(task, client, settings, blob);
+    if (blob.finish()) return;
+  }
+  fail_environment("what arrived does not have the checksum that the Hub lists, and was discarded");
+}
+
+bool has_size(const fs::path& path, std::int64_t size) {
+  std::error_code error;
+  return fs::file_size(path, error) == static_cast<std::uintmax_t>(size) && !error;
+}
+
+void make_folders(const fs::path& folder) {
+  std::error_code error;
+  fs::create_directories(folder, error);
+  if (error) fail_to_write(folder, error);
+}
+
+}  // namespace milrun::tasks

@@ -1,0 +1,175 @@
+#include "tasks/hub/http.h"
+
+#include <curl/curl.h>
+
+#include <algorithm>
+#include <cctype>
+#include <exception>
+
+#include "core/error.h"
+#include "tasks/hub/interrupt.h"
+
+namespace milrun::tasks {
+namespace {
+
+/// What libcurl's callbacks share. No exception may pass through it.
+struct Transfer {
+  CURL* curl;
+  const HttpClient::Sink& sink;
+  HttpResponse response;
+  size_t ignored_bytes = 0;
+  std::exception_ptr thrown;
+
+  template <class Work>
+  bool survives(const Work& work) noexcept {
+    try {
+      if (!thrown) work();
+    } catch (...) {
+      thrown = std::current_exception();
+    }
+    return !thrown;
+  }
+};
+
+std::string in_lower_case(std::string text) {
+  for (char& c : text) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
+  return text;
+}
+
+size_t take_header(char* data, size_t /*one*/, size_t size, Transfer* transfer) {
+  const auto work = [&] {
+    const std::string line(data, size);
+    if (line.starts_with("HTTP/")) transfer->response.headers.clear();
+    const size_t colon = line.find(':');
+    if (colon == std::string::npos) return;
+    const size_t begin = std::min(line.find_first_not_of(' ', colon + 1), size);
+    transfer->response.headers[in_lower_case(line.substr(0, colon))] =
+        line.substr(begin, line.find_first_of("\r\n", begin) - begin);
+  };
+  return transfer->survives(work) ? size : 0;
+}
+
+size_t take_body(char* data, size_t /*one*/, size_t size, Transfer* transfer) {
+  constexpr size_t kMaxIgnoredBytes = 1 << 20;
+  curl_easy_getinfo(transfer->curl, CURLINFO_RESPONSE_CODE, &transfer->response.status);
+  if (transfer->response.status / 100 != 2) return (transfer->ignored_bytes += size) > kMaxIgnoredBytes ? 0 : size;
+  return transfer->survives([&] { transfer->sink(transfer->response, {data, size}); }) ? size : 0;
+}
+
+int watch(Transfer* transfer, curl_off_t, curl_off_t, curl_off_t, curl_off_t) {
+  return transfer->survives(throw_if_interrupted) ? 0 : 1;
+}
+
+CURL* new_handle() {
+  static const CURLcode started = curl_global_init(CURL_GLOBAL_DEFAULT);
+  CURL* curl = started == CURLE_OK ? curl_easy_init() : nullptr;
+  if (curl == nullptr) fail_environment("libcurl cannot start");
+  return curl;
+}
+
+void describe_failure(CURLcode code, const char* detail, HttpResponse& response) {
+  const std::string origin = origin_of(response.url);
+  if (response.status >= 300 || (code == CURLE_OK && response.status / 100 != 2)) {
+    const std::string message = response.header("x-error-message");
+    response.failure =
+        fmt::format("{} answered HTTP {}{}", origin, response.status, message.empty() ? "" : " (" + message + ")");
+    response.may_pass = response.status >= 500 || response.status == 408 || response.status == 429;
+  } else if (code != CURLE_OK) {
+    const bool is_about_trust = code == CURLE_PEER_FAILED_VERIFICATION || code == CURLE_SSL_CACERT_BADFILE;
+    response.failure = fmt::format("{}: {}{}", origin, *detail != '\0' ? detail : curl_easy_strerror(code),
+                                   is_about_trust ? "; SSL_CERT_FILE can name the certificates to trust" : "");
+    response.may_pass = !is_about_trust;
+  }
+}
+
+}  // namespace
+
+std::string HttpResponse::header(const std::string& name) const {
+  const auto found = headers.find(name);
+  return found == headers.end() ? "" : found->second;
+}
+
+HttpClient::HttpClient(const HubSettings& settings) : settings_(settings), curl_(new_handle(), curl_easy_cleanup) {}
+
+HttpResponse HttpClient::get_once(const HttpRequest& request, const Sink& sink) {
+  CURL* curl = curl_.get();
+  Transfer transfer{curl, sink, {.url = request.url}};
+  char detail[CURL_ERROR_SIZE] = "";
+  curl_easy_reset(curl);
+  curl_easy_setopt(curl, CURLOPT_URL, request.url.c_str());
+  curl_easy_setopt(curl, CURLOPT_USERAGENT, "milrun/" MILRUN_VERSION);
+  curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
+  curl_easy_setopt(curl, CURLOPT_ERRORBUFFER, detail);
+  curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, request.timeout_s);
+  curl_easy_setopt(curl, CURLOPT_LOW_SPEED_LIMIT, 1L);
+  curl_easy_setopt(curl, CURLOPT_LOW_SPEED_TIME, request.timeout_s);
+  curl_easy_setopt(curl, CURLOPT_BUFFERSIZE, 1L << 18);
+  curl_easy_setopt(curl, CURLOPT_HEADERFUNCTION, take_header);
+  curl_easy_setopt(curl, CURLOPT_HEADERDATA, &transfer);
+  curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, take_body);
+  curl_easy_setopt(curl, CURLOPT_WRITEDATA, &transfer);
+  curl_easy_setopt(curl, CURLOPT_XFERINFOFUNCTION, watch);
+  curl_easy_setopt(curl, CURLOPT_XFERINFODATA, &transfer);
+  curl_easy_setopt(curl, CURLOPT_NOPROGRESS, 0L);
+  if (request.first_byte > 0) curl_easy_setopt(curl, CURLOPT_RANGE, fmt::format("{}-", request.first_byte).c_str());
+  if (const std::string& path = settings_.certificates; !path.empty()) {
+    std::error_code error;
+    const bool is_file = !std::filesystem::is_directory(path, error) && path.find(':') == std::string::npos;
+    curl_easy_setopt(curl, CURLOPT_CAINFO, is_file ? path.c_str() : nullptr);
+    curl_easy_setopt(curl, CURLOPT_CAPATH, is_file ? nullptr : path.c_str());
+  }
+  if (!settings_.token.empty() && origin_of(request.url) == origin_of(settings_.endpoint)) {
+    curl_easy_setopt(curl, CURLOPT_HTTPAUTH, CURLAUTH_BEARER);
+    curl_easy_setopt(curl, CURLOPT_XOAUTH2_BEARER, settings_.token.c_str());
+  }
+  const CURLcode code = curl_easy_perform(curl);
+  curl_easy_setopt(curl, CURLOPT_ERRORBUFFER, nullptr);
+  curl_easy_setopt(curl, CURLOPT_NOPROGRESS, 1L);
+  if (transfer.thrown) std::rethrow_exception(transfer.thrown);
+  curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, &transfer.response.status);
+  describe_failure(code, detail, transfer.response);
+  return transfer.response;
+}
+
+// Redirects are followed here, since older versions of libcurl keep the token when only the port or scheme changes.
+HttpResponse HttpClient::get(const HttpRequest& request, const Sink& sink) {
+  constexpr int kMaxRedirects = 10;
+  HttpRequest next = request;
+  for (int redirects = 0; redirects <= kMaxRedirects; ++redirects) {
+    const std::string origin = origin_of(next.url);
+    const bool needs_tls = origin_of(settings_.endpoint).starts_with("https://");
+    if (!origin.starts_with("https://") && (needs_tls || !origin.starts_with("http://")))
+      return {.failure =
+                  fmt::format("'{:.100}' is not an {} address", next.url, needs_tls ? "https" : "http or https")};
+    HttpResponse response = get_once(next, sink);
+    const char* location = nullptr;
+    curl_easy_getinfo(curl_.get(), CURLINFO_REDIRECT_URL, &location);
+    if (response.status / 100 != 3 || location == nullptr) return response;
+    next.url = location;
+  }
+  return {.failure = fmt::format("{} redirects more than {} times", origin_of(request.url), kMaxRedirects)};
+}
+
+std::string origin_of(const std::string& url) {
+  const std::unique_ptr<CURLU, void (*)(CURLU*)> parsed(curl_url(), curl_url_cleanup);
+  if (curl_url_set(parsed.get(), CURLUPART_URL, url.c_str(), 0) != CURLUE_OK) return "";
+  const auto part = [&](CURLUPart which) {
+    char* text = nullptr;
+    curl_url_get(parsed.get(), which, &text, CURLU_DEFAULT_PORT);
+    const std::unique_ptr<char, void (*)(void*)> owner(text, curl_free);
+    return std::string(text == nullptr ? "" : text);
+  };
+  return in_lower_case(fmt::format("{}://{}:{}", part(CURLUPART_SCHEME), part(CURLUPART_HOST), part(CURLUPART_PORT)));
+}
+
+std::string url_escaped(std::string_view text, std::string_view kept) {
+  std::string escaped;
+  for (const char c : text) {
+    const auto byte = static_cast<unsigned char>(c);
+    const bool is_plain = (byte < 0x80 && std::isalnum(byte) != 0) || c == '-' || c == '.' || c == '_' || c == '~';
+    escaped += is_plain || kept.find(c) != std::string_view::npos ? std::string(1, c) : fmt::format("%{:02X}", byte);
+  }
+  return escaped;
+}
+
+}  // namespace milrun::tasks

@@ -1,0 +1,116 @@
+#include "tasks/hub/listing.h"
+
+#include <nlohmann/json.hpp>
+
+#include "core/error.h"
+
+namespace milrun::tasks {
+namespace {
+
+using Json = nlohmann::json;
+
+constexpr size_t kSha1Digits = 40;
+constexpr size_t kSha256Digits = 64;
+
+bool is_hex(std::string_view text, size_t digits) {
+  return text.size() == digits && text.find_first_not_of("0123456789abcdef") == std::string_view::npos;
+}
+
+void add_entry(const Json& entry, Listing& listing) {
+  if (entry.at("type") != "file") return;
+  const auto path = entry.at("path").get<std::string>();
+  if (!is_plain_path(path)) fail_environment("the Hub lists a file outside the repository, '{:.100}'", path);
+  const bool is_lfs = entry.contains("lfs") && !entry["lfs"].is_null();
+  const Json& blob = is_lfs ? entry["lfs"] : entry;
+  HubFile file{blob.at("size").get<std::int64_t>(), blob.value("oid", "")};
+  if (file.size < 0) fail_environment("the Hub lists '{:.100}' with the size {}", path, file.size);
+  if (!is_hex(file.digest, is_lfs ? kSha256Digits : kSha1Digits)) file.digest.clear();
+  listing[path] = file;
+}
+
+/// From a header such as `<https://...>; rel="next"`.
+std::string next_page(const std::string& links) {
+  const size_t end = links.rfind('>', links.find("rel=\"next\""));
+  const size_t begin = links.rfind('<', end);
+  const bool is_found = links.find("rel=\"next\"") != std::string::npos && std::max(begin, end) != std::string::npos;
+  return is_found ? links.substr(begin + 1, end - begin - 1) : "";
+}
+
+}  // namespace
+
+bool is_commit_hash(std::string_view text) { return is_hex(text, kSha1Digits); }
+
+bool is_plain_path(std::string_view path) {
+  const std::string enclosed = fmt::format("/{}/", path);
+  return enclosed.find("//") == std::string::npos && enclosed.find("/./") == std::string::npos &&
+         enclosed.find("/../") == std::string::npos && enclosed.find('\0') == std::string::npos;
+}
+
+Listing parse_listing(std::string_view json) {
+  Listing listing;
+  const Json entries = Json::parse(json, nullptr, false);
+  if (!entries.is_array()) fail_environment("the list of files is not a JSON array");
+  try {
+    for (const Json& entry : entries) add_entry(entry, listing);
+  } catch (const Json::exception& error) {
+    fail_environment("the list of files is malformed: {}", error.what());
+  }
+  return listing;
+}
+
+std::string listing_json(const Listing& listing) {
+  Json entries = Json::array();
+  for (const auto& [path, file] : listing) {
+    Json& entry = entries.emplace_back(Json{{"type", "file"}, {"path", path}});
+    (file.digest.size() == kSha256Digits ? entry["lfs"] : entry).update({{"size", file.size}, {"oid", file.digest}});
+  }
+  return entries.dump();
+}
+
+HubApi::HubApi(const HubSettings& settings, const std::string& repository)
+    : settings_(settings), client_(settings), base_(fmt::format("{}/api/models/{}", settings.endpoint, repository)) {}
+
+HttpResponse HubApi::get(const std::string& url, std::string& body) {
+  constexpr size_t kMaxBytes = 64 << 20;
+  HttpResponse response =
+      client_.get({.url = url, .timeout_s = settings_.listing_timeout_s}, [&](const auto&, std::string_view bytes) {
+        if (body.append(bytes).size() > kMaxBytes) fail_environment("the Hub's answer is over {} MB", kMaxBytes >> 20);
+      });
+  if (!response.failure.empty()) fail_environment("{}", explain(response, settings_));
+  return response;
+}
+
+std::string HubApi::commit_of(const std::string& revision) {
+  std::string body;
+  get(fmt::format("{}/revision/{}", base_, url_escaped(revision)), body);
+  const Json answer = Json::parse(body, nullptr, false);
+  const auto sha = answer.find("sha");
+  if (sha == answer.end() || !sha->is_string() || !is_commit_hash(sha->get<std::string>()))
+    fail_environment("the answer of {} names no commit; a proxy may be in the way", origin_of(base_));
+  return *sha;
+}
+
+Listing HubApi::listing_of(const std::string& commit) {
+  constexpr size_t kMaxPages = 1000;
+  Listing listing;
+  std::string url = fmt::format("{}/tree/{}?recursive=true", base_, commit);
+  for (size_t page = 0; !url.empty(); ++page) {
+    if (page == kMaxPages) fail_environment("the list of files has over {} pages", kMaxPages);
+    std::string body;
+    url = next_page(get(url, body).header("link"));
+    listing.merge(parse_listing(body));
+  }
+  return listing;
+}
+
+std::string explain(const HttpResponse& response, const HubSettings& settings) {
+  const std::string code = response.header("x-error-code");
+  const char* token = settings.token.empty() ? "set HF_TOKEN" : "check that your token may read it";
+  if (code == "RevisionNotFound") return "there is no such branch, tag or commit";
+  if (code == "GatedRepo") return fmt::format("it is gated; accept its terms on its page, and {}", token);
+  if (code == "EntryNotFound" || (response.status != 401 && response.status != 403 && response.status != 404))
+    return response.failure;
+  return fmt::format("{}; check the name, and if the repository is private or gated, {}", response.failure, token);
+}
+
+}  // namespace milrun::tasks

@@ -1,0 +1,50 @@
+// Which files a commit has. What the Hub says is checked here, before it can become part of a local path.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <string_view>
+
+#include "tasks/hub/http.h"
+
+namespace milrun::tasks {
+
+struct HubFile {
+  std::int64_t size = 0;
+  /// SHA-256 for a file in Git LFS, and else Git's SHA-1. It is the blob's name in the cache. Empty if unknown.
+  std::string digest;
+};
+
+/// By path.
+using Listing = std::map<std::string, HubFile>;
+
+bool is_commit_hash(std::string_view text);
+
+/// Whether each part of the path is an ordinary name: not empty, "." or "..".
+bool is_plain_path(std::string_view path);
+
+/// Reads, and writes, a JSON array as the Hub's tree API gives it.
+Listing parse_listing(std::string_view json);
+std::string listing_json(const Listing& listing);
+
+/// The Hub's API for one repository. Errors do not name the repository.
+class HubApi {
+ public:
+  HubApi(const HubSettings& settings, const std::string& repository);
+
+  std::string commit_of(const std::string& revision);
+  Listing listing_of(const std::string& commit);
+
+ private:
+  HttpResponse get(const std::string& url, std::string& body);
+
+  const HubSettings& settings_;
+  HttpClient client_;
+  std::string base_;
+};
+
+/// The failure, with what to do about it.
+std::string explain(const HttpResponse& response, const HubSettings& settings);
+
+}  // namespace milrun::tasks

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "tasks/hub/listing.h"
+#include "tasks/hub/settings.h"
+
+namespace milrun::tasks {
+
+/// One revision of a repository, and its folder in the Hugging Face cache:
+///
+///     models--OWNER--REPO/refs/REVISION           the commit
+///                         blobs/DIGEST
+///                         snapshots/COMMIT/PATH   a link to a blob
+///                         .milrun/COMMIT.json     the listing, which huggingface_hub does not keep
+class Repository {
+ public:
+  /// Asks the Hub what the revision holds, and falls back on the cache. Errors do not name the repository.
+  Repository(std::string id, std::string revision);
+
+  /// As in "hf:OWNER/REPO/PATH@REVISION".
+  std::string name_of(const std::string& path) const;
+  const Listing& files() const { return files_; }
+  /// Why the Hub cannot be used; empty if it can.
+  const std::string& offline_cause() const { return offline_cause_; }
+  /// False if only the cached files are known.
+  bool knows_all_files() const { return knows_all_files_; }
+
+  std::filesystem::path snapshot() const { return folder_ / "snapshots" / commit_; }
+  /// Makes sure that these files, which are among `files()`, are in the snapshot.
+  void fetch(const std::vector<std::string>& paths) const;
+
+ private:
+  std::filesystem::path listing_path() const { return folder_ / ".milrun" / (commit_ + ".json"); }
+  std::string cached_commit() const;
+  bool read_cached_listing();
+  void ask_hub();
+  void use_cache();
+  void remember_revision() const;
+  void download_blobs(const std::vector<std::string>& paths) const;
+  void link(const std::string& path) const;
+
+  HubSettings settings_ = HubSettings::from_environment();
+  std::string id_;
+  std::string revision_;
+  std::filesystem::path folder_;
+  std::string commit_;
+  Listing files_;
+  std::string offline_cause_;
+  bool knows_all_files_ = true;
+};
+
+}  // namespace milrun::tasks
