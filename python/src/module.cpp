@@ -7,12 +7,13 @@
 #include <vector>
 
 #include "arrays.h"
+#include "audio_tasks.h"
 #include "gil.h"
 #include "info.h"
 #include "milrun/milrun.h"
-#include "transcriber.h"
 #include "tasks/hub/interrupt.h"
 #include "tasks/hub/resolve.h"
+#include "transcriber.h"
 
 namespace milrun::python {
 namespace {
@@ -138,6 +139,7 @@ void define(nb::module_& module) {
       .def("predict", predict, "inputs"_a, "state"_a.none());
 
   define_transcriber(module);
+  define_audio_tasks(module);
   module.def("open_model", open_model);
   module.def("inspect", [](const nb::bytes& path) {
     return to_python(

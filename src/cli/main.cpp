@@ -8,6 +8,7 @@
 #include "cli/print.h"
 #include "cli/serve.h"
 #include "cli/transcribe.h"
+#include "cli/vad.h"
 #include "core/error.h"
 
 namespace milrun::cli {
@@ -92,6 +93,7 @@ ExitStatus dispatch(int argc, char** argv) {
   add_serve(app);
   add_exec(app, exec_arguments);
   add_transcribe(app);
+  add_vad(app);
   try {
     app.parse(argc, argv);
   } catch (const ExitWith& exit) {

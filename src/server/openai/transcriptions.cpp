@@ -72,7 +72,7 @@ std::string verbose_json(const Transcript& transcript, bool has_words) {
                     R"("avg_logprob":{:.4f},"compression_ratio":{:.4f},"no_speech_prob":{:.4f}}})",
                     id++, segment.start, segment.end, json_string(segment.text), tokens, scores.temperature,
                     finite(scores.avg_logprob), finite(scores.compression_ratio), finite(scores.no_speech_prob)));
-    for (const tasks::Word& word : segment.words) {
+    for (const tasks::SpokenWord& word : segment.words) {
       append_item(words, fmt::format(R"({{"word":{},"start":{:.3f},"end":{:.3f}}})", json_string(word.text), word.start,
                                      word.end));
     }

@@ -8,6 +8,7 @@
 
 #include "core/error.h"
 #include "tasks/audio/decoder.h"
+#include "tasks/parts.h"
 
 namespace milrun::tasks {
 namespace {
@@ -40,20 +41,11 @@ class SampleDecoder final : public Decoder {
   std::span<const float> samples_;
 };
 
-template <class Work>
-auto naming(const std::string& name, const Work& work) {
-  try {
-    return work();
-  } catch (const Error& error) {
-    rethrow_at(name, error);
-  }
-}
-
 }  // namespace
 
 struct AudioSource::Impl {
   template <class Open>
-  Impl(std::string source_name, const Open& open) : name(std::move(source_name)), decoder(naming(name, open)) {
+  Impl(std::string source_name, const Open& open) : name(std::move(source_name)), decoder(at_place(name, open)) {
     if (!(decoder->rate >= kLowestRate && decoder->rate <= kHighestRate)) {
       fail_input("{}: has {} samples a second; the rate must be from {} to {}", name, decoder->rate, kLowestRate,
                  kHighestRate);
@@ -136,7 +128,7 @@ AudioSource& AudioSource::operator=(AudioSource&& other) noexcept = default;
 AudioSource::~AudioSource() = default;
 
 std::size_t AudioSource::read(std::span<float> samples) {
-  return naming(impl_->name, [&] { return impl_->read(samples); });
+  return at_place(impl_->name, [&] { return impl_->read(samples); });
 }
 
 std::vector<float> AudioSource::read_all() {

@@ -2,6 +2,8 @@
 #include <algorithm>
 
 #include "core/error.h"
+#include "tasks/speech/parakeet/parakeet.h"
+#include "tasks/speech/qwen/qwen.h"
 #include "tasks/speech/transcriber.h"
 #include "tasks/speech/whisper/whisper.h"
 
@@ -18,6 +20,8 @@ struct Family {
 const std::vector<Family>& families() {
   static const std::vector<Family> all = {
       {"WhisperKit", {"TextDecoder", "AudioEncoder"}, open_whisperkit},
+      {"Parakeet", {"JointDecisionv3", "JointDecision", "Preprocessor"}, open_parakeet},
+      {"Qwen3-ASR", {"decoder_part1", "decoder_part2"}, open_qwen},
   };
   return all;
 }

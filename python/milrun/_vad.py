@@ -1,0 +1,61 @@
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from . import _native
+from ._audio import Audio, to_audio
+from ._model import PathLike, Precision, _encode_path, check_options
+
+
+class SpeechSpan(NamedTuple):
+    """In seconds."""
+
+    start: float
+    end: float
+
+
+@dataclass(frozen=True, eq=False)
+class VoiceActivity:
+    """`probabilities`, if asked for, has the chance of speech in each `step` seconds."""
+
+    segments: list[SpeechSpan]
+    duration: float
+    step: float
+    probabilities: NDArray[np.float32] | None
+
+
+class VoiceDetector:
+    """Finds the speech in recordings with a Silero model, as `milrun vad` does. Any number of threads may call it."""
+
+    def __init__(self, model: PathLike, *, precision: Precision = "auto", threads: int | None = None) -> None:
+        check_options(precision, threads)
+        self._native = _native.open_voice_detector(_encode_path(model), precision, int(threads or 0))
+
+    def detect(
+        self,
+        audio: Audio,
+        *,
+        sample_rate: float | None = None,
+        threshold: float | None = None,
+        min_speech: float = 0.15,
+        min_silence: float = 0.75,
+        max_speech: float = 14,
+        padding: float = 0.1,
+        probabilities: bool = False,
+    ) -> VoiceActivity:
+        """`audio` and `sample_rate` are as for `read_audio`, and lengths are in seconds.
+
+        Speech starts at a probability of `threshold`: by default 0.5 for a model that steps by 32 ms, and else 0.85.
+        """
+        spans, duration, step, chances = self._native.detect(
+            to_audio(audio, sample_rate),
+            None if threshold is None else float(threshold),
+            float(min_speech),
+            float(min_silence),
+            float(max_speech),
+            float(padding),
+            bool(probabilities),
+        )
+        return VoiceActivity([SpeechSpan(*span) for span in spans], duration, step, chances if probabilities else None)

@@ -1,0 +1,64 @@
+// From a recording to one vector.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "milrun/model.h"
+#include "tasks/audio/mel.h"
+#include "tasks/audio/source.h"
+
+namespace milrun::tasks {
+
+struct AudioEmbedderOptions {
+  /// As MelOptions::parse reads it, or "samples". Empty is "kaldi", or "samples" if the input has a single axis.
+  std::string front_end;
+  std::string pooling;  ///< Over time: "mean" or "max". Empty is the mean.
+  bool normalize = true;
+};
+
+struct AudioEmbedding {
+  std::vector<float> values;
+  double duration = 0;
+};
+
+/// It is immutable: any number of threads may call it.
+class AudioEmbedder {
+ public:
+  /// The model takes features or samples, and perhaps their length. `name` is for messages.
+  AudioEmbedder(std::string name, Model model, AudioEmbedderOptions options);
+
+  /// Runs the model on one window after another, and pools what comes from real audio.
+  AudioEmbedding embed(AudioSource& audio, const std::function<bool()>& cancelled = {}) const;
+
+ private:
+  class Pool;
+
+  void choose_inputs();
+  void choose_front_end(const Feature& input);
+  void choose_output();
+  /// `steps` are frames, or samples where there is no front end.
+  std::int64_t samples_for(std::int64_t steps) const;
+  std::int64_t steps_of(std::int64_t samples) const;
+  /// The first `seen` of the samples were in the window before.
+  void add_window(std::span<const float> samples, std::int64_t seen, Pool& pool, const CallOptions& call) const;
+
+  std::string name_;
+  Model model_;
+  AudioEmbedderOptions options_;
+  std::optional<MelFrontEnd> front_end_;
+  std::string input_;
+  std::string length_input_;
+  std::string output_;
+  std::vector<std::int64_t> shape_;  ///< Of the input, for a whole window.
+  std::size_t time_axis_ = 0;
+  std::int64_t fewest_steps_ = 0;
+  bool bands_come_first_ = false;
+  bool output_time_comes_last_ = false;
+};
+
+}  // namespace milrun::tasks

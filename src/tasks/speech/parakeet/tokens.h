@@ -1,0 +1,43 @@
+// What Parakeet heard, on its way from overlapping windows to sentences.
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+#include <vector>
+
+#include "core/function_ref.h"
+#include "tasks/speech/transcript.h"
+
+namespace milrun::tasks::parakeet {
+
+/// The samples in one frame of the encoder: 80 ms.
+inline constexpr std::int64_t kFrameSamples = 1280;
+
+struct Token {
+  std::int32_t id = 0;
+  std::string_view text;   ///< With a space first if it starts a word. The vocabulary holds it.
+  std::int64_t frame = 0;  ///< From the recording's start.
+  std::int32_t frames = 0;
+  float probability = 0;
+};
+
+/// Appends the tokens of the next window to `tokens`. Both heard the frames from `begin` up to `end`.
+void merge_windows(std::vector<Token>& tokens, const std::vector<Token>& next, std::int64_t begin, std::int64_t end);
+
+/// Gathers tokens into words, and words into sentences.
+class Sentences {
+ public:
+  explicit Sentences(FunctionRef<void(Segment)> emit) : emit_(emit) {}
+
+  void add(const Token& token);
+  /// Emits the sentence so far.
+  void finish();
+
+ private:
+  FunctionRef<void(Segment)> emit_;
+  Segment segment_;
+  int word_tokens_ = 0;
+  double latest_start_ = 0;
+};
+
+}  // namespace milrun::tasks::parakeet
