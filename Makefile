@@ -105,6 +105,10 @@ test-older-coremltools: all $(VENV)/has-test $(CACHE)/coremltools-8.3
 test-torch: all $(TORCH_ENV)/has-torch
 	$(TORCH_ENV)/bin/python -m pytest -q -m torch
 
+.PHONY: test-ray
+test-ray: all $(VENV)/has-ray
+	$(VENV)/bin/python -m pytest -q -m ray tests/python/test_ray.py
+
 models: $(TORCH_ENV)/has-trained
 	$(TORCH_ENV)/bin/python -m scripts.trained $(MODELS)
 
