@@ -1,11 +1,14 @@
 """Runs Core ML models on Linux."""
 
 from . import _native
+from ._embedder import Embedder
 from ._errors import Error, InputError, ModelError
 from ._info import Classes, Feature, FunctionInfo, ModelInfo
 from ._model import Model, State, inspect, list_models
 from ._patch import patch_coremltools
 from ._samples import log_mel, read_audio
+from ._text import Classifier, Phonemes, Phonemizer
+from ._tokenizer import Tokenizer
 from ._transcriber import Segment, Transcriber, Transcript, Word
 from ._vad import SpeechSpan, VoiceActivity, VoiceDetector
 
@@ -13,6 +16,8 @@ __version__: str = _native.version()
 
 __all__ = [
     "Classes",
+    "Classifier",
+    "Embedder",
     "Error",
     "Feature",
     "FunctionInfo",
@@ -20,9 +25,12 @@ __all__ = [
     "Model",
     "ModelError",
     "ModelInfo",
+    "Phonemes",
+    "Phonemizer",
     "Segment",
     "SpeechSpan",
     "State",
+    "Tokenizer",
     "Transcriber",
     "Transcript",
     "VoiceActivity",

@@ -13,6 +13,7 @@
 #include "milrun/milrun.h"
 #include "tasks/hub/interrupt.h"
 #include "tasks/hub/resolve.h"
+#include "text_tasks.h"
 #include "transcriber.h"
 
 namespace milrun::python {
@@ -138,6 +139,7 @@ void define(nb::module_& module) {
       .def("make_state", [](const Model& self) { return GuardedState(self.make_state()); })
       .def("predict", predict, "inputs"_a, "state"_a.none());
 
+  define_text_tasks(module);
   define_transcriber(module);
   define_audio_tasks(module);
   module.def("open_model", open_model);

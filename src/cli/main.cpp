@@ -7,6 +7,7 @@
 #include "cli/grammar.h"
 #include "cli/print.h"
 #include "cli/serve.h"
+#include "cli/text_commands.h"
 #include "cli/transcribe.h"
 #include "cli/vad.h"
 #include "core/error.h"
@@ -94,6 +95,9 @@ ExitStatus dispatch(int argc, char** argv) {
   add_exec(app, exec_arguments);
   add_transcribe(app);
   add_vad(app);
+  add_classify(app);
+  add_embed(app);
+  add_phonemize(app);
   try {
     app.parse(argc, argv);
   } catch (const ExitWith& exit) {

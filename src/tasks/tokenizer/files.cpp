@@ -215,22 +215,9 @@ void read_vocab_txt(Parts& parts, JsonView config) {
 
 }  // namespace
 
-std::optional<fs::path> tokenizer_file_in(const fs::path& folder) {
-  if (is_file(folder / "tokenizer.json")) return folder / "tokenizer.json";
-  if (is_file(folder / "vocab.json") && is_file(folder / "merges.txt")) return folder / "vocab.json";
-  if (is_file(folder / "vocab.txt")) return folder / "vocab.txt";
-  return std::nullopt;
-}
-
 std::shared_ptr<const Parts> read_tokenizer(const fs::path& path) {
   auto parts = std::make_shared<Parts>();
   parts->path = path;
-  if (std::error_code ignored; fs::is_directory(path, ignored)) {
-    const std::optional<fs::path> file = tokenizer_file_in(path);
-    if (!file)
-      fail_environment("{} has no tokenizer.json, no vocab.json with merges.txt, and no vocab.txt", path.string());
-    parts->path = *file;
-  }
   if (parts->path.filename() == "merges.txt") parts->path.replace_filename("vocab.json");
   if (parts->path.extension() == ".model") {
     fail("{}: SentencePiece's own format is not supported; the tokenizer.json is needed", path.string());

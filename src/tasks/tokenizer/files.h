@@ -5,7 +5,6 @@
 #include <functional>
 #include <map>
 #include <memory>
-#include <optional>
 #include <set>
 #include <string>
 
@@ -33,9 +32,6 @@ struct Tokenizer::Parts {
   std::map<std::string, std::string, std::less<>> roles;
   std::string chat_template;
 };
-
-/// The tokenizer.json of a folder, else its vocab.json if it has merges.txt too, else its vocab.txt.
-std::optional<std::filesystem::path> tokenizer_file_in(const std::filesystem::path& folder);
 
 std::shared_ptr<const Tokenizer::Parts> read_tokenizer(const std::filesystem::path& path);
 

@@ -11,21 +11,19 @@
 namespace milrun::tasks {
 namespace {
 
-void fetch_companions(const ModelFolder& folder, const std::string& file) {
+void fetch_companions(const ModelFolder& folder, const std::filesystem::path& file) {
   std::vector<std::string> names = {"tokenizer_config.json", "special_tokens_map.json", "chat_template.jinja"};
-  if (file.starts_with("vocab.")) names.insert(names.end(), {"merges.txt", "added_tokens.json", "config.json"});
+  if (file.stem() == "vocab") names.insert(names.end(), {"merges.txt", "added_tokens.json", "config.json"});
   for (const std::string& name : names) {
-    if (folder.has(name)) folder.fetch(name);
+    if (folder.has(file.parent_path() / name)) folder.fetch(file.parent_path() / name);
   }
 }
 
 std::optional<Tokenizer> tokenizer_in(const ModelFolder& folder) {
-  for (const std::string file : {"tokenizer.json", "vocab.json", "vocab.txt"}) {
-    if (!folder.has(file) || (file == "vocab.json" && !folder.has("merges.txt"))) continue;
-    fetch_companions(folder, file);
-    return Tokenizer(folder.fetch(file));
-  }
-  return std::nullopt;
+  const std::string file = tokenizer_file_in(folder);
+  if (file.empty()) return std::nullopt;
+  fetch_companions(folder, file);
+  return Tokenizer(folder.fetch(file));
 }
 
 /// A bundle comes from a stranger, so it may name a repository and nothing else.
@@ -67,6 +65,13 @@ std::pair<Tokenizer, ModelFolder> open_named(const std::string& name) {
 
 }  // namespace
 
+std::string tokenizer_file_in(const ModelFolder& folder) {
+  for (const std::string_view file : {"tokenizer.json", "vocab.json", "vocab.txt", "tokenizer/tokenizer.json"}) {
+    if (folder.has(std::string(file)) && (file != "vocab.json" || folder.has("merges.txt"))) return std::string(file);
+  }
+  return "";
+}
+
 Tokenizer open_tokenizer(const std::string& name) { return open_named(name).first; }
 
 Tokenizer find_tokenizer(const TokenizerSearch& search) { return locate_tokenizer(search).first; }
@@ -86,7 +91,6 @@ std::pair<Tokenizer, ModelFolder> locate_tokenizer(const TokenizerSearch& search
   if (!search.given.empty()) return open_named(search.given);
   for (const ModelFolder& folder : folders_beside(search.bundle)) {
     if (std::optional<Tokenizer> tokenizer = tokenizer_in(folder)) return {*tokenizer, folder};
-    if (folder.has("tokenizer/tokenizer.json")) return open_named(folder.name_of("tokenizer"));
   }
   std::string failure;
   for (const std::string& repository : source_repositories(search)) {

@@ -28,6 +28,9 @@ Tokenizer find_tokenizer(const TokenizerSearch& search);
 /// The same, and the folder that it came from, which may hold the model's configuration too.
 std::pair<Tokenizer, ModelFolder> locate_tokenizer(const TokenizerSearch& search);
 
+/// The file of a folder that holds a vocabulary, by its path in there. Empty if there is none.
+std::string tokenizer_file_in(const ModelFolder& folder);
+
 /// The folders that count as beside a bundle, nearest first: its own, the one that a model lies in, and on the Hub all
 /// those above.
 std::vector<ModelFolder> folders_beside(const ModelFolder& bundle);

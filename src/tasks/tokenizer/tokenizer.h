@@ -24,8 +24,8 @@ struct Encoding {
 /// Immutable: any number of threads may use it, and copies are cheap. It never truncates or pads.
 class Tokenizer {
  public:
-  /// A tokenizer.json, a vocab.json with merges.txt beside it, a vocab.txt, or a folder with one of these.
-  /// A tokenizer_config.json beside it is read too.
+  /// A tokenizer.json, a vocab.json with merges.txt beside it, or a vocab.txt. A tokenizer_config.json beside it is
+  /// read too. For a folder, see `open_tokenizer`.
   explicit Tokenizer(const std::filesystem::path& path);
 
   /// `add_special_tokens` puts the model's frame, such as [CLS] and [SEP], around the text. Special tokens that are

@@ -1,0 +1,48 @@
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from . import _native
+from ._errors import Error
+from ._model import PathLike, Precision, _check_name
+from ._text import text_bundle
+from ._tokenizer import to_utf8
+
+
+class Embedder:
+    """Turns texts into vectors. Any number of threads may call it at once.
+
+    `model`, `tokenizer`, `truncate` and `function` are as for `Classifier`. Without `pooling`, the vector is the model's
+    own, or else pooled as its sentence-transformers files say, or else the mean. `normalize` scales it to length 1.
+    """
+
+    def __init__(
+        self,
+        model: PathLike,
+        *,
+        tokenizer: PathLike | None = None,
+        pooling: Literal["mean", "cls", "max", "last"] | None = None,
+        normalize: bool = True,
+        truncate: bool = False,
+        function: str | None = None,
+        precision: Precision = "auto",
+        threads: int | None = None,
+    ) -> None:
+        bundle = text_bundle(model, tokenizer, truncate, function, precision, threads)
+        self._native = _native.open_text_embedder(bundle, _check_name(pooling or ""), bool(normalize))
+
+    def embed(self, text: str | Iterable[str]) -> NDArray[np.float32]:
+        """A vector for one text, or a row for each of several."""
+        if isinstance(text, (str, bytes)):
+            return self._native.embed(to_utf8(text))
+        rows: list[NDArray[np.float32]] = []
+        for each in text:
+            try:
+                rows.append(self._native.embed(to_utf8(each)))
+            except Error as error:
+                raise type(error)(f"text {len(rows)}: {error}") from None
+        return np.stack(rows) if rows else np.empty((0, len(self.embed("a"))), np.float32)

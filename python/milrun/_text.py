@@ -1,0 +1,109 @@
+from __future__ import annotations
+
+import operator
+import warnings
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from . import _native
+from ._errors import InputError
+from ._model import _INT_MAX, PathLike, Precision, _check_name, _encode_path, check_options
+from ._tokenizer import to_utf8
+
+
+class Classifier:
+    """Classifies texts or pairs of texts. Any number of threads may call it at once.
+
+    `model` is a model, its folder, or an "hf:" name. The tokenizer is `tokenizer`, or else the one beside the model, or
+    else it is fetched. `classes` replaces the id2label of config.json. A text that is too long raises InputError, unless
+    `truncate` is set. Without `function`, each text gets the smallest that fits.
+    """
+
+    def __init__(
+        self,
+        model: PathLike,
+        *,
+        tokenizer: PathLike | None = None,
+        classes: Iterable[str] | None = None,
+        truncate: bool = False,
+        function: str | None = None,
+        precision: Precision = "auto",
+        threads: int | None = None,
+    ) -> None:
+        bundle = text_bundle(model, tokenizer, truncate, function, precision, threads)
+        self._native = _native.open_text_classifier(bundle, [] if classes is None else _to_names(classes))
+
+    @property
+    def classes(self) -> list[str]:
+        """In the model's order."""
+        return self._native.classes()
+
+    def classify(self, text: str, pair: str | None = None) -> dict[str, float]:
+        """The score of each class, the best first."""
+        return self._native.classify(to_utf8(text), None if pair is None else to_utf8(pair))
+
+    def zero_shot(
+        self, text: str, labels: Iterable[str], *, hypothesis: str = "This example is {}.", multi_label: bool = False
+    ) -> dict[str, float]:
+        """The score of each label, the best first, from a model that has a class named entailment.
+
+        The scores add up to 1, unless `multi_label` has each label judged alone.
+        """
+        return self._native.zero_shot(to_utf8(text), _to_names(labels), to_utf8(hypothesis), bool(multi_label))
+
+
+@dataclass(frozen=True)
+class Phonemes:
+    """`finished` is False if the limit on tokens cut the result off."""
+
+    text: str
+    tokens: tuple[int, ...]
+    finished: bool
+
+
+class Phonemizer:
+    """Turns spelling into IPA. Any number of threads may call it at once.
+
+    `model` is the folder of an encoder and a decoder, or its "hf:" name. ByT5 needs no tokenizer. A word that is too
+    long raises InputError, unless `truncate` is set.
+    """
+
+    def __init__(
+        self,
+        model: PathLike,
+        *,
+        tokenizer: PathLike | None = None,
+        truncate: bool = False,
+        precision: Precision = "auto",
+        threads: int | None = None,
+    ) -> None:
+        self._native = _native.open_phonemizer(text_bundle(model, tokenizer, truncate, None, precision, threads))
+
+    def phonemize(self, text: str, *, language: str | None = None, max_tokens: int | None = None) -> Phonemes:
+        """Reads each word alone, by default as eng-us. A model with a tokenizer and no `language` gets the whole text."""
+        if max_tokens is not None and not 1 <= operator.index(max_tokens) <= _INT_MAX:
+            raise InputError(f"max_tokens is {max_tokens}; expected a positive number, or None")
+        code = _check_name(language or "")
+        if warning := self._native.check(code):
+            warnings.warn(warning, stacklevel=2)
+        phonemes, tokens, finished = self._native.phonemize(to_utf8(text), code, int(max_tokens or 0))
+        return Phonemes(phonemes, tuple(tokens), finished)
+
+
+def text_bundle(
+    model: PathLike,
+    tokenizer: PathLike | None,
+    truncate: bool,
+    function: str | None,
+    precision: Precision,
+    threads: int | None,
+) -> _native.TextBundle:
+    check_options(precision, threads)
+    paths = _encode_path(model), _encode_path(tokenizer or "")
+    return _native.TextBundle(*paths, bool(truncate), _check_name(function or ""), precision, int(threads or 0))
+
+
+def _to_names(names: Iterable[str]) -> list[bytes]:
+    if isinstance(names, str):
+        raise TypeError(f"expected a list of names, not the one string {names!r}")
+    return [to_utf8(name) for name in names]

@@ -1,0 +1,45 @@
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterable
+
+from . import _native
+from ._model import _INT_MAX, PathLike, _encode_path
+
+
+class Tokenizer:
+    """Gives the ids that Hugging Face `tokenizers` gives, but never truncates or pads. Threads may share it.
+
+    `path` is a tokenizer.json, a vocab.json with merges.txt beside it, a vocab.txt, their folder, or an "hf:" name.
+    """
+
+    def __init__(self, path: PathLike) -> None:
+        self._native = _native.open_tokenizer(_encode_path(path))
+
+    def encode(self, text: str, pair: str | None = None, *, add_special_tokens: bool = True) -> list[int]:
+        return self._native.encode(to_utf8(text), None if pair is None else to_utf8(pair), bool(add_special_tokens))
+
+    def decode(self, ids: Iterable[int], *, skip_special_tokens: bool = True) -> str:
+        """Ids that have no token are left out."""
+        return self._native.decode([_to_id(value) for value in ids], bool(skip_special_tokens))
+
+    def token_to_id(self, token: str) -> int | None:
+        return self._native.find(to_utf8(token))
+
+    def id_to_token(self, id: int) -> str | None:
+        return self._native.token(_to_id(id)) or None
+
+    def __len__(self) -> int:
+        """One more than the largest id."""
+        return self._native.size()
+
+
+def to_utf8(text: str) -> bytes:
+    if not isinstance(text, str):
+        raise TypeError(f"a text must be a string, not {type(text).__name__}")
+    # A lone surrogate goes through, and is then reported like any invalid UTF-8.
+    return text.encode(errors="surrogatepass")
+
+
+def _to_id(value: int) -> int:
+    return min(max(operator.index(value), -1), _INT_MAX)

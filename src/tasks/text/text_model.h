@@ -1,0 +1,77 @@
+// A model that reads a text in one call, with its tokenizer and configuration.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "milrun/model.h"
+#include "tasks/hub/resolve.h"
+#include "tasks/json_view.h"
+#include "tasks/text/token_inputs.h"
+#include "tasks/tokenizer/tokenizer.h"
+
+namespace milrun::tasks {
+
+/// As CallOptions::cancelled.
+using Cancelled = std::function<bool()>;
+
+struct TextBundle {
+  std::string name;       ///< A model or its folder, on disk or named with "hf:".
+  Options options;        ///< Without a function, each text gets the smallest that fits.
+  std::string tokenizer;  ///< Empty leaves it to `find_tokenizer`.
+  bool truncate = false;  ///< Cut a text that is too long, which is otherwise an error.
+};
+
+/// One form for a text however it was saved: NFC, line feeds, and no byte order mark. Throws on invalid UTF-8.
+std::string canonical_text(std::string_view text);
+
+/// The one model of a folder; a model, or an archive, stands for itself.
+ModelFolder only_model(const ModelFolder& folder);
+
+/// An output's elements. Throws if one is not finite.
+std::vector<float> finite_values(const Tensor& tensor, std::string_view name, std::int64_t begin, std::int64_t end);
+
+/// Any number of threads may use it.
+class TextModel {
+ public:
+  explicit TextModel(const TextBundle& bundle);
+
+  const std::string& name() const { return name_; }
+  const Model& model() const { return model_; }
+  const Tokenizer& tokenizer() const { return *tokenizer_; }
+  /// A file beside the model, or else beside its tokenizer. Its root is null if there is none.
+  JsonDocument configuration(const std::string& file) const;
+
+  /// Truncation takes from the end of the longer text, or with `keep_second` only from the first.
+  Encoding encode(std::string_view first, std::optional<std::string_view> second = {}, bool keep_second = false) const;
+
+  /// The whole of an output that describes the text.
+  std::vector<float> run(const Encoding& tokens, const std::string& output, const Cancelled& cancelled) const;
+  /// Of an output [1, tokens, width], the rows from `begin` up to `end`.
+  std::vector<float> run_rows(const Encoding& tokens, const std::string& output, std::int64_t begin, std::int64_t end,
+                              const Cancelled& cancelled) const;
+
+ private:
+  struct Variant;
+
+  TextModel(const TextBundle& bundle, const ModelFolder& place);
+  void find_variants(bool all_functions);
+  Variant& smallest_for(const Encoding& tokens) const;
+  Tensor predict(const Encoding& tokens, const std::string& output, CallOptions options) const;
+
+  std::string name_;
+  bool truncate_;
+  Model model_;
+  std::vector<std::shared_ptr<Variant>> variants_;  ///< Functions that differ only in length.
+  std::int64_t longest_ = 0;
+  std::optional<Tokenizer> tokenizer_;
+  std::vector<ModelFolder> folders_;
+  TokenId padding_ = 0;
+};
+
+}  // namespace milrun::tasks
