@@ -16,8 +16,8 @@ from ._tokenizer import to_utf8
 class Embedder:
     """Turns texts into vectors. Any number of threads may call it at once.
 
-    `model`, `tokenizer`, `truncate` and `function` are as for `Classifier`. Without `pooling`, the vector is the model's
-    own, or else pooled as its sentence-transformers files say, or else the mean. `normalize` scales it to length 1.
+    `model`, `tokenizer`, `truncate` and `function` are as for `Classifier`. Without `pooling`, the vector is the
+    model's own, else pooled as its sentence-transformers files say, else the mean. `normalize` scales it to length 1.
     """
 
     def __init__(

@@ -15,8 +15,8 @@ class Classifier:
     """Classifies texts or pairs of texts. Any number of threads may call it at once.
 
     `model` is a model, its folder, or an "hf:" name. The tokenizer is `tokenizer`, or else the one beside the model, or
-    else it is fetched. `classes` replaces the id2label of config.json. A text that is too long raises InputError, unless
-    `truncate` is set. Without `function`, each text gets the smallest that fits.
+    else it is fetched. `classes` replaces the id2label of config.json. A text that is too long raises InputError,
+    unless `truncate` is set. Without `function`, each text gets the smallest that fits.
     """
 
     def __init__(
@@ -80,7 +80,7 @@ class Phonemizer:
         self._native = _native.open_phonemizer(text_bundle(model, tokenizer, truncate, None, precision, threads))
 
     def phonemize(self, text: str, *, language: str | None = None, max_tokens: int | None = None) -> Phonemes:
-        """Reads each word alone, by default as eng-us. A model with a tokenizer and no `language` gets the whole text."""
+        """Reads each word alone, by default as eng-us. With a tokenizer and no `language`, it reads the whole text."""
         if max_tokens is not None and not 1 <= operator.index(max_tokens) <= _INT_MAX:
             raise InputError(f"max_tokens is {max_tokens}; expected a positive number, or None")
         code = _check_name(language or "")

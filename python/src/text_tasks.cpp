@@ -11,7 +11,6 @@
 
 #include "arrays.h"
 #include "gil.h"
-#include "milrun/error.h"
 #include "tasks/text/classifier.h"
 #include "tasks/text/embedder.h"
 #include "tasks/text/phonemizer.h"
@@ -26,13 +25,8 @@ using tasks::Cancelled;
 /// Calls `work(cancelled)` without the GIL, and lets Ctrl-C through.
 template <class Work>
 auto interruptible(const Work& work) {
-  try {
-    ReleasedGil released;
-    return work([&] { return released.interrupted(); });
-  } catch (const Error&) {
-    if (PyErr_Occurred() != nullptr) throw nb::python_error();
-    throw;
-  }
+  ReleasedGil released;
+  return work([&] { return released.interrupted(); });
 }
 
 std::string to_string(const nb::bytes& text) { return {text.c_str(), text.size()}; }
@@ -139,7 +133,7 @@ void define_phonemizer(nb::module_& module) {
 }  // namespace
 
 void define_text_tasks(nb::module_& module) {
-  nb::class_<tasks::TextBundle>(module, "TextBundle").def(nb::new_(text_bundle));
+  nb::class_<tasks::TextBundle>(module, "TextBundle").def(nb::new_(&text_bundle));
   define_tokenizer(module);
   define_classifier(module);
   define_embedder(module);

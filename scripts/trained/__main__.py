@@ -10,7 +10,7 @@ from pathlib import Path
 
 import torch
 
-from . import language, minilm, t5, vision, whisper
+from . import language, minilm, t5, text, vision, whisper
 from .case import creating
 
 # How to make each model, and the models that it is made from.
@@ -23,6 +23,11 @@ RECIPES: dict[str, tuple[Callable[..., None], list[str]]] = {
     "smollm2": (language.convert_fp16, []),
     "smollm2-int4": (language.convert_int4, []),
     "whisper-tiny": (whisper.convert, []),
+    "sentiment": (text.convert_sentiment, []),
+    "inference": (text.convert_inference, []),
+    "minilm-tokens": (text.convert_minilm_tokens, []),
+    "flan-t5-greedy": (text.convert_flan, []),
+    "byt5-random": (text.convert_random_byt5, []),
     "flan-t5-small": (partial(t5.convert, "small"), []),
     "flan-t5-base": (partial(t5.convert, "base"), []),
 }

@@ -30,6 +30,7 @@ class Encoder(torch.nn.Module):
 
 def convert(folder: Path) -> None:
     model, tokenizer = Encoder().eval(), AutoTokenizer.from_pretrained(NAME)
+    tokenizer.save_pretrained(folder)
     names = ["input_ids", "attention_mask"]
     examples = []
     for length, text in TEXTS.items():

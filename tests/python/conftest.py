@@ -27,6 +27,19 @@ def corpus(shared):
 
 
 @pytest.fixture(scope="session")
+def reference_case(request, shared):
+    """One of the reference programs with stand-in weights. The arguments for its maker default to its name."""
+
+    def reference_case(name, program=None, *options):
+        case = request.config.getoption("cases").absolute() / name
+        if not (case / "case.json").exists():  # It is written last.
+            run(sys.executable, "-B", shared / "reference/make_case.py", program or name, case, *options, timeout=3600)
+        return case
+
+    return reference_case
+
+
+@pytest.fixture(scope="session")
 def converted(request):
     def converted(name):
         folder = request.config.getoption("models").absolute() / name

@@ -33,11 +33,9 @@ def required_db(program, mode, fp16_db):
 
 @pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize("name", [*SMALL, *(pytest.param(name, marks=pytest.mark.large) for name in LARGE)])
-def test_case(name, mode, shared, request, tmp_path):
+def test_case(name, mode, shared, reference_case, tmp_path):
     program, *options = (SMALL | LARGE)[name]
-    case = request.config.getoption("cases") / name
-    if not (case / "case.json").exists():  # It is written last.
-        run(sys.executable, "-B", shared / "reference/make_case.py", program, case, *options, timeout=3600)
+    case = reference_case(name, program, *options)
     summary = json.loads((case / "case.json").read_text())
     command = [MILRUN, "run", case / "model.mlmodelc", "--function", summary["function"], *MODES[mode]]
     if program == "qwen3-asr-decoder":

@@ -34,9 +34,8 @@ std::string canonical_text(std::string_view text) {
 }
 
 ModelFolder only_model(const ModelFolder& folder) {
-  const std::vector<std::string> models = folder.models();
-  if (models.size() > 1) fail_input("{} holds several models; name one of {}", folder.name_of(), quoted_list(models));
-  return models.empty() || models[0].empty() ? folder : ModelFolder(folder.name_of(models[0]));
+  const std::string path = folder.only_model();
+  return path.empty() ? folder : ModelFolder(folder.name_of(path));
 }
 
 std::vector<float> finite_values(const Tensor& tensor, std::string_view name, std::int64_t begin, std::int64_t end) {
