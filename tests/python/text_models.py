@@ -77,6 +77,10 @@ def softmax(values):
     return np.exp(values) / np.exp(values).sum()
 
 
+def _one_hot(ids, width):
+    return f"one_hot(indices = {ids}, one_hot_vector_size = int32({width}), on_value = fp32(1), off_value = fp32(0))"
+
+
 def write_byte_encoder(folder, length, width):
     """Its states are the ids, one-hot. Without a length, it takes any."""
     size = length or "?"
@@ -85,8 +89,7 @@ def write_byte_encoder(folder, length, width):
         model,
         f"""
         func main<ios18>(tensor<int32, [1, {size}]> input_ids, tensor<int32, [1, {size}]> attention_mask) {{
-            tensor<fp32, [1, {size}, {width}]> last_hidden_state =
-                one_hot(indices = input_ids, one_hot_vector_size = int32({width}), on_value = fp32(1), off_value = fp32(0));
+            tensor<fp32, [1, {size}, {width}]> last_hidden_state = {_one_hot("input_ids", width)};
         }} -> (last_hidden_state);
         """,
     )
@@ -107,7 +110,7 @@ def write_cipher(folder):
             {row} less_one = add(x = letter, y = int32(99));
             {row} kept = mul(x = less_one, y = encoder_attention_mask);
             {row} next = add(x = kept, y = int32(1));
-            {rows} logits = one_hot(indices = next, one_hot_vector_size = int32(384), on_value = fp32(1), off_value = fp32(0));
+            {rows} logits = {_one_hot("next", 384)};
         }} -> (logits);
         """,
     )
