@@ -2,14 +2,16 @@
 #include "kernels/attention.h"
 
 #include <algorithm>
+#include <atomic>
 #include <cmath>
 #include <limits>
 
 #include "core/buffer.h"
 #include "core/thread_pool.h"
 #include "kernels/attention/rows.h"
-#include "kernels/matmul/matrix.h"
+#include "kernels/attention/tile.h"
 #include "kernels/matmul/methods.h"
+#include "kernels/matmul/micro_kernels.h"
 
 namespace milrun::kernels {
 namespace {
@@ -33,26 +35,19 @@ class TiledAttention {
         threads_(threads_for(context, batch_.count() * rows_ * positions_ * (2 * features_ + 16))) {
     constexpr int64_t kLeastWorthSkipping = 32;
     skips_ = a_.mask && !a_.bias && a_.mask->strides.back() == 1 && positions_ >= kLeastWorthSkipping;
-    // Tall tiles pack the keys and values less often. Short ones stay in a cache, and follow a mask's edge more
-    // closely.
-    constexpr int64_t kScoreFloats = 192 << 10;
-    const bool mask_has_edge = skips_ && a_.mask->strides[rank_] != 0;
-    const int64_t most =
-        mask_has_edge ? 66 : std::clamp<int64_t>(kScoreFloats / std::max<int64_t>(positions_, 1), 48, 192);
-    tile_rows_ = round_up(ceil_div(rows_, ceil_div(rows_, most)), 6);
+    tile_rows_ = micro_kernels().width;
     tiles_ = ceil_div(rows_, tile_rows_);
+    by_lanes_ = rows_ > kMaxThinLines && positions_ > 0 && features_ > 0;
   }
 
   void run() {
     if (skips_) find_live_spans();
-    // A task covers the heads that share keys, so that it measures those once.
-    const int64_t sets = batch_.count() / a_.group;
-    const int64_t parts = sets % threads_ == 0 || sets >= int64_t{4} * threads_ ? 1 : a_.group * tiles_;
-    const int64_t per_task = a_.group * tiles_ / parts;
-    parallel_for(threads_, sets * parts, [&](int64_t task) {
-      std::optional<float> longest_key;
-      for (int64_t i = task * per_task; i < (task + 1) * per_task; ++i)
-        attend_tile(unflatten(i / tiles_, batch_), i % tiles_, longest_key);
+    // Successive tiles share their keys and values, which a thread then prepares and measures once.
+    static std::atomic<std::uint64_t> next_memory_id = 1;
+    const int64_t per_memory = a_.group * tiles_;
+    const std::uint64_t first_id = next_memory_id.fetch_add(batch_.count() / a_.group, std::memory_order_relaxed);
+    parallel_for(threads_, batch_.count() * tiles_, [&](int64_t i) {
+      attend_tile(unflatten(i / tiles_, batch_), i % tiles_, first_id + i / per_memory);
     });
   }
 
@@ -63,11 +58,11 @@ class TiledAttention {
     return tensor.floats() + offset_of(index, tensor.strides) + row * tensor.strides[rank_];
   }
 
-  /// Lines are positions, from `first` on.
-  Matrix matrix_of(const AttentionMemory& memory, Shape index, int64_t first) const {
+  /// Lines are positions.
+  Matrix matrix_of(const AttentionMemory& memory, Shape index) const {
     if (rank_ > 0) index.back() /= a_.group;
     const Shape& strides = memory.tensor.strides;
-    const int64_t offset = offset_of(index, strides) + first * strides[rank_];
+    const int64_t offset = offset_of(index, strides);
     if (!memory.is_fp16) return {memory.tensor.floats() + offset, strides[rank_], strides.back()};
     return {.line_stride = strides[rank_],
             .depth_stride = strides.back(),
@@ -96,6 +91,8 @@ class TiledAttention {
                         spans_[i] = {all.begin / 8 * 8, std::min(positions_, round_up(all.end, 8)), all.skipped_top};
                       }
                     });
+    const int64_t begin = std::ranges::min(spans_, {}, &LiveSpan::begin).begin;
+    likely_ = {begin, std::ranges::max(spans_, {}, &LiveSpan::end).end - begin};
   }
 
   float longest_line(const Matrix& keys) const {
@@ -111,56 +108,42 @@ class TiledAttention {
     return std::sqrt(top);
   }
 
-  void attend_tile(const Shape& index, int64_t tile, std::optional<float>& longest_key) const {
-    const Range rows = rows_of(tile);
+  Addend addend_of(const std::optional<TensorRef>& tensor, const Shape& index, int64_t row) const {
+    return tensor ? Addend{row_of(*tensor, index, row), tensor->strides[rank_], tensor->strides.back()} : Addend{};
+  }
+
+  void attend_tile(const Shape& index, int64_t number, std::uint64_t memory_id) const {
+    const Range rows = rows_of(number);
+    AttentionTile tile{.rows = rows.count,
+                       .features = features_,
+                       .value_features = a_.out.shape.back(),
+                       .query = Matrix::rows(row_of(a_.query, index, rows.first), a_.query.strides[rank_]),
+                       .keys = matrix_of(a_.keys, index),
+                       .values = matrix_of(a_.values, index),
+                       .memory_id = memory_id,
+                       .likely = likely_,
+                       .scale = a_.scale,
+                       .bias = addend_of(a_.bias, index, rows.first),
+                       .mask = addend_of(a_.mask, index, rows.first),
+                       .out = const_cast<float*>(row_of(a_.out, index, rows.first)),
+                       .out_stride = a_.out.strides[rank_]};
+    const auto attend_over = [&](Range live) {
+      tile.live = live;
+      return by_lanes_ ? attend_by_lanes(tile) : attend_by_rows(tile);
+    };
     if (skips_) {
-      const LiveSpan span = spans_[offset_of(index, span_steps_) * tiles_ + tile];
-      const float least_top = attend_over(index, rows, {span.begin, span.end - span.begin});
+      const LiveSpan span = spans_[offset_of(index, span_steps_) * tiles_ + number];
+      const float least_top = attend_over({span.begin, span.end - span.begin});
       if (span.end - span.begin == positions_ || span.skipped_top == -kInf) return;
-      if (!longest_key) longest_key = longest_line(matrix_of(a_.keys, index, 0));
-      const float longest_query = std::sqrt(
-          kernels_.top_squares(row_of(a_.query, index, rows.first), rows.count, a_.query.strides[rank_], features_));
-      if (span.skipped_top + longest_query * *longest_key * std::abs(a_.scale) < least_top - kUnderflow) return;
+      thread_local std::uint64_t measured_id = 0;
+      thread_local float longest_key = 0;
+      if (measured_id != memory_id) longest_key = longest_line(tile.keys);
+      measured_id = memory_id;
+      const float longest_query =
+          std::sqrt(kernels_.top_squares(tile.query.data, rows.count, tile.query.line_stride, features_));
+      if (span.skipped_top + longest_query * longest_key * std::abs(a_.scale) < least_top - kUnderflow) return;
     }
-    attend_over(index, rows, {0, positions_});
-  }
-
-  /// A row of the bias or the mask, spread into `spare` if it is one value.
-  const float* addend(const std::optional<TensorRef>& tensor, const Shape& index, int64_t row, Range live,
-                      float* spare) const {
-    if (!tensor) return nullptr;
-    const float* values = row_of(*tensor, index, row);
-    if (tensor->strides.back() != 0) return values + live.first;
-    std::fill_n(spare, live.count, *values);
-    return spare;
-  }
-
-  /// Returns the least of the rows' largest scores.
-  float attend_over(const Shape& index, Range rows, Range live) const {
-    // Room for a whole last vector, and an odd number of cache lines so that rows fall in different cache sets.
-    const int64_t stride = round_up(live.count, 16) | 16;
-    thread_local Buffer scratch;
-    auto* scores = scratch.reserve_for<float>((rows.count + 2) * stride + rows.count);
-    float* spare = scores + rows.count * stride;
-    float* sums = spare + 2 * stride;
-    const Matrix query = Matrix::rows(row_of(a_.query, index, rows.first), a_.query.strides[rank_]);
-    multiply({}, {rows.count, live.count, features_, query, matrix_of(a_.keys, index, live.first), scores, stride});
-    float least_top = kInf;
-    for (int64_t i = 0; i < rows.count; ++i) {
-      const Weights weights =
-          kernels_.weigh(scores + i * stride, live.count, addend(a_.bias, index, rows.first + i, live, spare), a_.scale,
-                         addend(a_.mask, index, rows.first + i, live, spare + stride));
-      sums[i] = weights.sum;
-      least_top = std::min(least_top, weights.top);
-    }
-    Matrix values = matrix_of(a_.values, index, live.first);
-    std::swap(values.line_stride, values.depth_stride);
-    auto* out = const_cast<float*>(row_of(a_.out, index, rows.first));
-    const int64_t out_stride = a_.out.strides[rank_];
-    multiply({}, {rows.count, a_.out.shape.back(), live.count, Matrix::rows(scores, stride), values, out, out_stride});
-    for (int64_t i = 0; i < rows.count && live.count > 0; ++i)
-      kernels_.scale(out + i * out_stride, a_.out.shape.back(), 1 / sums[i]);
-    return least_top;
+    attend_over({0, positions_});
   }
 
   const Attention& a_;
@@ -172,6 +155,8 @@ class TiledAttention {
   int64_t features_;
   int threads_;
   bool skips_;
+  bool by_lanes_;
+  Range likely_{0, positions_};
   int64_t tile_rows_;
   int64_t tiles_;
   std::vector<LiveSpan> spans_;

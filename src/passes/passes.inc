@@ -20,6 +20,7 @@ MILRUN_PASS(fuse_relative_shift, kOptimize)
 MILRUN_PASS(fuse_attention, kOptimize)
 MILRUN_PASS(write_state_in_place, kOptimize)
 MILRUN_PASS(read_state_in_place, kOptimize)
+MILRUN_PASS(merge_duplicates, kOptimize)
 MILRUN_PASS(fuse_epilogues, kOptimize)
 
 // Whatever element-wise ops are left.

@@ -67,7 +67,7 @@ TEST(Attend, MatchesDoublePrecision) {
     const int64_t group = Trial::between(1, 2);
     const int64_t heads = group * Trial::between(1, 2);
     const int64_t rows = Trial::between(0, Trial::one_of({3, 80}));
-    const int64_t positions = Trial::between(0, 70);
+    const int64_t positions = Trial::between(0, Trial::one_of({70, 70, 300}));
     const Memory keys(trial, {heads / group, positions, Trial::between(1, 18)});
     const Memory values(trial, {heads / group, positions, Trial::between(1, 18)});
     const Shape scores{heads, rows, positions};
@@ -78,7 +78,7 @@ TEST(Attend, MatchesDoublePrecision) {
     std::vector<float> mask(mask_shape.count());
     const float blocked = Trial::one_of({-1e4F, -kInf});
     const int64_t low = Trial::between(-40, 10);
-    const int64_t high = Trial::between(0, 30);
+    const int64_t high = Trial::between(0, Trial::one_of({30, 200}));
     for (int64_t i = 0; i < std::ssize(mask); ++i) {
       const int64_t distance = i % mask_shape[2] - i / mask_shape[2] % mask_shape[1];
       if (distance < low || distance > high) mask[i] = blocked;

@@ -42,6 +42,21 @@ TEST(Passes, FoldMergeAndRemove) {
   expect_ops(replaced(text, "b = softmax(x = narrow", "b = softmax(x = unused"), "softmax sin softmax concat");
 }
 
+TEST(Passes, EqualSlicesOfEqualShapesAreMeasuredOnce) {
+  const std::string text = R"((f32[8, 2] a, f32[8, 2] b, i32[2] end, i32[2] other) {
+    f32[?, ?] first = slice_by_index(x = a, begin = [0, 0], end = end);
+    f32[?, ?] second = slice_by_index(x = b, begin = [0, 0], end = end);
+    i32[2] one = shape(x = first);
+    i32[2] two = shape(x = second);
+    i32[4] y = concat(values = (one, two), axis = 0);
+  } -> (y))";
+  const TensorMap ends{{"end", Tensor({2}, std::vector{6, 2})}, {"other", Tensor({2}, std::vector{3, 2})}};
+  expect_ops(text, "slice_by_index shape concat", ends);
+  const std::string both = "slice_by_index slice_by_index shape shape concat";
+  expect_ops(replaced(text, "b, begin = [0, 0], end = end", "b, begin = [0, 0], end = other"), both, ends);
+  expect_ops(replaced(text, "f32[8, 2] b", "f32[5, 2] b"), both, ends);
+}
+
 TEST(Passes, FoldingKeepsTypesAndChecks) {
   expect_ops(R"((f32[1, 2] x) {
     b[2] is_first = less(x = [0, 1], y = 1);
