@@ -1,6 +1,7 @@
 """Runs Core ML models on Linux."""
 
 from . import _native
+from ._convert import convert
 from ._embedder import Embedder
 from ._errors import Error, InputError, ModelError
 from ._info import Classes, Feature, FunctionInfo, ModelInfo
@@ -36,6 +37,7 @@ __all__ = [
     "VoiceActivity",
     "VoiceDetector",
     "Word",
+    "convert",
     "inspect",
     "list_models",
     "log_mel",

@@ -8,6 +8,7 @@
 
 #include "arrays.h"
 #include "audio_tasks.h"
+#include "convert.h"
 #include "gil.h"
 #include "info.h"
 #include "milrun/milrun.h"
@@ -142,6 +143,7 @@ void define(nb::module_& module) {
   define_text_tasks(module);
   define_transcriber(module);
   define_audio_tasks(module);
+  define_convert(module);
   module.def("open_model", open_model);
   module.def("inspect", [](const nb::bytes& path) {
     return to_python(

@@ -4,6 +4,7 @@
 #include <csignal>
 
 #include "cli/commands.h"
+#include "cli/convert.h"
 #include "cli/grammar.h"
 #include "cli/print.h"
 #include "cli/serve.h"
@@ -92,6 +93,7 @@ ExitStatus dispatch(int argc, char** argv) {
   add_inspect(app, inspect_arguments);
   add_bench(app, bench_arguments);
   add_serve(app);
+  add_convert(app);
   add_exec(app, exec_arguments);
   add_transcribe(app);
   add_vad(app);

@@ -1,11 +1,14 @@
 #include "formats/bundle.h"
 
+#include <fstream>
 #include <system_error>
 
 #include "core/error.h"
 
 namespace milrun::formats {
 namespace {
+
+constexpr size_t kPieceBytes = 1 << 20;
 
 class Folder : public Bundle {
  public:
@@ -21,11 +24,25 @@ class Folder : public Bundle {
 
   SharedBytes contents(const std::string& path) const override { return map_file(root_ / path); }
 
+  void stream(const std::string& path, FunctionRef<void(std::string_view)> take) const override {
+    std::ifstream file(root_ / path, std::ios::binary);
+    std::string piece(kPieceBytes, '\0');
+    while (file.read(piece.data(), kPieceBytes).gcount() > 0) take({piece.data(), static_cast<size_t>(file.gcount())});
+    if (file.bad() || !file.eof()) fail_environment("cannot read {} to its end", name_of(path));
+  }
+
  private:
   std::filesystem::path root_;
 };
 
 }  // namespace
+
+void Bundle::stream(const std::string& path, FunctionRef<void(std::string_view)> take) const {
+  const SharedBytes file = contents(path);
+  for (size_t at = 0; at < file.bytes.size(); at += kPieceBytes) take(file.text().substr(at, kPieceBytes));
+}
+
+bool Bundle::is_readable(const std::string& path) const { return has(path) && !is_lfs_pointer(contents(path)); }
 
 SharedBytes Bundle::open(const std::string& path, std::string_view role) const {
   SharedBytes file = contents(path);

@@ -6,6 +6,7 @@
 #include <string>
 #include <string_view>
 
+#include "core/function_ref.h"
 #include "core/mapped_file.h"
 
 namespace milrun::formats {
@@ -19,6 +20,11 @@ class Bundle {
   /// The file's name in messages.
   virtual std::string name_of(const std::string& path) const = 0;
   virtual SharedBytes contents(const std::string& path) const = 0;
+  /// Gives the contents in pieces. For a file on disk, only one piece is in memory at a time.
+  virtual void stream(const std::string& path, FunctionRef<void(std::string_view)> take) const;
+
+  /// False also for a Git LFS pointer, which a clone without Git LFS has in the place of each binary file.
+  bool is_readable(const std::string& path) const;
 
   /// The contents, unless they are a Git LFS pointer. `role`, such as "the weights", says what was expected.
   SharedBytes open(const std::string& path, std::string_view role) const;

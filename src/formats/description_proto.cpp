@@ -1,45 +1,22 @@
 // The description in Model.proto and FeatureTypes.proto.
 #include "formats/description.h"
+#include "formats/description_fields.h"
 #include "formats/interface.h"
 
 namespace milrun::formats {
 namespace {
 
-// clang-format off
-struct DescriptionField { enum : std::uint8_t { kFunctions = 20, kDefaultFunction, kMetadata = 100 }; };
-struct FeatureField { enum : std::uint8_t { kName = 1, kDescription, kType }; };
-struct TypeField { enum : std::uint16_t { kInt64 = 1, kDouble, kImage = 4, kArray, kState = 8, kIsOptional = 1000 }; };
-struct ArrayField { enum : std::uint8_t { kShape = 1, kDataType, kEnumerated = 21, kRanges = 31, kIntDefault = 41, kFloatDefault = 51, kDoubleDefault = 61 }; };
-struct ImageField { enum : std::uint8_t { kWidth = 1, kHeight, kColorSpace, kEnumerated = 21, kRanges = 31 }; };
-struct RangeField { enum : std::uint8_t { kLow = 1, kHigh }; };
-// clang-format on
-constexpr int kContents = 1;
-constexpr int kUserDefined = 100;
-
-/// A function has the same parts in a `FunctionDescription` as in a `ModelDescription`, under other numbers.
-struct FunctionFields {
-  int inputs, outputs, states, label_output, scores_output;
-};
-constexpr FunctionFields kInModel{1, 10, 13, 11, 12};
-constexpr FunctionFields kInFunction{2, 3, 6, 4, 5};
+using namespace description_fields;
 
 DimRange read_range(const ProtoMessage& range) {
   return {range.integer(RangeField::kLow), range.integer(RangeField::kHigh)};
 }
 
 DType array_dtype(int64_t code) {
-  switch (code) {
-    case 65552:
-      return DType::kFp16;
-    case 65600:
-      return DType::kFp64;
-    case 131080:
-      return DType::kInt8;
-    case 131104:
-      return DType::kInt32;
-    default:
-      return DType::kFp32;
+  for (const auto& [known, dtype] : kArrayTypes) {
+    if (known == code) return dtype;
   }
+  return DType::kFp32;
 }
 
 void read_array(const ProtoMessage& array, Feature& feature) {
@@ -61,18 +38,10 @@ void read_array(const ProtoMessage& array, Feature& feature) {
 }
 
 ColorLayout color_layout(int64_t code) {
-  switch (code) {
-    case 10:
-      return ColorLayout::kGray;
-    case 20:
-      return ColorLayout::kRgb;
-    case 30:
-      return ColorLayout::kBgr;
-    case 40:
-      return ColorLayout::kGrayFloat;
-    default:
-      fail("an image has the unknown colour space {}", code);
+  for (const auto& [known, color] : kColorSpaces) {
+    if (known == code) return color;
   }
+  fail("an image has the unknown colour space {}", code);
 }
 
 void read_image(const ProtoMessage& image, Feature& feature) {
@@ -131,10 +100,8 @@ ModelDescription read_description(const ProtoMessage& message) {
 
   const ProtoMessage metadata = message.message(DescriptionField::kMetadata);
   for (const auto& [key, value] : metadata.map(kUserDefined)) description.metadata.emplace(key, value.bytes());
-  int number = 0;
-  for (const char* key : {"description", "version", "author", "license"}) {
-    if (const std::string_view value = metadata.text(++number); !value.empty())
-      description.metadata.emplace(key, value);
+  for (const auto& [number, key] : kMetadataFields) {
+    if (const std::string_view value = metadata.text(number); !value.empty()) description.metadata.emplace(key, value);
   }
   return description;
 }

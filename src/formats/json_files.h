@@ -8,6 +8,8 @@
 
 namespace milrun::formats {
 
+inline constexpr const char* kManifestFile = "Manifest.json";
+
 /// The path of the model that a package's Manifest.json names, relative to the package.
 std::string root_model_path(std::string_view manifest);
 

@@ -6,35 +6,12 @@
 #include "formats/classifier.h"
 #include "formats/element_packer.h"
 #include "formats/interface.h"
+#include "formats/mil_fields.h"
 
 namespace milrun::formats {
 namespace {
 
-// The field numbers of MIL.proto, by message.
-// clang-format off
-struct ProgramField { enum : std::uint8_t { kFunctions = 2 }; };
-struct FunctionField { enum : std::uint8_t { kInputs = 1, kOpset, kSpecializations }; };
-struct BlockField { enum : std::uint8_t { kInputs = 1, kOutputs, kOperations }; };
-struct OperationField { enum : std::uint8_t { kType = 1, kInputs, kOutputs, kBlocks, kAttributes }; };
-struct BindingField { enum : std::uint8_t { kName = 1, kValue }; };
-struct NamedTypeField { enum : std::uint8_t { kName = 1, kType }; };
-struct TypeField { enum : std::uint8_t { kTensor = 1, kList, kTuple, kDictionary, kState }; };
-struct TensorTypeField { enum : std::uint8_t { kDataType = 1, kRank, kDimensions }; };
-struct DimensionField { enum : std::uint8_t { kConstant = 1, kUnknown }; };
-struct ValueField { enum : std::uint8_t { kType = 2, kImmediate, kBlob = 5 }; };
-struct ImmediateField { enum : std::uint8_t { kTensor = 1, kList = 3 }; };
-struct BlobField { enum : std::uint8_t { kFileName = 1, kOffset }; };
-struct ElementsField { enum : std::uint8_t { kFloats = 1, kInts, kBools, kStrings, kLongInts, kDoubles, kBytes }; };
-// clang-format on
-/// The only field of the many messages that wrap one value or one repeated field.
-constexpr int kContents = 1;
-
-constexpr std::pair<int, DType> kDataTypes[] = {
-    {1, DType::kBool},     {2, DType::kString},  {10, DType::kFp16},   {11, DType::kFp32},   {12, DType::kFp64},
-    {13, DType::kBf16},    {21, DType::kInt8},   {22, DType::kInt16},  {23, DType::kInt32},  {24, DType::kInt64},
-    {25, DType::kInt4},    {31, DType::kUint8},  {32, DType::kUint16}, {33, DType::kUint32}, {34, DType::kUint64},
-    {35, DType::kUint4},   {36, DType::kUint2},  {37, DType::kUint1},  {38, DType::kUint6},  {39, DType::kUint3},
-    {40, DType::kFp8E4M3}, {41, DType::kFp8E5M2}};
+using namespace mil_fields;
 
 DType dtype_of(int64_t code) {
   for (const auto& [known, dtype] : kDataTypes) {

@@ -6,6 +6,7 @@
 #include "formats/compiled_model.h"
 #include "formats/json_files.h"
 #include "formats/mil_parser.h"
+#include "formats/model_location.h"
 #include "formats/model_proto.h"
 #include "formats/place.h"
 #include "formats/weight_file.h"
@@ -17,15 +18,8 @@ namespace {
 namespace fs = std::filesystem;
 using BundlePtr = std::shared_ptr<const Bundle>;
 
-constexpr const char* kManifest = "Manifest.json";
 constexpr std::string_view kForms =
     "a .mlmodelc or .mlpackage folder, a .mil or .mlmodel file, or a zip archive of one";
-
-std::string folder_of(const std::string& path) { return path.substr(0, path.rfind('/') + 1); }
-
-bool is_model_folder(const Bundle& bundle, const std::string& folder) {
-  return is_compiled_model(bundle, folder) || bundle.has(folder + kManifest);
-}
 
 bool has_model_extension(const fs::path& path) {
   const fs::path extension = path.extension();
@@ -33,36 +27,29 @@ bool has_model_extension(const fs::path& path) {
 }
 
 /// A .mil or .mlmodel file. One with another name is known by its first bytes.
-ModelFile read_file(const BundlePtr& bundle, const std::string& path) {
+ModelLocation locate_file(const BundlePtr& bundle, const std::string& path) {
   constexpr char kVersionField = 0x08;
   const SharedBytes file = bundle->open(path, "the model");
-  const std::string name = bundle->name_of(path);
-  ModelFile model{{}, weight_files(bundle, folder_of(path))};
+  const std::string folder = path.substr(0, path.rfind('/') + 1);
   if (!path.ends_with(".mil") && (path.ends_with(".mlmodel") || file.text().starts_with(kVersionField))) {
-    StageBudget budget;
-    at_place(name, [&] { model.program = read_model_proto(ProtoMessage(file.text()), budget); });
-    model.program.source = name;
-  } else if (path.ends_with(".mil") || file.text().substr(0, 64).find("program") != std::string_view::npos) {
-    model.program = parse_mil(file.text(), name);
-  } else {
-    fail("{} is not a Core ML model; milrun opens {}", name, kForms);
+    return {ModelLocation::kProtobuf, bundle, folder, path, file};
   }
-  return model;
+  if (path.ends_with(".mil") || file.text().substr(0, 64).find("program") != std::string_view::npos) {
+    return {ModelLocation::kText, bundle, folder, path, file};
+  }
+  fail("{} is not a Core ML model; milrun opens {}", bundle->name_of(path), kForms);
 }
 
-ModelFile read_folder(const BundlePtr& bundle, const std::string& folder) {
-  if (is_compiled_model(*bundle, folder)) {
-    StageBudget budget;
-    return {read_compiled_model(*bundle, folder, budget), weight_files(bundle, folder)};
-  }
-  const std::string manifest = folder + kManifest;
+ModelLocation locate_in_folder(const BundlePtr& bundle, const std::string& folder) {
+  if (is_compiled_model(*bundle, folder)) return {ModelLocation::kCompiled, bundle, folder};
+  const std::string manifest = folder + kManifestFile;
   const SharedBytes file = bundle->open(manifest, "the manifest");
   std::string root;
   at_place(bundle->name_of(manifest), [&] {
     root = folder + root_model_path(file.text());
     if (!bundle->has(root)) fail("the model that it names, {}, is missing", bundle->name_of(root));
   });
-  return read_file(bundle, root);
+  return locate_file(bundle, root);
 }
 
 /// The outermost folders and files of an archive that are models. A folder's path ends in "/".
@@ -80,7 +67,7 @@ std::vector<std::string> models_in(const ZipArchive& archive) {
 }
 
 /// `inside` chooses among several models, and may be empty.
-ModelFile read_zip(const fs::path& path, const std::string& inside) {
+ModelLocation locate_in_zip(const fs::path& path, const std::string& inside) {
   const auto archive = std::make_shared<const ZipArchive>(map_file(path), path.string());
   std::vector<std::string> models = models_in(*archive);
   if (models.empty()) fail("{} holds no Core ML model; milrun opens {}", path.string(), kForms);
@@ -90,7 +77,7 @@ ModelFile read_zip(const fs::path& path, const std::string& inside) {
   if (chosen == models.end()) {
     fail("{} holds {}; name one, as in {}", path.string(), quoted_list(models), archive->name_of(models[0]));
   }
-  return chosen->empty() || chosen->ends_with('/') ? read_folder(archive, *chosen) : read_file(archive, *chosen);
+  return chosen->empty() || chosen->ends_with('/') ? locate_in_folder(archive, *chosen) : locate_file(archive, *chosen);
 }
 
 [[noreturn]] void refuse_folder(const fs::path& path) {
@@ -100,27 +87,48 @@ ModelFile read_zip(const fs::path& path, const std::string& inside) {
     if (has_model_extension(entry->path())) models.push_back(entry->path().filename().string());
   }
   std::ranges::sort(models);
-  fail("{} is not a model: it has neither model.mil nor {}{}", path.string(), kManifest,
+  fail("{} is not a model: it has neither model.mil nor {}{}", path.string(), kManifestFile,
        models.empty() ? "" : fmt::format(". Name one of the models in it: {}", quoted_list(models)));
 }
 
 }  // namespace
 
-ModelFile read_model(const fs::path& path) {
+bool is_model_folder(const Bundle& bundle, const std::string& folder) {
+  return is_compiled_model(bundle, folder) || bundle.has(folder + kManifestFile);
+}
+
+ModelLocation locate_model(const fs::path& path) {
   if (path.empty()) fail_input("the model's path is empty");
   const fs::path model = without_slash(path.string());
   std::error_code error;
   if (fs::is_directory(model, error)) {
     const BundlePtr folder = open_folder(model);
     if (!is_model_folder(*folder, "")) refuse_folder(model);
-    return read_folder(folder, "");
+    return locate_in_folder(folder, "");
   }
   for (fs::path file = model; file.has_relative_path(); file = file.parent_path()) {
     if (fs::is_regular_file(file, error) && is_zip(map_file(file).text())) {
-      return read_zip(file, file == model ? "" : model.lexically_relative(file).string());
+      return locate_in_zip(file, file == model ? "" : model.lexically_relative(file).string());
     }
   }
-  return read_file(open_folder(model.parent_path()), model.filename().string());
+  return locate_file(open_folder(model.parent_path()), model.filename().string());
 }
+
+ModelFile read_model(const ModelLocation& location) {
+  ModelFile model{{}, weight_files(location.bundle, location.folder)};
+  const std::string name = location.bundle->name_of(location.path);
+  StageBudget budget;
+  if (location.form == ModelLocation::kCompiled) {
+    model.program = read_compiled_model(*location.bundle, location.folder, budget);
+  } else if (location.form == ModelLocation::kText) {
+    model.program = parse_mil(location.file.text(), name);
+  } else {
+    at_place(name, [&] { model.program = read_model_proto(ProtoMessage(location.file.text()), budget); });
+    model.program.source = name;
+  }
+  return model;
+}
+
+ModelFile read_model(const fs::path& path) { return read_model(locate_model(path)); }
 
 }  // namespace milrun::formats

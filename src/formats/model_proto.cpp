@@ -8,8 +8,7 @@
 namespace milrun::formats {
 namespace {
 
-enum Field : std::uint8_t { kContents = 1, kSpecificationVersion = 1, kDescription, kFirstKind = 200 };
-
+constexpr int kFirstKind = 200;
 constexpr int64_t kNewestSpecification = 10;
 
 constexpr std::pair<int, std::string_view> kOtherKinds[] = {
@@ -32,9 +31,10 @@ constexpr std::pair<int, std::string_view> kOtherKinds[] = {
     {2003, "a sound front end built into Apple's systems"},
     {2006, "an audio feature extractor built into Apple's systems"}};
 
-ir::Program read_pipeline(const ProtoMessage& pipeline, const FunctionDescription& described, StageBudget& budget) {
+ir::Program read_pipeline(const std::vector<ProtoMessage>& models, const FunctionDescription& described,
+                          StageBudget& budget) {
   std::vector<ir::Program> stages;
-  for (const ProtoMessage& stage : pipeline.messages(kContents)) {
+  for (const ProtoMessage& stage : models) {
     budget.spend();
     try {
       stages.push_back(read_model_proto(stage, budget));
@@ -59,30 +59,40 @@ void refuse_kind(int64_t kind) {
   fail("this is a Core ML model of kind {}; milrun runs only ML Programs", kind);
 }
 
+int kind_of(const ProtoMessage& model) {
+  const std::vector<int> numbers = model.numbers();
+  const auto kind = std::ranges::find_if(numbers, [](int number) { return number >= kFirstKind; });
+  if (kind == numbers.end()) fail("the protobuf holds no model; it is truncated, or not a Core ML file");
+  return *kind;
+}
+
+std::vector<ProtoMessage> stages_of(const ProtoMessage& model) {
+  const int kind = kind_of(model);
+  const ProtoMessage contents = model.message(kind);
+  return (kind == kPipeline ? contents : contents.message(kPipelineField)).messages(kStagesField);
+}
+
 ir::Program read_model_proto(const ProtoMessage& model, StageBudget& budget) {
-  const int64_t version = model.integer(kSpecificationVersion);
+  const int64_t version = model.integer(ModelField::kSpecificationVersion);
   if (version > kNewestSpecification) {
     fail(
         "its specification version is {}, newer than the {} (iOS 26) that milrun reads; update milrun, or convert with "
         "an older minimum_deployment_target",
         version, kNewestSpecification);
   }
-  const std::vector<int> numbers = model.numbers();
-  const auto kind = std::ranges::find_if(numbers, [](int number) { return number >= kFirstKind; });
-  if (kind == numbers.end()) fail("the protobuf holds no model; it is truncated, or not a Core ML file");
-
-  const ProtoMessage contents = model.message(*kind);
-  const ModelDescription description = read_description(model.message(kDescription));
+  const int kind = kind_of(model);
+  const ProtoMessage contents = model.message(kind);
+  const ModelDescription description = read_description(model.message(ModelField::kDescription));
   const FunctionDescription& described = description.functions.front();
   ir::Program program;
-  if (*kind == kMlProgram) {
+  if (kind == kMlProgram) {
     program = read_mil_proto(contents);
-  } else if (*kind == kSuppression) {
+  } else if (kind == kSuppression) {
     program = read_suppression(contents, described);
-  } else if (is_pipeline(*kind)) {
-    program = read_pipeline(*kind == kPipeline ? contents : contents.message(kContents), described, budget);
+  } else if (is_pipeline(kind)) {
+    program = read_pipeline(stages_of(model), described, budget);
   } else {
-    refuse_kind(*kind);
+    refuse_kind(kind);
   }
   try {
     apply_description(description, program);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <vector>
 
 #include "formats/pipeline.h"
 #include "formats/proto_message.h"
@@ -20,6 +21,18 @@ enum ModelKind : std::uint16_t {
   kMlProgram = 502,
   kSuppression = 610,
 };
+
+struct ModelField {
+  enum : std::uint8_t { kSpecificationVersion = 1, kDescription };
+};
+/// The `Pipeline` of a pipeline that is a classifier or a regressor, and the models of a `Pipeline`.
+inline constexpr int kPipelineField = 1;
+inline constexpr int kStagesField = 1;
+
+int kind_of(const ProtoMessage& model);
+
+/// The models that a pipeline of any kind is made of.
+std::vector<ProtoMessage> stages_of(const ProtoMessage& model);
 
 inline bool is_pipeline(int64_t kind) { return kind >= kPipelineClassifier && kind <= kPipeline; }
 

@@ -96,6 +96,12 @@ class BundledWeights : public WeightFiles {
 
 }  // namespace
 
+std::string empty_weight_file() {
+  std::string header(kRecordBytes, '\0');
+  header[sizeof(std::uint32_t)] = kVersion;
+  return header;
+}
+
 std::shared_ptr<const WeightFiles> weight_files(std::shared_ptr<const Bundle> bundle, std::string folder) {
   return std::make_shared<BundledWeights>(std::move(bundle), std::move(folder));
 }

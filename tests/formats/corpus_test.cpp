@@ -1,8 +1,8 @@
 // Real models read to the same graph from each of their forms.
 #include <algorithm>
 
-#include "core/mapped_file.h"
 #include "formats/fingerprint.h"
+#include "formats/listing.h"
 #include "formats/model_file.h"
 #include "support/errors.h"
 #include "support/shared.h"
@@ -11,38 +11,6 @@ namespace milrun::formats {
 namespace {
 
 namespace fs = std::filesystem;
-
-std::string text_of(const ir::Value& value) {
-  std::string text = to_string(value.type) + value.name;
-  if (!value.constant) return text;
-  if (const auto* strings = value.constant->as<Strings>()) return text + quoted_list(strings->values);
-  const Dense& dense = *value.constant->as<Dense>();
-  return text + (dense.blob ? std::to_string(dense.blob->offset) : std::string(milrun::text_of(dense.bytes)));
-}
-
-std::string text_of(const Feature& feature) {
-  std::string text =
-      fmt::format("{} {} {} {} {} {}", feature.name, feature.description, to_string(feature.dtype),
-                  to_string(feature.shape), static_cast<int>(feature.color), feature.default_value.value_or(-1));
-  for (const DimRange& range : feature.ranges) text += fmt::format(" {}..{}", range.low, range.high);
-  return text;
-}
-
-/// A line for each feature and each op.
-std::vector<std::string> listing(const ir::Function& function) {
-  std::vector<std::string> lines{function.info.opset};
-  for (const auto* features : {&function.info.inputs, &function.info.outputs, &function.info.states}) {
-    for (const Feature& feature : *features) lines.push_back(text_of(feature));
-  }
-  ir::for_each_op(function.body, [&](const ir::Op& op) {
-    std::string& line = lines.emplace_back(op.kind);
-    for (const ir::ValueId id : op.outputs) line += " " + text_of(function.values[id]);
-    for (const ir::Arg& arg : op.args) {
-      for (const ir::ValueId id : arg.values) line += " " + arg.name + "=" + text_of(function.values[id]);
-    }
-  });
-  return lines;
-}
 
 fs::path form_in(const fs::path& folder, const std::string& extension) {
   for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
