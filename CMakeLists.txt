@@ -12,8 +12,8 @@ project(milrun VERSION 0.1.0 DESCRIPTION "Runs Core ML models on Linux" LANGUAGE
 
 option(MILRUN_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(MILRUN_BUILD_PYTHON "Build the Python package" OFF)
+option(MILRUN_INSTALL "Build the shared library, and add the rules that install and package it" ${PROJECT_IS_TOP_LEVEL})
 option(MILRUN_WERROR "Treat warnings as errors" OFF)
-option(MILRUN_STATIC_ZLIB "Link zlib and libpng statically, as the wheels do" OFF)
 set(MILRUN_PREBUILT "" CACHE PATH "A finished build whose library and command the Python package takes as they are")
 
 set(CMAKE_CXX_STANDARD 20)
@@ -41,7 +41,7 @@ if(MILRUN_PREBUILT)
   return()
 endif()
 
-set(library_folders core kernels ir formats ops passes runtime)
+set(library_folders core kernels ir formats ops passes runtime c_api)
 list(TRANSFORM library_folders REPLACE "(.+)" "src/\\1/*.cpp" OUTPUT_VARIABLE library_patterns)
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS ${library_patterns})
 add_library(milrun STATIC ${library_sources})
@@ -54,7 +54,8 @@ add_library(milrun_internal INTERFACE)
 target_include_directories(milrun_internal INTERFACE src)
 target_link_libraries(milrun_internal INTERFACE fmt::fmt hwy::hwy Threads::Threads)
 target_compile_definitions(milrun_internal INTERFACE MILRUN_VERSION="${PROJECT_VERSION}")
-target_link_libraries(milrun PRIVATE milrun_internal nlohmann_json::nlohmann_json protozero ZLIB::ZLIB)
+set(core_dependencies milrun_internal nlohmann_json::nlohmann_json protozero ZLIB::ZLIB)
+target_link_libraries(milrun PRIVATE ${core_dependencies})
 
 # Audio, tokenizers and the network stay out of the core library.
 file(GLOB_RECURSE task_sources CONFIGURE_DEPENDS src/tasks/*.cpp)
@@ -72,6 +73,11 @@ add_executable(milrun_cli ${cli_sources})
 set_target_properties(milrun_cli PROPERTIES OUTPUT_NAME milrun)
 target_link_libraries(milrun_cli PRIVATE milrun_server CLI11::CLI11 JPEG::JPEG PNG::PNG PkgConfig::utf8proc)
 export(TARGETS milrun milrun_internal milrun_tasks milrun_cli FILE milrun-targets.cmake)
+
+if(MILRUN_INSTALL)
+  include(cmake/Install.cmake)
+  include(cmake/Packages.cmake)
+endif()
 
 if(MILRUN_BUILD_PYTHON)
   add_subdirectory(python)

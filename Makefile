@@ -41,7 +41,7 @@ $(@D)/bin/python -m pip install --quiet --root-user-action=ignore --group $*
 endef
 
 .PHONY: all packages configure demo test test-cases test-aarch64 test-older-coremltools test-torch test-trained test-dist \
-  conformance conformance-ops conformance-torch models bench dist lint lint-workflows format clean
+  test-clean-root test-threads conformance conformance-ops conformance-torch models bench dist lint lint-workflows format clean
 .NOTPARALLEL:
 
 all: configure
@@ -133,17 +133,30 @@ conformance-torch: all $(TORCH_ENV)/has-torch
 	$(TORCH_ENV)/bin/python -m scripts.conformance torch --jobs $(JOBS) $(TORCH)
 
 dist: configure $(VENV)/has-dist
-	cmake -B $(BUILD) --log-level=WARNING -DMILRUN_STATIC_ZLIB=ON
-	cmake --build $(BUILD) -j $(JOBS) --target milrun_cli
+	@scripts/install_packages.sh dpkg-dev file
+	cmake --build $(BUILD) -j $(JOBS) --target milrun_cli milrun_shared
 	CXX=$(CXX) $(VENV)/bin/python scripts/dist.py $(BUILD) $(WHEEL_PYTHONS)
 
 DIST_TESTS ?= dist
 test-dist: dist $(VENV)/has-test
 	$(VENV)/bin/python -m pytest -q -m '$(DIST_TESTS)' tests/python/test_dist.py
 
+# As root, after `make dist`. The first run downloads a minimal Debian 12 into CACHE.
+test-clean-root:
+	@scripts/install_packages.sh debootstrap
+	scripts/test_clean_root.sh dist $(CACHE)/debian-12
+
+ONE_TARGET := -DHWY_COMPILE_ONLY_STATIC $(if $(filter x86_64,$(shell uname -m)),-march=haswell -maes)
+test-threads: packages
+	@scripts/install_packages.sh $(if $(COMPILER_PACKAGES),libclang-rt-19-dev)
+	CXX=$(CXX) cmake -S . -B $(BUILD)-tsan -G Ninja --log-level=WARNING -DCMAKE_BUILD_TYPE=None \
+	  -DCMAKE_CXX_FLAGS='-fsanitize=thread -O1 -g1 $(ONE_TARGET)' $(CMAKE_FLAGS)
+	cmake --build $(BUILD)-tsan -j $(JOBS) --target threads_tests
+	TSAN_OPTIONS=halt_on_error=1 $(BUILD)-tsan/tests/threads_tests --gtest_repeat=5 --gtest_brief=1
+
 lint: configure $(VENV)/has-lint
 	@scripts/install_packages.sh $(LINT_PACKAGES)
-	$(SOURCES) '*.cpp' '*.h' | xargs clang-format-19 --dry-run --Werror
+	$(SOURCES) '*.c' '*.cpp' '*.h' | xargs clang-format-19 --dry-run --Werror
 	$(VENV)/bin/ruff format --check
 	$(VENV)/bin/ruff check
 	$(VENV)/bin/mypy
@@ -160,7 +173,7 @@ lint-workflows: $(ACTIONLINT)
 
 format: $(VENV)/has-lint
 	@scripts/install_packages.sh $(LINT_PACKAGES)
-	$(SOURCES) '*.cpp' '*.h' | xargs clang-format-19 -i
+	$(SOURCES) '*.c' '*.cpp' '*.h' | xargs clang-format-19 -i
 	$(VENV)/bin/ruff check --select I --fix
 	$(VENV)/bin/ruff format
 

@@ -15,12 +15,14 @@ target_link_options(milrun_python PRIVATE LINKER:--exclude-libs,ALL)
 if(SKBUILD)
   install(TARGETS milrun_python LIBRARY DESTINATION milrun COMPONENT python)
   install(PROGRAMS $<TARGET_FILE:milrun_cli> DESTINATION _milrun/bin COMPONENT python)
-  # The notices of the libraries that a wheel holds.
-  list(TRANSFORM all_packages REPLACE "^libjpeg-dev$" libjpeg62-turbo-dev)
-  foreach(package IN LISTS all_packages)
-    install(FILES /usr/share/doc/${package}/copyright DESTINATION ${SKBUILD_METADATA_DIR}/licenses/${package}
-            COMPONENT python OPTIONAL)
-  endforeach()
+  # The notices of what a wheel holds. One that is made from a finished build goes on to auditwheel, which bundles the
+  # shared libraries.
+  install(CODE "include([[${PROJECT_SOURCE_DIR}/cmake/Bundle.cmake]])
+                if($<BOOL:${MILRUN_PREBUILT}>)
+                  milrun_find_libraries(libraries packages [[$<TARGET_FILE:milrun_cli>]] [[$<TARGET_FILE:milrun_python>]])
+                endif()
+                milrun_install_notices([[${SKBUILD_METADATA_DIR}/licenses]] ${header_packages} \${packages})"
+          COMPONENT python)
   file(GLOB nanobind_notice ${nanobind_ROOT}/../../nanobind-*.dist-info/licenses/LICENSE)
   install(FILES ${nanobind_notice} DESTINATION ${SKBUILD_METADATA_DIR}/licenses/nanobind COMPONENT python)
 else()

@@ -1,4 +1,4 @@
-"""Makes the source package, and a manylinux wheel for each Python version from one finished build of the C++.
+"""Makes the source package and, from one finished build, the .deb, the tarball and a wheel for each Python version.
 
 auditwheel bundles the shared libraries, and tags each wheel with the oldest glibc that has all the symbols it uses.
 """
@@ -41,17 +41,19 @@ def main() -> None:
     tools = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}  # for patchelf
 
     def run(module: str, *arguments: object) -> None:
-        subprocess.run([sys.executable, "-m", module, *map(str, arguments)], check=True, env=tools, cwd=dist)
+        subprocess.run([sys.executable, "-m", module, *map(str, arguments)], check=True, env=tools, cwd=ROOT)
 
     dist.mkdir()
     run("build", "--sdist", "--outdir", dist, ROOT)
-    settings = [
-        f"-Ccmake.define.MILRUN_{setting}" for setting in (f"PREBUILT={args.build.resolve()}", "STATIC_ZLIB=ON")
-    ]
+    with tempfile.TemporaryDirectory() as folder:
+        subprocess.run(["cpack", "--config", args.build / "CPackConfig.cmake", "-B", folder], check=True)
+        for package in Path(folder).glob("milrun*"):
+            shutil.move(package, dist)
+    setting = f"-Ccmake.define.MILRUN_PREBUILT={args.build.resolve()}"
     for python in pythons:
         with tempfile.TemporaryDirectory() as folder:
-            run("pip", "--python", python, "wheel", "--quiet", "--no-deps", *settings, "--wheel-dir", folder, ROOT)
-            run("auditwheel", "repair", "--strip", "--wheel-dir", dist, *Path(folder).glob("*.whl"))
+            run("pip", "--python", python, "wheel", "--quiet", "--no-deps", setting, "--wheel-dir", folder, ROOT)
+            run("scripts.repair_wheel", "repair", "--strip", "--wheel-dir", dist, *Path(folder).glob("*.whl"))
     print(*sorted(dist.iterdir()), sep="\n")
 
 

@@ -16,7 +16,7 @@ function(milrun_add_tests folder)
 endfunction()
 
 # One program per folder of src/, named FOLDER_tests.
-foreach(folder IN LISTS library_folders ITEMS tasks)
+foreach(folder IN LISTS library_folders ITEMS tasks threads)
   file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS ${folder}/*.cpp)
   if(test_sources)
     milrun_add_tests(${folder} ${test_sources})

@@ -8,7 +8,8 @@ permissions:
 jobs:
   build:
     runs-on: ubuntu-24.04
-    # The wheels need the glibc that they are built on, and this is the oldest system with all the dependencies.
+    # The wheels, the .deb and the tarball need the glibc that they are built on, and this is the oldest system with
+    # all the dependencies.
     container: debian:12
     timeout-minutes: 60
     steps:
@@ -18,6 +19,8 @@ jobs:
       - uses: astral-sh/setup-uv@v6
       - run: uv python install 3.10 3.11 3.12
       - run: env -u CI make test test-dist
+      - name: Check that the .deb installs and runs
+        run: apt-get install -y ./dist/milrun_*.deb && milrun run tests/support/seven.mil --random-inputs
       - name: Check that the tag is the version
         if: github.ref_type == 'tag'
         run: test -f "dist/milrun-${GITHUB_REF_NAME#v}.tar.gz"

@@ -1,6 +1,8 @@
-// The whole public API.
+// The whole C++ API. That of C is in milrun/c_api.h.
 #pragma once
 
+#include "milrun/buffers.h"
+#include "milrun/convert.h"
 #include "milrun/dtype.h"
 #include "milrun/error.h"
 #include "milrun/info.h"

@@ -6,6 +6,7 @@
 #include "cli/image_codecs.h"
 #include "core/shape.h"
 #include "formats/interface.h"
+#include "milrun/buffers.h"
 
 namespace milrun::cli {
 namespace {
@@ -76,12 +77,6 @@ Image resize_rows_and_transpose(const Image& image, int64_t length) {
   return result;
 }
 
-/// The plane of a tensor that holds red, green or blue.
-int64_t plane_of(int channel, ColorLayout color) {
-  if (formats::channels_of(color) == 1) return 0;
-  return color == ColorLayout::kBgr ? 2 - channel : channel;
-}
-
 }  // namespace
 
 Image::Image(int64_t width, int64_t height, int64_t max_pixels) : width(width), height(height) {
@@ -105,20 +100,7 @@ Image resize(const Image& image, int64_t width, int64_t height) {
 }
 
 Tensor to_tensor(const Image& image, ColorLayout color) {
-  const int64_t channels = formats::channels_of(color);
-  const int64_t pixels = image.width * image.height;
-  Tensor tensor(DType::kUint8, {1, channels, image.height, image.width});
-  auto* planes = static_cast<std::uint8_t*>(tensor.data());
-  for (int64_t i = 0; i < pixels; ++i) {
-    const std::uint8_t* rgb = image.pixel(i, 0);
-    if (channels == 1) {
-      planes[i] = (299 * rgb[0] + 587 * rgb[1] + 114 * rgb[2] + 500) / 1000;  // ITU-R BT.601
-      continue;
-    }
-    for (int channel = 0; channel < Image::kChannels; ++channel)
-      planes[plane_of(channel, color) * pixels + i] = rgb[channel];
-  }
-  return tensor;
+  return from_pixels({PixelFormat::kRgb, image.width, image.height}, image.bytes.data(), image.bytes.size(), color);
 }
 
 Image to_image(const Tensor& tensor, ColorLayout color) {
@@ -126,14 +108,8 @@ Image to_image(const Tensor& tensor, ColorLayout color) {
   if (shape.size() != 4 || shape[0] != 1 || shape[1] != formats::channels_of(color)) {
     fail("an image output has the shape {}", to_string(shape));
   }
-  const std::vector<float> planes = tensor.to_floats();
   Image image(shape[3], shape[2]);
-  const int64_t pixels = image.width * image.height;
-  for (int64_t i = 0; i < pixels; ++i) {
-    for (int channel = 0; channel < Image::kChannels; ++channel) {
-      image.pixel(i, 0)[channel] = to_byte(planes[plane_of(channel, color) * pixels + i]);
-    }
-  }
+  copy_to_pixels(tensor, color, {PixelFormat::kRgb, image.width, image.height}, image.bytes.data(), image.bytes.size());
   return image;
 }
 

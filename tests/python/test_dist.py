@@ -12,8 +12,9 @@ from support import DOUBLE, ROOT, run, write_program
 pytestmark = pytest.mark.dist
 
 WHEELS = sorted((ROOT / "dist").glob("*.whl"))
+VERSION = re.search(r"project\(milrun VERSION (\S+)", (ROOT / "CMakeLists.txt").read_text())[1]
 CLEAN = {"PYTHONPATH": ""}
-SYSTEM_LIBRARIES = re.compile(r"ld-linux.*|lib(c|m|gcc_s|stdc\+\+)\.so\.\d+")
+SYSTEM_LIBRARIES = re.compile(r"ld-linux.*|lib(c|m|resolv|gcc_s|stdc\+\+)\.so\.\d+")
 
 
 def install(python, requirement, folder, *options, status=0):
@@ -37,9 +38,27 @@ def check_installed(folder):
     assert re.search(r"\{'milrun'\}.*_native\.pyi.*py\.typed", installed("python", "-c", code))
 
 
+def check_self_contained(binaries, folder, notices):
+    """Only the C and C++ runtimes are loaded from outside the folder, and each bundled library has its notice."""
+    bundled = set()
+    for binary in binaries:
+        libraries = dict(re.findall(r"(\S+) => (.+)", run("ldd", binary)))
+        assert "libc.so.6" in libraries
+        inside = {name for name, path in libraries.items() if path.startswith(str(folder))}
+        assert [name for name in libraries.keys() - inside if not SYSTEM_LIBRARIES.fullmatch(name)] == []
+        bundled |= inside
+    packages = [path.parent.name for path in notices.glob("*/copyright") if path.stat().st_size > 0]
+    covered = run("dpkg-query", "--listfiles", *packages)
+    assert bundled
+    # auditwheel adds a hash to each name.
+    assert [name for name in bundled if "/" + re.sub(r"-[0-9a-f]{8}\b", "", name) not in covered] == []
+    assert (notices / "common-licenses/LGPL-2.1").exists()
+    assert "libsndfile=" in (notices / "sources.txt").read_text()
+
+
 def test_there_are_wheels_and_a_source_package():
     assert WHEELS, "run 'make dist' first"
-    (source,) = (ROOT / "dist").glob("*.tar.gz")
+    source = ROOT / f"dist/milrun-{VERSION}.tar.gz"
     with tarfile.open(source) as archive:
         names = {name.partition("/")[2] for name in archive.getnames()}
     assert names >= set(run("git", "ls-files", "CMakeLists.txt", "cmake", "include", "python", "src", cwd=ROOT).split())
@@ -52,11 +71,26 @@ def test_wheel(wheel, tmp_path):
     check_installed(tmp_path)
 
     (packages,) = tmp_path.glob("env/lib/*/site-packages")
-    for binary in [*packages.glob("milrun/_native*.so"), packages / "_milrun/bin/milrun"]:
-        libraries = dict(re.findall(r"(\S+) => (.+)", run("ldd", binary)))
-        assert "libc.so.6" in libraries
-        outside = [name for name, path in libraries.items() if not path.startswith(str(packages))]
-        assert [name for name in outside if not SYSTEM_LIBRARIES.fullmatch(name)] == []
+    (notices,) = packages.glob("milrun-*.dist-info/licenses")
+    check_self_contained([*packages.glob("milrun/_native*.so"), packages / "_milrun/bin/milrun"], packages, notices)
+
+
+def test_tarball(tmp_path):
+    (tarball,) = (ROOT / "dist").glob(f"milrun-{VERSION}-linux-*.tar.gz")
+    run("tar", "--extract", "--strip-components=1", "--file", tarball, "--directory", tmp_path)
+    binaries = [tmp_path / "bin/milrun", *tmp_path.rglob("libmilrun.so.*.*")]
+    assert len(binaries) == 2
+    check_self_contained(binaries, tmp_path, tmp_path / "share/doc/milrun/licenses")
+    run(tmp_path / "bin/milrun", "run", write_program(tmp_path, DOUBLE), "--random-inputs")
+
+
+def test_deb():
+    (deb,) = (ROOT / "dist").glob(f"milrun_{VERSION}_*.deb")
+    assert re.search(r"libc6.*libsndfile1", run("dpkg-deb", "--field", deb, "Depends"))
+    contents = run("dpkg-deb", "--contents", deb)
+    for path in ("bin/milrun", "lib/libmilrun.so.0", "lib/pkgconfig/milrun.pc", "share/doc/milrun/copyright"):
+        assert f" ./usr/{path}" in contents
+    assert "/lib/milrun/" not in contents
 
 
 def test_a_source_install_names_what_it_lacks(tmp_path):

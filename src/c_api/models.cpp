@@ -1,0 +1,130 @@
+// Options, models and their features.
+#include <iterator>
+#include <string>
+#include <vector>
+
+#include "c_api/handles.h"
+
+using namespace milrun;
+using namespace milrun::c_api;
+
+struct milrun_options {  // NOLINT(readability-identifier-naming): the C API names it
+  Options options;
+};
+
+namespace {
+
+const Feature* unwrap(const milrun_feature* feature) { return reinterpret_cast<const Feature*>(feature); }
+
+const milrun_feature* feature_at(const milrun_model* model, std::vector<Feature> FunctionInfo::* list, size_t index) {
+  if (model == nullptr) return nullptr;
+  const std::vector<Feature>& features = model->model.function().*list;
+  return index < features.size() ? reinterpret_cast<const milrun_feature*>(&features[index]) : nullptr;
+}
+
+}  // namespace
+
+const char* milrun_version() { return MILRUN_VERSION; }
+
+milrun_error* milrun_options_create(milrun_options** options) {
+  return create(options, [] { return Options(); });
+}
+
+void milrun_options_free(milrun_options* options) { delete options; }
+
+milrun_error* milrun_options_set_function(milrun_options* options, const char* name) {
+  return guarded([&] { required(options, "options")->options.function = required(name, "name"); });
+}
+
+milrun_error* milrun_options_set_precision(milrun_options* options, const char* precision) {
+  return guarded(
+      [&] { required(options, "options")->options.precision = parse_precision(required(precision, "precision")); });
+}
+
+milrun_error* milrun_options_set_threads(milrun_options* options, int32_t threads) {
+  return guarded([&] { required(options, "options")->options.threads = threads; });
+}
+
+milrun_error* milrun_options_set_optimize(milrun_options* options, int32_t optimize) {
+  return guarded([&] { required(options, "options")->options.optimize = optimize != 0; });
+}
+
+milrun_error* milrun_options_add_tap(milrun_options* options, const char* pattern) {
+  return guarded([&] { required(options, "options")->options.taps.emplace_back(required(pattern, "pattern")); });
+}
+
+milrun_error* milrun_model_open(const char* path, const milrun_options* options, milrun_model** model) {
+  return create(model,
+                [&] { return Model(required(path, "path"), options != nullptr ? options->options : Options()); });
+}
+
+milrun_error* milrun_model_with_function(const milrun_model* model, const char* name, milrun_model** other) {
+  return create(other, [&] { return required(model, "model")->model.with_function(required(name, "name")); });
+}
+
+void milrun_model_free(milrun_model* model) { delete model; }
+
+const char* milrun_model_get_function_name(const milrun_model* model, size_t index) {
+  if (model == nullptr || index >= model->model.info().functions.size()) return nullptr;
+  return model->model.info().functions[index].name.c_str();
+}
+
+const char* milrun_model_get_class_label(const milrun_model* model, size_t index) {
+  if (model == nullptr) return nullptr;
+  const std::optional<Classes>& classes = model->model.function().classes;
+  return classes && index < classes->labels.size() ? classes->labels[index].c_str() : nullptr;
+}
+
+const char* milrun_model_get_metadata_key(const milrun_model* model, size_t index) {
+  if (model == nullptr || index >= model->model.info().metadata.size()) return nullptr;
+  return std::next(model->model.info().metadata.begin(), index)->first.c_str();
+}
+
+const char* milrun_model_get_metadata(const milrun_model* model, const char* key) {
+  if (model == nullptr || key == nullptr) return nullptr;
+  // The map's own search would allocate a string, which could throw.
+  for (const auto& [name, value] : model->model.info().metadata) {
+    if (name == key) return value.c_str();
+  }
+  return nullptr;
+}
+
+const milrun_feature* milrun_model_get_input(const milrun_model* model, size_t index) {
+  return feature_at(model, &FunctionInfo::inputs, index);
+}
+
+const milrun_feature* milrun_model_get_output(const milrun_model* model, size_t index) {
+  return feature_at(model, &FunctionInfo::outputs, index);
+}
+
+const milrun_feature* milrun_model_get_state(const milrun_model* model, size_t index) {
+  return feature_at(model, &FunctionInfo::states, index);
+}
+
+const char* milrun_feature_get_name(const milrun_feature* feature) {
+  return feature != nullptr ? unwrap(feature)->name.c_str() : nullptr;
+}
+
+milrun_array_layout milrun_feature_get_layout(const milrun_feature* feature) {
+  return feature != nullptr ? dense_layout(unwrap(feature)->dtype, unwrap(feature)->shape) : milrun_array_layout{};
+}
+
+int32_t milrun_feature_is_image(const milrun_feature* feature) {
+  return feature != nullptr && unwrap(feature)->color != ColorLayout::kNone;
+}
+
+int32_t milrun_feature_is_optional(const milrun_feature* feature) {
+  return feature != nullptr && unwrap(feature)->default_value;
+}
+
+int32_t milrun_feature_get_range(const milrun_feature* feature, size_t axis, int64_t* low, int64_t* high) {
+  if (feature == nullptr || axis >= unwrap(feature)->ranges.size()) return 0;
+  if (low != nullptr) *low = unwrap(feature)->ranges[axis].low;
+  if (high != nullptr) *high = unwrap(feature)->ranges[axis].high;
+  return 1;
+}
+
+const int64_t* milrun_feature_get_enumerated_shape(const milrun_feature* feature, size_t index) {
+  if (feature == nullptr || index >= unwrap(feature)->enumerated_shapes.size()) return nullptr;
+  return unwrap(feature)->enumerated_shapes[index].data();
+}

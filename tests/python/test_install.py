@@ -1,0 +1,123 @@
+"""Installs the build, moves the result, and builds projects outside the checkout against it."""
+
+import re
+import shlex
+import shutil
+
+import pytest
+
+import milrun
+from support import MILRUN, ROOT, run, write_program
+
+BUILD = MILRUN.resolve().parent
+
+PROJECT = """
+cmake_minimum_required(VERSION 3.25)
+project(app LANGUAGES {language})
+find_package(milrun 0.1 REQUIRED)
+add_executable(app {source})
+target_link_libraries(app PRIVATE milrun::milrun)
+"""
+
+# The likeliest token is the sum of all so far.
+SUMS = """
+func main<ios18>(tensor<int32, [1, 1]> input_ids, state<tensor<fp16, [1, 1]>> total) {
+    tensor<fp16, [1, 1]> old = read_state(input = total);
+    tensor<fp16, [1, 1]> token = cast(x = input_ids, dtype = string("fp16"));
+    tensor<fp16, [1, 1]> sum = add(x = old, y = token);
+    write_state(input = total, data = sum);
+    tensor<fp16, [128]> tokens = range_1d(start = fp16(0), end = fp16(128), step = fp16(1));
+    tensor<fp16, [1, 128]> gap = sub(x = tokens, y = sum);
+    tensor<fp16, [1, 128]> distance = abs(x = gap);
+    tensor<fp16, [1, 128]> logits = mul(x = distance, y = fp16(-1));
+} -> (logits);
+"""
+
+
+@pytest.fixture(scope="module")
+def prefix(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("install")
+    run("cmake", "--install", BUILD, "--prefix", folder / "first")
+    return (folder / "first").rename(folder / "moved here")
+
+
+@pytest.fixture(scope="module")
+def library(prefix):
+    (path,) = prefix.rglob("libmilrun.so")
+    return path
+
+
+def example(name, prefix, folder):
+    return shutil.copy(prefix / "share/doc/milrun/examples" / name, folder)
+
+
+def build_with_cmake(language, name, prefix, folder):
+    example(name, prefix, folder)
+    (folder / "CMakeLists.txt").write_text(PROJECT.format(language=language, source=name))
+    run("cmake", "-S", folder, "-B", folder / "build", "-G", "Ninja", f"-DCMAKE_PREFIX_PATH={prefix}")
+    run("cmake", "--build", folder / "build")
+    return folder / "build/app"
+
+
+def build_with_pkg_config(compiler, name, prefix, library, folder):
+    flags = run("pkg-config", "--cflags", "--libs", "milrun", env={"PKG_CONFIG_PATH": f"{library.parent}/pkgconfig"})
+    strict = ["-Wall", "-Wextra", "-pedantic", "-Werror", f"-Wl,-rpath,{library.parent}"]
+    run(compiler[0], *strict, *compiler[1:], example(name, prefix, folder), *shlex.split(flags), "-o", folder / "app")
+    return folder / "app"
+
+
+def test_c(prefix, library, tmp_path):
+    write_program(tmp_path, "func main<ios18>(tensor<fp32, [1, 3, 2, 5]> x) {} -> (x);")
+    (tmp_path / "metadata.json").write_text('[{"inputSchema": [{"name": "x", "colorspace": "RGB"}]}]')
+    for app in (
+        build_with_cmake("C", "predict.c", prefix, tmp_path),
+        build_with_pkg_config(["gcc", "-std=c99"], "predict.c", prefix, library, tmp_path),
+    ):
+        assert run(app, tmp_path) == "x starts with 255\n"
+        assert "error: cannot read absent.mil" in run(app, "absent.mil", status=1)
+
+
+def test_cpp(prefix, library, tmp_path):
+    model = write_program(tmp_path, SUMS)
+    for app in (
+        build_with_cmake("CXX", "generate.cpp", prefix, tmp_path),
+        build_with_pkg_config(
+            ["g++", "-std=c++20", "-Wno-missing-field-initializers"], "generate.cpp", prefix, library, tmp_path
+        ),
+    ):
+        assert run(app, model, 1, 2) == "3 6 12 24\n3 6 12 24 48 96\n"
+        # This is the library's exception, caught by its type.
+        assert "error: cannot read absent.mil" in run(app, "absent.mil", 1, status=1)
+
+
+def test_the_command(prefix):
+    assert run(prefix / "bin/milrun", "--version") == f"milrun {milrun.__version__}\n"
+
+
+def test_the_library_exports_the_public_api_and_nothing_else(library):
+    headers = "".join(path.read_text() for path in (ROOT / "include/milrun").glob("*.h"))
+    headers = re.sub(r"/\*.*?\*/|//[^\n]*|#define[^\n]*", "", headers, flags=re.DOTALL)
+    functions = set(re.findall(r"^MILRUN_API [^(]*?(\w+)\(", headers, re.MULTILINE))
+    classes = dict(re.findall(r"^class MILRUN_API (\w+)(.*?)^};", headers, re.MULTILINE | re.DOTALL))
+    assert len(functions) > 40
+    assert classes.keys() >= {"Error", "Model", "State", "Tensor", "TensorMap"}
+
+    listing = run("nm", "--dynamic", "--defined-only", "--demangle", "--format=just-symbols", library)
+    exported = {re.sub(r"[(\[].*", "", symbol) for symbol in listing.splitlines()}
+    expected = {name if name.startswith("milrun_") else f"milrun::{name}" for name in functions}
+    expected |= {f"{part} for milrun::Error" for part in ("typeinfo", "typeinfo name", "vtable")}
+    for name, body in classes.items():
+        # The members that the header does not define.
+        members = re.findall(
+            r"^  (?:[^(\n{]* )?([~\w]+=?)\((?:[^;{]|{})*\)(?: const)?(?: noexcept)?;$", body, re.MULTILINE
+        )
+        expected |= {f"milrun::{name}::{member}" for member in members}
+    assert exported == expected
+
+
+def test_the_library_needs_nothing_for_audio_or_networks(library):
+    loaded = set(re.findall(r"lib([\w+]+)\.so\S* =>", run("ldd", library)))
+    assert loaded - {"fmt", "hwy", "z"} == {"c", "m", "gcc_s", "stdc++"}
+    imported = run("nm", "--dynamic", "--undefined-only", "--format=just-symbols", library)
+    assert "mmap" in imported
+    assert not re.search(r"^(socket|connect|listen|getaddrinfo|curl_|sf_|soxr_|EVP_)", imported, re.MULTILINE)
