@@ -34,7 +34,7 @@ class Whisper:
         alignment_heads: list[list[int]],
     ) -> None:
         self.weights = {name.removeprefix("model."): half(value) for name, value in weights.items()}
-        self.mel_filters = half(mel_filters)
+        self.mel_filters = np.asarray(mel_filters, np.float32)
         self.heads = heads
         self.alignment_heads = alignment_heads
         self.frames, self.width = self.weights["encoder.embed_positions.weight"].shape
@@ -63,22 +63,22 @@ class Whisper:
         return [f"{part}.layers.{index}" for index in range(count)]
 
     def mel(self, audio: Any) -> Any:
+        """In fp32, unlike the published programs: fp16 would raise the floor of 1e-10, which changes some words."""
         edge = FFT_SIZE // 2
+        audio = Builder.cast(x=audio, dtype="fp32")
         padded = Builder.pad(x=Builder.reshape(x=audio, shape=[1, 1, -1]), pad=[0, 0, 0, 0, edge, edge], mode="reflect")
         angles = 2 * np.pi * np.outer(np.arange(edge + 1), np.arange(FFT_SIZE)) / FFT_SIZE
         window = np.hanning(FFT_SIZE + 1)[:-1]
         real, imaginary = (
-            Builder.squeeze(x=Builder.conv(x=padded, weight=half(waves * window)[:, None], strides=[HOP]), axes=[0])
+            Builder.squeeze(x=Builder.conv(x=padded, weight=np.float32(waves * window)[:, None], strides=[HOP]), axes=[0])
             for waves in (np.cos(angles), np.sin(angles))
         )
         power = Builder.add(x=Builder.square(x=real), y=Builder.square(x=imaginary))
         bands = Builder.matmul(x=self.mel_filters, y=_part(power, 1, 0, 2 * self.frames))
-        # Upstream's floor is 1e-10. fp16 has nothing so small, and the published programs add its least value.
-        logs = Builder.log(x=Builder.add(x=bands, y=half(2**-24)), epsilon=half(0))
-        logs = Builder.mul(x=logs, y=half(1 / np.log(10)))
-        logs = Builder.maximum(x=logs, y=Builder.sub(x=Builder.reduce_max(x=logs), y=half(8)))
-        scaled = Builder.mul(x=Builder.add(x=logs, y=half(4)), y=half(0.25))
-        return Builder.expand_dims(x=scaled, axes=[0, 2], name="melspectrogram_features")
+        logs = Builder.mul(x=Builder.log(x=Builder.maximum(x=bands, y=1e-10)), y=float(1 / np.log(10)))
+        logs = Builder.maximum(x=logs, y=Builder.sub(x=Builder.reduce_max(x=logs), y=8.0))
+        scaled = Builder.expand_dims(x=Builder.mul(x=Builder.add(x=logs, y=4.0), y=0.25), axes=[0, 2])
+        return Builder.cast(x=scaled, dtype="fp16", name="melspectrogram_features")
 
     def encode(self, melspectrogram_features: Any) -> Any:
         x = Builder.gelu(x=self.conv(melspectrogram_features, "encoder.conv1"))
@@ -208,6 +208,7 @@ def _save(stem: Path, function: Callable[..., Any], **shapes: tuple[int, ...]) -
     ct.convert(
         program,
         minimum_deployment_target=ct.target.iOS16,
+        compute_precision=ct.precision.FLOAT32,
         pass_pipeline=ct.PassPipeline.EMPTY,
         skip_model_load=True,
     ).save(f"{stem}.mlpackage")

@@ -38,7 +38,7 @@ def test_json_of_standard_input(bundle, wav):
     first, _ = result.pop("segments")
     assert result == {"file": "-", "text": "One. Two.", "language": "en", "duration": 2}
     assert first["tokens"] == list(b" One.")
-    assert first["words"] == [{"start": 0.2, "end": 1.2, "text": "One.", "probability": 1}]
+    assert first["words"] == [{"start": 0.2, "end": 1, "text": "One.", "probability": 1}]
 
 
 def test_cues_cannot_be_broken():

@@ -101,13 +101,15 @@ def test_word_times_are_near_upstream(transcriber, upstream, clips, clip):
     assert np.mean(gaps <= 0.2) >= 0.85
 
 
-def test_features_are_those_of_the_published_program(bundle, corpus, clips):
-    published = corpus / "whisper-tiny-mel/MelSpectrogram.mlmodelc"
+def test_the_published_spectrogram_gives_the_same_text(bundle, transcriber, corpus, clips, tmp_path):
+    for part in bundle.iterdir():
+        (tmp_path / part.name).symlink_to(part)
+    (tmp_path / "MelSpectrogram.mlpackage").unlink()
+    (tmp_path / "MelSpectrogram.mlmodelc").symlink_to(corpus / "whisper-tiny-mel/MelSpectrogram.mlmodelc")
     ours, theirs = (
-        milrun.Model(path).predict({"audio": clips["conversation"]})["melspectrogram_features"]
-        for path in (bundle / "MelSpectrogram.mlpackage", published)
+        one.transcribe(clips["conversation"], sample_rate=16000) for one in (transcriber, milrun.Transcriber(tmp_path))
     )
-    np.testing.assert_allclose(ours, theirs, atol=0.01)
+    assert "This is Diane in New Jersey." in theirs.text == ours.text
 
 
 def test_speech_after_a_long_silence_keeps_its_language_and_time(transcriber, clips):

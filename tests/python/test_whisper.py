@@ -146,7 +146,7 @@ def test_a_segment_that_outgrows_the_cache_halves_the_window(hear):
 
 @pytest.mark.parametrize(
     ("language", "text", "words"),
-    [("en", " a, é", [(0.2, 0.8, "a,"), (0.8, 1.4, "é")]), ("ja", "日.本", [(0.2, 1, "日."), (1, 1.6, "本")])],
+    [("en", " a, é", [(0.2, 0.6, "a,"), (0.8, 1.4, "é")]), ("ja", "日.本", [(0.2, 0.8, "日."), (1, 1.6, "本")])],
 )
 def test_words_follow_the_attention(hear, language, text, words):
     (segment,) = hear([scene(0.0, text, 1.9, language=language)], timestamps="word").segments

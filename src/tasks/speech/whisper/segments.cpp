@@ -17,58 +17,71 @@ bool is_written_without_spaces(std::string_view language) {
   return std::ranges::find(kLanguages, language) != std::end(kLanguages);
 }
 
-/// Whether `rest`, which starts at a token, starts a word. Punctuation and marks stay with what they follow.
-bool starts_word(std::string_view rest, bool has_spaces) {
-  if (rest.starts_with(' ') || has_spaces) return rest.starts_with(' ');
+/// The first letter of the Unicode category that `text` starts with, or 0 if it starts inside a character.
+char first_category(std::string_view text) {
   utf8proc_int32_t point = 0;
-  if (utf8proc_iterate(reinterpret_cast<const utf8proc_uint8_t*>(rest.data()), std::ssize(rest), &point) <= 0)
-    return false;
-  const char kind = utf8proc_category_string(point)[0];
-  return kind != 'P' && kind != 'M';
+  const auto length = utf8proc_iterate(reinterpret_cast<const utf8proc_uint8_t*>(text.data()), std::ssize(text), &point);
+  return length > 0 ? utf8proc_category_string(point)[0] : '\0';
 }
 
 /// The segment's text is that of the hypothesis from token `first` on, and `starts` has the time of each token.
 std::vector<SpokenWord> find_words(const Segment& segment, std::size_t first, const std::vector<double>& starts,
-                                   const Hypothesis& hypothesis, const Vocabulary& vocabulary, bool has_spaces) {
+                                   const Hypothesis& hypothesis, const Vocabulary& vocabulary) {
+  const bool has_spaces = !is_written_without_spaces(hypothesis.language);
   std::vector<SpokenWord> words;
   std::string_view rest = segment.text;
   int count = 0;
   for (std::size_t at = first; at < first + segment.tokens.size(); ++at) {
-    if (words.empty() || starts_word(rest, has_spaces)) {
-      words.push_back({.start = starts[at]});
+    const char category = first_category(rest);
+    const bool is_letter = category != '\0' && category != 'P' && category != 'M';
+    if (words.empty() || rest.starts_with(' ') || (!has_spaces && is_letter)) {
+      words.push_back({.start = starts[at], .end = starts[at]});
       count = 0;
     }
     const std::string piece = vocabulary.bytes_of({&hypothesis.tokens[at], 1});
-    rest.remove_prefix(piece.size());
     SpokenWord& word = words.back();
     word.text += piece;
     word.probability += (hypothesis.probabilities[at] - word.probability) / ++count;
-    word.end = starts[std::min(at + 1, starts.size() - 1)];
+    // Punctuation takes the time of the pause after a word. "'s" does not.
+    if (category != 'P' || (piece.size() > 1 && first_category(rest.substr(1)) == 'L')) {
+      word.end = starts[std::min(at + 1, starts.size() - 1)];
+    }
+    rest.remove_prefix(piece.size());
   }
   return words;
 }
 
-std::vector<double> token_starts(const Hypothesis& hypothesis, const WindowPlace& place) {
-  if (hypothesis.alignments.empty() || hypothesis.alignments[0].empty()) return {};
+/// `firsts` has the position of each segment's first token.
+void add_words(Segments& segments, const std::vector<std::size_t>& firsts, const Hypothesis& hypothesis,
+               const Vocabulary& vocabulary, const WindowPlace& place) {
+  // The token after the last word takes what is left of the audio, but for that which the next window hears again.
+  const std::size_t count = std::min(firsts.back() + segments.whole.back().tokens.size() + 1, hypothesis.alignments.size());
+  const std::int64_t frames = std::min<std::int64_t>(std::llround(place.seconds / place.frame_seconds),
+                                                     segments.resume_frame.value_or(INT64_MAX));
   std::vector<double> starts;
-  const auto frames = static_cast<std::int64_t>(place.seconds / place.frame_seconds);
-  for (const std::int64_t frame : align(hypothesis.alignments, frames)) {
+  starts.reserve(count);
+  for (const std::int64_t frame : align(std::span(hypothesis.alignments).first(count), frames)) {
     starts.push_back(place.start + static_cast<double>(frame) * place.frame_seconds);
   }
-  return starts;
+  for (std::size_t i = 0; i < firsts.size(); ++i) {
+    Segment& segment = segments.whole[i];
+    segment.words = find_words(segment, firsts[i], starts, hypothesis, vocabulary);
+    segment.start = segment.words.front().start;
+    segment.end = segment.words.back().end;
+  }
 }
 
 }  // namespace
 
 Segments find_segments(const Hypothesis& hypothesis, const Vocabulary& vocabulary, const WindowPlace& place) {
   const std::vector<std::int32_t>& tokens = hypothesis.tokens;
-  const std::vector<double> starts = token_starts(hypothesis, place);
   const auto is_time = [&](std::int32_t token) { return vocabulary.is_time(token); };
   const auto time_of = [&](std::int32_t token) {
     return place.start + std::min((token - vocabulary.first_time) * place.frame_seconds, place.seconds);
   };
 
   Segments result;
+  std::vector<std::size_t> firsts;
   for (auto first = tokens.begin(); (first = std::find_if_not(first, tokens.end(), is_time)) != tokens.end();) {
     const auto last = std::find_if(first, tokens.end(), is_time);
     const bool is_closed = last != tokens.end();
@@ -78,18 +91,14 @@ Segments find_segments(const Hypothesis& hypothesis, const Vocabulary& vocabular
                     .tokens = {first, last},
                     .scores = hypothesis.scores};
     segment.text = vocabulary.bytes_of(segment.tokens);
-    if (!starts.empty()) {
-      segment.words = find_words(segment, first - tokens.begin(), starts, hypothesis, vocabulary,
-                                 !is_written_without_spaces(hypothesis.language));
-      segment.start = segment.words.front().start;
-      segment.end = segment.words.back().end;
-    }
+    firsts.push_back(first - tokens.begin());
     result.whole.push_back(std::move(segment));
     // A closing timestamp and then the end of text mean that the rest of the window has no speech.
     const bool is_final = !is_closed || (last + 1 == tokens.end() && hypothesis.has_ended);
     result.resume_frame = is_final ? std::nullopt : std::optional<std::int64_t>(*last - vocabulary.first_time);
     first = last;
   }
+  if (!firsts.empty() && !hypothesis.alignments[0].empty()) add_words(result, firsts, hypothesis, vocabulary, place);
   return result;
 }
 

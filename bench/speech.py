@@ -1,0 +1,158 @@
+"""The figures of docs/transcribe.md.
+
+peers    whisper-tiny in milrun and in faster-whisper, on the same weights and settings
+batch    hours of audio an hour, on 200 clips in mixed formats
+length   the memory and time that one hour and ten hours take
+"""
+
+import argparse
+import json
+import random
+import statistics
+import struct
+import subprocess
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+
+from scripts.trained.case import creating
+from scripts.trained.speech import RATE, SENTENCES, decode, speak
+
+CONVERSATION = Path(__file__).resolve().parents[2] / "shared/corpus/silero-256ms-v6.2.1/02_pyannote_sample.wav"
+THREADS = 2
+# Extension, sample rate and channels.
+FORMS = [("wav", 16000, 1), ("m4a", 44100, 2), ("mp3", 44100, 2), ("flac", 48000, 1), ("ogg", 22050, 1)]
+
+
+def engines(models: Path) -> dict[str, Callable[[Any], int]]:
+    """Each transcribes greedily, with timestamps and without the text before, and returns how many words it heard."""
+    from faster_whisper import WhisperModel
+
+    import milrun
+
+    if not (converted := models / "whisper-tiny-ctranslate2").exists():
+        from ctranslate2.converters import TransformersConverter
+
+        with creating(converted) as folder:
+            TransformersConverter("openai/whisper-tiny", copy_files=["tokenizer.json"]).convert(str(folder), force=True)
+
+    def ours(transcriber: milrun.Transcriber, audio: Any) -> int:
+        return len(transcriber.transcribe(audio, sample_rate=RATE, language="en", temperature=0).text.split())
+
+    def theirs(model: Any, audio: Any) -> int:
+        segments, _ = model.transcribe(audio, "en", beam_size=1, temperature=0, condition_on_previous_text=False)
+        return sum(len(segment.text.split()) for segment in segments)
+
+    bundle = partial(milrun.Transcriber, models / "whisper-tiny", threads=THREADS)
+    peer = partial(WhisperModel, str(converted), "cpu", cpu_threads=THREADS)
+    return {
+        "milrun": partial(ours, bundle()),
+        "milrun int8": partial(ours, bundle(precision="int8")),
+        "faster-whisper fp32": partial(theirs, peer(compute_type="float32")),
+        "faster-whisper int8": partial(theirs, peer(compute_type="int8")),
+    }
+
+
+def peers(args: argparse.Namespace) -> None:
+    runs = engines(args.models)
+    clips = {"a sentence": speak(SENTENCES[:1]), "conversation": decode(CONVERSATION.read_bytes())}
+    clips["12 sentences"] = speak(SENTENCES)
+    for run in runs.values():
+        run(clips["a sentence"])
+    for name, audio in clips.items():
+        times: dict[str, list[float]] = {engine: [] for engine in runs}
+        words = {}
+        for _ in range(args.rounds):
+            for engine, run in runs.items():
+                time.sleep(0.05)  # The threads of the engine before stop spinning.
+                start = time.perf_counter()
+                words[engine] = run(audio)
+                times[engine].append(time.perf_counter() - start)
+        print(f"{name}, {len(audio) / RATE:.1f} s")
+        for engine, seconds in times.items():
+            ratio = statistics.median(a / b for a, b in zip(seconds, times["milrun"], strict=True))
+            print(f"  {engine:20} {statistics.median(seconds):.3f} s  {ratio:.2f} of milrun's  {words[engine]} words")
+
+
+def write_clips(folder: Path) -> None:
+    """Half are a part of the conversation, and half are some sentences of espeak-ng."""
+    choice = random.Random(0)
+    conversation = decode(CONVERSATION.read_bytes())
+    sentences = [speak([sentence]) for sentence in SENTENCES]
+    for index in range(200):
+        if index % 2:
+            audio = np.concatenate(choice.sample(sentences, choice.randint(1, len(sentences))))
+        else:
+            audio = conversation[choice.randint(0, 25 * RATE) :]
+        extension, rate, channels = FORMS[index % len(FORMS)]
+        command = ["ffmpeg", "-v", "error", "-f", "f32le", "-ar", str(RATE), "-i", "-", "-ar", str(rate), "-ac"]
+        subprocess.run([*command, str(channels), folder / f"{index:03}.{extension}"], input=audio.tobytes(), check=True)
+
+
+def batch(args: argparse.Namespace) -> None:
+    if not (clips := args.models / "speech-clips").exists():
+        with creating(clips) as folder:
+            write_clips(folder)
+    command = [args.build / "milrun", "transcribe", args.models / "whisper-tiny", clips, "--json"]
+    for jobs in args.jobs:
+        start = time.perf_counter()
+        results = [json.loads(line) for line in subprocess.check_output([*command, "--jobs", str(jobs)]).splitlines()]
+        seconds = time.perf_counter() - start
+        audio = sum(result["duration"] for result in results)
+        retried = sum(any(segment["temperature"] for segment in result["segments"]) for result in results)
+        print(f"{len(results)} clips, {audio / 60:.1f} min, {retried} retried hotter; --jobs {jobs}: {seconds:.1f} s,")
+        print(f"  {audio / seconds:.1f} hours of audio an hour")
+
+
+def stream(command: list[str | Path], hours: int) -> tuple[float, float, float]:
+    """Seconds of CPU, megabytes at the peak and megabytes of JSON, for speech that comes as WAV through a pipe."""
+    minute = (np.resize(speak(SENTENCES), 60 * RATE) * 32767).astype("<i2").tobytes()
+    size = len(minute) * 60 * hours
+    fields = (b"RIFF", size + 36, b"WAVEfmt ", 16, 1, 1, RATE, 2 * RATE, 2, 16, b"data", size)
+    with TemporaryDirectory() as name:
+        folder = Path(name)
+        # A child's peak starts at its parent's, so it is measured from a small one.
+        timed = ["/usr/bin/time", "-f", "%U %S %M", "-o", folder / "usage", *command, "-", "--json", "-o", folder]
+        with subprocess.Popen(timed, stdin=subprocess.PIPE) as process:
+            assert process.stdin is not None
+            process.stdin.write(struct.pack("<4sI8sIHHIIHH4sI", *fields))
+            for _ in range(60 * hours):
+                process.stdin.write(minute)
+        transcript = (folder / "stdin.json").read_bytes()
+        if (duration := json.loads(transcript)["duration"]) != 3600 * hours:
+            raise RuntimeError(f"{duration} s of {hours} hours were transcribed")
+        user, system, kilobytes = map(float, (folder / "usage").read_text().split())
+    return user + system, kilobytes / 1000, len(transcript) / 1e6
+
+
+def length(args: argparse.Namespace) -> None:
+    for bundle in args.bundles:
+        for hours in (1, 10):
+            command = [args.build / "milrun", "transcribe", bundle, "--threads", "1", "--temperature", "0"]
+            seconds, peak, transcript = stream(command, hours)
+            print(f"{bundle.name}, {hours} h: {seconds:.1f} s of CPU, peak {peak:.1f} MB, JSON {transcript:.2f} MB")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        prog="python -m bench.speech", description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("--build", type=Path, default=Path("build"))
+    parser.add_argument("--models", type=Path, default=Path(".cache/models"), help="as scripts.trained fills it")
+    commands = parser.add_subparsers(required=True)
+    for function in (peers, batch, length):
+        commands.add_parser(function.__name__).set_defaults(function=function)
+    commands.choices["peers"].add_argument("--rounds", type=int, default=5)
+    commands.choices["batch"].add_argument("--jobs", type=int, nargs="*", default=[THREADS])
+    commands.choices["length"].add_argument("bundles", type=Path, nargs="+", metavar="BUNDLE")
+    args = parser.parse_args()
+    args.function(args)
+
+
+if __name__ == "__main__":
+    main()
