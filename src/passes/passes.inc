@@ -21,6 +21,7 @@ MILRUN_PASS(fuse_attention, kOptimize)
 MILRUN_PASS(write_state_in_place, kOptimize)
 MILRUN_PASS(read_state_in_place, kOptimize)
 MILRUN_PASS(merge_duplicates, kOptimize)
+MILRUN_PASS(distribute_blends, kOptimize)
 MILRUN_PASS(fuse_epilogues, kOptimize)
 
 // Whatever element-wise ops are left.
