@@ -70,7 +70,9 @@ class Whisper:
         angles = 2 * np.pi * np.outer(np.arange(edge + 1), np.arange(FFT_SIZE)) / FFT_SIZE
         window = np.hanning(FFT_SIZE + 1)[:-1]
         real, imaginary = (
-            Builder.squeeze(x=Builder.conv(x=padded, weight=np.float32(waves * window)[:, None], strides=[HOP]), axes=[0])
+            Builder.squeeze(
+                x=Builder.conv(x=padded, weight=np.float32(waves * window)[:, None], strides=[HOP]), axes=[0]
+            )
             for waves in (np.cos(angles), np.sin(angles))
         )
         power = Builder.add(x=Builder.square(x=real), y=Builder.square(x=imaginary))

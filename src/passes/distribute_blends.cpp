@@ -78,9 +78,9 @@ void distribute(Graph& graph, const Op& product, const std::string& blended, con
       type.shape.back() = positions;
       return type;
     };
-    const ValueId values =
-        graph.add_op(product, "reshape", {{"x", {term.values}}, {"shape", {add_ints(graph, narrowed(blend_type).shape)}}},
-                     narrowed(blend_type));
+    const ValueId values = graph.add_op(
+        product, "reshape", {{"x", {term.values}}, {"shape", {add_ints(graph, narrowed(blend_type).shape)}}},
+        narrowed(blend_type));
     ValueId factor = sums_positions ? weighted(other, term, other_type) : other;
     if (sums_positions && positions == 1) {
       factor = graph.add_op(

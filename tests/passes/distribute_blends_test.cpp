@@ -26,7 +26,8 @@ int products_in(const std::string& rest, const std::string& weights = "1, 1, 1, 
   return count;
 }
 
-constexpr const char* kScores = "f32[1, 2, 1, 10] y = matmul(x = random f32[1, 2, 3, 1], y = heads, transpose_x = true)";
+constexpr const char* kScores =
+    "f32[1, 2, 1, 10] y = matmul(x = random f32[1, 2, 3, 1], y = heads, transpose_x = true)";
 
 TEST(DistributeBlends, OverKeysAndValues) {
   EXPECT_EQ(products_in(kScores), 2);

@@ -20,7 +20,8 @@ bool is_written_without_spaces(std::string_view language) {
 /// The first letter of the Unicode category that `text` starts with, or 0 if it starts inside a character.
 char first_category(std::string_view text) {
   utf8proc_int32_t point = 0;
-  const auto length = utf8proc_iterate(reinterpret_cast<const utf8proc_uint8_t*>(text.data()), std::ssize(text), &point);
+  const auto length =
+      utf8proc_iterate(reinterpret_cast<const utf8proc_uint8_t*>(text.data()), std::ssize(text), &point);
   return length > 0 ? utf8proc_category_string(point)[0] : '\0';
 }
 
@@ -55,7 +56,8 @@ std::vector<SpokenWord> find_words(const Segment& segment, std::size_t first, co
 void add_words(Segments& segments, const std::vector<std::size_t>& firsts, const Hypothesis& hypothesis,
                const Vocabulary& vocabulary, const WindowPlace& place) {
   // The token after the last word takes what is left of the audio, but for that which the next window hears again.
-  const std::size_t count = std::min(firsts.back() + segments.whole.back().tokens.size() + 1, hypothesis.alignments.size());
+  const std::size_t count =
+      std::min(firsts.back() + segments.whole.back().tokens.size() + 1, hypothesis.alignments.size());
   const std::int64_t frames = std::min<std::int64_t>(std::llround(place.seconds / place.frame_seconds),
                                                      segments.resume_frame.value_or(INT64_MAX));
   std::vector<double> starts;
