@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from bench.cases import SHARED, Case
+from bench.int8_accuracy import pooled_snr_db
 
 Figures = dict[str, Any]
 Timer = Callable[[], Figures]
@@ -139,4 +140,7 @@ def measure(milrun: Path, case: Case, variants: list[str], rounds: int) -> Figur
         if "int8" in variants:
             timers["onnxruntime int8"] = stack.enter_context(peer("onnxruntime", dynamic_int8(case), case, folder))
         summary = summarize([{engine: timer() for engine, timer in timers.items() if timer} for _ in range(rounds)])
+        if "int8" in variants and "input_ids" in case.inputs:
+            for engine, snr in pooled_snr_db(milrun, case, dynamic_int8(case), folder).items():
+                summary[engine]["snr_db"] = snr
         return summary | {"gflop": gflop(milrun, case, folder)}
