@@ -6,6 +6,7 @@
 #include <cmath>
 #include <cstdlib>
 #include <memory>
+#include <utility>
 
 #include "cli/image.h"
 #include "cli/print.h"
@@ -18,23 +19,45 @@ namespace {
 
 constexpr const char* kKeyVariable = "MILRUN_API_KEY";
 
+struct ServeArguments {
+  std::vector<std::string> models;
+  std::vector<std::string> tokenizers;
+  server::Settings settings;
+};
+
 /// Such a name needs no escaping in a URL, in JSON or in a metric's label.
 bool is_plain_name(std::string_view name) {
   const auto is_plain = [](unsigned char c) { return std::isalnum(c) != 0 || c == '.' || c == '_' || c == '-'; };
   return !name.empty() && name[0] != '.' && std::ranges::all_of(name, is_plain);
 }
 
-void add_served_model(const std::string& argument, server::Settings& settings) {
+std::pair<std::string, std::string> split_name(const std::string& argument, std::string_view value) {
   const size_t equals = argument.find('=');
   const std::string name = argument.substr(0, equals);
   if (equals == std::string::npos || equals + 1 == argument.size() || !is_plain_name(name)) {
-    throw CLI::ValidationError(
-        fmt::format("'{}' is not of the form NAME=MODEL, with a NAME of letters, digits, '.', '_' and '-'", argument));
+    throw CLI::ValidationError(fmt::format(
+        "'{}' is not of the form NAME={}, with a NAME of letters, digits, '.', '_' and '-'", argument, value));
   }
-  if (std::ranges::any_of(settings.models, [&](const auto& model) { return model.first == name; })) {
-    throw CLI::ValidationError(fmt::format("two models are named '{}'", name));
+  return {name, argument.substr(equals + 1)};
+}
+
+std::vector<server::ModelSource> sources_of(const ServeArguments& arguments) {
+  std::vector<server::ModelSource> sources;
+  const auto find = [&](const std::string& name) {
+    return std::ranges::find(sources, name, &server::ModelSource::name);
+  };
+  for (const std::string& argument : arguments.models) {
+    const auto [name, model] = split_name(argument, "MODEL");
+    if (find(name) != sources.end()) throw CLI::ValidationError(fmt::format("two models are named '{}'", name));
+    sources.push_back({name, model});
   }
-  settings.models.emplace_back(name, argument.substr(equals + 1));
+  for (const std::string& argument : arguments.tokenizers) {
+    const auto [name, tokenizer] = split_name(argument, "PATH");
+    if (find(name) == sources.end())
+      throw CLI::ValidationError(fmt::format("--tokenizer names '{}', which is not served", name));
+    find(name)->tokenizer = tokenizer;
+  }
+  return sources;
 }
 
 Tensor image_input(std::string_view file, const Feature& input, bool stretches) {
@@ -82,7 +105,9 @@ void add_limits(CLI::App& command, server::Settings& settings) {
   add_seconds(command, "--sequence-timeout", settings.sequence_timeout, "How long an idle sequence is kept");
 }
 
-void start(server::Settings& settings) {
+void start(const ServeArguments& arguments) {
+  server::Settings settings = arguments.settings;
+  settings.models = sources_of(arguments);
   if (const char* key = std::getenv(kKeyVariable); key != nullptr && settings.api_key.empty()) {
     // Serving without a key because a secret failed to arrive would be the wrong guess.
     if (*key == '\0') throw CLI::ValidationError(fmt::format("{} is set, but empty", kKeyVariable));
@@ -100,31 +125,31 @@ void start(server::Settings& settings) {
 }  // namespace
 
 void add_serve(CLI::App& app) {
-  const auto settings = std::make_shared<server::Settings>();
-  Options& options = settings->options;
+  const auto arguments = std::make_shared<ServeArguments>();
+  server::Settings& settings = arguments->settings;
+  Options& options = settings.options;
   CLI::App& command = *app.add_subcommand("serve", "Serve models over HTTP, by KServe's and OpenAI's protocols");
-  const auto add_models = [settings](const std::vector<std::string>& arguments) {
-    for (const std::string& argument : arguments) add_served_model(argument, *settings);
-  };
-  command.add_option_function<std::vector<std::string>>("MODELS", add_models, "Each as NAME=MODEL")
-      ->required()
-      ->type_name("");
-  not_empty(command.add_option("--host", settings->host, "The address to listen on (default: 127.0.0.1)"))
+  command.add_option("MODELS", arguments->models, "Each as NAME=MODEL")->required()->type_name("");
+  not_empty(command.add_option("--host", settings.host, "The address to listen on (default: 127.0.0.1)"))
       ->type_name("HOST");
-  command.add_option("--port", settings->port, "0 takes any free one (default: 8000)")
+  command.add_option("--port", settings.port, "0 takes any free one (default: 8000)")
       ->check(CLI::Range(0, UINT16_MAX).description(""))
       ->type_name("N");
-  not_empty(command.add_option("--api-key", settings->api_key,
+  not_empty(command.add_option("--api-key", settings.api_key,
                                fmt::format("Clients must send it as a bearer token (default: ${})", kKeyVariable)))
       ->type_name("KEY");
-  add_limits(command, *settings);
+  add_limits(command, settings);
+  command.add_option("--tokenizer", arguments->tokenizers, "That of one model, if it is not beside it")
+      ->allow_extra_args(false)
+      ->type_name("NAME=PATH");
+  command.add_flag("--truncate", settings.truncate, "Cut a text that is too long to embed, rather than refuse it");
   command.add_option("--function", options.function, "The function for requests that name none")->type_name("NAME");
   add_precision_and_threads(
       command, [&options](const std::string& name) { options.precision = parse_precision(name); }, options.threads);
   command.add_flag_callback(
       "--no-optimize", [&options] { options.optimize = false; }, "Run op by op, as written, in fp32");
   command.add_flag("--random-weights", options.random_weights, "Invent the weights; the outputs then mean nothing");
-  command.callback([settings] { start(*settings); });
+  command.callback([arguments] { start(*arguments); });
 }
 
 }  // namespace milrun::cli

@@ -6,6 +6,7 @@
 #include "server/http.h"
 #include "tasks/hub/resolve.h"
 #include "tasks/speech/transcriber.h"
+#include "tasks/text/embedder.h"
 
 namespace milrun::server {
 namespace {
@@ -26,20 +27,32 @@ std::vector<Model> with_other_functions(const Model& first, const Settings& sett
 }  // namespace
 
 Catalog::Catalog(const Settings& settings) {
-  for (const auto& [name, source] : settings.models) served_.push_back(open(name, source, settings));
+  for (const ModelSource& source : settings.models) served_.push_back(open(source, settings));
 }
 
-Served Catalog::open(const std::string& name, const std::string& source, const Settings& settings) {
-  Served served{name};
-  const tasks::ModelFolder folder(source);
+Served Catalog::open(const ModelSource& source, const Settings& settings) {
+  Served served{source.name};
+  const tasks::ModelFolder folder(source.model);
+  names_of_paths_.emplace_back(folder.name_of(), source.name);
   if (tasks::is_speech_bundle(folder)) {
-    names_of_paths_.emplace_back(folder.name_of(), name);
-    served.transcriber = tasks::open_transcriber({folder, settings.options});
+    served.transcriber = tasks::open_transcriber({folder, settings.options, source.tokenizer});
     return served;
   }
-  const std::filesystem::path path = tasks::resolve_model(source);
-  names_of_paths_.emplace_back(path.string(), name);
-  served.functions = with_other_functions(Model(path, settings.options), settings);
+  const tasks::ModelFolder place = tasks::only_model(folder);
+  const std::filesystem::path path = settings.options.random_weights ? place.fetch_without_weights() : place.fetch();
+  names_of_paths_.emplace_back(path.string(), source.name);
+  if (!source.tokenizer.empty() || tasks::TextEmbedder::fits(place)) {
+    try {
+      served.embedder = std::make_shared<const tasks::TextEmbedder>(
+          tasks::TextBundle{source.model, settings.options, source.tokenizer, settings.truncate});
+    } catch (const Error& error) {
+      // Whoever names a tokenizer wants the embeddings. For others they are a bonus.
+      if (!source.tokenizer.empty()) throw;
+      settings.report("note", fmt::format("'{}' gives no embeddings: {}", source.name, error.what()));
+    }
+  }
+  served.functions =
+      with_other_functions(served.embedder ? served.embedder->model() : Model(path, settings.options), settings);
   return served;
 }
 
@@ -53,13 +66,20 @@ const Served& Catalog::at(std::string_view name) const {
 }
 
 std::string Catalog::without_paths(std::string message) const {
-  // Errors start with their file. One model's path may be the start of another's.
+  // Errors start with their file.
+  const std::string file = message.substr(0, message.find(": "));
   const std::pair<std::string, std::string>* longest = nullptr;
   for (const auto& entry : names_of_paths_) {
-    if (message.starts_with(entry.first) && (longest == nullptr || entry.first.size() > longest->first.size()))
-      longest = &entry;
+    const std::string& path = entry.first;
+    const bool is_inside =
+        file == path || file.starts_with(path + ':') || file.starts_with(path.ends_with('/') ? path : path + '/');
+    if (is_inside && (longest == nullptr || path.size() > longest->first.size())) longest = &entry;
   }
-  if (longest != nullptr) message.replace(0, longest->first.size(), longest->second);
+  if (longest != nullptr) {
+    message.replace(0, longest->first.size(), longest->second);
+  } else if (file.starts_with('/')) {
+    message.erase(0, file.rfind('/') + 1);  // A part of a bundle in the download cache.
+  }
   return message;
 }
 

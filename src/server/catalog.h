@@ -4,11 +4,13 @@
 #include <memory>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "server/server.h"
 
 namespace milrun::tasks {
+class TextEmbedder;
 class Transcriber;
 }  // namespace milrun::tasks
 
@@ -17,6 +19,7 @@ namespace milrun::server {
 struct Served {
   std::string name;
   std::vector<Model> functions;  ///< The default one first. Empty for a bundle of speech models.
+  std::shared_ptr<const tasks::TextEmbedder> embedder;
   std::shared_ptr<const tasks::Transcriber> transcriber;
 };
 
@@ -32,7 +35,7 @@ class Catalog {
   std::string without_paths(std::string message) const;
 
  private:
-  Served open(const std::string& name, const std::string& source, const Settings& settings);
+  Served open(const ModelSource& source, const Settings& settings);
 
   std::vector<Served> served_;
   std::vector<std::pair<std::string, std::string>> names_of_paths_;

@@ -6,7 +6,6 @@
 #include <functional>
 #include <string>
 #include <string_view>
-#include <utility>
 #include <vector>
 
 #include "milrun/model.h"
@@ -18,10 +17,16 @@ using Seconds = std::chrono::duration<double>;
 /// From a PNG or JPEG file to the tensor of an image input. `resize` lets it stretch the image to the default size.
 using ImageDecoder = std::function<Tensor(std::string_view file, const Feature& input, bool resize)>;
 
+struct ModelSource {
+  std::string name;       ///< What requests call it.
+  std::string model;      ///< A model or a bundle, on disk or named with "hf:".
+  std::string tokenizer;  ///< Empty looks beside it.
+};
+
 struct Settings {
-  /// The name that requests use, and the model as `resolve_model` takes it.
-  std::vector<std::pair<std::string, std::string>> models;
+  std::vector<ModelSource> models;
   Options options;
+  bool truncate = false;  ///< Cut a text that is too long to embed, which is otherwise refused.
   std::string host = "127.0.0.1";
   std::uint16_t port = 8000;
   std::string api_key;  ///< Empty lets anyone in.

@@ -13,6 +13,8 @@ from prometheus_client.parser import text_string_to_metric_families
 from support import MILRUN
 
 PATIENCE = 120
+COUNT = "/v2/models/counter/infer"
+FOREVER = 2**31 - 1
 
 
 class Server:
@@ -89,3 +91,13 @@ def read_answer(connection):
     response = http.client.HTTPResponse(connection)
     response.begin()
     return response.status, json.loads(response.read())
+
+
+def count(sequence, times=1, **flags):
+    """A request for support.COUNTER."""
+    parameters = {"sequence_id": sequence, **flags}
+    return {"parameters": parameters, "inputs": [tensor("x", [1, 1]), tensor("times", [times], datatype="INT32")]}
+
+
+# It keeps a worker busy until it is cancelled.
+ENDLESS = raw_post(COUNT, count("endless", FOREVER, sequence_start=True))

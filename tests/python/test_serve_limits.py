@@ -9,23 +9,13 @@ from contextlib import ExitStack
 
 import pytest
 
-from serving import Server, raw_post, read_answer, tensor, wait_until
+from serving import COUNT, ENDLESS, FOREVER, Server, count, raw_post, read_answer, tensor, wait_until
 from support import COUNTER, DOUBLE, MILRUN, run, write_program
 
 INFER = "/v2/models/double/infer"
-COUNT = "/v2/models/counter/infer"
 GOOD = {"inputs": [tensor("x", [1, 2, 3, 4, 5, 6], [2, 3])]}
 CHUNKED = f"POST {INFER} HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n".encode()
 MAX_BODY = 128 << 10
-FOREVER = 2**31 - 1
-
-
-def count(sequence, times=1, **flags):
-    parameters = {"sequence_id": sequence, **flags}
-    return {"parameters": parameters, "inputs": [tensor("x", [1, 1]), tensor("times", [times], datatype="INT32")]}
-
-
-ENDLESS = raw_post(COUNT, count("endless", FOREVER, sequence_start=True))
 
 
 def data_of(answer):

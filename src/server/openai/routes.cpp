@@ -19,6 +19,7 @@ Route find_route(std::span<const std::string> path, const Catalog& catalog) {
   const auto work = [&](std::string_view name, Response (*answer)(Request&, const Catalog&)) {
     return Route{name, {}, "POST", [&catalog, answer](Request& request) { return answer(request, catalog); }, true};
   };
+  if (path.size() == 1 && path[0] == "embeddings") return work("embeddings", embeddings);
   if (path.size() == 2 && path[0] == "audio" && path[1] == "transcriptions")
     return work("transcriptions", transcriptions);
   if (path.empty() || path[0] != "models" || path.size() > 2) return {};

@@ -16,6 +16,7 @@ Route find_route(std::span<const std::string> path, const Catalog& catalog);
 /// `message` is a JSON string.
 std::string error_body(const Refusal& refusal, std::string_view message);
 
+Response embeddings(Request& request, const Catalog& catalog);
 Response transcriptions(Request& request, const Catalog& catalog);
 
 }  // namespace milrun::server::openai
