@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "core/error.h"
+#include "tasks/tokenizer/old_unicode.h"
 #include "tasks/tokenizer/pattern.h"
 #include "tasks/tokenizer/steps.h"
 #include "tasks/tokenizer/unicode.h"
@@ -36,11 +37,11 @@ void append_unless_mark(std::string& text, char32_t character) {
 }
 
 void append_unless_accent(std::string& text, char32_t character) {
-  if (utf8proc_category(character) != UTF8PROC_CATEGORY_MN) append_character(text, character);
+  if (old_category(character) != UTF8PROC_CATEGORY_MN) append_character(text, character);
 }
 
 void append_cleaned(std::string& text, char32_t character) {
-  const utf8proc_category_t category = utf8proc_category(character);
+  const utf8proc_category_t category = old_category(character);
   const bool control = category == UTF8PROC_CATEGORY_CC || category == UTF8PROC_CATEGORY_CF ||
                        category == UTF8PROC_CATEGORY_CO || character == 0xFFFD;
   if (control && character != '\t' && character != '\n' && character != '\r') return;

@@ -89,7 +89,11 @@ std::string_view Tokenizer::token(TokenId id) const {
   return token.empty() ? parts_->vocabulary.token(id) : token;
 }
 
-bool Tokenizer::is_special(TokenId id) const { return parts_->special_ids.contains(id); }
+bool Tokenizer::is_special(TokenId id) const {
+  // By its spelling, which a vocabulary may hold twice.
+  const std::optional<TokenId> added = parts_->added.find(token(id));
+  return added && parts_->special_ids.contains(*added);
+}
 
 TokenId Tokenizer::size() const { return std::max(parts_->vocabulary.size(), parts_->added.size()); }
 

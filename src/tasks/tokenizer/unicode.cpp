@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "core/error.h"
+#include "tasks/tokenizer/old_unicode.h"
 
 namespace milrun::tasks {
 namespace {
@@ -30,8 +31,7 @@ bool could_be_completed(std::string_view bytes) {
   });
 }
 
-bool in_categories(char32_t character, utf8proc_category_t first, utf8proc_category_t last) {
-  const utf8proc_category_t category = utf8proc_category(character);
+bool is_between(utf8proc_category_t category, utf8proc_category_t first, utf8proc_category_t last) {
   return category >= first && category <= last;
 }
 
@@ -42,6 +42,21 @@ void order_marks(std::span<std::int32_t> marks) {
   std::multimap<int, std::int32_t> by_class;
   for (const std::int32_t mark : marks) by_class.emplace(combining_class(mark), mark);
   std::ranges::transform(by_class, marks.begin(), [](const auto& entry) { return entry.second; });
+}
+
+/// Puts decomposed characters in order, composes them if asked to, and moves them to `text`.
+void finish_normalizing(std::vector<std::int32_t>& characters, bool compose, std::string& text) {
+  for (auto run = characters.begin(); run != characters.end();) {
+    const auto end = std::ranges::find(run, characters.end(), 0, combining_class);
+    if (end - run > 1) order_marks({run, end});
+    run = end == run ? end + 1 : end;
+  }
+  if (compose) {
+    const auto options = static_cast<utf8proc_option_t>(UTF8PROC_COMPOSE | UTF8PROC_STABLE);
+    characters.resize(utf8proc_normalize_utf32(characters.data(), characters.size(), options));
+  }
+  for (const std::int32_t character : characters) append_character(text, character);
+  characters.clear();
 }
 
 struct Alphabet {
@@ -126,16 +141,21 @@ void append_character(std::string& text, char32_t character) {
 
 bool is_space(char32_t character) {
   return (character >= '\t' && character <= '\r') || character == 0x85 ||
-         in_categories(character, UTF8PROC_CATEGORY_ZS, UTF8PROC_CATEGORY_ZP);
+         is_between(utf8proc_category(character), UTF8PROC_CATEGORY_ZS, UTF8PROC_CATEGORY_ZP);
 }
 
 bool is_punctuation(char32_t character) {
-  return in_categories(character, UTF8PROC_CATEGORY_PC, character < 0x80 ? UTF8PROC_CATEGORY_SO : UTF8PROC_CATEGORY_PO);
+  return is_between(old_category(character), UTF8PROC_CATEGORY_PC,
+                    character < 0x80 ? UTF8PROC_CATEGORY_SO : UTF8PROC_CATEGORY_PO);
 }
 
-bool is_number(char32_t character) { return in_categories(character, UTF8PROC_CATEGORY_ND, UTF8PROC_CATEGORY_NO); }
+bool is_number(char32_t character) {
+  return is_between(utf8proc_category(character), UTF8PROC_CATEGORY_ND, UTF8PROC_CATEGORY_NO);
+}
 
-bool is_mark(char32_t character) { return in_categories(character, UTF8PROC_CATEGORY_MN, UTF8PROC_CATEGORY_ME); }
+bool is_mark(char32_t character) {
+  return is_between(old_category(character), UTF8PROC_CATEGORY_MN, UTF8PROC_CATEGORY_ME);
+}
 
 size_t skip_spaces(std::string_view text, size_t at) {
   for (size_t next = at; next < text.size() && is_space(next_character(text, next));) at = next;
@@ -152,21 +172,19 @@ std::string normalize_unicode(std::string_view text, bool compose, bool compatib
   const auto options = static_cast<utf8proc_option_t>(UTF8PROC_DECOMPOSE | (compatibility ? UTF8PROC_COMPAT : 0));
   std::vector<std::int32_t> characters;
   std::array<std::int32_t, 32> parts = {};  // Unicode's longest decomposition has 18.
-  for (size_t at = 0; at < text.size();) {
-    const auto count = utf8proc_decompose_char(next_character(text, at), parts.data(), parts.size(), options, nullptr);
-    characters.insert(characters.end(), parts.begin(), parts.begin() + count);
-  }
-  for (auto run = characters.begin(); run != characters.end();) {
-    const auto end = std::ranges::find(run, characters.end(), 0, combining_class);
-    if (end - run > 1) order_marks({run, end});
-    run = end == run ? end + 1 : end;
-  }
-  if (compose) {
-    const auto composing = static_cast<utf8proc_option_t>(UTF8PROC_COMPOSE | UTF8PROC_STABLE);
-    characters.resize(utf8proc_normalize_utf32(characters.data(), characters.size(), composing));
-  }
   std::string result;
-  for (const std::int32_t character : characters) append_character(result, character);
+  for (size_t at = 0; at < text.size();) {
+    const char32_t character = next_character(text, at);
+    // utf8proc 2.8 takes the vowel U+11A7 for an empty final consonant, and drops it.
+    if (character == 0x11A7 || is_too_new_to_normalize(character)) {
+      finish_normalizing(characters, compose, result);
+      append_character(result, character);
+    } else {
+      const auto count = utf8proc_decompose_char(character, parts.data(), parts.size(), options, nullptr);
+      characters.insert(characters.end(), parts.begin(), parts.begin() + count);
+    }
+  }
+  finish_normalizing(characters, compose, result);
   return result;
 }
 
