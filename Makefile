@@ -109,6 +109,11 @@ test-torch: all $(TORCH_ENV)/has-torch
 test-ray: all $(VENV)/has-ray
 	$(VENV)/bin/python -m pytest -q -m ray tests/python/test_ray.py
 
+.PHONY: test-browser
+test-browser: all $(VENV)/has-test
+	@scripts/install_packages.sh chromium fonts-dejavu-core
+	$(VENV)/bin/python -m pytest -q -m browser
+
 models: $(TORCH_ENV)/has-trained
 	$(TORCH_ENV)/bin/python -m scripts.trained $(MODELS)
 

@@ -1,8 +1,12 @@
-"""`pytest --milrun`: patches coremltools for the session, and fails it if no prediction reached milrun."""
+"""`pytest --milrun`: patches coremltools for the session, and fails it if no prediction reached milrun.
+
+`pytest --milrun=check` also fails each test with a prediction that has an fp16 fault.
+"""
 
 from __future__ import annotations
 
 import sys
+from collections.abc import Generator
 from typing import Any
 
 import pytest
@@ -12,19 +16,28 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     parser.addoption(
         "--milrun", action="store_true", help="make coremltools predict through milrun; fail if it never does"
     )
+    # A name of its own, since an optional value would swallow the path in `pytest --milrun tests`.
+    parser.addoption(
+        "--milrun=check",
+        dest="milrun_check",
+        action="store_true",
+        help="the same, and fail each test with a prediction that has an fp16 fault",
+    )
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
     # A conftest.py may load models, or ask coremltools whether it can predict.
-    if getattr(early_config.known_args_namespace, "milrun", False):
+    if any(getattr(early_config.known_args_namespace, name, False) for name in ("milrun", "milrun_check")):
         _patch()
 
 
 def pytest_configure(config: pytest.Config) -> None:
-    if config.getoption("milrun") and sys.platform != "darwin":
+    if (config.getoption("milrun") or config.getoption("milrun_check")) and sys.platform != "darwin":
         _patch()
         config.pluginmanager.register(_Tally())
+        if config.getoption("milrun_check"):
+            config.pluginmanager.register(_FaultGate())
 
 
 def _patch() -> None:
@@ -34,6 +47,40 @@ def _patch() -> None:
         milrun.patch_coremltools()
     except (milrun.Error, ImportError) as error:
         raise pytest.UsageError(f"--milrun: {error}") from error
+
+
+class _FaultGate:
+    """Fails a test by its report, not by an exception, which the test or the code under it could catch."""
+
+    def __init__(self) -> None:
+        from milrun._proxy import ModelProxy
+
+        self._reports: list[object] = []
+        ModelProxy.on_fault = self._reports.append
+
+    def pytest_unconfigure(self) -> None:
+        from milrun._proxy import ModelProxy
+
+        ModelProxy.on_fault = None
+
+    @pytest.hookimpl(hookwrapper=True, trylast=True)
+    def pytest_runtest_makereport(self) -> Generator[None, Any, None]:
+        self._fail((yield).get_result())
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_make_collect_report(self) -> Generator[None, Any, None]:
+        self._fail((yield).get_result())
+
+    def _fail(self, report: Any) -> None:
+        if not self._reports:
+            return
+        count = len(self._reports)
+        text = f"milrun found an fp16 fault in {count} prediction{'s' * (count > 1)}:\n\n{self._reports[0]}"
+        self._reports.clear()
+        if report.failed:
+            report.sections.append(("milrun check", text))
+        else:
+            report.outcome, report.longrepr = "failed", text
 
 
 class _Tally:

@@ -2,6 +2,7 @@
 
 from . import _native
 from ._convert import convert
+from ._diagnose import Comparison, Finding, Report, check, compare
 from ._embedder import Embedder
 from ._errors import Error, InputError, ModelError
 from ._info import Classes, Feature, FunctionInfo, ModelInfo
@@ -18,9 +19,11 @@ __version__: str = _native.version()
 __all__ = [
     "Classes",
     "Classifier",
+    "Comparison",
     "Embedder",
     "Error",
     "Feature",
+    "Finding",
     "FunctionInfo",
     "InputError",
     "Model",
@@ -28,6 +31,7 @@ __all__ = [
     "ModelInfo",
     "Phonemes",
     "Phonemizer",
+    "Report",
     "Segment",
     "SpeechSpan",
     "State",
@@ -37,6 +41,8 @@ __all__ = [
     "VoiceActivity",
     "VoiceDetector",
     "Word",
+    "check",
+    "compare",
     "convert",
     "inspect",
     "list_models",

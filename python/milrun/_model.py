@@ -34,8 +34,8 @@ class Model:
     """One function of a Core ML model, ready to run. Any number of threads may call it at once.
 
     `path` is a .mlpackage, .mlmodelc, .mlmodel, .mil or a zip of one. `threads` defaults to the CPUs that the process
-    may use. `optimize=False` runs the program op by op, as written. `taps` names inner tensors, also by patterns such as
-    "linear_*", that `predict` returns after the outputs. It pickles as its path and these options.
+    may use. `optimize=False` runs the program op by op, as written. `taps` names inner tensors, also by patterns such
+    as "linear_*", that `predict` returns after the outputs. It pickles as its path and these options.
     """
 
     def __init__(
@@ -116,14 +116,9 @@ class Model:
         also be a PIL image, which `resize` lets milrun stretch to fit. Outputs are arrays, but for a classifier's best
         label. A call that fails, or that Ctrl-C stops, leaves `state` unchanged.
         """
-        if type(inputs) is not dict and not isinstance(inputs, Mapping):
-            raise TypeError(f"inputs must be a dict of arrays by name, not {type(inputs).__name__}")
         if state is not None and not isinstance(state, State):
             raise TypeError(f"state must come from make_state(), not be a {type(state).__name__}")
-        for feature in self._image_inputs:
-            if is_image(image := inputs.get(feature.name)):
-                inputs = {**inputs, feature.name: from_image(image, feature, resize)}
-        arrays = {_check_name(name): to_array(value, "input", name) for name, value in inputs.items()}
+        arrays = to_inputs(inputs, self._image_inputs, resize)
         outputs: dict[str, Any] = self._native.predict(arrays, None if state is None else state._native)
         if (classes := self._function.classes) and classes.label_output:
             outputs[classes.label_output] = classes.labels[outputs[classes.scores_output].argmax()]
@@ -170,6 +165,15 @@ class State:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _restore_state, (self._model, {name: self.read(name) for name in self.names})
+
+
+def to_inputs(inputs: Mapping[str, Any], images: Iterable[Feature], resize: bool = False) -> dict[str, NDArray[Any]]:
+    if type(inputs) is not dict and not isinstance(inputs, Mapping):
+        raise TypeError(f"inputs must be a dict of arrays by name, not {type(inputs).__name__}")
+    for feature in images:
+        if is_image(image := inputs.get(feature.name)):
+            inputs = {**inputs, feature.name: from_image(image, feature, resize)}
+    return {_check_name(name): to_array(value, "input", name) for name, value in inputs.items()}
 
 
 def check_options(precision: str, threads: int | None) -> None:

@@ -77,6 +77,27 @@ def open_tokenizer(name: bytes, /) -> Tokenizer: ...
 def open_text_classifier(bundle: TextBundle, classes: list[bytes], /) -> TextClassifier: ...
 def open_text_embedder(bundle: TextBundle, pooling: str, normalize: bool, /) -> TextEmbedder: ...
 def open_phonemizer(bundle: TextBundle, /) -> Phonemizer: ...
+
+class Checker:
+    def __init__(self, path: bytes, function: str, threads: int, /) -> None: ...
+    def check(
+        self,
+        input_sets: list[dict[str, NDArray[Any]]],
+        state: dict[str, NDArray[Any]],
+        min_snr_db: float,
+        scopes: dict[str, str],
+        /,
+    ) -> tuple[list[str], str, str]: ...
+
+def compare(
+    reference: bytes | list[dict[str, NDArray[Any]]],
+    tested: bytes | list[dict[str, NDArray[Any]]],
+    input_sets: list[dict[str, NDArray[Any]]],
+    function: str,
+    precision: str,
+    threads: int,
+    /,
+) -> tuple[list[str], str]: ...
 def open_model(
     path: bytes, function: str, precision: str, threads: int, optimize: bool, taps: list[str], /
 ) -> Model: ...

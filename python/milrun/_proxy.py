@@ -8,12 +8,15 @@ import json
 import shutil
 import tempfile
 import time
+from collections.abc import Callable
+from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ._diagnose import Checker, Report
 from ._errors import Error
 from ._images import to_image
 from ._model import Model, State, inspect
@@ -37,6 +40,8 @@ class ModelProxy:
     """The keyword arguments of Model. None until coremltools is patched."""
     predictions: ClassVar[int] = 0
     """How many predictions all proxies have served."""
+    on_fault: ClassVar[Callable[[Report], None] | None] = None
+    """If set, each prediction is checked too, and this gets the report of one that has a fault."""
 
     def __init__(
         self, path: str, compute_units: str, function: str, hints: dict[str, str], asset: object = None
@@ -48,6 +53,8 @@ class ModelProxy:
         self._compiled_path: str | None = None
 
     def predict(self, inputs: dict[str, Any], state: StateProxy | None = None) -> dict[str, Any]:
+        on_fault = ModelProxy.on_fault
+        before = state.state.copy() if on_fault and state else None
         start = time.perf_counter_ns()
         try:
             outputs = self.model.predict(inputs, None if state is None else state.state)
@@ -55,7 +62,13 @@ class ModelProxy:
             raise type(error)(f"Unable to compute the prediction using ML Program: {error}") from None
         self._predict_ns = time.perf_counter_ns() - start
         ModelProxy.predictions += 1
+        if on_fault and (report := self._checker.check(inputs, before)).faults:
+            on_fault(report)
         return {name: self._present(name, value) for name, value in outputs.items()}
+
+    @cached_property
+    def _checker(self) -> Checker:
+        return Checker(self.model.path, self.model.function, self.model.threads)
 
     def _present(self, name: str, value: Any) -> Any:
         classes = self.model.classes

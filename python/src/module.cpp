@@ -9,6 +9,7 @@
 #include "arrays.h"
 #include "audio_tasks.h"
 #include "convert.h"
+#include "diagnose.h"
 #include "gil.h"
 #include "info.h"
 #include "milrun/milrun.h"
@@ -141,6 +142,7 @@ void define(nb::module_& module) {
       .def("predict", predict, "inputs"_a, "state"_a.none());
 
   define_text_tasks(module);
+  define_diagnose(module);
   define_transcriber(module);
   define_audio_tasks(module);
   define_convert(module);

@@ -144,17 +144,30 @@ class InputReader {
 
 }  // namespace
 
-Model open_model(const CallArguments& arguments) {
+std::filesystem::path model_path(const CallArguments& arguments) {
   const auto resolve = arguments.options.random_weights ? tasks::resolve_model_without_weights : tasks::resolve_model;
-  Model model(resolve(arguments.model), arguments.options);
+  return resolve(arguments.model);
+}
+
+Model open_model(const CallArguments& arguments) {
+  Model model(model_path(arguments), arguments.options);
   if (arguments.options.random_weights) print_message("note", "the weights are random, so the outputs mean nothing");
   return model;
+}
+
+TensorMap read_input(const Model& model, const CallArguments& arguments, const std::string& argument) {
+  InputReader reader(model.function(), arguments);
+  reader.add(argument);
+  return std::move(reader).take();
 }
 
 TensorMap gather_inputs(const Model& model, const CallArguments& arguments) {
   InputReader reader(model.function(), arguments);
   for (const std::string& argument : arguments.inputs) reader.add(argument);
-  TensorMap inputs = std::move(reader).take();
+  return complete_inputs(model, arguments, std::move(reader).take());
+}
+
+TensorMap complete_inputs(const Model& model, const CallArguments& arguments, TensorMap inputs) {
   if (arguments.random_inputs)
     return model.with_random_inputs(std::move(inputs), arguments.options.seed, arguments.shapes);
   for (const auto& entry : arguments.shapes) {

@@ -5,6 +5,7 @@
 
 #include "cli/commands.h"
 #include "cli/convert.h"
+#include "cli/diagnose.h"
 #include "cli/grammar.h"
 #include "cli/print.h"
 #include "cli/serve.h"
@@ -92,6 +93,8 @@ ExitStatus dispatch(int argc, char** argv) {
   add_run(app, run_arguments);
   add_inspect(app, inspect_arguments);
   add_bench(app, bench_arguments);
+  add_check(app);
+  add_compare(app);
   add_serve(app);
   add_convert(app);
   add_exec(app, exec_arguments);

@@ -1,11 +1,11 @@
 #include "cli/print.h"
 
-#include <algorithm>
 #include <cerrno>
 #include <cstdio>
 #include <system_error>
 
 #include "core/error.h"
+#include "core/table.h"
 
 namespace milrun::cli {
 namespace {
@@ -27,18 +27,7 @@ void write_line(std::string_view text, std::FILE* stream) {
 void print_line(std::string_view line) { write_line(line, stdout); }
 
 void print_table(const std::vector<std::vector<std::string>>& rows, int indent) {
-  std::vector<size_t> widths;
-  for (const std::vector<std::string>& row : rows) {
-    widths.resize(std::max(widths.size(), row.size()));
-    // A row's last cell may be long without pushing the other rows' cells apart.
-    for (size_t column = 0; column + 1 < row.size(); ++column)
-      widths[column] = std::max(widths[column], row[column].size());
-  }
-  for (const std::vector<std::string>& row : rows) {
-    std::string line(indent, ' ');
-    for (size_t column = 0; column < row.size(); ++column) line += fmt::format("{:{}}  ", row[column], widths[column]);
-    print_line(line.substr(0, line.find_last_not_of(' ') + 1));
-  }
+  for (const std::string& line : format_table(rows, indent)) print_line(line);
 }
 
 void print_json(std::string_view json) { std::fputs(fmt::format("{}\n", json).c_str(), stdout); }

@@ -1,0 +1,176 @@
+"""`check` and `compare`, as the commands of those names."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from numpy.typing import NDArray
+
+from . import _native
+from ._errors import InputError
+from ._model import Model, PathLike, State, _check_name, _encode_path, check_options, inspect, to_inputs
+
+Inputs = Mapping[str, Any] | Iterable[Mapping[str, Any]]
+
+_MIN_SNR_DB = 10.0
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One thing that `check` found, at the op of kind `op` that makes the tensor `name`."""
+
+    severity: Literal["fault", "warning", "note"]
+    kind: str
+    op: str
+    name: str
+    line: int | None
+    scope: str | None
+    message: str
+    remedy: str
+
+
+@dataclass(frozen=True)
+class Report:
+    """What `check` found. `str` gives the command's text, `data` its JSON and `html` its page."""
+
+    findings: list[Finding]
+    data: dict[str, Any] = field(repr=False)
+    html: str = field(repr=False)
+    _text: str = field(repr=False)
+
+    @property
+    def faults(self) -> list[Finding]:
+        """In the program's order."""
+        return [finding for finding in self.findings if finding.severity == "fault"]
+
+    def __str__(self) -> str:
+        return self._text
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """What `compare` measured. `str` gives the command's text, and `data` its JSON."""
+
+    snr_db: dict[str, float | None]
+    """By output or inner tensor. None stands for a NaN, an infinity on one side, or shapes that differ."""
+    data: dict[str, Any] = field(repr=False)
+    _text: str = field(repr=False)
+
+    def __str__(self) -> str:
+        return self._text
+
+
+def check(
+    model: PathLike | Model | Any,
+    inputs: Inputs,
+    *,
+    function: str | None = None,
+    state: State | None = None,
+    min_snr_db: float = _MIN_SNR_DB,
+    threads: int | None = None,
+) -> Report:
+    """Runs a model in fp16 beside fp32, and reports what fp16 breaks.
+
+    `model` is a path, a Model, or a coremltools model; one that `ct.convert` has just made knows the source's scope of
+    each op. `inputs` is one dict as for `predict`, or several. The calls of a stateful model follow one another, from
+    `state`, which is not changed, or from zeros. An output that is less accurate than `min_snr_db` is a fault.
+    """
+    path, function = _locate(model, function)
+    return Checker(path, function, threads).check(inputs, state, min_snr_db, _source_scopes(model, function))
+
+
+def compare(
+    reference: PathLike | Model | Inputs | Any,
+    tested: PathLike | Model | Inputs | Any,
+    inputs: Inputs,
+    *,
+    function: str | None = None,
+    precision: Literal["fp32", "fp16"] = "fp32",
+    threads: int | None = None,
+) -> Comparison:
+    """Measures `tested` against `reference`, output by output, and tensor by tensor where their names match.
+
+    Each is a model as for `check`. One may instead be a dict of arrays by name, or one such dict for each input set.
+    """
+    check_options(precision, threads)
+    if precision not in ("fp32", "fp16"):
+        raise InputError(f"compare runs op by op, so its precision is 'fp32' or 'fp16', not {precision!r}")
+    sides: list[bytes | list[dict[str, NDArray[Any]]]] = []
+    path = None
+    for side in (reference, tested):
+        if isinstance(side, Iterable) and not isinstance(side, str | bytes):
+            sides.append(_to_sets(side, []))
+        else:
+            path, function = _locate(side, function)
+            sides.append(_encode_path(path))
+    if path is None:
+        raise InputError("both sides are tensors; one must be a model")
+    sets = _to_sets(inputs, _image_inputs(path, function))
+    lines, text = _native.compare(sides[0], sides[1], sets, _check_name(function or ""), precision, int(threads or 0))
+    data = json.loads(text)
+    return Comparison({row["name"]: row["snr_db"] for row in data["tensors"] + data["outputs"]}, data, "\n".join(lines))
+
+
+class Checker:
+    """A model that is open for any number of checks."""
+
+    def __init__(self, path: PathLike, function: str | None, threads: int | None) -> None:
+        check_options("fp16", threads)
+        self._native = _native.Checker(_encode_path(path), _check_name(function or ""), int(threads or 0))
+        self._images = _image_inputs(path, function)
+
+    def check(
+        self, inputs: Inputs, state: State | None, min_snr_db: float = _MIN_SNR_DB, scopes: dict[str, str] | None = None
+    ) -> Report:
+        if state is not None and not isinstance(state, State):
+            raise TypeError(f"state must come from make_state(), not be a {type(state).__name__}")
+        start = {name: state.read(name) for name in state.names} if state else {}
+        lines, text, html = self._native.check(_to_sets(inputs, self._images), start, float(min_snr_db), scopes or {})
+        data = json.loads(text)
+        findings = [Finding(**{key: each[key] for key in Finding.__annotations__}) for each in data["findings"]]
+        return Report(findings, data, html, "\n".join(lines))
+
+
+def _locate(model: Any, function: str | None) -> tuple[PathLike, str | None]:
+    if isinstance(model, Model):
+        return model.path, function or model.function
+    if isinstance(model, str | bytes | os.PathLike):
+        return os.fsdecode(model), function
+    if getattr(model, "package_path", None) is None:
+        raise TypeError(f"expected a path, a milrun.Model or a coremltools ML Program, not {type(model).__name__}")
+    return model.package_path, function or getattr(model, "function_name", None)
+
+
+def _image_inputs(path: PathLike, function: str | None) -> list[Any]:
+    functions = inspect(path).functions
+    chosen = functions.get(function or "") or next(iter(functions.values()))
+    return [feature for feature in chosen.inputs.values() if feature.color]
+
+
+def _to_sets(inputs: Inputs, images: list[Any]) -> list[dict[str, NDArray[Any]]]:
+    if not isinstance(inputs, Iterable):
+        raise TypeError(f"expected a dict of arrays by name, or a list of them, not {type(inputs).__name__}")
+    sets = [to_inputs(each, images) for each in ([inputs] if isinstance(inputs, Mapping) else inputs)]
+    if not sets:
+        raise InputError("the list of dicts is empty")
+    return sets
+
+
+def _source_scopes(model: Any, function: str | None) -> dict[str, str]:
+    """By tensor. coremltools knows them only in the process that converts: it does not save them."""
+    program = getattr(model, "_mil_program", None)
+    if program is None or (function or "main") not in program.functions:
+        return {}
+    scopes = {}
+    for op in program.functions[function or "main"].operations:
+        known = {source.name: data for source, data in op.scopes.items()}
+        modules = known.get("TORCHSCRIPT_MODULE_NAME", [])[:-1]
+        trace = (known.get("EXIR_STACK_TRACE") or [None])[0] or ""
+        frames = [line.strip() for line in trace.splitlines() if line.strip().startswith("File ")]
+        if scope := ".".join(modules) or "".join(frames[-1:]):
+            scopes.update({output.name: _check_name(scope) for output in op.outputs})
+    return scopes

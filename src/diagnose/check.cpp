@@ -1,0 +1,195 @@
+#include "diagnose/check.h"
+
+#include <algorithm>
+#include <cmath>
+#include <tuple>
+#include <unordered_map>
+
+#include "diagnose/findings.h"
+#include "diagnose/remedy.h"
+#include "diagnose/side_by_side.h"
+#include "diagnose/wording.h"
+
+namespace milrun::diagnose {
+namespace {
+
+constexpr size_t kRanked = 5;
+/// Any op on rounded operands loses a few dB.
+constexpr double kNotableFallDb = 6;
+
+/// The range of a dense constant, or of the scales and tables of a compressed one.
+Difference range_of(const Constant& constant) {
+  if (!is_float(constant.dtype)) return {};
+  if (constant.as<Dense>() != nullptr) return measure(constant, constant);
+  Difference range;
+  for (const Constant* part : constant.parts()) {
+    if (part != nullptr) range.merge(range_of(*part));
+  }
+  return range;
+}
+
+std::vector<Difference> ranges_of_constants(const Dataflow& flow) {
+  std::vector<Difference> ranges(flow.function().values.size());
+  std::unordered_map<const Constant*, ValueId> measured;
+  for (ValueId id = 0; id < std::ssize(ranges); ++id) {
+    const Constant* constant = flow.function().constant(id);
+    if (constant == nullptr || flow.readers(id).empty()) continue;
+    const auto [first, is_new] = measured.emplace(constant, id);
+    ranges[id] = is_new ? range_of(*constant) : ranges[first->second];
+  }
+  return ranges;
+}
+
+/// The infinite constants, if one of them is to blame for a NaN. It then spoils the reference as well.
+std::vector<ValueId> constants_to_restore(const Dataflow& flow, const Tracer& tracer) {
+  const auto is_infinite = [&](ValueId id) {
+    return id != kNoValue && flow.value(id).constant && flow.is_half(id) && tracer.totals()[id].infinite > 0;
+  };
+  std::vector<ValueId> restored;
+  if (std::ranges::none_of(tracer.events(),
+                           [&](const Event& event) { return event.harm != kNoValue && is_infinite(event.cause); }))
+    return restored;
+  for (ValueId id = 0; id < std::ssize(tracer.totals()); ++id) {
+    if (is_infinite(id)) restored.push_back(id);
+  }
+  return restored;
+}
+
+/// The positions of the few highest scores above `floor`.
+std::vector<size_t> highest(const std::vector<double>& scores, double floor) {
+  std::vector<size_t> order;
+  for (size_t i = 0; i < scores.size(); ++i) {
+    if (scores[i] > floor) order.push_back(i);
+  }
+  std::ranges::sort(order, {}, [&](size_t i) { return std::pair(-scores[i], i); });
+  order.resize(std::min(order.size(), kRanked));
+  return order;
+}
+
+/// Adds the tensors and their rankings. It returns the value of each tensor.
+std::vector<ValueId> add_tensors(const Dataflow& flow, const std::vector<Difference>& totals, Report& report) {
+  std::vector<std::optional<double>> snr_db(totals.size());
+  for (size_t id = 0; id < totals.size(); ++id) {
+    if (totals[id].count > 0) snr_db[id] = totals[id].snr_db();
+  }
+  const std::vector<double> falls = flow.falls(snr_db);
+  std::vector<ValueId> ids = flow.function().body.params;
+  for (const ir::Op* op : flow.ops()) ids.insert(ids.end(), op->outputs.begin(), op->outputs.end());
+  std::erase_if(ids, [&](ValueId id) { return totals[id].count == 0 || !is_float(flow.value(id).type.dtype); });
+
+  std::vector<double> peaks;
+  std::vector<double> tensor_falls;
+  for (const ValueId id : ids) {
+    report.tensors.push_back(
+        {flow.site(id), flow.value(id).type.dtype, totals[id], peak_of(id, flow, totals[id]), falls[id]});
+    const ir::Op* op = flow.producer(id);
+    const bool is_copy =
+        op != nullptr && only_moves(*op) &&
+        std::ranges::any_of(flow.operands(*op), [&](ValueId operand) { return flow.is_half(operand); });
+    peaks.push_back(flow.is_half(id) && !is_copy ? report.tensors.back().peak : 0);
+    tensor_falls.push_back(falls[id]);
+  }
+  report.least_headroom = highest(peaks, 0);
+  report.largest_falls = highest(tensor_falls, kNotableFallDb);
+  return ids;
+}
+
+/// For outputs that are noise though nothing has left the range.
+std::optional<Finding> judge_accuracy(const Report& report, const Dataflow& flow, const Tracer& tracer,
+                                      double min_snr_db) {
+  const ir::Function& function = flow.function();
+  std::optional<Finding> finding;
+  for (const TensorReport& output : report.outputs) {
+    if (!is_float(output.dtype) || output.values.snr_db().value_or(-kExactDb) >= min_snr_db) continue;
+    const bool is_reordered = tracer.is_reordered(value_named(function, function.body.results, output.site.name));
+    if (finding && (is_reordered || finding->severity == Severity::kFault)) continue;
+    const TensorReport& worst = report.largest_falls.empty() ? output : report.tensors[report.largest_falls[0]];
+    finding = {is_reordered ? Severity::kWarning : Severity::kFault, "accuracy", worst.site};
+    finding->values = worst.values;
+    finding->message = fmt::format("The output '{}' is at {}, and must reach {} dB.", output.site.name,
+                                   accuracy(output.values), number(min_snr_db));
+    if (worst.fall_db > 0)
+      finding->message +=
+          fmt::format(" Accuracy falls most here: by {:.1f} dB, to {}.", worst.fall_db, accuracy(worst.values));
+    if (is_reordered)
+      finding->message += " A ranking, a branch or a random draw before that output differs, which may explain it.";
+    finding->remedy =
+        "Keep it and the ops before it in fp32. Look for a difference of nearly equal values, or a large "
+        "angle or exponent.";
+  }
+  return finding;
+}
+
+void apply_scopes(const std::map<std::string, std::string>& scopes, Report& report) {
+  const auto apply = [&](Site& site) {
+    if (const auto found = scopes.find(site.name); found != scopes.end()) site.scope = found->second;
+  };
+  for (TensorReport& tensor : report.tensors) apply(tensor.site);
+  for (Finding& finding : report.findings) {
+    apply(finding.site);
+    if (finding.cause) apply(*finding.cause);
+  }
+}
+
+}  // namespace
+
+struct Checker::Impl {
+  Impl(const std::filesystem::path& path, const Options& options)
+      : subject(path, options),
+        threads(options.threads),
+        tested(subject, subject.function, Precision::kFp16, threads),
+        reference(subject, reference_of(subject.function), Precision::kFp32, threads),
+        flow(tested.function()),
+        constants(ranges_of_constants(flow)) {}
+
+  Observations observe(std::span<const InputSet> input_sets, const CheckOptions& options) const {
+    Observations seen = run_side_by_side(tested, reference, flow, {flow, constants}, input_sets, options);
+    const std::vector<ValueId> restored = constants_to_restore(flow, seen.tracer);
+    if (restored.empty()) return seen;
+    const Lane finite(subject, reference_of(subject.function, restored), Precision::kFp32, threads);
+    return run_side_by_side(tested, finite, flow, {flow, constants}, input_sets, options);
+  }
+
+  Subject subject;
+  int threads;
+  Lane tested;
+  Lane reference;
+  Dataflow flow;
+  std::vector<Difference> constants;
+};
+
+Checker::Checker(const std::filesystem::path& path, const Options& options)
+    : impl_(std::make_shared<const Impl>(path, options)) {}
+
+Report Checker::check(std::span<const InputSet> input_sets, const CheckOptions& options) const {
+  if (input_sets.empty()) fail_input("{}: there is no input set to check", impl_->subject.name);
+  if (std::isnan(options.min_snr_db)) fail_input("the least accuracy must be a number of dB, not NaN");
+  const Dataflow& flow = impl_->flow;
+  const FunctionInfo& info = flow.function().info;
+  const Observations seen = impl_->observe(input_sets, options);
+
+  Report report{impl_->subject.name, info.name, input_sets.size(), findings_of(flow, seen.tracer, input_sets)};
+  const std::vector<ValueId> ids = add_tensors(flow, seen.tracer.totals(), report);
+  for (size_t i = 0; i < info.outputs.size(); ++i) {
+    if (seen.outputs[i].count == 0) continue;
+    report.outputs.push_back(
+        {{"output", info.outputs[i].name}, info.outputs[i].dtype, seen.outputs[i], seen.outputs[i].peak()});
+  }
+  if (seen.failure) report.findings.push_back(*seen.failure);
+  ValueId inexact = kNoValue;
+  if (report.count(Severity::kFault) == 0) {
+    if (std::optional<Finding> finding = judge_accuracy(report, flow, seen.tracer, options.min_snr_db)) {
+      report.findings.push_back(std::move(*finding));
+      if (!report.largest_falls.empty()) inexact = ids[report.largest_falls[0]];
+    }
+  }
+  std::ranges::sort(report.findings, {}, [](const Finding& finding) {
+    return std::tie(finding.severity, finding.site.position, finding.site.name, finding.kind);
+  });
+  if (report.count(Severity::kFault) > 0) report.ops_to_keep = ops_to_keep(flow, seen.tracer, inexact);
+  if (!report.ops_to_keep.empty()) report.remedy_code = selector_code(report.ops_to_keep);
+  apply_scopes(options.scopes, report);
+  return report;
+}
+
+}  // namespace milrun::diagnose

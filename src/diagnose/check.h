@@ -1,0 +1,39 @@
+// Runs a model in fp16 beside fp32, and reports what fp16 breaks.
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <map>
+#include <memory>
+#include <span>
+#include <string>
+
+#include "diagnose/lane.h"
+#include "diagnose/report.h"
+
+namespace milrun::diagnose {
+
+struct CheckOptions {
+  /// What the states hold before the first call; zeros for those left out. Each call goes on from the one before.
+  TensorMap state;
+  /// An output that is less accurate than this is a fault.
+  double min_snr_db = 10;
+  /// The source's module by the name of a tensor, from a caller who knows better than the file.
+  std::map<std::string, std::string> scopes;
+  std::function<bool()> cancelled;
+};
+
+/// It is immutable: any number of threads may use it.
+class Checker {
+ public:
+  /// Of `options`, it reads the function, the threads and the random weights.
+  Checker(const std::filesystem::path& path, const Options& options);
+
+  Report check(std::span<const InputSet> input_sets, const CheckOptions& options) const;
+
+ private:
+  struct Impl;
+  std::shared_ptr<const Impl> impl_;
+};
+
+}  // namespace milrun::diagnose

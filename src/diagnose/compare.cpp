@@ -1,0 +1,247 @@
+#include "diagnose/compare.h"
+
+#include <algorithm>
+#include <map>
+#include <set>
+#include <unordered_map>
+
+#include "diagnose/paced_call.h"
+#include "diagnose/remedy.h"
+#include "kernels/decode.h"
+
+namespace milrun::diagnose {
+namespace {
+
+/// A model that is ready for a run of calls.
+struct Runner {
+  Runner(const Side& side, const Options& options)
+      : subject(side.name, options),
+        lane(subject, subject.function, options.precision == Precision::kFp16 ? Precision::kFp16 : Precision::kFp32,
+             options.threads),
+        flow(lane.function()),
+        states(lane.make_states({})) {
+    for (const ir::Op* op : flow.ops()) {
+      for (const ValueId id : op->outputs) {
+        const ir::Value& value = flow.value(id);
+        if (flow.is_nested(id) || value.type.kind != ir::ValueKind::kTensor || value.type.dtype == DType::kString)
+          continue;
+        inner.push_back(id);
+        by_name[value.name] = id;
+      }
+    }
+    // The fp32 and fp16 conversions of one source differ in this suffix. Exact names come first.
+    for (const ValueId id : inner) by_name.emplace(name_before_casts(flow.value(id).name), id);
+  }
+
+  ValueId find(const std::string& name) const {
+    auto found = by_name.find(name);
+    if (found == by_name.end()) found = by_name.find(std::string(name_before_casts(name)));
+    return found == by_name.end() ? kNoValue : found->second;
+  }
+
+  bool is_output(const std::string& name) const {
+    const std::vector<Feature>& outputs = lane.function().info.outputs;
+    return std::ranges::find(outputs, name, &Feature::name) != outputs.end();
+  }
+
+  Subject subject;
+  Lane lane;
+  Dataflow flow;
+  std::vector<StateBuffer> states;
+  std::vector<ValueId> inner;
+  std::unordered_map<std::string, ValueId> by_name;
+};
+
+void add(TensorComparison& sum, const TensorRef& reference, const TensorRef& tested) {
+  std::vector<int64_t> sizes[] = {reference.shape.to_vector(), tested.shape.to_vector()};
+  for (std::vector<int64_t>& shape : sizes) std::erase(shape, 1);
+  if (sizes[0] == sizes[1]) return sum.values.merge(measure(reference, tested));
+  sum.mismatch = fmt::format("shapes {} and {}", reference.shape, tested.shape);
+}
+
+double bits_per_element(const Constant& constant) {
+  return 8 * static_cast<double>(constant.stored_size()) / static_cast<double>(constant.shape.count());
+}
+
+/// Gathers the rows of a comparison, by the values of the model that they are listed for.
+class Rows {
+ public:
+  Rows(const Runner& model, Comparison& comparison) : flow_(model.flow), comparison_(comparison) {}
+
+  TensorComparison& inner(ValueId id) { return inner_[id]; }
+
+  void add_outputs(const TensorMap& reference, const TensorMap& tested) {
+    // Two conversions often differ in the name of their only output.
+    const bool is_single = reference.size() == 1 && tested.size() == 1;
+    for (const auto& [name, tensor] : tested) {
+      const Tensor* expected = is_single ? &reference.begin()->second : reference.find(name);
+      if (expected == nullptr) {
+        unmatched.insert(name);
+        continue;
+      }
+      std::vector<TensorComparison>& outputs = comparison_.outputs;
+      auto row = std::ranges::find(outputs, name, [](const TensorComparison& each) { return each.site.name; });
+      if (row == outputs.end()) row = outputs.insert(row, TensorComparison{Site{"output", name}});
+      add(*row, view_of(widened(*expected)), view_of(widened(tensor)));
+    }
+    for (const auto& [name, tensor] : reference) {
+      if (!is_single && tested.find(name) == nullptr) unmatched.insert(name);
+    }
+  }
+
+  void finish() {
+    std::vector<std::optional<double>> snr_db(flow_.function().values.size());
+    for (const auto& [id, row] : inner_) {
+      if (row.values.count > 0) snr_db[id] = row.values.snr_db();
+    }
+    const std::vector<double> falls = flow_.falls(snr_db);
+    for (auto& [id, row] : inner_) {
+      if (row.values.count == 0 && row.mismatch.empty()) continue;
+      row.site = flow_.site(id);
+      row.fall_db = falls[id];
+      comparison_.tensors.push_back(std::move(row));
+    }
+    comparison_.unmatched.assign(unmatched.begin(), unmatched.end());
+  }
+
+  std::set<std::string> unmatched;
+
+ private:
+  const Dataflow& flow_;
+  Comparison& comparison_;
+  std::map<ValueId, TensorComparison> inner_;
+};
+
+/// Runs two models in step. A tensor is kept only if the reference makes it earlier in its order than the other does.
+class ModelPair {
+ public:
+  ModelPair(Runner& reference, Runner& tested, Rows& rows) : reference_(reference), tested_(tested), rows_(rows) {
+    for (const ValueId id : tested.inner) {
+      const ValueId other = reference.find(tested.flow.value(id).name);
+      if (other == kNoValue) continue;
+      // Casts are numbered as they are made, so equal names mean nothing.
+      if (tested.flow.producer(id)->kind == "cast" || reference.flow.producer(other)->kind == "cast") continue;
+      if (!in_tested_.emplace(other, id).second) continue;
+      in_reference_.emplace(id, other);
+      compare_weights(*reference.flow.producer(other), *tested.flow.producer(id), id);
+    }
+  }
+
+  void call(const InputSet& inputs, const std::function<bool()>& cancelled) {
+    const std::vector<Tensor> reference_inputs = reference_.lane.accept(inputs);
+    PacedCall paced(reference_.lane, reference_inputs, reference_.states);
+    std::unordered_map<ValueId, Tensor> made;
+    const auto watch = [&](Moment moment) {
+      for (const ValueId id : moment.op().outputs) {
+        const auto pair = in_reference_.find(id);
+        if (pair == in_reference_.end()) continue;
+        while (!made.contains(pair->second) && advance(paced, made)) {
+        }
+        if (const auto kept = made.extract(pair->second))
+          add(rows_.inner(id), view_of(kept.mapped()), moment.table[id]);
+      }
+    };
+    const TensorMap outputs = tested_.lane.call(tested_.lane.accept(inputs), tested_.states, watch, cancelled);
+    rows_.add_outputs(paced.finish(cancelled), outputs);
+  }
+
+ private:
+  void compare_weights(const ir::Op& reference, const ir::Op& tested, ValueId id) {
+    if (reference.kind != tested.kind || id != tested.outputs[0]) return;
+    std::optional<LayerChange>& layer = rows_.inner(id).layer;
+    for (const ir::Arg& arg : tested.args) {
+      const Constant* before = reference_.flow.function().constant(reference_.flow.operand(reference, arg.name));
+      const Constant* after = tested_.flow.function().constant(tested_.flow.operand(tested, arg.name));
+      if (before == nullptr || after == nullptr || !is_float(before->dtype) || !is_float(after->dtype)) continue;
+      if (arg.values.size() > 1 || before->shape != after->shape || before->shape.count() < 2) continue;
+      const Difference weights = measure(*before, *after);
+      if (weights.snr_db() == kExactDb) continue;
+      replacements_[id].push_back({arg.name, after->shared_from_this()});
+      if (!layer || weights.count > layer->weights.count)
+        layer = {weights, bits_per_element(*before), bits_per_element(*after)};
+    }
+  }
+
+  /// False once the call has ended.
+  bool advance(PacedCall& paced, std::unordered_map<ValueId, Tensor>& made) {
+    const std::optional<Moment> moment = paced.next();
+    if (!moment) return false;
+    for (const ValueId other : moment->op().outputs) {
+      const auto pair = in_tested_.find(other);
+      if (pair == in_tested_.end()) continue;
+      const ops::Operand& result = moment->table[other];
+      made.emplace(other, copy_of(result));
+      const auto changed = replacements_.find(pair->second);
+      if (changed == replacements_.end()) continue;
+      const ConstantPtr alone = rerun(*moment, changed->second);
+      const TensorRef words = TensorRef::dense(alone->dtype, alone->shape, kernels::words_of(*alone));
+      rows_.inner(pair->second).layer->alone.merge(measure(result, words));
+    }
+    return true;
+  }
+
+  Runner& reference_;
+  Runner& tested_;
+  Rows& rows_;
+  std::unordered_map<ValueId, ValueId> in_reference_;
+  std::unordered_map<ValueId, ValueId> in_tested_;
+  std::unordered_map<ValueId, std::vector<Replacement>> replacements_;
+};
+
+void call_beside_saved(Runner& model, const InputSet& inputs, const TensorMap& saved, bool is_reference, Rows& rows,
+                       const std::function<bool()>& cancelled) {
+  TensorMap saved_outputs;
+  std::unordered_map<ValueId, Tensor> saved_inner;
+  for (const auto& [name, tensor] : saved) {
+    const ValueId id = model.find(name);
+    const bool is_only_one = saved.size() == 1 && model.lane.function().info.outputs.size() == 1;
+    if (model.is_output(name) || (id == kNoValue && is_only_one)) {
+      saved_outputs.set(name, tensor);
+    } else if (id == kNoValue || !saved_inner.emplace(id, tensor).second) {
+      rows.unmatched.insert(name);
+    }
+  }
+  const auto watch = [&](Moment moment) {
+    for (const ValueId id : moment.op().outputs) {
+      const auto found = saved_inner.find(id);
+      if (found == saved_inner.end()) continue;
+      const Tensor wide = widened(found->second);
+      const TensorRef own = moment.table[id];
+      add(rows.inner(id), is_reference ? own : view_of(wide), is_reference ? view_of(wide) : own);
+    }
+  };
+  const TensorMap outputs = model.lane.call(model.lane.accept(inputs), model.states, watch, cancelled);
+  rows.add_outputs(is_reference ? outputs : saved_outputs, is_reference ? saved_outputs : outputs);
+}
+
+}  // namespace
+
+Comparison compare(const Side& reference, const Side& tested, std::span<const InputSet> input_sets,
+                   const Options& options, const std::function<bool()>& cancelled) {
+  if (input_sets.empty()) fail_input("there is no input set to compare on");
+  if (!reference.is_model() && !tested.is_model())
+    fail_input("{} and {} are both saved tensors; one must be a model", reference.name, tested.name);
+  Comparison comparison{reference.name, tested.name, input_sets.size()};
+  Runner model(tested.is_model() ? tested : reference, options);
+  Rows rows(model, comparison);
+  if (reference.is_model() && tested.is_model()) {
+    Runner other(reference, options);
+    ModelPair pair(other, model, rows);
+    for (const InputSet& inputs : input_sets) pair.call(inputs, cancelled);
+  } else {
+    const Side& side = tested.is_model() ? reference : tested;
+    if (side.saved.size() != input_sets.size())
+      fail_input("{} has tensors for {} calls, and there are inputs for {}", side.name, side.saved.size(),
+                 input_sets.size());
+    for (size_t i = 0; i < input_sets.size(); ++i)
+      call_beside_saved(model, input_sets[i], side.saved[i], reference.is_model(), rows, cancelled);
+  }
+  rows.finish();
+  if (comparison.outputs.empty() && comparison.tensors.empty()) {
+    fail_input("{} and {} have no tensor of the same name; between them they have {}", reference.name, tested.name,
+               quoted_list(comparison.unmatched));
+  }
+  return comparison;
+}
+
+}  // namespace milrun::diagnose

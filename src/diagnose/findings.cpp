@@ -1,0 +1,250 @@
+#include "diagnose/findings.h"
+
+#include <algorithm>
+#include <unordered_set>
+
+#include "diagnose/wording.h"
+
+namespace milrun::diagnose {
+namespace {
+
+using Kind = Event::Kind;
+
+constexpr std::string_view kMaskRemedy =
+    "Mask with a finite value such as -1e4 in the source. If the source has the lowest fp32 value and not -inf itself, "
+    "keeping the ops from the mask to the softmax in fp32 works too.";
+constexpr std::string_view kOverflowRemedy =
+    "Keep it in fp32, with the ops that read it until the values fit again; or scale its operand down in the source.";
+
+std::string share(int64_t some, const Difference& seen) {
+  return fmt::format("{} of {}", some, counted(seen.count, "value"));
+}
+
+class Writer {
+ public:
+  Writer(const Dataflow& flow, const Tracer& tracer) : flow_(flow), totals_(tracer.totals()) {}
+
+  Finding describe(const Event& event) const {
+    Finding finding{.site = flow_.site(event.value), .values = event.seen};
+    if (event.cause != kNoValue) finding.cause = flow_.site(event.cause);
+    switch (event.kind) {
+      case Kind::kOverflow:
+        describe_overflow(event, finding);
+        break;
+      case Kind::kNan:
+        describe_nan(event, finding);
+        break;
+      case Kind::kUnderflow:
+        describe_underflow(event, finding);
+        break;
+      case Kind::kEpsilon:
+        describe_epsilon(event, finding);
+        break;
+      case Kind::kZero:
+        describe_zero(event, finding);
+        break;
+      case Kind::kConstant:
+        finding = describe_constant(event.value);
+        break;
+    }
+    if (event.harm != kNoValue) {
+      finding.severity = Severity::kFault;
+      finding.message += harm_of(event);
+      return finding;
+    }
+    const bool is_mask = flow_.is_exponent(event.value) && event.seen.positive_infinite == 0 && event.seen.nans == 0;
+    finding.severity = is_mask || event.kind == Kind::kUnderflow ? Severity::kNote : Severity::kWarning;
+    if (event.kind != Kind::kEpsilon) finding.message += " That did no harm with these inputs.";
+    return finding;
+  }
+
+  Finding describe_constant(ValueId id) const {
+    const Difference& seen = totals_[id];
+    const ir::Op* reader = flow_.readers(id).empty() ? nullptr : flow_.readers(id).front();
+    const bool is_usual =
+        seen.nans == 0 && std::ranges::all_of(flow_.readers(id), [&](const ir::Op* op) {
+          return op->kind != "mul" && (flow_.is_exponent(id) || only_moves(*op) ||
+                                       is_one_of(*op, {"add", "clip", "equal", "fill", "fill_like", "greater", "less",
+                                                       "maximum", "minimum", "not_equal", "select"}));
+        });
+    Finding finding{is_usual ? Severity::kNote : Severity::kWarning, "constant", flow_.site(id)};
+    finding.values = seen;
+    finding.message =
+        fmt::format("It holds {} in the file ({}).", kind_of_value(seen), share(seen.reference_not_finite, seen));
+    if (reader != nullptr && !reader->outputs.empty()) {
+      const Site site = flow_.site(reader->outputs[0]);
+      finding.site.line = site.line;
+      finding.site.position = site.position;
+      finding.site.scope = site.scope;
+      finding.message += fmt::format(" It is read by {}.", title(site));
+    }
+    finding.remedy =
+        seen.positive_infinite == 0 && seen.nans == 0
+            ? kMaskRemedy
+            : "If the source has a finite value there, convert from its fp32 form and keep the op in fp32.";
+    return finding;
+  }
+
+  Finding describe_hidden_overflow(ValueId id) const {
+    return {.severity = Severity::kWarning,
+            .kind = "overflow",
+            .site = flow_.site(id),
+            .values = totals_[id],
+            .message = fmt::format("It reaches {} in fp32, so it will overflow once the faults before it are mended.",
+                                   number(totals_[id].peak())),
+            .remedy = std::string(kOverflowRemedy)};
+  }
+
+ private:
+  static std::string_view kind_of_value(const Difference& seen) {
+    if (seen.nans > 0) return "NaN";
+    return seen.positive_infinite > 0 ? "inf" : "-inf";
+  }
+
+  std::string harm_of(const Event& event) const {
+    if (event.harm == event.value) return "";
+    const ir::Value& harmed = flow_.value(event.harm);
+    if (harmed.type.kind == ir::ValueKind::kState) return fmt::format(" It reaches the state '{}'.", harmed.name);
+    const std::vector<ValueId>& results = flow_.function().body.results;
+    if (std::ranges::find(results, event.harm) != results.end())
+      return fmt::format(" It reaches the output '{}'.", harmed.name);
+    return fmt::format(" As a result, {} is wrong.", title(flow_.site(event.harm)));
+  }
+
+  void describe_overflow(const Event& event, Finding& finding) const {
+    const Difference& seen = event.seen;
+    const ir::Op* op = flow_.producer(event.value);
+    finding.kind = "overflow";
+    if (seen.broken == 0) {
+      finding.message = fmt::format("It is infinite in {}, in fp32 too.", share(seen.infinite, seen));
+      finding.remedy = "Precision is not the cause. Look at the inputs, and at this op in the source.";
+      return;
+    }
+    finding.message = fmt::format("It reaches {} in fp32, and fp16 ends at 65504: it is infinite in {}.",
+                                  number(seen.peak()), share(seen.broken, seen));
+    if (op == nullptr) {
+      finding.remedy = "Declare this input as fp32, and keep the ops that read it in fp32; or scale it down.";
+      return;
+    }
+    const ValueId largest = std::ranges::max(flow_.operands(*op), {}, [&](ValueId id) { return totals_[id].peak(); });
+    if (!flow_.value(largest).name.empty() && !only_moves(*op))
+      finding.message +=
+          fmt::format(" Its operand '{}' reaches {}.", flow_.value(largest).name, number(totals_[largest].peak()));
+    finding.remedy = kOverflowRemedy;
+  }
+
+  void describe_nan(const Event& event, Finding& finding) const {
+    const Difference& seen = event.seen;
+    const ir::Op* op = flow_.producer(event.value);
+    finding.kind = "nan";
+    finding.message = fmt::format("It is NaN in {}", share(seen.nans, seen));
+    if (op == nullptr) {
+      finding.message += ", as it was given.";
+      finding.remedy = "Give an input without NaN.";
+    } else if (event.cause == kNoValue) {
+      finding.message += seen.broken > 0 ? ", in fp16 alone." : ", in fp32 too.";
+      finding.remedy = seen.broken > 0
+                           ? "Rounding has moved an operand out of the op's domain. Clamp it in the source."
+                           : "Precision is not the cause. Look at the inputs, and at this op in the source.";
+    } else {
+      const Difference& cause = totals_[event.cause];
+      const bool is_mask = cause.nans == 0 && cause.positive_infinite == 0;
+      finding.message += fmt::format(", because {} holds {}.", title(*finding.cause), kind_of_value(cause));
+      if (is_mask && op->kind == "mul") finding.message += " Zero times -inf is NaN.";
+      if (is_mask && (op->kind == "softmax" || op->kind.ends_with("attention")))
+        finding.message += " A row is masked throughout.";
+      finding.remedy = !is_mask ? describe_constant(event.cause).remedy : std::string(kMaskRemedy);
+      if (finding.cause->op == "input") finding.remedy = "Give this input finite values: for a mask, -1e4.";
+    }
+  }
+
+  void describe_underflow(const Event& event, Finding& finding) const {
+    const Difference& lost = event.seen_before;
+    const bool is_log_softmax = finding.cause->op == "softmax" && finding.site.op == "log";
+    finding.kind = "underflow";
+    finding.message =
+        fmt::format("Before it, {} underflows to zero in {}: they go down to {} in fp32, and fp16 ends at 6e-08. {}",
+                    title(*finding.cause), share(lost.flushed, lost), number(lost.least), outcome(event.seen));
+    finding.remedy = is_log_softmax
+                         ? "Keep both ops in fp32, or write x - logsumexp(x) in the source."
+                         : "Keep the ops from there to here in fp32, or add an epsilon of 1e-4 or more in the source.";
+  }
+
+  void describe_epsilon(const Event& event, Finding& finding) const {
+    const Difference& source = event.seen_before;
+    finding.kind = "epsilon";
+    finding.message = fmt::format("Its epsilon, {}, is {}.", title(*finding.cause),
+                                  totals_[event.cause].high == 0
+                                      ? "zero in fp16"
+                                      : "6e-08, the least fp16 value, which coremltools gives to any smaller one");
+    if (lost_epsilon_of_norm(*flow_.producer(event.value), flow_) != kNoValue) {
+      finding.message += " The values that it normalises vary so little that the epsilon sets their scale.";
+    } else if (source.least < 4 * kLeastHalf) {
+      finding.message +=
+          fmt::format(" It guards values as small as {}, so it decides the result.", number(source.least));
+    } else {
+      finding.message +=
+          fmt::format(" What it guards is zero in {}, so it decides the result.", share(source.zeros, source));
+    }
+    if (!event.seen.snr_db()) finding.message += " " + outcome(event.seen);
+    finding.remedy = "Keep the op and its epsilon in fp32, or scale the values and the epsilon up in the source.";
+  }
+
+  static void describe_zero(const Event& event, Finding& finding) {
+    const Difference& source = event.seen_before;
+    finding.kind = "zero";
+    finding.message =
+        fmt::format("Before it, {} is zero in {}{}. {}", title(*finding.cause), share(source.zeros, source),
+                    source.flushed > 0 ? ", by rounding" : ", in fp32 too", outcome(event.seen));
+    finding.remedy =
+        "Keep it in fp32, or guard it with an epsilon of 1e-4 or more in the source. The converter drops an "
+        "epsilon that has rounded to zero.";
+  }
+
+  static std::string outcome(const Difference& seen) {
+    if (seen.nans + seen.infinite > 0)
+      return fmt::format("The result is {} in {}.", kind_of_value(seen), share(seen.nans + seen.infinite, seen));
+    return fmt::format("The result is off by up to {}.", number(seen.largest_error));
+  }
+
+  const Dataflow& flow_;
+  const std::vector<Difference>& totals_;
+};
+
+}  // namespace
+
+double peak_of(ValueId id, const Dataflow& flow, const Difference& seen) {
+  return flow.is_exponent(id) && seen.low < -kLargestHalf / 8 ? std::max(seen.high, 0.0) : seen.peak();
+}
+
+std::vector<Finding> findings_of(const Dataflow& flow, const Tracer& tracer, std::span<const InputSet> input_sets) {
+  const Writer writer(flow, tracer);
+  const std::vector<Difference>& totals = tracer.totals();
+  std::vector<Finding> findings;
+  std::unordered_set<ValueId> described;
+  std::vector<Event> events = tracer.events();
+  // One op is reported once, for the worst that it did.
+  std::ranges::sort(events, {}, [](const Event& event) { return std::pair(event.harm == kNoValue, event.kind); });
+  for (const Event& event : events) {
+    if (!described.insert(event.value).second) continue;
+    findings.push_back(writer.describe(event));
+    findings.back().input_set = input_sets[event.input_set].name;
+    if (event.harm != kNoValue) described.insert(event.cause);
+  }
+  const auto is_beyond = [&](ValueId id) {
+    return flow.is_half(id) && peak_of(id, flow, totals[id]) >= kLargestHalf + 16;
+  };
+  for (ValueId id = 0; id < std::ssize(totals); ++id) {
+    if (described.contains(id)) continue;
+    const ir::Op* op = flow.producer(id);
+    if (flow.value(id).constant && totals[id].reference_not_finite > 0) {
+      findings.push_back(writer.describe_constant(id));
+    } else if (op != nullptr && is_beyond(id) && totals[id].high < -kMaskLevel &&
+               std::ranges::none_of(flow.operands(*op), is_beyond)) {
+      findings.push_back(writer.describe_hidden_overflow(id));
+    }
+  }
+  return findings;
+}
+
+}  // namespace milrun::diagnose

@@ -1,0 +1,69 @@
+// A function that runs op by op, and shows each step to its caller.
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "runtime/compiled_function.h"
+
+namespace milrun::diagnose {
+
+/// One function of a model as it was read, with its weights.
+struct Subject {
+  Subject(const std::filesystem::path& path, const Options& options);
+
+  std::string name;    ///< The path as the user gave it.
+  std::string source;  ///< The file that holds the graph.
+  ir::Function function;
+};
+
+/// The inputs of one call.
+struct InputSet {
+  std::string name;  ///< For messages. Empty if there is only one set.
+  TensorMap tensors;
+};
+
+/// A step that has just run. Its operands and results are valid until the call goes on.
+struct Moment {
+  const runtime::Step* step = nullptr;
+  const ops::Operand* table = nullptr;
+
+  const ir::Op& op() const { return *step->op; }
+};
+
+class Lane {
+ public:
+  /// `function` is the subject's, or a changed copy. `precision` is kFp32 or kFp16.
+  Lane(const Subject& subject, const ir::Function& function, Precision precision, int threads);
+
+  /// As it runs. Each value has the id that it had in the subject.
+  const ir::Function& function() const { return compiled_.plan().function; }
+
+  /// The inputs in the function's order and types.
+  std::vector<Tensor> accept(const InputSet& inputs) const;
+  /// The function's states: those in `given`, or else zeros.
+  std::vector<StateBuffer> make_states(const TensorMap& given) const;
+
+  /// `watch` sees the steps that the program itself names and that have to run.
+  TensorMap call(std::span<const Tensor> inputs, std::vector<StateBuffer>& states, FunctionRef<void(Moment)> watch,
+                 const std::function<bool()>& cancelled = {}) const;
+
+ private:
+  std::string name_;
+  passes::CopyBudget budget_;
+  runtime::CompiledFunction compiled_;
+};
+
+struct Replacement {
+  std::string_view param;
+  ConstantPtr constant;
+};
+
+/// The first result of a step, had it been given these constants in place of some operands of the same shapes.
+ConstantPtr rerun(Moment moment, std::span<const Replacement> replacements);
+
+}  // namespace milrun::diagnose

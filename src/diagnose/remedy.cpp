@@ -1,0 +1,166 @@
+#include "diagnose/remedy.h"
+
+#include <algorithm>
+#include <cctype>
+#include <cmath>
+#include <unordered_set>
+
+#include "diagnose/wording.h"
+
+namespace milrun::diagnose {
+namespace {
+
+/// Other inputs give other peaks, so what comes this near to the limit is kept too.
+constexpr double kSafePeak = kLargestHalf / 2;
+/// Below this, fp16 has lost over two of its eleven bits.
+constexpr double kFaint = 0x1p-16;
+
+class Selection {
+ public:
+  Selection(const Dataflow& flow, const Tracer& tracer) : flow_(flow), tracer_(tracer), totals_(tracer.totals()) {}
+
+  void keep_large_values() {
+    bool blames_masks = false;
+    for (const Event& event : tracer_.events()) {
+      const bool is_at_mask =
+          flow_.is_exponent(event.value) || (event.cause != kNoValue && flow_.is_exponent(event.cause));
+      blames_masks = blames_masks || (event.harm != kNoValue && is_at_mask);
+    }
+    for (ValueId id = 0; id < std::ssize(totals_); ++id) {
+      const Difference& seen = totals_[id];
+      const bool counts_negatives = blames_masks || !flow_.is_exponent(id);
+      const bool is_large =
+          seen.high > kSafePeak || (counts_negatives && (seen.low < -kSafePeak || (blames_masks && seen.masked > 0)));
+      // A constant that fits is exact, however near to the limit.
+      const bool is_safe = flow_.value(id).constant || !is_float(flow_.value(id).type.dtype);
+      if (is_large && !is_safe) keep_tensor(id);
+    }
+  }
+
+  void keep_events() {
+    for (const Event& event : tracer_.events()) {
+      if (event.harm == kNoValue) continue;
+      keep(flow_.producer(event.value));
+      if (event.seen.infinite > 0) keep_tensor(event.value);
+      if (event.cause != kNoValue && totals_[event.cause].infinite > 0) keep_tensor(event.cause);
+      if (event.kind == Event::Kind::kUnderflow || event.kind == Event::Kind::kZero) keep_divisor(event.value);
+      blames_epsilon_ = blames_epsilon_ || event.kind == Event::Kind::kEpsilon;
+    }
+  }
+
+  void keep_small_values() {
+    for (const ir::Op* op : flow_.ops()) {
+      if (blames_epsilon_ && lost_epsilon_of_norm(*op, flow_) != kNoValue) {
+        keep(op);
+        keep_faint(flow_.operand(*op, "x"));
+      }
+      const std::optional<Divisor> divisor = divisor_of(*op, flow_, totals_);
+      if (!divisor) continue;
+      const Difference& source = totals_[divisor->source()];
+      const bool is_exposed = divisor->use != Divisor::Use::kRoot && divisor->epsilon_value < kFaint;
+      if ((is_exposed && source.vanishing > 0) || divisor->rests_on_lost_epsilon(source) ||
+          (blames_epsilon_ && divisor->epsilon_is_lost)) {
+        keep_divisor(op->outputs[0]);
+      }
+    }
+  }
+
+  /// Digits that cancel were lost when the operands were rounded, so their ops are kept too.
+  void keep_inexact(ValueId id, int depth) {
+    const ir::Op* op = flow_.producer(id);
+    if (op == nullptr || depth == 0 || !kept_.insert(op).second) return;
+    for (const ValueId operand : flow_.operands(*op)) {
+      if (is_float(flow_.value(operand).type.dtype)) keep_inexact(operand, only_moves(*op) ? depth : depth - 1);
+    }
+  }
+
+  std::vector<std::string> names() const {
+    std::vector<std::string> names;
+    if (kept_.empty()) return names;
+    std::unordered_set<std::string> listed;
+    for (const ir::Op* op : flow_.ops()) {
+      if (op->outputs.empty() || op->kind == "cast" || op->kind == "read_state") continue;
+      const ir::Value& result = flow_.value(op->outputs[0]);
+      // The new selector replaces the old one, so it must keep what that kept.
+      if (!kept_.contains(op) && result.type.dtype != DType::kFp32) continue;
+      std::string name(name_before_casts(result.name));
+      // As coremltools does. It also keeps a name from ending its string in the code.
+      std::ranges::replace_if(name, [](unsigned char c) { return c > 127 || std::isalnum(c) == 0; }, '_');
+      if (listed.insert(name).second) names.push_back(std::move(name));
+    }
+    return names;
+  }
+
+ private:
+  void keep(const ir::Op* op) {
+    if (op != nullptr) kept_.insert(op);
+  }
+
+  /// A tensor stays fp32 only if the op that makes it and all that read it do.
+  void keep_tensor(ValueId id) {
+    keep(flow_.producer(id));
+    for (const ir::Op* reader : flow_.readers(id)) keep(reader);
+  }
+
+  void keep_divisor(ValueId result) {
+    const ir::Op& op = *flow_.producer(result);
+    const Divisor divisor = *divisor_of(op, flow_, totals_);
+    keep(&op);
+    // With its true epsilon, a reciprocal can be far larger than it was seen to be.
+    if (divisor.use == Divisor::Use::kDivision) keep_tensor(result);
+    for (const ValueId id : divisor.path) keep(flow_.producer(id));
+    if (const ir::Op* producer = flow_.producer(divisor.source())) {
+      for (const ValueId id : flow_.operands(*producer)) keep_faint(id);
+    }
+  }
+
+  /// Keeps the ops upstream for as long as their results are too small for fp16.
+  void keep_faint(ValueId start) {
+    for (std::vector<ValueId> waiting{start}; !waiting.empty();) {
+      const ValueId id = waiting.back();
+      waiting.pop_back();
+      const Difference& seen = totals_[id];
+      const ir::Op* op = flow_.producer(id);
+      const bool is_faint = seen.vanishing > 0 || std::sqrt(seen.signal / static_cast<double>(seen.count)) < kFaint;
+      if (op == nullptr || !is_faint || !is_float(flow_.value(id).type.dtype) || !faint_.insert(id).second) continue;
+      keep(op);
+      waiting.insert(waiting.end(), flow_.operands(*op).begin(), flow_.operands(*op).end());
+    }
+  }
+
+  const Dataflow& flow_;
+  const Tracer& tracer_;
+  const std::vector<Difference>& totals_;
+  std::unordered_set<const ir::Op*> kept_;
+  std::unordered_set<ValueId> faint_;
+  bool blames_epsilon_ = false;
+};
+
+}  // namespace
+
+std::string_view name_before_casts(std::string_view name) { return name.substr(0, name.find("_cast_fp16")); }
+
+std::vector<std::string> ops_to_keep(const Dataflow& flow, const Tracer& tracer, ValueId inexact) {
+  constexpr int kInexactDepth = 3;
+  Selection selection(flow, tracer);
+  selection.keep_inexact(inexact, kInexactDepth);
+  selection.keep_large_values();
+  selection.keep_events();
+  selection.keep_small_values();
+  return selection.names();
+}
+
+std::vector<std::string> selector_code(std::span<const std::string> names) {
+  std::string list;
+  for (const std::string& name : names) list += fmt::format("{}\"{}\",", list.empty() ? "" : " ", name);
+  std::vector<std::string> lines{"import re", "import coremltools as ct", "KEEP_FP32 = {"};
+  add_paragraph(lines, list, 4);
+  // The selector sees the source's names, such as "x.1" and "12", which the file has as "x_1" and "var_12".
+  lines.insert(lines.end(), {"}", "def op_selector(op):",
+                             R"(    names = [re.sub("[^0-9A-Za-z]", "_", each.name) for each in (op, *op.outputs)])",
+                             R"(    return not any(name in KEEP_FP32 or "var_" + name in KEEP_FP32 for name in names))",
+                             "compute_precision = ct.transform.FP16ComputePrecision(op_selector)"});
+  return lines;
+}
+
+}  // namespace milrun::diagnose

@@ -1,0 +1,84 @@
+#include "diagnose/report.h"
+
+#include <algorithm>
+#include <map>
+
+#include "diagnose/wording.h"
+
+namespace milrun::diagnose {
+namespace {
+
+/// Of one kind and severity. A deep model repeats a finding in every layer.
+constexpr int kShownAlike = 3;
+
+void add_findings(const Report& report, std::vector<std::string>& lines) {
+  std::map<std::pair<Severity, std::string_view>, int> counts;
+  int left_out = 0;
+  for (const Finding& finding : report.findings) {
+    if (++counts[{finding.severity, finding.kind}] > (finding.severity == Severity::kFault ? kShownAlike : 1)) {
+      ++left_out;
+      continue;
+    }
+    const std::string where = place(finding.site);
+    if (!lines.empty()) lines.emplace_back();
+    lines.push_back(fmt::format("{}: {} in {}{}", to_string(finding.severity), finding.kind, title(finding.site),
+                                where.empty() ? "" : fmt::format(" ({})", where)));
+    add_paragraph(lines, finding.message, 2);
+    if (!finding.input_set.empty()) lines.push_back("  First seen with: " + finding.input_set);
+    if (finding.severity != Severity::kNote) add_paragraph(lines, "Remedy: " + finding.remedy, 2);
+  }
+  if (left_out > 0)
+    lines.insert(lines.end(), {"", fmt::format("{} more like these; --json and --html list all.", left_out)});
+}
+
+}  // namespace
+
+std::string_view to_string(Severity severity) {
+  if (severity == Severity::kFault) return "fault";
+  return severity == Severity::kWarning ? "warning" : "note";
+}
+
+size_t Report::count(Severity severity) const { return std::ranges::count(findings, severity, &Finding::severity); }
+
+std::string Report::verdict() const {
+  const size_t faults = count(Severity::kFault);
+  const size_t warnings = count(Severity::kWarning);
+  return fmt::format("{}{} in {}", faults == 0 ? "No fault" : counted(faults, "fault"),
+                     warnings == 0 ? "" : " and " + counted(warnings, "warning"), counted(input_sets, "input set"));
+}
+
+std::vector<std::string> to_lines(const Report& report) {
+  std::vector<std::string> lines;
+  add_findings(report, lines);
+  if (!report.remedy_code.empty()) {
+    lines.insert(lines.end(), {"",
+                               fmt::format("To keep {} in fp32, give ct.convert this compute_precision:",
+                                           counted(std::ssize(report.ops_to_keep), "op")),
+                               ""});
+    lines.insert(lines.end(), report.remedy_code.begin(), report.remedy_code.end());
+  }
+
+  std::vector<std::vector<std::string>> rows{{"headroom", "peak", "tensor", "place"}};
+  for (const size_t i : report.least_headroom) {
+    const TensorReport& tensor = report.tensors[i];
+    rows.push_back({headroom(tensor.peak), number(tensor.peak), title(tensor.site), place(tensor.site)});
+  }
+  add_table(lines, "Least headroom below 65504:", rows);
+  rows = {{"by", "to", "tensor", "place"}};
+  for (const size_t i : report.largest_falls) {
+    const TensorReport& tensor = report.tensors[i];
+    rows.push_back(
+        {fmt::format("{:.1f} dB", tensor.fall_db), accuracy(tensor.values), title(tensor.site), place(tensor.site)});
+  }
+  add_table(lines, "Where accuracy falls most:", rows);
+  rows = {{"accuracy", "peak", "largest error", "output"}};
+  for (const TensorReport& output : report.outputs) {
+    const std::string error = output.values.snr_db() ? number(output.values.largest_error) : "-";
+    rows.push_back({accuracy(output.values), number(output.peak), error, output.site.name});
+  }
+  add_table(lines, "Outputs, in fp16 against fp32:", rows);
+  lines.insert(lines.end(), {"", std::string(kCaveat), report.verdict() + "."});
+  return lines;
+}
+
+}  // namespace milrun::diagnose

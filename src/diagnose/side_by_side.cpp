@@ -1,0 +1,114 @@
+#include "diagnose/side_by_side.h"
+
+#include <algorithm>
+#include <limits>
+
+#include "diagnose/paced_call.h"
+#include "kernels/decode.h"
+
+namespace milrun::diagnose {
+namespace {
+
+ConstantPtr without_infinities(const Constant& constant) {
+  constexpr float kLargest = std::numeric_limits<float>::max();
+  std::vector<float> values(constant.shape.count());
+  kernels::decode_floats(constant, 0, std::ssize(values), values.data());
+  for (float& value : values) value = std::clamp(value, -kLargest, kLargest);
+  return make_floats(constant.shape, values);
+}
+
+/// Keeps a paced call at the same step as another call of the same function.
+class Follower {
+ public:
+  Follower(PacedCall& call, const Dataflow& flow) : call_(call), flow_(flow) {}
+
+  /// Nothing if a loop or a branch took another way. The two meet again at the next op outside it.
+  std::optional<Moment> match(const ir::Op& op) {
+    if (op.outputs.empty()) return std::nullopt;
+    const ValueId id = op.outputs[0];
+    if (!waiting_) advance();
+    while (waiting_ && waiting_->op().outputs[0] != id && !flow_.is_nested(id)) advance();
+    if (!waiting_ || waiting_->op().outputs[0] != id) return std::nullopt;
+    return std::exchange(waiting_, std::nullopt);
+  }
+
+ private:
+  void advance() {
+    waiting_ = call_.next();
+    while (waiting_ && waiting_->op().outputs.empty()) waiting_ = call_.next();
+  }
+
+  PacedCall& call_;
+  const Dataflow& flow_;
+  std::optional<Moment> waiting_;
+};
+
+}  // namespace
+
+ir::Function reference_of(ir::Function function, std::span<const ValueId> restored) {
+  const auto widen = [](DType& dtype) { dtype = dtype == DType::kFp16 ? DType::kFp32 : dtype; };
+  for (auto* features : {&function.info.inputs, &function.info.states, &function.info.outputs}) {
+    for (Feature& feature : *features) widen(feature.dtype);
+  }
+  for (const ValueId id : function.body.params) widen(function.values[id].type.dtype);
+  for (const ValueId id : restored) {
+    // A compressed constant has no value until its function is verified.
+    if (ConstantPtr& constant = function.values[id].constant) constant = without_infinities(*constant);
+  }
+  return function;
+}
+
+ValueId value_named(const ir::Function& function, std::span<const ValueId> among, const std::string& name) {
+  return *std::ranges::find(among, name, [&](ValueId id) { return function.values[id].name; });
+}
+
+Observations run_side_by_side(const Lane& tested, const Lane& reference, const Dataflow& flow, Tracer tracer,
+                              std::span<const InputSet> input_sets, const CheckOptions& options) {
+  const ir::Function& function = tested.function();
+  const FunctionInfo& info = function.info;
+  // A bad set among many should not be found after minutes of work.
+  for (const InputSet& inputs : input_sets) tested.accept(inputs);
+  std::vector<StateBuffer> tested_states = tested.make_states(options.state);
+  std::vector<StateBuffer> reference_states = reference.make_states(options.state);
+  Observations seen{std::move(tracer), std::vector<Difference>(info.outputs.size())};
+
+  for (size_t set = 0; set < input_sets.size(); ++set) {
+    const std::vector<Tensor> tested_inputs = tested.accept(input_sets[set]);
+    const std::vector<Tensor> reference_inputs = reference.accept(input_sets[set]);
+    seen.tracer.begin_call(set);
+    for (size_t i = 0; i < info.inputs.size(); ++i) {
+      const ValueId id = value_named(function, function.body.params, info.inputs[i].name);
+      seen.tracer.see_input(id, measure(reference_inputs[i], tested_inputs[i].to(function.type(id).dtype)));
+    }
+
+    PacedCall reference_call(reference, reference_inputs, reference_states);
+    Follower follower(reference_call, flow);
+    TensorMap outputs;
+    try {
+      outputs = tested.call(
+          tested_inputs, tested_states,
+          [&](Moment moment) { seen.tracer.see_step(moment, follower.match(moment.op())); }, options.cancelled);
+    } catch (const Error& error) {
+      if (error.kind() == Error::Kind::kCancelled || error.kind() == Error::Kind::kEnvironment) throw;
+      reference_call.finish(options.cancelled);
+      const ValueId last = seen.tracer.see_failure();
+      seen.failure = {.kind = "failure",
+                      .site = last == kNoValue ? Site{.op = "the program"} : flow.site(last),
+                      .input_set = input_sets[set].name,
+                      .message = fmt::format("After it, the call fails in fp16 and not in fp32: {}.", error.what()),
+                      .remedy = "Compute indices and sizes as integers in the source, or keep their ops in fp32."};
+      break;
+    }
+    const TensorMap expected = reference_call.finish(options.cancelled);
+    for (size_t i = 0; i < info.outputs.size(); ++i) {
+      const std::string& name = info.outputs[i].name;
+      if (outputs.at(name).shape() != expected.at(name).shape()) continue;
+      const Difference difference = measure(expected.at(name), outputs.at(name));
+      seen.outputs[i].merge(difference);
+      seen.tracer.see_output(value_named(function, function.body.results, name), difference);
+    }
+  }
+  return seen;
+}
+
+}  // namespace milrun::diagnose
