@@ -14,7 +14,6 @@ from whisper.model import Whisper as Upstream
 
 from .whisperkit import Whisper
 
-NAME = "openai/whisper-tiny"
 # From the names of transformers to OpenAI's, in this order.
 RENAMES = {
     "model.": "",
@@ -35,36 +34,36 @@ RENAMES = {
 }
 
 
-def read_json(file: str) -> Any:
-    return json.loads(Path(hf_hub_download(NAME, file)).read_text())
+def read_json(model: str, file: str) -> Any:
+    return json.loads(Path(hf_hub_download(model, file)).read_text())
 
 
-def convert(folder: Path) -> None:
+def convert(model: str, folder: Path) -> None:
     for file in ("config.json", "generation_config.json", "tokenizer.json"):
-        shutil.copyfile(hf_hub_download(NAME, file), folder / file)
-    config = read_json("config.json")
+        shutil.copyfile(hf_hub_download(model, file), folder / file)
+    config = read_json(model, "config.json")
     Whisper(
-        load_file(hf_hub_download(NAME, "model.safetensors")),
+        load_file(hf_hub_download(model, "model.safetensors")),
         mel_filters("cpu", config["num_mel_bins"]).numpy(),
         config["decoder_attention_heads"],
-        read_json("generation_config.json")["alignment_heads"],
+        read_json(model, "generation_config.json")["alignment_heads"],
     ).save(folder)
 
 
-def load_upstream() -> Any:
+def load_upstream(model: str) -> Any:
     """The same weights in OpenAI's own PyTorch model."""
-    config = read_json("config.json")
+    config = read_json(model, "config.json")
     sizes = ["num_mel_bins", "max_source_positions", "d_model", "encoder_attention_heads", "encoder_layers"]
     sizes += ["vocab_size", "max_target_positions", "d_model", "decoder_attention_heads", "decoder_layers"]
-    model = Upstream(ModelDimensions(*(config[size] for size in sizes)))
+    upstream = Upstream(ModelDimensions(*(config[size] for size in sizes)))
     weights = {}
-    for name, value in load_file(hf_hub_download(NAME, "model.safetensors")).items():
+    for name, value in load_file(hf_hub_download(model, "model.safetensors")).items():
         for old, new in RENAMES.items():
             name = name.replace(old, new)
         weights[name] = torch.from_numpy(value)
-    model.load_state_dict(weights)
-    heads = torch.zeros(model.alignment_heads.shape, dtype=torch.bool)
-    for layer, head in read_json("generation_config.json")["alignment_heads"]:
+    upstream.load_state_dict(weights)
+    heads = torch.zeros(upstream.alignment_heads.shape, dtype=torch.bool)
+    for layer, head in read_json(model, "generation_config.json")["alignment_heads"]:
         heads[layer, head] = True
-    model.alignment_heads = heads.to_sparse()
-    return model.eval()
+    upstream.alignment_heads = heads.to_sparse()
+    return upstream.eval()

@@ -4,11 +4,13 @@ import io
 import json
 import shutil
 import signal
+from contextlib import closing
 
 import numpy as np
 import pytest
 
 import milrun
+from mock_hub import MockHub
 from support import MILRUN, run
 from whisper_bundles import RATE, level, scene, write_scripted_bundle, write_wav
 
@@ -99,6 +101,16 @@ def test_folders_that_are_no_bundle(bundle, wav, tmp_path):
     assert "has no TextDecoder.mlmodelc" in error(broken)
     shutil.copytree(broken / "AudioEncoder.mlmodelc", broken / "TextDecoder.mlmodelc")
     assert "TextDecoder.mlmodelc has no input 'input_ids'" in error(broken)
+
+
+def test_only_the_needed_parts_of_a_hub_bundle_are_fetched(bundle, wav, tmp_path):
+    needed = {f"tiny/{file.relative_to(bundle)}": file.read_bytes() for file in bundle.rglob("*") if file.is_file()}
+    with closing(MockHub()) as hub:
+        hub.commit(needed | {"tiny/TextDecoderContextPrefill.mlmodelc/model.mil": b"", "base/tokenizer.json": b""})
+        env = {"HF_ENDPOINT": hub.api.url, "HF_HUB_CACHE": str(tmp_path / "cache"), "no_proxy": "*"}
+        assert run(MILRUN, "transcribe", "hf:owner/repo/tiny", wav, env=env).endswith("One. Two.\n")
+        assert hub.downloads() == sorted(needed)
+        assert "name one of them: 'tiny'" in run(MILRUN, "transcribe", "hf:owner/repo", wav, env=env, status=1)
 
 
 def test_python_takes_paths_bytes_and_arrays(bundle, wav):

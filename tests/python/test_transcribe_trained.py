@@ -46,10 +46,10 @@ def upstream():
         def __getitem__(self, index):
             return whisper.log_mel_spectrogram(whisper.pad_or_trim(self.audio[index[1].start * 160 :]))
 
-    model = load_upstream()
     module = importlib.import_module("whisper.transcribe")
 
-    def transcribe(audio, language=None, **options):
+    def transcribe(audio, language=None, name="whisper-tiny", **options):
+        model = load_upstream(f"openai/{name}")
         if language is None:
             _, odds = model.detect_language(whisper.log_mel_spectrogram(whisper.pad_or_trim(audio)))
             language = max(odds, key=odds.get)
@@ -59,6 +59,16 @@ def upstream():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(module, "log_mel_spectrogram", Spectrogram)
         yield transcribe
+
+
+def assert_same(got, expected):
+    assert (got.language, got.text) == (expected["language"], expected["text"].strip())
+    for segment, reference in zip(got.segments, expected["segments"], strict=True):
+        assert list(segment.tokens) == [token for token in reference["tokens"] if token < 50257]
+        assert segment.start == pytest.approx(reference["start"], abs=0.011)
+        assert segment.end == pytest.approx(min(reference["end"], got.duration), abs=0.011)
+        for score in ("avg_logprob", "no_speech_prob", "compression_ratio"):
+            assert getattr(segment, score) == pytest.approx(reference[score], abs=0.02)
 
 
 @pytest.mark.parametrize(
@@ -77,13 +87,16 @@ def test_same_answers_as_pytorch(transcriber, upstream, clips, clip, ours, their
     got = transcriber.transcribe(clips[clip], sample_rate=16000, temperature=0, **ours)
     expected = upstream(clips[clip], temperature=0, **theirs)
     print(f"{clip} {ours}: {got.language}, {got.text}")
-    assert (got.language, got.text) == (expected["language"], expected["text"].strip())
-    for segment, reference in zip(got.segments, expected["segments"], strict=True):
-        assert list(segment.tokens) == [token for token in reference["tokens"] if token < 50257]
-        assert segment.start == pytest.approx(reference["start"], abs=0.011)
-        assert segment.end == pytest.approx(min(reference["end"], got.duration), abs=0.011)
-        for score in ("avg_logprob", "no_speech_prob", "compression_ratio"):
-            assert getattr(segment, score) == pytest.approx(reference[score], abs=0.02)
+    assert_same(got, expected)
+
+
+def test_the_model_for_english_alone(converted, upstream, clips):
+    transcriber = milrun.Transcriber(converted("whisper-tiny.en"))
+    got = transcriber.transcribe(clips["conversation"], sample_rate=16000, temperature=0)
+    assert_same(got, upstream(clips["conversation"], "en", "whisper-tiny.en", temperature=0))
+    assert transcriber.languages == ["en"]
+    with pytest.raises(milrun.InputError, match="does not offer translation"):
+        transcriber.transcribe([], sample_rate=16000, translate=True)
 
 
 @pytest.mark.parametrize("clip", ["conversation", "english"])
@@ -102,9 +115,10 @@ def test_word_times_are_near_upstream(transcriber, upstream, clips, clip):
 
 
 def test_the_published_spectrogram_gives_the_same_text(bundle, transcriber, corpus, clips, tmp_path):
+    """As in the published bundles, the tokenizer is not there, and is fetched."""
     for part in bundle.iterdir():
-        (tmp_path / part.name).symlink_to(part)
-    (tmp_path / "MelSpectrogram.mlpackage").unlink()
+        if part.name not in ("MelSpectrogram.mlpackage", "tokenizer.json"):
+            (tmp_path / part.name).symlink_to(part)
     (tmp_path / "MelSpectrogram.mlmodelc").symlink_to(corpus / "whisper-tiny-mel/MelSpectrogram.mlmodelc")
     ours, theirs = (
         one.transcribe(clips["conversation"], sample_rate=16000) for one in (transcriber, milrun.Transcriber(tmp_path))
