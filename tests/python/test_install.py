@@ -7,7 +7,7 @@ import shutil
 import pytest
 
 import milrun
-from support import MILRUN, ROOT, run, write_program
+from support import DOUBLE, MILRUN, ROOT, run, write_program
 
 BUILD = MILRUN.resolve().parent
 
@@ -47,22 +47,18 @@ def library(prefix):
     return path
 
 
-def example(name, prefix, folder):
-    return shutil.copy(prefix / "share/doc/milrun/examples" / name, folder)
-
-
 def build_with_cmake(language, name, prefix, folder):
-    example(name, prefix, folder)
+    shutil.copy(prefix / "share/doc/milrun/examples" / name, folder)
     (folder / "CMakeLists.txt").write_text(PROJECT.format(language=language, source=name))
     run("cmake", "-S", folder, "-B", folder / "build", "-G", "Ninja", f"-DCMAKE_PREFIX_PATH={prefix}")
     run("cmake", "--build", folder / "build")
     return folder / "build/app"
 
 
-def build_with_pkg_config(compiler, name, prefix, library, folder):
+def build_with_pkg_config(compiler, source, library, folder):
     flags = run("pkg-config", "--cflags", "--libs", "milrun", env={"PKG_CONFIG_PATH": f"{library.parent}/pkgconfig"})
     strict = ["-Wall", "-Wextra", "-pedantic", "-Werror", f"-Wl,-rpath,{library.parent}"]
-    run(compiler[0], *strict, *compiler[1:], example(name, prefix, folder), *shlex.split(flags), "-o", folder / "app")
+    run(compiler[0], *strict, *compiler[1:], source, *shlex.split(flags), "-o", folder / "app")
     return folder / "app"
 
 
@@ -71,10 +67,21 @@ def test_c(prefix, library, tmp_path):
     (tmp_path / "metadata.json").write_text('[{"inputSchema": [{"name": "x", "colorspace": "RGB"}]}]')
     for app in (
         build_with_cmake("C", "predict.c", prefix, tmp_path),
-        build_with_pkg_config(["gcc", "-std=c99"], "predict.c", prefix, library, tmp_path),
+        build_with_pkg_config(["gcc", "-std=c99"], tmp_path / "predict.c", library, tmp_path),
     ):
         assert run(app, tmp_path) == "x starts with 255\n"
         assert "error: cannot read absent.mil" in run(app, "absent.mil", status=1)
+
+
+def test_the_c_page(library, tmp_path):
+    """Its code runs as written, in the place of the example's main."""
+    (code,) = re.findall(r"```c\n(.*?)```", (ROOT / "docs/c.md").read_text(), re.DOTALL)
+    preamble = (ROOT / "examples/predict.c").read_text().partition("int main")[0]
+    (tmp_path / "page.c").write_text(f"{preamble}int main(void) {{{code}}}\n")
+    (tmp_path / "model.mlmodelc").mkdir()
+    write_program(tmp_path / "model.mlmodelc", DOUBLE)
+    app = build_with_pkg_config(["gcc", "-std=c99"], tmp_path / "page.c", library, tmp_path)
+    assert run(app, cwd=tmp_path) == "12\n"
 
 
 def test_cpp(prefix, library, tmp_path):
@@ -82,7 +89,7 @@ def test_cpp(prefix, library, tmp_path):
     for app in (
         build_with_cmake("CXX", "generate.cpp", prefix, tmp_path),
         build_with_pkg_config(
-            ["g++", "-std=c++20", "-Wno-missing-field-initializers"], "generate.cpp", prefix, library, tmp_path
+            ["g++", "-std=c++20", "-Wno-missing-field-initializers"], tmp_path / "generate.cpp", library, tmp_path
         ),
     ):
         assert run(app, model, 1, 2) == "3 6 12 24\n3 6 12 24 48 96\n"
