@@ -78,12 +78,14 @@ demo: configure $(BUILD)/digits.mlmodelc/model.mil
 	$(VENV)/bin/python examples/digits/read.py $(BUILD)/milrun $(BUILD)/digits.mlmodelc examples/digits/drawings.txt
 
 test: all $(VENV)/has-test
+	@scripts/install_packages.sh ffmpeg
 	ctest --test-dir $(BUILD) -j $(JOBS) --output-on-failure --no-tests=error
 	$(VENV)/bin/python -m pytest -q --cases=$(CASES)
 
 # All five reference programs, with other seeds, palettes and functions. The cases take about 5 GB in CASES.
 test-cases: all $(VENV)/has-test
 	$(VENV)/bin/python -m pytest -v --cases=$(CASES) -m 'large or not large' tests/python/test_cases.py
+	$(VENV)/bin/python -m pytest -v --cases=$(CASES) -m large tests/python/test_parakeet.py tests/python/test_qwen.py
 
 ARM_LIBRARIES := libfmt-dev libgmock-dev libgtest-dev libhwy-dev libjpeg-dev libpng-dev librapidcheck-dev zlib1g-dev
 ARM_TESTS ?= kernels
@@ -104,6 +106,15 @@ test-older-coremltools: all $(VENV)/has-test $(CACHE)/coremltools-8.3
 
 test-torch: all $(TORCH_ENV)/has-torch
 	$(TORCH_ENV)/bin/python -m pytest -q -m torch
+
+# Parakeet and Qwen3-ASR need a newer transformers than Apple's tests allow, so it has a folder of its own.
+$(CACHE)/transformers-5: | $(TORCH_ENV)/has-torch
+	$(TORCH_ENV)/bin/python -m pip install --quiet --root-user-action=ignore --target $@ --group upstream
+
+.PHONY: test-upstream
+test-upstream: all $(CACHE)/transformers-5
+	PYTHONPATH=$(abspath $(CACHE))/transformers-5:$(PYTHONPATH) $(TORCH_ENV)/bin/python -m pytest -q -m upstream \
+	  --models=$(MODELS) tests/python/test_speech_upstream.py
 
 .PHONY: test-ray
 test-ray: all $(VENV)/has-ray

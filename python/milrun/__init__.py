@@ -3,7 +3,7 @@
 from . import _native
 from ._convert import convert
 from ._diagnose import Comparison, Finding, Report, check, compare
-from ._embedder import Embedder
+from ._embedder import AudioEmbedder, Embedder
 from ._errors import Error, InputError, ModelError
 from ._info import Classes, Feature, FunctionInfo, ModelInfo
 from ._model import Model, State, inspect, list_models
@@ -17,6 +17,7 @@ from ._vad import SpeechSpan, VoiceActivity, VoiceDetector
 __version__: str = _native.version()
 
 __all__ = [
+    "AudioEmbedder",
     "Classes",
     "Classifier",
     "Comparison",

@@ -7,8 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import _native
+from ._audio import Audio, to_audio
 from ._errors import Error
-from ._model import PathLike, Precision, _check_name
+from ._model import PathLike, Precision, _check_name, _encode_path, check_options
 from ._text import text_bundle
 from ._tokenizer import to_utf8
 
@@ -46,3 +47,36 @@ class Embedder:
             except Error as error:
                 raise type(error)(f"text {len(rows)}: {error}") from None
         return np.stack(rows) if rows else np.empty((0, len(self.embed("a"))), np.float32)
+
+
+class AudioEmbedder:
+    """Turns recordings into vectors, with a model that takes features or samples. Any number of threads may call it.
+
+    `front_end` is as for `milrun embed`, such as "kaldi,normalize=mean". `normalize` scales the vector to length 1.
+    """
+
+    def __init__(
+        self,
+        model: PathLike,
+        *,
+        front_end: str | None = None,
+        pooling: Literal["mean", "max"] = "mean",
+        normalize: bool = True,
+        function: str | None = None,
+        precision: Precision = "auto",
+        threads: int | None = None,
+    ) -> None:
+        check_options(precision, threads)
+        self._native = _native.open_audio_embedder(
+            _encode_path(model),
+            _check_name(function or ""),
+            precision,
+            int(threads or 0),
+            _check_name(front_end or ""),
+            _check_name(pooling),
+            bool(normalize),
+        )
+
+    def embed(self, audio: Audio, *, sample_rate: float | None = None) -> NDArray[np.float32]:
+        """`audio` and `sample_rate` are as for `read_audio`."""
+        return self._native.embed(to_audio(audio, sample_rate))

@@ -10,6 +10,7 @@
 #include "arrays.h"
 #include "audio.h"
 #include "gil.h"
+#include "tasks/audio/embedder.h"
 #include "tasks/audio/mel.h"
 #include "tasks/audio/vad.h"
 #include "tasks/parts.h"
@@ -66,12 +67,28 @@ nb::tuple detect(const tasks::VoiceDetector& detector, const nb::tuple& recordin
   return nb::make_tuple(segments, found.duration, found.step, to_vector_array(found.probabilities));
 }
 
+nb::object embed(const tasks::AudioEmbedder& embedder, const nb::tuple& recording) {
+  return to_vector_array(with_audio(recording, [&](AudioSource& audio, const Cancelled& cancelled) {
+    return embedder.embed(audio, cancelled).values;
+  }));
+}
+
+tasks::AudioEmbedder open_embedder(const nb::bytes& name, const std::string& function, const std::string& precision,
+                                   int threads, const std::string& front_end, const std::string& pooling,
+                                   bool normalize) {
+  const Options options{.function = function, .precision = parse_precision(precision), .threads = threads};
+  return without_gil(
+      [&, path = to_path(name)] { return tasks::AudioEmbedder(path, options, {front_end, pooling, normalize}); });
+}
+
 }  // namespace
 
 void define_audio_tasks(nb::module_& module) {
   module.def("read_audio",
              [](const nb::tuple& recording) { return to_vector_array(with_audio(recording, read_samples)); });
   module.def("log_mel", log_mel);
+  nb::class_<tasks::AudioEmbedder>(module, "AudioEmbedder").def("embed", embed);
+  module.def("open_audio_embedder", open_embedder);
   nb::class_<tasks::VoiceDetector>(module, "VoiceDetector")
       .def("detect", detect, "recording"_a, "threshold"_a.none(), "min_speech"_a, "min_silence"_a, "max_speech"_a,
            "padding"_a, "probabilities"_a);

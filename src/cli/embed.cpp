@@ -1,12 +1,16 @@
 // milrun embed
 #include <fmt/ranges.h>
 
+#include <algorithm>
 #include <memory>
 #include <string>
 #include <vector>
 
 #include "cli/grammar.h"
 #include "cli/text_commands.h"
+#include "core/error.h"
+#include "tasks/audio/embedder.h"
+#include "tasks/audio/extensions.h"
 #include "tasks/text/embedder.h"
 
 namespace milrun::cli {
@@ -14,7 +18,31 @@ namespace {
 
 struct EmbedArguments : TextArguments {
   tasks::TextEmbedderOptions options;
+  std::string front_end;
 };
+
+/// A model of text takes token ids. One that takes only integers is left to the text embedder, to say what it lacks.
+bool takes_audio(const tasks::TextBundle& bundle) {
+  const tasks::ModelFolder folder(bundle.name);
+  const FunctionInfo function = milrun::inspect(folder.fetch_without_weights(folder.only_model())).functions.at(0);
+  return !tasks::TextEmbedder::reads_text(function) &&
+         std::ranges::any_of(function.inputs, [](const Feature& input) { return input.dtype != DType::kInt32; });
+}
+
+void embed_recordings(const EmbedArguments& arguments) {
+  const tasks::TextBundle& bundle = arguments.bundle;
+  if (!bundle.tokenizer.empty() || bundle.truncate) {
+    fail_input("{} takes no token ids, and --tokenizer and --truncate are for text", bundle.name);
+  }
+  const tasks::AudioEmbedder embedder(bundle.name, bundle.options,
+                                      {arguments.front_end, arguments.options.pooling, arguments.options.normalize});
+  RowBatch::of_files(arguments.batch, tasks::audio_extensions()).run([&](const std::vector<std::string>& paths) {
+    tasks::AudioSource audio = tasks::AudioSource::from_file(paths[0]);
+    const tasks::AudioEmbedding embedding = embedder.embed(audio);
+    return RowResult{fmt::format("{}", fmt::join(embedding.values, " ")),
+                     {{"duration", static_cast<float>(embedding.duration)}, {"embedding", embedding.values}}};
+  });
+}
 
 void embed_texts(const EmbedArguments& arguments) {
   const RowBatch batch(arguments.batch, {"text|sentence|input"});
@@ -29,19 +57,26 @@ void embed_texts(const EmbedArguments& arguments) {
 }  // namespace
 
 void add_embed(CLI::App& app) {
-  CLI::App& command = *app.add_subcommand("embed", "Turn each text into a vector");
+  CLI::App& command = *app.add_subcommand("embed", "Turn each text or recording into a vector");
   const auto arguments = std::make_shared<EmbedArguments>();
-  add_model_and_items(command, *arguments, "TEXT", "Default: the lines of stdin");
+  add_model_and_items(command, *arguments, "ITEM", "Texts (default: the lines of stdin), or audio files and folders");
   command
       .add_option("--pooling", arguments->options.pooling, "mean, cls, max or last (default: the model's own, or mean)")
       ->check(CLI::IsMember({"mean", "cls", "max", "last"}).description(""))
       ->type_name("KIND");
   command.add_flag_callback(
       "--no-normalize", [arguments] { arguments->options.normalize = false; }, "Do not scale to a length of 1");
+  not_empty(
+      command.add_option("--front-end", arguments->front_end,
+                         "For audio: kaldi (the default), whisper or parakeet, with any ',KEY=VALUE'; or samples"))
+      ->type_name("SPEC");
   command.add_option("--function", arguments->bundle.options.function, "Default: the smallest that fits each text")
       ->type_name("NAME");
   add_text_options(command, *arguments);
-  command.callback([arguments] { embed_texts(*arguments); });
+  command.callback([arguments] {
+    if (!arguments->front_end.empty() || takes_audio(arguments->bundle)) return embed_recordings(*arguments);
+    embed_texts(*arguments);
+  });
 }
 
 }  // namespace milrun::cli

@@ -55,6 +55,8 @@ pid_t start_ffmpeg(const Descriptor& input, const Descriptor& output, const Desc
   posix_spawn_file_actions_adddup2(&actions, input.number(), STDIN_FILENO);
   posix_spawn_file_actions_adddup2(&actions, output.number(), STDOUT_FILENO);
   posix_spawn_file_actions_adddup2(&actions, messages.number(), STDERR_FILENO);
+  // A server's connections would otherwise stay open for as long as ffmpeg runs.
+  posix_spawn_file_actions_addclosefrom_np(&actions, STDERR_FILENO + 1);
   pid_t process = 0;
   const int error = posix_spawnp(&process, "ffmpeg", &actions, nullptr, const_cast<char* const*>(arguments), environ);
   posix_spawn_file_actions_destroy(&actions);

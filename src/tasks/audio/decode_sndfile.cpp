@@ -131,7 +131,6 @@ bool runs_to_the_end(Bytes& bytes, Chunk samples) {
     const std::optional<Chunk> next = bytes.size() ? chunk_at(bytes, samples.begin + samples.size) : std::nullopt;
     return !next || next->begin + next->size > *bytes.size();
   }
-  if (samples.size != 0 && !bytes.size()) return false;
   const std::int64_t end = samples.begin + samples.size + samples.size % 2;
   const std::int64_t rest = bytes.size().value_or(Bytes::kPipeHead) - end;
   const std::optional<Chunk> next = chunk_at(bytes, end);
@@ -146,7 +145,8 @@ bool runs_to_the_end(Bytes& bytes, Chunk samples) {
 // whole one, and stop a long stream at 4 GB.
 std::unique_ptr<Decoder> open_plain_wav(const std::shared_ptr<Bytes>& bytes) {
   const std::optional<Chunk> samples = find_wav_samples(*bytes);
-  if (!samples) return nullptr;
+  // What follows a stated length decides whether it is true, and a pipe shows that too late.
+  if (!samples || (!bytes->size() && samples->size != 0 && !is_placeholder(samples->size))) return nullptr;
   const SndfileDecoder header(ByteCursor(bytes, 0, samples->begin));
   const int frame_size = header.is_open() ? bytes_per_sample(header.encoding()) * header.channels : 0;
   if (frame_size == 0) return nullptr;
@@ -162,7 +162,7 @@ std::unique_ptr<Decoder> open_plain_wav(const std::shared_ptr<Bytes>& bytes) {
   auto decoder =
       std::make_unique<SndfileDecoder>(ByteCursor(bytes, samples->begin, is_stated ? samples->size : present), raw);
   if (!decoder->is_open()) return nullptr;
-  if (!is_stated && !bytes->size()) decoder->frames.reset();
+  if (!bytes->size()) decoder->frames.reset();
   return decoder;
 }
 
@@ -173,6 +173,14 @@ std::unique_ptr<Decoder> open_sndfile(const std::shared_ptr<Bytes>& bytes, std::
   if (!decoder->is_open()) return nullptr;
   const int container = decoder->container();
   if (container == SF_FORMAT_FLAC || container == SF_FORMAT_OGG || !decoder->frames) return decoder;
+
+  if (container == SF_FORMAT_W64) {  // Of this one, libsndfile ignores the stated length.
+    std::int64_t stated = 0;
+    bytes->read(16, &stated, sizeof stated);
+    if (stated > size + 8 && !is_placeholder(stated))
+      fail_truncated(fmt::format("it has {} of its {} bytes", size, stated));
+    return decoder;
+  }
 
   // libsndfile lowers the stated length to what the file has room for, so it is shown a longer file. If the length
   // grows with that of the file, none is stated.

@@ -27,7 +27,7 @@ class Decoder {
 /// Chooses by the contents, never by a file's name.
 std::unique_ptr<Decoder> open_decoder(std::shared_ptr<Bytes> bytes);
 
-/// A WAV file of plain samples, which may come through a pipe or lack a length. Null for anything else.
+/// A WAV file of plain samples, or a pipe of them that states no length. Null for anything else.
 std::unique_ptr<Decoder> open_plain_wav(const std::shared_ptr<Bytes>& bytes);
 /// Null if libsndfile cannot read it, and `reason` then says why if the format was one that it knows.
 std::unique_ptr<Decoder> open_sndfile(const std::shared_ptr<Bytes>& bytes, std::string& reason);

@@ -9,6 +9,7 @@
 
 #include "core/error.h"
 #include "tasks/audio/buffer.h"
+#include "tasks/hub/resolve.h"
 #include "tasks/parts.h"
 
 namespace milrun::tasks {
@@ -18,6 +19,8 @@ namespace {
 constexpr std::int64_t kLongestWindow = 30 * kSampleRate;
 /// Such a model may declare lengths that its convolutions are too wide for.
 constexpr std::int64_t kShortestWindow = kSampleRate / 2;
+
+std::filesystem::path fetch_only_model(const ModelFolder& folder) { return folder.fetch(folder.only_model()); }
 
 bool is_float(const Feature& feature) {
   return feature.dtype == DType::kFp16 || feature.dtype == DType::kFp32 || feature.dtype == DType::kFp64;
@@ -74,8 +77,8 @@ class AudioEmbedder::Pool {
   double weight_ = 0;
 };
 
-AudioEmbedder::AudioEmbedder(std::string name, Model model, AudioEmbedderOptions options)
-    : name_(std::move(name)), model_(std::move(model)), options_(std::move(options)) {
+AudioEmbedder::AudioEmbedder(const std::string& name, const Options& model_options, AudioEmbedderOptions options)
+    : name_(name), model_(fetch_only_model(ModelFolder(name)), model_options), options_(std::move(options)) {
   if (!options_.pooling.empty() && options_.pooling != "mean" && options_.pooling != "max") {
     fail_input("the pooling of audio is 'mean' or 'max', not '{}'", options_.pooling);
   }
@@ -189,9 +192,10 @@ void AudioEmbedder::add_window(std::span<const float> samples, std::int64_t seen
   const std::int64_t rows = output.size() / width;
   const std::vector<float> vectors = output.to_floats();
   // Each vector weighs as much as the new, real audio that it covers.
-  const double covered = static_cast<double>(std::max(samples_for(steps), std::ssize(samples))) / rows;
+  const double covered = static_cast<double>(steps) / rows;
+  const double seen_steps = static_cast<double>(seen) * real_steps / samples.size();
   for (std::int64_t row = 0; row < rows; ++row) {
-    const double weight = std::min<double>((row + 1) * covered, samples.size()) - std::max<double>(row * covered, seen);
+    const double weight = std::min<double>((row + 1) * covered, real_steps) - std::max(row * covered, seen_steps);
     if (weight <= 0) continue;
     pool.add(&vectors[output_time_comes_last_ ? row : row * width], width, output_time_comes_last_ ? rows : 1, weight);
   }

@@ -29,8 +29,8 @@ struct AudioEmbedding {
 /// It is immutable: any number of threads may call it.
 class AudioEmbedder {
  public:
-  /// The model takes features or samples, and perhaps their length. `name` is for messages.
-  AudioEmbedder(std::string name, Model model, AudioEmbedderOptions options);
+  /// `name` is a model or its folder. It takes features or samples, and perhaps their length.
+  AudioEmbedder(const std::string& name, const Options& model_options, AudioEmbedderOptions options);
 
   /// Runs the model on one window after another, and pools what comes from real audio.
   AudioEmbedding embed(AudioSource& audio, const std::function<bool()>& cancelled = {}) const;

@@ -1,0 +1,110 @@
+import json
+
+import numpy as np
+import pytest
+
+import milrun
+from support import MILRUN, cosine, run, write_program
+from whisper_bundles import write_wav
+
+RATE = 16000
+
+
+def noise(count):
+    """It gets louder, so that no two windows are alike."""
+    return (np.random.default_rng(0).uniform(-0.5, 0.5, count) * np.linspace(0.01, 1, count)).astype(np.float32)
+
+
+def identity(folder, shape, more=""):
+    return write_program(
+        folder,
+        f"func main<ios18>(tensor<fp32, {shape}> x{more}) {{ tensor<fp32, {shape}> y = identity(x = x); }} -> (y);",
+    )
+
+
+@pytest.mark.parametrize("shape", [[98, 8], [1, 8, 1, 98]])
+@pytest.mark.parametrize("frames", [1, 40, 98])
+def test_pools_only_the_real_frames(tmp_path, shape, frames):
+    audio = noise(400 + 160 * (frames - 1))
+    features = milrun.log_mel(audio, "kaldi,bands=8", sample_rate=RATE)
+    model = identity(tmp_path, shape)
+    mean = milrun.AudioEmbedder(model, normalize=False).embed(audio, sample_rate=RATE)
+    np.testing.assert_allclose(mean, features.mean(1), rtol=1e-5)
+    most = milrun.AudioEmbedder(model, pooling="max").embed(audio, sample_rate=RATE)
+    np.testing.assert_allclose(most, features.max(1) / np.linalg.norm(features.max(1)), rtol=1e-5)
+
+
+def test_each_sample_of_a_long_recording_counts_once(tmp_path):
+    model = write_program(
+        tmp_path,
+        """func main<ios18>(tensor<fp32, [1, 16000]> x) {
+            tensor<fp32, [1, 4000, 4]> y = reshape(x = x, shape = tensor<int32, [3]>([1, 4000, 4]));
+        } -> (y);""",
+    )
+    for count in (400, 16000, 16004, 41000):
+        audio = np.abs(noise(count))
+        found = milrun.AudioEmbedder(model, normalize=False).embed(audio, sample_rate=RATE)
+        np.testing.assert_allclose(found, audio.reshape(-1, 4).mean(0), rtol=1e-5)
+
+
+def test_length_input(tmp_path):
+    model = write_program(
+        tmp_path,
+        """func main<ios18>(tensor<fp32, [1, 8, 100]> x, tensor<fp32, [1]> mel_length) {
+            tensor<fp32, [1, 8]> sum = reduce_sum(x = x, axes = tensor<int32, [1]>([2]));
+            tensor<fp32, [1, 8]> embedding = real_div(x = sum, y = mel_length);
+        } -> (sum, embedding);""",
+    )
+    found = milrun.AudioEmbedder(model, front_end="whisper", normalize=False).embed(noise(5000), sample_rate=RATE)
+    np.testing.assert_allclose(found, milrun.log_mel(noise(5000), "whisper,bands=8", sample_rate=RATE).mean(1), 1e-5)
+
+
+def test_flexible_length(ct, tmp_path):
+    from coremltools.converters.mil import Builder
+    from coremltools.converters.mil.mil import get_new_symbol
+
+    @Builder.program([Builder.TensorSpec((1, get_new_symbol(), 8))])
+    def program(x):
+        return Builder.reduce_mean(x=x, axes=[1])
+
+    inputs = [ct.TensorType("x", (1, ct.RangeDim(1, 500), 8))]
+    converted = ct.convert(program, inputs=inputs, compute_precision=ct.precision.FLOAT32, skip_model_load=True)
+    converted.save(str(tmp_path / "mean.mlpackage"))
+    found = milrun.AudioEmbedder(tmp_path, normalize=False).embed(noise(20000), sample_rate=RATE)
+    np.testing.assert_allclose(found, milrun.log_mel(noise(20000), "kaldi,bands=8", sample_rate=RATE).mean(1), 1e-5)
+
+
+def test_conformer(reference_case, corpus, tmp_path):
+    model = reference_case("conformer-int8") / "model.mlmodelc"
+    speech = milrun.read_audio(corpus / "silero-256ms-v6.2.1/02_pyannote_sample.wav")[-2 * 31920 :]
+    front_end = "kaldi,normalize=mean"
+    direct = milrun.Model(model)
+    frames = [
+        direct.predict({"input_wav": milrun.log_mel(half, f"{front_end},bands=40", sample_rate=RATE).T})[
+            "enc_3d_output"
+        ]
+        for half in np.split(speech, 2)
+    ]
+    clip = write_wav(tmp_path / "a.wav", speech * (32768 / 32767))
+    row = json.loads(run(MILRUN, "embed", model, clip, "--front-end", front_end, "--json"))
+    assert row["duration"] == 3.99
+    assert cosine(row["embedding"], np.float64(frames).mean((0, 1, 2))) > 1 - 1e-9
+    np.testing.assert_array_equal(
+        milrun.AudioEmbedder(model, front_end=front_end).embed(clip), np.float32(row["embedding"])
+    )
+    assert len(run(MILRUN, "embed", model, write_wav(tmp_path / "silent.wav", [0.0])).split()) == 144
+
+
+def test_errors(tmp_path):
+    model = identity(tmp_path, [98, 8])
+    for options, message in [
+        ({"front_end": "samples"}, r"shape \[98, 8\], so it takes features"),
+        ({"front_end": "kaldi,bands=40"}, "does not take 40 bands"),
+        ({"pooling": "cls"}, "'mean' or 'max'"),
+    ]:
+        with pytest.raises(milrun.InputError, match=message):
+            milrun.AudioEmbedder(model, **options)
+    assert "a.wav: has no samples" in run(MILRUN, "embed", model, write_wav(tmp_path / "a.wav", []), status=1)
+    assert "are for text" in run(MILRUN, "embed", model, tmp_path / "a.wav", "--truncate", status=1)
+    with pytest.raises(milrun.ModelError, match="its input 'mask' is not the features"):
+        milrun.AudioEmbedder(identity(tmp_path, [98, 8], ", tensor<fp32, [3, 5]> mask"))
