@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import dataclasses
 import operator
 import os
 from collections.abc import Iterable, Mapping
@@ -13,6 +14,7 @@ from ._arrays import to_array
 from ._errors import InputError
 from ._images import from_image, is_image
 from ._info import Classes, Feature, ModelInfo
+from ._regions import Index, to_regions
 
 Precision = Literal["auto", "fp32", "int8", "fp16"]
 PathLike = str | os.PathLike[str]
@@ -61,6 +63,7 @@ class Model:
         self._info = native.info()
         self._function = self._info.functions[native.function()]
         self._image_inputs = [feature for feature in self.inputs.values() if feature.color]
+        self._bound: dict[str, NDArray[Any]] = {}
 
     @property
     def path(self) -> Path:
@@ -105,27 +108,55 @@ class Model:
         other._adopt(self._native.with_function(_check_name(name)), self._path, self._options)
         return other
 
+    def with_bound_inputs(self, inputs: Mapping[str, Any], *, resize: bool = False) -> Model:
+        """This model with some inputs fixed. `predict` then takes only the others.
+
+        The values are copied, and the work that depends on nothing else is done now, once.
+        """
+        arrays = {name: array.copy() for name, array in to_inputs(inputs, self._image_inputs, resize).items()}
+        other = Model.__new__(Model)
+        vars(other).update(vars(self), _native=self._native.with_bound_inputs(arrays), _bound=self._bound | arrays)
+        unbound = {name: feature for name, feature in self.inputs.items() if name not in arrays}
+        other._function = dataclasses.replace(self._function, inputs=unbound)
+        return other
+
     def make_state(self) -> State:
         """A state of zeros."""
         return State(self, self._native.make_state())
 
-    def predict(self, inputs: Mapping[str, Any], state: State | None = None, *, resize: bool = False) -> dict[str, Any]:
+    def predict(
+        self,
+        inputs: Mapping[str, Any],
+        state: State | None = None,
+        *,
+        resize: bool = False,
+        unread: Mapping[str, Index | list[Index]] | None = None,
+    ) -> dict[str, Any]:
         """Runs the function, and returns its outputs in their declared order and types.
 
         An input is an array of any numeric type and layout, a nested list or a CPU torch tensor. An image input may
         also be a PIL image, which `resize` lets milrun stretch to fit. Outputs are arrays, but for a classifier's best
         label. A call that fails, or that Ctrl-C stops, leaves `state` unchanged.
+
+        `unread` names the parts of outputs and states that the caller will never read, each by a range along one axis:
+        `{"logits": np.s_[:, :-1]}`. They are left unspecified, and work that reaches nothing else is skipped.
         """
         if state is not None and not isinstance(state, State):
             raise TypeError(f"state must come from make_state(), not be a {type(state).__name__}")
         arrays = to_inputs(inputs, self._image_inputs, resize)
-        outputs: dict[str, Any] = self._native.predict(arrays, None if state is None else state._native)
+        regions = []
+        if unread is not None:
+            if not isinstance(unread, Mapping):
+                raise TypeError(f"unread must be a dict of indices by name, not {type(unread).__name__}")
+            regions = [region for name, index in unread.items() for region in to_regions(_check_name(name), index)]
+        outputs: dict[str, Any] = self._native.predict(arrays, None if state is None else state._native, regions)
         if (classes := self._function.classes) and classes.label_output:
             outputs[classes.label_output] = classes.labels[outputs[classes.scores_output].argmax()]
         return outputs
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _reopen, (self._path, self.function, *self._options)
+        arguments = (self._path, self.function, *self._options)
+        return (_reopen_bound, (arguments, self._bound)) if self._bound else (_reopen, arguments)
 
     def __repr__(self) -> str:
         return f"milrun.Model({str(self._path)!r}, function={self.function!r}, precision={self._options[0]!r})"
@@ -208,6 +239,10 @@ def _reopen(
     path: Path, function: str, precision: Precision, threads: int | None, optimize: bool, taps: list[str]
 ) -> Model:
     return Model(path, function, precision, threads, optimize=optimize, taps=taps)
+
+
+def _reopen_bound(arguments: tuple[Any, ...], bound: dict[str, NDArray[Any]]) -> Model:
+    return _reopen(*arguments).with_bound_inputs(bound)
 
 
 def _restore_state(model: Model, values: dict[str, NDArray[Any]]) -> State:

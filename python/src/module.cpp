@@ -1,9 +1,11 @@
 // milrun._native: the C++ API as the Python package needs it. The package checks and converts the arguments.
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
 #include <optional>
 #include <string>
+#include <tuple>
 #include <vector>
 
 #include "arrays.h"
@@ -62,21 +64,38 @@ Model open_model(const nb::bytes& path, const std::string& function, const std::
   return without_gil([&, file = to_path(path)] { return Model(tasks::resolve_model(file), options); });
 }
 
-nb::dict predict(const Model& model, const nb::dict& inputs, GuardedState* state) {
-  std::vector<Array> arrays;
+/// The tensors borrow from `arrays`.
+TensorMap borrow_all(const nb::dict& inputs, std::vector<Array>& arrays) {
   arrays.reserve(inputs.size());
   TensorMap tensors;
   for (const auto& [name, value] : inputs) {
     tensors.set(nb::cast<std::string>(name), borrow(arrays.emplace_back(nb::cast<Array>(value, /*convert=*/false))));
   }
+  return tensors;
+}
+
+Model with_bound_inputs(const Model& model, const nb::dict& inputs) {
+  std::vector<Array> arrays;
+  const TensorMap tensors = borrow_all(inputs, arrays);
+  return without_gil([&] { return model.with_bound_inputs(tensors); });
+}
+
+nb::dict predict(const Model& model, const nb::dict& inputs, GuardedState* state,
+                 const std::vector<std::tuple<std::string, int, std::int64_t, std::int64_t>>& unread) {
+  std::vector<Array> arrays;
+  const TensorMap tensors = borrow_all(inputs, arrays);
+  std::vector<Region> regions;
+  regions.reserve(unread.size());
+  for (const auto& [name, axis, begin, end] : unread) regions.push_back({name, axis, begin, end});
   std::optional<GuardedState::Loan> loan;
   if (state != nullptr) loan.emplace(*state);
 
   TensorMap outputs;
   try {
     ReleasedGil released;
-    outputs = model.predict(
-        tensors, {.state = loan ? loan->state() : nullptr, .cancelled = [&] { return released.interrupted(); }});
+    outputs = model.predict(tensors, {.state = loan ? loan->state() : nullptr,
+                                      .cancelled = [&] { return released.interrupted(); },
+                                      .unread = std::move(regions)});
   } catch (const Error&) {
     if (PyErr_Occurred() != nullptr) throw nb::python_error();
     throw;
@@ -139,7 +158,8 @@ void define(nb::module_& module) {
       .def("function", [](const Model& self) { return to_text(self.function().name); })
       .def("threads", &Model::threads)
       .def("make_state", [](const Model& self) { return GuardedState(self.make_state()); })
-      .def("predict", predict, "inputs"_a, "state"_a.none());
+      .def("with_bound_inputs", with_bound_inputs)
+      .def("predict", predict, "inputs"_a, "state"_a.none(), "unread"_a);
 
   define_text_tasks(module);
   define_diagnose(module);

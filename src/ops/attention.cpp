@@ -1,5 +1,5 @@
 // scaled_dot_product_attention, and the op that passes make of it and of attention that is spelled out.
-#include "kernels/attention.h"
+#include "ops/attention.h"
 
 #include <cmath>
 #include <limits>
@@ -12,18 +12,6 @@
 namespace milrun::ops {
 namespace {
 
-/// The parameters that say where the keys are, or the values.
-struct MemoryKeys {
-  Key tensor;
-  Key is_transposed;  ///< Its last two axes are features and positions.
-  Key state;          ///< If given, `tensor` is a window on this state.
-  Key tiled;          ///< If given, `tensor` gains a third axis, is tiled to this shape...
-  Key reshaped;       ///< ...and is then reshaped to this one.
-};
-
-constexpr MemoryKeys kKeys{"key", "key_is_transposed", "key_state", "key_tiled", "key_reshaped"};
-constexpr MemoryKeys kValues{"value", "value_is_transposed", "value_state", "value_tiled", "value_reshaped"};
-
 Shape swap_last_two(Shape dims, bool swap) {
   if (swap) std::swap(dims[dims.rank() - 2], dims.back());
   return dims;
@@ -35,16 +23,6 @@ Shape batch_of(const Shape& shape) { return shape.slice(0, std::max(shape.rank()
 Shape memory_shape(const Call& call, const MemoryKeys& keys) {
   const Shape& shape = shape_of_rank(call, call.has(keys.reshaped) ? keys.reshaped : keys.tensor, 2, Shape::kMaxRank);
   return swap_last_two(shape, call.flag(keys.is_transposed));
-}
-
-/// How many heads each stored head serves; 0 if the tiling does something else.
-int64_t group_of(const Call& call, const MemoryKeys& keys) {
-  if (!call.has(keys.tiled)) return 1;
-  const Shape& stored = call.shape(keys.tensor);
-  const int64_t group = call.shape(keys.tiled)[2];
-  const bool repeats_heads = call.shape(keys.tiled) == Shape{stored[0], stored[1], group, stored[2], stored[3]} &&
-                             call.shape(keys.reshaped) == Shape{stored[0], stored[1] * group, stored[2], stored[3]};
-  return repeats_heads ? group : 0;
 }
 
 float element_of(const kernels::AttentionMemory& memory, const Shape& index) {
@@ -101,23 +79,6 @@ void repeat_single_key(kernels::AttentionMemory& keys, int64_t positions, Buffer
   tensor.strides[axis] = 0;
 }
 
-/// [batch..., rows, positions]
-Shape scores_shape(const Call& call) {
-  const Shape& query = shape_of_rank(call, "query", 2, Shape::kMaxRank);
-  const Shape keys = memory_shape(call, kKeys);
-  const Shape values = memory_shape(call, kValues);
-  const int64_t positions = keys[keys.rank() - 2];
-  if (query.back() != keys.back()) fail("the query {} and the key {} differ in their last dimension", query, keys);
-  Shape scores = broadcast(broadcast(batch_of(query), batch_of(keys)), batch_of(values))
-                     .append(Shape{query[query.rank() - 2], positions});
-  for (const Operand* addend : {call.optional("bias"), call.optional("attn_mask")}) {
-    if (addend != nullptr) scores = broadcast(scores, addend->shape);
-  }
-  if (values[values.rank() - 2] != scores.back())
-    fail("the key {}, the value {} and the scores {} differ in their number of positions", keys, values, scores);
-  return scores;
-}
-
 Types infer_attention(const Call& call) {
   Shape shape = scores_shape(call);
   shape.back() = memory_shape(call, kValues).back();
@@ -141,27 +102,8 @@ TensorRef additive(const TensorRef& mask, Buffer& buffer) {
 }
 
 void run_attention(const Call& call, Outputs out) {
-  const Shape scores = scores_shape(call);
-  const Shape batch = batch_of(scores);
-  Shape query_shape = scores;
-  query_shape.back() = call.shape("query").back();
-  kernels::Attention attention{call.tensor("query").broadcast_to(query_shape)};
-  const int64_t group = group_of(call, kKeys);
-  attention.group = group > 0 && group == group_of(call, kValues) ? group : 1;
-  Buffer spares[4];
-  attention.keys = memory_of(call, kKeys, batch, attention.group, spares[0]);
-  repeat_single_key(attention.keys, scores.back(), spares[3]);
-  attention.values = memory_of(call, kValues, batch, attention.group, spares[1]);
-  attention.scale = static_cast<float>(call.number("scale", 1 / std::sqrt(query_shape.back())));
-  if (call.has("bias")) attention.bias = call.tensor("bias").broadcast_to(scores);
-  if (call.has("attn_mask")) attention.mask = additive(call.tensor("attn_mask"), spares[2]).broadcast_to(scores);
-  attention.out = out[0];
-  const std::span<const int32_t> perm = call.ints("perm");
-  for (int axis = 0; axis < std::ssize(perm); ++axis) {
-    attention.out.shape[perm[axis]] = out[0].shape[axis];
-    attention.out.strides[perm[axis]] = out[0].strides[axis];
-  }
-  kernels::attend(call.context(), attention);
+  with_attention(call, out[0],
+                 [&](const kernels::Attention& attention) { kernels::attend(call.context(), attention); });
 }
 
 constexpr Param kParams[] = {{"query", kFloat | kStrided},
@@ -182,6 +124,57 @@ constexpr Param kParams[] = {{"query", kFloat | kStrided},
                              {kValues.reshaped, kFloat | kShapeOnly | kOptional}};
 
 }  // namespace
+
+int64_t group_of(const Call& call, const MemoryKeys& keys) {
+  if (!call.has(keys.tiled)) return 1;
+  const Shape& stored = call.shape(keys.tensor);
+  const int64_t group = call.shape(keys.tiled)[2];
+  const bool repeats_heads = call.shape(keys.tiled) == Shape{stored[0], stored[1], group, stored[2], stored[3]} &&
+                             call.shape(keys.reshaped) == Shape{stored[0], stored[1] * group, stored[2], stored[3]};
+  return repeats_heads ? group : 0;
+}
+
+Shape scores_shape(const Call& call) {
+  const Shape& query = shape_of_rank(call, "query", 2, Shape::kMaxRank);
+  const Shape keys = memory_shape(call, kKeys);
+  const Shape values = memory_shape(call, kValues);
+  const int64_t positions = keys[keys.rank() - 2];
+  if (query.back() != keys.back()) fail("the query {} and the key {} differ in their last dimension", query, keys);
+  Shape scores = broadcast(broadcast(batch_of(query), batch_of(keys)), batch_of(values))
+                     .append(Shape{query[query.rank() - 2], positions});
+  for (const Operand* addend : {call.optional("bias"), call.optional("attn_mask")}) {
+    if (addend != nullptr) scores = broadcast(scores, addend->shape);
+  }
+  if (values[values.rank() - 2] != scores.back())
+    fail("the key {}, the value {} and the scores {} differ in their number of positions", keys, values, scores);
+  return scores;
+}
+
+double attention_scale(const Call& call) { return call.number("scale", 1 / std::sqrt(call.shape("query").back())); }
+
+void with_attention(const Call& call, const TensorRef& result, FunctionRef<void(kernels::Attention&)> use) {
+  const Shape scores = scores_shape(call);
+  const Shape batch = batch_of(scores);
+  Shape query_shape = scores;
+  query_shape.back() = call.shape("query").back();
+  kernels::Attention attention{call.tensor("query").broadcast_to(query_shape)};
+  const int64_t group = group_of(call, kKeys);
+  attention.group = group > 0 && group == group_of(call, kValues) ? group : 1;
+  Buffer spares[4];
+  attention.keys = memory_of(call, kKeys, batch, attention.group, spares[0]);
+  repeat_single_key(attention.keys, scores.back(), spares[3]);
+  attention.values = memory_of(call, kValues, batch, attention.group, spares[1]);
+  attention.scale = static_cast<float>(attention_scale(call));
+  if (call.has("bias")) attention.bias = call.tensor("bias").broadcast_to(scores);
+  if (call.has("attn_mask")) attention.mask = additive(call.tensor("attn_mask"), spares[2]).broadcast_to(scores);
+  attention.out = result;
+  const std::span<const int32_t> perm = call.ints("perm");
+  for (int axis = 0; axis < std::ssize(perm); ++axis) {
+    attention.out.shape[perm[axis]] = result.shape[axis];
+    attention.out.strides[perm[axis]] = result.strides[axis];
+  }
+  use(attention);
+}
 
 Family attention_ops() {
   static constexpr OpDef kDefs[] = {

@@ -7,9 +7,12 @@
 #include "passes/pipeline.h"
 #include "passes/round_dequantized.h"
 #include "passes/verify.h"
+#include "runtime/padding/partial_attention.h"
 
 namespace milrun::runtime {
 namespace {
+
+constexpr int64_t kGrain = 4 * kernels::kStreamGrain;
 
 /// Where each feature's value is among `ids`.
 std::vector<size_t> positions_of(const std::vector<Feature>& features, const std::vector<ir::ValueId>& ids,
@@ -37,13 +40,15 @@ std::vector<ir::ValueId> params_of(const std::vector<Feature>& features, const i
   return ids;
 }
 
+bool is_optimized(const Options& options) { return options.optimize && options.precision != Precision::kFp16; }
+
 ir::Function lower(ir::Function function, std::string_view source, const Options& options, passes::CopyBudget& budget) {
   for (const ir::ValueId id : function.body.results) {
     if (function.type(id).kind == ir::ValueKind::kState)
       fail("{}: the output '{}' is a state; return what read_state gives", source, function.values[id].name);
   }
   passes::verify(function, source);
-  passes::run_passes(function, source, options.optimize && options.precision != Precision::kFp16);
+  passes::run_passes(function, source, is_optimized(options));
   if (options.precision == Precision::kFp16) passes::round_dequantized(function, source);
   passes::budget_copies(function, source, budget);
   return function;
@@ -59,15 +64,46 @@ Precision precision_of(const Options& options) {
   return options.optimize || options.precision == Precision::kFp16 ? options.precision : Precision::kFp32;
 }
 
+/// Writes a part of a dense result to the same places of `output`.
+void store(int threads, const TensorRef& result, const Part& part, Tensor& output) {
+  if (part.is_empty) return;
+  // The part is made of runs of elements, which span its last axis that is not whole and those after it.
+  const Shape sizes = part.shape();
+  int axis = std::max(result.rank() - 1, 0);
+  while (axis > 0 && sizes[axis] == result.shape[axis]) --axis;
+  const Shape runs = sizes.slice(0, axis);
+  const int64_t length = sizes.count(axis, sizes.rank());
+  const Shape strides = dense_strides(result.shape);
+  parallel_ranges(threads, part.count(), kGrain, [&](int64_t begin, int64_t end) {
+    for (int64_t count = 0; begin < end; begin += count) {
+      const int64_t first =
+          offset_of(part.begin, strides) + offset_of(unflatten(begin / length, runs), strides) + begin % length;
+      count = std::min(end - begin, length - begin % length);
+      kernels::narrow(output.dtype(), result.words() + first, count,
+                      static_cast<std::byte*>(output.data()) + stored_bytes(output.dtype(), first));
+    }
+  });
+}
+
 }  // namespace
 
 CompiledFunction::CompiledFunction(const ir::Function& function, const std::string& source, const Options& options,
                                    passes::CopyBudget& budget)
-    : input_ids_(params_of(function.info.inputs, function, source)),
-      state_ids_(params_of(function.info.states, function, source)),
-      result_positions_(positions_of(function.info.outputs, function.body.results, function, source)),
+    : interface_{params_of(function.info.inputs, function, source), params_of(function.info.states, function, source),
+                 positions_of(function.info.outputs, function.body.results, function, source)},
       threads_(thread_count(options.threads)),
-      plan_(lower(function, source, options, budget), source, precision_of(options)) {}
+      precision_(precision_of(options)),
+      plan_(lower(function, source, options, budget), source, precision_) {
+  if (is_optimized(options)) outline_.emplace(plan_);
+}
+
+CompiledFunction::CompiledFunction(ir::Function function, Interface interface, const CompiledFunction& whole)
+    : interface_(std::move(interface)),
+      threads_(whole.threads_),
+      precision_(whole.precision_),
+      plan_(std::move(function), whole.plan_.source, precision_) {
+  if (whole.outline_) outline_.emplace(plan_);
+}
 
 CompiledFunction::~CompiledFunction() {
   for (const std::atomic<Executor*>& slot : idle_) delete slot.load();
@@ -88,13 +124,40 @@ void CompiledFunction::keep_executor(std::unique_ptr<Executor> executor) const {
   }
 }
 
+std::vector<Unread> CompiledFunction::locate(std::span<const Region> regions) const {
+  const FunctionInfo& info = plan_.function.info;
+  std::vector<Unread> unread;
+  for (const Region& region : regions) {
+    for (size_t i = 0; i < info.outputs.size(); ++i) {
+      if (info.outputs[i].name == region.name) unread.push_back({&region, false, interface_.results[i]});
+    }
+    for (size_t i = 0; i < info.states.size(); ++i) {
+      if (info.states[i].name == region.name)
+        unread.push_back({&region, true, static_cast<size_t>(interface_.states[i])});
+    }
+  }
+  return unread;
+}
+
 TensorMap CompiledFunction::call(std::span<const Tensor> inputs, std::span<StateBuffer* const> states,
-                                 const std::function<bool()>& cancelled) const {
+                                 const std::function<bool()>& cancelled, std::span<const Region> unread) const {
+  const std::vector<Unread> located = locate(unread);
+  try {
+    return attempt(inputs, states, cancelled, {.unread = located});
+  } catch (const UnprovenMask&) {
+    return attempt(inputs, states, cancelled, {.unread = located, .may_bound_keys = false});
+  }
+}
+
+TensorMap CompiledFunction::attempt(std::span<const Tensor> inputs, std::span<StateBuffer* const> states,
+                                    const std::function<bool()>& cancelled, const Reading& reading) const {
   std::unique_ptr<Executor> executor = take_executor();
-  for (size_t i = 0; i < states.size(); ++i) executor->set_state(state_ids_[i], *states[i]);
+  for (size_t i = 0; i < states.size(); ++i) executor->set_state(interface_.states[i], *states[i]);
   TensorMap outputs;
   try {
-    outputs = run(*executor, inputs, cancelled);
+    give_inputs(*executor, inputs);
+    executor->run(cancelled, outline_ ? &*outline_ : nullptr, reading);
+    outputs = take_outputs(*executor);
   } catch (...) {
     for (StateBuffer* state : states) state->roll_back();
     executor->finish(false);
@@ -107,12 +170,10 @@ TensorMap CompiledFunction::call(std::span<const Tensor> inputs, std::span<State
   return outputs;
 }
 
-TensorMap CompiledFunction::run(Executor& executor, std::span<const Tensor> inputs,
-                                const std::function<bool()>& cancelled) const {
-  constexpr int64_t kGrain = 4 * kernels::kStreamGrain;
+void CompiledFunction::give_inputs(Executor& executor, std::span<const Tensor> inputs) const {
   const FunctionInfo& info = plan_.function.info;
   for (size_t i = 0; i < inputs.size(); ++i) {
-    const ir::Type& declared = plan_.function.type(input_ids_[i]);
+    const ir::Type& declared = plan_.function.type(interface_.inputs[i]);
     const Shape shape = Shape::of(inputs[i].shape());
     // The passes rely on the program's own types, which a model's description could contradict.
     if (declared.has_rank && !fits(shape, declared.shape)) {
@@ -121,24 +182,25 @@ TensorMap CompiledFunction::run(Executor& executor, std::span<const Tensor> inpu
     }
     const Tensor converted = inputs[i].to(declared.dtype);
     if (bits_of(declared.dtype) == 32 && converted.data() == inputs[i].data()) {
-      executor.borrow_input(input_ids_[i], shape, converted.data());
+      executor.borrow_input(interface_.inputs[i], shape, converted.data());
       continue;
     }
-    Word* words = executor.allocate_input(input_ids_[i], shape);
+    Word* words = executor.allocate_input(interface_.inputs[i], shape);
     parallel_ranges(threads_, converted.size(), kGrain, [&](int64_t begin, int64_t end) {
       kernels::widen(declared.dtype, converted.data(), begin, end - begin, words + begin);
     });
   }
-  executor.run(cancelled);
+}
+
+TensorMap CompiledFunction::take_outputs(const Executor& executor) const {
+  const FunctionInfo& info = plan_.function.info;
   TensorMap outputs;
   for (size_t i = 0; i < info.outputs.size(); ++i) {
-    const TensorRef& result = executor.result(result_positions_[i]);
+    const TensorRef& result = executor.result(interface_.results[i]);
     const DType wanted = info.outputs[i].dtype;
     Tensor output(is_float(wanted) == result.is_float() ? wanted : result.dtype, result.shape.to_vector());
-    parallel_ranges(threads_, output.size(), kGrain, [&](int64_t begin, int64_t end) {
-      kernels::narrow(output.dtype(), result.words() + begin, end - begin,
-                      static_cast<std::byte*>(output.data()) + stored_bytes(output.dtype(), begin));
-    });
+    const Part* part = executor.read_part(interface_.results[i]);
+    store(threads_, result, part != nullptr ? *part : Part::whole(result.shape), output);
     outputs.set(info.outputs[i].name, output.to(wanted));
   }
   return outputs;

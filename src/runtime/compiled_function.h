@@ -3,40 +3,57 @@
 #include <array>
 #include <atomic>
 #include <memory>
+#include <optional>
 #include <span>
 
 #include "passes/budget_copies.h"
 #include "runtime/executor.h"
+#include "runtime/padding/outline.h"
+#include "runtime/regions.h"
 
 namespace milrun::runtime {
 
 /// One function, verified, optimised and planned. Any number of threads may call it.
 class CompiledFunction {
  public:
+  /// Where the features of the function's interface are in its body.
+  struct Interface {
+    std::vector<ir::ValueId> inputs;
+    std::vector<ir::ValueId> states;
+    std::vector<size_t> results;
+  };
+
   CompiledFunction(const ir::Function& function, const std::string& source, const Options& options,
                    passes::CopyBudget& budget);
+  /// For a function cut from that of `whole`'s plan. It takes the same options, and needs no passes.
+  CompiledFunction(ir::Function function, Interface interface, const CompiledFunction& whole);
   CompiledFunction(const CompiledFunction&) = delete;
   CompiledFunction& operator=(const CompiledFunction&) = delete;
   ~CompiledFunction();
 
   const Plan& plan() const { return plan_; }
+  const Interface& interface() const { return interface_; }
   int threads() const { return threads_; }
 
   /// `inputs` and `states` follow the function's interface. If it throws, the states are as they were.
   TensorMap call(std::span<const Tensor> inputs, std::span<StateBuffer* const> states,
-                 const std::function<bool()>& cancelled) const;
+                 const std::function<bool()>& cancelled, std::span<const Region> unread = {}) const;
 
  private:
   std::unique_ptr<Executor> take_executor() const;
   void keep_executor(std::unique_ptr<Executor> executor) const;
-  TensorMap run(Executor& executor, std::span<const Tensor> inputs, const std::function<bool()>& cancelled) const;
+  std::vector<Unread> locate(std::span<const Region> regions) const;
+  TensorMap attempt(std::span<const Tensor> inputs, std::span<StateBuffer* const> states,
+                    const std::function<bool()>& cancelled, const Reading& reading) const;
+  void give_inputs(Executor& executor, std::span<const Tensor> inputs) const;
+  TensorMap take_outputs(const Executor& executor) const;
 
-  // In the order of the interface.
-  std::vector<ir::ValueId> input_ids_;
-  std::vector<ir::ValueId> state_ids_;
-  std::vector<size_t> result_positions_;
+  Interface interface_;
   int threads_;
+  Precision precision_;
   Plan plan_;
+  /// None if the function runs as written, padding and all.
+  std::optional<Outline> outline_;
   /// Executors between calls. Taking one needs no lock, so a `fork` cannot leave one held.
   mutable std::array<std::atomic<Executor*>, 64> idle_{};
 };

@@ -6,6 +6,7 @@
 #include "kernels/copy.h"
 #include "passes/verify.h"
 #include "runtime/observer.h"
+#include "runtime/padding/demand.h"
 
 namespace milrun::runtime {
 namespace {
@@ -53,10 +54,12 @@ Word* Executor::allocate_input(ir::ValueId id, const Shape& shape) {
   return table_[id].words();
 }
 
-void Executor::run(const std::function<bool()>& cancelled) {
+void Executor::run(const std::function<bool()>& cancelled, const Outline* outline, const Reading& reading) {
   cancelled_ = cancelled ? &cancelled : nullptr;
   observer_ = Observer::current();
-  run_block(plan_.body, false);
+  is_cut_ = false;
+  if (outline != nullptr && (outline->may_drop_rows || !reading.unread.empty())) return run_staged(*outline, reading);
+  run_steps(plan_.body.steps, false);
 }
 
 void Executor::finish(bool succeeded) {
@@ -70,13 +73,20 @@ void Executor::finish(bool succeeded) {
   for (ops::Operand& operand : table_) operand.list.reset();
 }
 
-void Executor::run_block(const PlannedBlock& block, bool is_nested) {
-  for (const Step& step : block.steps) {
-    if (cancelled_ != nullptr && (*cancelled_)()) throw Error(Error::Kind::kCancelled, "the call was cancelled");
+void Executor::check_cancelled() const {
+  if (cancelled_ != nullptr && (*cancelled_)()) throw Error(Error::Kind::kCancelled, "the call was cancelled");
+}
+
+void Executor::run_steps(std::span<const Step> steps, bool is_nested) {
+  for (const Step& step : steps) {
+    check_cancelled();
     if (step.blocks.empty()) {
       if (observer_ != nullptr) observer_->before(step);
       try {
-        run_step(step, is_nested);
+        const ops::Call call = call_of(step);
+        // A nested block may have been skipped by the call that changed the shapes.
+        if (shapes_changed_ || is_nested || layouts_[step.index].depends_on_elements) lay_out(step, call);
+        evaluate(step, call, nullptr);
       } catch (const Error& error) {
         rethrow_in(step, error);
       }
@@ -94,14 +104,11 @@ void Executor::rethrow_in(const Step& step, const Error& error) const {
   rethrow_at(ir::place_of(*step.op, plan_.function, plan_.source), error);
 }
 
-void Executor::run_step(const Step& step, bool is_nested) {
-  const ops::Call call(step.binding, table_.data(), {threads_, step.arithmetic});
+void Executor::evaluate(const Step& step, const ops::Call& call, const Demand* demand) {
   const Layout& layout = layouts_[step.index];
-  // A nested block may have been skipped by the call that changed the shapes.
-  if (shapes_changed_ || is_nested || layout.depends_on_elements) lay_out(step, call);
   if (step.is_shape_only) return;
   if (!layout.views.empty()) {
-    place_views(step, call.context());
+    place_views(step, call.context(), demand);
     return;
   }
   const std::vector<ir::ValueId>& outputs = step.op->outputs;
@@ -151,7 +158,7 @@ void Executor::lay_out(const Step& step, const ops::Call& call) {
   layout.depends_on_elements = call.read_variable_elements();
 }
 
-void Executor::place_views(const Step& step, const kernels::Context& context) {
+void Executor::place_views(const Step& step, const kernels::Context& context, const Demand* demand) {
   const ir::ValueId source = step.binding.operands[0];
   const std::vector<View>& views = layouts_[step.index].views;
   for (size_t i = 0; i < views.size(); ++i) {
@@ -160,7 +167,12 @@ void Executor::place_views(const Step& step, const kernels::Context& context) {
     std::byte* start = static_cast<std::byte*>(table_[source].data) + views[i].offset;
     if (views[i].is_copied) {
       allocate(id);
-      kernels::copy(context, {{result.dtype, result.shape}, views[i].strides, start}, result);
+      const TensorRef view{{result.dtype, result.shape}, views[i].strides, start};
+      if (demand == nullptr) {
+        kernels::copy(context, view, result);
+      } else if (const Part& part = demand->part(id); !part.is_empty) {
+        kernels::copy(context, view_of(view, part), view_of(result, part));
+      }
     } else {
       result.data = start;
       pool_.share(buffer_of_[id] = buffer_of_[source]);
@@ -209,7 +221,7 @@ bool Executor::is_true(const Step& step, ir::ValueId id) const {
 
 void Executor::run_cond(const Step& step) {
   const PlannedBlock& branch = step.blocks[is_true(step, step.binding.operands[0]) ? 0 : 1];
-  run_block(branch, true);
+  run_steps(branch.steps, true);
   const std::vector<Held> results = hold(branch.block->results);
   release(branch.survivors);
   assign(step, step.op->outputs, results);
@@ -222,7 +234,7 @@ void Executor::run_loop(const Step& step) {
   std::vector<Held> variables = hold(step.binding.operands);
   for (int64_t iteration = 0;; ++iteration) {
     assign(step, condition.block->params, variables);
-    run_block(condition, true);
+    run_steps(condition.steps, true);
     const bool goes_on = is_true(step, condition.block->results[0]);
     release(condition.survivors);
     if (!goes_on) break;
@@ -231,7 +243,7 @@ void Executor::run_loop(const Step& step) {
     }
     assign(step, body.block->params, variables);
     drop(std::exchange(variables, {}));
-    run_block(body, true);
+    run_steps(body.steps, true);
     variables = hold(body.block->results);
     release(body.survivors);
   }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <memory>
 #include <vector>
 
 #include "runtime/buffer_pool.h"
@@ -8,7 +9,12 @@
 
 namespace milrun::runtime {
 
+class Demand;
 class Observer;
+struct Cut;
+struct Outline;
+struct Part;
+struct Reading;
 
 /// Runs a plan, for one caller at a time. It keeps its buffers and the shapes of its last call, so that a call with the
 /// same shapes works none of them out again.
@@ -22,9 +28,12 @@ class Executor {
   Word* allocate_input(ir::ValueId id, const Shape& shape);
   void set_state(ir::ValueId id, StateBuffer& state) { table_[id].state = &state; }
 
-  void run(const std::function<bool()>& cancelled);
+  /// With the plan's outline, it skips what neither the masks nor the caller let through. That may throw UnprovenMask.
+  void run(const std::function<bool()>& cancelled, const Outline* outline, const Reading& reading);
   /// Dense, and valid until `finish`.
   const TensorRef& result(size_t position) const { return table_[plan_.body.block->results[position]]; }
+  /// If not null, only this part of that result has been computed.
+  const Part* read_part(size_t position) const;
 
   /// Ends a call, whether it ran, failed or never started.
   void finish(bool succeeded);
@@ -50,10 +59,26 @@ class Executor {
     BufferPool::Id buffer;
   };
 
-  void run_block(const PlannedBlock& block, bool is_nested);
-  void run_step(const Step& step, bool is_nested);
+  /// What calls with padding need, made by the first.
+  struct Padding;
+  struct DeletePadding {
+    void operator()(Padding* padding) const;
+  };
+
+  void run_steps(std::span<const Step> steps, bool is_nested);
+  void check_cancelled() const;
+  ops::Call call_of(const Step& step) const { return {step.binding, table_.data(), {threads_, step.arithmetic}}; }
   void lay_out(const Step& step, const ops::Call& call);
-  void place_views(const Step& step, const kernels::Context& context);
+  /// With a demand, views are copied only where they are read.
+  void evaluate(const Step& step, const ops::Call& call, const Demand* demand);
+  void place_views(const Step& step, const kernels::Context& context, const Demand* demand);
+
+  // In padding/staged_run.cpp.
+  void run_staged(const Outline& outline, const Reading& reading);
+  /// Runs the early steps, and lays out the late ones. Returns how many steps it got through.
+  size_t look_ahead(const Outline& outline);
+  void evaluate_cut(const Step& step, const Cut& cut);
+
   void run_cond(const Step& step);
   void run_loop(const Step& step);
   bool is_true(const Step& step, ir::ValueId id) const;
@@ -76,6 +101,8 @@ class Executor {
   bool shapes_changed_ = true;
   const std::function<bool()>* cancelled_ = nullptr;
   Observer* observer_ = nullptr;
+  std::unique_ptr<Padding, DeletePadding> padding_;
+  bool is_cut_ = false;
 };
 
 }  // namespace milrun::runtime

@@ -5,7 +5,7 @@
 #include "formats/model_file.h"
 #include "kernels/targets.h"
 #include "passes/verify.h"
-#include "runtime/compiled_function.h"
+#include "runtime/bound_inputs.h"
 #include "runtime/describe.h"
 #include "runtime/inputs.h"
 #include "runtime/random_inputs.h"
@@ -59,7 +59,7 @@ struct Model::Impl {
       : model(std::move(model)),
         options(options),
         index(runtime::choose_function(this->model->info, options.function, this->model->name)),
-        compiled(std::make_shared<const runtime::CompiledFunction>(
+        compiled(std::make_shared<const runtime::BindableFunction>(
             runtime::with_taps(this->model->program.functions[index], options.taps, this->model->name),
             this->model->program.source, options, this->model->budget)) {}
 
@@ -77,13 +77,18 @@ struct Model::Impl {
     return buffers;
   }
 
+  void check_unbound(const TensorMap& inputs) const {
+    for (const auto& [name, tensor] : inputs) {
+      if (bound && bound->inputs().find(name) != nullptr)
+        fail_input("input '{}' is bound; leave it out, or use the model from which this one was made", name);
+    }
+  }
+
   std::shared_ptr<OpenModel> model;
   Options options;
   size_t index;
-  std::shared_ptr<const runtime::CompiledFunction> compiled;
-  TensorMap bound;
-  /// The interface without the bound inputs, if there are any.
-  std::shared_ptr<const FunctionInfo> unbound;
+  std::shared_ptr<const runtime::BindableFunction> compiled;
+  std::optional<runtime::BoundInputs> bound;
 };
 
 Model::Model(const std::filesystem::path& path, const Options& options)
@@ -101,15 +106,15 @@ Model Model::with_function(const std::string& name) const {
 
 Model Model::with_bound_inputs(const TensorMap& inputs) const {
   return reporting_lack_of_memory(impl_->model->name, [&] {
-    auto impl = std::make_shared<Impl>(*impl_);
+    TensorMap all = impl_->bound ? impl_->bound->inputs() : TensorMap();
     try {
-      for (const auto& [name, tensor] : runtime::copy_inputs(function(), inputs)) impl->bound.set(name, tensor);
+      impl_->check_unbound(inputs);
+      for (const auto& [name, tensor] : runtime::copy_inputs(function(), inputs)) all.set(name, tensor);
     } catch (const Error& error) {
       rethrow_at(impl_->model->name, error);
     }
-    FunctionInfo unbound = function();
-    std::erase_if(unbound.inputs, [&](const Feature& input) { return inputs.find(input.name) != nullptr; });
-    impl->unbound = std::make_shared<const FunctionInfo>(std::move(unbound));
+    auto impl = std::make_shared<Impl>(*impl_);
+    impl->bound.emplace(*impl->compiled, std::move(all));
     return Model(std::move(impl));
   });
 }
@@ -117,7 +122,7 @@ Model Model::with_bound_inputs(const TensorMap& inputs) const {
 const ModelInfo& Model::info() const { return impl_->model->info; }
 
 const FunctionInfo& Model::function() const {
-  return impl_->unbound ? *impl_->unbound : info().functions[impl_->index];
+  return impl_->bound ? impl_->bound->unbound() : info().functions[impl_->index];
 }
 
 int Model::threads() const { return impl_->compiled->threads(); }
@@ -142,11 +147,8 @@ TensorMap Model::predict(const TensorMap& inputs, const CallOptions& options) co
     std::optional<State::Impl::Use> state;
     std::vector<StateBuffer*> buffers;
     try {
+      impl_->check_unbound(inputs);
       accepted = runtime::accept_inputs(function(), inputs);
-      const std::vector<Feature>& all = info().functions[impl_->index].inputs;
-      for (size_t i = 0; i < all.size(); ++i) {
-        if (const Tensor* tensor = impl_->bound.find(all[i].name)) accepted.insert(accepted.begin() + i, *tensor);
-      }
       runtime::check_regions(function(), options.unread);
       if (!function().states.empty()) {
         if (options.state == nullptr) fail_input("the model has state: pass one that make_state gave");
@@ -155,14 +157,22 @@ TensorMap Model::predict(const TensorMap& inputs, const CallOptions& options) co
     } catch (const Error& error) {
       rethrow_at(impl_->model->name, error);
     }
-    return impl_->compiled->call(accepted, buffers, options.cancelled);
+    return impl_->bound ? impl_->bound->call(accepted, buffers, options.cancelled, options.unread)
+                        : impl_->compiled->call(accepted, buffers, options.cancelled, options.unread);
   });
 }
 
 TensorMap Model::with_random_inputs(TensorMap given, std::uint64_t seed,
                                     const std::map<std::string, std::vector<std::int64_t>>& shapes) const {
   try {
-    return runtime::with_random_inputs(impl_->model->program.functions[impl_->index], std::move(given), seed, shapes);
+    const TensorMap bound = impl_->bound ? impl_->bound->inputs() : TensorMap();
+    for (const auto& [name, tensor] : bound) given.set(name, tensor);
+    TensorMap unbound;
+    for (const auto& [name, tensor] :
+         runtime::with_random_inputs(impl_->model->program.functions[impl_->index], std::move(given), seed, shapes)) {
+      if (bound.find(name) == nullptr) unbound.set(name, tensor);
+    }
+    return unbound;
   } catch (const Error& error) {
     rethrow_at(impl_->model->name, error);
   }

@@ -24,8 +24,8 @@ const Feature& feature_named(const FunctionInfo& function, const std::string& na
 void check_regions(const FunctionInfo& function, std::span<const Region> regions) {
   for (const Region& region : regions) {
     const Feature& feature = feature_named(function, region.name);
-    // A scalar has no axis, but the default region must cover it.
-    const int rank = std::max<int>(1, std::ssize(feature.shape));
+    // The default region must cover a scalar, and a package need not declare an output's rank.
+    const int rank = feature.shape.empty() ? Shape::kMaxRank : static_cast<int>(feature.shape.size());
     if (region.axis < -rank || region.axis >= rank)
       fail_input("unread: '{}' has shape {}, and so no axis {}", region.name, to_string(feature.shape), region.axis);
     if ((region.begin < 0) == (region.end < 0) && region.begin > region.end)

@@ -1,0 +1,88 @@
+#include "passes/split_fixed.h"
+
+#include <algorithm>
+
+#include "ops/registry.h"
+
+namespace milrun::passes {
+namespace {
+
+/// What a value depends on.
+enum class Source : std::uint8_t { kConstants, kFixed, kCall };
+enum class Use : std::uint8_t { kNone, kShape, kElements };
+
+std::vector<Source> sources_of(const ir::Function& function, std::span<const ir::ValueId> fixed) {
+  std::vector<Source> sources(function.values.size(), Source::kConstants);
+  for (const ir::ValueId id : function.body.params) sources[id] = Source::kCall;
+  for (const ir::ValueId id : fixed) sources[id] = Source::kFixed;
+  const auto can_be_passed = [&](ir::ValueId id) {
+    const ir::Type& type = function.type(id);
+    return type.kind == ir::ValueKind::kTensor && type.dtype != DType::kString && bits_of(type.dtype) >= 8;
+  };
+  for (const ir::Op& op : function.body.ops) {
+    const bool can_move =
+        op.blocks.empty() && !ops::find_op(op.kind)->random && std::ranges::all_of(op.outputs, can_be_passed);
+    Source source = can_move ? Source::kConstants : Source::kCall;
+    ir::for_each_read(op, [&](ir::ValueId id) { source = std::max(source, sources[id]); });
+    for (const ir::ValueId id : op.outputs) sources[id] = source;
+  }
+  return sources;
+}
+
+void note_uses(const ir::Op& op, const ir::Function& function, bool is_for_shape, std::vector<Use>& uses) {
+  if (!op.blocks.empty()) return ir::for_each_read(op, [&](ir::ValueId id) { uses[id] = Use::kElements; });
+  const ops::Binding binding = ops::bind(op, function);
+  for (size_t i = 0; i < binding.def->params.size(); ++i) {
+    const bool reads_shape = (binding.def->params[i].flags & ops::kShapeOnly) != 0 || (is_for_shape && i == 0);
+    for (const ir::ValueId id : binding.operands_of(i))
+      uses[id] = std::max(uses[id], reads_shape ? Use::kShape : Use::kElements);
+  }
+}
+
+/// Drops the ops that the results do not need. Those that give a value from `taken` go too, if they do any work, and
+/// the values of that kind which are still read are returned.
+std::vector<ir::ValueId> prune(ir::Function& function, std::span<const Source> sources, Source taken) {
+  std::vector<Use> uses(function.values.size(), Use::kNone);
+  for (const ir::ValueId id : function.body.results) uses[id] = Use::kElements;
+  std::vector<ir::ValueId> passed;
+  std::vector<ir::Op> kept;
+  for (auto op = function.body.ops.rbegin(); op != function.body.ops.rend(); ++op) {
+    Use use = Use::kNone;
+    for (const ir::ValueId id : op->outputs) use = std::max(use, uses[id]);
+    const Source source = op->outputs.empty() ? Source::kCall : sources[op->outputs[0]];
+    // A view that only lends its shape, such as heads tiled for attention, would take memory if it were passed.
+    const bool is_for_shape = use == Use::kShape && ops::find_op(op->kind)->view != nullptr;
+    if (source == taken && !is_for_shape) {
+      std::ranges::copy_if(op->outputs, std::back_inserter(passed),
+                           [&](ir::ValueId id) { return uses[id] != Use::kNone; });
+    } else if (source == Source::kCall || use != Use::kNone) {
+      note_uses(*op, function, is_for_shape, uses);
+      kept.push_back(std::move(*op));
+    }
+  }
+  function.body.ops.assign(std::make_move_iterator(kept.rbegin()), std::make_move_iterator(kept.rend()));
+  std::ranges::copy_if(function.body.params, std::back_inserter(passed),
+                       [&](ir::ValueId id) { return sources[id] == taken && uses[id] != Use::kNone; });
+  return passed;
+}
+
+}  // namespace
+
+SplitFunction split_fixed(const ir::Function& function, std::span<const ir::ValueId> fixed) {
+  const std::vector<Source> sources = sources_of(function, fixed);
+  SplitFunction split{function, function};
+  ir::Block& once = split.once.body;
+  once.params.assign(fixed.begin(), fixed.end());
+  once.results = prune(split.rest, sources, Source::kFixed);
+  prune(split.once, sources, Source::kCall);
+  std::vector<ir::ValueId>& params = split.rest.body.params;
+  std::erase_if(params, [&](ir::ValueId id) { return sources[id] == Source::kFixed; });
+  params.insert(params.end(), once.results.begin(), once.results.end());
+  // As floats are held wider than declared, they are passed on without rounding.
+  for (const ir::ValueId id : once.results) {
+    if (is_float(function.type(id).dtype)) split.rest.values[id].type.dtype = DType::kFp32;
+  }
+  return split;
+}
+
+}  // namespace milrun::passes

@@ -1,0 +1,156 @@
+// Element-wise ops read the same part of each operand, less what a mask among them multiplies by zero or selects away.
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <optional>
+
+#include "ops/lowering.h"
+#include "runtime/padding/local_step.h"
+#include "runtime/padding/mask_reader.h"
+#include "runtime/padding/rules.h"
+
+namespace milrun::runtime {
+namespace {
+
+using kernels::Opcode;
+
+/// What is known of one step of a formula where a mask has a given value. Sets of inputs have a bit for each.
+struct Fact {
+  unsigned reads = 0;
+  /// Those that could make the step infinite or NaN if they were replaced by zero.
+  unsigned fragile = 0;
+  std::optional<Word> value;
+
+  bool is_zero() const { return value && std::bit_cast<float>(*value) == 0; }
+};
+
+bool stays_finite(Opcode opcode) {
+  constexpr Opcode kFinite[] = {
+      Opcode::kCopy,     Opcode::kAdd,   Opcode::kSub,    Opcode::kMul,      Opcode::kMulAdd,    Opcode::kMin,
+      Opcode::kMax,      Opcode::kClamp, Opcode::kTanh,   Opcode::kSigmoid,  Opcode::kSilu,      Opcode::kGelu,
+      Opcode::kGeluTanh, Opcode::kErf,   Opcode::kSelect, Opcode::kSoftplus, Opcode::kLeakyRelu, Opcode::kToFloat};
+  return std::ranges::find(kFinite, opcode) != std::end(kFinite);
+}
+
+/// The steps with which programs turn a mask over or change its type.
+std::optional<Word> fold(Opcode opcode, Word a, Word b) {
+  const auto x = std::bit_cast<float>(a);
+  const auto y = std::bit_cast<float>(b);
+  switch (opcode) {
+    case Opcode::kCopy:
+      return a;
+    case Opcode::kToFloat:
+      return std::bit_cast<Word>(static_cast<float>(std::bit_cast<int32_t>(a)));
+    case Opcode::kSub:
+      return std::bit_cast<Word>(x - y);
+    case Opcode::kSubInt:
+      return a - b;
+    case Opcode::kXor:
+      return a ^ b;
+    case Opcode::kEqual:
+      return x == y ? 1 : 0;
+    case Opcode::kEqualInt:
+      return a == b ? 1 : 0;
+    default:
+      return std::nullopt;
+  }
+}
+
+Fact combine(Opcode opcode, const Fact& a, const Fact& b, const Fact& c) {
+  if (opcode == Opcode::kSelect && a.value) return *a.value != 0 ? b : c;
+  if ((opcode == Opcode::kMul || opcode == Opcode::kMulAdd) && (a.is_zero() || b.is_zero())) {
+    const unsigned fragile = a.fragile | b.fragile;
+    if (opcode == Opcode::kMulAdd) return {fragile | c.reads, fragile | c.fragile};
+    return fragile == 0 ? Fact{.value = 0} : Fact{fragile, fragile};
+  }
+  Fact fact{a.reads | b.reads | c.reads, a.fragile | b.fragile | c.fragile};
+  if (!stays_finite(opcode)) fact.fragile = fact.reads;
+  if (a.value && (b.value || arity(opcode) == 1)) fact.value = fold(opcode, *a.value, b.value.value_or(0));
+  return fact;
+}
+
+/// The inputs on which the result depends where input `mask` has that value.
+unsigned inputs_that_count(std::span<const kernels::Step> steps, size_t mask, Word value) {
+  std::array<Fact, kernels::kMaxSteps + 1> facts;
+  for (size_t i = 0; i < steps.size(); ++i) {
+    const kernels::Step& step = steps[i];
+    const auto operand = [&](int at) { return at < arity(step.opcode) ? facts[step.operands[at]] : Fact(); };
+    if (step.opcode == Opcode::kConstant) {
+      facts[i].value = step.value;
+    } else if (step.opcode == Opcode::kInput) {
+      facts[i] = step.value == mask ? Fact{.value = value} : Fact{.reads = 1U << step.value};
+    } else {
+      facts[i] = combine(step.opcode, operand(0), operand(1), operand(2));
+    }
+  }
+  return facts[steps.size() - 1].reads;
+}
+
+struct Input {
+  size_t slot;
+  int trailing_axes;
+};
+
+void cut_formula(const Cutting& c, std::span<const kernels::Step> steps, std::span<const Input> inputs) {
+  const auto operand = [&](size_t i) -> const ops::Operand& {
+    return c.table[c.step.binding.operands[inputs[i].slot]];
+  };
+  const Part& wanted = c.wanted();
+  c.compute(wanted);
+  unsigned late = 0;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const Part given = project(wanted, operand(i).shape, inputs[i].trailing_axes);
+    c.need(inputs[i].slot, given, given);
+    if (operand(i).data == nullptr) late |= 1U << i;
+  }
+  for (size_t i = 0; i < inputs.size() && late != 0; ++i) {
+    const ops::Operand& mask = operand(i);
+    if (mask.data == nullptr || mask.constant != nullptr) continue;
+    for (const int value : {0, 1}) {
+      const Word bits = mask.is_float() ? std::bit_cast<Word>(static_cast<float>(value)) : value;
+      const unsigned removed = late & ~inputs_that_count(steps, i, bits);
+      if (removed == 0) continue;
+      const Part open = c.masks.part_without(mask, c.cut.needs[i].given, value);
+      Part live = wanted;
+      live.is_empty = open.is_empty;
+      const int skipped = wanted.rank() - mask.rank() - inputs[i].trailing_axes;
+      for (int axis = 0; axis < mask.rank(); ++axis) {
+        if (mask.shape[axis] != 1) live.set(skipped + axis, open.begin[axis], open.end[axis]);
+      }
+      for (size_t other = 0; other < inputs.size(); ++other) {
+        if ((removed >> other & 1U) != 0)
+          c.cut.needs[other].real.intersect(project(live, operand(other).shape, inputs[other].trailing_axes));
+      }
+    }
+  }
+}
+
+}  // namespace
+
+void cut_elementwise(const Cutting& c) {
+  std::array<Input, kernels::kMaxInputs> inputs{};
+  const std::vector<ir::ValueId>& operands = c.step.binding.operands;
+  if (c.step.binding.def->lower == nullptr) {
+    const std::span<const int32_t> trailing_axes = c.call.ints("trailing_axes");
+    for (size_t i = 0; i < trailing_axes.size(); ++i) inputs[i] = {c.slot("inputs") + i, trailing_axes[i]};
+    const std::span<const int32_t> words = c.call.ints("steps");
+    cut_formula(c, {reinterpret_cast<const kernels::Step*>(words.data()), words.size_bytes() / sizeof(kernels::Step)},
+                {inputs.data(), trailing_axes.size()});
+    return;
+  }
+  // Each place among the operands must count by itself, even if two hold the same value.
+  thread_local LocalStep local;
+  local.take(c.step, c.table);
+  ops::Lowering formula;
+  formula.finish(c.step.binding.def->lower(local.call({}), formula));
+  size_t count = 0;
+  for (const auto& [tensor, trailing_axes] : formula.inputs()) {
+    size_t slot = 0;
+    while (slot < operands.size() && &local.operand(slot) != tensor) ++slot;
+    if (slot == operands.size()) return;
+    inputs[count++] = {slot, trailing_axes};
+  }
+  cut_formula(c, formula.steps(), {inputs.data(), count});
+}
+
+}  // namespace milrun::runtime
