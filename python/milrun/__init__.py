@@ -5,6 +5,7 @@ from ._convert import convert
 from ._diagnose import Comparison, Finding, Report, check, compare
 from ._embedder import AudioEmbedder, Embedder
 from ._errors import Error, InputError, ModelError
+from ._generator import Generation, TextGenerator
 from ._info import Classes, Feature, FunctionInfo, ModelInfo
 from ._model import Model, State, inspect, list_models
 from ._patch import patch_coremltools
@@ -26,6 +27,7 @@ __all__ = [
     "Feature",
     "Finding",
     "FunctionInfo",
+    "Generation",
     "InputError",
     "Model",
     "ModelError",
@@ -37,6 +39,7 @@ __all__ = [
     "SpeechSpan",
     "State",
     "Tokenizer",
+    "TextGenerator",
     "Transcriber",
     "Transcript",
     "VoiceActivity",

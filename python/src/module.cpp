@@ -12,6 +12,7 @@
 #include "audio_tasks.h"
 #include "convert.h"
 #include "diagnose.h"
+#include "generator.h"
 #include "gil.h"
 #include "info.h"
 #include "milrun/milrun.h"
@@ -163,6 +164,7 @@ void define(nb::module_& module) {
 
   define_text_tasks(module);
   define_diagnose(module);
+  define_generator(module);
   define_transcriber(module);
   define_audio_tasks(module);
   define_convert(module);

@@ -103,7 +103,7 @@ def _convert(folder: Path, model: Any) -> None:
     save_calls(folder, _generate(model))
     stateful = Stateful(model).eval()
     new, total = ct.RangeDim(1, CONTEXT, default=1), ct.RangeDim(1, CONTEXT, default=1)
-    ct.convert(
+    converted = ct.convert(
         torch.jit.trace(stateful, (torch.zeros(1, 2, dtype=torch.int32), _causal_mask(2, 5)), check_trace=False),
         inputs=[
             ct.TensorType("input_ids", (1, new), np.int32),
@@ -116,7 +116,9 @@ def _convert(folder: Path, model: Any) -> None:
         ],
         minimum_deployment_target=ct.target.iOS18,
         skip_model_load=True,
-    ).save(str(folder / "model.mlpackage"))
+    )
+    converted.user_defined_metadata["co.huggingface.exporters.name"] = NAME  # Where the tokenizer is.
+    converted.save(str(folder / "model.mlpackage"))
 
 
 def _export_onnx(folder: Path, model: Any) -> None:

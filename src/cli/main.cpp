@@ -6,6 +6,7 @@
 #include "cli/commands.h"
 #include "cli/convert.h"
 #include "cli/diagnose.h"
+#include "cli/generate.h"
 #include "cli/grammar.h"
 #include "cli/print.h"
 #include "cli/serve.h"
@@ -103,6 +104,7 @@ ExitStatus dispatch(int argc, char** argv) {
   add_classify(app);
   add_embed(app);
   add_phonemize(app);
+  add_generate(app);
   try {
     app.parse(argc, argv);
   } catch (const ExitWith& exit) {

@@ -18,7 +18,7 @@ class App;
 namespace milrun::cli {
 
 struct BatchArguments {
-  std::vector<std::string> items;  ///< Texts or paths. The command adds this positional argument itself.
+  std::vector<std::string> items;  ///< Texts or paths.
   ListOptions list;
   std::string output;
   std::string format;  ///< Of rows.
@@ -28,6 +28,8 @@ struct BatchArguments {
   std::function<std::string()> settings;
 };
 
+/// Adds the positional argument, which must follow the model's.
+void add_items(CLI::App& command, BatchArguments& arguments, const std::string& name, const std::string& help);
 /// Adds -i, --input-format, --column, --no-header, --encoding, -o, --jobs and --overwrite.
 void add_file_batch_options(CLI::App& command, BatchArguments& arguments);
 /// The same, and --format and --json.

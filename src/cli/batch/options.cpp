@@ -50,6 +50,17 @@ void add_shared_options(CLI::App& command, BatchArguments& arguments, const char
 
 }  // namespace
 
+void add_items(CLI::App& command, BatchArguments& arguments, const std::string& name, const std::string& help) {
+  // CLI11 would take an item in brackets for a list, and split it at its commas. It does not do so while an option
+  // still expects values.
+  constexpr int kMoreThanAnyCommandLine = 1 << 24;
+  command.add_option(name, arguments.items, help)
+      ->expected(kMoreThanAnyCommandLine, -1)
+      ->allow_extra_args(false)
+      ->take_all()
+      ->type_name("");
+}
+
 void add_file_batch_options(CLI::App& command, BatchArguments& arguments) {
   add_shared_options(command, arguments, "DIR", "Write each input's results to files here, not to stdout");
 }

@@ -1,0 +1,137 @@
+// milrun generate
+#include "cli/generate.h"
+
+#include <unistd.h>
+
+#include <atomic>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "cli/batch/batch.h"
+#include "cli/batch/runner.h"
+#include "cli/batch/text_file.h"
+#include "cli/print.h"
+#include "core/error.h"
+#include "tasks/language/generator.h"
+#include "tasks/text/text_model.h"
+
+namespace milrun::cli {
+namespace {
+
+struct GenerateArguments {
+  std::string model;
+  std::string tokenizer;
+  Options model_options;
+  tasks::GenerateOptions options;
+  bool is_chat = false;
+  std::optional<std::string> system;
+  BatchArguments batch;
+};
+
+tasks::Generation start(const tasks::TextGenerator& generator, const GenerateArguments& arguments,
+                        const std::string& given) {
+  const std::string prompt = tasks::canonical_text(given);
+  if (!arguments.is_chat) return generator.continue_text(prompt, arguments.options);
+  std::vector<tasks::ChatMessage> messages = {{"user", prompt}};
+  if (arguments.system) messages.insert(messages.begin(), {"system", *arguments.system});
+  return generator.answer(messages, arguments.options);
+}
+
+void stream(const tasks::TextGenerator& generator, const GenerateArguments& arguments, const Item& item) {
+  if (!item.problem.empty()) fail_input("{}: {}", item.place, item.problem);
+  tasks::Generation generation = start(generator, arguments, item.values[0]);
+  while (const std::optional<std::string> piece = generation.next()) print_results(*piece);
+  print_results("\n");
+  if (generation.finish_reason() == "context") {
+    print_message("note", fmt::format("the text stops here because the model's context of {} tokens is full",
+                                      generator.context()));
+  } else if (generation.text().empty() && generation.finish_reason() == "stop" && !arguments.is_chat &&
+             generator.has_chat_template()) {
+    print_message("note", "the model has nothing to add; to have it answer the prompt, add --chat");
+  }
+}
+
+void run_batch(const tasks::TextGenerator& generator, const GenerateArguments& arguments, const RowBatch& batch) {
+  std::atomic_flag has_noted;
+  batch.run([&](const std::vector<std::string>& values) {
+    tasks::Generation generation = start(generator, arguments, values[0]);
+    while (generation.next()) {
+    }
+    if (generation.finish_reason() == "context" && !has_noted.test_and_set()) {
+      print_message("note", fmt::format("some texts stop because the model's context of {} tokens is full; --json "
+                                        "shows which",
+                                        generator.context()));
+    }
+    const std::string text(generation.text());
+    return RowResult{text,
+                     {{"text", text},
+                      {"finish_reason", std::string(generation.finish_reason())},
+                      {"prompt_tokens", std::int64_t{std::ssize(generation.prompt())}},
+                      {"new_tokens", std::int64_t{std::ssize(generation.tokens())}}}};
+  });
+}
+
+/// Standard input is one prompt, however many lines it has, unless it is said to be a list.
+void take_piped_prompt(BatchArguments& batch) {
+  const bool is_list = !batch.list.path.empty() || !batch.list.format.empty();
+  const bool is_piped = batch.items.empty() ? isatty(STDIN_FILENO) == 0 : batch.items == std::vector<std::string>{"-"};
+  if (is_list || !is_piped) return;
+  std::string prompt = read_text_file("-", batch.list.encoding);
+  if (prompt.ends_with('\n')) prompt.pop_back();
+  if (prompt.empty()) fail_input("there is no prompt: standard input is empty");
+  batch.items = {prompt};
+}
+
+void generate(GenerateArguments arguments) {
+  try {
+    arguments.options.check();
+  } catch (const Error& error) {
+    throw CLI::ValidationError(error.what());
+  }
+  if (arguments.system) arguments.is_chat = true;
+  take_piped_prompt(arguments.batch);
+  const RowBatch batch(arguments.batch, {"prompt|text"});
+  const auto generator = tasks::TextGenerator::open(arguments.model, arguments.model_options, arguments.tokenizer);
+  if (arguments.is_chat) generator.chat_format();
+  if (batch.prints_text() && arguments.batch.items.size() == 1 && batch.list().items.size() == 1) {
+    stream(generator, arguments, batch.list().items[0]);
+  } else {
+    run_batch(generator, arguments, batch);
+  }
+}
+
+}  // namespace
+
+void add_generate(CLI::App& app) {
+  CLI::App& command = *app.add_subcommand("generate", "Continue a text, or answer it, with a language model");
+  const auto arguments = std::make_shared<GenerateArguments>();
+  tasks::GenerateOptions& options = arguments->options;
+  add_model(command, arguments->model, arguments->model_options.function);
+  add_items(command, arguments->batch, "PROMPT", "One or more (default: all of stdin)");
+  command.add_flag("--chat", arguments->is_chat, "Put the prompt into the tokenizer's chat template");
+  command.add_option("--system", arguments->system, "A system message; implies --chat")->type_name("TEXT");
+  command.add_option("--max-tokens", options.max_tokens, "Default: until the model ends, or its context is full")
+      ->type_name("N");
+  command.add_option("--stop", options.stop, "End before this text; may be repeated")
+      ->allow_extra_args(false)
+      ->type_name("TEXT");
+  command.add_option("--temperature", options.sampling.temperature, "Default: 0, or 1 with --top-k or --top-p")
+      ->type_name("T");
+  command.add_option("--top-k", options.sampling.top_k, "Draw from the K likeliest tokens")->type_name("K");
+  command.add_option("--top-p", options.sampling.top_p, "Draw from the likeliest tokens that together reach P")
+      ->type_name("P");
+  command.add_option("--seed", options.sampling.seed, "For the draws (default: 0)")
+      ->check(CLI::Range(int64_t{0}, INT64_MAX).description(""))
+      ->type_name("N");
+  not_empty(command.add_option("--tokenizer", arguments->tokenizer, "Default: the one beside the model, or fetch it"))
+      ->type_name("PATH");
+  add_precision_and_threads(
+      command, [arguments](const std::string& name) { arguments->model_options.precision = parse_precision(name); },
+      arguments->model_options.threads);
+  add_row_batch_options(command, arguments->batch);
+  command.callback([arguments] { generate(*arguments); });
+}
+
+}  // namespace milrun::cli

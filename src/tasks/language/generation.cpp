@@ -1,0 +1,89 @@
+#include "tasks/language/generation.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "core/error.h"
+#include "tasks/tokenizer/unicode.h"
+
+namespace milrun::tasks {
+
+void GenerateOptions::check() const {
+  sampling.check();
+  if (max_tokens && *max_tokens < 1) fail_input("the most tokens to make is {}; expected 1 or more", *max_tokens);
+  for (const std::string& text : stop) {
+    if (text.empty() || valid_utf8_length(text) < text.size()) fail_input("a stop text is empty, or not valid UTF-8");
+  }
+}
+
+Generation::Generation(LanguageModel model, const Tokenizer& tokenizer, Prompt prompt, GenerateOptions options)
+    : model_(std::move(model)),
+      prompt_(std::move(prompt)),
+      options_(std::move(options)),
+      sampler_(options_.sampling),
+      stream_(tokenizer) {
+  options_.check();
+  const TokenIds& ids = prompt_.ids;
+  if (ids.empty()) fail_input("the prompt is empty");
+  if (std::ssize(ids) > model_.context())
+    fail_input("the prompt has {} tokens, but the model's context holds {}", ids.size(), model_.context());
+  if (const TokenId largest = std::ranges::max(ids); model_.vocabulary() > 0 && largest >= model_.vocabulary()) {
+    fail_input("the prompt has token {}, '{}', but the model knows only {} tokens", largest, tokenizer.token(largest),
+               model_.vocabulary());
+  }
+  // Special tokens never reach the text.
+  for (const std::string& text : options_.stop) {
+    if (const std::optional<TokenId> id = tokenizer.find(text); id && tokenizer.is_special(*id))
+      prompt_.end_tokens.insert(*id);
+  }
+  // Some tokenizers drop the space before the first word of a text.
+  if (!prompt_.is_chat) {
+    for (const TokenId id : ids) stream_.push(id);
+  }
+}
+
+std::optional<std::string> Generation::next(const std::function<bool()>& cancelled) {
+  if (!finish_.empty()) return std::nullopt;
+  if (!state_) state_ = model_.make_state();
+  const std::span<const TokenId> fresh = tokens_.empty() ? prompt_.ids : std::span<const TokenId>(tokens_).last(1);
+  const auto past = static_cast<std::int64_t>(prompt_.ids.size() + tokens_.size() - fresh.size());
+  add_token(sampler_.choose(model_.extend(fresh, past, *state_, cancelled)));
+  if (!finish_.empty()) text_ += stream_.finish();
+  cut_at_stop_text();
+  if (!finish_.empty()) state_.reset();
+  const size_t begin = std::exchange(released_, text_.size() - (finish_.empty() ? held_back() : 0));
+  return text_.substr(begin, released_ - begin);
+}
+
+void Generation::add_token(TokenId token) {
+  tokens_.push_back(token);
+  if (prompt_.end_tokens.contains(token)) {
+    finish_ = "stop";
+    return;
+  }
+  text_ += stream_.push(token);
+  if (std::ssize(tokens_) == options_.max_tokens) {
+    finish_ = "length";
+  } else if (std::ssize(prompt_.ids) + std::ssize(tokens_) > model_.context()) {
+    finish_ = "context";
+  }
+}
+
+void Generation::cut_at_stop_text() {
+  size_t first = std::string::npos;
+  for (const std::string& stop : options_.stop) first = std::min(first, text_.find(stop, released_));
+  if (first == std::string::npos) return;
+  text_.resize(first);
+  finish_ = "stop";
+}
+
+size_t Generation::held_back() const {
+  for (size_t begin = released_; begin < text_.size(); ++begin) {
+    const std::string_view tail = std::string_view(text_).substr(begin);
+    if (std::ranges::any_of(options_.stop, [&](const std::string& stop) { return stop.starts_with(tail); }))
+      return tail.size();
+  }
+  return 0;
+}
+
+}  // namespace milrun::tasks

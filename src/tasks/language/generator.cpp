@@ -1,0 +1,123 @@
+#include "tasks/language/generator.h"
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "core/error.h"
+#include "tasks/json_view.h"
+#include "tasks/text/text_model.h"
+#include "tasks/tokenizer/lookup.h"
+#include "tasks/tokenizer/unicode.h"
+
+namespace milrun::tasks {
+namespace {
+
+template <class Work>
+auto naming(const std::string& place, const Work& work) {
+  try {
+    return work();
+  } catch (const Error& error) {
+    rethrow_at(place, error);
+  }
+}
+
+/// Calls `read` with the root of the nearest file of that name, if there is one.
+template <class Read>
+void read_nearest(const std::vector<ModelFolder>& folders, const std::string& file, const Read& read) {
+  const auto folder = std::ranges::find_if(folders, [&](const ModelFolder& each) { return each.has(file); });
+  if (folder == folders.end()) return;
+  const JsonDocument document = JsonDocument::read(folder->fetch(file));
+  naming(folder->name_of(file), [&] { read(document.root()); });
+}
+
+std::set<TokenId> find_end_tokens(const Tokenizer& tokenizer, const std::vector<ModelFolder>& folders) {
+  std::set<TokenId> ids;
+  if (const std::optional<TokenId> id = tokenizer.find(tokenizer.special_token("eos_token"))) ids.insert(*id);
+  for (const char* file : {"generation_config.json", "config.json"}) {
+    read_nearest(folders, file, [&](JsonView root) {
+      const JsonView value = root["eos_token_id"];
+      for (const JsonView id : value.kind() == JsonView::Kind::kNumber ? std::vector{value} : value.elements())
+        ids.insert(static_cast<TokenId>(id.integer()));
+    });
+  }
+  return ids;
+}
+
+std::int64_t find_window(const ModelInfo& info, const std::vector<ModelFolder>& folders) {
+  if (const auto found = info.metadata.find("co.huggingface.exporters.sliding_window"); found != info.metadata.end())
+    return std::strtoll(found->second.c_str(), nullptr, 10);
+  std::int64_t window = 0;
+  read_nearest(folders, "config.json", [&](JsonView root) {
+    for (const JsonView value : {root["text_config"]["sliding_window"], root["sliding_window"]}) {
+      if (value.kind() == JsonView::Kind::kNumber) window = value.integer();
+    }
+  });
+  return window;
+}
+
+/// Models pad their vocabularies, so only a large difference shows a wrong tokenizer.
+void check_vocabulary(const LanguageModel& model, const Tokenizer& tokenizer) {
+  if (model.vocabulary() < 0 || std::abs(model.vocabulary() - tokenizer.size()) <= 128 + model.vocabulary() / 20)
+    return;
+  fail_input("the model scores {} tokens, but {} has {}; name the right one with --tokenizer", model.vocabulary(),
+             tokenizer.path().string(), tokenizer.size());
+}
+
+const FunctionInfo* find_function(const ModelInfo& info, const std::string& name) {
+  const auto found =
+      name.empty() ? info.functions.begin() : std::ranges::find(info.functions, name, &FunctionInfo::name);
+  return found == info.functions.end() ? nullptr : &*found;
+}
+
+}  // namespace
+
+TextGenerator TextGenerator::open(const std::string& name, const Options& options, const std::string& tokenizer) {
+  const ModelFolder place = only_model(ModelFolder(name));
+  // Gigabytes of weights are fetched only once all else is known to be there.
+  const ModelInfo info = inspect(place.fetch_without_weights());
+  if (const FunctionInfo* function = find_function(info, options.function))
+    naming(place.name_of(), [&] { LanguageModel::check_interface(*function); });
+  const auto [words, source] = locate_tokenizer({tokenizer, place, info.metadata});
+  std::vector<ModelFolder> folders = folders_beside(place);
+  folders.insert(tokenizer.empty() ? folders.end() : folders.begin(), source);
+  const std::int64_t window = find_window(info, folders);
+  std::set<TokenId> end_tokens = find_end_tokens(words, folders);
+
+  const Model opened(place.fetch(), options);
+  const LanguageModel model = naming(place.name_of(), [&] { return LanguageModel(opened, window); });
+  check_vocabulary(model, words);
+  return {model, words, std::move(end_tokens)};
+}
+
+ChatFormat TextGenerator::chat_format() const {
+  if (!has_chat_template()) {
+    fail_input("{} has no chat template; it would be in tokenizer_config.json or chat_template.jinja beside it",
+               tokenizer_.path().string());
+  }
+  try {
+    return ChatFormat::recognise(tokenizer_.chat_template(), std::string(tokenizer_.special_token("bos_token")),
+                                 std::string(tokenizer_.special_token("eos_token")));
+  } catch (const Error& error) {
+    fail(
+        "milrun cannot follow the chat template of {}: {}. Write the turns and their special tokens into a plain "
+        "prompt",
+        tokenizer_.path().string(), error.what());
+  }
+}
+
+Generation TextGenerator::continue_text(std::string_view text, const GenerateOptions& options) const {
+  // A prompt that was written out with its first special token does not get a second.
+  const std::string_view bos = tokenizer_.special_token("bos_token");
+  const bool is_framed = !bos.empty() && text.starts_with(bos);
+  return {model_, tokenizer_, {tokenizer_.encode(text, !is_framed), end_tokens_}, options};
+}
+
+Generation TextGenerator::answer(std::span<const ChatMessage> messages, const GenerateOptions& options) const {
+  for (const ChatMessage& message : messages) require_utf8(message.content);
+  const ChatFormat format = chat_format();
+  Generation::Prompt prompt{tokenizer_.encode(format.render(messages), false), end_tokens_, true};
+  if (const std::optional<TokenId> id = tokenizer_.find(format.end_token)) prompt.end_tokens.insert(*id);
+  return {model_, tokenizer_, std::move(prompt), options};
+}
+
+}  // namespace milrun::tasks

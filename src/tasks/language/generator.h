@@ -1,0 +1,37 @@
+#pragma once
+
+#include <optional>
+#include <set>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "tasks/language/chat_format.h"
+#include "tasks/language/generation.h"
+
+namespace milrun::tasks {
+
+/// A stateful language model with its tokenizer. Any number of threads may use it.
+class TextGenerator {
+ public:
+  /// `name` is a model or a folder with one, on disk or on the Hub. An empty `tokenizer` leaves it to `find_tokenizer`.
+  static TextGenerator open(const std::string& name, const Options& options, const std::string& tokenizer);
+
+  std::int64_t context() const { return model_.context(); }
+  bool has_chat_template() const { return !tokenizer_.chat_template().empty(); }
+  /// Throws if there is no template, or milrun cannot follow it.
+  ChatFormat chat_format() const;
+
+  Generation continue_text(std::string_view text, const GenerateOptions& options) const;
+  Generation answer(std::span<const ChatMessage> messages, const GenerateOptions& options) const;
+
+ private:
+  TextGenerator(LanguageModel model, Tokenizer tokenizer, std::set<TokenId> end_tokens)
+      : model_(std::move(model)), tokenizer_(std::move(tokenizer)), end_tokens_(std::move(end_tokens)) {}
+
+  LanguageModel model_;
+  Tokenizer tokenizer_;
+  std::set<TokenId> end_tokens_;
+};
+
+}  // namespace milrun::tasks
