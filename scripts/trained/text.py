@@ -30,13 +30,13 @@ def convert_sentiment(folder: Path) -> None:
 
 
 def convert_inference(folder: Path) -> None:
-    model = transformers.AutoModelForSequenceClassification.from_pretrained(INFERENCE, attn_implementation="eager")
+    model = transformers.AutoModelForSequenceClassification.from_pretrained(INFERENCE)
     _convert_encoder(folder, model, (1, ct.RangeDim(1, 512, default=16)), "logits")
 
 
 def convert_minilm_tokens(folder: Path) -> None:
     """MiniLM without its pooling, which is left to the host."""
-    model = transformers.AutoModel.from_pretrained(minilm.NAME, attn_implementation="eager")
+    model = transformers.AutoModel.from_pretrained(minilm.NAME)
     _convert_encoder(folder, model, ct.EnumeratedShapes([(1, 32), (1, 256)]), "last_hidden_state")
 
 

@@ -93,9 +93,9 @@ void add_model_and_items(CLI::App& command, TextArguments& arguments, const std:
   // still expects values.
   constexpr int kMoreThanAnyCommandLine = 1 << 24;
   command.add_option(item, arguments.batch.items, help)
+      ->take_all()
       ->expected(kMoreThanAnyCommandLine, -1)
       ->allow_extra_args(false)
-      ->take_all()
       ->type_name("");
 }
 

@@ -5,11 +5,13 @@ import json
 import shutil
 import unicodedata
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import numpy as np
 import pytest
 
 import milrun
+from mock_hub import MockHub
 from support import MILRUN, run
 from text_models import cipher, hidden_states, logits, softmax, write_cipher, write_encoder
 
@@ -151,6 +153,26 @@ def test_the_tokenizer_is_looked_for(nli, tmp_path):
     (alone.parent / "config.json").write_text('{"_name_or_path": "owner/model"}')
     offline = {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(tmp_path / "cache")}
     assert "needs the tokenizer.json of owner/model" in run(MILRUN, "classify", alone, "good", status=1, env=offline)
+
+
+def test_the_tokenizer_and_the_classes_are_fetched(nli, tmp_path):
+    files = {name: (nli.parent / name).read_bytes() for name in ("vocab.txt", "config.json")}
+    shutil.copytree(nli, alone := tmp_path / "alone/text.mlmodelc")
+    (alone / "metadata.json").write_text('[{"userDefinedMetadata": {"co.huggingface.exporters.name": "owner/repo"}}]')
+    wanted = run(MILRUN, "classify", nli, "good")
+    with closing(MockHub()) as hub:
+        hub.commit(files | {"model.safetensors": b"", "coreml/a.mlmodelc/model.mil": (nli / "model.mil").read_bytes()})
+        env = {"HF_ENDPOINT": hub.api.url, "HF_HUB_CACHE": str(tmp_path / "cache"), "no_proxy": "*"}
+        assert run(MILRUN, "classify", alone, "good", env=env).endswith(wanted)
+        assert hub.downloads() == sorted(files)
+        assert run(MILRUN, "classify", "hf:owner/repo", "good", env=env).endswith(wanted)
+        assert hub.downloads() == ["coreml/a.mlmodelc/model.mil"]
+    assert run(MILRUN, "classify", alone, "good", env=env | {"HF_HUB_OFFLINE": "1"}) == wanted
+
+
+def test_a_tokenizer_with_too_many_tokens(tmp_path):
+    with pytest.raises(milrun.InputError, match=r"vocab\.txt gives the id 9, but the model has only 9 tokens"):
+        milrun.Classifier(write_encoder(tmp_path, vocab_size=9)).classify("cat")
 
 
 def test_threads_share_a_pipeline(nli):

@@ -43,6 +43,8 @@ EncoderDecoder::EncoderDecoder(const ModelFolder& folder, const Options& options
   try {
     read_interfaces();
     read_special_ids(folder);
+    vocabulary_size_ = logits_.shape[2];
+    if (vocabulary_size_ < 0) vocabulary_size_ = std::ssize(next_logits(bind({padding_}, {}), {start_}, {}));
   } catch (const Error& error) {
     rethrow_at(folder.name_of(), error);
   }
@@ -82,10 +84,6 @@ void EncoderDecoder::read_special_ids(const ModelFolder& folder) {
       ends_.push_back(read_id(end));
     }
   }
-}
-
-std::int64_t EncoderDecoder::vocabulary_size() const {
-  return logits_.shape[2] >= 0 ? logits_.shape[2] : std::ssize(next_logits(bind({padding_}, {}), {start_}, {}));
 }
 
 std::int64_t EncoderDecoder::longest_input() const {

@@ -23,7 +23,7 @@ class EncoderDecoder {
 
   const Model& encoder() const { return encoder_; }
   /// How many ids the decoder chooses from.
-  std::int64_t vocabulary_size() const;
+  std::int64_t vocabulary_size() const { return vocabulary_size_; }
   std::int64_t longest_input() const;
 
   /// A `max_tokens` of 0 means as many as the decoder takes.
@@ -45,6 +45,7 @@ class EncoderDecoder {
   std::string states_mask_;  ///< Empty if the decoder takes none.
   Lengths states_lengths_;
   Feature logits_;
+  std::int64_t vocabulary_size_ = 0;
   // T5's, unless a configuration says otherwise.
   TokenId padding_ = 0;
   TokenId start_ = 0;

@@ -58,6 +58,7 @@ TokenIds Phonemizer::encode(std::string_view prefix, std::string_view text) cons
   TokenIds ids;
   if (tokenizer_) {
     ids = tokenizer_->encode(whole, false);
+    require_known_ids(ids, model_.vocabulary_size(), *tokenizer_);
   } else {
     for (const unsigned char byte : whole) ids.push_back(byte + kFirstByte);
   }

@@ -38,6 +38,12 @@ ModelFolder only_model(const ModelFolder& folder) {
   return path.empty() ? folder : ModelFolder(folder.name_of(path));
 }
 
+void require_known_ids(const TokenIds& ids, std::int64_t vocabulary_size, const Tokenizer& tokenizer) {
+  if (ids.empty() || std::ranges::max(ids) < vocabulary_size) return;
+  fail_input("{} gives the id {}, but the model has only {} tokens; it needs its own tokenizer",
+             tokenizer.path().string(), std::ranges::max(ids), vocabulary_size);
+}
+
 std::vector<float> finite_values(const Tensor& tensor, std::string_view name, std::int64_t begin, std::int64_t end) {
   const size_t element_size = tensor.size() == 0 ? 0 : tensor.size_bytes() / tensor.size();
   const void* start = static_cast<const char*>(tensor.data()) + begin * element_size;
@@ -74,6 +80,7 @@ TextModel::TextModel(const TextBundle& bundle, const ModelFolder& place)
   folders_.push_back(source);
   const JsonDocument config = configuration("config.json");
   padding_ = padding_of(tokenizer, config.root());
+  vocabulary_size_ = config["vocab_size"].integer_or(INT64_MAX);
   if (longest_ == INT64_MAX) longest_ = config["max_position_embeddings"].integer_or(longest_);
 }
 
@@ -102,6 +109,7 @@ Encoding TextModel::encode(std::string_view first, std::optional<std::string_vie
   const auto frame = [&] { return second ? tokenizer_->frame(a, b) : tokenizer_->frame(a); };
   Encoding encoding = frame();
   if (encoding.ids.empty()) fail_input("the text is empty");
+  require_known_ids(encoding.ids, vocabulary_size_, *tokenizer_);
   std::int64_t excess = std::ssize(encoding.ids) - longest_;
   if (excess <= 0) return encoding;
   if (!truncate_) {

@@ -33,6 +33,9 @@ std::string canonical_text(std::string_view text);
 /// The one model of a folder; a model, or an archive, stands for itself.
 ModelFolder only_model(const ModelFolder& folder);
 
+/// Catches many a wrong tokenizer, for which a model would give an answer all the same.
+void require_known_ids(const TokenIds& ids, std::int64_t vocabulary_size, const Tokenizer& tokenizer);
+
 /// An output's elements. Throws if one is not finite.
 std::vector<float> finite_values(const Tensor& tensor, std::string_view name, std::int64_t begin, std::int64_t end);
 
@@ -72,6 +75,7 @@ class TextModel {
   std::optional<Tokenizer> tokenizer_;
   std::vector<ModelFolder> folders_;
   TokenId padding_ = 0;
+  std::int64_t vocabulary_size_ = INT64_MAX;
 };
 
 }  // namespace milrun::tasks
