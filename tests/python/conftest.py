@@ -10,6 +10,7 @@ from support import ROOT, run
 def pytest_addoption(parser):
     parser.addoption("--cases", type=Path, default=ROOT / ".cache/cases", help="keeps the reference cases")
     parser.addoption("--models", type=Path, default=ROOT / ".cache/models", help="keeps the converted trained models")
+    parser.addoption("--programs", type=int, default=300, help="how many random programs to try")
 
 
 @pytest.fixture(scope="session")

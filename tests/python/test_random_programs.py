@@ -1,0 +1,103 @@
+"""Holds every optimisation to the program as written. `--programs=20000` makes it thorough."""
+
+import json
+
+import numpy as np
+import pytest
+
+import milrun
+from random_programs import generate
+from support import MILRUN, run
+
+PER_TEST = 100
+
+
+def pytest_generate_tests(metafunc):
+    if "first" in metafunc.fixturenames:
+        metafunc.parametrize("first", range(0, metafunc.config.getoption("programs"), PER_TEST))
+
+
+def results_of(model, inputs, unread=None):
+    """The outputs and states of a second call, which starts from the state of the first."""
+    state = model.make_state()
+    model.predict(inputs, state)
+    outputs = model.predict(inputs, state, unread=unread)
+    outputs |= {name: state.read(name) for name in state.names}
+    return {name: array.astype(np.float64) for name, array in outputs.items()}
+
+
+def nudged(program):
+    return {
+        name: array if name in program.exact_inputs else array * program.numbers.normal(1, 1e-3, array.shape)
+        for name, array in program.inputs.items()
+    }
+
+
+def random_unread(program):
+    unread = {}
+    for output in program.outputs:
+        axis = program.rng.choice([*range(output.rank), min(1, output.rank - 1)])
+        cut = program.rng.randint(0, output.shape[axis])
+        unread[output.name] = (*[slice(None)] * axis, program.rng.choice([slice(cut, None), slice(0, cut)]))
+    return unread
+
+
+def check(program, path):
+    plain = milrun.Model(path, optimize=False, threads=1)
+    expected = results_of(plain, program.inputs)
+    # How far rounding can move a result shows in how far a slight change of the inputs does.
+    moved = results_of(plain, nudged(program))
+
+    def require_close(got, what, unread=None):
+        for name, right in expected.items():
+            is_read = np.ones(right.shape, bool)
+            is_read[(unread or {}).get(name, slice(0))] = False
+            is_finite = np.isfinite(right) & np.isfinite(moved[name])
+            allowed = 2e-3 * np.abs(right[is_finite]).max(initial=0.05)
+            allowed += 2 * np.abs(right[is_finite] - moved[name][is_finite]).max(initial=0)
+            assert got[name].shape == right.shape
+            np.testing.assert_allclose(got[name][is_read], right[is_read], 0, allowed, err_msg=f"{name}, {what}")
+
+    model = milrun.Model(path, precision=program.rng.choice(["fp32", "auto"]), threads=program.rng.choice([1, 2]))
+    require_close(results_of(model, program.inputs), "optimised")
+    unread = random_unread(program)
+    require_close(results_of(model, program.inputs, unread), f"unread={unread}", unread)
+    bound = {name: array for name, array in program.inputs.items() if program.chance(0.5)}
+    free = {name: array for name, array in program.inputs.items() if name not in bound}
+    require_close(results_of(model.with_bound_inputs(bound), free), f"bound={list(bound)}")
+
+
+def test_optimised_programs_give_the_results_of_plain_ones(first, tmp_path):
+    failures = []
+    for seed in range(first, first + PER_TEST):
+        program = generate(seed)
+        (folder := tmp_path / str(seed)).mkdir()
+        try:
+            check(program, program.write(folder))
+        except (AssertionError, milrun.Error) as error:
+            failures.append(f"{folder}: {' '.join(str(error).split())[:400]}")
+        else:
+            for file in folder.iterdir():
+                file.unlink()
+    if failures:
+        pytest.fail("\n".join(failures), pytrace=False)
+
+
+def test_the_programs_set_off_the_fusions(tmp_path):
+    kinds = set()
+    for seed in range(60):
+        path = generate(seed).write(tmp_path)
+        inputs = tmp_path / "inputs.npz"
+        np.savez(inputs, **generate(seed).inputs)
+        profile = json.loads(run(MILRUN, "bench", path, "-i", inputs, "--runs=1", "--profile", "--json"))
+        kinds |= {step["op"] for step in profile["steps"]}
+    assert kinds >= {
+        "add_to_state_slots",
+        "attention",
+        "formula",
+        "fused_conv",
+        "fused_linear",
+        "rms_norm",
+        "rotary",
+        "write_state_slice",
+    }
