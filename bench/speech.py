@@ -38,8 +38,11 @@ def engines(models: Path) -> dict[str, Callable[[Any], int]]:
     if not (converted := models / "whisper-tiny-ctranslate2").exists():
         from ctranslate2.converters import TransformersConverter
 
+        converter = TransformersConverter("openai/whisper-tiny", copy_files=["tokenizer.json"])
+        # It would pass an argument that only a newer transformers takes.
+        converter.load_model = lambda kind, name, **_: kind.from_pretrained(name)
         with creating(converted) as folder:
-            TransformersConverter("openai/whisper-tiny", copy_files=["tokenizer.json"]).convert(str(folder), force=True)
+            converter.convert(str(folder), force=True)
 
     def ours(transcriber: milrun.Transcriber, audio: Any) -> int:
         return len(transcriber.transcribe(audio, sample_rate=RATE, language="en", temperature=0).text.split())

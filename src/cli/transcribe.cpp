@@ -78,7 +78,7 @@ void add_transcribe(CLI::App& app) {
   not_empty(command.add_option("BUNDLE", arguments->bundle, "The folder of a WhisperKit, Parakeet or Qwen3-ASR bundle"))
       ->required()
       ->type_name("");
-  not_empty(command.add_option("AUDIO", arguments->batch.items, "Files or folders; '-' is stdin"))->type_name("");
+  add_items(command, arguments->batch, "AUDIO", "Files or folders; '-' is stdin");
   CLI::Option* format = command.add_option(
       "--format", arguments->formats, "text (the default), json, srt or vtt; with -o also several, as in text,srt");
   format->delimiter(',')

@@ -65,6 +65,8 @@ void cut_matmul(const Cutting& c) {
     Need& need = c.need(factor.key, read_of(factor));
     // A mask as a factor, as in a weighted mean.
     if (factor.operand.data != nullptr || other.operand.data == nullptr || other.operand.constant != nullptr) continue;
+    // Searching a far larger one, such as a cache that is still mostly zeros, costs more than it could save.
+    if (other.operand.count() > 8 * factor.operand.count()) continue;
     const Part open = c.masks.part_without(other.operand, read_of(other), 0);
     need.real.clip(factor.depth_axis, open.begin[other.depth_axis], open.is_empty ? 0 : open.end[other.depth_axis]);
   }

@@ -70,8 +70,6 @@ TensorMap TextDecoder::feed(std::int32_t token, std::vector<Region> unread) {
   // The slots after this one may hold an earlier attempt.
   std::vector<float> padding(slots(), kMasked);
   std::fill_n(padding.begin(), slot + 1, 0);
-  if (!wants_alignment_ && find_feature(model_.function().outputs, kAlignment) != nullptr)
-    unread.push_back({kAlignment});
 
   TensorMap outputs = listening_->predict({{"input_ids", Tensor({1}, std::vector{token})},
                                            {"cache_length", Tensor({1}, std::vector{slot})},
