@@ -65,6 +65,7 @@ LISTS = {
     "excel.tsv": table(ROWS, delimiter="\t").encode("utf-16"),
     "unquoted.tsv": "".join(f'"{number} x\t{text}\n' for number, text in ROWS).encode(),
     "objects.jsonl": "".join(json.dumps({"id": [i], "text": text}) + "\n" for i, text in ROWS[1:]).encode(),
+    "array.json": json.dumps([{"Text": text} for text in TEXTS], indent=1).encode(),
     "strings.jsonl": "\n".join(map(json.dumps, TEXTS)).encode("utf-32"),
 }
 

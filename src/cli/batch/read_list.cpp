@@ -8,6 +8,7 @@
 #include "cli/batch/item_list.h"
 #include "cli/batch/text_file.h"
 #include "core/error.h"
+#include "formats/place.h"
 
 namespace milrun::cli {
 namespace {
@@ -83,8 +84,9 @@ void take_values(const Indices& chosen, ItemList& list) {
       const Cell& cell = item.cells[column];
       item.values.push_back(cell.text);
       if (!item.problem.empty() || !cell.is_json) continue;
-      item.problem = cell.text.empty() ? fmt::format("it has no '{}'", list.columns[column])
-                                       : fmt::format("'{}' is {:.40}, not a string", list.columns[column], cell.text);
+      item.problem = cell.text.empty()
+                         ? fmt::format("it has no '{}'", list.columns[column])
+                         : fmt::format("'{}' is {}, not a string", list.columns[column], cell.text.substr(0, 40));
     }
   }
 }
@@ -103,7 +105,7 @@ ItemList read_lines(const Source& source) {
 
 void add_json_cells(Json row, const Source& source, Names& columns, Item& item) {
   if (row.is_string()) row = {{source.wanted.first_name(0), row}};
-  if (!row.is_object()) fail_input("it is a JSON {}, but JSONL has one object on each line", row.type_name());
+  if (!row.is_object()) fail_input("it is a JSON {}, not an object or a string", row.type_name());
   for (const auto& [key, value] : row.items()) {
     const size_t column = std::ranges::find(columns, key) - columns.begin();
     if (column == columns.size()) columns.push_back(key);
@@ -112,26 +114,43 @@ void add_json_cells(Json row, const Source& source, Names& columns, Item& item) 
   }
 }
 
-ItemList read_jsonl(const Source& source) {
+Json parse_json(std::string_view text) {
   const auto limit_depth = [](int depth, Json::parse_event_t, const Json&) {
     constexpr int kMaxDepth = 100;  // Writing a value back is recursive.
     if (depth > kMaxDepth) fail_input("it is nested more than {} deep", kMaxDepth);
     return true;
   };
+  if (find_invalid_utf8(text) != std::string_view::npos)
+    fail_input("it is not valid UTF-8; name the file's encoding with --encoding");
+  try {
+    return Json::parse(text, limit_depth);
+  } catch (const Json::exception& error) {
+    const std::string_view message = error.what();
+    fail_input("it is not one JSON value: {}", message.substr(message.find("] ") + 2, 200));
+  }
+}
+
+/// One value on each line, or one array of them all.
+ItemList read_jsonl(const Source& source) {
   ItemList list;
-  for_each_line(source.text, [&](int number, std::string_view line) {
-    Item& item = list.items.emplace_back(Item{.place = source.place(number)});
+  const auto add = [&](std::string place, const auto& read_row) {
+    Item& item = list.items.emplace_back(Item{.place = std::move(place)});
     try {
-      add_json_cells(Json::parse(line, limit_depth), source, list.columns, item);
-    } catch (const Json::exception& error) {
-      const std::string_view message = error.what();
-      item.problem = find_invalid_utf8(line) != std::string_view::npos
-                         ? "it is not valid UTF-8; name the file's encoding with --encoding"
-                         : fmt::format("it is not one JSON value: {:.200}", message.substr(message.find("] ") + 2));
+      add_json_cells(read_row(), source, list.columns, item);
     } catch (const Error& error) {
       item.problem = error.what();
     }
-  });
+  };
+  if (trimmed(source.text).starts_with('[')) {
+    Json rows;
+    formats::at_place(source.name, [&] { rows = parse_json(source.text); });
+    for (const Json& row : rows)
+      add(fmt::format("{}, item {}", source.name, list.items.size() + 1), [&] { return row; });
+  } else {
+    for_each_line(source.text, [&](int number, std::string_view line) {
+      add(source.place(number), [&] { return parse_json(line); });
+    });
+  }
   if (list.items.empty()) return list;
   const Indices chosen = choose_columns(list.columns, source);
   if (chosen.empty() && !list.items[0].problem.empty())

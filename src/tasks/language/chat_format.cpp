@@ -64,7 +64,8 @@ ChatFormat llama2(const std::string& bos_token, const std::string& eos_token) {
   return {.system = {"<<SYS>>\n", "\n<</SYS>>\n\n"},
           .user = {bos_token + "[INST] ", " [/INST]"},
           .assistant = {" ", " " + eos_token},
-          .system_place = SystemPlace::kFirstUserTurn};
+          .system_place = SystemPlace::kFirstUserTurn,
+          .trims_with_system = true};
 }
 
 /// Its versions differ in their spaces, and in where the system message goes.
@@ -106,11 +107,8 @@ std::optional<ChatFormat> choose_family(const TemplateOutline& outline, const st
 }
 
 void find_trimming(const TemplateOutline& outline, ChatFormat& format) {
-  const auto has_any = [&](const std::string& before) {
-    return outline.has_code(before + "['content']|trim") || outline.has_code(before + ".content|trim") ||
-           outline.has_code(before + "content.strip()");
-  };
-  format.assistant.trims = has_any("");
+  constexpr std::string_view kForms[] = {"['content']|trim", ".content|trim", "content.strip()", "true)|trim"};
+  format.assistant.trims = std::ranges::any_of(kForms, [&](std::string_view form) { return outline.has_code(form); });
   // Mistral's later templates trim only the answers.
   format.user.trims = format.assistant.trims && !outline.has_code("+message['content']+");
   format.system.trims = format.user.trims && format.system_place == SystemPlace::kOwnTurn;
@@ -125,6 +123,7 @@ void check_all_is_known(const TemplateOutline& outline, const ChatFormat& format
   for (const std::string& text : outline.texts) {
     if (known.find(text) == kNone) fail("it also writes '{}'", to_valid_utf8(text.substr(0, 60)));
   }
+  if (outline.has_code("last_assistant_index")) fail("it treats the last answer unlike the others");
   if (!outline.reply_is_certain) fail("it opens the answer in more than one way");
 }
 
@@ -179,7 +178,8 @@ std::string ChatFormat::render(std::span<const ChatMessage> messages) const {
     }
     const bool takes_system = (system_place == SystemPlace::kFirstUserTurn && i == first) ||
                               (system_place == SystemPlace::kLastUserTurn && i + 1 == messages.size());
-    prompt += enclosed(user, takes_system ? system_text + content : content);
+    const std::string_view own = user.trims && !trims_with_system ? without_outer_spaces(content) : content;
+    prompt += enclosed(user, (takes_system ? system_text : "") + std::string(own));
   }
   return prompt + reply;
 }

@@ -28,6 +28,7 @@ struct ChatFormat {
   std::string reply;      ///< What makes the model answer.
   std::string end_token;  ///< With which it ends its answer.
   SystemPlace system_place = SystemPlace::kOwnTurn;
+  bool trims_with_system = false;  ///< The user's text is trimmed after the system's is put before it.
   bool always_has_system = false;
   std::string default_system;
   bool drops_thoughts = false;  ///< From earlier answers, all up to "</think>".
