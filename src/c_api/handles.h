@@ -35,7 +35,7 @@ T* required(T* pointer, std::string_view name) {
 
 /// Makes a handle around what `make` returns.
 template <class Handle, class Make>
-milrun_error* create(Handle** handle, const Make& make) noexcept {
+milrun_error* create(Handle** handle, const Make& make) {
   return guarded([&] {
     if (handle == nullptr) fail_input("the place for the new handle is null");
     *handle = nullptr;

@@ -147,6 +147,9 @@ TEST(Convert, KeepsWeightFilesOfTheSameNameApart) {
       "tensor<fp32, [1]> y = sub(x = " + test::blob_literal("fp32, [1]", 64) + ", y = " + other + ");";
   convert(folder.write("model.mil", mil_text("", op)), folder.path() / "a.mlpackage");
   EXPECT_EQ(Model(folder.path() / "a.mlpackage").predict({}).at("y").to_floats(), std::vector<float>{7});
+  // The two literals have become constants with names, as coremltools needs.
+  EXPECT_THAT(listing(read_model(folder.path() / "a.mlpackage").program.functions[0]).back(),
+              testing::HasSubstr("y_x"));
   EXPECT_TRUE(fs::exists(folder.path() / "a.mlpackage/Data/com.apple.CoreML/weights/1-weight.bin"));
 }
 

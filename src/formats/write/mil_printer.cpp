@@ -20,7 +20,7 @@ template <class Items, class Print>
 std::string with_commas(const Items& items, const Print& print) {
   std::string text;
   for (const auto& item : items) {
-    const std::string piece = print(item);
+    const std::string& piece = print(item);
     if (!text.empty() && !piece.empty()) text += ", ";
     text += piece;
   }

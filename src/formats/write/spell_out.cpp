@@ -25,6 +25,15 @@ void check_identifier(const std::string& name) {
   if (as_identifier(name) != name) fail("'{}' cannot be a name in MIL, which allows letters, digits and '_'", name);
 }
 
+/// coremltools takes a blob as a literal operand only in a compressed constant.
+void name_blobs(ir::Function& function, const ir::Op& op, const ir::Arg& arg) {
+  for (const ir::ValueId id : arg.values) {
+    ir::Value& value = function.values[id];
+    const Dense* dense = is_literal(value) && value.constant ? value.constant->as<Dense>() : nullptr;
+    if (dense != nullptr && dense->blob) value.name = fmt::format("{}_{}", label_of(op, function), arg.name);
+  }
+}
+
 void prepare_ops(ir::Function& function, ir::Block& block) {
   for (ir::Op& op : block.ops) {
     if (op.kind == "custom_layer") fail("it has a custom_layer, whose settings milrun does not read");
@@ -40,6 +49,7 @@ void prepare_ops(ir::Function& function, ir::Block& block) {
     std::ranges::sort(op.args, {}, &ir::Arg::name);
     for (ir::Arg& arg : op.args) {
       check_identifier(arg.name);
+      if (!takes_attributes(op.kind)) name_blobs(function, op, arg);
       if (!has_attribute_operands(op) || arg.values.size() != 1) continue;
       ConstantPtr constant = function.values[arg.values[0]].constant;
       if (constant) arg.values[0] = function.add_constant(std::move(constant));
