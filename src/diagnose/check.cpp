@@ -106,7 +106,7 @@ std::optional<Finding> judge_accuracy(const Report& report, const Dataflow& flow
     const TensorReport& worst = report.largest_falls.empty() ? output : report.tensors[report.largest_falls[0]];
     finding = {is_reordered ? Severity::kWarning : Severity::kFault, "accuracy", worst.site};
     finding->values = worst.values;
-    finding->message = fmt::format("The output '{}' is at {}, and must reach {} dB.", output.site.name,
+    finding->message = fmt::format("The output '{}' ({}) is below the limit of {} dB.", output.site.name,
                                    accuracy(output.values), number(min_snr_db));
     if (worst.fall_db > 0)
       finding->message +=

@@ -129,7 +129,7 @@ class ModelPair {
 
   void call(const InputSet& inputs, const std::function<bool()>& cancelled) {
     const std::vector<Tensor> reference_inputs = reference_.lane.accept(inputs);
-    PacedCall paced(reference_.lane, reference_inputs, reference_.states);
+    PacedCall paced(reference_.lane, reference_inputs, reference_.states, cancelled);
     std::unordered_map<ValueId, Tensor> made;
     const auto watch = [&](Moment moment) {
       for (const ValueId id : moment.op().outputs) {
@@ -142,7 +142,7 @@ class ModelPair {
       }
     };
     const TensorMap outputs = tested_.lane.call(tested_.lane.accept(inputs), tested_.states, watch, cancelled);
-    rows_.add_outputs(paced.finish(cancelled), outputs);
+    rows_.add_outputs(paced.finish(), outputs);
   }
 
  private:

@@ -11,6 +11,8 @@ namespace {
 
 /// What one rounding to fp16 leaves. To fall to this from anything better is no loss worth naming.
 constexpr double kHalfDb = 74;
+/// What is this far off has nothing left to lose.
+constexpr double kRuinedDb = 20;
 /// How many ops the search for a named weight may look at, each way.
 constexpr size_t kScopeReach = 24;
 
@@ -112,12 +114,15 @@ bool Dataflow::reads_as_exponent(const ir::Op& reader, ValueId id) const {
 
 /// coremltools saves no scopes, but it names each weight after its module: "layers_3_mlp_weight_to_fp16".
 std::string Dataflow::module_of(const ir::Op& op) const {
+  constexpr std::string_view kSuffix = "_weight";
   for (const ValueId id : operands(op)) {
     const ir::Value& weight = value(id);
-    if (!weight.constant) continue;
-    for (const std::string_view suffix : {"_weight", "_bias"}) {
-      if (const size_t end = weight.name.rfind(suffix); end != std::string::npos) return weight.name.substr(0, end);
-    }
+    const size_t end = weight.constant ? weight.name.rfind(kSuffix) : std::string::npos;
+    if (end == std::string::npos) continue;
+    // A number after it marks a variable of the source, such as "attention_weight_3", and no parameter.
+    const std::string_view rest = std::string_view(weight.name).substr(end + kSuffix.size());
+    if (rest.empty() || (rest.size() > 1 && rest[0] == '_' && (rest[1] < '0' || rest[1] > '9')))
+      return weight.name.substr(0, end);
   }
   return {};
 }
@@ -133,6 +138,8 @@ std::string Dataflow::scope_of(const ir::Op& op) const {
     for (size_t i = 0; i < reached.size(); ++i) {
       const ir::Op& near = *reached[i];
       if (const std::string name = module_of(near); !name.empty()) return (forwards ? "before " : "after ") + name;
+      // What lies beyond a layer without a name is no longer near.
+      if (near.find_arg("weight") != nullptr) continue;
       if (forwards) {
         for (const ValueId id : near.outputs) std::ranges::for_each(readers(id) | std::views::take(kScopeReach), reach);
       } else {
@@ -158,7 +165,7 @@ std::vector<double> Dataflow::falls(const std::vector<std::optional<double>>& sn
     for (const ValueId id : operands(*op)) before = std::min(before, carried[id]);
     for (const ValueId id : op->outputs) {
       const double own = std::min(kHalfDb, snr_db[id].value_or(before));
-      if (!only_moves(*op) || op->kind == "cast") falls[id] = std::max(0.0, before - own);
+      if (before > kRuinedDb && (!only_moves(*op) || op->kind == "cast")) falls[id] = std::max(0.0, before - own);
       // A finite mask swells the signal, and hides the errors of the scores that it is added to.
       carried[id] = is_exponent(id) ? std::min(before, own) : own;
     }

@@ -2,8 +2,9 @@
 
 namespace milrun::diagnose {
 
-PacedCall::PacedCall(const Lane& lane, const std::vector<Tensor>& inputs, std::vector<StateBuffer>& states)
-    : thread_([this, &lane, &inputs, &states] {
+PacedCall::PacedCall(const Lane& lane, const std::vector<Tensor>& inputs, std::vector<StateBuffer>& states,
+                     const std::function<bool()>& cancelled)
+    : cancelled_(cancelled), thread_([this, &lane, &inputs, &states] {
         try {
           wait_for_turn();
           outputs_ = lane.call(inputs, states, [this](Moment moment) {
@@ -42,6 +43,7 @@ void PacedCall::hand_back(std::optional<Moment> moment) {
 }
 
 std::optional<Moment> PacedCall::next() {
+  if (cancelled_ && cancelled_()) throw Error(Error::Kind::kCancelled, "the call was cancelled");
   std::unique_lock lock(mutex_);
   if (has_ended_) return std::nullopt;
   has_turn_ = true;
@@ -50,9 +52,8 @@ std::optional<Moment> PacedCall::next() {
   return moment_;
 }
 
-TensorMap PacedCall::finish(const std::function<bool()>& cancelled) {
+TensorMap PacedCall::finish() {
   while (next()) {
-    if (cancelled && cancelled()) throw Error(Error::Kind::kCancelled, "the call was cancelled");
   }
   if (error_) std::rethrow_exception(error_);
   return outputs_;

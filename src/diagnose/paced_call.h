@@ -15,8 +15,9 @@ namespace milrun::diagnose {
 /// tensors. It has a thread only for the sake of a stack: it never runs while its owner does.
 class PacedCall {
  public:
-  /// The arguments must outlive it.
-  PacedCall(const Lane& lane, const std::vector<Tensor>& inputs, std::vector<StateBuffer>& states);
+  /// The arguments must outlive it. `cancelled` is asked on the owner's thread.
+  PacedCall(const Lane& lane, const std::vector<Tensor>& inputs, std::vector<StateBuffer>& states,
+            const std::function<bool()>& cancelled);
   PacedCall(const PacedCall&) = delete;
   PacedCall& operator=(const PacedCall&) = delete;
   ~PacedCall();
@@ -24,7 +25,7 @@ class PacedCall {
   /// Nothing once the call has ended, or failed.
   std::optional<Moment> next();
   /// Runs the rest, and returns the outputs or throws the call's error.
-  TensorMap finish(const std::function<bool()>& cancelled);
+  TensorMap finish();
 
  private:
   struct Abandoned {};
@@ -33,6 +34,7 @@ class PacedCall {
   void wait_for_turn();
   void hand_back(std::optional<Moment> moment);
 
+  const std::function<bool()>& cancelled_;
   std::mutex mutex_;
   std::condition_variable turn_changed_;
   bool has_turn_ = false;

@@ -32,7 +32,8 @@ pre { background: var(--tint); padding: 12px 14px; overflow: auto; max-height: 3
 table { border-collapse: collapse; width: 100%; font-size: 14px; font-variant-numeric: tabular-nums }
 th { color: var(--dim); font-weight: 500 }
 th, td { text-align: left; padding: 4px 16px 4px 0; border-bottom: 1px solid var(--rule) }
-:is(th, td):nth-last-child(-n + 3) { text-align: right; white-space: nowrap; width: 90px }
+:is(th, td):nth-child(n + 3) { text-align: right; white-space: nowrap; width: 70px }
+td:first-child { width: 28% }
 svg { display: block; margin-top: 20px } svg text { font-size: 12px; fill: var(--dim) }
 svg .heading { font-size: 14px; font-weight: 600; fill: var(--ink) } svg .alarm { fill: var(--fault) }
 .end { text-anchor: end } .middle { text-anchor: middle }
@@ -55,8 +56,7 @@ std::string card(const Finding& finding, size_t index) {
     where += fmt::format("{}first seen with {}", where.empty() ? "" : "; ", finding.input_set);
   return fmt::format("<article id=\"finding-{}\" class=\"{}\"><h3>{} {}</h3>{}{}{}</article>\n", index,
                      to_string(finding.severity), element("b", to_string(finding.severity)),
-                     element("span", fmt::format("{} in {}", finding.kind, title(finding.site))),
-                     element("p", where, "dim"), element("p", finding.message),
+                     element("span", finding.headline()), element("p", where, "dim"), element("p", finding.message),
                      finding.severity == Severity::kNote ? "" : element("p", "Remedy: " + finding.remedy));
 }
 
@@ -78,11 +78,12 @@ std::string row(std::string_view tag, std::initializer_list<std::string> cells) 
 }
 
 std::string table(const std::vector<TensorReport>& tensors) {
-  std::string html = "<table>" + row("th", {"Tensor", "Place", "Peak", "Headroom", "Accuracy"});
+  std::string html = "<table>" + row("th", {"Tensor", "Place", "Peak", "Headroom", "Accuracy", "Fall"});
   for (const TensorReport& tensor : tensors) {
     const bool is_limited = tensor.dtype == DType::kFp16 && tensor.peak > 0;
-    html += row("td", {title(tensor.site), place(tensor.site), number(tensor.peak),
-                       is_limited ? headroom(tensor.peak) : "", accuracy(tensor.values)});
+    html +=
+        row("td", {title(tensor.site), place(tensor.site), number(tensor.peak), is_limited ? headroom(tensor.peak) : "",
+                   accuracy(tensor.values), tensor.fall_db >= 1 ? fmt::format("{:.1f} dB", tensor.fall_db) : ""});
   }
   return html + "</table>\n";
 }

@@ -63,7 +63,8 @@ class Plot {
       draw_level(range_.y(exponent), "grid", exponent == 0 ? "1" : fmt::format("1e{}", exponent));
     draw_level(limit, "limit", "");
     add(R"(<text class="end alarm" x="{}" y="{:.1f}">fp16 ends at 65504</text>)", kRight, range_.top - 10);
-    for (int db = 0; db <= accuracy_.high; db += 20) draw_level(accuracy_.y(db), "grid", fmt::format("{} dB", db));
+    for (int db = 0; db <= accuracy_.high; db += 20)
+      draw_level(accuracy_.y(db), "grid", fmt::format("{}{} dB", db, db == accuracy_.high ? "+" : ""));
     add(R"(<text class="heading" x="{}" y="{}">Range: the largest magnitude in fp32</text>)", kLeft, range_.top - 10);
     add(R"(<text class="heading" x="{}" y="{}">Accuracy: fp16 against fp32</text>)", kLeft, accuracy_.top - 10);
     int step = 1;
@@ -77,8 +78,9 @@ class Plot {
   void draw_faults() {
     for (size_t i = 0; i < report_.count(Severity::kFault); ++i) {
       const Site& site = report_.findings[i].site;
-      add(R"(<a href="#finding-{}"><path class="mark" d="M{:.1f} {}V{}"/></a>)", i, x(site.position), range_.top,
-          accuracy_.bottom);
+      for (const Panel& panel : {range_, accuracy_})
+        add(R"(<a href="#finding-{}"><path class="mark" d="M{:.1f} {}V{}"/></a>)", i, x(site.position), panel.top,
+            panel.bottom);
       if (i > 0) continue;
       const bool is_right = site.position > last_position_ / 2;
       add(R"(<text class="alarm{}" x="{:.1f}" y="{}">first fault: {}</text>)", is_right ? " end" : "",

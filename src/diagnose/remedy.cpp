@@ -23,7 +23,7 @@ class Selection {
     bool blames_masks = false;
     for (const Event& event : tracer_.events()) {
       const bool is_at_mask =
-          flow_.is_exponent(event.value) || (event.cause != kNoValue && flow_.is_exponent(event.cause));
+          flow_.is_exponent(event.value) || (event.cause != kNoValue && totals_[event.cause].infinite > 0);
       blames_masks = blames_masks || (event.harm != kNoValue && is_at_mask);
     }
     for (ValueId id = 0; id < std::ssize(totals_); ++id) {
@@ -107,7 +107,8 @@ class Selection {
     const Divisor divisor = *divisor_of(op, flow_, totals_);
     keep(&op);
     // With its true epsilon, a reciprocal can be far larger than it was seen to be.
-    if (divisor.use == Divisor::Use::kDivision) keep_tensor(result);
+    const bool is_quotient = op.kind == "real_div" && !flow_.value(flow_.operand(op, "x")).constant;
+    if (divisor.use == Divisor::Use::kDivision && !is_quotient) keep_tensor(result);
     for (const ValueId id : divisor.path) keep(flow_.producer(id));
     if (const ir::Op* producer = flow_.producer(divisor.source())) {
       for (const ValueId id : flow_.operands(*producer)) keep_faint(id);

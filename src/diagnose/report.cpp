@@ -21,7 +21,7 @@ void add_findings(const Report& report, std::vector<std::string>& lines) {
     }
     const std::string where = place(finding.site);
     if (!lines.empty()) lines.emplace_back();
-    lines.push_back(fmt::format("{}: {} in {}{}", to_string(finding.severity), finding.kind, title(finding.site),
+    lines.push_back(fmt::format("{}: {}{}", to_string(finding.severity), finding.headline(),
                                 where.empty() ? "" : fmt::format(" ({})", where)));
     add_paragraph(lines, finding.message, 2);
     if (!finding.input_set.empty()) lines.push_back("  First seen with: " + finding.input_set);
@@ -36,6 +36,17 @@ void add_findings(const Report& report, std::vector<std::string>& lines) {
 std::string_view to_string(Severity severity) {
   if (severity == Severity::kFault) return "fault";
   return severity == Severity::kWarning ? "warning" : "note";
+}
+
+std::string Finding::headline() const {
+  constexpr std::pair<std::string_view, std::string_view> kPhrases[] = {
+      {"nan", "NaN in"},           {"underflow", "underflow before"}, {"epsilon", "lost epsilon in"},
+      {"zero", "zero before"},     {"constant", "non-finite"},        {"accuracy", "loss of accuracy in"},
+      {"failure", "failure after"}};
+  for (const auto& [known, phrase] : kPhrases) {
+    if (known == kind) return fmt::format("{} {}", phrase, title(site));
+  }
+  return fmt::format("{} in {}", kind, title(site));
 }
 
 size_t Report::count(Severity severity) const { return std::ranges::count(findings, severity, &Finding::severity); }

@@ -28,6 +28,9 @@ struct Finding {
   Difference values;
   std::string message;
   std::string remedy;
+
+  /// "overflow in pow 'squares'"
+  std::string headline() const;
 };
 
 /// One tensor, over all calls.

@@ -81,7 +81,7 @@ Observations run_side_by_side(const Lane& tested, const Lane& reference, const D
       seen.tracer.see_input(id, measure(reference_inputs[i], tested_inputs[i].to(function.type(id).dtype)));
     }
 
-    PacedCall reference_call(reference, reference_inputs, reference_states);
+    PacedCall reference_call(reference, reference_inputs, reference_states, options.cancelled);
     Follower follower(reference_call, flow);
     TensorMap outputs;
     try {
@@ -90,7 +90,7 @@ Observations run_side_by_side(const Lane& tested, const Lane& reference, const D
           [&](Moment moment) { seen.tracer.see_step(moment, follower.match(moment.op())); }, options.cancelled);
     } catch (const Error& error) {
       if (error.kind() == Error::Kind::kCancelled || error.kind() == Error::Kind::kEnvironment) throw;
-      reference_call.finish(options.cancelled);
+      reference_call.finish();
       const ValueId last = seen.tracer.see_failure();
       seen.failure = {.kind = "failure",
                       .site = last == kNoValue ? Site{.op = "the program"} : flow.site(last),
@@ -99,7 +99,7 @@ Observations run_side_by_side(const Lane& tested, const Lane& reference, const D
                       .remedy = "Compute indices and sizes as integers in the source, or keep their ops in fp32."};
       break;
     }
-    const TensorMap expected = reference_call.finish(options.cancelled);
+    const TensorMap expected = reference_call.finish();
     for (size_t i = 0; i < info.outputs.size(); ++i) {
       const std::string& name = info.outputs[i].name;
       if (outputs.at(name).shape() != expected.at(name).shape()) continue;

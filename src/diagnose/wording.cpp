@@ -19,7 +19,7 @@ std::string counted(int64_t count, std::string_view noun) {
 
 std::string accuracy(const Difference& values) {
   const std::optional<double> snr_db = values.snr_db();
-  if (!snr_db) return values.nans > 0 ? "NaN" : "inf";
+  if (!snr_db) return values.nans > 0 ? "has NaN" : "has inf";
   return values.noise == 0 ? "exact" : fmt::format("{:.1f} dB", *snr_db);
 }
 

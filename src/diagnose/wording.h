@@ -18,7 +18,7 @@ inline constexpr std::string_view kCaveat =
 std::string number(double value);
 /// "1 fault" or "2 faults"
 std::string counted(int64_t count, std::string_view noun);
-/// "61.2 dB", "exact", "NaN" or "inf"
+/// "61.2 dB", "exact", "has NaN" or "has inf"
 std::string accuracy(const Difference& values);
 /// "2.5x": how many times over `peak` fits into fp16.
 std::string headroom(double peak);

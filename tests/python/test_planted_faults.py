@@ -1,4 +1,4 @@
-"""`check` names the op of a fault that is planted in a PyTorch model, and the remedy that it prints removes the fault."""
+"""`check` names the op of a fault that is planted in a PyTorch model, and its printed remedy removes the fault."""
 
 import json
 import re
@@ -67,6 +67,11 @@ def lowest(torch):
     return torch.finfo(torch.float32).min
 
 
+def attend_to_nothing(torch, x):
+    mask = torch.full((TOKENS, TOKENS), lowest(torch)).triu()
+    return torch.nn.functional.scaled_dot_product_attention(x[None], x[None], x[None], mask)[0]
+
+
 # The parts to replace, then the kind of the first fault and its op.
 FAULTS = {
     "squares overflow": ({"norm": massive_channel}, "overflow", "pow"),
@@ -79,6 +84,12 @@ FAULTS = {
         {"mask": lambda torch, scores, keep: scores + (1 - keep[:, None] * keep) * lowest(torch)},
         "nan",
         "mul",
+    ),
+    "fully masked row in attention": ({"head": attend_to_nothing}, "nan", "scaled_dot_product_attention"),
+    "epsilon of normalize": (
+        {"norm": lambda torch, x: torch.nn.functional.normalize(x * 1e-5 * 1e-4, dim=-1)},
+        "epsilon",
+        "real_div",
     ),
     "epsilon under a root": ({"norm": lambda torch, x: rms_norm(x * 1e-5, 1e-12)}, "epsilon", "rsqrt"),
     "epsilon of a reciprocal": ({"head": lambda torch, x: x.relu() * (x.relu() + 1e-10).pow(-1)}, "epsilon", "pow"),
@@ -102,6 +113,8 @@ def test_the_printed_remedy_removes_the_fault(ct, tmp_path, fault, target):
     import torch
 
     parts, kind, op = FAULTS[fault]
+    if op == "scaled_dot_product_attention" and target == "iOS16":
+        op = "softmax"
     network, inputs = make_network(torch, **parts)
     expected = network(**inputs).detach().numpy()
     np.savez(tmp_path / "in.npz", **inputs)

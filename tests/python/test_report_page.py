@@ -76,7 +76,11 @@ def test_the_plot_shows_the_fault(page, tmp_path):
     plot = np.asarray(Image.open(tmp_path / "page.png").convert("RGB"))[130:600].astype(int)
 
     def dots(colour):
-        """The columns that have the colour of a dot, which is a quarter transparent."""
-        return np.nonzero((abs(plot - (0.75 * np.array(colour) + 0.25 * 255)).max(-1) < 4).sum(0) >= 5)[0]
+        """Where the colour is as a dot has it, a quarter transparent, in a square of 3 by 3 pixels."""
+        is_near = abs(plot - (0.75 * np.array(colour) + 0.25 * 255)).max(-1) < 4
+        return np.nonzero(np.lib.stride_tricks.sliding_window_view(is_near, (3, 3)).all((2, 3)))
 
-    assert dots(HALF_COLOUR).max() < dots(FAULT_COLOUR).min()
+    (bad_rows, bad_columns), (good_rows, good_columns) = dots(FAULT_COLOUR), dots(HALF_COLOUR)
+    assert good_columns.min() < bad_columns.min()
+    # The overflow is the highest dot of the range, and the lowest of the accuracy.
+    assert bad_rows.min() < good_rows.min() < good_rows.max() < bad_rows.max()
