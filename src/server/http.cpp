@@ -1,7 +1,9 @@
 #include "server/http.h"
 
 #include <algorithm>
+#include <array>
 #include <charconv>
+#include <ctime>
 
 namespace milrun::server {
 namespace {
@@ -51,6 +53,13 @@ std::string percent_decoded(std::string_view text) {
   return decoded;
 }
 
+std::string current_date() {
+  const std::time_t now = std::time(nullptr);
+  std::tm parts{};
+  std::array<char, 32> text{};
+  return {text.data(), std::strftime(text.data(), text.size(), "%a, %d %b %Y %H:%M:%S GMT", gmtime_r(&now, &parts))};
+}
+
 }  // namespace
 
 std::string_view Request::header(std::string_view name) const {
@@ -86,7 +95,7 @@ std::string format_head(const Response& response, bool keep_alive) {
                                  static_cast<int>(response.status), reason_of(response.status), response.content_type,
                                  response.body.size(), keep_alive ? "keep-alive" : "close");
   for (const auto& [name, value] : response.headers) head += fmt::format("{}: {}\r\n", name, value);
-  return head + "\r\n";
+  return head + fmt::format("Date: {}\r\n\r\n", current_date());
 }
 
 }  // namespace milrun::server

@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <csignal>
 #include <memory>
+#include <utility>
+#include <vector>
 
 #include "server/connection.h"
 #include "server/service.h"

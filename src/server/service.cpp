@@ -3,6 +3,8 @@
 #include <openssl/crypto.h>
 
 #include <algorithm>
+#include <span>
+#include <utility>
 
 #include "core/thread_pool.h"
 #include "milrun/error.h"

@@ -1,5 +1,7 @@
 #include "server/work_queue.h"
 
+#include <utility>
+
 #include "core/cpu_claim.h"
 
 namespace milrun::server {

@@ -9,6 +9,8 @@ import time
 from contextlib import closing
 
 from prometheus_client.parser import text_string_to_metric_families
+from tritonclient.http import InferInput
+from tritonclient.utils import np_to_triton_dtype
 
 from support import MILRUN
 
@@ -78,6 +80,13 @@ def wait_until(condition):
 
 def tensor(name, data, shape=None, datatype="FP32"):
     return {"name": name, "datatype": datatype, "shape": [len(data)] if shape is None else shape, "data": data}
+
+
+def inputs(binary=True, **arrays):
+    return [
+        InferInput(name, array.shape, np_to_triton_dtype(array.dtype)).set_data_from_numpy(array, binary)
+        for name, array in arrays.items()
+    ]
 
 
 def raw_post(path, body, *headers):

@@ -9,10 +9,10 @@ import numpy as np
 import pytest
 import tritonclient.http as triton
 from PIL import Image
-from tritonclient.utils import InferenceServerException, np_to_triton_dtype
+from tritonclient.utils import InferenceServerException
 
 import milrun
-from serving import Server, tensor
+from serving import Server, inputs, tensor
 from support import COUNTER, DOUBLE, write_program
 
 X = np.arange(6).reshape(2, 3)
@@ -60,13 +60,6 @@ def server(ct, tmp_path_factory):
 def client(server):
     with triton.InferenceServerClient(server.address, concurrency=4) as client:
         yield client
-
-
-def inputs(binary=True, **arrays):
-    return [
-        triton.InferInput(name, array.shape, np_to_triton_dtype(array.dtype)).set_data_from_numpy(array, binary)
-        for name, array in arrays.items()
-    ]
 
 
 def refusal(call, *arguments, **options):

@@ -53,9 +53,8 @@ Tensor from_numbers(std::span<const double> numbers, DType dtype, const Shape& s
   if (std::ssize(numbers) != shape.count()) {
     fail_input("the shape {} has {} elements, and 'data' has {}", shape, shape.count(), numbers.size());
   }
-  Tensor wide(DType::kFp64, shape.to_vector());
-  std::ranges::copy(numbers, static_cast<double*>(wide.data()));
-  return wide.to(dtype == DType::kBf16 ? DType::kFp32 : dtype);
+  return Tensor::borrow(DType::kFp64, shape.to_vector(), numbers.data())
+      .to(dtype == DType::kBf16 ? DType::kFp32 : dtype);
 }
 
 Tensor from_bytes(std::string_view bytes, DType dtype, const Shape& shape) {

@@ -22,6 +22,7 @@ std::string json_shape(const std::vector<std::int64_t>& shape);
 const Json& parameters_of(const Json& object);
 
 /// Takes the input's binary data, if it has some, off the front of `binary`. One element of BYTES goes to `read_bytes`.
+/// The tensor may point into `input`.
 Tensor read_tensor(const Json& input, std::string_view& binary, FunctionRef<Tensor(std::string_view)> read_bytes);
 
 class OutputWriter {
