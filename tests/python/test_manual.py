@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from support import ROOT, run, run_python
+from support import MILRUN, ROOT, run, run_python
 
 
 def blocks(page, language):
@@ -31,3 +31,20 @@ def test_python_page(tmp_path):
     run(sys.executable, ROOT / "examples/digits/train.py", tmp_path / "digits.mlmodelc")
     (code,) = blocks("python.md", "python")
     assert run_python(code, cwd=tmp_path).splitlines() == re.findall(r"^print.*  # (.*)", code, re.MULTILINE) != []
+
+
+@pytest.mark.trained
+def test_fp16_page(tmp_path):
+    (script,) = blocks("fp16-faults.md", "python")
+    (tmp_path / "convert.py").write_text(script)
+    env = {"PATH": f"{MILRUN.parent}:{Path(sys.executable).parent}:/usr/bin:/bin"}
+
+    def words(text):
+        """The last digits of a figure can differ between CPUs."""
+        return " ".join(re.sub(r"\b\d[\d.e+-]*", "N", text).split())
+
+    for step in re.split(r"^\$ ", "".join(blocks("fp16-faults.md", "console")), flags=re.MULTILINE)[1:]:
+        command, *shown = step.splitlines()
+        status = 3 if shown and shown[0].startswith("fault:") else 0
+        printed = words(run("sh", "-c", command, cwd=tmp_path, env=env, status=status))
+        assert [line for line in shown if line != "..." and words(line) not in printed] == []
