@@ -35,18 +35,21 @@ def reply(text):
 FAMILIES = {
     "ChatML": (
         CHATML,
-        "<|im_start|>system\nBe brief<|im_end|>\n<|im_start|>user\n Hi <|im_end|>\n<|im_start|>assistant\nYes <|im_end|>\n"
-        "<|im_start|>user\nWhy?<|im_end|>\n<|im_start|>assistant\n",
+        "<|im_start|>system\nBe brief<|im_end|>\n<|im_start|>user\n Hi <|im_end|>\n<|im_start|>assistant\n"
+        "Yes <|im_end|>\n<|im_start|>user\nWhy?<|im_end|>\n<|im_start|>assistant\n",
     ),
     "Llama 3": (
         "{{ bos_token }}{% if tools is defined and tools is not none %}{{ 'Call these: ' }}{% endif %}"
         + each(
-            r"{{ '<|start_header_id|>' + message.role + '<|end_header_id|>\n\n' + message.content | trim + '<|eot_id|>' }}"
+            r"{{ '<|start_header_id|>' + message.role + '<|end_header_id|>\n\n' }}"
+            "{{ message.content | trim + '<|eot_id|>' }}"
         )
         + reply("<|start_header_id|>assistant<|end_header_id|>\n\n"),
-        "<s><|start_header_id|>system<|end_header_id|>\n\nBe brief<|eot_id|><|start_header_id|>user<|end_header_id|>\n\nHi"
-        "<|eot_id|><|start_header_id|>assistant<|end_header_id|>\n\nYes<|eot_id|><|start_header_id|>user<|end_header_id|>"
-        "\n\nWhy?<|eot_id|><|start_header_id|>assistant<|end_header_id|>\n\n",
+        "<s><|start_header_id|>system<|end_header_id|>\n\nBe brief<|eot_id|>"
+        "<|start_header_id|>user<|end_header_id|>\n\nHi<|eot_id|>"
+        "<|start_header_id|>assistant<|end_header_id|>\n\nYes<|eot_id|>"
+        "<|start_header_id|>user<|end_header_id|>\n\nWhy?<|eot_id|>"
+        "<|start_header_id|>assistant<|end_header_id|>\n\n",
     ),
     "Llama 2": (
         TAKE_SYSTEM

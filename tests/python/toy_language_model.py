@@ -17,7 +17,8 @@ CHATML = (
 )
 
 PROGRAM = """
-func main<ios18>(tensor<int32, [1, ?]> inputIds, tensor<fp16, [1, 1, ?, ?]> MASK, EXTRA state<tensor<fp16, [SLOTS]>> cache)
+func main<ios18>(tensor<int32, [1, ?]> inputIds, tensor<fp16, [1, 1, ?, ?]> MASK, EXTRA
+                 state<tensor<fp16, [SLOTS]>> cache)
     [FlexibleShapeInformation = tuple<tuple<string, dict<string, tensor<int32, [?]>>>,
                                       tuple<string, dict<string, list<tensor<int32, [2]>, ?>>>>((
         ("DefaultShapes", {{"inputIds", [1, 1]}, {"MASK", [1, 1, 1, 1]} MORE_SHAPES}),
