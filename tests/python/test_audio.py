@@ -118,17 +118,26 @@ def test_truncated(saved, name, tmp_path, capfd):
     assert capfd.readouterr().err == ""
 
 
+@pytest.mark.parametrize("name", ["16.wav", "a.flac", "a.mp3"])
+def test_tags(saved, name):
+    tagged = b"ID3\3\0\0\0\0\1\0" + bytes(128) + (saved / name).read_bytes() + b"TAG" + bytes(125)
+    np.testing.assert_array_equal(milrun.read_audio(tagged), milrun.read_audio(saved / name))
+
+
 def test_wav_lengths():
     samples = np.round(sound(RATE) * 32768).astype(np.int16)
     chunk = b"LIST" + struct.pack("<I", 20001) + bytes(20002)
     whole = [wav(samples, stated=size) for size in (0, 0x7FFFF000, 0xFFFFFFFF)]
     whole += [wav(samples, before=chunk), wav(samples, after=chunk), wav(samples) + b"TAG" + bytes(125)]
-    whole += [wav(samples, stated=8000)]  # The recorder was killed after its first write.
     for index, contents in enumerate(whole):
         np.testing.assert_array_equal(milrun.read_audio(contents), samples / 32768, str(index))
         np.testing.assert_array_equal(piped(contents), samples / 32768, str(index))
+    understated = wav(samples, stated=8000)  # The recorder was killed after its first write.
+    np.testing.assert_array_equal(milrun.read_audio(understated), samples / 32768)
+    with pytest.raises(milrun.InputError, match="more samples than its header states"):
+        piped(understated)
     for read in (milrun.read_audio, piped):
-        with pytest.raises(milrun.InputError, match=r"truncated: it holds 2\.000 s of the 3\.000 s"):
+        with pytest.raises(milrun.InputError, match=r"truncated or damaged: it holds 2\.000 s of the 3\.000 s"):
             read(wav(samples)[: -2 * RATE])
         with pytest.raises(milrun.InputError, match="several WAV files"):
             read(wav(samples) * 2)
@@ -137,6 +146,11 @@ def test_wav_lengths():
 def test_files_that_do_not_state_their_whole_length(saved, tmp_path):
     for name in ("a.mp3", "a.ogg"):
         assert 2 * SECONDS <= len(milrun.read_audio((saved / name).read_bytes() * 2)) / RATE < 2 * SECONDS + 0.1
+    with pytest.raises(milrun.InputError, match="several FLAC files"):
+        milrun.read_audio((saved / "a.flac").read_bytes() * 2)
+    assert (
+        SECONDS <= len(milrun.read_audio(streamed(saved / "16.wav", "-c:a", "mp3", "-f", "wav"))) / RATE < SECONDS + 0.1
+    )
     # The first frames are the largest, so a length that is estimated from them is far too short.
     noise = np.random.default_rng(0).uniform(-0.5, 0.5, RATE // 2)
     (tmp_path / "a.wav").write_bytes(wav(np.pad(noise, (0, 4 * RATE))))

@@ -138,20 +138,23 @@ def test_missing_parts(tmp_path):
 
 @pytest.mark.large
 def test_published_encoder(reference_case, corpus, tmp_path):
-    """parakeet-lut2 on stand-in weights. The joint picks the largest of each frame's first channels."""
+    """parakeet-lut2 on stand-in weights. The joint picks the channel that is furthest above its mean."""
+    encoder = reference_case("parakeet-lut2") / "model.mlmodelc"
+    speech = milrun.read_audio(corpus / "silero-256ms-v6.2.1/02_pyannote_sample.wav")
+    mel = np.pad(milrun.log_mel(speech[-5 * RATE :], "parakeet,bands=128", sample_rate=RATE), ((0, 0), (0, 1001)))
+    outputs = milrun.Model(encoder, precision="fp32").predict({"mel": mel[None], "mel_length": [500]})
+    channels = outputs["encoder"][0, :BLANK, :63]
+    means = channels.mean(1, keepdims=True)
+    expected = (channels - means).argmax(0).tolist()
+    assert len(set(expected)) > 5
+
     choice = f"""
-    tensor<fp32, [1, {BLANK}, 1]> logits = slice_by_size(x = encoder_step, begin = tensor<int32, [3]>([0, 0, 0]),
+    tensor<fp32, [1, {BLANK}, 1]> channels = slice_by_size(x = encoder_step, begin = tensor<int32, [3]>([0, 0, 0]),
         size = tensor<int32, [3]>([1, {BLANK}, 1]));
+    tensor<fp32, [1, {BLANK}, 1]> logits = sub(x = channels, y = tensor<fp32, [{BLANK}, 1]>({means.tolist()}));
     tensor<int32, [1, 1]> token_id = reduce_argmax(x = logits, axis = int32(1));"""
     write_bundle(tmp_path, width=1024, choice=choice, parts=["Decoder", "JointDecision"])
-    (tmp_path / "Encoder.mlmodelc").symlink_to(reference_case("parakeet-lut2") / "model.mlmodelc")
-    speech = milrun.read_audio(corpus / "silero-256ms-v6.2.1/02_pyannote_sample.wav")
-    transcriber = milrun.Transcriber(tmp_path, precision="fp32")
-
-    transcript = transcriber.transcribe(speech[-5 * RATE :], sample_rate=RATE)
-    mel = np.pad(milrun.log_mel(speech[-5 * RATE :], "parakeet,bands=128", sample_rate=RATE), ((0, 0), (0, 1001)))
-    encoder = milrun.Model(tmp_path / "Encoder.mlmodelc", precision="fp32")
-    expected = encoder.predict({"mel": mel[None], "mel_length": [500]})["encoder"][0, :BLANK, :63].argmax(0)
-    assert [token for segment in transcript.segments for token in segment.tokens] == expected.tolist()
-    assert len(set(expected)) > 1
+    (tmp_path / "Encoder.mlmodelc").symlink_to(encoder)
+    transcript = milrun.Transcriber(tmp_path, precision="fp32").transcribe(speech[-5 * RATE :], sample_rate=RATE)
+    assert [token for segment in transcript.segments for token in segment.tokens] == expected
     assert milrun.Transcriber(tmp_path).transcribe(speech, sample_rate=RATE).segments[-1].end > 29

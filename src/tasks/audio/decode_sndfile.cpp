@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <functional>
 #include <mutex>
 #include <utility>
 
@@ -43,6 +44,7 @@ class SndfileDecoder final : public Decoder {
   }
 
   bool is_open() const { return file_ != nullptr; }
+  std::int64_t bytes_read() const { return cursor_.position(); }
   const std::string& reason() const { return reason_; }
   int container() const { return format_ & SF_FORMAT_TYPEMASK; }
   int encoding() const { return format_ & SF_FORMAT_SUBMASK; }
@@ -57,8 +59,12 @@ class SndfileDecoder final : public Decoder {
       fail_truncated(done_, *frames, rate);
     }
     if (failed) fail_input("is damaged or truncated after {:.3f} s: {}", done_ / rate, sf_strerror(file_.get()));
+    if (got == 0 && at_end) at_end();
     return got;
   }
+
+  /// Throws if more audio follows.
+  std::function<void()> at_end;
 
  private:
   ByteCursor cursor_;
@@ -100,18 +106,20 @@ bool is_placeholder(std::int64_t size) {
 struct Chunk {
   std::int64_t begin;
   std::int64_t size;
+
+  std::int64_t end() const { return begin + size + size % 2; }
 };
 
-/// The chunk of a RIFF file whose header is at `offset`, if that looks like one.
-std::optional<Chunk> chunk_at(Bytes& bytes, std::int64_t offset) {
-  const std::string header = bytes.text(offset, 8);
-  if (header.size() < 8 ||
-      !std::all_of(header.begin(), header.begin() + 4, [](char c) { return c >= ' ' && c <= '~'; }))
-    return std::nullopt;
+/// The chunk of a RIFF file whose header is at `offset`, if `header` looks like one.
+std::optional<Chunk> to_chunk(std::string_view header, std::int64_t offset) {
+  const auto is_printable = [](char c) { return c >= ' ' && c <= '~'; };
+  if (header.size() < 8 || !std::ranges::all_of(header.substr(0, 4), is_printable)) return std::nullopt;
   std::uint32_t size = 0;
   std::memcpy(&size, header.data() + 4, 4);
   return Chunk{offset + 8, size};
 }
+
+std::optional<Chunk> chunk_at(Bytes& bytes, std::int64_t offset) { return to_chunk(bytes.text(offset, 8), offset); }
 
 std::optional<Chunk> find_wav_samples(Bytes& bytes) {
   if (bytes.text(0, 4) != "RIFF" || bytes.text(8, 4) != "WAVE") return std::nullopt;
@@ -119,24 +127,48 @@ std::optional<Chunk> find_wav_samples(Bytes& bytes) {
   for (std::int64_t offset = 12; offset + 8 <= limit;) {
     const std::optional<Chunk> chunk = chunk_at(bytes, offset);
     if (!chunk || bytes.text(offset, 4) == "data") return chunk;
-    offset = chunk->begin + chunk->size + chunk->size % 2;
+    offset = chunk->end();
   }
   return std::nullopt;
 }
 
-/// Whether the samples go on to the end of the file, whatever length the header states. A recorder that was killed
-/// leaves 0 there, or the length at its first write.
+/// Whether the `size` bytes after the stated samples, which begin with `start`, are more samples. A recorder that was
+/// killed leaves a length of 0, or that at its first write.
+bool are_more_samples(Chunk samples, std::string_view start, std::int64_t size) {
+  if (start.starts_with("RIFF")) fail_input("holds several WAV files in a row; join them with ffmpeg or sox");
+  if (const std::optional<Chunk> next = to_chunk(start, 0); next && next->size <= size) return false;
+  return samples.size == 0 || (size > 1024 && !start.starts_with("ID3"));  // Less may be a tag or padding.
+}
+
+/// Whether the samples go on to the end of the file, whatever length the header states.
 bool runs_to_the_end(Bytes& bytes, Chunk samples) {
   if (is_placeholder(samples.size)) {
-    const std::optional<Chunk> next = bytes.size() ? chunk_at(bytes, samples.begin + samples.size) : std::nullopt;
+    const std::optional<Chunk> next = bytes.size() ? chunk_at(bytes, samples.end()) : std::nullopt;
     return !next || next->begin + next->size > *bytes.size();
   }
-  const std::int64_t end = samples.begin + samples.size + samples.size % 2;
-  const std::int64_t rest = bytes.size().value_or(Bytes::kPipeHead) - end;
-  const std::optional<Chunk> next = chunk_at(bytes, end);
-  if (bytes.text(end, 4) == "RIFF") fail_input("holds several WAV files in a row; join them with ffmpeg or sox");
-  if (next && next->size <= rest) return false;
-  return samples.size == 0 || (rest > 1024 && bytes.text(end, 3) != "ID3");  // Less may be a tag or padding.
+  if (!bytes.size() && samples.size != 0) return false;  // That shows only at the end.
+  return are_more_samples(samples, bytes.text(samples.end(), 8),
+                          bytes.size().value_or(Bytes::kPipeHead) - samples.end());
+}
+
+/// Reads what a pipe has after its stated samples.
+void finish_pipe(Bytes& pipe, Chunk samples) {
+  std::int64_t offset = samples.begin + samples.size;
+  offset += std::ssize(pipe.text(offset, samples.size % 2));
+  const std::string start = pipe.text(offset, 8);
+  for (auto count = std::ssize(start); count > 0; count = std::ssize(pipe.text(offset, 1 << 16))) offset += count;
+  if (are_more_samples(samples, start, offset - samples.end())) {
+    fail_input("has more samples than its header states; as a file, and not through a pipe, it can be read whole");
+  }
+}
+
+/// Decoding ends with the first of several files in a row. The next would start near where reading stopped.
+void refuse_joined_flac(Bytes& bytes, std::int64_t stopped_at) {
+  constexpr std::int64_t kReach = 1 << 17;
+  constexpr std::string_view kStart("fLaC\0\0\0\x22", 8);
+  if (bytes.text(std::max(stopped_at - kReach, skip_tags(bytes) + 1), 2 * kReach).find(kStart) != std::string::npos) {
+    fail_input("holds several FLAC files in a row; join them with ffmpeg or sox");
+  }
 }
 
 }  // namespace
@@ -145,8 +177,7 @@ bool runs_to_the_end(Bytes& bytes, Chunk samples) {
 // whole one, and stop a long stream at 4 GB.
 std::unique_ptr<Decoder> open_plain_wav(const std::shared_ptr<Bytes>& bytes) {
   const std::optional<Chunk> samples = find_wav_samples(*bytes);
-  // What follows a stated length decides whether it is true, and a pipe shows that too late.
-  if (!samples || (!bytes->size() && samples->size != 0 && !is_placeholder(samples->size))) return nullptr;
+  if (!samples) return nullptr;
   const SndfileDecoder header(ByteCursor(bytes, 0, samples->begin));
   const int frame_size = header.is_open() ? bytes_per_sample(header.encoding()) * header.channels : 0;
   if (frame_size == 0) return nullptr;
@@ -162,7 +193,8 @@ std::unique_ptr<Decoder> open_plain_wav(const std::shared_ptr<Bytes>& bytes) {
   auto decoder =
       std::make_unique<SndfileDecoder>(ByteCursor(bytes, samples->begin, is_stated ? samples->size : present), raw);
   if (!decoder->is_open()) return nullptr;
-  if (!bytes->size()) decoder->frames.reset();
+  if (!bytes->size() && !is_stated) decoder->frames.reset();
+  if (!bytes->size() && is_stated) decoder->at_end = [bytes, samples] { finish_pipe(*bytes, *samples); };
   return decoder;
 }
 
@@ -171,7 +203,11 @@ std::unique_ptr<Decoder> open_sndfile(const std::shared_ptr<Bytes>& bytes, std::
   auto decoder = std::make_unique<SndfileDecoder>(ByteCursor(bytes, 0, size));
   reason = decoder->reason();
   if (!decoder->is_open()) return nullptr;
+  if (decoder->encoding() >= SF_FORMAT_MPEG_LAYER_I) return open_mp3(bytes);  // It may be inside a WAV file.
   const int container = decoder->container();
+  if (container == SF_FORMAT_FLAC) {
+    decoder->at_end = [bytes, flac = decoder.get()] { refuse_joined_flac(*bytes, flac->bytes_read()); };
+  }
   if (container == SF_FORMAT_FLAC || container == SF_FORMAT_OGG || !decoder->frames) return decoder;
 
   if (container == SF_FORMAT_W64) {  // Of this one, libsndfile ignores the stated length.

@@ -9,19 +9,6 @@ namespace {
 
 unsigned byte_at(std::string_view text, std::size_t index) { return static_cast<unsigned char>(text[index]); }
 
-/// Where the audio starts, after any ID3v2 tags.
-std::int64_t skip_tags(Bytes& bytes) {
-  constexpr int kHeader = 10;
-  for (std::int64_t offset = 0;;) {
-    const std::string tag = bytes.text(offset, kHeader);
-    if (tag.size() < kHeader || !tag.starts_with("ID3")) return offset;
-    std::int64_t size = 0;
-    for (int i = 6; i < kHeader; ++i) size = size << 7 | (byte_at(tag, i) & 0x7F);
-    const bool has_footer = byte_at(tag, 5) & 0x10;
-    offset += size + (has_footer ? 2 : 1) * kHeader;
-  }
-}
-
 bool starts_as_mp3(Bytes& bytes) {
   std::string start = bytes.text(skip_tags(bytes), 4096);
   start.erase(0, start.find_first_not_of('\0'));  // Some taggers leave padding that they do not count.
@@ -52,6 +39,18 @@ int count_ogg_streams(Bytes& bytes) {
 
 }  // namespace
 
+std::int64_t skip_tags(Bytes& bytes) {
+  constexpr int kHeader = 10;
+  for (std::int64_t offset = 0;;) {
+    const std::string tag = bytes.text(offset, kHeader);
+    if (tag.size() < kHeader || !tag.starts_with("ID3")) return offset;
+    std::int64_t size = 0;
+    for (int i = 6; i < kHeader; ++i) size = size << 7 | (byte_at(tag, i) & 0x7F);
+    const bool has_footer = byte_at(tag, 5) & 0x10;
+    offset += size + (has_footer ? 2 : 1) * kHeader;
+  }
+}
+
 std::unique_ptr<Decoder> open_decoder(std::shared_ptr<Bytes> bytes) {
   const std::string start = bytes->text(0, 64);
   if (start.empty()) fail_input("is empty");
@@ -62,6 +61,8 @@ std::unique_ptr<Decoder> open_decoder(std::shared_ptr<Bytes> bytes) {
   std::string reason;
   if (start.starts_with("OggS") && count_ogg_streams(*bytes) > 1) {
     reason = "it has several Ogg streams";
+  } else if (start.starts_with("ID3") && bytes->text(skip_tags(*bytes), 4) == "RIFF") {
+    reason = "it has a tag before its WAV header";  // libsndfile would lose as many bytes at the end.
   } else if (auto decoder = starts_as_mp3(*bytes) ? open_mp3(bytes) : open_sndfile(bytes, reason)) {
     return decoder;
   }
@@ -76,7 +77,8 @@ void fail_truncated(std::int64_t frames, std::int64_t stated_frames, double rate
 }
 
 void fail_truncated(std::string_view evidence) {
-  fail_input("is truncated: {}; to use what is there, convert it, as with 'ffmpeg -i FILE whole.wav'", evidence);
+  fail_input("is truncated or damaged: {}; to use what is there, convert it, as with 'ffmpeg -i FILE whole.wav'",
+             evidence);
 }
 
 }  // namespace milrun::tasks

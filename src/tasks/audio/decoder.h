@@ -27,7 +27,7 @@ class Decoder {
 /// Chooses by the contents, never by a file's name.
 std::unique_ptr<Decoder> open_decoder(std::shared_ptr<Bytes> bytes);
 
-/// A WAV file of plain samples, or a pipe of them that states no length. Null for anything else.
+/// A WAV file of plain samples, which may come through a pipe or lack a length. Null for anything else.
 std::unique_ptr<Decoder> open_plain_wav(const std::shared_ptr<Bytes>& bytes);
 /// Null if libsndfile cannot read it, and `reason` then says why if the format was one that it knows.
 std::unique_ptr<Decoder> open_sndfile(const std::shared_ptr<Bytes>& bytes, std::string& reason);
@@ -35,6 +35,9 @@ std::unique_ptr<Decoder> open_sndfile(const std::shared_ptr<Bytes>& bytes, std::
 std::unique_ptr<Decoder> open_mp3(const std::shared_ptr<Bytes>& bytes);
 /// Null if ffmpeg is not installed.
 std::unique_ptr<Decoder> open_with_ffmpeg(Bytes& bytes);
+
+/// Where the audio starts, after any ID3v2 tags.
+std::int64_t skip_tags(Bytes& bytes);
 
 /// Reports audio that ends before the length that its file states.
 [[noreturn]] void fail_truncated(std::int64_t frames, std::int64_t stated_frames, double rate);
