@@ -129,13 +129,20 @@ models: $(TORCH_ENV)/has-trained
 	$(TORCH_ENV)/bin/python -m scripts.trained $(MODELS)
 
 test-trained: all models
-	@scripts/install_packages.sh libgl1 libglib2.0-dev
+	@scripts/install_packages.sh espeak-ng ffmpeg libgl1 libglib2.0-dev
 	$(TORCH_ENV)/bin/python -m pytest -q -s -m trained --models=$(MODELS)
 
 # About 15 minutes on an idle machine, once the cases and models exist. BENCH takes the options of `python -m bench`.
 BENCH ?=
 bench: all models $(TORCH_ENV)/has-bench
 	$(TORCH_ENV)/bin/python -m bench --build $(BUILD) --cases $(CASES) --models $(MODELS) $(BENCH)
+
+# The figures of docs/transcribe.md, in about 5 minutes.
+.PHONY: bench-speech
+bench-speech: all models $(TORCH_ENV)/has-bench
+	@scripts/install_packages.sh espeak-ng ffmpeg time
+	$(TORCH_ENV)/bin/python -m bench.speech --build $(BUILD) --models $(MODELS) peers
+	$(TORCH_ENV)/bin/python -m bench.speech --build $(BUILD) --models $(MODELS) batch
 
 # Apple's tests. OPS and TORCH take the options that `python -m scripts.conformance --help` lists.
 conformance: conformance-ops conformance-torch

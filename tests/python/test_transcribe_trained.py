@@ -130,3 +130,10 @@ def test_speech_after_a_long_silence_keeps_its_language_and_time(transcriber, cl
     got = transcriber.transcribe(np.concatenate([np.zeros(16000 * 60), clips["german"]]), sample_rate=16000)
     assert got.language == "de"
     assert 60 <= got.segments[0].start <= 61
+
+
+def test_faint_noise_has_no_text_and_one_word_has(transcriber, clips):
+    noise = np.random.default_rng(0).uniform(-0.0005, 0.0005, 160000)
+    for quiet in (noise, clips["conversation"][:32000]):
+        assert transcriber.transcribe(quiet, sample_rate=16000).text == ""
+    assert transcriber.transcribe(clips["conversation"][107200:114400], sample_rate=16000).text == "Hello."

@@ -120,10 +120,11 @@ def test_the_likeliest_is_kept_if_all_are_poor(hear):
     assert segment.avg_logprob == pytest.approx(12 * log_softmax([0.01, 0, 0, 0])[0] / 15, abs=1e-3)
 
 
-def test_no_speech_counts_only_if_the_text_is_improbable(hear):
-    scenes = [scene(0.0, *UNSURE, 1.0, no_speech=True), scene(0.0, "Ja", 1.0, no_speech=True, language="de")]
-    got = hear(scenes, np.concatenate([level(1, 2), level(2, 2)]))
-    assert (spans(got.segments), got.language) == ([(2, 3, "Ja")], "de")
+def test_no_speech_counts_only_if_the_text_is_improbable_or_very_short(hear):
+    texts = [(UNSURE, "en"), (["you"], "en"), (["Nein"], "de")]
+    scenes = [scene(0.0, *text, 1.0, no_speech=True, language=language) for text, language in texts]
+    got = hear(scenes, np.concatenate([level(1, 2), level(2, 2), level(3, 2)]))
+    assert (spans(got.segments), got.language) == ([(4, 5, "Nein")], "de")
 
 
 @pytest.mark.parametrize("audio", [level(1, 0), level(1, 0.05), level(0, 5), level(0.001, 3)])

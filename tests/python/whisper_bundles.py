@@ -1,7 +1,9 @@
 """Small WhisperKit bundles: one with random weights, and ones that say what a test tells them to."""
 
 import json
+import sys
 import wave
+from pathlib import Path
 
 import numpy as np
 from scipy.special import ndtr, softmax
@@ -182,3 +184,9 @@ def write_scripted_bundle(folder, *scenes, alignment="alignment_heads_weights"):
         write_program(folder / f"{name}.mlmodelc", text)
     write_tokenizer(folder)
     return folder
+
+
+if __name__ == "__main__":
+    # With the usual window of 30 s, for `python -m bench.speech length`.
+    (target := Path(sys.argv[1])).mkdir(parents=True)
+    write_random_bundle(target, random_weights(frames=1500))

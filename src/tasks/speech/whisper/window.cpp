@@ -66,6 +66,10 @@ Hypothesis attempt(TextDecoder& decoder, const Vocabulary& vocabulary, std::vect
 }  // namespace
 
 bool Hypothesis::is_silence() const {
+  // For faint noise, Whisper is all but sure that nobody speaks, and yet writes a probable "you" or "Thank you."
+  constexpr double kSureOfNoSpeech = 0.8;
+  constexpr std::size_t kFillerTokens = 5;
+  if (scores.no_speech_prob > kSureOfNoSpeech && tokens.size() <= kFillerTokens) return true;
   return scores.no_speech_prob > kMostNoSpeech && scores.avg_logprob < kLeastLogProbability;
 }
 
