@@ -151,7 +151,7 @@ def _image_inputs(path: PathLike, function: str | None) -> list[Any]:
     return [feature for feature in chosen.inputs.values() if feature.color]
 
 
-def _to_sets(inputs: Inputs, images: list[Any]) -> list[dict[str, NDArray[Any]]]:
+def _to_sets(inputs: Any, images: list[Any]) -> list[dict[str, NDArray[Any]]]:
     if not isinstance(inputs, Iterable):
         raise TypeError(f"expected a dict of arrays by name, or a list of them, not {type(inputs).__name__}")
     sets = [to_inputs(each, images) for each in ([inputs] if isinstance(inputs, Mapping) else inputs)]

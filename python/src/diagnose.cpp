@@ -26,6 +26,7 @@ class Lender {
 
   std::vector<diagnose::InputSet> lend_sets(const nb::list& sets) {
     std::vector<diagnose::InputSet> lent;
+    lent.reserve(sets.size());
     for (size_t i = 0; i < sets.size(); ++i)
       lent.push_back({sets.size() > 1 ? fmt::format("inputs[{}]", i) : "", lend(sets[i])});
     return lent;

@@ -135,8 +135,9 @@ std::string Dataflow::scope_of(const ir::Op& op) const {
       if (other != nullptr && reached.size() < kScopeReach && std::ranges::find(reached, other) == reached.end())
         reached.push_back(other);
     };
-    for (size_t i = 0; i < reached.size(); ++i) {
-      const ir::Op& near = *reached[i];
+    size_t visited = 0;
+    while (visited < reached.size()) {
+      const ir::Op& near = *reached[visited++];
       if (const std::string name = module_of(near); !name.empty()) return (forwards ? "before " : "after ") + name;
       // What lies beyond a layer without a name is no longer near.
       if (near.find_arg("weight") != nullptr) continue;

@@ -164,3 +164,10 @@ def test_a_fresh_conversion_knows_its_scopes(ct):
 
     network, inputs = make_network(torch, norm=massive_channel)
     assert milrun.check(convert(ct, torch, network, inputs, "iOS18"), inputs).faults[0].scope.endswith("0")
+
+
+def test_a_finite_mask_mends_a_fully_masked_row(ct):
+    import torch
+
+    network, inputs = make_network(torch, mask=lambda torch, scores, keep: scores + (1 - keep[:, None] * keep) * -1e4)
+    assert milrun.check(convert(ct, torch, network, inputs, "iOS18"), inputs).findings == []

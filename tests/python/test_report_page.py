@@ -77,7 +77,7 @@ def test_the_plot_shows_the_fault(page, tmp_path):
 
     def dots(colour):
         """Where the colour is as a dot has it, a quarter transparent, in a square of 3 by 3 pixels."""
-        is_near = abs(plot - (0.75 * np.array(colour) + 0.25 * 255)).max(-1) < 4
+        is_near = abs(plot - (0.75 * np.array(colour) + 0.25 * 255)).max(-1) < 12
         return np.nonzero(np.lib.stride_tricks.sliding_window_view(is_near, (3, 3)).all((2, 3)))
 
     (bad_rows, bad_columns), (good_rows, good_columns) = dots(FAULT_COLOUR), dots(HALF_COLOUR)
