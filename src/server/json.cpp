@@ -76,14 +76,20 @@ class Json::Builder {
   bool end_object() { return close(); }
 
   bool start_array(size_t /*size*/) {
-    if (tensor_depth_ > 0) return ++tensor_depth_ > 0;
+    if (tensor_depth_ > 0) {
+      ++tensor_depth_;
+      return true;
+    }
     const bool is_tensor = !tensor_key_.empty() && key_ == tensor_key_;
     open(is_tensor ? Kind::kTensor : Kind::kArray);
     tensor_depth_ = is_tensor ? 1 : 0;
     return true;
   }
 
-  bool end_array() { return (tensor_depth_ > 0 && --tensor_depth_ > 0) || close(); }
+  bool end_array() {
+    if (tensor_depth_ > 0) --tensor_depth_;
+    return tensor_depth_ > 0 || close();
+  }
 
   [[noreturn]] static bool parse_error(size_t /*position*/, const std::string& /*token*/, const std::exception& error) {
     const std::string_view cause = error.what();
