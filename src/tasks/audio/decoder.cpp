@@ -1,7 +1,5 @@
 #include "tasks/audio/decoder.h"
 
-#include <utility>
-
 #include "core/error.h"
 
 namespace milrun::tasks {
@@ -51,7 +49,7 @@ std::int64_t skip_tags(Bytes& bytes) {
   }
 }
 
-std::unique_ptr<Decoder> open_decoder(std::shared_ptr<Bytes> bytes) {
+std::unique_ptr<Decoder> open_decoder(const std::shared_ptr<Bytes>& bytes) {
   const std::string start = bytes->text(0, 64);
   if (start.empty()) fail_input("is empty");
   if (start.starts_with("version https://git-lfs")) fail_input("is a Git LFS pointer, not audio; run 'git lfs pull'");

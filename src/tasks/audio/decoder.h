@@ -25,7 +25,7 @@ class Decoder {
 };
 
 /// Chooses by the contents, never by a file's name.
-std::unique_ptr<Decoder> open_decoder(std::shared_ptr<Bytes> bytes);
+std::unique_ptr<Decoder> open_decoder(const std::shared_ptr<Bytes>& bytes);
 
 /// A WAV file of plain samples, which may come through a pipe or lack a length. Null for anything else.
 std::unique_ptr<Decoder> open_plain_wav(const std::shared_ptr<Bytes>& bytes);

@@ -33,7 +33,7 @@ class AudioEmbedder {
   AudioEmbedder(const std::string& name, const Options& model_options, AudioEmbedderOptions options);
 
   /// Runs the model on one window after another, and pools what comes from real audio.
-  AudioEmbedding embed(AudioSource& audio, const std::function<bool()>& cancelled = {}) const;
+  AudioEmbedding embed(AudioSource& source, const std::function<bool()>& cancelled = {}) const;
 
  private:
   class Pool;
