@@ -1,6 +1,7 @@
 """The code in the manual runs as written."""
 
 import re
+import shlex
 import sys
 from pathlib import Path
 
@@ -48,3 +49,14 @@ def test_fp16_page(tmp_path):
         status = 3 if shown and shown[0].startswith("fault:") else 0
         printed = words(run("sh", "-c", command, cwd=tmp_path, env=env, status=status))
         assert [line for line in shown if line != "..." and words(line) not in printed] == []
+
+
+@pytest.mark.trained
+def test_text_page(converted):
+    *_, folder = (converted(name) for name in ("sentiment", "inference", "minilm", "flan-t5-greedy"))
+    (code,) = blocks("text.md", "python")
+    assert run_python(code, cwd=folder.parent).splitlines() == re.findall(r"^print.*  # (.*)", code, re.MULTILINE) != []
+    for block in blocks("text.md", "console"):
+        for command, shown in re.findall(r"^\$ milrun (.*)\n(.*)", block, re.MULTILINE):
+            printed = run(MILRUN, *shlex.split(command), cwd=folder.parent)
+            assert re.sub(r"\.\d+", "", printed) == re.sub(r"\.\d+", "", shown) + "\n"

@@ -147,6 +147,8 @@ def test_the_tokenizer_is_looked_for(nli, tmp_path):
     said = run(MILRUN, "classify", alone, "good", status=1)
     assert "needs the tokenizer.json" in said
     assert "--tokenizer" in said
+    archive = shutil.make_archive(nli.parent / "packed", "zip", nli.parent, nli.name)
+    assert_classes(milrun.Classifier(archive).classify("good"), logits("good"))
     for given in nli.parent, nli.parent / "vocab.txt":
         assert_classes(milrun.Classifier(alone, tokenizer=given).classify("good"), logits("good"))
 

@@ -65,7 +65,7 @@ def test_bad_tokenizer(change, message, tmp_path):
         ({"tokenizer.json": "version https://git-lfs.github.com/spec/v1\n"}, "git lfs pull"),
         ({"vocab.json": '{"a": 0}', "merges.txt": "a a"}, "merges.txt: merge 1 needs 'aa'"),
         ({"vocab.txt": "a", "tokenizer_config.json": '{"tokenizer_class": "OtherTokenizer"}'}, "'other' tokenizer"),
-        ({"vocab.txt": "a"}, r"lacks the \w+_token"),
+        ({"vocab.txt": "a"}, r"lacks the token .\[(CLS|SEP)\]"),
     ],
     ids=range(7),
 )

@@ -182,7 +182,7 @@ def test_vocabulary_with_merges(name, tmp_path):
     assert_same_as(reference, milrun.Tokenizer(tmp_path), 10_000 if "Qwen" in name else 1000)
 
     merges = tmp_path / "merges.txt"
-    merges.write_bytes(b"\xef\xbb\xbf" + merges.read_bytes().replace(b"\n", b"\r\n") + b"\r\n")
+    merges.write_bytes(b"\xef\xbb\xbf" + merges.read_bytes().replace(b"\n", b" \r\n") + b"\r\n")
     assert milrun.Tokenizer(tmp_path / "vocab.json").encode(SENTENCES[0]) == reference.encode(SENTENCES[0]).ids
 
 
@@ -241,7 +241,9 @@ def test_published_tokenizer(name):
 
 
 @pytest.mark.trained
-@pytest.mark.parametrize("name", ["openai-community/gpt2", "FacebookAI/roberta-base", "google-bert/bert-base-uncased"])
+@pytest.mark.parametrize(
+    "name", ["openai-community/gpt2", "FacebookAI/roberta-base", "openai/whisper-tiny", "google-bert/bert-base-uncased"]
+)
 def test_published_vocabulary(name):
     from huggingface_hub import hf_hub_download
     from transformers import AutoTokenizer

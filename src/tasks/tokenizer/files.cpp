@@ -34,7 +34,8 @@ std::vector<std::string_view> lines_of(std::string_view text) {
   std::vector<std::string_view> lines;
   while (!text.empty()) {
     const size_t end = std::min(text.find_first_of("\r\n"), text.size());
-    lines.push_back(text.substr(0, end));
+    const std::string_view line = text.substr(0, end);
+    lines.push_back(line.substr(0, line.find_last_not_of(" \t") + 1));
     text.remove_prefix(std::min(end + (text.substr(end).starts_with("\r\n") ? 2 : 1), text.size()));
   }
   return lines;
@@ -100,16 +101,21 @@ std::string family_of(JsonView config, const fs::path& folder) {
   return name;
 }
 
-TokenId id_of_role(const Parts& parts, const std::string& role) {
-  const auto token = parts.roles.find(role);
-  if (token == parts.roles.end()) fail("the configuration names no {}", role);
-  std::optional<TokenId> id = parts.added.find(token->second);
-  if (!id) id = parts.vocabulary.find(token->second);
-  if (!id) fail("it lacks the {}, '{}'", role, token->second);
+TokenId id_of(const Parts& parts, std::string_view token) {
+  std::optional<TokenId> id = parts.added.find(token);
+  if (!id) id = parts.vocabulary.find(token);
+  if (!id) fail("it lacks the token '{}'", token);
   return *id;
 }
 
-void add_configured_tokens(Parts& parts, JsonView config) {
+TokenId id_of_role(const Parts& parts, const std::string& role) {
+  const auto token = parts.roles.find(role);
+  if (token == parts.roles.end()) fail("the configuration names no {}", role);
+  return id_of(parts, token->second);
+}
+
+/// RoBERTa's mask stands for a word and the space before it.
+void add_configured_tokens(Parts& parts, JsonView config, bool mask_strips_left = false) {
   for (const JsonView& token : config["added_tokens_decoder"].members()) {
     add_token(parts, read_added_token(token, read_id(JsonDocument(token.key()).root())));
   }
@@ -126,7 +132,9 @@ void add_configured_tokens(Parts& parts, JsonView config) {
   }
   for (const std::string_view token : special) {
     const std::optional<TokenId> id = parts.vocabulary.find(token);
-    if (id && !parts.added.find(token)) add_token(parts, {std::string(token), *id, true});
+    if (!id || parts.added.find(token)) continue;
+    const bool strips_left = mask_strips_left && token == parts.roles.at("mask_token");
+    add_token(parts, {.content = std::string(token), .id = *id, .special = true, .strips_left = strips_left});
   }
 }
 
@@ -164,9 +172,15 @@ void set_byte_level_stages(Parts& parts, JsonView config, std::string_view famil
   } else {
     parts.roles.emplace("eos_token", "<|endoftext|>");
   }
-  add_configured_tokens(parts, config);
-  if (roberta) set_bert_style_frame(parts, "RobertaProcessing");
-  if (!roberta && config["add_bos_token"].flag_or(false)) {
+  add_configured_tokens(parts, config, roberta);
+  if (roberta) {
+    set_bert_style_frame(parts, "RobertaProcessing");
+  } else if (family == "whisper") {
+    const Frame::Slot start = {-1, id_of(parts, "<|startoftranscript|>"), 0};
+    const Frame::Slot untimed = {-1, id_of(parts, "<|notimestamps|>"), 0};
+    const TokenId end = id_of_role(parts, "eos_token");
+    parts.frame = {{start, untimed, {0, 0, 0}, {-1, end, 0}}, {start, untimed, {0, 0, 0}, {1, 0, 1}, {-1, end, 1}}};
+  } else if (config["add_bos_token"].flag_or(false)) {
     const Frame::Slot start = {-1, id_of_role(parts, "bos_token"), 0};
     parts.frame = {{start, {0, 0, 0}}, {start, {0, 0, 0}, start, {1, 0, 1}}};
   }

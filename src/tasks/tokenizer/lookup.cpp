@@ -81,7 +81,8 @@ std::vector<ModelFolder> folders_beside(const ModelFolder& bundle) {
   while (const std::optional<ModelFolder> parent = folders.back().parent()) {
     std::string name = folders.back().name_of();
     name.erase(name.find_last_not_of('/') + 1);
-    if (!is_hub_name(name) && !has_model_extension(name)) break;
+    const bool is_model = has_model_extension(name) || folders.back().entries().empty();  // Or an archive.
+    if (!is_hub_name(name) && !is_model) break;
     folders.push_back(*parent);
   }
   return folders;

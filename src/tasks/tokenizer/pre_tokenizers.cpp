@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <array>
+#include <optional>
 #include <utility>
 
 #include "core/error.h"
@@ -10,7 +11,7 @@
 namespace milrun::tasks {
 namespace {
 
-using Step = std::function<void(Word word, std::vector<Word>& words)>;
+using Step = PreTokenizer;
 
 /// What becomes of the matches of a split.
 enum class Behavior : std::uint8_t { kRemoved, kIsolated, kMergedWithPrevious, kMergedWithNext, kContiguous };
@@ -30,15 +31,16 @@ bool stay_together(Behavior behavior, bool left_matches, bool right_matches) {
 }
 
 Step split(Pattern pattern, Behavior behavior, bool invert = false) {
-  return [=, pattern = std::move(pattern)](const Word& word, std::vector<Word>& words) {
-    const size_t first = words.size();
+  return [=, pattern = std::move(pattern)](const Word& word, WordSink take) {
+    std::optional<Word> held;  // The next part may join it.
     bool previous_matches = false;
     const auto add = [&](size_t begin, size_t end, bool matches) {
       const std::string_view part = std::string_view(word.text).substr(begin, end - begin);
-      if (words.size() > first && stay_together(behavior, previous_matches, matches)) {
-        words.back().text += part;
+      if (held && stay_together(behavior, previous_matches, matches)) {
+        held->text += part;
       } else if (!matches || behavior != Behavior::kRemoved) {
-        words.push_back({std::string(part), word.starts_text && begin == 0});
+        if (held) take(std::move(*held));
+        held = Word{std::string(part), word.starts_text && begin == 0};
       }
       previous_matches = matches;
     };
@@ -49,33 +51,32 @@ Step split(Pattern pattern, Behavior behavior, bool invert = false) {
       at = match.end;
     }
     if (at < word.text.size()) add(at, word.text.size(), invert);
+    if (held) take(std::move(*held));
   };
 }
 
 void add_byte_level_steps(JsonView json, std::vector<Step>& steps) {
   if (json["add_prefix_space"].flag_or(true)) {
-    steps.emplace_back([](Word word, std::vector<Word>& words) {
+    steps.emplace_back([](Word word, WordSink take) {
       if (!word.text.starts_with(' ')) word.text.insert(0, " ");
-      words.push_back(std::move(word));
+      take(std::move(word));
     });
   }
   if (json["use_regex"].flag_or(true)) {
     constexpr std::string_view kGpt2 = R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
     steps.push_back(split(regex_pattern(kGpt2), Behavior::kIsolated));
   }
-  steps.emplace_back([](const Word& word, std::vector<Word>& words) {
-    words.push_back({bytes_to_alphabet(word.text), word.starts_text});
-  });
+  steps.emplace_back([](const Word& word, WordSink take) { take({bytes_to_alphabet(word.text), word.starts_text}); });
 }
 
 void add_metaspace_steps(JsonView json, std::vector<Step>& steps) {
   const std::string mark = read_insertion(json["replacement"]);
   const std::string scheme(read_prepend_scheme(json));
-  steps.emplace_back([mark, scheme, space = literal_pattern(" ")](Word word, std::vector<Word>& words) {
+  steps.emplace_back([mark, scheme, space = literal_pattern(" ")](Word word, WordSink take) {
     word.text = replace_all(word.text, space, mark);
     const bool prepend = scheme == "always" || (scheme == "first" && word.starts_text);
     if (prepend && !word.text.starts_with(mark)) word.text.insert(0, mark);
-    words.push_back(std::move(word));
+    take(std::move(word));
   });
   if (json["split"].flag_or(true)) steps.push_back(split(literal_pattern(mark), Behavior::kMergedWithNext));
 }
@@ -108,26 +109,29 @@ void add_steps(JsonView json, std::vector<Step>& steps) {
   }
 }
 
+/// One text on its way through the steps.
+struct Run {
+  void pass(Word word, size_t step) {
+    if (word.text.empty()) return;
+    check_growth(original_size, sizes[step] += word.text.size());
+    if (step == steps.size()) return take(std::move(word));
+    steps[step](std::move(word), [&](Word part) { pass(std::move(part), step + 1); });
+  }
+
+  const std::vector<Step>& steps;
+  WordSink take;
+  size_t original_size;
+  std::vector<size_t> sizes;  ///< Of all that has reached each step.
+};
+
 }  // namespace
 
 PreTokenizer read_pre_tokenizer(JsonView json) {
   std::vector<Step> steps;
   for (const JsonView& step : flatten_steps(json, "pretokenizers")) add_steps(step, steps);
-  return [steps = std::move(steps)](Word text) {
-    const size_t original_size = text.text.size();
-    std::vector<Word> words;
-    words.push_back(std::move(text));
-    for (const Step& step : steps) {
-      std::vector<Word> parts;
-      parts.reserve(words.size());
-      for (Word& word : words) step(std::move(word), parts);
-      std::erase_if(parts, [](const Word& word) { return word.text.empty(); });
-      size_t size = 0;
-      for (const Word& word : parts) size += word.text.size();
-      check_growth(original_size, size);
-      words = std::move(parts);
-    }
-    return words;
+  return [steps = std::move(steps)](Word text, WordSink take) {
+    Run run = {steps, take, text.text.size(), std::vector<size_t>(steps.size() + 1)};
+    run.pass(std::move(text), 0);
   };
 }
 

@@ -8,6 +8,7 @@
 #include <string_view>
 #include <vector>
 
+#include "core/function_ref.h"
 #include "tasks/json_view.h"
 #include "tasks/tokenizer/tokenizer.h"
 
@@ -23,7 +24,9 @@ struct Word {
   std::string text;
   bool starts_text = false;
 };
-using PreTokenizer = std::function<std::vector<Word>(Word text)>;
+using WordSink = FunctionRef<void(Word word)>;
+/// Hands each word on as it is found, so that a long text is never held as a list of them.
+using PreTokenizer = std::function<void(Word text, WordSink take)>;
 PreTokenizer read_pre_tokenizer(JsonView json);
 
 /// Where the texts go among the special tokens.

@@ -20,7 +20,7 @@ void encode_stretch(const Parts& parts, std::string_view text, bool starts_text,
       continue;
     }
     const bool first = starts_text && part.text.data() == normalized.data();
-    for (const Word& word : parts.split({std::string(part.text), first})) parts.encode_word(word.text, ids);
+    parts.split({std::string(part.text), first}, [&](const Word& word) { parts.encode_word(word.text, ids); });
   }
 }
 
