@@ -64,7 +64,7 @@ Transcript Transcriber::transcribe(AudioSource& audio, const TranscribeOptions& 
     transcript.text += segment.text;
     segment.text = one_line(segment.text);
     if (segment.text.empty()) return;
-    if (settled.timestamps != Timestamps::kWord) segment.words = {};
+    if (settled.timestamps != Timestamps::kWord) segment.words = std::vector<SpokenWord>();
     for (SpokenWord& word : segment.words) word.text = one_line(word.text);
     std::erase_if(segment.words, [](const SpokenWord& word) { return word.text.empty(); });
     if (options.on_segment) options.on_segment(segment);
