@@ -113,5 +113,6 @@ class Transcriber:
 
 
 def _to_segment(fields: dict[str, Any]) -> Segment:
-    words = tuple(Word(**word) for word in fields.get("words", ()))
-    return Segment(**fields | {"tokens": tuple(fields["tokens"]), "words": words})
+    fields["tokens"] = tuple(fields["tokens"])
+    fields["words"] = tuple(Word(**word) for word in fields.get("words", ()))
+    return Segment(**fields)

@@ -71,7 +71,7 @@ class Whisper:
         window = np.hanning(FFT_SIZE + 1)[:-1]
         real, imaginary = (
             Builder.squeeze(
-                x=Builder.conv(x=padded, weight=np.float32(waves * window)[:, None], strides=[HOP]), axes=[0]
+                x=Builder.conv(x=padded, weight=(waves * window).astype(np.float32)[:, None], strides=[HOP]), axes=[0]
             )
             for waves in (np.cos(angles), np.sin(angles))
         )
