@@ -71,7 +71,7 @@ target_link_libraries(milrun_server PUBLIC milrun_tasks PRIVATE beast PkgConfig:
 file(GLOB_RECURSE cli_sources CONFIGURE_DEPENDS src/cli/*.cpp)
 add_executable(milrun_cli ${cli_sources})
 set_target_properties(milrun_cli PROPERTIES OUTPUT_NAME milrun)
-target_link_libraries(milrun_cli PRIVATE milrun_server CLI11::CLI11 JPEG::JPEG PNG::PNG PkgConfig::utf8proc)
+target_link_libraries(milrun_cli PRIVATE milrun_server CLI11::CLI11 JPEG::JPEG PNG::PNG)
 export(TARGETS milrun milrun_internal milrun_tasks milrun_cli FILE milrun-targets.cmake)
 
 if(MILRUN_INSTALL)

@@ -89,14 +89,7 @@ void add_model_and_items(CLI::App& command, TextArguments& arguments, const std:
   not_empty(command.add_option("MODEL", arguments.bundle.name, "A model, its folder, or hf:OWNER/REPO"))
       ->required()
       ->type_name("");
-  // CLI11 would take a text in brackets for a list, and split it at its commas. It does not do so while an option
-  // still expects values.
-  constexpr int kMoreThanAnyCommandLine = 1 << 24;
-  command.add_option(item, arguments.batch.items, help)
-      ->take_all()
-      ->expected(kMoreThanAnyCommandLine, -1)
-      ->allow_extra_args(false)
-      ->type_name("");
+  add_items(command, arguments.batch, item, help);
 }
 
 void add_text_options(CLI::App& command, TextArguments& arguments) {

@@ -17,6 +17,8 @@ import pytest
 import milrun
 from mock_hub import MockHub, digest
 from support import MILRUN, run, run_on_terminal, run_python
+from toy_language_model import continuation, write_model
+from whisper_bundles import level, scene, write_scripted_bundle, write_wav
 
 COUNT = 4096
 PROGRAM = f"""program(1.3)
@@ -81,6 +83,24 @@ def test_only_the_named_model_is_fetched_and_only_once(hub, cache, blob, tmp_pat
     assert hub.downloads() == []
     assert weight_of("hf:owner/repo/large é #1") == 2
     assert hub.downloads() == ["large é #1/Net.mlmodelc/weights/weight.bin"]
+
+
+def files_in(folder, prefix):
+    return {f"{prefix}{path.relative_to(folder)}": path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def test_every_command_takes_a_name(hub, tmp_path):
+    language = files_in(write_model(tmp_path / "language"), "language/")
+    speech = files_in(write_scripted_bundle(tmp_path / "speech", scene(0.0, " One.", 1.0)), "speech/")
+    hub.commit(FILES | language | speech | {"speech/TextDecoderContextPrefill.mlmodelc/weights/weight.bin": b"unused"})
+    assert run(MILRUN, "generate", "hf:owner/repo/language", "x", "--max-tokens", 3) == continuation("x", 3) + "\n"
+    assert hub.downloads() == sorted(language)
+    assert run(MILRUN, "transcribe", "hf:owner/repo/speech", write_wav(tmp_path / "a.wav", level(1, 1))) == "One.\n"
+    assert hub.downloads() == sorted(speech)
+    run(MILRUN, "bench", NAME, "--runs", 1)
+    run(MILRUN, "check", NAME, "-i", "x=1")
+    run(MILRUN, "convert", NAME, tmp_path / "copy.mlpackage")
+    run(MILRUN, "compare", NAME, tmp_path / "copy.mlpackage", "-i", "x=1")
 
 
 def test_a_repository_may_be_one_model(hub):

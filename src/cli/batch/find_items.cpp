@@ -8,6 +8,7 @@
 #include "cli/batch/item_list.h"
 #include "cli/batch/text_file.h"
 #include "core/error.h"
+#include "tasks/tokenizer/unicode.h"
 
 namespace milrun::cli {
 namespace {
@@ -76,8 +77,8 @@ ItemList list_arguments(const std::vector<std::string>& arguments, const WantedC
 }
 
 void check_utf8(std::string_view text, bool is_from_file, Item& item) {
-  const size_t invalid = find_invalid_utf8(text);
-  if (invalid == std::string_view::npos || !item.problem.empty()) return;
+  const size_t invalid = tasks::valid_utf8_length(text);
+  if (invalid == text.size() || !item.problem.empty()) return;
   item.problem = fmt::format("byte {} of the text (0x{:02x}) is not valid UTF-8{}", invalid + 1,
                              static_cast<unsigned char>(text[invalid]),
                              is_from_file ? "; name the file's encoding, as in --encoding windows-1252" : "");

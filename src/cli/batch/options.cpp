@@ -55,9 +55,9 @@ void add_items(CLI::App& command, BatchArguments& arguments, const std::string& 
   // still expects values.
   constexpr int kMoreThanAnyCommandLine = 1 << 24;
   command.add_option(name, arguments.items, help)
+      ->take_all()
       ->expected(kMoreThanAnyCommandLine, -1)
       ->allow_extra_args(false)
-      ->take_all()
       ->type_name("");
 }
 

@@ -9,6 +9,7 @@
 #include "cli/batch/text_file.h"
 #include "core/error.h"
 #include "formats/place.h"
+#include "tasks/tokenizer/unicode.h"
 
 namespace milrun::cli {
 namespace {
@@ -120,7 +121,7 @@ Json parse_json(std::string_view text) {
     if (depth > kMaxDepth) fail_input("it is nested more than {} deep", kMaxDepth);
     return true;
   };
-  if (find_invalid_utf8(text) != std::string_view::npos)
+  if (tasks::valid_utf8_length(text) < text.size())
     fail_input("it is not valid UTF-8; name the file's encoding with --encoding");
   try {
     return Json::parse(text, limit_depth);

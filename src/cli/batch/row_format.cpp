@@ -6,23 +6,16 @@
 #include <cmath>
 
 #include "cli/batch/delimited.h"
-#include "cli/batch/text_file.h"
+#include "tasks/tokenizer/unicode.h"
 
 namespace milrun::cli {
 namespace {
 
-std::string with_valid_utf8(std::string_view text) {
-  std::string valid;
-  for (size_t invalid = 0; (invalid = find_invalid_utf8(text)) != std::string_view::npos;) {
-    valid.append(text.substr(0, invalid)).append("\uFFFD");
-    text.remove_prefix(invalid + 1);
-  }
-  return valid.append(text);
-}
+using tasks::to_valid_utf8;
 
 std::string json_of(const std::string& text) {
   std::string json = "\"";
-  for (const char c : with_valid_utf8(text)) {
+  for (const char c : to_valid_utf8(text)) {
     if (c == '"' || c == '\\') json += '\\';
     if (static_cast<unsigned char>(c) >= ' ') {
       json += c;
@@ -52,7 +45,7 @@ std::string json_of(const NamedNumbers& numbers) {
 /// Calls `add(name, cell)` for each column that the field fills.
 template <class Add>
 void spread(const Field& field, const Add& add) {
-  if (const auto* text = std::get_if<std::string>(&field.value)) add(field.name, text_cell(with_valid_utf8(*text)));
+  if (const auto* text = std::get_if<std::string>(&field.value)) add(field.name, text_cell(to_valid_utf8(*text)));
   if (const auto* number = std::get_if<std::int64_t>(&field.value)) add(field.name, fmt::to_string(*number));
   if (const auto* number = std::get_if<float>(&field.value)) add(field.name, fmt::to_string(*number));
   if (const auto* numbers = std::get_if<std::vector<float>>(&field.value)) {
@@ -80,7 +73,7 @@ std::vector<std::string> renamed(std::vector<std::string> columns, const std::ve
 std::vector<std::string> cells_of(const Item& item) {
   std::vector<std::string> cells;
   cells.reserve(item.cells.size());
-  for (const Cell& cell : item.cells) cells.push_back(text_cell(with_valid_utf8(cell.text)));
+  for (const Cell& cell : item.cells) cells.push_back(text_cell(to_valid_utf8(cell.text)));
   return cells;
 }
 
@@ -107,7 +100,7 @@ std::string RowFormat::header(const std::vector<Field>& fields) const {
   if (!has_header()) return "";
   std::vector<std::string> names = renamed(columns_, fields);
   for (const Field& field : fields) spread(field, [&](const std::string& name, auto&&) { names.push_back(name); });
-  for (std::string& name : names) name = text_cell(with_valid_utf8(name));
+  for (std::string& name : names) name = text_cell(to_valid_utf8(name));
   return line_of(names);
 }
 

@@ -1,7 +1,6 @@
 #include "cli/batch/text_file.h"
 
 #include <iconv.h>
-#include <utf8proc.h>
 
 #include <algorithm>
 #include <cerrno>
@@ -81,17 +80,6 @@ std::string read_text_file(const std::string& path, const std::string& encoding)
 }
 
 std::string shown_name(const std::string& path) { return path == "-" ? "standard input" : path; }
-
-size_t find_invalid_utf8(std::string_view text) {
-  for (size_t at = 0; at < text.size();) {
-    utf8proc_int32_t code = 0;
-    const utf8proc_ssize_t length =
-        utf8proc_iterate(reinterpret_cast<const utf8proc_uint8_t*>(text.data() + at), text.size() - at, &code);
-    if (length <= 0) return at;
-    at += length;
-  }
-  return std::string_view::npos;
-}
 
 std::string_view trimmed(std::string_view text) {
   constexpr std::string_view kSpace = " \t\n";

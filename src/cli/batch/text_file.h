@@ -12,9 +12,6 @@ std::string read_text_file(const std::string& path, const std::string& encoding)
 /// "standard input" for "-".
 std::string shown_name(const std::string& path);
 
-/// The offset of the first byte that is not valid UTF-8, or npos.
-size_t find_invalid_utf8(std::string_view text);
-
 std::string_view trimmed(std::string_view text);
 std::string lower_case(std::string_view text);
 
