@@ -32,7 +32,7 @@ def qwen(model: milrun.Model) -> Iterator[Pair]:
 
     full = partial(model.predict, inputs_for(0, rows), state)
     for title, start, count in [("a generation step", rows, 1), ("a prompt of 32 tokens", 0, 32)]:
-        unread = {name: np.s_[:, :, scratch:] for name in model.states} | {"hidden_state": np.s_[:, :-count]}
+        unread = dict.fromkeys(model.states, np.s_[:, :, scratch:]) | {"hidden_state": np.s_[:, :-count]}
         yield (
             f"Qwen3-ASR decoder, {title}",
             full,
@@ -80,8 +80,11 @@ def byt5(model: milrun.Model) -> Iterator[Pair]:
 
 
 def whisper(model: milrun.Model) -> Iterator[Pair]:
-    rest = {name: np.zeros(feature.shape, feature.dtype) for name, feature in model.inputs.items()}
-    fixed = {"encoder_output_embeds": noise(*rest.pop("encoder_output_embeds").shape).astype(np.float16)}
+    rest = {
+        name: noise(*(size or 1 for size in feature.shape)).astype(feature.dtype.replace("fp", "float"))
+        for name, feature in model.inputs.items()
+    }
+    fixed = {"encoder_output_embeds": rest.pop("encoder_output_embeds")}
     return bound("whisper-tiny decoder step, bound", model, fixed, rest)
 
 

@@ -173,6 +173,43 @@ def mixed(p, x, _mask):
     return p.op("matmul", x.shape, x=p.op("softmax", x=products, axis=-1), y=x)
 
 
+def rotated(p, x, _mask):
+    shape = (*x.shape[:2], WIDTH // 2)
+    first, second = (
+        p.op("slice_by_size", shape, x=x, begin=[0, 0, begin], size=list(shape)) for begin in (0, shape[2])
+    )
+    angles = np.tile(p.random.normal(size=shape[1:]), 2)
+    turned = p.op("concat", x.shape, values=(p.op("mul", x=second, y=-1.0), first), axis=-1)
+    return p.op("add", x=p.op("mul", x=x, y=np.cos(angles)), y=p.op("mul", x=turned, y=np.sin(angles)))
+
+
+def with_shared_heads(p, x, mask):
+    """Attention with one head of keys and values for all heads of the queries."""
+    batch, rows, features = *x.shape[:2], WIDTH // HEADS
+
+    def repeated():
+        head = p.reshape(p.linear(p.norm(x), features), batch, 1, rows, features)
+        head = p.op("expand_dims", (batch, 1, 1, rows, features), x=head, axes=[2])
+        heads = p.op("tile", (batch, 1, HEADS, rows, features), x=head, reps=[1, 1, HEADS, 1, 1])
+        return p.reshape(heads, batch, HEADS, rows, features)
+
+    return p.attend(p.heads(x), repeated(), repeated(), p.key_mask(mask, p.pick(None, -1e4)))
+
+
+def channels_first(p, x, mask):
+    """Attention as it is laid out for the Neural Engine, with a bias."""
+    batch, rows = x.shape[:2]
+    x = p.op("layer_norm", x=p.transpose(x, 0, 2, 1), axes=[1])
+    query, key, value = (
+        p.reshape(p.op("conv", x=x, weight=p.weights(WIDTH, WIDTH, 1)), batch, HEADS, WIDTH // HEADS, rows)
+        for _ in range(3)
+    )
+    scores = p.op("matmul", (batch, HEADS, rows, rows), x=query, y=key, transpose_x=True)
+    scores = p.op("add", x=p.op("add", x=scores, y=p.weights(rows, rows) * p.pick(1, 1e5)), y=p.key_mask(mask, -1e4))
+    mixed = p.op("matmul", (batch, HEADS, rows, WIDTH // HEADS), x=p.op("softmax", x=scores), y=value, transpose_y=True)
+    return p.reshape(p.transpose(mixed, 0, 2, 1, 3), batch, rows, WIDTH)
+
+
 def attended(p, x, mask):
     key_mask = p.key_mask(mask, p.pick(None, -np.inf, -1e4, -3e38, -2.0))
     if key_mask.dtype != "bool" and p.pick(False, True):
@@ -186,10 +223,13 @@ LAYERS = [
     attended,
     blanked,
     centred,
+    channels_first,
     inverted,
     mixed,
     rolled,
+    rotated,
     shifted,
+    with_shared_heads,
     lambda p, x, _mask: p.op("mul", x=p.op("silu", x=p.linear(x)), y=p.linear(x)),
     lambda p, x, _mask: p.op("add", x=p.conv(x, 1), y=x),
     lambda p, x, _mask: p.norm(x),

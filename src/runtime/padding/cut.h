@@ -36,6 +36,7 @@ struct Cut {
     kNothing,
     kWhole,      ///< As in any call, though `needs` may say that it does not read all of its operands.
     kView,       ///< As in any call, but a view that must be copied is copied only where it is wanted.
+    kReshape,    ///< The same, for a view that keeps the order of all elements. `result` is a part of the operand.
     kPart,       ///< On the parts in `needs`, which gives `result`.
     kAttention,  ///< For `result`, over `keys`.
   };

@@ -12,6 +12,7 @@ namespace {
 void cut_view(const Cutting& c) {
   const Shape& source = c.table[c.step.binding.operands[0]].shape;
   Part read;
+  bool keeps_order = false;
   for (size_t i = 0; i < c.step.op->outputs.size(); ++i) {
     const ir::ValueId id = c.step.op->outputs[i];
     if (c.parts[id].is_empty) continue;
@@ -20,8 +21,10 @@ void cut_view(const Cutting& c) {
     const std::optional<TensorRef> view = view_of_dense(c.step, c.table, i);
     if (!view) return;
     read.join(source_of(c.parts[id], *view, source));
+    keeps_order = c.step.op->outputs.size() == 1 && view->is_dense() && view->count() == source.count();
   }
-  c.cut.kind = Cut::Kind::kView;
+  c.cut.kind = keeps_order ? Cut::Kind::kReshape : Cut::Kind::kView;
+  c.cut.result = read;
   c.need(0, read, read);
 }
 

@@ -1,4 +1,5 @@
 // The way in which an executor runs a call that may have padding.
+#include "kernels/copy.h"
 #include "runtime/executor.h"
 #include "runtime/observer.h"
 #include "runtime/padding/demand.h"
@@ -23,6 +24,7 @@ size_t Executor::look_ahead(const Outline& outline) {
     const Step& step = plan_.body.steps[position];
     const Outline::Entry& entry = outline.entries[position];
     const ops::Call call = call_of(step);
+    if (entry.is_early) check_cancelled();
     if (entry.is_early && observer_ != nullptr) observer_->before(step);
     try {
       if (shapes_changed_ || layouts_[step.index].depends_on_elements) lay_out(step, call);
@@ -47,8 +49,15 @@ void Executor::evaluate_cut(const Step& step, const Cut& cut) {
   const ops::Call call = call_of(step);
   if (cut.kind == Cut::Kind::kNothing) return;
   if (cut.kind == Cut::Kind::kWhole) return evaluate(step, call, nullptr);
-  if (cut.kind == Cut::Kind::kView) return evaluate(step, call, &padding_->demand);
+  const bool is_reshape = cut.kind == Cut::Kind::kReshape;
+  if (cut.kind == Cut::Kind::kView || (is_reshape && !layouts_[step.index].views.empty()))
+    return evaluate(step, call, &padding_->demand);
   for (const ir::ValueId id : step.op->outputs) allocate(id);
+  if (is_reshape) {
+    const TensorRef& x = table_[step.binding.operands[0]];
+    const TensorRef result = TensorRef::dense(x.dtype, x.shape, table_[step.op->outputs[0]].data);
+    return kernels::copy(call.context(), view_of(x, cut.result), view_of(result, cut.result));
+  }
   if (cut.kind == Cut::Kind::kAttention) return attend_in_part(call, cut, table_[step.op->outputs[0]]);
   padding_->partial_step.run(step, cut, table_.data(), call.context());
 }
@@ -62,8 +71,8 @@ void Executor::run_staged(const Outline& outline, const Reading& reading) {
   }
   for (size_t position = 0; position < known; ++position) {
     const Step& step = steps[position];
-    check_cancelled();
     if (!outline.entries[position].is_early) {
+      check_cancelled();
       if (observer_ != nullptr) observer_->before(step);
       try {
         is_cut_ ? evaluate_cut(step, padding_->demand.cut(position)) : evaluate(step, call_of(step), nullptr);
