@@ -92,9 +92,9 @@ void TextClassifier::name_classes(JsonView config, std::int64_t count) {
   const std::optional<Classes>& own = model_.model().function().classes;
   if (classes_.empty() && own) classes_ = own->labels;
   if (const std::vector<JsonView> labels = config["id2label"].members(); classes_.empty() && !labels.empty()) {
-    std::map<std::string_view, std::string_view> by_id;
+    std::map<std::string, std::string_view> by_id;
     for (const JsonView& label : labels) {
-      if (label.kind() == JsonView::Kind::kString && !label.text().empty()) by_id[label.key()] = label.text();
+      if (label.kind() == JsonView::Kind::kString && !label.text().empty()) by_id.emplace(label.key(), label.text());
     }
     for (std::int64_t id = 0; by_id.contains(std::to_string(id)); ++id)
       classes_.emplace_back(by_id[std::to_string(id)]);

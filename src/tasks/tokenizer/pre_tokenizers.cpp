@@ -115,7 +115,7 @@ struct Run {
     if (word.text.empty()) return;
     check_growth(original_size, sizes[step] += word.text.size());
     if (step == steps.size()) return take(std::move(word));
-    steps[step](std::move(word), [&](Word part) { pass(std::move(part), step + 1); });
+    steps[step](std::move(word), [&](Word&& part) { pass(std::move(part), step + 1); });
   }
 
   const std::vector<Step>& steps;

@@ -24,7 +24,7 @@ struct Word {
   std::string text;
   bool starts_text = false;
 };
-using WordSink = FunctionRef<void(Word word)>;
+using WordSink = FunctionRef<void(Word&& word)>;
 /// Hands each word on as it is found, so that a long text is never held as a list of them.
 using PreTokenizer = std::function<void(Word text, WordSink take)>;
 PreTokenizer read_pre_tokenizer(JsonView json);

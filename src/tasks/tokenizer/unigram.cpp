@@ -69,11 +69,12 @@ class UnigramModel {
       pieces.push_back(word.substr(begin, end - begin));
       end = begin;
     }
-    for (auto piece = pieces.rbegin(); piece != pieces.rend(); ++piece) {
-      if (const std::optional<TokenId> id = vocabulary_->find(*piece)) {
+    std::ranges::reverse(pieces);
+    for (const std::string_view piece : pieces) {
+      if (const std::optional<TokenId> id = vocabulary_->find(piece)) {
         ids.push_back(*id);
-      } else if (!byte_fallback_ || !append_byte_tokens(*piece, *vocabulary_, ids)) {
-        if (unknown_ < 0) fail("it has no token for '{}', and no unk_id", to_valid_utf8(piece->substr(0, 80)));
+      } else if (!byte_fallback_ || !append_byte_tokens(piece, *vocabulary_, ids)) {
+        if (unknown_ < 0) fail("it has no token for '{}', and no unk_id", to_valid_utf8(piece.substr(0, 80)));
         ids.push_back(unknown_);
       }
     }
