@@ -57,11 +57,6 @@ function(milrun_install_notices folder)
   list(FILTER licences INCLUDE REGEX "[0-9]$|BSD$|Artistic$")
   file(INSTALL ${licences} DESTINATION ${folder}/common-licenses MESSAGE_NEVER)
 
-  # The tarball has two components, and each adds to the list.
-  if(EXISTS $ENV{DESTDIR}${folder}/sources.txt)
-    file(STRINGS $ENV{DESTDIR}${folder}/sources.txt listed REGEX "^[^ ]+=")
-    list(APPEND sources ${listed})
-  endif()
   list(REMOVE_DUPLICATES sources)
   list(SORT sources)
   list(JOIN sources "\n" sources)

@@ -44,5 +44,5 @@ install(FILES ${PROJECT_BINARY_DIR}/milrun.pc DESTINATION ${CMAKE_INSTALL_LIBDIR
 install(CODE "include([[${PROJECT_SOURCE_DIR}/cmake/Bundle.cmake]])
               milrun_find_libraries(libraries packages [[$<TARGET_FILE:milrun_cli>]] [[$<TARGET_FILE:milrun_shared>]])
               milrun_install_libraries([[${CMAKE_INSTALL_LIBDIR}/milrun]] \${libraries})
-              milrun_install_notices([[${CMAKE_INSTALL_DOCDIR}/licenses]] ${header_packages} \${packages})"
+              milrun_install_notices([[${CMAKE_INSTALL_DOCDIR}/licenses/bundled]] \${packages})"
         COMPONENT libraries EXCLUDE_FROM_ALL)

@@ -80,7 +80,7 @@ def test_tarball(tmp_path):
     run("tar", "--extract", "--strip-components=1", "--file", tarball, "--directory", tmp_path)
     binaries = [tmp_path / "bin/milrun", *tmp_path.rglob("libmilrun.so.*.*")]
     assert len(binaries) == 2
-    check_self_contained(binaries, tmp_path, tmp_path / "share/doc/milrun/licenses")
+    check_self_contained(binaries, tmp_path, tmp_path / "share/doc/milrun/licenses/bundled")
     run(tmp_path / "bin/milrun", "run", write_program(tmp_path, DOUBLE), "--random-inputs")
 
 
