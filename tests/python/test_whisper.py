@@ -127,6 +127,11 @@ def test_no_speech_counts_only_if_the_text_is_improbable_or_very_short(hear):
     assert (spans(got.segments), got.language) == ([(4, 5, "Nein")], "de")
 
 
+@pytest.mark.parametrize(("text", "kept"), [("you", ""), ("Nein", "Nein")])
+def test_a_filler_is_as_short_without_timestamps(hear, text, kept):
+    assert hear([scene({}, text, no_speech=True)], timestamps="none").text == kept
+
+
 @pytest.mark.parametrize("audio", [level(1, 0), level(1, 0.05), level(0, 5), level(0.001, 3)])
 def test_empty_short_and_silent_audio_has_no_text(hear, audio):
     assert hear([scene(0.0, "you", 1.0)], audio) == milrun.Transcript("", None, len(audio) / RATE, ())

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "core/error.h"
+#include "tasks/parts.h"
 
 namespace milrun::tasks::whisper {
 namespace {
@@ -12,7 +13,7 @@ namespace {
 constexpr float kMasked = -1e4F;
 
 Tensor empty_cache(const Model& model, const std::string& name) {
-  const Feature& cache = *find_feature(model.function().inputs, name);
+  const Feature& cache = *find_input(model, name);
   return {cache.dtype, cache.shape};
 }
 
@@ -32,11 +33,6 @@ void write_column(const Tensor& update, std::int64_t slot, Tensor& cache) {
 }
 
 }  // namespace
-
-const Feature* find_feature(const std::vector<Feature>& features, const std::string& name) {
-  const auto found = std::ranges::find(features, name, &Feature::name);
-  return found == features.end() ? nullptr : &*found;
-}
 
 TextDecoder::TextDecoder(const Model& model, bool wants_alignment, std::function<bool()> cancelled)
     : model_(model),

@@ -46,7 +46,4 @@ class TextDecoder {
   std::vector<std::int32_t> cached_;
 };
 
-/// The input or output of that name, or null.
-const Feature* find_feature(const std::vector<Feature>& features, const std::string& name);
-
 }  // namespace milrun::tasks::whisper

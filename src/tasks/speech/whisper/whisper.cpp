@@ -8,11 +8,13 @@
 
 #include "core/error.h"
 #include "tasks/audio/buffer.h"
+#include "tasks/parts.h"
 #include "tasks/speech/one_line.h"
 #include "tasks/speech/whisper/decoder.h"
 #include "tasks/speech/whisper/segments.h"
 #include "tasks/speech/whisper/vocabulary.h"
 #include "tasks/speech/whisper/window.h"
+#include "tasks/tokenizer/unicode.h"
 
 namespace milrun::tasks {
 namespace whisper {
@@ -28,12 +30,11 @@ bool may_be_speech(std::span<const float> samples) {
 }
 
 /// The last dimension of a float input or output.
-std::int64_t length_of(const std::vector<Feature>& features, const std::string& name, std::int64_t least,
+std::int64_t length_of(const Feature& feature, std::int64_t least,
                        const SpeechBundle& bundle) {
-  const Feature& feature = *find_feature(features, name);
   if ((feature.dtype != DType::kFp16 && feature.dtype != DType::kFp32) || feature.shape.empty() ||
       std::ranges::min(feature.shape) < 1 || feature.shape.back() < least || feature.shape.back() > INT32_MAX) {
-    fail("{}: '{}' must hold floats and have a fixed shape that ends in {} or more", bundle.folder.name_of(), name,
+    fail("{}: '{}' must hold floats and have a fixed shape that ends in {} or more", bundle.folder.name_of(), feature.name,
          least);
   }
   return feature.shape.back();
@@ -48,17 +49,17 @@ class WhisperKit final : public Transcriber {
                              {"input_ids", "cache_length", "key_cache", "value_cache", "kv_cache_update_mask",
                               "decoder_key_padding_mask", "encoder_output_embeds"},
                              {"logits", "key_cache_updates", "value_cache_updates"})),
-        window_(length_of(mel_.function().inputs, "audio", kSampleRate, bundle)),
-        slots_(length_of(decoder_.function().inputs, "key_cache", 16, bundle)),
-        vocabulary_(bundle, length_of(decoder_.function().outputs, "logits", 1, bundle), window_ / kFrameSamples + 1) {
-    if (length_of(decoder_.function().inputs, "value_cache", 1, bundle) != slots_) {
+        window_(length_of(*find_input(mel_, "audio"), kSampleRate, bundle)),
+        slots_(length_of(*find_input(decoder_, "key_cache"), 16, bundle)),
+        vocabulary_(bundle, length_of(*find_output(decoder_, "logits"), 1, bundle), window_ / kFrameSamples + 1) {
+    if (length_of(*find_input(decoder_, "value_cache"), 1, bundle) != slots_) {
       fail("{}: the key and value caches of TextDecoder differ in length", bundle.folder.name_of());
     }
     offers_ = {.family = "WhisperKit",
                .prompt = true,
                .translation = vocabulary_.is_multilingual(),
                .segment_times = true,
-               .word_times = find_feature(decoder_.function().outputs, kAlignment) != nullptr,
+               .word_times = find_output(decoder_, kAlignment) != nullptr,
                .sampling = true};
     for (const auto& [code, token] : vocabulary_.languages) offers_.languages.push_back(code);
     if (!vocabulary_.is_multilingual()) offers_.languages = {"en"};
@@ -71,6 +72,7 @@ class WhisperKit final : public Transcriber {
 
  private:
   std::vector<std::int32_t> encode_prompt(const std::string& prompt) const {
+    at_place("the prompt", [&] { require_utf8(prompt); });
     const std::size_t first = prompt.find_first_not_of(" \t\r\n");
     if (first == std::string::npos) return {};
     std::vector<std::int32_t> tokens =
@@ -83,7 +85,7 @@ class WhisperKit final : public Transcriber {
   }
 
   Tensor encode(std::span<const float> samples, const TranscribeOptions& options) const {
-    Tensor audio(DType::kFp32, find_feature(mel_.function().inputs, "audio")->shape);
+    Tensor audio(DType::kFp32, find_input(mel_, "audio")->shape);
     std::ranges::copy(samples, static_cast<float*>(audio.data()));
     const CallOptions call{.cancelled = options.cancelled};
     const Tensor features = mel_.predict({{"audio", audio}}, call).at("melspectrogram_features");
@@ -127,7 +129,7 @@ class WhisperKit final : public Transcriber {
     std::int64_t position = audio.position();
     AudioBuffer buffer(audio);
     while (true) {
-      if (options.cancelled && options.cancelled()) throw Error(Error::Kind::kCancelled, "the call was cancelled");
+      throw_if_cancelled(options.cancelled);
       buffer.drop_before(position);
       const bool is_last = buffer.reach(position + window_ + 1) <= position + window_;
       const std::span<const float> samples = buffer.view(position, position + window_);

@@ -55,6 +55,7 @@ Hypothesis attempt(TextDecoder& decoder, const Vocabulary& vocabulary, std::vect
     if (result.has_ended) break;
     sequence.push_back(choice.token);
     result.tokens.push_back(choice.token);
+    if (!vocabulary.is_time(choice.token)) ++result.text_tokens;
     result.probabilities.push_back(std::exp(choice.log_probability));
   }
   result.scores = {.temperature = temperature,
@@ -68,8 +69,8 @@ Hypothesis attempt(TextDecoder& decoder, const Vocabulary& vocabulary, std::vect
 bool Hypothesis::is_silence() const {
   // For faint noise, Whisper is all but sure that nobody speaks, and yet writes a probable "you" or "Thank you."
   constexpr double kSureOfNoSpeech = 0.8;
-  constexpr std::size_t kFillerTokens = 5;
-  if (scores.no_speech_prob > kSureOfNoSpeech && tokens.size() <= kFillerTokens) return true;
+  constexpr std::int64_t kFillerTokens = 3;
+  if (scores.no_speech_prob > kSureOfNoSpeech && text_tokens <= kFillerTokens) return true;
   return scores.no_speech_prob > kMostNoSpeech && scores.avg_logprob < kLeastLogProbability;
 }
 

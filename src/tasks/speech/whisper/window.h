@@ -22,6 +22,7 @@ struct Request {
 
 struct Hypothesis {
   std::vector<std::int32_t> tokens;  ///< Text and timestamps, without the end of text.
+  std::int64_t text_tokens = 0;
   std::vector<double> probabilities;
   /// The decoder's attention as it chose each token, and the end of text.
   std::vector<std::vector<float>> alignments;
