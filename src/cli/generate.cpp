@@ -75,7 +75,7 @@ void run_batch(const tasks::TextGenerator& generator, const GenerateArguments& a
 
 /// Standard input is one prompt, however many lines it has, unless it is said to be a list.
 void take_piped_prompt(BatchArguments& batch) {
-  const bool is_list = !batch.list.path.empty() || !batch.list.format.empty();
+  const bool is_list = !batch.list.path.empty() || !batch.list.format.empty() || !batch.list.columns.empty();
   const bool is_piped = batch.items.empty() ? isatty(STDIN_FILENO) == 0 : batch.items == std::vector<std::string>{"-"};
   if (is_list || !is_piped) return;
   std::string prompt = read_text_file("-", batch.list.encoding);

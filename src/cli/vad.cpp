@@ -75,7 +75,7 @@ void add_vad(CLI::App& app) {
   not_empty(command.add_option("MODEL", arguments->model, "A Silero model, of 32 ms or 256 ms"))
       ->required()
       ->type_name("");
-  not_empty(command.add_option("AUDIO", arguments->batch.items, "Files or folders; '-' is stdin"))->type_name("");
+  add_items(command, arguments->batch, "AUDIO", "Files or folders; '-' is stdin");
   CLI::Option* json = command.add_flag("--json", arguments->json, "Print JSON");
   command.add_flag("--probabilities", options.keep_probabilities, "Add the chance of speech in each step")->needs(json);
   command

@@ -60,3 +60,11 @@ def ct():
 
     milrun.patch_coremltools()
     return coremltools
+
+
+@pytest.fixture
+def extended_attributes(tmp_path):
+    try:
+        os.setxattr(tmp_path, "user.probe", b"")
+    except OSError:
+        pytest.skip("the file system has no extended attributes")

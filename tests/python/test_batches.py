@@ -32,14 +32,6 @@ def generate(model, tmp_path):
     return generate
 
 
-@pytest.fixture
-def extended_attributes(tmp_path):
-    try:
-        os.setxattr(tmp_path, "user.probe", b"")
-    except OSError:
-        pytest.skip("the file system has no extended attributes")
-
-
 def answers(texts):
     return [continuation(text, 3) for text in texts]
 
@@ -87,6 +79,15 @@ def test_other_sources_of_texts(generate, tmp_path):
     assert generate("-i", "in").stdout.split() == answers(["two\nlines", "b"])
 
 
+def test_a_doubtful_reading_is_not_silent(generate, tmp_path):
+    (tmp_path / "words.csv").write_text("first\ntext\nlast\n")
+    assert "words.csv, line 2 is taken as the header" in generate("-i", "words.csv").stderr
+    whole = generate("-i", "words.csv", "--no-header")
+    assert (whole.stdout.split(), whole.stderr) == (answers(["first", "text", "last"]), "")
+    assert "to read that file, write -i words.csv" in generate("words.csv").stderr
+    assert "add --input-format csv" in generate("--column", "text", input="text\na\n", status=1).stderr
+
+
 def test_a_legacy_encoding_must_be_named(generate, tmp_path):
     (tmp_path / "in.csv").write_bytes(table(ROWS).encode("cp1252"))
     errors = generate("-i", "in.csv", status=1).stderr
@@ -102,6 +103,7 @@ def test_a_legacy_encoding_must_be_named(generate, tmp_path):
         ("a.csv", b'id,text\n1,"two\nlines"\n2,a,b\n', "a.csv, line 4: it has 3 cells, not 2"),
         ("a.csv", b"id,text\n1\n", "line 2: it has no 'text'"),
         ("a.csv", b"id,text\n", "has no items"),
+        ("a.csv", b"message,type\nHello,text\nBye,image\n", "but found 'message', 'type'; choose with --column"),
         ("a.txt", "text".encode("utf-16-le"), "if it is UTF-16, add --encoding"),
         ("a.xlsx", b"PK\3\4", "is a workbook"),
         ("a.jsonl", b'{"text": "a"}\n{"text": 5}\n', "line 2: 'text' is 5, not a string"),
@@ -177,6 +179,10 @@ def test_a_failed_write_leaves_the_old_output(model, tmp_path):
 def test_the_output_cannot_replace_the_list(generate, tmp_path):
     (tmp_path / "in.txt").write_text("a")
     assert "would replace the input" in generate("-i", "in.txt", "-o", "./in.txt", status=1).stderr
+    for name in ("in.txt", "new/out.txt"):
+        assert "would be one of the texts in ." in generate("-i", ".", "-o", name, status=1).stderr
+    assert (tmp_path / "in.txt").read_text() == "a"
+    generate("-i", ".", "-o", "out.csv")
 
 
 def test_progress_is_shown_on_a_terminal(model):

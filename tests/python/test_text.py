@@ -90,6 +90,7 @@ def test_zero_shot(nli):
         (["--labels", "a", "--classes", "x,y,z"], "need a class named 'entailment', but it has 'x', 'y', 'z'"),
         (["--classes", "x,y"], "it has 3 classes, but 2 are named"),
         ([" "], "the text is empty"),
+        ([" ", "--pair"], "the second text is empty"),
         (["--tokenizer", "nowhere.json"], "nowhere.json"),
     ],
 )

@@ -82,7 +82,7 @@ def test_a_batch_goes_on_past_bad_audio(bundle, wav, tmp_path):
         (["--format", "text,srt"], 2, "several formats need -o DIR"),
         (["--format", "pdf"], 2, "pdf"),
         (["--language", "xx"], 1, "does not know the language 'xx'"),
-        (["--prompt", "\udcff"], 1, "UTF-8"),
+        (["--prompt", "\udcff"], 1, "the prompt: the text is not valid UTF-8: byte 1"),
     ],
 )
 def test_bad_options(bundle, wav, options, status, message):

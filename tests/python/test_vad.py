@@ -6,7 +6,7 @@ import pytest
 
 import milrun
 from support import MILRUN, run, write_program
-from whisper_bundles import write_wav
+from whisper_bundles import level, scene, write_scripted_bundle, write_wav
 
 RATE = 16000
 STEP = 0.032
@@ -101,6 +101,23 @@ def test_command(echo, tmp_path):
     assert json.loads((tmp_path / "out/a.wav.json").read_text())["segments"] == [{"start": 0.22, "end": 0.74}]
     for option in ("--threshold=0", "--threshold=nan", "--padding=-1", "--max-speech=0.2", "--probabilities"):
         run(MILRUN, "vad", echo, "a.wav", option, cwd=tmp_path, status=2)
+
+
+def test_a_folder_in_brackets(echo, tmp_path):
+    (tmp_path / "[a,b]").mkdir()
+    write_wav(tmp_path / "[a,b]/a.wav", steps((0, 10), (1, 10), (0, 40)))
+    assert run(MILRUN, "vad", echo, "[a,b]", cwd=tmp_path) == "0.220\t0.740\n"
+
+
+@pytest.mark.usefixtures("extended_attributes")
+def test_a_transcript_is_not_replaced(echo, tmp_path):
+    bundle = write_scripted_bundle(tmp_path / "bundle", scene(0.0, "One.", 1.0))
+    arguments = write_wav(tmp_path / "a.wav", level(1, 2)), "-o", tmp_path / "out"
+    run(MILRUN, "transcribe", bundle, *arguments)
+    assert "holds a result of 'milrun transcribe'" in run(MILRUN, "vad", echo, *arguments, status=1)
+    assert (tmp_path / "out/a.wav.txt").read_text() == "One.\n"
+    run(MILRUN, "vad", echo, *arguments, "--overwrite")
+    assert (tmp_path / "out/a.wav.txt").read_text() == ""
 
 
 def test_other_models(corpus):

@@ -23,16 +23,22 @@ class Source {
   Source(const std::string& path, const std::string& settings)
       : path_(path == "-" ? fs::path() : absolute_path(path)),
         version_(file_version(path_)),
-        stamp_(tasks::Digest().add_part(settings).add_part(version_).finish() + " " + path_.string()) {}
+        command_(settings.substr(0, settings.find('\n'))),
+        stamp_(fmt::format("{}:{} {}", command_, tasks::Digest().add_part(settings).add_part(version_).finish(),
+                           path_.string())) {}
 
   const std::string& stamp() const { return stamp_; }
 
-  /// Throws if the output belongs to another input.
+  /// Throws if the output belongs to another input or another command.
   bool has_finished(const fs::path& output) const {
     std::error_code error;
     if (!fs::is_regular_file(output, error)) return false;
     const std::optional<std::string> stamp = read_stamp(output);
     if (!stamp) return !version_.empty() && fs::last_write_time(output, error) >= fs::last_write_time(path_, error);
+    if (const std::string command = stamp->substr(0, stamp->find(':')); command != command_) {
+      fail_input("{} holds a result of 'milrun {}'; choose another folder, or add --overwrite", output.string(),
+                 command);
+    }
     const size_t space = stamp->find(' ');
     const fs::path other = stamp->substr(space + 1);
     if (fs::is_regular_file(other, error) && !version_.empty() && !fs::equivalent(other, path_, error)) {
@@ -45,6 +51,7 @@ class Source {
  private:
   fs::path path_;
   std::string version_;
+  std::string command_;
   std::string stamp_;
 };
 

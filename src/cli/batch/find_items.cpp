@@ -7,6 +7,7 @@
 
 #include "cli/batch/item_list.h"
 #include "cli/batch/text_file.h"
+#include "cli/print.h"
 #include "core/error.h"
 #include "tasks/tokenizer/unicode.h"
 
@@ -115,6 +116,8 @@ ItemList find_texts(const std::vector<std::string>& arguments, ListOptions optio
                   : is_folder(options.path) ? read_text_folder(options)
                                             : read_list(options, wanted);
   if (list.items.empty()) fail_input("{} has no items", shown_name(options.path));
+  if (std::error_code error; has_arguments && fs::is_regular_file(arguments[0], error))
+    print_message("note", fmt::format("'{0}' is taken as a text; to read that file, write -i {0}", arguments[0]));
   if (list.items[0].values.size() < wanted.required)
     fail_input("{}: each item needs {} texts, but a file is one", options.path, wanted.required);
   for (Item& item : list.items) {

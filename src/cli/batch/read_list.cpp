@@ -7,6 +7,7 @@
 #include "cli/batch/delimited.h"
 #include "cli/batch/item_list.h"
 #include "cli/batch/text_file.h"
+#include "cli/print.h"
 #include "core/error.h"
 #include "formats/place.h"
 #include "tasks/tokenizer/unicode.h"
@@ -166,9 +167,10 @@ struct Header {
   char delimiter;
   DelimitedRow row;
   Indices chosen;
+  int titles = 0;  ///< The rows above it.
 };
 
-/// The first row that names the columns, under one delimiter. Titles may stand above it.
+/// The first row that names the columns, under one delimiter. Titles, which fill fewer cells, may stand above it.
 Header find_header(const Source& source, char delimiter) {
   constexpr int kMaxTitleRows = 10;
   DelimitedReader reader(source.text, delimiter);
@@ -182,11 +184,16 @@ Header find_header(const Source& source, char delimiter) {
     first.chosen = choose_columns(names, source);
     return first;
   }
+  std::ptrdiff_t widest_title = 0;
   for (int i = 0; i <= kMaxTitleRows; ++i) {
     const std::optional<DelimitedRow> row = reader.next();
     if (!row) break;
     Indices chosen = choose_columns(row->cells, source);
-    if (!chosen.empty()) return {reader, delimiter, *row, std::move(chosen)};
+    const std::ptrdiff_t filled = std::ssize(row->cells) - std::ranges::count(row->cells, std::string());
+    // Otherwise it is an item that happens to hold a word such as "text".
+    const bool may_be_header = widest_title <= 1 || widest_title < filled;
+    if (!chosen.empty() && may_be_header) return {reader, delimiter, *row, std::move(chosen), i};
+    widest_title = std::max(widest_title, filled);
   }
   return first;
 }
@@ -205,6 +212,11 @@ ItemList read_delimited(const Source& source, bool is_tsv) {
   // Without a header, nothing shows whether a semicolon or a tab is part of the text.
   Header header = choose_header(source, source.options.has_header ? "\t,;|" : is_tsv ? "\t" : ",");
   if (header.chosen.empty()) fail_for_columns(source, header.row.cells, ", or add --no-header if there is no header");
+  if (header.titles > 0) {
+    print_message("note", fmt::format("{} is taken as the header, and the rows above it are left out; if they are "
+                                      "items, add --no-header",
+                                      source.place(header.row.line)));
+  }
   ItemList list{.columns = header.row.cells};
   const bool is_one_column = source.options.has_header && list.columns.size() == 1;
   if (is_one_column) header.body.set_delimiter('\n');

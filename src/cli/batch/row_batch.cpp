@@ -23,6 +23,15 @@ bool is_ascii(std::string_view text) {
   return std::ranges::all_of(text, [](unsigned char c) { return c < 0x80; });
 }
 
+bool is_inside(const fs::path& file, const fs::path& folder) {
+  std::error_code error;
+  for (fs::path above = absolute_path(file); above.has_relative_path();) {
+    above = above.parent_path();
+    if (fs::equivalent(above, folder, error)) return true;
+  }
+  return false;
+}
+
 std::string digest_of(const std::vector<std::string>& parts) {
   tasks::Digest digest;
   for (const std::string& part : parts) digest.add_part(part);
@@ -45,6 +54,9 @@ void write_table(const fs::path& output, bool is_for_spreadsheets, FunctionRef<v
 
 RowBatch::RowBatch(BatchArguments arguments, const std::vector<std::string>& columns, size_t required)
     : arguments_(std::move(arguments)), list_(find_texts(arguments_.items, arguments_.list, {columns, required})) {
+  if (lower_case(fs::path(arguments_.output).extension().string()) == ".txt" &&
+      is_inside(arguments_.output, arguments_.list.path))
+    fail_input("the output {} would be one of the texts in {}", arguments_.output, arguments_.list.path);
   choose_format();
 }
 

@@ -36,8 +36,8 @@ void require_distinct(const std::vector<std::string>& names, std::string_view wh
   }
 }
 
-void require_words(std::string_view text) {
-  if (skip_spaces(text, 0) == text.size()) fail_input("the text is empty");
+void require_words(std::string_view text, std::string_view what = "text") {
+  if (skip_spaces(text, 0) == text.size()) fail_input("the {} is empty", what);
 }
 
 void softmax(std::vector<float>& values) {
@@ -133,6 +133,7 @@ bool TextClassifier::are_probabilities(const std::vector<float>& values) const {
 Scores TextClassifier::classify(std::string_view text, std::optional<std::string_view> pair,
                                 const Cancelled& cancelled) const {
   require_words(text);
+  if (pair) require_words(*pair, "second text");
   std::vector<float> values = run(model_.encode(text, pair), cancelled);
   if (!are_probabilities(values)) {
     if (scale_ == Scale::kSoftmax) softmax(values);

@@ -30,12 +30,11 @@ bool may_be_speech(std::span<const float> samples) {
 }
 
 /// The last dimension of a float input or output.
-std::int64_t length_of(const Feature& feature, std::int64_t least,
-                       const SpeechBundle& bundle) {
+std::int64_t length_of(const Feature& feature, std::int64_t least, const SpeechBundle& bundle) {
   if ((feature.dtype != DType::kFp16 && feature.dtype != DType::kFp32) || feature.shape.empty() ||
       std::ranges::min(feature.shape) < 1 || feature.shape.back() < least || feature.shape.back() > INT32_MAX) {
-    fail("{}: '{}' must hold floats and have a fixed shape that ends in {} or more", bundle.folder.name_of(), feature.name,
-         least);
+    fail("{}: '{}' must hold floats and have a fixed shape that ends in {} or more", bundle.folder.name_of(),
+         feature.name, least);
   }
   return feature.shape.back();
 }
