@@ -40,6 +40,8 @@ void check(CheckArguments& arguments) {
     State state = model.make_state();
     file.restore(state);
     for (const std::string& name : state.names()) options.state.set(name, state.read(name));
+  } else if (!arguments.state_file.empty() && !model.function().states.empty()) {
+    fail_environment("there is no state file {}; 'milrun run --state' makes one", arguments.state_file);
   }
   const diagnose::Report report = diagnose::Checker(arguments.model, arguments.options).check(input_sets, options);
 

@@ -176,6 +176,9 @@ Report Checker::check(std::span<const InputSet> input_sets, const CheckOptions& 
         {{"output", info.outputs[i].name}, info.outputs[i].dtype, seen.outputs[i], seen.outputs[i].peak()});
   }
   if (seen.failure) report.findings.push_back(*seen.failure);
+  if (report.count(Severity::kFault) == 0) {
+    for (const auto& [name, stray] : seen.strays) report.findings.push_back(stray);
+  }
   ValueId inexact = kNoValue;
   if (report.count(Severity::kFault) == 0) {
     if (std::optional<Finding> finding = judge_accuracy(report, flow, seen.tracer, options.min_snr_db)) {

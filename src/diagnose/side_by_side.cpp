@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "diagnose/paced_call.h"
+#include "diagnose/wording.h"
 #include "kernels/decode.h"
 
 namespace milrun::diagnose {
@@ -42,6 +43,32 @@ class Follower {
   const Dataflow& flow_;
   std::optional<Moment> waiting_;
 };
+
+/// For an output that holds integers, or whose two runs took different ways.
+std::optional<Finding> judge_stray(const Tensor& expected, const Tensor& output, bool is_reordered) {
+  const bool has_same_shape = output.shape() == expected.shape();
+  if (has_same_shape && !is_reordered && is_float(output.dtype())) return std::nullopt;
+  const Difference own = measure(output, output);
+  const Difference reference = measure(expected, expected);
+  Finding finding{.severity = Severity::kWarning, .kind = "accuracy", .values = own};
+  finding.remedy = "A near tie or a threshold may explain it. If not, keep the ops that lead to it in fp32.";
+  if (own.reference_not_finite > 0 && reference.reference_not_finite + reference.masked == 0) {
+    finding.severity = Severity::kFault;
+    finding.kind = own.nans > 0 ? "nan" : "overflow";
+    finding.message = fmt::format(
+        "It is not finite in {} of {}, in fp16 alone. The two runs took different ways, so the op is not known.",
+        own.reference_not_finite, counted(own.count, "value"));
+    finding.remedy = "Find the op with 'run --precision fp16' and taps, and keep it in fp32.";
+  } else if (!has_same_shape) {
+    finding.message = fmt::format("It has shape {} in fp16 and {} in fp32, so it is not measured.",
+                                  Shape::of(output.shape()), Shape::of(expected.shape()));
+  } else {
+    finding.values = measure(expected, output);
+    if (is_float(output.dtype()) || finding.values.noise == 0) return std::nullopt;
+    finding.message = fmt::format("Its whole numbers differ, by up to {}.", number(finding.values.largest_error));
+  }
+  return finding;
+}
 
 }  // namespace
 
@@ -102,10 +129,17 @@ Observations run_side_by_side(const Lane& tested, const Lane& reference, const D
     const TensorMap expected = reference_call.finish();
     for (size_t i = 0; i < info.outputs.size(); ++i) {
       const std::string& name = info.outputs[i].name;
+      const ValueId id = value_named(function, function.body.results, name);
+      if (auto stray = judge_stray(expected.at(name), outputs.at(name), seen.tracer.is_reordered(id))) {
+        stray->site = {"output", name};
+        stray->input_set = input_sets[set].name;
+        Finding& worst = seen.strays.try_emplace(name, *stray).first->second;
+        if (stray->severity < worst.severity) worst = *stray;
+      }
       if (outputs.at(name).shape() != expected.at(name).shape()) continue;
       const Difference difference = measure(expected.at(name), outputs.at(name));
       seen.outputs[i].merge(difference);
-      seen.tracer.see_output(value_named(function, function.body.results, name), difference);
+      seen.tracer.see_output(id, difference);
     }
   }
   return seen;

@@ -1,8 +1,10 @@
 // The calls of a check: each step in fp16, and then at once the same step in fp32.
 #pragma once
 
+#include <map>
 #include <optional>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "diagnose/check.h"
@@ -19,6 +21,8 @@ struct Observations {
   std::vector<Difference> outputs;  ///< In the function's order.
   /// Set if a call failed in fp16 alone. It is the last call that was made.
   std::optional<Finding> failure;
+  /// By name: the outputs that differ in a way that neither the tracer nor a ratio in dB can judge.
+  std::map<std::string, Finding> strays;
 };
 
 /// The value of an input or an output.

@@ -69,6 +69,11 @@ void Tracer::see_step(Moment tested, std::optional<Moment> reference) {
     if (result.shape == reference->table[id].shape) seen = measure(reference->table[id], result);
     const bool chose_otherwise = seen && seen->noise > 0 && (tested.step->binding.def->random || ranks(op)) &&
                                  (op.kind != "topk" || !result.is_float());
+    if (chose_otherwise && ranks(op) && trace.is_spoilt && !trace.is_reordered) {
+      // Masked scores tie by design, but those that have overflowed upwards have lost their order.
+      const auto has_lost_order = [&](ValueId x) { return latest_[x].positive_infinite + latest_[x].nans > 0; };
+      if (std::ranges::any_of(flow_.operands(op), has_lost_order)) convict(trace, id);
+    }
     trace.is_reordered = trace.is_reordered || !seen || chose_otherwise;
   }
   for (size_t i = 0; i < results.size(); ++i) {

@@ -98,6 +98,46 @@ def test_findings(tmp_path, body, row, expected):
     assert summary(milrun.check(program(tmp_path, body), with_row(*row))) == expected
 
 
+SQUARE = f"{T} square = mul(x = x, y = x);"
+BEST = "tensor<int32, [2]> y = reduce_argmax(x = square, axis = int32(1));"
+TOP = "tensor<fp16, [2, 1]> top, tensor<int32, [2, 1]> y = topk(x = square, k = int32(1));"
+# fp16 rounds 2048.5 down, and so selects fewer elements.
+SELECTED = f"""
+{T} far = add(x = x, y = fp16(2048));
+tensor<bool, [2, 4]> above = greater(x = far, y = fp16(2048));
+tensor<int32, [?, 2]> at = non_zero(x = above);
+tensor<fp16, [?]> some = gather_nd(x = x, indices = at);
+tensor<fp16, [?]> y = mul(x = some, y = some);
+"""
+BRANCH = f"""
+fp16 top = reduce_max(x = x); fp16 far = add(x = top, y = fp16(2048)); bool above = greater(x = far, y = fp16(2348));
+{T} y = cond(pred = above) {{ {T} a = add(x = x, y = x); }} -> (a) {{ {T} b = mul(x = x, y = x); }} -> (b);
+"""
+WHOLE = f"""
+{T} far = add(x = x, y = fp16(30000)); {T} back = sub(x = far, y = fp16(30000));
+tensor<int32, [2, 4]> y = cast(x = back, dtype = string("int32"));
+"""
+
+
+@pytest.mark.parametrize(
+    ("body", "row", "expected", "words"),
+    [
+        (SQUARE + BEST, [300, 400, 1, 1], ("fault", "overflow", "square"), "reaches the output 'y'"),
+        (SQUARE + TOP, [300, 400, 1, 1], ("fault", "overflow", "square"), "reaches the output 'y'"),
+        (SQUARE + BEST, [1, 400, 1, 1], ("warning", "overflow", "square"), "no harm"),
+        (SQUARE + BEST, [100, 100.01, 1, 1], ("warning", "accuracy", "y"), "by up to 1"),
+        (WHOLE, [7, 1, 1, 1], ("warning", "accuracy", "y"), "by up to 7"),
+        (SELECTED, [30, 40, 0.5, 0.5], ("warning", "accuracy", "y"), "[5] in fp16 and [8] in fp32"),
+        (SELECTED, [300, 400, 0.5, 0.5], ("fault", "overflow", "y"), "2 of 5 values"),
+        (BRANCH, [300.5, 1, 1, 1], ("fault", "overflow", "y"), "1 of 8 values"),
+    ],
+)
+def test_choices_that_fp16_makes_otherwise(tmp_path, body, row, expected, words):
+    report = milrun.check(program(tmp_path, body), with_row(*row))
+    assert summary(report) == [expected]
+    assert words in report.findings[0].message
+
+
 def test_a_nan_does_not_hide_the_ranges_after_it(tmp_path):
     body = MASK.replace(" y = softmax", " shares = softmax") + f"{T} scaled = mul(x = shares, y = fp16(2000));"
     report = milrun.check(program(tmp_path, f"{body} {T} y = mul(x = scaled, y = scaled);"), with_row(0, 0, 0, 0))
@@ -161,6 +201,7 @@ def test_the_command_starts_from_a_state_and_leaves_it(tmp_path):
     np.save(tmp_path / "x.npy", np.array([1, 40_000.0]))
     call = [write_program(tmp_path, COUNTER), "-i", f"x={tmp_path}/x.npy", "-i", "times=1"]
     run(MILRUN, "check", *call)
+    assert "no state file" in run(MILRUN, "check", *call, "--state", tmp_path / "state.npz", status=1)
     run(MILRUN, "run", *call, "--state", state := tmp_path / "state.npz")
     saved = state.read_bytes()
     assert "reaches the state 'total'" in run(MILRUN, "check", *call, "--state", state, status=3)
