@@ -8,7 +8,7 @@ TensorMap Sequences::predict(const Step& step, const Model& model, const TensorM
   TensorMap outputs;
   try {
     std::optional<State> fresh;
-    options.state = step.starts ? &fresh.emplace(model.make_state()) : &*kept;
+    options.state = step.starts ? &fresh.emplace(step.state_maker->make_state()) : &*kept;
     outputs = model.predict(inputs, options);
     if (fresh) kept = std::move(fresh);
   } catch (...) {

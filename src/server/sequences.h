@@ -20,6 +20,7 @@ class Sequences {
     std::string id;
     bool starts = false;
     bool ends = false;
+    const Model* state_maker = nullptr;  ///< The function whose states a new sequence gets.
   };
 
   Sequences(size_t limit, Seconds lifetime) : limit_(limit), lifetime_(lifetime) {}

@@ -32,6 +32,15 @@ func peek<ios18>(state<tensor<fp16, [2]>> total, tensor<fp16, [2]> x) {
     tensor<fp16, [2]> kept = read_state(input = total);
     tensor<fp16, [2]> after = mul(x = kept, y = x);
 } -> (after);
+func both<ios18>(state<tensor<fp16, [2]>> total, state<tensor<fp16, [2]>> sum, tensor<fp16, [2]> x) {
+    tensor<fp16, [2]> kept = read_state(input = total);
+    tensor<fp16, [2]> before = read_state(input = sum);
+    tensor<fp16, [2]> after = add(x = kept, y = before);
+    write_state(data = after, input = sum);
+} -> (after);
+func plain<ios18>(tensor<fp16, [2]> x) {
+    tensor<fp16, [2]> after = relu(x = x);
+} -> (after);
 """
 
 
@@ -190,6 +199,19 @@ def test_sequences(client, server):
     assert step(2**64 - 1, [7, 7], sequence_start=True, sequence_end=True) == [7, 7]
     assert server.metric("milrun_sequences") == 0
     assert "needs a 'sequence_id'" in refusal(step, 0, [1, 1])[1]
+
+
+def test_functions_with_more_state_or_none_share_a_sequence(client, server):
+    def step(function, **flags):
+        arrays = inputs(x=np.array([1, 2]), **({"times": np.array([1])} if function == "main" else {}))
+        return client.infer("counter", arrays, function, sequence_id=5, **flags).as_numpy("after").tolist()
+
+    assert step("main", sequence_start=True) == [1, 2]
+    assert [step("both"), step("both"), step("plain"), step("main")] == [[1, 2], [2, 4], [1, 2], [2, 4]]
+    step("plain", sequence_start=True)
+    assert step("main") == [1, 2]
+    step("plain", sequence_end=True)
+    assert server.metric("milrun_sequences") == 0
 
 
 def test_errors_reach_the_client(client):

@@ -4,6 +4,7 @@
 #include <charconv>
 #include <cmath>
 #include <numeric>
+#include <optional>
 #include <span>
 
 #include "core/error.h"
@@ -91,18 +92,39 @@ std::vector<WantedOutput> choose_outputs(const Json& body, const FunctionInfo& f
   return wanted;
 }
 
-Sequences::Step sequence_step(const Json& parameters, std::string_view model) {
+/// Of the functions that have all the states of `model`, the one with the most, since any may continue the sequence.
+const Model& state_maker(const Served& served, const Model& model) {
+  const Model* best = &model;
+  for (const Model& other : served.functions) {
+    const std::vector<Feature>& states = other.function().states;
+    const auto has = [&](const Feature& wanted) {
+      const auto found = std::ranges::find(states, wanted.name, &Feature::name);
+      return found != states.end() && found->dtype == wanted.dtype && found->shape == wanted.shape;
+    };
+    if (states.size() > best->function().states.size() && std::ranges::all_of(model.function().states, has))
+      best = &other;
+  }
+  return *best;
+}
+
+/// Nothing if the request has no effect on a sequence. A function without state can still start or end one.
+std::optional<Sequences::Step> sequence_step(const Json& parameters, const Served& served, const Model& model) {
   constexpr size_t kMaxIdBytes = 256;
+  const Model& maker = state_maker(served, model);
+  if (maker.function().states.empty()) return std::nullopt;
+  const bool starts = parameters.flag("sequence_start");
+  const bool ends = parameters.flag("sequence_end");
+  if (model.function().states.empty() && !starts && !ends) return std::nullopt;
   const Json* id = parameters.find("sequence_id");
   if (id == nullptr || (id->is_string() ? id->string().empty() : id->whole_number() == 0)) {
     refuse(kBadRequest, "model '{}' has state, so a request needs a 'sequence_id', and the first a 'sequence_start'",
-           model);
+           served.name);
   }
   if (id->is_string() && id->string().size() > kMaxIdBytes) {
     refuse(kBadRequest, "a 'sequence_id' may take at most {} bytes", kMaxIdBytes);
   }
-  return {model, id->is_string() ? json_string(id->string()) : std::to_string(id->whole_number()),
-          parameters.flag("sequence_start"), parameters.flag("sequence_end")};
+  return Sequences::Step{served.name, id->is_string() ? json_string(id->string()) : std::to_string(id->whole_number()),
+                         starts, ends, &maker};
 }
 
 /// The positions of the `count` highest scores, from the highest down, with NaN last.
@@ -160,22 +182,21 @@ std::vector<Feature> outputs_of(const FunctionInfo& function) {
   return outputs;
 }
 
-Response infer(const Request& request, std::string_view name, const Model& model, Sequences& sequences,
+Response infer(const Request& request, const Served& served, const Model& model, Sequences& sequences,
                const Settings& settings) {
   const FunctionInfo& function = model.function();
   const std::string_view bytes = request.body;
   const size_t length = json_length(request);
   const Json body = Json::parse(bytes.substr(0, length), "data");
   const Json* id = body.find("id");
-  OutputWriter writer(fmt::format(R"("model_name":"{}","model_version":{}{})", name, json_string(function.name),
+  OutputWriter writer(fmt::format(R"("model_name":"{}","model_version":{}{})", served.name, json_string(function.name),
                                   id != nullptr ? R"(,"id":)" + json_string(id->string()) : ""));
   const TensorMap inputs = read_inputs(body, bytes.substr(length), function, settings);
   const std::vector<WantedOutput> wanted = choose_outputs(body, function);
 
   const CallOptions options{.cancelled = request.cancellation()};
-  const TensorMap outputs = function.states.empty()
-                                ? model.predict(inputs, options)
-                                : sequences.predict(sequence_step(parameters_of(body), name), model, inputs, options);
+  const std::optional<Sequences::Step> step = sequence_step(parameters_of(body), served, model);
+  const TensorMap outputs = step ? sequences.predict(*step, model, inputs, options) : model.predict(inputs, options);
   for (const WantedOutput& output : wanted) {
     const Tensor* tensor = outputs.find(output.feature.name);
     if (tensor == nullptr) {

@@ -1,8 +1,8 @@
 #pragma once
 
-#include <string_view>
 #include <vector>
 
+#include "server/catalog.h"
 #include "server/http.h"
 #include "server/sequences.h"
 #include "server/server.h"
@@ -10,7 +10,7 @@
 namespace milrun::server::kserve {
 
 /// Answers POST /v2/models/NAME/infer.
-Response infer(const Request& request, std::string_view name, const Model& model, Sequences& sequences,
+Response infer(const Request& request, const Served& served, const Model& model, Sequences& sequences,
                const Settings& settings);
 
 /// The function's own, and then a classifier's best label.

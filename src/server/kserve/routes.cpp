@@ -117,7 +117,7 @@ Route find_route(std::span<const std::string> path, const Catalog& catalog, Sequ
   return {.name = "infer",
           .model = served.name,
           .method = "POST",
-          .answer = [&](const Request& request) { return infer(request, served.name, model, sequences, settings); },
+          .answer = [&](const Request& request) { return infer(request, served, model, sequences, settings); },
           .needs_worker = true};
 }
 
