@@ -170,7 +170,7 @@ def test_transcriptions_that_are_refused(client, recording, options, cause):
 def test_no_request_names_a_file(client, bundle, encoder, recording):
     playlist = f"ffconcat version 1.0\nfile {recording}\n".encode()
     # ffmpeg refuses an absolute path by itself, so only the cause shows that the format was never opened.
-    with pytest.raises(openai.BadRequestError, match="is a playlist|not installed"):
+    with pytest.raises(openai.BadRequestError, match=r"is a playlist|not installed"):
         client.audio.transcriptions.create(model="speech", file=("list.ffconcat", playlist))
     for file in ((str(recording), b""), str(recording).encode()):
         with pytest.raises(openai.BadRequestError):
