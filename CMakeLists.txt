@@ -34,6 +34,7 @@ add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -Wno-sign-comp
                     $<$<BOOL:${MILRUN_WERROR}>:-Werror>)
 
 include(cmake/Dependencies.cmake)
+include(cmake/Precompile.cmake)
 
 if(MILRUN_PREBUILT)
   include(${MILRUN_PREBUILT}/milrun-targets.cmake)
@@ -72,6 +73,9 @@ file(GLOB_RECURSE cli_sources CONFIGURE_DEPENDS src/cli/*.cpp)
 add_executable(milrun_cli ${cli_sources})
 set_target_properties(milrun_cli PROPERTIES OUTPUT_NAME milrun)
 target_link_libraries(milrun_cli PRIVATE milrun_server CLI11::CLI11 JPEG::JPEG PNG::PNG)
+foreach(target IN ITEMS milrun milrun_tasks milrun_server milrun_cli)
+  milrun_precompile(${target})
+endforeach()
 export(TARGETS milrun milrun_internal milrun_tasks milrun_cli FILE milrun-targets.cmake)
 
 if(MILRUN_INSTALL)

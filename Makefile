@@ -80,7 +80,7 @@ demo: configure $(BUILD)/digits.mlmodelc/model.mil
 test: all $(VENV)/has-test
 	@scripts/install_packages.sh ffmpeg
 	ctest --test-dir $(BUILD) -j $(JOBS) --output-on-failure --no-tests=error
-	$(VENV)/bin/python -m pytest -q --cases=$(CASES)
+	$(VENV)/bin/python -m pytest -q -n $(JOBS) --dist loadfile --cases=$(CASES)
 
 # All five reference programs, with other seeds, palettes and functions. The cases take about 5 GB in CASES.
 test-cases: all $(VENV)/has-test
@@ -105,7 +105,7 @@ test-older-coremltools: all $(VENV)/has-test $(CACHE)/coremltools-8.3
 	  tests/python/test_coremltools.py tests/python/test_images.py
 
 test-torch: all $(TORCH_ENV)/has-torch
-	$(TORCH_ENV)/bin/python -m pytest -q -m torch
+	OMP_NUM_THREADS=1 $(TORCH_ENV)/bin/python -m pytest -q -n $(JOBS) -m torch
 
 # Parakeet and Qwen3-ASR need a newer transformers than Apple's tests allow, so it has a folder of its own.
 $(CACHE)/transformers-5: | $(TORCH_ENV)/has-torch

@@ -23,6 +23,9 @@ ROOT = Path(__file__).resolve().parent.parent
 FILES_PER_UNIT = 24
 ONE_TARGET = ["-DHWY_COMPILE_ONLY_STATIC", *(["-march=haswell", "-maes"] if platform.machine() == "x86_64" else [])]
 
+# A precompiled header holds only for the flags that it was made with.
+PRECOMPILED = re.compile(r" -Xclang -include(-pch)? -Xclang (\"[^\"]*\"|\S+)")
+
 Flags = tuple[str, ...]
 
 
@@ -31,7 +34,7 @@ def batches(build: Path, paths: list[Path]) -> Iterator[tuple[Flags, list[Path]]
     for entry in json.loads((build / "compile_commands.json").read_text()):
         file = Path(entry["file"]).resolve()
         if any(file.is_relative_to(path) for path in paths):
-            words = shlex.split(entry["command"])
+            words = shlex.split(PRECOMPILED.sub("", entry["command"]))
             by_flags[(*ONE_TARGET, *words[1 : words.index("-o")], "-w")].append(file)
     for flags, files in sorted(by_flags.items(), key=lambda group: -len(group[1])):
         for start in range(0, len(files), FILES_PER_UNIT):

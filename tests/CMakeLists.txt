@@ -12,6 +12,9 @@ function(milrun_add_tests folder)
   target_link_libraries(${folder}_tests PRIVATE milrun_test_support)
   # GoogleTest's macros take far longer to optimise than the tests take to run.
   target_compile_options(${folder}_tests PRIVATE -O0)
+  if(ARGC GREATER 3)
+    milrun_precompile(${folder}_tests <gmock/gmock.h>)
+  endif()
   add_test(NAME ${folder} COMMAND ${folder}_tests --gtest_brief=1)
 endfunction()
 

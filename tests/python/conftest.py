@@ -1,3 +1,4 @@
+import fcntl
 import os
 import sys
 from pathlib import Path
@@ -33,8 +34,12 @@ def reference_case(request, shared):
 
     def reference_case(name, program=None, *options):
         case = request.config.getoption("cases").absolute() / name
-        if not (case / "case.json").exists():  # It is written last.
-            run(sys.executable, "-B", shared / "reference/make_case.py", program or name, case, *options, timeout=3600)
+        case.parent.mkdir(parents=True, exist_ok=True)
+        with case.with_suffix(".lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)  # Another worker may want the same one.
+            if not (case / "case.json").exists():  # It is written last.
+                maker = shared / "reference/make_case.py"
+                run(sys.executable, "-B", maker, program or name, case, *options, timeout=3600)
         return case
 
     return reference_case
