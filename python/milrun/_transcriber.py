@@ -114,5 +114,5 @@ class Transcriber:
 
 def _to_segment(fields: dict[str, Any]) -> Segment:
     fields["tokens"] = tuple(fields["tokens"])
-    fields["words"] = tuple(Word(**word) for word in fields.get("words", ()))
+    fields["words"] = tuple(Word(**word) for word in fields.get("words", []))
     return Segment(**fields)

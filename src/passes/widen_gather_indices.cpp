@@ -22,6 +22,18 @@ ValueId squeeze_wide(Graph& graph, const Op& reader, ValueId id) {
   return graph.add_op(reader, "squeeze", {{"x", {wide}}, {"axes", {squeeze->arg("axes")}}}, type);
 }
 
+/// Between two such casts, coremltools counts negative indices from the end: select(y >= 0, y, y + size).
+void widen_before_guard(Graph& graph, ValueId indices) {
+  const Op* select = graph.sole_producer(indices, "select");
+  const Op* cast = select == nullptr ? nullptr : graph.producer(select->arg("a"), "cast");
+  if (cast == nullptr || graph.readers(cast->outputs[0]).size() != 3) return;
+  const Op* test = graph.sole_producer(select->arg("cond"), "greater_equal");
+  const Op* sum = graph.sole_producer(select->arg("b"), "add");
+  const ValueId wide = before_narrowing(graph, cast->arg("x"));
+  if (test == nullptr || sum == nullptr || wide == kNoValue) return;
+  if (test->arg("x") == cast->outputs[0] && sum->arg("x") == cast->outputs[0]) graph.set_arg(*cast, "x", wide);
+}
+
 }  // namespace
 
 void widen_gather_indices(Graph& graph) {
@@ -32,6 +44,7 @@ void widen_gather_indices(Graph& graph) {
     ValueId wide = squeeze_wide(graph, op, op.arg(name));
     if (wide == kNoValue && is_gather) wide = before_narrowing(graph, op.arg(name));
     if (wide != kNoValue) graph.set_arg(op, name, wide);
+    if (is_gather) widen_before_guard(graph, op.arg(name));
   });
 }
 

@@ -107,6 +107,25 @@ TEST(Passes, GatherIndicesDoNotWrapButOtherReadersSeeTheCast) {
   }
 }
 
+TEST(Passes, AnIndexOutOfRangeDoesNotWrapIntoItBeforeTheGuardForNegativeOnes) {
+  const std::string text = R"((i32[1] i) {
+    i32[10] table = range_1d(start = 0, end = 10, step = 1);
+    tensor<int16, [1]> narrow = cast(x = i, dtype = "int16");
+    i32[1] y = cast(x = narrow, dtype = "int32");
+    b[1] is_plain = greater_equal(x = y, y = 0);
+    i32[1] from_end = add(x = y, y = 10);
+    i32[1] index = select(cond = is_plain, a = y, b = from_end);
+    tensor<int16, [1]> short = cast(x = index, dtype = "int16");
+    i32[1] found = gather(x = table, indices = short, axis = 0);
+  } -> (found))";
+  const auto found = [](const std::string& program, int index) {
+    return test::Program(program).open().predict({{"i", Tensor({1}, std::vector{index})}}).at("found").to_ints()[0];
+  };
+  EXPECT_EQ(found(text, -1), 9);
+  EXPECT_THROW(found(text, 65539), Error);
+  EXPECT_EQ(found(replaced(text, "-> (found)", "-> (found, y)"), 65539), 3) << "another reader sees the cast";
+}
+
 TEST(Passes, IntegersDoNotWrapOnTheirWayThroughASqueeze) {
   const std::string text = R"((i32[1, 1] i) {
     tensor<uint16, [1, 1]> narrow = cast(x = i, dtype = "uint16");
