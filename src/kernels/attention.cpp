@@ -46,9 +46,8 @@ class TiledAttention {
     static std::atomic<std::uint64_t> next_memory_id = 1;
     const int64_t per_memory = a_.group * tiles_;
     const std::uint64_t first_id = next_memory_id.fetch_add(batch_.count() / a_.group, std::memory_order_relaxed);
-    parallel_for(threads_, batch_.count() * tiles_, [&](int64_t i) {
-      attend_tile(unflatten(i / tiles_, batch_), i % tiles_, first_id + i / per_memory);
-    });
+    parallel_for(threads_, batch_.count() * tiles_,
+                 [&](int64_t i) { attend_tile(unflatten(i / tiles_, batch_), i % tiles_, first_id + i / per_memory); });
   }
 
  private:
