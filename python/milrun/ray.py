@@ -175,7 +175,10 @@ def _value_of(row: _Row, column: str, may_be_null: bool = False) -> Any:
 
 
 def _to_input(value: Any, feature: Feature) -> Any:
-    if feature.color and (isinstance(value, bytes) or np.ndim(value) in (2, 3)):
+    # A pixel has at most four channels, so a longer last axis is the width of a tensor without its batch axis.
+    shape = () if isinstance(value, bytes) else np.shape(value)
+    is_tensor = len(shape) > 3 or (len(shape) == 3 and (shape[-1] > 4 or shape == tuple(feature.shape[1:])))
+    if feature.color and not is_tensor:
         from PIL import Image
 
         return Image.open(io.BytesIO(value)) if isinstance(value, bytes) else Image.fromarray(np.asarray(value))

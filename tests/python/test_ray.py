@@ -172,6 +172,18 @@ def test_a_classifier_of_images(cluster, ct, tmp_path, reader):
     assert {Path(row["path"]).stem: row["best"] for row in rows} == {color: color for color in colors}
 
 
+def test_an_image_may_be_a_tensor_without_its_batch_axis(ct, tmp_path):
+    from milrun.ray import _Predict
+
+    mb = ct.converters.mil.Builder
+    program = mb.program([mb.TensorSpec((1, 3, 5, 4))])(lambda x: mb.reduce_mean(x=x, axes=[2, 3], name="y"))
+    ct.convert(program, inputs=[ct.ImageType("x", (1, 3, 5, 4))]).save(tmp_path / "m.mlpackage")
+    stage = _Predict({"path": tmp_path / "m.mlpackage"}, {}, False)
+    pixels = np.full((5, 4, 3), [10, 20, 30], np.uint8)
+    for value in (pixels, pixels.transpose(2, 0, 1)):
+        assert stage({"x": value})["y"].tolist() == [[10, 20, 30]]
+
+
 def test_faults_end_the_job_with_their_cause(cluster, bundle, tmp_path):
     model, stages = write_program(tmp_path, COUNTER), cluster.stages
     dataset = cluster.data.from_items([{"x": [1, 2], "times": 1, "after": 0, "bytes": b""}])
