@@ -61,6 +61,7 @@ class MILRUN_API State {
 };
 
 /// The indices from `begin` up to `end` along one axis of an output or a state. By default, the whole tensor.
+/// As in a Python slice, negative ones count from the end, and the range is clipped to the axis.
 struct Region {
   std::string name;
   int axis = 0;  ///< A negative one counts from the last.
@@ -86,7 +87,7 @@ class MILRUN_API Model {
   Model with_function(const std::string& name) const;
 
   /// This model with some inputs fixed: `predict` takes only the others, and work that depends on nothing else is done
-  /// once. The tensors are copied.
+  /// once. The tensors are copied. Its `function()` lists only the other inputs.
   Model with_bound_inputs(const TensorMap& inputs) const;
 
   const ModelInfo& info() const;
