@@ -7,10 +7,10 @@
 #include "cli/image.h"
 #include "cli/print.h"
 #include "core/mapped_file.h"
+#include "core/place.h"
 #include "core/shape.h"
 #include "formats/bundle.h"
 #include "formats/npy.h"
-#include "formats/place.h"
 #include "formats/zip.h"
 #include "tasks/hub/resolve.h"
 
@@ -97,7 +97,7 @@ class InputReader {
     const SharedBytes file = map_file(path);
     if (formats::is_zip(file.text())) return array_in_npz(name, path);
     std::optional<Tensor> tensor;
-    formats::at_place(path.string(), [&] {
+    at_place(path.string(), [&] {
       if (formats::is_lfs_pointer(file)) fail_input("it is a Git LFS pointer; run 'git lfs pull'");
       if (formats::is_npy(file.text())) {
         tensor = formats::parse_npy(file.text());
@@ -113,7 +113,7 @@ class InputReader {
   static Tensor array_in_npz(const std::string& name, const fs::path& path) {
     const TensorMap arrays = formats::read_npz(path).arrays;
     if (arrays.size() == 1) return arrays.begin()->second;
-    formats::at_place(path.string(), [&] { arrays.at(name); });
+    at_place(path.string(), [&] { arrays.at(name); });
     return arrays.at(name);
   }
 

@@ -7,8 +7,8 @@
 
 #include "cli/call_setup.h"
 #include "core/mapped_file.h"
+#include "core/place.h"
 #include "formats/npy.h"
-#include "formats/place.h"
 
 namespace milrun::cli {
 namespace {
@@ -91,7 +91,7 @@ std::vector<TensorMap> read_saved_tensors(const std::string& path, const Functio
     for (const fs::path& file : is_npy(set) ? std::vector{set} : entries_of(set)) {
       if (!is_npy(file) || (function.classes && file.stem() == function.classes->label_output)) continue;
       const SharedBytes bytes = map_file(file);
-      formats::at_place(file.string(), [&] { tensors.set(file.stem().string(), formats::parse_npy(bytes.text())); });
+      at_place(file.string(), [&] { tensors.set(file.stem().string(), formats::parse_npy(bytes.text())); });
     }
   }
   return sets;

@@ -3,11 +3,11 @@
 #include <algorithm>
 
 #include "cli/print.h"
+#include "core/place.h"
 #include "core/shape.h"
 #include "formats/fingerprint.h"
 #include "formats/model_file.h"
 #include "formats/npy.h"
-#include "formats/place.h"
 
 namespace milrun::cli {
 namespace {
@@ -67,7 +67,7 @@ StateFile::StateFile(const Model& model, const CallArguments& arguments) : path_
 
 void StateFile::restore(State& state) const {
   if (!saved_) return state.reset();
-  formats::at_place(path_, [&] {
+  at_place(path_, [&] {
     for (const auto& [name, tensor] : *saved_) state.write(name, tensor);
   });
 }

@@ -1,10 +1,10 @@
 #include "formats/compiled_model.h"
 
+#include "core/place.h"
 #include "formats/archive.h"
 #include "formats/json_files.h"
 #include "formats/mil_parser.h"
 #include "formats/model_proto.h"
-#include "formats/place.h"
 #include "formats/weight_file.h"
 
 namespace milrun::formats {

@@ -3,12 +3,12 @@
 #include <algorithm>
 #include <set>
 
+#include "core/place.h"
 #include "formats/compiled_model.h"
 #include "formats/json_files.h"
 #include "formats/mil_parser.h"
 #include "formats/model_location.h"
 #include "formats/model_proto.h"
-#include "formats/place.h"
 #include "formats/weight_file.h"
 #include "formats/zip.h"
 

@@ -6,9 +6,9 @@
 #include <utility>
 
 #include "core/dtype.h"
+#include "core/place.h"
 #include "core/shape.h"
 #include "formats/byte_reader.h"
-#include "formats/place.h"
 #include "formats/zip.h"
 
 namespace milrun::formats {

@@ -7,8 +7,8 @@
 #include <filesystem>
 
 #include "core/buffer.h"
+#include "core/place.h"
 #include "formats/byte_reader.h"
-#include "formats/place.h"
 
 namespace milrun::formats {
 namespace {

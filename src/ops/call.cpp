@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cctype>
 
+#include "core/ascii.h"
 #include "kernels/decode.h"
 #include "ops/op.h"
 
@@ -72,11 +73,8 @@ std::string_view Call::text(Key key) const {
 int Call::choice(Key key, std::initializer_list<std::string_view> choices) const {
   if (!has(key)) return 0;
   const std::string_view given = text(key);
-  const auto* found = std::ranges::find_if(choices, [&](std::string_view choice) {
-    return choice == given || std::ranges::equal(choice, given, [](unsigned char a, unsigned char b) {
-             return std::tolower(a) == std::tolower(b);
-           });
-  });
+  const auto* found = std::ranges::find_if(
+      choices, [&](std::string_view choice) { return choice == given || same_letters(choice, given); });
   if (found != choices.end()) return static_cast<int>(found - choices.begin());
   const std::vector<std::string> names(choices.begin(), choices.end());
   fail("'{}' is '{}'; expected one of {}", key.text, given, quoted_list(names));

@@ -6,6 +6,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "core/ascii.h"
+
 namespace milrun::server {
 namespace {
 

@@ -74,8 +74,6 @@ template <class... Args>
   throw Refusal(status, fmt::vformat(format, fmt::make_format_args(args...)));
 }
 
-std::string lower_case(std::string_view text);
-
 /// Without spaces and tabs at either end.
 std::string_view trimmed(std::string_view text);
 

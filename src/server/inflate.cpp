@@ -8,6 +8,8 @@
 #include <memory>
 #include <new>
 
+#include "core/ascii.h"
+
 namespace milrun::server {
 
 void inflate_body(Request& request, size_t limit) {

@@ -6,6 +6,7 @@
 #include <span>
 #include <utility>
 
+#include "core/ascii.h"
 #include "core/thread_pool.h"
 #include "milrun/error.h"
 #include "server/inflate.h"

@@ -6,20 +6,10 @@
 #include <string_view>
 #include <vector>
 
-#include "core/error.h"
+#include "core/place.h"
 #include "milrun/model.h"
 
 namespace milrun::tasks {
-
-/// Returns what `work` does, and starts its errors with `place`.
-template <class Work>
-auto at_place(std::string_view place, const Work& work) {
-  try {
-    return work();
-  } catch (const Error& error) {
-    rethrow_at(place, error);
-  }
-}
 
 /// For stretches of work that call no model. `cancelled` is as in CallOptions.
 void throw_if_cancelled(const std::function<bool()>& cancelled);

@@ -8,6 +8,7 @@
 #include "cli/batch/item_list.h"
 #include "cli/batch/text_file.h"
 #include "cli/print.h"
+#include "core/ascii.h"
 #include "core/error.h"
 #include "tasks/tokenizer/unicode.h"
 

@@ -8,8 +8,9 @@
 #include "cli/batch/item_list.h"
 #include "cli/batch/text_file.h"
 #include "cli/print.h"
+#include "core/ascii.h"
 #include "core/error.h"
-#include "formats/place.h"
+#include "core/place.h"
 #include "tasks/tokenizer/unicode.h"
 
 namespace milrun::cli {
@@ -145,7 +146,7 @@ ItemList read_jsonl(const Source& source) {
   };
   if (trimmed(source.text).starts_with('[')) {
     Json rows;
-    formats::at_place(source.name, [&] { rows = parse_json(source.text); });
+    at_place(source.name, [&] { rows = parse_json(source.text); });
     for (const Json& row : rows)
       add(fmt::format("{}, item {}", source.name, list.items.size() + 1), [&] { return row; });
   } else {

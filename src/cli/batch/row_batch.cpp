@@ -10,6 +10,7 @@
 #include "cli/batch/runner.h"
 #include "cli/batch/text_file.h"
 #include "cli/print.h"
+#include "core/ascii.h"
 #include "core/error.h"
 #include "core/staged_files.h"
 #include "tasks/digest.h"

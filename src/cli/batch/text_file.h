@@ -13,6 +13,5 @@ std::string read_text_file(const std::string& path, const std::string& encoding)
 std::string shown_name(const std::string& path);
 
 std::string_view trimmed(std::string_view text);
-std::string lower_case(std::string_view text);
 
 }  // namespace milrun::cli

@@ -4,9 +4,9 @@
 #include <set>
 #include <system_error>
 
+#include "core/place.h"
 #include "core/staged_folder.h"
 #include "formats/compiled_model.h"
-#include "formats/place.h"
 #include "formats/weight_file.h"
 #include "formats/write/model_writer.h"
 

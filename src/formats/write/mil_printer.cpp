@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "core/half.h"
-#include "formats/place.h"
+#include "core/place.h"
 
 namespace milrun::formats {
 namespace {

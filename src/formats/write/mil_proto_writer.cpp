@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "core/mapped_file.h"
+#include "core/place.h"
 #include "formats/mil_fields.h"
-#include "formats/place.h"
 #include "formats/write/spell_out.h"
 
 namespace milrun::formats {

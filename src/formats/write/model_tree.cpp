@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <utility>
 
+#include "core/place.h"
 #include "formats/archive.h"
 #include "formats/compiled_model.h"
-#include "formats/place.h"
 #include "formats/write/description_writer.h"
 
 namespace milrun::formats {

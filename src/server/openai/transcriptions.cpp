@@ -2,6 +2,7 @@
 #include <charconv>
 #include <cmath>
 
+#include "core/ascii.h"
 #include "server/json.h"
 #include "server/multipart.h"
 #include "server/openai/routes.h"

@@ -6,6 +6,7 @@
 #include <cctype>
 #include <exception>
 
+#include "core/ascii.h"
 #include "core/error.h"
 #include "tasks/hub/interrupt.h"
 
@@ -31,11 +32,6 @@ struct Transfer {
   }
 };
 
-std::string in_lower_case(std::string text) {
-  for (char& c : text) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
-  return text;
-}
-
 size_t take_header(char* data, size_t /*one*/, size_t size, Transfer* transfer) {
   const auto work = [&] {
     const std::string line(data, size);
@@ -43,7 +39,7 @@ size_t take_header(char* data, size_t /*one*/, size_t size, Transfer* transfer) 
     const size_t colon = line.find(':');
     if (colon == std::string::npos) return;
     const size_t begin = std::min(line.find_first_not_of(' ', colon + 1), size);
-    transfer->response.headers[in_lower_case(line.substr(0, colon))] =
+    transfer->response.headers[lower_case(line.substr(0, colon))] =
         line.substr(begin, line.find_first_of("\r\n", begin) - begin);
   };
   return transfer->survives(work) ? size : 0;
@@ -159,7 +155,7 @@ std::string origin_of(const std::string& url) {
     const std::unique_ptr<char, void (*)(void*)> owner(text, curl_free);
     return std::string(text == nullptr ? "" : text);
   };
-  return in_lower_case(fmt::format("{}://{}:{}", part(CURLUPART_SCHEME), part(CURLUPART_HOST), part(CURLUPART_PORT)));
+  return lower_case(fmt::format("{}://{}:{}", part(CURLUPART_SCHEME), part(CURLUPART_HOST), part(CURLUPART_PORT)));
 }
 
 std::string url_escaped(std::string_view text, std::string_view kept) {

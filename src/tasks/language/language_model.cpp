@@ -5,6 +5,7 @@
 #include <limits>
 #include <numeric>
 
+#include "core/ascii.h"
 #include "core/error.h"
 
 namespace milrun::tasks {
@@ -14,10 +15,8 @@ enum class Role : std::uint8_t { kIds, kPositions, kMask, kSlidingMask, kUnknown
 
 /// "inputIds" and "input_ids" alike give "inputids".
 std::string plain_name(std::string_view name) {
-  std::string plain;
-  for (const unsigned char c : name) {
-    if (c != '_') plain += static_cast<char>(std::tolower(c));
-  }
+  std::string plain = lower_case(name);
+  std::erase(plain, '_');
   return plain;
 }
 

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "core/ascii.h"
+
 namespace milrun::tasks {
 namespace {
 
@@ -116,11 +118,6 @@ constexpr Language kLanguages[] = {{"af", "Afrikaans"},
                                    {"zh", "Mandarin"},
                                    {"no", "nb"},
                                    {"jw", "jv"}};
-
-bool same_letters(std::string_view a, std::string_view b) {
-  const auto lower = [](char c) { return c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c; };
-  return std::ranges::equal(a, b, {}, lower, lower);
-}
 
 }  // namespace
 

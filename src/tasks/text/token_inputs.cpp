@@ -3,13 +3,13 @@
 #include <algorithm>
 #include <numeric>
 
+#include "core/ascii.h"
 #include "core/error.h"
 
 namespace milrun::tasks {
 
 bool mentions(std::string_view name, std::initializer_list<std::string_view> words) {
-  std::string lower(name);
-  for (char& letter : lower) letter = letter >= 'A' && letter <= 'Z' ? letter - 'A' + 'a' : letter;
+  const std::string lower = lower_case(name);
   return std::ranges::any_of(words, [&](std::string_view word) { return lower.find(word) != std::string::npos; });
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <vector>
 
+#include "core/ascii.h"
 #include "core/error.h"
 #include "core/mapped_file.h"
 #include "tasks/tokenizer/unicode.h"
@@ -96,9 +97,7 @@ void read_tokenizer_json(Parts& parts) {
 std::string family_of(JsonView config, const fs::path& folder) {
   std::string name(config["tokenizer_class"].text_or(""));
   if (name.empty()) name = JsonDocument::read_if_present(folder / "config.json")["model_type"].text_or("");
-  name = name.substr(0, name.find("Tokenizer"));
-  for (char& letter : name) letter = letter >= 'A' && letter <= 'Z' ? letter - 'A' + 'a' : letter;
-  return name;
+  return lower_case(name.substr(0, name.find("Tokenizer")));
 }
 
 TokenId id_of(const Parts& parts, std::string_view token) {

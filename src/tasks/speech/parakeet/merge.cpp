@@ -6,6 +6,7 @@
 #include <span>
 #include <utility>
 
+#include "core/ascii.h"
 #include "tasks/speech/parakeet/tokens.h"
 
 namespace milrun::tasks::parakeet {
@@ -20,9 +21,8 @@ using Tokens = std::span<const Token>;
 
 /// A window's first word is often capitalised, so case does not count.
 bool is_same(const Token& a, const Token& b) {
-  const auto fold = [](char c) { return c >= 'A' && c <= 'Z' ? c - 'A' + 'a' : c; };
   return std::abs(a.frame - b.frame) <= kDriftFrames &&
-         (a.id == b.id || (!a.text.empty() && std::ranges::equal(a.text, b.text, {}, fold, fold)));
+         (a.id == b.id || (!a.text.empty() && same_letters(a.text, b.text)));
 }
 
 /// The pair nearest to `middle` in the longest common subsequence. Among equally long ones, the closest in time wins.
