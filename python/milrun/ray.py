@@ -176,7 +176,7 @@ def _value_of(row: _Row, column: str, may_be_null: bool = False) -> Any:
 
 def _to_input(value: Any, feature: Feature) -> Any:
     # A pixel has at most four channels, so a longer last axis is the width of a tensor without its batch axis.
-    shape = () if isinstance(value, bytes) else np.shape(value)
+    shape: tuple[int, ...] = () if isinstance(value, bytes) else np.shape(value)
     is_tensor = len(shape) > 3 or (len(shape) == 3 and (shape[-1] > 4 or shape == tuple(feature.shape[1:])))
     if feature.color and not is_tensor:
         from PIL import Image
