@@ -76,6 +76,8 @@ struct CallOptions {
   std::function<bool()> cancelled;
   /// What the caller will never read. It is left unspecified, and work that reaches nothing else may be skipped.
   std::vector<Region> unread;
+  /// If positive, a call that has run for longer throws Error::Kind::kCancelled. It is checked between steps.
+  double timeout_seconds = 0;
 };
 
 /// One function of a model, ready to run. It is immutable: any number of threads may call it, and copies are cheap.

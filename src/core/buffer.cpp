@@ -36,8 +36,7 @@ void Buffer::grow(std::size_t bytes) {
     fail_environment("out of memory: cannot allocate {} MB", wanted >> 20);
   }
   if (alignment == kHugePage) madvise(memory, wanted / kHugePage * kHugePage, MADV_HUGEPAGE);
-  data_.reset(static_cast<std::byte*>(memory));
-  capacity_ = wanted;
+  data_ = {static_cast<std::byte*>(memory), Free{wanted}};
 }
 
 }  // namespace milrun

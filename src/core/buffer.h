@@ -13,7 +13,7 @@ class Buffer {
 
   /// Makes room for `bytes`. The contents are lost if it has to grow.
   std::byte* reserve(std::size_t bytes) {
-    if (!data_ || bytes > capacity_) grow(bytes);
+    if (!data_ || bytes > data_.get_deleter().bytes) grow(bytes);
     return data_.get();
   }
   template <class T>
@@ -26,17 +26,17 @@ class Buffer {
   T* as() const {
     return reinterpret_cast<T*>(data_.get());
   }
-  std::size_t capacity() const { return data_ ? capacity_ : 0; }
+  std::size_t capacity() const { return data_ ? data_.get_deleter().bytes : 0; }
 
  private:
   struct Free {
+    std::size_t bytes;
     void operator()(std::byte* data) const;
   };
 
   void grow(std::size_t bytes);
 
-  std::unique_ptr<std::byte, Free> data_;
-  std::size_t capacity_ = 0;
+  std::unique_ptr<std::byte, Free> data_{nullptr, Free{0}};
 };
 
 /// Throws if a single block of that size could never fit this machine.

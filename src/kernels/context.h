@@ -12,6 +12,10 @@ enum class Arithmetic : std::uint8_t {
   kRounded,  ///< fp32, and the runtime rounds the results to fp16 afterwards.
 };
 
+inline bool may_round(Arithmetic arithmetic) {
+  return arithmetic == Arithmetic::kAsFp16 || arithmetic == Arithmetic::kAsInt8;
+}
+
 struct Context {
   int threads = 1;
   Arithmetic arithmetic = Arithmetic::kFp32;

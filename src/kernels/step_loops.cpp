@@ -194,9 +194,7 @@ namespace milrun::kernels {
 
 HWY_EXPORT(loop_table);
 
-const StepLoop* step_loops(Arithmetic arithmetic) {
-  return HWY_DYNAMIC_DISPATCH(loop_table)(arithmetic == Arithmetic::kAsFp16 || arithmetic == Arithmetic::kAsInt8);
-}
+const StepLoop* step_loops(Arithmetic arithmetic) { return HWY_DYNAMIC_DISPATCH(loop_table)(may_round(arithmetic)); }
 
 }  // namespace milrun::kernels
 #endif

@@ -34,10 +34,6 @@ void start_sums(const Product& product, const Tile& tile, float* sums, int64_t s
 /// Moves a tile's sums to the result, and finishes it. `is_exchanged` says that `product` came from `exchanged`.
 void store_sums(const Product& product, bool is_exchanged, const Tile& tile, const float* sums, int64_t stride);
 
-inline bool may_round(Arithmetic arithmetic) {
-  return arithmetic == Arithmetic::kAsFp16 || arithmetic == Arithmetic::kAsInt8;
-}
-
 /// The threads that a product of this many multiplications is worth.
 inline int threads_for(const Context& context, int64_t multiplications) {
   constexpr int64_t kPerThread = 100'000;  // About two microseconds.
