@@ -8,8 +8,8 @@ from typing import Any, BinaryIO
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ._arguments import PathLike, encode_path
 from ._errors import InputError
-from ._model import PathLike, _encode_path
 
 Audio = PathLike | bytes | BinaryIO | ArrayLike
 
@@ -26,7 +26,7 @@ def to_audio(audio: Audio, sample_rate: float | None) -> tuple[str, Any, float]:
         return "samples", _to_frames(np.asarray(audio)), float(sample_rate)
     if sample_rate is not None:
         raise InputError("sample_rate is for an array of samples; a file states its own")
-    return ("bytes", bytes(audio), 0) if isinstance(audio, bytes | bytearray) else ("path", _encode_path(audio), 0)
+    return ("bytes", bytes(audio), 0) if isinstance(audio, bytes | bytearray) else ("path", encode_path(audio), 0)
 
 
 def _to_frames(samples: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:

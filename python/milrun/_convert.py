@@ -1,7 +1,7 @@
 from __future__ import annotations
 
 from . import _native
-from ._model import PathLike, _encode_path
+from ._arguments import PathLike, encode_path
 
 
 def convert(source: PathLike, destination: PathLike, *, overwrite: bool = False) -> None:
@@ -10,4 +10,4 @@ def convert(source: PathLike, destination: PathLike, *, overwrite: bool = False)
     `source` is anything that `Model` opens. The result appears whole or not at all. `overwrite` lets it replace a model
     that is at the destination; nothing else is ever replaced.
     """
-    _native.convert(_encode_path(source), _encode_path(destination), bool(overwrite))
+    _native.convert(encode_path(source), encode_path(destination), bool(overwrite))

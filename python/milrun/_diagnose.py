@@ -11,8 +11,9 @@ from typing import Any, Literal
 from numpy.typing import NDArray
 
 from . import _native
+from ._arguments import PathLike, check_name, check_options, encode_path
 from ._errors import InputError
-from ._model import Model, PathLike, State, _check_name, _encode_path, check_options, inspect, to_inputs
+from ._model import Model, State, inspect, to_inputs
 
 Inputs = Mapping[str, Any] | Iterable[Mapping[str, Any]]
 
@@ -106,11 +107,11 @@ def compare(
             sides.append(_to_sets(side, []))
         else:
             path, function = _locate(side, function)
-            sides.append(_encode_path(path))
+            sides.append(encode_path(path))
     if path is None:
         raise InputError("both sides are tensors; one must be a model")
     sets = _to_sets(inputs, _image_inputs(path, function))
-    lines, text = _native.compare(sides[0], sides[1], sets, _check_name(function or ""), precision, int(threads or 0))
+    lines, text = _native.compare(sides[0], sides[1], sets, check_name(function or ""), precision, int(threads or 0))
     data = json.loads(text)
     return Comparison({row["name"]: row["snr_db"] for row in data["tensors"] + data["outputs"]}, data, "\n".join(lines))
 
@@ -120,7 +121,7 @@ class Checker:
 
     def __init__(self, path: PathLike, function: str | None, threads: int | None) -> None:
         check_options("fp16", threads)
-        self._native = _native.Checker(_encode_path(path), _check_name(function or ""), int(threads or 0))
+        self._native = _native.Checker(encode_path(path), check_name(function or ""), int(threads or 0))
         self._images = _image_inputs(path, function)
 
     def check(
@@ -172,5 +173,5 @@ def _source_scopes(model: Any, function: str | None) -> dict[str, str]:
         trace = (known.get("EXIR_STACK_TRACE") or [None])[0] or ""
         frames = [line.strip() for line in trace.splitlines() if line.strip().startswith("File ")]
         if scope := ".".join(modules) or "".join(frames[-1:]):
-            scopes.update({output.name: _check_name(scope) for output in op.outputs})
+            scopes.update({output.name: check_name(scope) for output in op.outputs})
     return scopes

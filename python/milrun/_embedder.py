@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import _native
+from ._arguments import PathLike, Precision, check_name, check_options, encode_path
 from ._audio import Audio, to_audio
 from ._errors import Error
-from ._model import PathLike, Precision, _check_name, _encode_path, check_options
 from ._text import text_bundle
 from ._tokenizer import to_utf8
 
@@ -34,7 +34,7 @@ class Embedder:
         threads: int | None = None,
     ) -> None:
         bundle = text_bundle(model, tokenizer, truncate, function, precision, threads)
-        self._native = _native.open_text_embedder(bundle, _check_name(pooling or ""), bool(normalize))
+        self._native = _native.open_text_embedder(bundle, check_name(pooling or ""), bool(normalize))
 
     def embed(self, text: str | Iterable[str]) -> NDArray[np.float32]:
         """A vector for one text, or a row for each of several."""
@@ -68,12 +68,12 @@ class AudioEmbedder:
     ) -> None:
         check_options(precision, threads)
         self._native = _native.open_audio_embedder(
-            _encode_path(model),
-            _check_name(function or ""),
+            encode_path(model),
+            check_name(function or ""),
             precision,
             int(threads or 0),
-            _check_name(front_end or ""),
-            _check_name(pooling),
+            check_name(front_end or ""),
+            check_name(pooling),
             bool(normalize),
         )
 

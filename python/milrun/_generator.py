@@ -6,8 +6,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Literal, cast
 
 from . import _native
+from ._arguments import PathLike, Precision, check_name, check_options, encode_path
 from ._errors import InputError
-from ._model import PathLike, Precision, _check_name, _encode_path, check_options
 
 Messages = Sequence[Mapping[str, str]]
 FinishReason = Literal["stop", "length", "context"]
@@ -76,9 +76,9 @@ class TextGenerator:
     ) -> None:
         check_options(precision, threads)
         self._native = _native.open_generator(
-            _encode_path(model),
-            _encode_path(tokenizer or ""),
-            _check_name(function or ""),
+            encode_path(model),
+            encode_path(tokenizer or ""),
+            check_name(function or ""),
             precision,
             int(threads or 0),
         )

@@ -1,35 +1,29 @@
 from __future__ import annotations
 
 import dataclasses
-import operator
 import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from numpy.typing import NDArray
 
 from . import _native
+from ._arguments import PathLike, Precision, check_name, check_options, encode_path, lasting_name
 from ._arrays import to_array
-from ._errors import InputError
 from ._images import from_image, is_image
 from ._info import Classes, Feature, ModelInfo
 from ._regions import Index, to_regions
 
-Precision = Literal["auto", "fp32", "int8", "fp16"]
-PathLike = str | os.PathLike[str]
-
-_INT_MAX = 2**31 - 1
-
 
 def inspect(path: PathLike) -> ModelInfo:
     """Describes a model. This needs no weights, and works when milrun lacks some of the ops."""
-    return _native.inspect(_encode_path(path))
+    return _native.inspect(encode_path(path))
 
 
 def list_models(folder: PathLike) -> list[str]:
     """The names of the models at any depth in a folder, or in "hf:OWNER/REPO[/FOLDER][@REVISION]". None is fetched."""
-    return [os.fsdecode(name) for name in _native.list_models(_encode_path(folder))]
+    return [os.fsdecode(name) for name in _native.list_models(encode_path(folder))]
 
 
 class Model:
@@ -51,10 +45,10 @@ class Model:
         taps: str | Iterable[str] = (),
     ) -> None:
         check_options(precision, threads)
-        name = "" if function is None else _check_name(function)
-        patterns = [_check_name(tap) for tap in ([taps] if isinstance(taps, str) else taps)]
-        native = _native.open_model(_encode_path(path), name, precision, int(threads or 0), bool(optimize), patterns)
-        self._adopt(native, _lasting_name(path), (precision, threads, optimize, patterns))
+        name = "" if function is None else check_name(function)
+        patterns = [check_name(tap) for tap in ([taps] if isinstance(taps, str) else taps)]
+        native = _native.open_model(encode_path(path), name, precision, int(threads or 0), bool(optimize), patterns)
+        self._adopt(native, lasting_name(path), (precision, threads, optimize, patterns))
 
     def _adopt(self, native: _native.Model, path: Path, options: tuple[Precision, int | None, bool, list[str]]) -> None:
         self._native = native
@@ -105,7 +99,7 @@ class Model:
     def with_function(self, name: str) -> Model:
         """Another function of the same model, with the same options and sharing the same weights."""
         other = Model.__new__(Model)
-        other._adopt(self._native.with_function(_check_name(name)), self._path, self._options)
+        other._adopt(self._native.with_function(check_name(name)), self._path, self._options)
         return other
 
     def with_bound_inputs(self, inputs: Mapping[str, Any], *, resize: bool = False) -> Model:
@@ -148,7 +142,7 @@ class Model:
         if unread is not None:
             if not isinstance(unread, Mapping):
                 raise TypeError(f"unread must be a dict of indices by name, not {type(unread).__name__}")
-            regions = [region for name, index in unread.items() for region in to_regions(_check_name(name), index)]
+            regions = [region for name, index in unread.items() for region in to_regions(check_name(name), index)]
         outputs: dict[str, Any] = self._native.predict(arrays, None if state is None else state._native, regions)
         if (classes := self._function.classes) and classes.label_output:
             outputs[classes.label_output] = classes.labels[outputs[classes.scores_output].argmax()]
@@ -175,11 +169,11 @@ class State:
 
     def read(self, name: str) -> NDArray[Any]:
         """A copy of one tensor, in its declared type."""
-        return self._native.read(_check_name(name))
+        return self._native.read(check_name(name))
 
     def write(self, name: str, value: Any) -> None:
         """Replaces one tensor. `value` must have the declared shape, and is converted to the declared type."""
-        self._native.write(_check_name(name), to_array(value, "state", name))
+        self._native.write(check_name(name), to_array(value, "state", name))
 
     def reset(self) -> None:
         """Sets every tensor to zero."""
@@ -204,35 +198,7 @@ def to_inputs(inputs: Mapping[str, Any], images: Iterable[Feature], resize: bool
     for feature in images:
         if is_image(image := inputs.get(feature.name)):
             inputs = {**inputs, feature.name: from_image(image, feature, resize)}
-    return {_check_name(name): to_array(value, "input", name) for name, value in inputs.items()}
-
-
-def check_options(precision: str, threads: int | None) -> None:
-    if not isinstance(precision, str):
-        raise TypeError(f"precision must be a string, not {type(precision).__name__}")
-    _native.check_precision(_check_name(precision))
-    if threads is not None and not 1 <= operator.index(threads) <= _INT_MAX:
-        raise InputError(f"threads is {threads}; expected a positive number, or None for every CPU")
-
-
-def _check_name(name: str) -> str:
-    if not isinstance(name, str):
-        raise TypeError(f"a name must be a string, not {type(name).__name__}")
-    # A lone surrogate has no UTF-8 form. Escaped, it reaches the runtime, which then says that the name is unknown.
-    return name if name.isascii() else name.encode(errors="backslashreplace").decode()
-
-
-def _lasting_name(path: PathLike) -> Path:
-    """A name that still holds in another folder, or for a model on the Hub, on another machine."""
-    name = os.fsdecode(path)
-    return Path(name) if name.startswith("hf:") else Path(name).absolute()
-
-
-def _encode_path(path: PathLike) -> bytes:
-    encoded = os.fsencode(path)
-    if b"\0" in encoded:
-        raise InputError(f"the path {os.fsdecode(path)!r} holds a null character")
-    return encoded
+    return {check_name(name): to_array(value, "input", name) for name, value in inputs.items()}
 
 
 def _reopen(

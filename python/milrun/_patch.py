@@ -8,8 +8,8 @@ import sys
 from types import ModuleType
 from typing import Any, cast
 
+from ._arguments import Precision, check_options
 from ._errors import Error, InputError
-from ._model import Precision, check_options
 from ._proxy import ModelProxy
 
 _EXTENSION = "coremltools.libcoremlpython"

@@ -4,7 +4,6 @@
 from __future__ import annotations
 
 import atexit
-import json
 import shutil
 import tempfile
 import time
@@ -16,10 +15,11 @@ from typing import Any, ClassVar, NoReturn
 import numpy as np
 from numpy.typing import NDArray
 
+from ._convert import convert
 from ._diagnose import Checker, Report
 from ._errors import Error
 from ._images import to_image
-from ._model import Model, State, inspect
+from ._model import Model, State
 
 _NEWEST_SPECIFICATION = 10
 
@@ -100,19 +100,14 @@ class ModelProxy:
 
     @staticmethod
     def compileModel(path: str) -> str:
-        """A copy of the package, named as a compiled model. milrun loads it; Apple's devices do not."""
-        inspect(path)
-        source = Path(path)
-        target = Path(tempfile.mkdtemp(prefix=f"{source.stem}_", suffix=".mlmodelc"))
+        """What `milrun convert` makes of it, in a temporary folder that the caller then owns."""
+        target = tempfile.mkdtemp(prefix=f"{Path(path).stem}_", suffix=".mlmodelc")
         try:
-            if source.is_dir():
-                shutil.copytree(source, target, dirs_exist_ok=True)
-            else:
-                _wrap_in_package(source, target)
+            convert(path, target, overwrite=True)
         except BaseException:
             shutil.rmtree(target, ignore_errors=True)
             raise
-        return str(target)
+        return target
 
     @staticmethod
     def maximum_supported_specification_version() -> int:
@@ -131,14 +126,3 @@ class ModelProxy:
 def _as_core_ml_returns(value: NDArray[Any]) -> NDArray[Any]:
     """Core ML gives fp16 arrays as fp32, and has no arrays of rank 0."""
     return np.atleast_1d(value.astype(np.float32) if value.dtype == np.float16 else value)
-
-
-def _wrap_in_package(specification: Path, package: Path) -> None:
-    data = package / "Data" / "com.apple.CoreML"
-    data.mkdir(parents=True)
-    shutil.copyfile(specification, data / "model.mlmodel")
-    if (weights := specification.with_name("weights")).is_dir():
-        shutil.copytree(weights, data / "weights")
-    entry = {"author": "com.apple.CoreML", "name": "model.mlmodel", "path": "com.apple.CoreML/model.mlmodel"}
-    manifest = {"fileFormatVersion": "1.0.0", "itemInfoEntries": {"model": entry}, "rootModelIdentifier": "model"}
-    (package / "Manifest.json").write_text(json.dumps(manifest))

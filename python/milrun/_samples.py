@@ -4,8 +4,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import _native
+from ._arguments import check_name
 from ._audio import Audio, to_audio
-from ._model import _check_name
 
 
 def read_audio(audio: Audio, *, sample_rate: float | None = None) -> NDArray[np.float32]:
@@ -19,4 +19,4 @@ def read_audio(audio: Audio, *, sample_rate: float | None = None) -> NDArray[np.
 
 def log_mel(audio: Audio, front_end: str, *, sample_rate: float | None = None) -> NDArray[np.float32]:
     """Features shaped [bands, frames]. `front_end` is as for `milrun embed`, such as "whisper,bands=128"."""
-    return _native.log_mel(to_audio(audio, sample_rate), _check_name(front_end))
+    return _native.log_mel(to_audio(audio, sample_rate), check_name(front_end))

@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from . import _native
+from ._arguments import INT_MAX, PathLike, Precision, check_name, check_options, encode_path
 from ._errors import InputError
-from ._model import _INT_MAX, PathLike, Precision, _check_name, _encode_path, check_options
 from ._tokenizer import to_utf8
 
 
@@ -81,9 +81,9 @@ class Phonemizer:
 
     def phonemize(self, text: str, *, language: str | None = None, max_tokens: int | None = None) -> Phonemes:
         """Reads each word alone, by default as eng-us. With a tokenizer and no `language`, it reads the whole text."""
-        if max_tokens is not None and not 1 <= operator.index(max_tokens) <= _INT_MAX:
+        if max_tokens is not None and not 1 <= operator.index(max_tokens) <= INT_MAX:
             raise InputError(f"max_tokens is {max_tokens}; expected a positive number, or None")
-        code = _check_name(language or "")
+        code = check_name(language or "")
         if warning := self._native.check(code):
             warnings.warn(warning, stacklevel=2)
         phonemes, tokens, finished = self._native.phonemize(to_utf8(text), code, int(max_tokens or 0))
@@ -99,8 +99,8 @@ def text_bundle(
     threads: int | None,
 ) -> _native.TextBundle:
     check_options(precision, threads)
-    paths = _encode_path(model), _encode_path(tokenizer or "")
-    return _native.TextBundle(*paths, bool(truncate), _check_name(function or ""), precision, int(threads or 0))
+    paths = encode_path(model), encode_path(tokenizer or "")
+    return _native.TextBundle(*paths, bool(truncate), check_name(function or ""), precision, int(threads or 0))
 
 
 def _to_names(names: Iterable[str]) -> list[bytes]:

@@ -4,7 +4,7 @@ import operator
 from collections.abc import Iterable
 
 from . import _native
-from ._model import _INT_MAX, PathLike, _encode_path
+from ._arguments import INT_MAX, PathLike, encode_path
 
 
 class Tokenizer:
@@ -14,7 +14,7 @@ class Tokenizer:
     """
 
     def __init__(self, path: PathLike) -> None:
-        self._native = _native.open_tokenizer(_encode_path(path))
+        self._native = _native.open_tokenizer(encode_path(path))
 
     def encode(self, text: str, pair: str | None = None, *, add_special_tokens: bool = True) -> list[int]:
         return self._native.encode(to_utf8(text), None if pair is None else to_utf8(pair), bool(add_special_tokens))
@@ -42,4 +42,4 @@ def to_utf8(text: str) -> bytes:
 
 
 def _to_id(value: int) -> int:
-    return min(max(operator.index(value), -1), _INT_MAX)
+    return min(max(operator.index(value), -1), INT_MAX)

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from . import _native
+from ._arguments import PathLike, Precision, check_name, check_options, encode_path
 from ._audio import Audio, to_audio
 from ._errors import InputError
-from ._model import PathLike, Precision, _check_name, _encode_path, check_options
 
 _LATEST_SECOND = 1e9
 
@@ -49,7 +49,7 @@ class Transcript:
         return self._format("vtt")
 
     def _format(self, name: str) -> str:
-        cues = [(float(segment.start), float(segment.end), _check_name(segment.text)) for segment in self.segments]
+        cues = [(float(segment.start), float(segment.end), check_name(segment.text)) for segment in self.segments]
         for start, end, text in cues:
             if not 0 <= start <= end <= _LATEST_SECOND:
                 raise InputError(f"the segment {text!r} lasts from {start} to {end} s")
@@ -72,8 +72,8 @@ class Transcriber:
         threads: int | None = None,
     ) -> None:
         check_options(precision, threads)
-        given = _encode_path(tokenizer or "")
-        self._native = _native.open_transcriber(_encode_path(model), given, precision, int(threads or 0))
+        given = encode_path(tokenizer or "")
+        self._native = _native.open_transcriber(encode_path(model), given, precision, int(threads or 0))
 
     @property
     def family(self) -> str:
@@ -102,10 +102,10 @@ class Transcriber:
         result = json.loads(
             self._native.transcribe(
                 to_audio(audio, sample_rate),
-                _check_name(language or ""),
-                _check_name(prompt or ""),
+                check_name(language or ""),
+                check_name(prompt or ""),
                 bool(translate),
-                _check_name(timestamps),
+                check_name(timestamps),
                 None if temperature is None else float(temperature),
             )
         )

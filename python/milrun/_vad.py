@@ -5,8 +5,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import _native
+from ._arguments import PathLike, Precision, check_options, encode_path
 from ._audio import Audio, to_audio
-from ._model import PathLike, Precision, _encode_path, check_options
 
 
 class SpeechSpan(NamedTuple):
@@ -31,7 +31,7 @@ class VoiceDetector:
 
     def __init__(self, model: PathLike, *, precision: Precision = "auto", threads: int | None = None) -> None:
         check_options(precision, threads)
-        self._native = _native.open_voice_detector(_encode_path(model), precision, int(threads or 0))
+        self._native = _native.open_voice_detector(encode_path(model), precision, int(threads or 0))
 
     def detect(
         self,

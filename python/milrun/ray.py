@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import io
-import os
 from collections.abc import Mapping
 from dataclasses import asdict
-from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
 
+from ._arguments import PathLike, Precision, check_options, lasting_name
 from ._errors import Error, InputError
 from ._info import Feature
-from ._model import Model, PathLike, Precision, check_options
+from ._model import Model
 from ._transcriber import Transcriber
 
 try:
@@ -48,7 +47,7 @@ def predict(
     `ray_options` go to `Dataset.map`.
     """
     check_options(precision, threads)
-    loading = {"path": _for_workers(model), "function": function, "precision": precision, "threads": threads}
+    loading = {"path": lasting_name(model), "function": function, "precision": precision, "threads": threads}
     return _add_stage(dataset, _Predict, (loading, dict(columns or {}), resize), threads, workers, ray_options)
 
 
@@ -78,8 +77,8 @@ def transcribe(
     """
     check_options(precision, threads)
     loading = {
-        "model": _for_workers(model),
-        "tokenizer": tokenizer and _for_workers(tokenizer),
+        "model": lasting_name(model),
+        "tokenizer": tokenizer and lasting_name(tokenizer),
         "precision": precision,
         "threads": threads,
     }
@@ -158,12 +157,6 @@ def _add_stage(
 ) -> Dataset:
     pool = ActorPoolStrategy() if workers is None else ActorPoolStrategy(size=workers)
     return dataset.map(stage, fn_constructor_args=arguments, **{"compute": pool, "num_cpus": threads} | options)
-
-
-def _for_workers(path: PathLike) -> str:
-    """Workers do not share the caller's working directory."""
-    name = os.fsdecode(path)
-    return name if name.startswith("hf:") else str(Path(name).absolute())
 
 
 def _value_of(row: _Row, column: str, may_be_null: bool = False) -> Any:

@@ -1,6 +1,7 @@
 """coremltools' own API, patched."""
 
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -89,6 +90,7 @@ def test_compiled_models_outlive_their_source(ct, package, tmp_path):
     ]
     shutil.rmtree(source)
     for path in compiled:
+        assert (Path(path) / "model.mil").is_file()
         assert ct.models.CompiledMLModel(path).predict({"x": X})["y"].tolist() == Y
     with pytest.raises(RuntimeError, match=r"copy\.mlpackage"):
         ct.utils.compile_model(str(source))

@@ -1,0 +1,42 @@
+"""Checks the paths, names and options that every class takes, and turns them into what the native code takes."""
+
+import operator
+import os
+from pathlib import Path
+from typing import Literal
+
+from . import _native
+from ._errors import InputError
+
+Precision = Literal["auto", "fp32", "int8", "fp16"]
+PathLike = str | os.PathLike[str]
+
+INT_MAX = 2**31 - 1
+
+
+def check_options(precision: str, threads: int | None) -> None:
+    if not isinstance(precision, str):
+        raise TypeError(f"precision must be a string, not {type(precision).__name__}")
+    _native.check_precision(check_name(precision))
+    if threads is not None and not 1 <= operator.index(threads) <= INT_MAX:
+        raise InputError(f"threads is {threads}; expected a positive number, or None for every CPU")
+
+
+def check_name(name: str) -> str:
+    if not isinstance(name, str):
+        raise TypeError(f"a name must be a string, not {type(name).__name__}")
+    # A lone surrogate has no UTF-8 form. Escaped, it reaches the runtime, which then says that the name is unknown.
+    return name if name.isascii() else name.encode(errors="backslashreplace").decode()
+
+
+def encode_path(path: PathLike) -> bytes:
+    encoded = os.fsencode(path)
+    if b"\0" in encoded:
+        raise InputError(f"the path {os.fsdecode(path)!r} holds a null character")
+    return encoded
+
+
+def lasting_name(path: PathLike) -> Path:
+    """A name that still holds in another folder, or for a model on the Hub, on another machine."""
+    name = os.fsdecode(path)
+    return Path(name) if name.startswith("hf:") else Path(name).absolute()
