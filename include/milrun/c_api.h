@@ -23,6 +23,10 @@ extern "C" {
 /* Such as "0.1.0". */
 MILRUN_API const char* milrun_version(void);
 
+/* Limits the bytes that this process's tensors, states and working buffers take together. What would pass the limit
+ * fails with MILRUN_ERROR_ENVIRONMENT. 0 restores the default, which is what the machine and the cgroup allow. */
+MILRUN_API void milrun_set_max_memory(size_t bytes);
+
 /* Errors */
 
 typedef struct milrun_error milrun_error;
@@ -173,8 +177,11 @@ MILRUN_API milrun_error* milrun_call_set_image(milrun_call* call, const char* na
  * left unspecified, and work that reaches nothing else may be skipped. Negative numbers count from the end. */
 MILRUN_API milrun_error* milrun_call_add_unread(milrun_call* call, const char* name, int32_t axis, int64_t begin,
                                                 int64_t end);
-/* `cancelled` is asked between steps, on the thread of the run, which stops if it gives non-zero. It may be NULL. */
+/* `cancelled` is asked between steps and during long ones, on the thread of the run, which stops if it gives non-zero.
+ * It may be NULL. */
 MILRUN_API milrun_error* milrun_call_set_cancel(milrun_call* call, int32_t (*cancelled)(void* context), void* context);
+/* A run that takes longer fails with MILRUN_ERROR_CANCELLED. 0, the default, means no limit. */
+MILRUN_API milrun_error* milrun_call_set_timeout(milrun_call* call, double seconds);
 
 /* `state` may be NULL if the function has none. A run that fails leaves it unchanged, and the call without outputs. */
 MILRUN_API milrun_error* milrun_call_run(milrun_call* call, milrun_state* state);

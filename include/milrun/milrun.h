@@ -6,5 +6,6 @@
 #include "milrun/dtype.h"
 #include "milrun/error.h"
 #include "milrun/info.h"
+#include "milrun/memory.h"
 #include "milrun/model.h"
 #include "milrun/tensor.h"

@@ -4,9 +4,10 @@ from . import _native
 from ._convert import convert
 from ._diagnose import Comparison, Finding, Report, check, compare
 from ._embedder import AudioEmbedder, Embedder
-from ._errors import Error, InputError, ModelError
+from ._errors import CallTimeoutError, Error, InputError, ModelError
 from ._generator import Generation, TextGenerator
 from ._info import Classes, Feature, FunctionInfo, ModelInfo
+from ._memory import max_memory, set_max_memory
 from ._model import Model, State, inspect, list_models
 from ._patch import patch_coremltools
 from ._samples import log_mel, read_audio
@@ -19,6 +20,7 @@ __version__: str = _native.version()
 
 __all__ = [
     "AudioEmbedder",
+    "CallTimeoutError",
     "Classes",
     "Classifier",
     "Comparison",
@@ -51,6 +53,8 @@ __all__ = [
     "inspect",
     "list_models",
     "log_mel",
+    "max_memory",
     "patch_coremltools",
     "read_audio",
+    "set_max_memory",
 ]

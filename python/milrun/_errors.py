@@ -14,3 +14,9 @@ class InputError(Error, ValueError):
     """An input, a state or an argument does not fit the model."""
 
     __module__ = "milrun"
+
+
+class CallTimeoutError(Error, TimeoutError):
+    """A call took longer than its `timeout`."""
+
+    __module__ = "milrun"

@@ -125,25 +125,30 @@ class Model:
         *,
         resize: bool = False,
         unread: Mapping[str, Index | list[Index]] | None = None,
+        timeout: float | None = None,
     ) -> dict[str, Any]:
         """Runs the function, and returns its outputs in their declared order and types.
 
         An input is an array of any numeric type and layout, a nested list or a CPU torch tensor. An image input may
         also be a PIL image, which `resize` lets milrun stretch to fit. Outputs are arrays, but for a classifier's best
-        label. A call that fails, or that Ctrl-C stops, leaves `state` unchanged.
+        label. A call that fails, or that Ctrl-C stops, leaves `state` unchanged. One that takes more than `timeout`
+        seconds raises `CallTimeoutError`.
 
         `unread` names the parts of outputs and states that the caller will never read, each by a range along one axis:
         `{"logits": np.s_[:, :-1]}`. They are left unspecified, and work that reaches nothing else is skipped.
         """
         if state is not None and not isinstance(state, State):
             raise TypeError(f"state must come from make_state(), not be a {type(state).__name__}")
+        if timeout is not None and not timeout > 0:
+            raise InputError(f"timeout is {timeout}; expected a positive number of seconds, or None")
         arrays = to_inputs(inputs, self._image_inputs, resize)
         regions = []
         if unread is not None:
             if not isinstance(unread, Mapping):
                 raise TypeError(f"unread must be a dict of indices by name, not {type(unread).__name__}")
             regions = [region for name, index in unread.items() for region in to_regions(check_name(name), index)]
-        outputs: dict[str, Any] = self._native.predict(arrays, None if state is None else state._native, regions)
+        native_state = None if state is None else state._native
+        outputs: dict[str, Any] = self._native.predict(arrays, native_state, regions, float(timeout or 0))
         if (classes := self._function.classes) and classes.label_output:
             outputs[classes.label_output] = classes.labels[outputs[classes.scores_output].argmax()]
         return outputs

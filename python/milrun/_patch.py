@@ -10,6 +10,7 @@ from typing import Any, cast
 
 from ._arguments import Precision, check_options
 from ._errors import Error, InputError
+from ._memory import set_max_memory
 from ._proxy import ModelProxy
 
 _EXTENSION = "coremltools.libcoremlpython"
@@ -34,10 +35,12 @@ def patch_coremltools(precision: Precision | None = None, threads: int | None = 
 
     Call it before or after `import coremltools`, but before the models are loaded or converted. The options apply to
     the models loaded from then on. One that is left out keeps its value from an earlier call, or else comes from
-    MILRUN_PRECISION or MILRUN_THREADS.
+    MILRUN_PRECISION or MILRUN_THREADS. The first call also gives MILRUN_MAX_MEMORY to `set_max_memory`.
     """
     if sys.platform == "darwin":
         return
+    if ModelProxy.options is None:
+        _limit_memory()
     options = _environment_options() if ModelProxy.options is None else dict(ModelProxy.options)
     options.update({key: value for key, value in (("precision", precision), ("threads", threads)) if value is not None})
     check_options(options["precision"], options["threads"])
@@ -78,6 +81,14 @@ def _environment_options() -> dict[str, Any]:
     if threads is not None and not (threads.isdecimal() and int(threads) > 0):
         raise InputError(f"MILRUN_THREADS is '{threads}'; expected a positive number")
     return {"precision": precision, "threads": None if threads is None else int(threads)}
+
+
+def _limit_memory() -> None:
+    if size := os.environ.get("MILRUN_MAX_MEMORY"):
+        try:
+            set_max_memory(size)
+        except InputError as error:
+            raise InputError(f"MILRUN_MAX_MEMORY: {error}") from None
 
 
 def _check_internals(coremltools: ModuleType) -> None:

@@ -11,6 +11,7 @@
 #include "arrays.h"
 #include "audio_tasks.h"
 #include "convert.h"
+#include "core/memory.h"
 #include "diagnose.h"
 #include "generator.h"
 #include "gil.h"
@@ -82,7 +83,7 @@ Model with_bound_inputs(const Model& model, const nb::dict& inputs) {
 }
 
 nb::dict predict(const Model& model, const nb::dict& inputs, GuardedState* state,
-                 const std::vector<std::tuple<std::string, int, std::int64_t, std::int64_t>>& unread) {
+                 const std::vector<std::tuple<std::string, int, std::int64_t, std::int64_t>>& unread, double timeout) {
   std::vector<Array> arrays;
   const TensorMap tensors = borrow_all(inputs, arrays);
   std::vector<Region> regions;
@@ -96,7 +97,8 @@ nb::dict predict(const Model& model, const nb::dict& inputs, GuardedState* state
     ReleasedGil released;
     outputs = model.predict(tensors, {.state = loan ? loan->state() : nullptr,
                                       .cancelled = [&] { return released.interrupted(); },
-                                      .unread = std::move(regions)});
+                                      .unread = std::move(regions),
+                                      .timeout_seconds = timeout});
   } catch (const Error&) {
     if (PyErr_Occurred() != nullptr) throw nb::python_error();
     throw;
@@ -112,11 +114,14 @@ void translate(const std::exception_ptr& exception, void* /*payload*/) {
     std::rethrow_exception(exception);
   } catch (const Error& error) {
     if (PyErr_Occurred() != nullptr) return;  // A signal handler raised, and that is what stopped the work.
-    const char* name = error.kind() == Error::Kind::kModel   ? "ModelError"
-                       : error.kind() == Error::Kind::kInput ? "InputError"
-                                                             : "Error";
+    const char* name = error.kind() == Error::Kind::kModel       ? "ModelError"
+                       : error.kind() == Error::Kind::kInput     ? "InputError"
+                       : error.kind() == Error::Kind::kCancelled ? "CallTimeoutError"
+                                                                 : "Error";
     const nb::object type = nb::module_::import_("milrun._errors").attr(name);
     PyErr_SetObject(type.ptr(), to_text(error.what()).ptr());
+  } catch (const std::bad_alloc&) {
+    PyErr_SetString(PyExc_MemoryError, out_of_memory_message().c_str());
   }
 }
 
@@ -160,7 +165,7 @@ void define(nb::module_& module) {
       .def("threads", &Model::threads)
       .def("make_state", [](const Model& self) { return GuardedState(self.make_state()); })
       .def("with_bound_inputs", with_bound_inputs)
-      .def("predict", predict, "inputs"_a, "state"_a.none(), "unread"_a);
+      .def("predict", predict, "inputs"_a, "state"_a.none(), "unread"_a, "timeout"_a);
 
   define_text_tasks(module);
   define_diagnose(module);
@@ -175,6 +180,9 @@ void define(nb::module_& module) {
   });
   module.def("list_models", list_models);
   module.def("check_precision", [](const std::string& name) { parse_precision(name); });
+  module.def("parse_size", [](const std::string& text) { return parse_size(text); });
+  module.def("set_max_memory", set_max_memory);
+  module.def("max_memory", max_memory);
   module.def("version", [] { return to_text(version()); });
 }
 

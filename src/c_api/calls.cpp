@@ -84,6 +84,13 @@ milrun_error* milrun_call_set_cancel(milrun_call* call, int32_t (*cancelled)(voi
   });
 }
 
+milrun_error* milrun_call_set_timeout(milrun_call* call, double seconds) {
+  return guarded([&] {
+    if (!(seconds >= 0)) fail_input("the timeout is {}; expected a positive number of seconds, or 0 for none", seconds);
+    required(call, "call")->options.timeout_seconds = seconds;
+  });
+}
+
 milrun_error* milrun_call_run(milrun_call* call, milrun_state* state) {
   return guarded([&] {
     required(call, "call")->outputs = {};

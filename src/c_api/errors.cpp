@@ -2,6 +2,7 @@
 #include <string>
 
 #include "c_api/handles.h"
+#include "core/memory.h"
 
 struct milrun_error {  // NOLINT(readability-identifier-naming): the C API names it
   milrun_error_code code;
@@ -45,7 +46,7 @@ milrun_error* guarded(FunctionRef<void()> action) noexcept {
   } catch (const Error& error) {
     return make_error(code_of(error.kind()), error.what());
   } catch (const std::bad_alloc&) {
-    return &out_of_memory;
+    return make_error(MILRUN_ERROR_ENVIRONMENT, out_of_memory_message().c_str());
   } catch (const std::exception& error) {
     return make_error(MILRUN_ERROR_INTERNAL, error.what());
   } catch (...) {

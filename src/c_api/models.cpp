@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "c_api/handles.h"
+#include "milrun/memory.h"
 
 using namespace milrun;
 using namespace milrun::c_api;
@@ -25,6 +26,8 @@ const milrun_feature* feature_at(const milrun_model* model, std::vector<Feature>
 }  // namespace
 
 const char* milrun_version() { return MILRUN_VERSION; }
+
+void milrun_set_max_memory(size_t bytes) { set_max_memory(bytes); }
 
 milrun_error* milrun_options_create(milrun_options** options) {
   return create(options, [] { return Options(); });

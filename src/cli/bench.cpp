@@ -8,6 +8,7 @@
 #include "cli/print.h"
 #include "cli/profile_report.h"
 #include "cli/state_file.h"
+#include "cli/time_limit.h"
 #include "core/error.h"
 
 namespace milrun::cli {
@@ -71,6 +72,7 @@ void bench(const BenchArguments& arguments) {
   const size_t profiled_calls = arguments.profile ? (times.size() + 1) / 2 : 0;
   if (arguments.profile) profiler.emplace();
   for (size_t i = 0; i < profiled_calls; ++i) time_call();
+  lift_time_limit();
 
   if (arguments.json) {
     nlohmann::ordered_json result = {{"function", model.function().name},

@@ -8,6 +8,7 @@
 #include "cli/input_sets.h"
 #include "cli/print.h"
 #include "cli/state_file.h"
+#include "cli/time_limit.h"
 #include "diagnose/check.h"
 #include "diagnose/compare.h"
 
@@ -44,6 +45,7 @@ void check(CheckArguments& arguments) {
     fail_environment("there is no state file {}; 'milrun run --state' makes one", arguments.state_file);
   }
   const diagnose::Report report = diagnose::Checker(arguments.model, arguments.options).check(input_sets, options);
+  lift_time_limit();
 
   StagedFiles files;
   if (!arguments.html_file.empty())
@@ -67,7 +69,10 @@ void compare(CompareArguments& arguments) {
   for (diagnose::Side& side : sides) {
     if (is_saved_tensors(side.name)) side.saved = read_saved_tensors(side.name, model.function());
   }
-  print(diagnose::compare(sides[0], sides[1], gather_input_sets(model, arguments), arguments.options), arguments.json);
+  const diagnose::Comparison comparison =
+      diagnose::compare(sides[0], sides[1], gather_input_sets(model, arguments), arguments.options);
+  lift_time_limit();
+  print(comparison, arguments.json);
 }
 
 /// Those of `run`, less the ones that choose how to compute.

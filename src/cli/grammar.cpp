@@ -2,8 +2,11 @@
 
 #include <charconv>
 
+#include "cli/time_limit.h"
 #include "core/error.h"
+#include "core/memory.h"
 #include "core/thread_pool.h"
+#include "milrun/memory.h"
 
 namespace milrun::cli {
 namespace {
@@ -45,6 +48,18 @@ void add_precision_and_threads(CLI::App& command, const std::function<void(const
   command.add_option("--threads", threads, "Default: as many as the process may use")
       ->check(CLI::Range(1, kMaxThreads).description(""))
       ->type_name("N");
+  command
+      .add_option_function<std::string>(
+          "--max-memory",
+          [](const std::string& size) {
+            try {
+              set_max_memory(parse_size(size));
+            } catch (const Error& error) {
+              throw CLI::ValidationError("--max-memory", error.what());
+            }
+          },
+          "Such as 512M or 4G (default: what the machine or the cgroup has)")
+      ->type_name("SIZE");
 }
 
 void add_call_options(CLI::App& command, CallArguments& arguments) {
@@ -72,6 +87,12 @@ void add_call_options(CLI::App& command, CallArguments& arguments) {
   add_precision_and_threads(
       command, [&](const std::string& name) { options.precision = parse_precision(name); }, options.threads);
   command.add_flag_callback("--no-optimize", [&] { options.optimize = false; }, "Run op by op, as written, in fp32");
+  const auto set_timeout = [](double seconds) {
+    if (!(seconds > 0)) throw CLI::ValidationError("--timeout must be above 0");
+    start_time_limit(seconds);
+  };
+  command.add_option_function<double>("--timeout", set_timeout, "Fail if loading and running take longer")
+      ->type_name("S");
 }
 
 }  // namespace milrun::cli

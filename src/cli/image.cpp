@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "cli/image_codecs.h"
+#include "core/buffer.h"
 #include "core/shape.h"
 #include "formats/interface.h"
 #include "milrun/buffers.h"
@@ -83,6 +84,7 @@ Image::Image(int64_t width, int64_t height, int64_t max_pixels) : width(width), 
   if (width < 1 || height < 1 || width > max_pixels / height) {
     fail_input("an image cannot be {}x{}: it must have from 1 to {} pixels", width, height, max_pixels);
   }
+  check_allocation(width * height * kChannels);
   bytes.resize(width * height * kChannels);
 }
 

@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <csignal>
+#include <cstdlib>
 
 #include "cli/commands.h"
 #include "cli/convert.h"
@@ -14,6 +15,7 @@
 #include "cli/transcribe.h"
 #include "cli/vad.h"
 #include "core/error.h"
+#include "core/memory.h"
 
 namespace milrun::cli {
 namespace {
@@ -67,6 +69,9 @@ void add_bench(CLI::App& app, BenchArguments& arguments) {
 void add_exec(CLI::App& app, ExecArguments& arguments) {
   CLI::App& command = *app.add_subcommand("exec", "Run a command in which coremltools predicts through milrun");
   add_precision_and_threads(command, [&](const std::string& name) { arguments.precision = name; }, arguments.threads);
+  command.get_option("--max-memory")->each([](const std::string& size) {
+    setenv("MILRUN_MAX_MEMORY", size.c_str(), 1);
+  });
   command.footer("The command and its arguments follow '--', as in: milrun exec -- python convert.py");
   command.callback([&] {
     if (arguments.command.empty()) throw CLI::ValidationError("'-- COMMAND' is required");
@@ -130,12 +135,13 @@ int main(int argc, char** argv) {
   using namespace milrun::cli;
   // A limit on file sizes then fails the write, and the unfinished files are removed.
   std::signal(SIGXFSZ, SIG_IGN);
+  milrun::spare_address_space();
   try {
     const ExitStatus status = dispatch(argc, argv);
     finish_printing();
     return status;
   } catch (const std::bad_alloc&) {
-    print_message("error", "out of memory");
+    print_message("error", milrun::out_of_memory_message());
   } catch (const std::exception& error) {
     print_message("error", error.what());
   }

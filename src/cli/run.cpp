@@ -4,6 +4,7 @@
 #include "cli/print.h"
 #include "cli/state_file.h"
 #include "cli/summary.h"
+#include "cli/time_limit.h"
 #include "core/error.h"
 #include "formats/npy.h"
 
@@ -48,6 +49,7 @@ void run(const RunArguments& arguments) {
   State state = model.make_state();
   if (state_file.exists()) state_file.restore(state);
   const TensorMap outputs = model.predict(inputs, {.state = &state});
+  lift_time_limit();
 
   StagedFiles files;
   if (!arguments.output_folder.empty()) stage_outputs(model.function(), outputs, arguments.output_folder, files);

@@ -1,12 +1,11 @@
 #include "core/buffer.h"
 
 #include <sys/mman.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <cstdlib>
 
-#include "core/error.h"
+#include "core/memory.h"
 
 namespace milrun {
 namespace {
@@ -16,25 +15,24 @@ constexpr std::size_t kHugePage = std::size_t{2} << 20;
 
 }  // namespace
 
-void check_allocation(std::size_t bytes) {
-  static const auto physical = static_cast<std::size_t>(sysconf(_SC_PHYS_PAGES)) * sysconf(_SC_PAGESIZE);
-  if (bytes > physical) {
-    fail_environment("a tensor needs {} MB, and this machine has {} MB of memory", bytes >> 20, physical >> 20);
-  }
+void check_allocation(std::size_t bytes) { const MemoryCharge trial(bytes); }
+
+void Buffer::Free::operator()(std::byte* data) const {
+  std::free(data);
+  refund_memory(bytes);
 }
 
-void Buffer::Free::operator()(std::byte* data) const { std::free(data); }
-
 void Buffer::grow(std::size_t bytes) {
-  check_allocation(bytes);
+  const std::size_t needed = std::max(bytes, kCacheLine);
   // Growing by a quarter keeps a sequence that lengthens with every call from allocating on every call.
-  const std::size_t wanted = std::max({bytes, capacity() + capacity() / 4, kCacheLine});
+  const std::size_t ample = std::max(needed, capacity() + capacity() / 4);
   data_.reset();
+  const std::size_t wanted = has_room_for(ample) ? ample : needed;
   const std::size_t alignment = wanted >= kHugePage ? kHugePage : kCacheLine;
-  void* memory = nullptr;
-  if (posix_memalign(&memory, alignment, wanted) != 0) {
-    fail_environment("out of memory: cannot allocate {} MB", wanted >> 20);
-  }
+  void* memory = allocate_charged(wanted, [&] {
+    void* block = nullptr;
+    return posix_memalign(&block, alignment, wanted) == 0 ? block : nullptr;
+  });
   if (alignment == kHugePage) madvise(memory, wanted / kHugePage * kHugePage, MADV_HUGEPAGE);
   data_ = {static_cast<std::byte*>(memory), Free{wanted}};
 }

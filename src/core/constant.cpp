@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "core/mapped_file.h"
+
 namespace milrun {
 namespace {
 
@@ -48,8 +50,8 @@ ConstantPtr make_constant(const TensorType& type, std::vector<std::byte> bytes) 
     fail("a constant of type {} {} has {} bytes instead of {}", to_string(type.dtype), type.shape, bytes.size(),
          expected);
   }
-  const auto owner = std::make_shared<const std::vector<std::byte>>(std::move(bytes));
-  return make_stored(type, Dense{*owner, owner});
+  const SharedBytes owned = SharedBytes::own(std::move(bytes));
+  return make_stored(type, Dense{owned.bytes, owned.owner});
 }
 
 ConstantPtr make_floats(const Shape& shape, std::span<const float> values) {

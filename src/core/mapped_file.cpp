@@ -9,6 +9,7 @@
 #include <system_error>
 
 #include "core/error.h"
+#include "core/memory.h"
 
 namespace milrun {
 namespace {
@@ -21,8 +22,12 @@ namespace {
 }  // namespace
 
 SharedBytes SharedBytes::own(std::vector<std::byte> bytes) {
-  const auto owner = std::make_shared<const std::vector<std::byte>>(std::move(bytes));
-  return {*owner, owner};
+  struct Owner {
+    MemoryCharge charge;
+    std::vector<std::byte> bytes;
+  };
+  const auto owner = std::make_shared<const Owner>(Owner{MemoryCharge(bytes.size()), std::move(bytes)});
+  return {owner->bytes, owner};
 }
 
 SharedBytes map_file(const std::filesystem::path& path) {
@@ -42,6 +47,8 @@ SharedBytes map_file(const std::filesystem::path& path) {
   if (size == 0) return SharedBytes::own({});
 
   void* address = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file, 0);
+  if (address == MAP_FAILED && errno == ENOMEM)
+    fail_environment("{}: out of memory: cannot map its {} MB{}", path.string(), size >> 20, system_limit_note());
   if (address == MAP_FAILED) fail_to_read(path);
   return {{static_cast<const std::byte*>(address), size},
           std::shared_ptr<void>(address, [size](void* start) { munmap(start, size); })};

@@ -22,6 +22,11 @@ std::byte* StateBuffer::modify(int64_t first, int64_t count) {
     const size_t first_page = page - page_is_logged_.begin();
     const size_t start = first_page * kPageBytes;
     const size_t bytes = std::min<size_t>((run_end - page) * kPageBytes, bytes_.size() - start);
+    if (const size_t needed = logged_bytes_.size() + bytes; needed > logged_bytes_.capacity()) {
+      const size_t ample = std::clamp(2 * logged_bytes_.capacity(), needed, bytes_.size());
+      check_allocation(ample);
+      logged_bytes_.reserve(ample);
+    }
     logged_bytes_.insert(logged_bytes_.end(), bytes_.data() + start, bytes_.data() + start + bytes);
     logged_regions_.push_back({first_page, bytes});
     std::fill(page, run_end, 1);

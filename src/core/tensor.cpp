@@ -2,14 +2,15 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstdlib>
 #include <cstring>
 #include <limits>
 #include <type_traits>
 #include <utility>
 
-#include "core/buffer.h"
 #include "core/dtype.h"
 #include "core/half.h"
+#include "core/memory.h"
 #include "core/shape.h"
 
 namespace milrun {
@@ -123,10 +124,11 @@ Tensor::Tensor(DType dtype, std::vector<int64_t> shape, std::shared_ptr<void> da
 }
 
 Tensor::Tensor(DType dtype, std::vector<int64_t> shape) : Tensor(dtype, std::move(shape), nullptr) {
-  check_allocation(size_bytes());
-  void* memory = std::calloc(std::max<size_t>(size_bytes(), 1), 1);
-  if (memory == nullptr) fail_environment("out of memory: cannot allocate {} MB", size_bytes() >> 20);
-  data_.reset(memory, std::free);
+  const size_t bytes = std::max<size_t>(size_bytes(), 1);
+  data_.reset(allocate_charged(bytes, [&] { return std::calloc(bytes, 1); }), [bytes](void* memory) {
+    std::free(memory);
+    refund_memory(bytes);
+  });
 }
 
 Tensor::Tensor(std::vector<int64_t> shape, const std::vector<float>& values) : Tensor(DType::kFp32, std::move(shape)) {

@@ -11,12 +11,13 @@
 #include <exception>
 #include <fstream>
 #include <string>
-#include <system_error>
 #include <thread>
 
+#include "core/cgroup.h"
 #include "core/checked.h"
 #include "core/cpu_claim.h"
 #include "core/idle_work.h"
+#include "core/stop_check.h"
 
 namespace milrun {
 namespace {
@@ -95,7 +96,7 @@ class Pool {
     pthread_sigmask(SIG_SETMASK, &all, &previous);
     try {
       for (; started_ < threads; ++started_) std::thread([this, lane = started_] { serve(lane); }).detach();
-    } catch (const std::system_error&) {
+    } catch (const std::exception&) {
       threads = started_;
     }
     pthread_sigmask(SIG_SETMASK, &previous, nullptr);
@@ -107,18 +108,25 @@ class Pool {
   }
 
   /// Withdraws an invitation that was never taken up, so that a sleeping or preempted worker costs no wait.
-  static void dismiss(Lane& lane) {
+  void dismiss(Lane& lane) {
     int status = kInvited;
     if (lane.status.load(std::memory_order_acquire) == kInvited && lane.status.compare_exchange_strong(status, kIdle)) {
       return;
     }
     const auto finished = [&] { return lane.status.load(std::memory_order_acquire) != kWorking; };
     if (spin_until(finished)) return;
-    while (!finished()) std::this_thread::yield();
+    while (!finished()) {
+      std::this_thread::yield();
+      if (!failed_.load(std::memory_order_relaxed)) keeping_error(StopCheck::poll);
+    }
   }
 
   [[noreturn]] void serve(int index) {
     std::atomic<int>& status = lanes_[index].status;
+    const auto follow_others = [this] {
+      if (failed_.load(std::memory_order_relaxed)) throw std::exception();
+    };
+    const StopCheck stop_check(follow_others);
     for (;;) {
       if (!spin_until([&] { return status.load(std::memory_order_relaxed) == kInvited; })) {
         int idle = kIdle;
@@ -132,14 +140,23 @@ class Pool {
   }
 
   void work(int index) {
-    try {
+    keeping_error([&] {
       for (int i = 0; i < job_.threads; ++i) {
         Lane& lane = lanes_[(index + i) % job_.threads];
         while (lane.next.load(std::memory_order_relaxed) < lane.end) {
+          StopCheck::poll();
           const int64_t task = lane.next.fetch_add(1, std::memory_order_relaxed);
           if (task < lane.end) (*job_.task)(task);
         }
       }
+    });
+  }
+
+  /// Keeps the first exception of a loop.
+  template <class Action>
+  void keeping_error(const Action& action) {
+    try {
+      action();
     } catch (...) {
       if (!failed_.exchange(true)) error_ = std::current_exception();
     }
@@ -176,15 +193,8 @@ int64_t quota_in(const std::string& folder) {
 }
 
 int64_t cgroup_quota() {
-  const std::string root = "/sys/fs/cgroup";
-  int64_t cpus = std::min(quota_in(root), quota_in(root + "/cpu"));
-  std::ifstream memberships("/proc/self/cgroup");
-  for (std::string line; std::getline(memberships, line);) {
-    if (!line.starts_with("0::/")) continue;
-    for (std::string path = line.substr(3); !path.empty(); path.erase(path.rfind('/'))) {
-      cpus = std::min(cpus, quota_in(root + path));
-    }
-  }
+  int64_t cpus = kMaxThreads;
+  for (const std::string& folder : cgroup_folders("cpu")) cpus = std::min(cpus, quota_in(folder));
   return cpus;
 }
 
@@ -193,7 +203,10 @@ int64_t cgroup_quota() {
 void parallel_for(int threads, int64_t count, FunctionRef<void(int64_t)> task) {
   threads = static_cast<int>(std::min<int64_t>({threads - CpuClaim::others(), count, kMaxThreads}));
   if (threads > 1 && pool().try_run(threads, count, task)) return;
-  for (int64_t i = 0; i < count; ++i) task(i);
+  for (int64_t i = 0; i < count; ++i) {
+    StopCheck::poll();
+    task(i);
+  }
 }
 
 void parallel_ranges(int threads, int64_t count, int64_t grain, FunctionRef<void(int64_t, int64_t)> task) {
@@ -202,6 +215,7 @@ void parallel_ranges(int threads, int64_t count, int64_t grain, FunctionRef<void
   grain = std::max<int64_t>(grain, 1);
   const int64_t grains = ceil_div(count, grain);
   if (threads <= 1 || count < 2 * grain) {
+    StopCheck::poll();
     task(0, count);
     return;
   }

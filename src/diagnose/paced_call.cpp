@@ -1,10 +1,12 @@
 #include "diagnose/paced_call.h"
 
+#include "core/start_thread.h"
+
 namespace milrun::diagnose {
 
 PacedCall::PacedCall(const Lane& lane, const std::vector<Tensor>& inputs, std::vector<StateBuffer>& states,
                      const std::function<bool()>& cancelled)
-    : cancelled_(cancelled), thread_([this, &lane, &inputs, &states] {
+    : cancelled_(cancelled), thread_(start_thread<std::thread>([this, &lane, &inputs, &states] {
         try {
           wait_for_turn();
           outputs_ = lane.call(inputs, states, [this](Moment moment) {
@@ -15,7 +17,7 @@ PacedCall::PacedCall(const Lane& lane, const std::vector<Tensor>& inputs, std::v
           error_ = std::current_exception();
         }
         hand_back(std::nullopt);
-      }) {}
+      })) {}
 
 PacedCall::~PacedCall() {
   {

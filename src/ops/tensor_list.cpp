@@ -3,6 +3,7 @@
 #include <array>
 
 #include "core/buffer.h"
+#include "core/memory.h"
 #include "kernels/copy.h"
 
 namespace milrun::ops {
@@ -16,11 +17,13 @@ size_t child_of(int64_t index, int height) { return (index >> (kBranchBits * (he
 
 struct TensorList::Branch {
   std::array<std::shared_ptr<const void>, 1 << kBranchBits> children;
+  MemoryCharge charge{sizeof(Branch)};
 };
 
 struct TensorList::Leaf {
   Shape shape;
   Buffer words;
+  MemoryCharge charge{sizeof(Leaf)};
 };
 
 TensorList::TensorList(const TensorType& element, int64_t length, bool can_grow)

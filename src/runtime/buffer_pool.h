@@ -1,6 +1,9 @@
 #pragma once
 
+#include <array>
 #include <cstddef>
+#include <cstdint>
+#include <utility>
 #include <vector>
 
 #include "core/buffer.h"
@@ -14,13 +17,28 @@ class BufferPool {
   using Id = int;
   static constexpr Id kNone = -1;
 
+  /// While it lives, its pool is the current one of this thread.
+  class InUse {
+   public:
+    explicit InUse(BufferPool& pool) : outer_(std::exchange(current_, &pool)) {}
+    InUse(const InUse&) = delete;
+    InUse& operator=(const InUse&) = delete;
+    ~InUse() { current_ = outer_; }
+
+   private:
+    BufferPool* outer_;
+  };
+
+  /// Frees the buffers of the current pool that have no user.
+  static void trim_current();
+
   /// A buffer with one user.
   Id acquire(std::size_t bytes);
   void share(Id id) {
     if (id != kNone) ++entries_[id].users;
   }
   void release(Id id) {
-    if (id != kNone && --entries_[id].users == 0) free_.push_back(id);
+    if (id != kNone && --entries_[id].users == 0) put_back(id);
   }
   void release_all();
   std::byte* data(Id id) const { return entries_[id].buffer.data(); }
@@ -29,10 +47,19 @@ class BufferPool {
   struct Entry {
     Buffer buffer;
     int users = 0;
+    std::uint64_t freed_at = 0;
   };
 
+  void put_back(Id id);
+  /// Takes the free buffer in that range of sizes that was used last, and so is the likeliest to be in a cache.
+  Id take(std::size_t least, std::size_t most);
+
+  static inline thread_local BufferPool* current_ = nullptr;
+
   std::vector<Entry> entries_;
-  std::vector<Id> free_;  ///< The one used last, and so the likeliest to be in a cache, is last.
+  /// By the bits of their size, so that a search passes over no great number of others. The one used last is last.
+  std::array<std::vector<Id>, 65> free_;
+  std::uint64_t clock_ = 0;
 };
 
 }  // namespace milrun::runtime

@@ -7,6 +7,7 @@
 #include "passes/pipeline.h"
 #include "passes/round_dequantized.h"
 #include "passes/verify.h"
+#include "runtime/observer.h"
 #include "runtime/padding/partial_attention.h"
 
 namespace milrun::runtime {
@@ -64,6 +65,19 @@ Precision precision_of(const Options& options) {
   return options.optimize || options.precision == Precision::kFp16 ? options.precision : Precision::kFp32;
 }
 
+/// A call reads no files, so nothing else is the environment's fault.
+bool is_lack_of_memory(const std::exception_ptr& exception) {
+  try {
+    std::rethrow_exception(exception);
+  } catch (const Error& error) {
+    return error.kind() == Error::Kind::kEnvironment;
+  } catch (const std::bad_alloc&) {
+    return true;
+  } catch (...) {
+    return false;
+  }
+}
+
 /// Writes a part of a dense result to the same places of `output`.
 void store(int threads, const TensorRef& result, const Part& part, Tensor& output) {
   if (part.is_empty) return;
@@ -105,25 +119,6 @@ CompiledFunction::CompiledFunction(ir::Function function, Interface interface, c
   if (whole.outline_) outline_.emplace(plan_);
 }
 
-CompiledFunction::~CompiledFunction() {
-  for (const std::atomic<Executor*>& slot : idle_) delete slot.load();
-}
-
-std::unique_ptr<Executor> CompiledFunction::take_executor() const {
-  for (std::atomic<Executor*>& slot : idle_) {
-    if (slot.load(std::memory_order_relaxed) == nullptr) continue;
-    if (Executor* executor = slot.exchange(nullptr)) return std::unique_ptr<Executor>(executor);
-  }
-  return std::make_unique<Executor>(plan_, threads_);
-}
-
-void CompiledFunction::keep_executor(std::unique_ptr<Executor> executor) const {
-  for (std::atomic<Executor*>& slot : idle_) {
-    executor.reset(slot.exchange(executor.release()));
-    if (!executor) return;
-  }
-}
-
 std::vector<Unread> CompiledFunction::locate(std::span<const Region> regions) const {
   const FunctionInfo& info = plan_.function.info;
   std::vector<Unread> unread;
@@ -151,22 +146,38 @@ TensorMap CompiledFunction::call(std::span<const Tensor> inputs, std::span<State
 
 TensorMap CompiledFunction::attempt(std::span<const Tensor> inputs, std::span<StateBuffer* const> states,
                                     const std::function<bool()>& cancelled, const Reading& reading) const {
-  std::unique_ptr<Executor> executor = take_executor();
+  if (std::unique_ptr<Executor> used = idle_.take()) {
+    try {
+      return run_on(std::move(used), inputs, states, cancelled, reading);
+    } catch (...) {
+      // Buffers that earlier calls made larger than this one needs are no reason to refuse it.
+      if (!is_lack_of_memory(std::current_exception()) || Observer::current() != nullptr) throw;
+    }
+  }
+  return run_on(std::make_unique<Executor>(plan_, threads_), inputs, states, cancelled, reading);
+}
+
+TensorMap CompiledFunction::run_on(std::unique_ptr<Executor> executor, std::span<const Tensor> inputs,
+                                   std::span<StateBuffer* const> states, const std::function<bool()>& cancelled,
+                                   const Reading& reading) const {
   for (size_t i = 0; i < states.size(); ++i) executor->set_state(interface_.states[i], *states[i]);
   TensorMap outputs;
   try {
+    const BufferPool::InUse in_use(executor->pool());
     give_inputs(*executor, inputs);
     executor->run(cancelled, outline_ ? &*outline_ : nullptr, reading);
     outputs = take_outputs(*executor);
+    executor->finish(true);
   } catch (...) {
     for (StateBuffer* state : states) state->roll_back();
-    executor->finish(false);
-    keep_executor(std::move(executor));
+    if (!is_lack_of_memory(std::current_exception())) {
+      executor->finish(false);
+      idle_.keep(std::move(executor));
+    }
     throw;
   }
   for (StateBuffer* state : states) state->commit();
-  executor->finish(true);
-  keep_executor(std::move(executor));
+  idle_.keep(std::move(executor));
   return outputs;
 }
 

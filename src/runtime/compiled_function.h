@@ -1,13 +1,11 @@
 #pragma once
 
-#include <array>
-#include <atomic>
 #include <memory>
 #include <optional>
 #include <span>
 
 #include "passes/budget_copies.h"
-#include "runtime/executor.h"
+#include "runtime/idle_executors.h"
 #include "runtime/padding/outline.h"
 #include "runtime/regions.h"
 
@@ -29,7 +27,7 @@ class CompiledFunction {
   CompiledFunction(ir::Function function, Interface interface, const CompiledFunction& whole);
   CompiledFunction(const CompiledFunction&) = delete;
   CompiledFunction& operator=(const CompiledFunction&) = delete;
-  ~CompiledFunction();
+  ~CompiledFunction() = default;
 
   const Plan& plan() const { return plan_; }
   const Interface& interface() const { return interface_; }
@@ -40,11 +38,12 @@ class CompiledFunction {
                  const std::function<bool()>& cancelled, std::span<const Region> unread = {}) const;
 
  private:
-  std::unique_ptr<Executor> take_executor() const;
-  void keep_executor(std::unique_ptr<Executor> executor) const;
   std::vector<Unread> locate(std::span<const Region> regions) const;
   TensorMap attempt(std::span<const Tensor> inputs, std::span<StateBuffer* const> states,
                     const std::function<bool()>& cancelled, const Reading& reading) const;
+  TensorMap run_on(std::unique_ptr<Executor> executor, std::span<const Tensor> inputs,
+                   std::span<StateBuffer* const> states, const std::function<bool()>& cancelled,
+                   const Reading& reading) const;
   void give_inputs(Executor& executor, std::span<const Tensor> inputs) const;
   TensorMap take_outputs(const Executor& executor) const;
 
@@ -54,8 +53,7 @@ class CompiledFunction {
   Plan plan_;
   /// None if the function runs as written, padding and all.
   std::optional<Outline> outline_;
-  /// Executors between calls. Taking one needs no lock, so a `fork` cannot leave one held.
-  mutable std::array<std::atomic<Executor*>, 64> idle_{};
+  IdleExecutors idle_;
 };
 
 }  // namespace milrun::runtime

@@ -1,7 +1,9 @@
 #include "runtime/executor.h"
 
 #include <algorithm>
+#include <optional>
 
+#include "core/stop_check.h"
 #include "kernels/convert.h"
 #include "kernels/copy.h"
 #include "passes/verify.h"
@@ -57,6 +59,9 @@ Word* Executor::allocate_input(ir::ValueId id, const Shape& shape) {
 void Executor::run(const std::function<bool()>& cancelled, const Outline* outline, const Reading& reading) {
   cancelled_ = cancelled ? &cancelled : nullptr;
   observer_ = Observer::current();
+  const auto check = [this] { check_cancelled(); };
+  std::optional<StopCheck> stop_check;
+  if (cancelled) stop_check.emplace(check);
   is_cut_ = false;
   if (outline != nullptr && (outline->may_drop_rows || !reading.unread.empty())) return run_staged(*outline, reading);
   run_steps(plan_.body.steps, false);
@@ -101,6 +106,7 @@ void Executor::run_steps(std::span<const Step> steps, bool is_nested) {
 }
 
 void Executor::rethrow_in(const Step& step, const Error& error) const {
+  if (error.kind() == Error::Kind::kCancelled) throw error;
   rethrow_at(ir::place_of(*step.op, plan_.function, plan_.source), error);
 }
 
@@ -233,13 +239,16 @@ void Executor::run_loop(const Step& step) {
   const PlannedBlock& body = step.blocks[1];
   std::vector<Held> variables = hold(step.binding.operands);
   for (int64_t iteration = 0;; ++iteration) {
+    // Both blocks may be without steps.
+    check_cancelled();
     assign(step, condition.block->params, variables);
     run_steps(condition.steps, true);
     const bool goes_on = is_true(step, condition.block->results[0]);
     release(condition.survivors);
     if (!goes_on) break;
     if (iteration == kMaxIterations) {
-      rethrow_in(step, Error(Error::Kind::kModel, fmt::format("it has not ended after {} iterations", kMaxIterations)));
+      rethrow_in(step, Error(Error::Kind::kModel,
+                             fmt::format("it has not ended after {} iterations, which is the limit", kMaxIterations)));
     }
     assign(step, body.block->params, variables);
     drop(std::exchange(variables, {}));

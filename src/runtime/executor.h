@@ -22,6 +22,8 @@ class Executor {
  public:
   Executor(const Plan& plan, int threads);
 
+  BufferPool& pool() { return pool_; }
+
   /// Gives a parameter elements that the caller keeps alive.
   void borrow_input(ir::ValueId id, const Shape& shape, const void* words);
   /// Gives a parameter a buffer, for the caller to fill.

@@ -1,7 +1,13 @@
 #include "milrun/model.h"
 
 #include <algorithm>
+#include <chrono>
+#include <thread>
 
+#include "core/memory.h"
+#include "core/place.h"
+#include "core/start_thread.h"
+#include "core/stop_check.h"
 #include "formats/model_file.h"
 #include "kernels/targets.h"
 #include "passes/verify.h"
@@ -43,13 +49,41 @@ std::shared_ptr<OpenModel> open_model(const std::filesystem::path& path, const O
   return model;
 }
 
+void run_on_new_thread(FunctionRef<void()> action) {
+  std::exception_ptr error;
+  start_thread<std::thread>([&] {
+    try {
+      action();
+    } catch (...) {
+      error = std::current_exception();
+    }
+  }).join();
+  if (error) std::rethrow_exception(error);
+}
+
+/// What every function that may run kernels goes through.
 template <class Action>
-auto reporting_lack_of_memory(std::string_view model, const Action& action) {
+auto guarded(std::string_view model, const Action& action) {
   try {
-    return action();
+    if (!StopCheck::is_checking()) return action();
+    // The caller is a callback or a Python signal handler, and this thread's kernel has yet to finish.
+    std::optional<decltype(action())> result;
+    run_on_new_thread([&] { result.emplace(action()); });
+    return std::move(*result);
   } catch (const std::bad_alloc&) {
-    fail_environment("{}: out of memory", model);
+    fail_environment("{}: {}", model, out_of_memory_message());
   }
+}
+
+/// `options.cancelled`, and an error once the time is up.
+std::function<bool()> with_timeout(const CallOptions& options, const std::string& model) {
+  return [&options, &model, start = std::chrono::steady_clock::now()] {
+    if (std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count() > options.timeout_seconds) {
+      throw Error(Error::Kind::kCancelled,
+                  fmt::format("{}: the call took more than its timeout of {:g} s", model, options.timeout_seconds));
+    }
+    return options.cancelled && options.cancelled();
+  };
 }
 
 }  // namespace
@@ -92,20 +126,18 @@ struct Model::Impl {
 };
 
 Model::Model(const std::filesystem::path& path, const Options& options)
-    : impl_(reporting_lack_of_memory(
-          path.native(), [&] { return std::make_shared<const Impl>(open_model(path, options), options); })) {}
+    : impl_(guarded(path.native(), [&] { return std::make_shared<const Impl>(open_model(path, options), options); })) {}
 
 Model::Model(std::shared_ptr<const Impl> impl) : impl_(std::move(impl)) {}
 
 Model Model::with_function(const std::string& name) const {
   Options options = impl_->options;
   options.function = name;
-  return Model(reporting_lack_of_memory(impl_->model->name,
-                                        [&] { return std::make_shared<const Impl>(impl_->model, options); }));
+  return Model(guarded(impl_->model->name, [&] { return std::make_shared<const Impl>(impl_->model, options); }));
 }
 
 Model Model::with_bound_inputs(const TensorMap& inputs) const {
-  return reporting_lack_of_memory(impl_->model->name, [&] {
+  return guarded(impl_->model->name, [&] {
     TensorMap all = impl_->bound ? impl_->bound->inputs() : TensorMap();
     try {
       impl_->check_unbound(inputs);
@@ -128,21 +160,25 @@ const FunctionInfo& Model::function() const {
 int Model::threads() const { return impl_->compiled->threads(); }
 
 State Model::make_state() const {
-  return reporting_lack_of_memory(impl_->model->name, [&] {
+  return guarded(impl_->model->name, [&] {
     auto state = std::make_unique<State::Impl>();
     for (const Feature& feature : function().states) {
       const Shape shape = Shape::of(feature.shape);
       if (!shape.is_static())
         fail("{}: state '{}' has the shape {}, which must be fixed", impl_->model->name, feature.name, shape);
       state->names.push_back(feature.name);
-      state->buffers.emplace_back(TensorType{feature.dtype, shape});
+      at_place(fmt::format("{}: state '{}'", impl_->model->name, feature.name),
+               [&] { state->charge.add(state->buffers.emplace_back(TensorType{feature.dtype, shape}).size_bytes()); });
     }
     return State(std::move(state));
   });
 }
 
 TensorMap Model::predict(const TensorMap& inputs, const CallOptions& options) const {
-  return reporting_lack_of_memory(impl_->model->name, [&] {
+  return guarded(impl_->model->name, [&] {
+    const std::function<bool()> timed =
+        options.timeout_seconds > 0 ? with_timeout(options, impl_->model->name) : nullptr;
+    const std::function<bool()>& cancelled = timed ? timed : options.cancelled;
     std::vector<Tensor> accepted;
     std::optional<State::Impl::Use> state;
     std::vector<StateBuffer*> buffers;
@@ -157,8 +193,8 @@ TensorMap Model::predict(const TensorMap& inputs, const CallOptions& options) co
     } catch (const Error& error) {
       rethrow_at(impl_->model->name, error);
     }
-    return impl_->bound ? impl_->bound->call(accepted, buffers, options.cancelled, options.unread)
-                        : impl_->compiled->call(accepted, buffers, options.cancelled, options.unread);
+    return impl_->bound ? impl_->bound->call(accepted, buffers, cancelled, options.unread)
+                        : impl_->compiled->call(accepted, buffers, cancelled, options.unread);
   });
 }
 

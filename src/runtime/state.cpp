@@ -21,6 +21,7 @@ State::State(std::unique_ptr<Impl> impl) : impl_(std::move(impl)) {}
 State::State(const State& other) : impl_(std::make_unique<Impl>()) {
   const Impl::Use source(other.impl_.get());
   impl_->names = source->names;
+  impl_->charge = source->charge;
   impl_->buffers = source->buffers;
 }
 

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "core/memory.h"
 #include "core/state_buffer.h"
 #include "milrun/model.h"
 
@@ -29,6 +30,7 @@ struct State::Impl {
 
   std::vector<std::string> names;
   std::vector<StateBuffer> buffers;
+  MemoryCharge charge;  ///< For the buffers.
   std::atomic<bool> is_in_use = false;
 };
 

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "core/ascii.h"
+#include "core/memory.h"
 #include "core/thread_pool.h"
 #include "milrun/error.h"
 #include "server/inflate.h"
@@ -123,11 +124,15 @@ Refusal Service::refusal_for(const std::exception_ptr& error) const {
       return {kRequestTimeout,
               fmt::format("the request took more than the limit of {:g} s", settings_.timeout.count())};
     }
+    if (std::string_view(failure.what()).find("out of memory") != std::string_view::npos &&
+        failure.kind() == Error::Kind::kEnvironment) {
+      return {kUnavailable, catalog_.without_paths(failure.what())};
+    }
     // The model has passed its checks on loading, so a step that fails now fails on this request's data.
     return {failure.kind() == Error::Kind::kEnvironment ? kInternalError : kBadRequest,
             catalog_.without_paths(failure.what())};
   } catch (const std::bad_alloc&) {
-    return {kUnavailable, "the server is out of memory"};
+    return {kUnavailable, "the server is " + out_of_memory_message()};
   } catch (const std::exception& failure) {
     return {kInternalError, catalog_.without_paths(failure.what())};
   }

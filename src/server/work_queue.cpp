@@ -3,11 +3,13 @@
 #include <utility>
 
 #include "core/cpu_claim.h"
+#include "core/start_thread.h"
 
 namespace milrun::server {
 
 WorkQueue::WorkQueue(int workers, size_t max_waiting) : capacity_(workers + max_waiting) {
-  for (int i = 0; i < workers; ++i) workers_.emplace_back([this](const std::stop_token& stop) { work(stop); });
+  for (int i = 0; i < workers; ++i)
+    workers_.push_back(start_thread<std::jthread>([this](const std::stop_token& stop) { work(stop); }));
 }
 
 bool WorkQueue::push(Job job) {

@@ -70,7 +70,7 @@ TEST(Tensor, RefusesWhatItCannotHold) {
   EXPECT_THAT(Tensor(DType::kFp16, {2}).to_floats(), ElementsAre(0, 0));
   EXPECT_ERROR(Tensor(DType::kInt4, {2}), "cannot hold int4");
   EXPECT_ERROR(Tensor(DType::kFp32, {-1}), "size -1");
-  EXPECT_ERROR(Tensor(DType::kFp32, {1 << 25, 1 << 25}), "MB of memory");
+  EXPECT_ERROR(Tensor(DType::kFp32, {1 << 25, 1 << 25}), "out of memory: it needs 4294967296 MB more");
   EXPECT_ERROR(Tensor({3}, std::vector<float>{1}), "1 values were given");
   EXPECT_ERROR(Tensor::borrow(DType::kFp32, {1}, nullptr), "no data");
 }

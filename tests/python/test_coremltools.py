@@ -163,7 +163,7 @@ def test_patches_in_either_order_with_options_from_the_environment(package, orde
     assert printed.endswith("precision='fp32') 3\n")
 
 
-@pytest.mark.parametrize("variable", ["MILRUN_PRECISION", "MILRUN_THREADS"])
+@pytest.mark.parametrize("variable", ["MILRUN_PRECISION", "MILRUN_THREADS", "MILRUN_MAX_MEMORY"])
 def test_names_a_wrong_variable(variable):
     printed = run_python("import milrun; milrun.patch_coremltools()", env={variable: "many"}, status=1)
     assert variable in printed.splitlines()[-1]

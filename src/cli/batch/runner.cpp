@@ -8,10 +8,12 @@
 #include <exception>
 #include <map>
 #include <mutex>
+#include <system_error>
 #include <thread>
 
 #include "cli/print.h"
 #include "core/error.h"
+#include "core/memory.h"
 #include "tasks/progress.h"
 
 namespace milrun::cli {
@@ -25,7 +27,10 @@ class Runner {
     if (items_.size() > 1) show_progress();
     {
       std::vector<std::jthread> others;
-      for (size_t i = 1; i < std::min<size_t>(jobs, items_.size()); ++i) others.emplace_back([this] { work(); });
+      try {
+        for (size_t i = 1; i < std::min<size_t>(jobs, items_.size()); ++i) others.emplace_back([this] { work(); });
+      } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch): the threads that started do the work
+      }
       work();
     }
     if (fatal_) std::rethrow_exception(fatal_);
@@ -64,7 +69,7 @@ class Runner {
     try {
       if (cause.empty()) return {steps_.work(index, progress)};
     } catch (const std::bad_alloc&) {
-      cause = "out of memory";
+      cause = out_of_memory_message();
     } catch (const std::exception& error) {
       cause = error.what();
     }

@@ -4,6 +4,7 @@
 #include <set>
 #include <system_error>
 
+#include "core/memory.h"
 #include "core/place.h"
 #include "core/staged_folder.h"
 #include "formats/compiled_model.h"
@@ -121,6 +122,6 @@ void milrun::convert(const std::filesystem::path& source, const std::filesystem:
   try {
     formats::convert_model(source, formats::without_slash(destination.string()), options);
   } catch (const std::bad_alloc&) {
-    fail_environment("{}: out of memory", source.string());
+    fail_environment("{}: {}", source.string(), out_of_memory_message());
   }
 }
