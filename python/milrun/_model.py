@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from . import _native
 from ._arguments import PathLike, Precision, check_name, check_options, encode_path, lasting_name
 from ._arrays import to_array
+from ._errors import InputError
 from ._images import from_image, is_image
 from ._info import Classes, Feature, ModelInfo
 from ._regions import Index, to_regions

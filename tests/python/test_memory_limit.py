@@ -74,7 +74,21 @@ def test_what_is_no_size(size):
 
 
 @pytest.mark.parametrize(
-    "command", "run bench check compare serve exec transcribe vad classify embed phonemize generate".split()
+    "command",
+    [
+        "run",
+        "bench",
+        "check",
+        "compare",
+        "serve",
+        "exec",
+        "transcribe",
+        "vad",
+        "classify",
+        "embed",
+        "phonemize",
+        "generate",
+    ],
 )
 def test_each_command_that_runs_a_model_has_the_flag(command):
     assert "'much' is not a size such as 512M or 4G" in run(MILRUN, command, "--max-memory", "much", status=2)
@@ -173,7 +187,7 @@ def test_under_an_address_space_limit(tmp_path, count):
 
 
 def test_a_file_that_cannot_be_mapped_names_the_limit(tmp_path):
-    with open(tmp_path / "x.npy", "wb") as file:
+    with (tmp_path / "x.npy").open("wb") as file:
         np.lib.format.write_array_header_1_0(file, {"descr": "<f4", "fortran_order": False, "shape": (1 << 30,)})
         file.truncate(file.tell() + (4 << 30))
     model = write_program(tmp_path, DOUBLE.replace("2, 3", "?"))
