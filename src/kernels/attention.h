@@ -7,6 +7,10 @@
 
 namespace milrun::kernels {
 
+/// A mask this low takes the place of its score, so it hides even a NaN. Adding any plausible score would not change
+/// it.
+inline constexpr float kHighestFill = -1e30F;
+
 /// The keys or the values: [batch..., positions, features], with a stride of 1 on either of the last two axes.
 struct AttentionMemory {
   TensorRef tensor;

@@ -2,6 +2,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "kernels/attention.h"
 #include "passes/arithmetic.h"
 #include "passes/layout.h"
 
@@ -57,6 +58,26 @@ std::optional<Scores> find_scores(const Graph& graph, ValueId id, int steps_left
   return std::nullopt;
 }
 
+/// PyTorch's masked_fill selects a very low number in place of some scores. The kernel takes such a mask to do the
+/// same.
+std::optional<Scores> find_filled_scores(Graph& graph, const Op& select) {
+  for (const auto& [filled, kept] : {std::pair{"a", "b"}, {"b", "a"}}) {
+    const auto fill = static_cast<float>(graph.scalar(select.arg(filled)).value_or(0));
+    if (!(fill <= kernels::kHighestFill) || !keeps_float_shape(graph, select, select.arg(kept))) continue;
+    std::optional<Scores> scores = scaled(find_scores(graph, select.arg(kept)), 1);
+    if (!scores) continue;
+    ir::Type type = graph.type(select.arg("cond"));
+    type.dtype = DType::kFp32;
+    scores->mask = graph.add_op(select, "select",
+                                {{"cond", {select.arg("cond")}},
+                                 {filled, {graph.add_constant(make_float(fill))}},
+                                 {kept, {graph.add_constant(make_float(0))}}},
+                                type);
+    return scores;
+  }
+  return std::nullopt;
+}
+
 /// With its features last.
 ValueId query_of(Graph& graph, const Op& product) {
   if (graph.scalar(product, "transpose_x", 0) == 0) return product.arg("x");
@@ -74,7 +95,9 @@ void fuse_spelled_out(Graph& graph, const Op& last) {
   if (softmax == nullptr || !is_plain_product(graph, last) || graph.scalar(last, "transpose_x", 0) != 0) return;
   const std::optional<double> axis = graph.scalar(*softmax, "axis", -1);
   if (axis != -1 && axis != graph.type(last.arg("x")).shape.rank() - 1) return;
-  const std::optional<Scores> scores = find_scores(graph, softmax->arg("x"));
+  const Op* select = graph.sole_producer(softmax->arg("x"), "select");
+  const std::optional<Scores> scores =
+      select != nullptr ? find_filled_scores(graph, *select) : find_scores(graph, softmax->arg("x"));
   if (!scores) return;
   graph.replace(
       last, "attention",

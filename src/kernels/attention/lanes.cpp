@@ -6,6 +6,7 @@
 #define HWY_TARGET_INCLUDE "kernels/attention/lanes.cpp"
 #include <hwy/foreach_target.h>
 
+#include "kernels/attention/mask-inl.h"
 #include "kernels/math-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -25,7 +26,7 @@ void adjust_lanes(LaneSoftmax& softmax, float* scores, int64_t count, const floa
     for (int64_t i = lane; i < count * kWidth; i += kWidth) {
       auto score = hn::Load(d, scores + i);
       if (bias != nullptr) score = hn::Add(score, hn::Load(d, bias + i));
-      score = mask != nullptr ? hn::MulAdd(score, scale, hn::Load(d, mask + i)) : hn::Mul(score, scale);
+      score = mask != nullptr ? masked(d, score, scale, hn::Load(d, mask + i)) : hn::Mul(score, scale);
       hn::Store(score, d, scores + i);
       top = hn::Max(top, score);
     }

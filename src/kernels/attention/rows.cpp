@@ -9,6 +9,7 @@
 #define HWY_TARGET_INCLUDE "kernels/attention/rows.cpp"
 #include <hwy/foreach_target.h>
 
+#include "kernels/attention/mask-inl.h"
 #include "kernels/math-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -38,7 +39,7 @@ Weights weigh(float* scores, int64_t count, const float* bias, float scale, cons
   const auto adjust = [&](auto tag, int64_t i) HWY_ATTR {
     auto score = hn::LoadU(tag, scores + i);
     if (bias != nullptr) score = hn::Add(score, hn::LoadU(tag, bias + i));
-    score = mask != nullptr ? hn::MulAdd(score, hn::Set(tag, scale), hn::LoadU(tag, mask + i))
+    score = mask != nullptr ? masked(tag, score, hn::Set(tag, scale), hn::LoadU(tag, mask + i))
                             : hn::Mul(score, hn::Set(tag, scale));
     hn::StoreU(score, tag, scores + i);
     return score;

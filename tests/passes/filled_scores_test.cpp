@@ -1,5 +1,7 @@
 #include <gmock/gmock.h>
 
+#include <cmath>
+
 #include "core/error.h"
 #include "support/programs.h"
 
@@ -20,13 +22,30 @@ std::string ops_of(const std::string& choices) {
   return program.optimized_ops();
 }
 
-TEST(AddMasks, ALowFillBecomesTheMaskOfAttention) {
+TEST(FilledScores, ALowFillBecomesTheMaskOfAttention) {
   EXPECT_EQ(ops_of("a = -inf, b = scores"), "formula attention");
   EXPECT_EQ(ops_of("a = -0x1p127, b = scores"), "formula attention");
   EXPECT_EQ(ops_of("a = scores, b = -inf"), "formula attention");
 }
 
-TEST(AddMasks, AFillThatScoresWouldChangeStays) {
+TEST(FilledScores, AFillHidesAScoreThatIsNotFinite) {
+  for (const int rows : {1, 7}) {
+    const test::Program program(fmt::format(R"((f32[{0}, 1] q, f32[3, 1] k, f32[3, 1] v) {{
+      f32[{0}, 3] scores = matmul(x = q, y = k, transpose_y = true);
+      f32[{0}, 3] masked = select(cond = b[3]([false, true, false]), a = -inf, b = scores);
+      f32[{0}, 3] weights = softmax(x = masked, axis = -1);
+      f32[{0}, 1] y = matmul(x = weights, y = v);
+    }} -> (y))",
+                                            rows));
+    const TensorMap inputs{{"q", Tensor({rows, 1}, std::vector(rows, 1.0F))},
+                           {"k", Tensor({3, 1}, std::vector{1.0F, NAN, 1.0F})},
+                           {"v", Tensor({3, 1}, std::vector{2.0F, 100.0F, 4.0F})}};
+    EXPECT_EQ(program.optimized_ops(), "attention");
+    EXPECT_THAT(program.open().predict(inputs).at("y").to_floats(), testing::Each(3.0F));
+  }
+}
+
+TEST(FilledScores, AFillThatScoresWouldChangeStays) {
   EXPECT_THAT(ops_of("a = -10000.0, b = scores"), testing::EndsWith("softmax matmul"));
 }
 
