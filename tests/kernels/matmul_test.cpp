@@ -189,6 +189,19 @@ TEST(Multiply, IntegerKernelsMatchDoublePrecision) {
   });
 }
 
+TEST(Multiply, TernaryWeightsOfManyLinesAndBlocksMatchDoublePrecision) {
+  int left = 4;  // The reference is too slow for more trials.
+  test::check_property([&](Trial& trial) {
+    if (left-- <= 0) return;
+    const int64_t rows = 5 + left;
+    const int64_t lines = left % 2 == 0 ? 1152 : 1030;
+    const int64_t depth = 1280;
+    const Factor weights(ternary(trial, {lines, depth}, trial.integers(lines * depth, 0, 3), left < 2 ? 10 : 2));
+    check_product(trial, rows, lines, depth, any_factor(trial, Form::kVariable, rows, depth), weights,
+                  left == 1 ? Arithmetic::kAsInt8 : Arithmetic::kAsFp16);
+  });
+}
+
 TEST(Multiply, FewRowsMatchDoublePrecisionForAnyBlockOfScales) {
   test::check_property([](Trial& trial) {
     const int64_t block = Trial::one_of({8, 24, 32, 128});

@@ -18,6 +18,8 @@ namespace {
 
 constexpr int64_t kLanes = hn::MaxLanes(Floats());
 constexpr int64_t kWidth = 2 * kLanes;
+/// With 32 registers, a strip may be twice as tall, which halves the loads of the panel.
+constexpr int kTallStrip = HWY_TARGET == HWY_AVX3 ? 2 * kStripLines : kStripLines;
 
 /// The part of a PanelProduct that differs from strip to strip.
 struct Strip {
@@ -33,32 +35,35 @@ struct Strip {
 template <class Sum, int kRows, int kVectors>
 void multiply_strip(const PanelProduct& product, const Strip& strip) {
   const Floats d;
-  // Two pointers and one stride reach all six lines without further arithmetic.
+  // One pointer and the stride reach three lines without further arithmetic.
+  constexpr int kTrios = (kRows + 2) / 3;
   const int64_t stride = product.line_stride * int64_t{sizeof(float)};
-  const auto* upper = reinterpret_cast<const std::byte*>(product.lines) + strip.row * stride;
-  const std::byte* lower = upper + (kRows > 3 ? 3 * stride : 0);
+  const std::byte* trios[kTrios];
+#pragma GCC unroll 4
+  for (int i = 0; i < kTrios; ++i)
+    trios[i] = reinterpret_cast<const std::byte*>(product.lines) + (strip.row + 3 * i) * stride;
+  const auto line = [&](int i) { return reinterpret_cast<const float*>(trios[i / 3] + i % 3 * stride); };
   const auto* panel = reinterpret_cast<const float*>(product.panel);
   Sum sums[kRows][kVectors];
-#pragma GCC unroll 12
-  for (int i = 0; i < kRows * kVectors; ++i)
-    sums[i / kVectors][i % kVectors].start(reinterpret_cast<const float*>(upper + i / kVectors * stride) +
-                                           product.words);
+#pragma GCC unroll 24
+  for (int i = 0; i < kRows * kVectors; ++i) sums[i / kVectors][i % kVectors].start(line(i / kVectors) + product.words);
   const auto step = [&](int64_t k) HWY_ATTR __attribute__((always_inline)) {
     FloatVector columns[kVectors];
 #pragma GCC unroll 2
     for (int v = 0; v < kVectors; ++v) columns[v] = hn::LoadU(d, panel + k * kWidth + v * kLanes);
-#pragma GCC unroll 6
+#pragma GCC unroll 12
     for (int i = 0; i < kRows; ++i) {
-      const FloatVector word = hn::Set(d, reinterpret_cast<const float*>((i < 3 ? upper : lower) + i % 3 * stride)[k]);
+      const FloatVector word = hn::Set(d, line(i)[k]);
 #pragma GCC unroll 2
       for (int v = 0; v < kVectors; ++v) sums[i][v].add(word, columns[v]);
     }
-    // With every register in use, a load that the compiler moved ahead would spill a sum.
-    asm volatile("" : "+r"(upper), "+r"(lower)::"memory");
+// With every register in use, a load that the compiler moved ahead would spill a sum.
+#pragma GCC unroll 4
+    for (int i = 0; i < kTrios; ++i) asm volatile("" : "+r"(trios[i])::"memory");
   };
   const auto advance = [&](int64_t words) {
-    upper += words * sizeof(float);
-    lower += words * sizeof(float);
+#pragma GCC unroll 4
+    for (int i = 0; i < kTrios; ++i) trios[i] += words * sizeof(float);
   };
   const std::byte* upcoming = strip.upcoming;
   const int64_t upcoming_step = strip.upcoming_step;
@@ -82,7 +87,7 @@ void multiply_strip(const PanelProduct& product, const Strip& strip) {
   const float* line_scales = product.line_scales;
   const float* panel_scales = product.panel_scales;
   const Strip place = strip;
-#pragma GCC unroll 6
+#pragma GCC unroll 12
   for (int i = 0; i < kRows; ++i) {
 #pragma GCC unroll 2
     for (int v = 0; v < kVectors; ++v) {
@@ -110,7 +115,12 @@ void multiply_panel(const PanelProduct& product) {
   static constexpr float kZeros[kWidth] = {};
   const auto* strips = product.columns > kLanes ? kStrips<Sum, 2> : kStrips<Sum, 1>;
   const bool is_whole = product.columns % kLanes == 0;
-  const int64_t fetches = ceil_div(product.rows, kStripLines) * (product.words / 4 * 2);
+  // More than eight lines that are a multiple of 4 kB apart would evict each other from L1.
+
+  const int64_t tall = product.line_stride % 1024 == 0 ? kStripLines : kTallStrip;
+  const auto tall_strip =
+      product.columns > kLanes ? &multiply_strip<Sum, kTallStrip, 2> : &multiply_strip<Sum, kTallStrip, 1>;
+  const int64_t fetches = ceil_div(product.rows, tall) * (product.words / 4 * 2);
   Strip strip{0, product.column_bias != nullptr ? product.column_bias : kZeros, 0};
   strip.upcoming = reinterpret_cast<const std::byte*>(product.panel);
   if (product.upcoming_bytes > 0 && fetches > 0) {
@@ -121,6 +131,8 @@ void multiply_panel(const PanelProduct& product) {
     // Strips of one or two lines have too few sums to keep the multipliers busy, so the last two share evenly.
     const int64_t left = product.rows - strip.row;
     rows = left > kStripLines && left < 2 * kStripLines ? (left + 1) / 2 : std::min(left, kStripLines);
+    if (left == tall || left >= tall + 3) rows = tall;
+    const auto multiply = rows > kStripLines ? tall_strip : strips[rows - 1];
     strip.out = product.out + strip.row * product.out_stride;
     strip.out_stride = product.out_stride;
     if (product.accumulates) {
@@ -128,11 +140,11 @@ void multiply_panel(const PanelProduct& product) {
       strip.start_stride = strip.out_stride;
     }
     if (is_whole) {
-      strips[rows - 1](product, strip);
+      multiply(product, strip);
     } else {
-      float edge[kStripLines][kWidth] = {};
+      float edge[kTallStrip][kWidth] = {};
       for (int64_t i = 0; i < rows; ++i) std::copy_n(strip.start + i * strip.start_stride, product.columns, edge[i]);
-      strips[rows - 1](product, {strip.row, edge[0], kWidth, edge[0], kWidth, strip.upcoming, strip.upcoming_step});
+      multiply(product, {strip.row, edge[0], kWidth, edge[0], kWidth, strip.upcoming, strip.upcoming_step});
       for (int64_t i = 0; i < rows; ++i) std::copy_n(edge[i], product.columns, strip.out + i * strip.out_stride);
     }
     strip.upcoming += strip.upcoming_step * (product.words / 4 * 2);

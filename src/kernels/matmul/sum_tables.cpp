@@ -23,7 +23,7 @@ using Ints = hn::Repartition<int32_t, Shorts>;
 constexpr int64_t kRows = hn::MaxLanes(Shorts());
 constexpr int64_t kHalf = kRows / 2;
 constexpr int64_t kEntryBytes = kRows * sizeof(int16_t);
-constexpr float kLargestSum = 32700;
+
 constexpr int64_t kEntries = 81;
 
 void find_offsets(const std::array<int, 4>& signs, const uint8_t* indices, int64_t lines, int64_t blocks,
@@ -150,7 +150,7 @@ struct Rounding {
 void choose_rounding(const TableProduct& product, int64_t half, Rounding& rounding) {
   const Floats d;
   hn::Vec<Floats> magnitudes[kBlockPasses];
-  auto total = hn::Set(d, 1e-18F);
+  auto total = hn::Set(d, kLeastMagnitude);
   auto signal = hn::Zero(d);
   for (int64_t pass = 0; pass < kBlockPasses; ++pass) {
     hn::Vec<Floats> sums[4] = {hn::Zero(d), hn::Zero(d), hn::Zero(d), hn::Zero(d)};

@@ -17,6 +17,9 @@ inline constexpr int64_t kPassDepth = 32;
 inline constexpr int64_t kPassTables = kPassDepth / 4;
 inline constexpr int64_t kBlockPasses = TernaryWeights::kBlock / kPassDepth;
 inline constexpr int64_t kMaxTableRows = 16;
+inline constexpr float kLargestSum = 32700;
+/// Keeps the step of an all-zero block above zero.
+inline constexpr float kLeastMagnitude = 1e-18F;
 
 /// Some lines of the weights as byte offsets into tables: per pass and line, one for each of the pass's tables.
 struct TableOffsets {

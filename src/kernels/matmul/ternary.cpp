@@ -1,15 +1,13 @@
 // Shares a ternary product among the threads: first the weights become table offsets, then each takes some rows.
 #include <algorithm>
 #include <atomic>
-#include <cmath>
-#include <numeric>
 
 #include "core/buffer.h"
 #include "core/thread_pool.h"
-#include "kernels/decode.h"
 #include "kernels/matmul/balance.h"
 #include "kernels/matmul/matrix.h"
 #include "kernels/matmul/methods.h"
+#include "kernels/matmul/register_tables.h"
 #include "kernels/matmul/sum_tables.h"
 
 namespace milrun::kernels {
@@ -21,18 +19,9 @@ constexpr int64_t kMostLines = 2048;
 
 class TernaryProduct {
  public:
-  TernaryProduct(const Context& context, const Product& product, const TernaryWeights& weights)
-      : product_(product),
-        weights_(weights),
-        kernels_(sum_table_kernels()),
-        threads_(context.threads),
-        blocks_(product.depth / kBlock),
-        sizes_(balance_of(context, product.right, product.columns, product.depth).for_activations) {
-    const float mean_square =
-        std::inner_product(sizes_.begin(), sizes_.end(), sizes_.begin(), 0.0F) / static_cast<float>(product.depth);
-    // With weights of one size at every depth, the noise is at most kBlock times the signal, in their units.
-    noise_weight_ = mean_square / (1.2F * kBlock);
-  }
+  TernaryProduct(const Context& context, const Product& product, const TernaryWeights& weights,
+                 std::span<const float> sizes)
+      : product_(product), weights_(weights), sizes_(sizes), threads_(context.threads), blocks_(weights.blocks) {}
 
   bool run() {
     const int64_t step = round_up(ceil_div(product_.columns, ceil_div(product_.columns, kMostLines)), 16);
@@ -59,25 +48,6 @@ class TernaryProduct {
     return offsets;
   }
 
-  void find_scales(Range lines, const TableOffsets& out) const {
-    const int64_t per_line = blocks_ / weights_.blocks_per_table;
-    const int64_t first_table = lines.first / weights_.lines_per_table;
-    const int64_t count = ((lines.end() - 1) / weights_.lines_per_table - first_table + 1) * per_line * 4;
-    thread_local Buffer scratch;
-    auto* entries = scratch.reserve_for<float>(count);
-    decode_floats(*weights_.tables, first_table * per_line * 4, count, entries);
-    for (int64_t block = 0; block < blocks_; ++block) {
-      const float* entry = entries + block / weights_.blocks_per_table * 4 + weights_.unit_entry;
-      float* scales = out.scales + block * out.block_stride;
-      for (int64_t line = 0, used = lines.first % weights_.lines_per_table; line < lines.count; ++line) {
-        scales[line] = *entry;
-        if (++used < weights_.lines_per_table) continue;
-        used = 0;
-        entry += per_line * 4;
-      }
-    }
-  }
-
   TableOffsets find_offsets(Range lines) const {
     // One cache line more than a power of two keeps the passes in different cache sets.
     const int64_t padded = round_up(lines.count, 16);
@@ -92,7 +62,7 @@ class TernaryProduct {
       const TableOffsets out = from_line(offsets, piece * kPiece);
       kernels_.find_offsets(weights_.signs, weights_.indices + part.first * product_.depth / 4, part.count, blocks_,
                             out);
-      find_scales(part, out);
+      read_scales(weights_, part, {0, blocks_}, out.scales, out.block_stride);
     });
     return offsets;
   }
@@ -120,11 +90,9 @@ class TernaryProduct {
       job.weights.offsets += kBlockPasses * offsets.pass_stride;
       job.weights.scales += offsets.block_stride;
     }
-    for (int64_t i = 0; i < rows.count; ++i) {
-      // Huge activations that few weights use have drowned the others, or one is not finite.
-      constexpr float kSilence = 1e-30F;
-      if (!std::isfinite(signal[i] + noise[i]) || noise[i] * noise_weight_ > signal[i] + kSilence) is_accurate_ = false;
-    }
+    TableNoise noises[kMaxTableRows];
+    for (int64_t i = 0; i < rows.count; ++i) noises[i] = {signal[i], noise[i]};
+    if (!are_accurate(std::span(noises).first(rows.count), sizes_)) is_accurate_ = false;
     float* out = product_.out + rows.first * product_.out_stride + lines.first;
     transpose(job.sums, width, lines.count, rows.count, out, product_.out_stride);
     for (int64_t i = 0; i < rows.count && product_.column_bias != nullptr; ++i, out += product_.out_stride) {
@@ -135,11 +103,10 @@ class TernaryProduct {
 
   const Product& product_;
   const TernaryWeights& weights_;
-  SumTableKernels kernels_;
+  std::span<const float> sizes_;
+  SumTableKernels kernels_ = sum_table_kernels();
   int threads_;
   int64_t blocks_;
-  const std::vector<float>& sizes_;
-  float noise_weight_;
   std::atomic<bool> is_accurate_ = true;
 };
 
@@ -150,7 +117,11 @@ bool multiply_ternary(const Context& context, const Product& product) {
   constexpr int64_t kLeastLines = 128;
   if (product.columns < kLeastLines || product.row_bias != nullptr || sum_table_kernels().rows == 0) return false;
   const TernaryWeights* weights = ternary_weights_of(product.right, product.columns, product.depth);
-  return weights != nullptr && TernaryProduct(context, product, *weights).run();
+  if (weights == nullptr) return false;
+  const std::vector<float>& sizes = balance_of(context, product.right, product.columns, product.depth).for_activations;
+  if (register_table_kernels().multiply != nullptr)
+    return multiply_by_register_tables(context, product, *weights, sizes);
+  return TernaryProduct(context, product, *weights, sizes).run();
 }
 
 }  // namespace milrun::kernels

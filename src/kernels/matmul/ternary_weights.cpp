@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
+#include <optional>
 
+#include "core/buffer.h"
 #include "kernels/decode.h"
-#include "kernels/matmul/matrix.h"
 
 namespace milrun::kernels {
 namespace {
@@ -45,6 +47,7 @@ std::optional<TernaryWeights> examine(const Constant& constant) {
                          0,
                          reinterpret_cast<const std::uint8_t*>(palette->indices->as<Dense>()->bytes.data()),
                          palette->table.get(),
+                         constant.shape[1] / TernaryWeights::kBlock,
                          constant.shape[0] / tables[0],
                          run / TernaryWeights::kBlock};
   return find_signs(weights) ? std::optional(weights) : std::nullopt;
@@ -57,6 +60,47 @@ const TernaryWeights* ternary_weights_of(const Matrix& matrix, int64_t lines, in
   const auto& weights =
       matrix.stored->derived.get<std::optional<TernaryWeights>>([&] { return examine(*matrix.stored); });
   return weights ? &*weights : nullptr;
+}
+
+void read_scales(const TernaryWeights& weights, Range lines, Range blocks, float* out, int64_t stride) {
+  constexpr int64_t kEntries = 4;
+  const int64_t per_line = weights.blocks / weights.blocks_per_table * kEntries;
+  const int64_t first = blocks.first / weights.blocks_per_table * kEntries;
+  const int64_t count = ((blocks.end() - 1) / weights.blocks_per_table + 1) * kEntries - first;
+  // Whole lines are decoded many at a time.
+  const int64_t group = count == per_line ? 32 : 1;
+  const int64_t last_table = (lines.end() - 1) / weights.lines_per_table;
+  thread_local Buffer scratch;
+  auto* entries = scratch.reserve_for<float>(group * count);
+  for (int64_t line = lines.first; line < lines.end();) {
+    const int64_t table = line / weights.lines_per_table;
+    const int64_t tables = std::min(group, last_table + 1 - table);
+    const int64_t end = std::min(lines.end(), (table + tables) * weights.lines_per_table);
+    decode_floats(*weights.tables, table * per_line + first, tables * count, entries);
+    for (int64_t block = 0; block < blocks.count; ++block) {
+      const float* entry =
+          entries + (blocks.first + block) / weights.blocks_per_table * kEntries - first + weights.unit_entry;
+      float* scales = out + block * stride + (line - lines.first);
+      for (int64_t i = 0, used = line - table * weights.lines_per_table; i < end - line; ++i) {
+        scales[i] = *entry;
+        if (++used < weights.lines_per_table) continue;
+        used = 0;
+        entry += count;
+      }
+    }
+    line = end;
+  }
+}
+
+bool are_accurate(std::span<const TableNoise> rows, std::span<const float> sizes) {
+  constexpr float kSilence = 1e-30F;
+  const float mean_square =
+      std::transform_reduce(sizes.begin(), sizes.end(), sizes.begin(), 0.0F) / static_cast<float>(sizes.size());
+  // With weights of one size at every depth, the noise is at most kBlock times the signal, in their units.
+  const float noise_weight = mean_square / (1.2F * TernaryWeights::kBlock);
+  return std::ranges::all_of(rows, [&](const TableNoise& row) {
+    return std::isfinite(row.signal + row.noise) && row.noise * noise_weight <= row.signal + kSilence;
+  });
 }
 
 }  // namespace milrun::kernels

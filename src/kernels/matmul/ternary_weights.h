@@ -1,9 +1,9 @@
 #pragma once
 
 #include <array>
-#include <optional>
+#include <span>
 
-#include "kernels/matmul.h"
+#include "kernels/matmul/matrix.h"
 
 namespace milrun::kernels {
 
@@ -16,11 +16,25 @@ struct TernaryWeights {
   int unit_entry = 0;          ///< An index whose sign is 1, so that its entry is the scale.
   const std::uint8_t* indices = nullptr;
   const Constant* tables = nullptr;
+  int64_t blocks = 0;  ///< In a line.
   int64_t lines_per_table = 1;
   int64_t blocks_per_table = 1;
 };
 
 /// Null unless the matrix is such a constant, whole. The palettes are read on first use.
 const TernaryWeights* ternary_weights_of(const Matrix& matrix, int64_t lines, int64_t depth);
+
+/// Writes out[block * stride + line], counting from the start of each range.
+void read_scales(const TernaryWeights& weights, Range lines, Range blocks, float* out, int64_t stride);
+
+/// For one row: numbers in proportion to the power of its results and to that of their rounding noise.
+struct TableNoise {
+  float signal = 0;
+  float noise = 0;
+};
+
+/// False if huge activations that few weights use have drowned the others, or if one is not finite.
+/// `sizes` is Balance::for_activations.
+bool are_accurate(std::span<const TableNoise> rows, std::span<const float> sizes);
 
 }  // namespace milrun::kernels

@@ -1,0 +1,134 @@
+// Shares a ternary product by tables in registers among the threads. Each turns the weights that it needs into indices.
+#include <algorithm>
+#include <atomic>
+
+#include "core/buffer.h"
+#include "core/checked.h"
+#include "core/thread_pool.h"
+#include "kernels/matmul/methods.h"
+#include "kernels/matmul/register_tables.h"
+
+namespace milrun::kernels {
+namespace {
+
+class LookupsProduct {
+ public:
+  LookupsProduct(const Context& context, const Product& product, const TernaryWeights& weights,
+                 std::span<const float> sizes)
+      : product_(product),
+        weights_(weights),
+        sizes_(sizes),
+        threads_(context.threads),
+        is_coarse_(context.arithmetic == Arithmetic::kAsInt8),
+        noise_(product.rows) {}
+
+  bool run() {
+    constexpr int64_t kMostLines = 1024;
+    // Finding the indices costs as much as three rows, so a thread with few rows takes fewer lines.
+    constexpr int64_t kLeastRows = 24;
+    const int64_t wanted = std::max(ceil_div(product_.columns, kMostLines),
+                                    std::min<int64_t>(threads_, ceil_div(threads_ * kLeastRows, product_.rows)));
+    const int64_t width = round_up(ceil_div(product_.columns, wanted), kLookupLines);
+    const int64_t parts = ceil_div(product_.columns, width);
+    const int64_t groups = ceil_div(product_.rows, kLookupRows);
+    static std::atomic<std::uint64_t> next_id = 1;
+    for (int64_t block = 0; block < weights_.blocks; block += kMostLookupBlocks) {
+      const Range blocks{block, std::min(kMostLookupBlocks, weights_.blocks - block)};
+      const std::uint64_t first_id = next_id.fetch_add(parts, std::memory_order_relaxed);
+      parallel_for(threads_, parts * groups, [&](int64_t task) {
+        const int64_t row = task % groups * kLookupRows;
+        const int64_t line = task / groups * width;
+        const Range lines{line, std::min(width, product_.columns - line)};
+        multiply_rows({row, std::min(kLookupRows, product_.rows - row)}, lines, blocks,
+                      lookups_of(first_id + task / groups, lines, blocks));
+      });
+    }
+    return are_accurate(noise_, sizes_);
+  }
+
+ private:
+  /// A thread's successive tasks mostly have the same weights, and so the same `id`.
+  const Lookups& lookups_of(std::uint64_t id, Range lines, Range blocks) const {
+    thread_local Buffer buffer;
+    thread_local Lookups lookups;
+    thread_local std::uint64_t found_id = 0;
+    if (id == found_id) return lookups;
+    found_id = 0;
+    const int64_t padded = round_up(lines.count, kLookupLines);
+    const int64_t index_bytes = blocks.count * padded / kLookupLines * kLookupBytes;
+    std::byte* memory = buffer.reserve(index_bytes + blocks.count * padded * sizeof(float));
+    lookups = {padded, blocks.count, memory, reinterpret_cast<float*>(memory + index_bytes)};
+    const int64_t first = lines.first * product_.depth + blocks.first * TernaryWeights::kBlock;
+    kernels_.find_indices(weights_.signs, weights_.indices + first / 4, product_.depth / 4, lines.count, lookups);
+    if (padded > lines.count) std::fill_n(lookups.scales, blocks.count * padded, 0.0F);
+    read_scales(weights_, lines, blocks, lookups.scales, padded);
+    found_id = id;
+    return lookups;
+  }
+
+  void multiply_rows(Range rows, Range lines, Range blocks, const Lookups& lookups) {
+    const Range depth{blocks.first * TernaryWeights::kBlock, blocks.count * TernaryWeights::kBlock};
+    float* out = product_.out + rows.first * product_.out_stride + lines.first;
+    TableNoise unused[kLookupRows];
+    LookupProduct job{.rows = rows.count,
+                      .weight_sizes = sizes_.data() + depth.first,
+                      .weights = lookups,
+                      .out = out,
+                      .out_stride = product_.out_stride,
+                      .accumulates = blocks.first > 0,
+                      .bias = product_.column_bias != nullptr ? product_.column_bias + lines.first : nullptr,
+                      .is_coarse = is_coarse_,
+                      .noise = lines.first == 0 ? &noise_[rows.first] : unused};
+    if (const float* floats = floats_of(product_.left); floats != nullptr && is_line_major(product_.left)) {
+      job.row_stride = product_.left.line_stride;
+      job.activations = floats + rows.first * job.row_stride + depth.first;
+    } else {
+      thread_local Buffer scratch;
+      auto* copy = scratch.reserve_for<float>(rows.count * depth.count);
+      read_lines(product_.left, rows, depth, copy, depth.count);
+      job.row_stride = depth.count;
+      job.activations = copy;
+    }
+    if (rows.count % 2 == 0 && lines.count == lookups.lines) {
+      kernels_.multiply(job);
+    } else {
+      multiply_padded(job, lines.count);
+    }
+    if (blocks.end() == weights_.blocks && product_.finish != nullptr)
+      (*product_.finish)({rows.first, rows.count, lines.first, lines.count});
+  }
+
+  /// For an odd number of rows, or a last strip that is not whole.
+  void multiply_padded(const LookupProduct& given, int64_t columns) const {
+    thread_local Buffer scratch;
+    LookupProduct job = given;
+    job.out_stride = job.weights.lines;
+    job.out = scratch.reserve_for<float>(kLookupRows * job.out_stride);
+    job.accumulates = true;
+    std::fill_n(job.out, kLookupRows * job.out_stride, 0.0F);
+    for (int64_t i = 0; i < job.rows; ++i) {
+      const float* start = given.accumulates ? given.out + i * given.out_stride : given.bias;
+      if (start != nullptr) std::copy_n(start, columns, job.out + i * job.out_stride);
+    }
+    kernels_.multiply(job);
+    for (int64_t i = 0; i < job.rows; ++i)
+      std::copy_n(job.out + i * job.out_stride, columns, given.out + i * given.out_stride);
+  }
+
+  const Product& product_;
+  const TernaryWeights& weights_;
+  std::span<const float> sizes_;
+  RegisterTableKernels kernels_ = register_table_kernels();
+  int threads_;
+  bool is_coarse_;
+  std::vector<TableNoise> noise_;
+};
+
+}  // namespace
+
+bool multiply_by_register_tables(const Context& context, const Product& product, const TernaryWeights& weights,
+                                 std::span<const float> sizes) {
+  return LookupsProduct(context, product, weights, sizes).run();
+}
+
+}  // namespace milrun::kernels
