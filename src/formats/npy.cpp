@@ -5,6 +5,7 @@
 #include <charconv>
 #include <utility>
 
+#include "core/ascii.h"
 #include "core/dtype.h"
 #include "core/place.h"
 #include "core/shape.h"
@@ -17,6 +18,7 @@ namespace {
 constexpr std::string_view kMagic = "\x93NUMPY";
 constexpr std::string_view kExtension = ".npy";
 constexpr std::string_view kLongDouble = "f16";
+constexpr std::string_view kSpaces = " \t\r\n";
 constexpr size_t kMaxRank = 64;
 
 constexpr std::pair<std::string_view, DType> kTypes[] = {
@@ -35,9 +37,16 @@ struct Layout {
 /// The text after a key of the header, which is a Python dictionary.
 std::string_view value_of(std::string_view header, std::string_view key) {
   const size_t colon = header.find(':', header.find(key));
-  const size_t start = colon == std::string_view::npos ? colon : header.find_first_not_of(' ', colon + 1);
+  const size_t start = colon == std::string_view::npos ? colon : header.find_first_not_of(kSpaces, colon + 1);
   if (start == std::string_view::npos) fail_input("the .npy header has no '{}'", key);
+  if (header.find(key, colon) != std::string_view::npos) fail_input("the .npy header has '{}' twice", key);
   return header.substr(start);
+}
+
+bool parse_order(std::string_view text) {
+  const std::string_view word = trimmed(text.substr(0, text.find_first_of(",}")), kSpaces);
+  if (word != "True" && word != "False") fail_input("the .npy header's fortran_order is neither True nor False");
+  return word == "True";
 }
 
 void parse_type(std::string_view text, Layout& layout) {
@@ -65,7 +74,7 @@ std::vector<int64_t> parse_shape(std::string_view text) {
   if (text[0] != '(' || close == std::string_view::npos) fail_input("the .npy header's shape is damaged");
   std::vector<int64_t> shape;
   // Python 2 wrote an L after each size.
-  for (size_t at = 1; (at = text.find_first_not_of(" ,L", at)) < close;) {
+  for (size_t at = 1; (at = text.find_first_not_of(" \t\r\n,L", at)) < close;) {
     const auto [end, error] = std::from_chars(text.data() + at, text.data() + close, shape.emplace_back());
     if (error != std::errc() || shape.back() < 0 || shape.size() > kMaxRank)
       fail_input("the .npy header's shape is damaged");
@@ -109,8 +118,11 @@ std::string header_for(std::string_view code, const std::vector<int64_t>& shape)
   constexpr int64_t kPrefixBytes = 10;
   constexpr int64_t kAlignment = 64;
   std::string dims;
-  for (const int64_t dim : shape) dims += fmt::format("{}, ", dim);
-  std::string header = fmt::format("{{'descr': '<{}', 'fortran_order': False, 'shape': ({}), }}", code, dims);
+  for (const int64_t dim : shape) dims += fmt::format("{}{}", dims.empty() ? "" : ", ", dim);
+  // Spelled as NumPy does, since readers in other languages compare it as text.
+  const char order = code == "b1" || code == "i1" || code == "u1" ? '|' : '<';
+  std::string header = fmt::format("{{'descr': '{}{}', 'fortran_order': False, 'shape': ({}{}), }}", order, code, dims,
+                                   shape.size() == 1 ? "," : "");
   header.resize(round_up(kPrefixBytes + std::ssize(header) + 1, kAlignment) - kPrefixBytes - 1, ' ');
   header += '\n';
   const char version_and_size[] = {1, 0, static_cast<char>(header.size() % 256),
@@ -135,13 +147,13 @@ Tensor parse_npy(std::string_view bytes) {
   if (!is_npy(bytes)) fail_input("it is not a .npy file");
   ByteReader reader(bytes, kMagic.size());
   const int version = reader.read<std::uint8_t>();
-  if (version < 1 || version > 3) fail_input("the .npy version {} is unknown", version);
-  reader.take(1);
+  const int minor = reader.read<std::uint8_t>();
+  if (version < 1 || version > 3 || minor != 0) fail_input("the .npy version {}.{} is unknown", version, minor);
   const std::string_view header =
       reader.take(version == 1 ? reader.read<std::uint16_t>() : reader.read<std::uint32_t>());
   Layout layout;
   parse_type(value_of(header, "descr"), layout);
-  layout.is_fortran = value_of(header, "fortran_order").starts_with("True");
+  layout.is_fortran = parse_order(value_of(header, "fortran_order"));
   layout.shape = parse_shape(value_of(header, "shape"));
 
   auto size = static_cast<int64_t>(layout.width);
@@ -163,7 +175,7 @@ Npz read_npz(const std::filesystem::path& path) {
   Npz npz{{}, std::string(archive.comment())};
   for (const std::string& entry : archive.paths()) {
     if (!entry.ends_with(kExtension)) fail_input("{} is not a .npz file: it holds '{}'", path.string(), entry);
-    const SharedBytes array = archive.contents(entry);
+    const SharedBytes array = archive.checked_contents(entry);
     at_place(archive.name_of(entry),
              [&] { npz.arrays.set(entry.substr(0, entry.size() - kExtension.size()), parse_npy(array.text())); });
   }
