@@ -66,8 +66,10 @@ class MockHub:
         self.token = None
         self.edit_listing = lambda entries: entries
         self.edit_download = lambda status, headers, body: (status, headers, body)
+        self.edit_answer = lambda status, headers, body: (status, headers, body)
         self.honours_ranges = True
-        self.api, self.storage = Server(self._answer, context), Server(self._send_blob)
+        self.api = Server(lambda request: self.edit_answer(*self._answer(request)), context)
+        self.storage = Server(self._send_blob)
 
     def close(self):
         self.api.close()

@@ -1,6 +1,7 @@
 """Models named "hf:...", against a Hub on loopback."""
 
 import fcntl
+import itertools
 import json
 import os
 import pickle
@@ -184,6 +185,30 @@ def test_the_old_commit_serves_offline_while_the_new_one_is_unfinished(hub, monk
     assert weight_of(NAME) == 1
 
 
+@pytest.mark.parametrize(
+    "links",
+    [
+        {"Link": "<{}>; rel=next"},
+        {"Link": '<{}>; title="a"; Rel = "next", <none>; rel="next-archive"'},
+        {"Link": '<{}>; rel="next"', "link": '<none>; rel="canonical"'},
+    ],
+)
+def test_each_form_of_link_leads_to_the_next_page(hub, links):
+    def edit(status, headers, body):
+        url = headers.get("Link", "").split(">")[0][1:]
+        return status, {name: value.format(url) for name, value in links.items()} if url else headers, body
+
+    hub.edit_answer = edit
+    assert len(milrun.list_models("hf:owner/repo")) == 2
+    assert weight_of("hf:owner/repo/large é #1") == 2
+
+
+def test_a_busy_hub_is_asked_again(hub):
+    statuses = itertools.cycle([429, None, 503, None])
+    hub.edit_answer = lambda *answer: (status, {}, b"") if (status := next(statuses)) else answer
+    assert weight_of(NAME) == 1
+
+
 def test_a_broken_connection_is_resumed(hub):
     hub.edit_download = lambda status, headers, body: (status, headers | {"Content-Length": len(body)}, body[:6000])
     assert weight_of(NAME) == 1
@@ -349,6 +374,12 @@ def test_huggingface_hub_reads_what_milrun_fetched(hub):
     for offline in "01":
         run_python(code, WEIGHTS, env={"HF_HUB_OFFLINE": offline})
     assert len(hub.storage.requests) == 1
+
+
+@pytest.mark.torch
+def test_a_listing_alone_is_no_damage_to_huggingface_hub(hub):
+    assert len(milrun.list_models(f"hf:owner/repo@{hub.revisions['main']}")) == 2
+    run_python("import huggingface_hub as hf; cache = hf.scan_cache_dir(); assert cache.repos and not cache.warnings")
 
 
 @pytest.mark.torch

@@ -133,18 +133,19 @@ HttpResponse request_rest(const Download& task, HttpClient& client, long timeout
 }
 
 void fetch_rest(const Download& task, HttpClient& client, const HubSettings& settings, PartialBlob& blob) {
-  constexpr int kMaxTriesWithoutProgress = 4;
   constexpr long kRangeNotSatisfiable = 416;
   std::int64_t furthest = blob.size();
   for (int tries = 0; blob.size() < task.file.size; ++tries) {
-    if (tries > 0) sleep_unless_interrupted(std::chrono::milliseconds(50 << (2 * tries - 2)));
     const HttpResponse response = request_rest(task, client, settings.download_timeout_s, blob);
     if (blob.size() == task.file.size) return;
     if (blob.size() > furthest) tries = 0;
     furthest = std::max(furthest, blob.size());
     if (response.status == kRangeNotSatisfiable) blob.restart();
     const bool may_pass = response.failure.empty() || response.may_pass || response.status == kRangeNotSatisfiable;
-    if (may_pass && tries + 1 < kMaxTriesWithoutProgress) continue;
+    if (may_pass && tries + 1 < kMaxTriesWithoutProgress) {
+      response.wait_to_retry(tries + 1);
+      continue;
+    }
     fail_environment("{}{}", response.failure.empty() ? "the server ends the file early" : explain(response, settings),
                      blob.size() == 0 ? ""
                                       : fmt::format(". {} of {} bytes are kept, and the next run goes on from there",

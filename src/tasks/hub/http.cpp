@@ -4,6 +4,8 @@
 
 #include <algorithm>
 #include <cctype>
+#include <chrono>
+#include <cstdlib>
 #include <exception>
 
 #include "core/ascii.h"
@@ -38,9 +40,8 @@ size_t take_header(char* data, size_t /*one*/, size_t size, Transfer* transfer) 
     if (line.starts_with("HTTP/")) transfer->response.headers.clear();
     const size_t colon = line.find(':');
     if (colon == std::string::npos) return;
-    const size_t begin = std::min(line.find_first_not_of(' ', colon + 1), size);
-    transfer->response.headers[lower_case(line.substr(0, colon))] =
-        line.substr(begin, line.find_first_of("\r\n", begin) - begin);
+    std::string& values = transfer->response.headers[lower_case(line.substr(0, colon))];
+    values.append(values.empty() ? "" : ", ").append(trimmed(std::string_view(line).substr(colon + 1), " \t\r\n"));
   };
   return transfer->survives(work) ? size : 0;
 }
@@ -83,6 +84,12 @@ void describe_failure(CURLcode code, const char* detail, HttpResponse& response)
 std::string HttpResponse::header(const std::string& name) const {
   const auto found = headers.find(name);
   return found == headers.end() ? "" : found->second;
+}
+
+void HttpResponse::wait_to_retry(int failures) const {
+  constexpr long kMaxSeconds = 60;
+  const long asked_s = std::clamp(std::strtol(header("retry-after").c_str(), nullptr, 10), 0L, kMaxSeconds);
+  sleep_unless_interrupted(std::chrono::milliseconds(std::max(1000 * asked_s, 50L << (2 * failures - 2))));
 }
 
 HttpClient::HttpClient(const HubSettings& settings) : settings_(settings), curl_(new_handle(), curl_easy_cleanup) {}

@@ -12,6 +12,8 @@
 
 namespace milrun::tasks {
 
+inline constexpr int kMaxTriesWithoutProgress = 4;
+
 struct HttpRequest {
   std::string url;
   std::int64_t first_byte = 0;
@@ -21,11 +23,13 @@ struct HttpRequest {
 struct HttpResponse {
   std::string url;  ///< After the redirects.
   long status = 0;
-  std::map<std::string, std::string> headers;  ///< By their names in lower case.
+  std::map<std::string, std::string> headers;  ///< By lower-case name. Repeated ones are joined.
   std::string failure;                         ///< Empty if the whole body came, with a status of 2xx.
   bool may_pass = false;                       ///< Whether the failure is worth another try.
 
   std::string header(const std::string& name) const;
+  /// Waits longer after each failure in a row, or as long as the server asks.
+  void wait_to_retry(int failures) const;
 };
 
 /// Keeps its connections open between requests. The token goes only to the endpoint's own scheme, host and port.

@@ -1,7 +1,9 @@
 #include "tasks/hub/listing.h"
 
+#include <algorithm>
 #include <nlohmann/json.hpp>
 
+#include "core/ascii.h"
 #include "core/error.h"
 
 namespace milrun::tasks {
@@ -28,12 +30,19 @@ void add_entry(const Json& entry, Listing& listing) {
   listing[path] = file;
 }
 
-/// From a header such as `<https://...>; rel="next"`.
-std::string next_page(const std::string& links) {
-  const size_t end = links.rfind('>', links.find("rel=\"next\""));
-  const size_t begin = links.rfind('<', end);
-  const bool is_found = links.find("rel=\"next\"") != std::string::npos && std::max(begin, end) != std::string::npos;
-  return is_found ? links.substr(begin + 1, end - begin - 1) : "";
+/// From a header such as `<https://...>; rel="next"`, which may have other links too.
+std::string next_page(std::string_view links) {
+  for (size_t begin = links.find('<'); begin != std::string_view::npos;) {
+    const size_t end = std::min(links.find('>', begin), links.size());
+    const size_t following = links.find('<', end);
+    std::string parameters = lower_case(links.substr(end, following - end)) + ';';
+    std::erase_if(parameters, [](char c) { return c == ' ' || c == '"' || c == '\''; });
+    std::ranges::replace(parameters, ',', ';');
+    if (parameters.find(";rel=next;") != std::string::npos)
+      return std::string(links.substr(begin + 1, end - begin - 1));
+    begin = following;
+  }
+  return "";
 }
 
 }  // namespace
@@ -72,12 +81,19 @@ HubApi::HubApi(const HubSettings& settings, const std::string& repository)
 
 HttpResponse HubApi::get(const std::string& url, std::string& body) {
   constexpr size_t kMaxBytes = 64 << 20;
-  HttpResponse response =
-      client_.get({.url = url, .timeout_s = settings_.listing_timeout_s}, [&](const auto&, std::string_view bytes) {
-        if (body.append(bytes).size() > kMaxBytes) fail_environment("the Hub's answer is over {} MB", kMaxBytes >> 20);
-      });
-  if (!response.failure.empty()) fail_environment("{}", explain(response, settings_));
-  return response;
+  for (int tries = 1;; ++tries) {
+    body.clear();
+    HttpResponse response =
+        client_.get({.url = url, .timeout_s = settings_.listing_timeout_s}, [&](const auto&, std::string_view bytes) {
+          if (body.append(bytes).size() > kMaxBytes)
+            fail_environment("the Hub's answer is over {} MB", kMaxBytes >> 20);
+        });
+    if (response.failure.empty()) return response;
+    // A Hub that does not answer at all is not waited for, so that the cache serves at once when offline.
+    if (!response.may_pass || response.status == 0 || tries == kMaxTriesWithoutProgress)
+      fail_environment("{}", explain(response, settings_));
+    response.wait_to_retry(tries);
+  }
 }
 
 std::string HubApi::commit_of(const std::string& revision) {

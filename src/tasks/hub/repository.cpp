@@ -101,6 +101,9 @@ void Repository::ask_hub() {
   const auto has_digest = [](const auto& entry) { return !entry.second.digest.empty(); };
   if (!read_cached_listing() || !std::ranges::all_of(files_, has_digest)) {
     files_ = api.listing_of(commit_);
+    // huggingface_hub takes a repository without this folder for damage.
+    std::error_code error;
+    fs::create_directories(snapshot().parent_path(), error);
     write_if_possible(listing_path(), listing_json(files_));
   }
   // An older commit, whose files are here, stays the one to use offline until this one has some too.

@@ -92,12 +92,6 @@ fs::path resolve_model_without_weights(const std::string& name) {
   return folder.fetch_without_weights(folder.only_model());
 }
 
-fs::path fetch_file(const std::string& repository, const std::string& path) {
-  if (repository.find('/') == std::string::npos)
-    fail_input("cannot fetch {} of '{}': that is not a repository's name, such as OWNER/REPO", path, repository);
-  return ModelFolder(fmt::format("hf:{}/{}", repository, path)).fetch();
-}
-
 ModelFolder::ModelFolder(std::shared_ptr<const Repository> repository, std::string folder)
     : repository_(std::move(repository)), folder_(std::move(folder)) {}
 

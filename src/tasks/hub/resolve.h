@@ -24,10 +24,6 @@ std::filesystem::path resolve_model(const std::string& name);
 /// The same, but only enough for `inspect` or for random weights.
 std::filesystem::path resolve_model_without_weights(const std::string& name);
 
-/// One file of a repository, as in fetch_file("openai/whisper-tiny", "tokenizer.json"). If it cannot be had, the error
-/// names the file, the repository and the cause.
-std::filesystem::path fetch_file(const std::string& repository, const std::string& path);
-
 /// A folder of models and the files that go with them, on disk or on the Hub. Paths are relative to it, and "" is the
 /// folder itself, which may also be one model or one file. Only `fetch` and `fetch_without_weights` download.
 class ModelFolder {
