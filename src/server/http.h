@@ -74,9 +74,6 @@ template <class... Args>
   throw Refusal(status, fmt::vformat(format, fmt::make_format_args(args...)));
 }
 
-/// Without spaces and tabs at either end.
-std::string_view trimmed(std::string_view text);
-
 /// The parts between slashes, percent-decoded.
 std::vector<std::string> split_path(std::string_view path);
 

@@ -1,6 +1,7 @@
 #include "server/json.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <array>
@@ -199,6 +200,11 @@ std::string json_string(std::string_view text) {
 }
 
 void append_json_array(const Tensor& tensor, std::string& text) {
+  if (tensor.dtype() == DType::kInt64) {
+    const auto* first = static_cast<const std::int64_t*>(tensor.data());
+    text += fmt::format("[{}]", fmt::join(first, first + tensor.size(), ","));
+    return;
+  }
   const Tensor wide = tensor.to(DType::kFp64);
   const auto out = std::back_inserter(text);
   text += '[';

@@ -2,15 +2,32 @@
 
 namespace milrun::server {
 
-TensorMap Sequences::predict(const Step& step, const Model& model, const TensorMap& inputs, CallOptions options) {
+TensorMap Sequences::States::predict(const Model& maker, const Model& model, const TensorMap& inputs,
+                                     CallOptions options) {
+  const std::vector<Feature>& tensors = model.function().states;
+  if (tensors.empty()) return model.predict(inputs, options);
+  if (!by_maker_.contains(&maker)) by_maker_.emplace(&maker, maker.make_state());
+  State& state = by_maker_.at(&maker);
+  for (const Feature& tensor : tensors) {
+    const auto latest = latest_.find(tensor.name);
+    if (latest != latest_.end() && latest->second != &maker)
+      state.write(tensor.name, by_maker_.at(latest->second).read(tensor.name));
+  }
+  options.state = &state;
+  TensorMap outputs = model.predict(inputs, options);
+  for (const Feature& tensor : tensors) latest_[tensor.name] = &maker;
+  return outputs;
+}
+
+TensorMap Sequences::predict(const Step& step, const Model& model, const TensorMap& inputs,
+                             const CallOptions& options) {
   const auto entry = acquire(step);
-  std::optional<State>& kept = entry->second.state;
+  std::optional<States>& kept = entry->second.states;
   TensorMap outputs;
   try {
-    std::optional<State> fresh;
-    options.state = step.starts ? &fresh.emplace(step.state_maker->make_state()) : &*kept;
-    outputs = model.predict(inputs, options);
-    if (fresh) kept = std::move(fresh);
+    States fresh;
+    outputs = (step.starts ? fresh : *kept).predict(*step.state_maker, model, inputs, options);
+    if (step.starts) kept = std::move(fresh);
   } catch (...) {
     release(entry, !kept);
     throw;

@@ -20,21 +20,31 @@ class Sequences {
     std::string id;
     bool starts = false;
     bool ends = false;
-    const Model* state_maker = nullptr;  ///< The function whose states a new sequence gets.
+    const Model* state_maker = nullptr;  ///< A function that has all the states of the one called.
   };
 
   Sequences(size_t limit, Seconds lifetime) : limit_(limit), lifetime_(lifetime) {}
 
   /// Calls the model on the sequence's state. If that fails, the sequence neither starts, moves on nor ends.
-  TensorMap predict(const Step& step, const Model& model, const TensorMap& inputs, CallOptions options);
+  TensorMap predict(const Step& step, const Model& model, const TensorMap& inputs, const CallOptions& options);
 
   /// Forgets those that have been idle for too long.
   void expire();
   size_t size() const;
 
  private:
+  /// A State has the tensors of one function, so there are several where no function has them all.
+  class States {
+   public:
+    TensorMap predict(const Model& maker, const Model& model, const TensorMap& inputs, CallOptions options);
+
+   private:
+    std::map<const Model*, State> by_maker_;
+    std::map<std::string, const Model*> latest_;  ///< Which of them has the latest value of each tensor.
+  };
+
   struct Sequence {
-    std::optional<State> state;  ///< Empty until its first call succeeds.
+    std::optional<States> states;  ///< Empty until its first call succeeds.
     Clock::time_point last_used;
     bool is_in_use = false;
   };

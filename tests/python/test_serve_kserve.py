@@ -25,6 +25,9 @@ func pick<ios18>(tensor<int32, [?]> at) [FlexibleShapeInformation = tuple<int32>
     tensor<fp16, [?]> values = gather(x = table, indices = at, axis = int32(0), validate_indices = bool(true));
     tensor<bool, [?]> large = greater(x = at, y = int32(1));
 } -> (values, large);
+func negate<ios18>(tensor<int32, [2]> x) {
+    tensor<int32, [2]> y = sub(x = int32(0), y = x);
+} -> (y);
 """
 
 PEEK = """
@@ -38,6 +41,17 @@ func both<ios18>(state<tensor<fp16, [2]>> total, state<tensor<fp16, [2]>> sum, t
     tensor<fp16, [2]> after = add(x = kept, y = before);
     write_state(data = after, input = sum);
 } -> (after);
+func apart<ios18>(state<tensor<fp16, [2]>> own, tensor<fp16, [2]> x) {
+    tensor<fp16, [2]> before = read_state(input = own);
+    tensor<fp16, [2]> after = sub(x = before, y = x);
+    write_state(data = after, input = own);
+} -> (after);
+func across<ios18>(state<tensor<fp16, [2]>> total, state<tensor<fp16, [2]>> own, tensor<fp16, [2]> x) {
+    tensor<fp16, [2]> kept = read_state(input = total);
+    tensor<fp16, [2]> other = read_state(input = own);
+    tensor<fp16, [2]> after = mul(x = kept, y = other);
+    write_state(data = after, input = total);
+} -> (after);
 func plain<ios18>(tensor<fp16, [2]> x) {
     tensor<fp16, [2]> after = relu(x = x);
 } -> (after);
@@ -48,7 +62,7 @@ func plain<ios18>(tensor<fp16, [2]> x) {
 def server(ct, tmp_path_factory):
     folder = tmp_path_factory.mktemp("models")
     mb = ct.converters.mil.Builder
-    for name, labels in {"colors": ["red", "green", "blue"], "numbers": [7, 8, -9]}.items():
+    for name, labels in {"colors": ["red", "green", "blue"], "numbers": [7, 2**53 + 1, -9]}.items():
         program = mb.program([mb.TensorSpec((1, 3, 4, 6))], opset_version=ct.target.iOS17)
         ct.convert(
             program(lambda x: mb.reduce_max(x=x, axes=[2, 3])),
@@ -90,10 +104,10 @@ def test_health_and_metadata(client):
     assert not client.is_model_ready("triple")
     assert not client.is_model_ready("double", "2")
     assert client.get_server_metadata()["version"] == milrun.__version__
-    assert "binary_tensor_data" in client.get_server_metadata()["extensions"]
+    assert {"binary_tensor_data", "sequence(string_id)"} < set(client.get_server_metadata()["extensions"])
     assert client.get_model_metadata("double", "pick") == {
         "name": "double",
-        "versions": ["main", "pick"],
+        "versions": ["main", "pick", "negate"],
         "platform": "coreml_mlprogram",
         "inputs": [{"name": "at", "datatype": "INT32", "shape": [-1]}],
         "outputs": [
@@ -160,13 +174,32 @@ def test_a_classifier_of_images(client, binary):
         assert result.as_numpy("best").astype(str).tolist() == ["green"]
         assert result.as_numpy("best_probs").astype(str).tolist() == [f"{green}:1:green", f"{blue}:2:blue"]
         result = client.infer("numbers", inputs(x=x))
-        assert result.as_numpy("best").tolist() == [8]
+        assert client.infer("numbers", inputs(x=x), outputs=outputs).as_numpy("best").tolist() == [2**53 + 1]
         assert result.as_numpy("best_probs").ravel().tolist() == [red, green, blue]
 
 
 def test_classes_of_each_row(client):
     result = client.infer("double", inputs(x=X * [[1], [-1]]), outputs=[triton.InferRequestedOutput("y", True, 9)])
     assert result.as_numpy("y").tolist() == [[b"4:2", b"2:1", b"0:0"], [b"-6:0", b"-8:1", b"-10:2"]]
+    close = inputs(x=-np.array([2**24, 2**24 + 1]))
+    result = client.infer("double", close, "negate", [triton.InferRequestedOutput("y", True, 1)])
+    assert result.as_numpy("y").tolist() == [b"16777217:1"]
+
+
+def test_a_raw_request(server):
+    def post(model, array):
+        headers = {"Inference-Header-Content-Length": 0}
+        return server.request("POST", f"/v2/models/{model}/infer", array.tobytes(), headers)
+
+    assert post("double", X.astype("f4"))[1].endswith(b"24}}]}" + (2 * X).astype("f4").tobytes())
+    assert post("double/versions/pick", np.array([2, 1, 2], "i4"))[1].endswith(struct.pack("<3e3?", 3, 2, 3, 1, 0, 1))
+    for model, array, cause in [
+        ("double", X.astype("f8"), b"takes 24 bytes"),
+        ("double/versions/pick", np.zeros(5, "u1"), b"takes 4 bytes"),
+        ("counter", np.zeros(2, "f2"), b"one input"),
+    ]:
+        status, answer = post(model, array)
+        assert (status, cause in answer) == (400, True), answer
 
 
 def test_images_that_do_not_fit(client):
@@ -201,15 +234,16 @@ def test_sequences(client, server):
     assert "needs a 'sequence_id'" in refusal(step, 0, [1, 1])[1]
 
 
-def test_functions_with_more_state_or_none_share_a_sequence(client, server):
+def test_functions_with_other_states_or_none_share_a_sequence(client, server):
     def step(function, **flags):
         arrays = inputs(x=np.array([1, 2]), **({"times": np.array([1])} if function == "main" else {}))
         return client.infer("counter", arrays, function, sequence_id=5, **flags).as_numpy("after").tolist()
 
     assert step("main", sequence_start=True) == [1, 2]
     assert [step("both"), step("both"), step("plain"), step("main")] == [[1, 2], [2, 4], [1, 2], [2, 4]]
+    assert [step("apart"), step("apart"), step("across"), step("main")] == [[-1, -2], [-2, -4], [-4, -16], [-3, -14]]
     step("plain", sequence_start=True)
-    assert step("main") == [1, 2]
+    assert [step("apart"), step("main")] == [[-1, -2], [1, 2]]
     step("plain", sequence_end=True)
     assert server.metric("milrun_sequences") == 0
 

@@ -7,6 +7,7 @@
 #include <optional>
 #include <span>
 
+#include "core/dtype.h"
 #include "core/error.h"
 #include "server/json.h"
 #include "server/kserve/tensors.h"
@@ -92,7 +93,7 @@ std::vector<WantedOutput> choose_outputs(const Json& body, const FunctionInfo& f
   return wanted;
 }
 
-/// Of the functions that have all the states of `model`, the one with the most, since any may continue the sequence.
+/// Of the functions that have all the states of `model`, the one with the most, so that few tensors need copying.
 const Model& state_maker(const Served& served, const Model& model) {
   const Model* best = &model;
   for (const Model& other : served.functions) {
@@ -127,12 +128,19 @@ std::optional<Sequences::Step> sequence_step(const Json& parameters, const Serve
                          starts, ends, &maker};
 }
 
+/// Floats would take large integers for equal.
+std::vector<double> scores_of(const Tensor& tensor) {
+  const Tensor wide = tensor.to(DType::kFp64);
+  const auto* first = static_cast<const double*>(wide.data());
+  return {first, first + wide.size()};
+}
+
 /// The positions of the `count` highest scores, from the highest down, with NaN last.
-std::vector<size_t> best_of(std::span<const float> scores, size_t count) {
+std::vector<size_t> best_of(std::span<const double> scores, size_t count) {
   std::vector<size_t> order(scores.size());
   std::iota(order.begin(), order.end(), 0);
   std::ranges::partial_sort(order, order.begin() + count, {},
-                            [&](size_t i) { return std::pair(std::isnan(scores[i]) ? INFINITY : -scores[i], i); });
+                            [&](size_t i) { return std::pair(std::isnan(scores[i]) ? HUGE_VAL : -scores[i], i); });
   order.resize(count);
   return order;
 }
@@ -140,7 +148,7 @@ std::vector<size_t> best_of(std::span<const float> scores, size_t count) {
 /// "SCORE:INDEX[:LABEL]" for the best classes of each row.
 void write_classes(const WantedOutput& wanted, const Tensor& tensor, const FunctionInfo& function,
                    OutputWriter& writer) {
-  const std::vector<float> scores = tensor.to_floats();
+  const std::vector<double> scores = scores_of(tensor);
   const std::vector<std::int64_t>& declared = wanted.feature.shape;
   const bool is_one_row = tensor.shape().empty() || std::ranges::count(declared, 1) + 1 >= std::ssize(declared);
   const size_t columns = is_one_row ? scores.size() : tensor.shape().back();
@@ -151,7 +159,10 @@ void write_classes(const WantedOutput& wanted, const Tensor& tensor, const Funct
   std::vector<std::string> strings;
   for (size_t first = 0; first < scores.size(); first += columns) {
     for (const size_t i : best_of(std::span(scores).subspan(first, columns), count)) {
-      strings.push_back(fmt::format("{}:{}{}", scores[first + i], i, i < labels.size() ? ":" + labels[i] : ""));
+      const double score = scores[first + i];
+      const std::string text =
+          is_float(tensor.dtype()) ? fmt::format("{}", static_cast<float>(score)) : fmt::format("{}", score);
+      strings.push_back(fmt::format("{}:{}{}", text, i, i < labels.size() ? ":" + labels[i] : ""));
     }
   }
   std::vector<std::int64_t> shape = is_one_row ? std::vector<std::int64_t>(1) : tensor.shape();
@@ -160,7 +171,7 @@ void write_classes(const WantedOutput& wanted, const Tensor& tensor, const Funct
 }
 
 void write_label(const WantedOutput& wanted, const Classes& classes, const TensorMap& outputs, OutputWriter& writer) {
-  const std::vector<float> scores = outputs.at(classes.scores_output).to_floats();
+  const std::vector<double> scores = scores_of(outputs.at(classes.scores_output));
   if (scores.empty() || scores.size() != classes.labels.size()) {
     refuse(kInternalError, "the classifier has {} labels, and gave {} scores", classes.labels.size(), scores.size());
   }
@@ -187,7 +198,9 @@ Response infer(const Request& request, const Served& served, const Model& model,
   const FunctionInfo& function = model.function();
   const std::string_view bytes = request.body;
   const size_t length = json_length(request);
-  const Json body = Json::parse(bytes.substr(0, length), "data");
+  const bool is_raw = length == 0 && !bytes.empty();
+  const Json body =
+      is_raw ? Json::parse(raw_request_json(function, bytes.size())) : Json::parse(bytes.substr(0, length), "data");
   const Json* id = body.find("id");
   OutputWriter writer(fmt::format(R"("model_name":"{}","model_version":{}{})", served.name, json_string(function.name),
                                   id != nullptr ? R"(,"id":)" + json_string(id->string()) : ""));

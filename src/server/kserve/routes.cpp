@@ -1,7 +1,5 @@
 #include "server/kserve/routes.h"
 
-#include <algorithm>
-
 #include "core/error.h"
 #include "server/json.h"
 #include "server/kserve/infer.h"
@@ -9,17 +7,6 @@
 
 namespace milrun::server::kserve {
 namespace {
-
-/// -1 for each dimension that may vary.
-std::vector<std::int64_t> shape_pattern(const Feature& feature) {
-  std::vector<std::int64_t> shape = feature.shape;
-  for (size_t axis = 0; axis < shape.size(); ++axis) {
-    const auto differs = [&](const auto& other) { return other.size() != shape.size() || other[axis] != shape[axis]; };
-    const bool has_range = axis < feature.ranges.size() && feature.ranges[axis].low != feature.ranges[axis].high;
-    if (has_range || std::ranges::any_of(feature.enumerated_shapes, differs)) shape[axis] = -1;
-  }
-  return shape;
-}
 
 std::string version_list(const Served& served) {
   std::string versions;
@@ -91,7 +78,7 @@ Route find_route(std::span<const std::string> path, const Catalog& catalog, Sequ
   if (path.empty()) {
     return metadata_route(fmt::format(
         R"({{"name":"milrun","version":"{}","extensions":["binary_tensor_data","classification","model_configuration",)"
-        R"("sequence"]}})",
+        R"json("sequence","sequence(string_id)"]}})json",
         version()));
   }
   if (path.size() == 2 && path[0] == "repository" && path[1] == "index") {

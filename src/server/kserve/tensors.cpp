@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <cstdlib>
 #include <cstring>
 #include <utility>
 
@@ -94,6 +95,31 @@ std::string json_shape(const std::vector<int64_t>& shape) {
   std::string list;
   for (const int64_t dim : shape) append_item(list, std::to_string(dim));
   return "[" + list + "]";
+}
+
+std::vector<std::int64_t> shape_pattern(const Feature& feature) {
+  std::vector<std::int64_t> shape = feature.shape;
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    const auto differs = [&](const auto& other) { return other.size() != shape.size() || other[axis] != shape[axis]; };
+    const bool has_range = axis < feature.ranges.size() && feature.ranges[axis].low != feature.ranges[axis].high;
+    if (has_range || std::ranges::any_of(feature.enumerated_shapes, differs)) shape[axis] = -1;
+  }
+  return shape;
+}
+
+std::string raw_request_json(const FunctionInfo& function, size_t size) {
+  std::vector<int64_t> shape = function.inputs.empty() ? std::vector<int64_t>() : shape_pattern(function.inputs[0]);
+  if (function.inputs.size() != 1 || std::ranges::count(shape, -1) > 1) {
+    refuse(kBadRequest, "a body without JSON needs a model with one input, of which at most one size varies");
+  }
+  const Feature& input = function.inputs[0];
+  const std::string_view datatype = datatype_name(input.dtype);
+  int64_t step = bits_of(parse_datatype(std::string(datatype))) / 8;
+  for (const int64_t dim : shape) step = checked_mul(step, std::abs(dim));
+  std::ranges::replace(shape, -1, static_cast<int64_t>(size) / std::max<int64_t>(step, 1));
+  return fmt::format(R"({{"parameters":{{"binary_data_output":true}},"inputs":[{{"name":{},"datatype":"{}",)"
+                     R"("shape":{},"parameters":{{"binary_data_size":{}}}}}]}})",
+                     json_string(input.name), datatype, json_shape(shape), size);
 }
 
 const Json& parameters_of(const Json& object) {

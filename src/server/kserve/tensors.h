@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "core/function_ref.h"
+#include "milrun/info.h"
 #include "milrun/tensor.h"
 #include "server/http.h"
 #include "server/json.h"
@@ -17,6 +18,12 @@ namespace milrun::server::kserve {
 std::string_view datatype_name(DType dtype);
 
 std::string json_shape(const std::vector<std::int64_t>& shape);
+
+/// -1 for each dimension that may vary.
+std::vector<std::int64_t> shape_pattern(const Feature& feature);
+
+/// The JSON that a raw request leaves out. Its `size` bytes are the function's only input.
+std::string raw_request_json(const FunctionInfo& function, size_t size);
 
 /// Those of a request, an input or an output; an empty object if it has none.
 const Json& parameters_of(const Json& object);
