@@ -54,6 +54,7 @@ LISTS = {
     "semicolons.CSV": ("sep=;\n" + table(ROWS, delimiter=";", quoting=csv.QUOTE_ALL) + ";\n").encode(),
     "titled.csv": table([["My texts", "", ""], [], ["ID", " Text ", ""], *ROWS[1:]]).encode(),
     "one column.csv": "\n".join(["text", *TEXTS]).encode(),
+    "named delimiter.csv": "\n".join(["sep=;", "text", *TEXTS]).encode(),
     "excel.tsv": table(ROWS, delimiter="\t").encode("utf-16"),
     "unquoted.tsv": "".join(f'"{number} x\t{text}\n' for number, text in ROWS).encode(),
     "objects.jsonl": "".join(json.dumps({"id": [i], "text": text}) + "\n" for i, text in ROWS[1:]).encode(),
@@ -80,8 +81,10 @@ def test_other_sources_of_texts(generate, tmp_path):
 
 
 def test_a_doubtful_reading_is_not_silent(generate, tmp_path):
+    (tmp_path / "titled.csv").write_bytes(LISTS["titled.csv"])
+    assert "titled.csv, line 3 is taken as the header" in generate("-i", "titled.csv").stderr
     (tmp_path / "words.csv").write_text("first\ntext\nlast\n")
-    assert "words.csv, line 2 is taken as the header" in generate("-i", "words.csv").stderr
+    assert "words.csv, line 1 is taken as the header" in generate("-i", "words.csv", "--column", 1).stderr
     whole = generate("-i", "words.csv", "--no-header")
     assert (whole.stdout.split(), whole.stderr) == (answers(["first", "text", "last"]), "")
     assert "to read that file, write -i words.csv" in generate("words.csv").stderr
@@ -104,6 +107,9 @@ def test_a_legacy_encoding_must_be_named(generate, tmp_path):
         ("a.csv", b"id,text\n1\n", "line 2: it has no 'text'"),
         ("a.csv", b"id,text\n", "has no items"),
         ("a.csv", b"message,type\nHello,text\nBye,image\n", "but found 'message', 'type'; choose with --column"),
+        ("a.csv", b"first\ntext\nlast\n", "a.csv, line 2 could be the header or an item; add --no-header"),
+        ("a.csv", b"first,\ntext,\nlast,\n", "line 2 could be the header or an item"),
+        ("a.csv", b"Hello\nCall, text, or write\nYes, do\nBye\n", "line 2 could be the header or an item"),
         ("a.txt", "text".encode("utf-16-le"), "if it is UTF-16, add --encoding"),
         ("a.xlsx", b"PK\3\4", "is a workbook"),
         ("a.jsonl", b'{"text": "a"}\n{"text": 5}\n', "line 2: 'text' is 5, not a string"),
@@ -149,6 +155,15 @@ def test_csv_has_no_formulas(generate, tmp_path):
     assert [row["prompt"] for row in read_table(tmp_path / "out.csv")] == expected
     assert (tmp_path / "out.csv").read_text().startswith("\ufeff")
     assert '"a;=1"' in (tmp_path / "out.csv").read_text()
+
+
+def test_csv_quotes_the_texts_that_look_like_other_values(generate):
+    texts = ["007", "1/2", "1e5", "May 3", "-1.5", "TRUE", "#N/A"]
+    rows = "\n".join(json.dumps({"ID": -2.5, "text": text}) for text in [*texts, "plain"])
+    lines = generate("--input-format", "jsonl", "--format", "csv", input=rows).stdout.splitlines()
+    expected = [['"ID"', "input_text"], *(["-2.5", f'"{text}"'] for text in texts), ["-2.5", "plain"]]
+    assert [line.split(",")[:2] for line in lines] == expected
+    assert lines[1].endswith(",length,4,3")
 
 
 @pytest.mark.usefixtures("extended_attributes")

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <charconv>
 
-#include "cli/batch/text_file.h"
+#include "core/ascii.h"
 
 namespace milrun::cli {
 namespace {
@@ -15,6 +15,12 @@ bool is_negative_number(std::string_view text) {
   const char* end = text.data() + text.size();
   return text.starts_with('-') && text.find_first_not_of("-+.0123456789eE") == kNone &&
          std::from_chars(text.data(), end, number).ptr == end;
+}
+
+/// Numbers, dates, times, truth values and errors such as #N/A. A file that starts with ID is taken for SYLK.
+bool could_be_other_than_text(std::string_view text) {
+  return text.find_first_of("0123456789") != kNone || same_letters(text, "true") || same_letters(text, "false") ||
+         text.starts_with('#') || text.starts_with("ID");
 }
 
 }  // namespace
@@ -69,7 +75,8 @@ std::string text_cell(std::string_view text) {
       first != kNone && std::string_view("=+-@\t\r").find(text[first]) != kNone && !is_negative_number(text);
   std::string cell = (could_be_formula ? "'" : "") + std::string(text);
   // In some languages a spreadsheet splits at semicolons.
-  if (cell.find_first_of(",;\t\"\n\r") == kNone && trimmed(cell) == cell) return cell;
+  if (cell.find_first_of(",;\t\"\n\r") == kNone && trimmed(cell) == cell && !could_be_other_than_text(cell))
+    return cell;
   std::string quoted = "\"";
   for (const char c : cell) quoted.append(c == '"' ? 2 : 1, c);
   return quoted + '"';

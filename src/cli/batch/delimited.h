@@ -34,7 +34,7 @@ class DelimitedReader {
   int line_ = 1;
 };
 
-/// Text as a cell that a spreadsheet takes for one piece of text, never for a formula.
+/// Text as a cell that a spreadsheet never runs as a formula. It is in quotes if it could be taken for anything else.
 std::string text_cell(std::string_view text);
 
 }  // namespace milrun::cli

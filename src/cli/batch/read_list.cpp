@@ -171,6 +171,10 @@ struct Header {
   int titles = 0;  ///< The rows above it.
 };
 
+std::ptrdiff_t count_filled(const DelimitedRow& row) {
+  return std::ssize(row.cells) - std::ranges::count(row.cells, std::string());
+}
+
 /// The first row that names the columns, under one delimiter. Titles, which fill fewer cells, may stand above it.
 Header find_header(const Source& source, char delimiter) {
   constexpr int kMaxTitleRows = 10;
@@ -190,7 +194,7 @@ Header find_header(const Source& source, char delimiter) {
     const std::optional<DelimitedRow> row = reader.next();
     if (!row) break;
     Indices chosen = choose_columns(row->cells, source);
-    const std::ptrdiff_t filled = std::ssize(row->cells) - std::ranges::count(row->cells, std::string());
+    const std::ptrdiff_t filled = count_filled(*row);
     // Otherwise it is an item that happens to hold a word such as "text".
     const bool may_be_header = widest_title <= 1 || widest_title < filled;
     if (!chosen.empty() && may_be_header) return {reader, delimiter, *row, std::move(chosen), i};
@@ -208,14 +212,45 @@ Header choose_header(const Source& source, std::string_view delimiters) {
   return *std::ranges::max_element(headers, {}, merit);
 }
 
-ItemList read_delimited(const Source& source, bool is_tsv) {
+/// Only a table of several columns shows that the rows above its header are not its items.
+void check_titles(const Source& source, Header header) {
+  const std::string place = source.place(header.row.line);
+  std::optional<DelimitedRow> row = header.body.next();
+  bool is_table = row && count_filled(header.row) > 1;
+  for (; is_table && row; row = header.body.next()) is_table = row->cells.size() > 1;
+  if (!is_table) {
+    fail_input(
+        "{} could be the header or an item; add --no-header if all the rows are items, or else delete the rows "
+        "above it",
+        place);
+  }
+  print_message("note", fmt::format("{} is taken as the header, and the rows above it are left out; if they are "
+                                    "items, add --no-header",
+                                    place));
+}
+
+/// The delimiter that a first line such as "sep=;" names, or "". The line is left blank.
+std::string take_named_delimiter(std::string& text) {
+  constexpr std::string_view kKey = "sep=";
+  if (!text.starts_with(kKey) || text.find('\n') != kKey.size() + 1) return "";
+  std::string delimiter = text.substr(kKey.size(), 1);
+  text.erase(0, kKey.size() + 1);
+  return delimiter;
+}
+
+ItemList read_delimited(Source source, bool is_tsv) {
+  std::string delimiters = take_named_delimiter(source.text);
   if (trimmed(source.text).empty()) return {};
   // Without a header, nothing shows whether a semicolon or a tab is part of the text.
-  Header header = choose_header(source, source.options.has_header ? "\t,;|" : is_tsv ? "\t" : ",");
+  if (delimiters.empty()) delimiters = source.options.has_header ? "\t,;|" : is_tsv ? "\t" : ",";
+  Header header = choose_header(source, delimiters);
   if (header.chosen.empty()) fail_for_columns(source, header.row.cells, ", or add --no-header if there is no header");
+  const auto is_named = [&](const std::string& column) { return find_name(header.row.cells, column).has_value(); };
+  const Names& given = source.options.columns;
   if (header.titles > 0) {
-    print_message("note", fmt::format("{} is taken as the header, and the rows above it are left out; if they are "
-                                      "items, add --no-header",
+    check_titles(source, header);
+  } else if (source.options.has_header && !given.empty() && std::ranges::none_of(given, is_named)) {
+    print_message("note", fmt::format("{} is taken as the header; if it is an item, add --no-header",
                                       source.place(header.row.line)));
   }
   ItemList list{.columns = header.row.cells};
@@ -249,8 +284,8 @@ ItemList read_list(const ListOptions& options, const WantedColumns& wanted) {
   if (given > 0 && given < wanted.required) fail_input("--column must be given {} times", wanted.required);
   std::string format = options.format;
   if (format.empty()) format = lower_case(std::filesystem::path(options.path).extension().string()).erase(0, 1);
-  const Source source{shown_name(options.path), read_text_file(options.path, options.encoding), options, wanted};
-  if (format == "csv" || format == "tsv" || format == "tab") return read_delimited(source, format != "csv");
+  Source source{shown_name(options.path), read_text_file(options.path, options.encoding), options, wanted};
+  if (format == "csv" || format == "tsv" || format == "tab") return read_delimited(std::move(source), format != "csv");
   if (format == "jsonl" || format == "ndjson" || format == "json") return read_jsonl(source);
   return read_lines(source);
 }

@@ -73,7 +73,10 @@ std::vector<std::string> renamed(std::vector<std::string> columns, const std::ve
 std::vector<std::string> cells_of(const Item& item) {
   std::vector<std::string> cells;
   cells.reserve(item.cells.size());
-  for (const Cell& cell : item.cells) cells.push_back(text_cell(to_valid_utf8(cell.text)));
+  for (const Cell& cell : item.cells) {
+    const bool is_number = cell.is_json && cell.text.find_first_not_of("+-.0123456789e") == std::string::npos;
+    cells.push_back(is_number ? cell.text : text_cell(to_valid_utf8(cell.text)));
+  }
   return cells;
 }
 

@@ -2,11 +2,11 @@
 
 #include <iconv.h>
 
-#include <algorithm>
 #include <cerrno>
 #include <cstdint>
 #include <cstdio>
 #include <memory>
+#include <string_view>
 #include <system_error>
 
 #include "core/error.h"
@@ -80,11 +80,5 @@ std::string read_text_file(const std::string& path, const std::string& encoding)
 }
 
 std::string shown_name(const std::string& path) { return path == "-" ? "standard input" : path; }
-
-std::string_view trimmed(std::string_view text) {
-  constexpr std::string_view kSpace = " \t\n";
-  text.remove_prefix(std::min(text.find_first_not_of(kSpace), text.size()));
-  return text.substr(0, text.find_last_not_of(kSpace) + 1);
-}
 
 }  // namespace milrun::cli

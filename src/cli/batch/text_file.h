@@ -1,7 +1,6 @@
 #pragma once
 
 #include <string>
-#include <string_view>
 
 namespace milrun::cli {
 
@@ -11,7 +10,5 @@ std::string read_text_file(const std::string& path, const std::string& encoding)
 
 /// "standard input" for "-".
 std::string shown_name(const std::string& path);
-
-std::string_view trimmed(std::string_view text);
 
 }  // namespace milrun::cli
