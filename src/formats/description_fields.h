@@ -11,7 +11,7 @@ namespace milrun::formats::description_fields {
 // clang-format off
 struct DescriptionField { enum : std::uint8_t { kFunctions = 20, kDefaultFunction, kMetadata = 100 }; };
 struct FeatureField { enum : std::uint8_t { kName = 1, kDescription, kType }; };
-struct TypeField { enum : std::uint16_t { kInt64 = 1, kDouble, kString, kImage, kArray, kDictionary, kState = 8, kIsOptional = 1000 }; };
+struct TypeField { enum : std::uint16_t { kInt64 = 1, kDouble, kString, kImage, kArray, kDictionary, kSequence, kState, kIsOptional = 1000 }; };
 struct KeyField { enum : std::uint8_t { kInt64 = 1, kString }; };
 struct ArrayField { enum : std::uint8_t { kShape = 1, kDataType, kEnumerated = 21, kRanges = 31, kIntDefault = 41, kFloatDefault = 51, kDoubleDefault = 61 }; };
 struct ImageField { enum : std::uint8_t { kWidth = 1, kHeight, kColorSpace, kEnumerated = 21, kRanges = 31 }; };

@@ -22,19 +22,26 @@ DType array_dtype(int64_t code) {
 void read_array(const ProtoMessage& array, Feature& feature) {
   feature.dtype = array_dtype(array.integer(ArrayField::kDataType));
   feature.shape = array.integers(ArrayField::kShape);
-  for (const ProtoMessage& shape : array.message(ArrayField::kEnumerated).messages(kContents)) {
-    feature.enumerated_shapes.push_back(shape.integers(kContents));
-  }
-  for (const ProtoMessage& range : array.message(ArrayField::kRanges).messages(kContents)) {
-    feature.ranges.push_back(read_range(range));
+  const int flexibility = array.case_of({ArrayField::kEnumerated, ArrayField::kRanges});
+  for (const ProtoMessage& allowed : array.message(flexibility).messages(kContents)) {
+    if (flexibility == ArrayField::kRanges) {
+      feature.ranges.push_back(read_range(allowed));
+    } else {
+      feature.enumerated_shapes.push_back(allowed.integers(kContents));
+    }
   }
   if (feature.shape.empty()) feature.shape.assign(feature.ranges.size(), kUnknownDim);
   if (feature.shape.empty() && !feature.enumerated_shapes.empty()) feature.shape = feature.enumerated_shapes.front();
 
   if (!feature.default_value) return;
-  feature.default_value = static_cast<double>(array.integer(ArrayField::kIntDefault));
-  for (const float value : array.floats(ArrayField::kFloatDefault)) feature.default_value = value;
-  for (const double value : array.doubles(ArrayField::kDoubleDefault)) feature.default_value = value;
+  const int field = array.case_of({ArrayField::kIntDefault, ArrayField::kFloatDefault, ArrayField::kDoubleDefault});
+  if (field == ArrayField::kFloatDefault) {
+    for (const float value : array.floats(field)) feature.default_value = value;
+  } else if (field == ArrayField::kDoubleDefault) {
+    for (const double value : array.doubles(field)) feature.default_value = value;
+  } else {
+    feature.default_value = static_cast<int32_t>(array.integer(field));
+  }
 }
 
 ColorLayout color_layout(int64_t code) {
@@ -52,10 +59,12 @@ void read_image(const ProtoMessage& image, Feature& feature) {
     return std::vector<int64_t>{1, channels, size.integer(ImageField::kHeight), size.integer(ImageField::kWidth)};
   };
   feature.shape = shape_of(image);
-  for (const ProtoMessage& size : image.message(ImageField::kEnumerated).messages(kContents)) {
-    feature.enumerated_shapes.push_back(shape_of(size));
+  if (image.case_of({ImageField::kEnumerated, ImageField::kRanges}) != ImageField::kRanges) {
+    for (const ProtoMessage& size : image.message(ImageField::kEnumerated).messages(kContents)) {
+      feature.enumerated_shapes.push_back(shape_of(size));
+    }
+    return;
   }
-  if (!image.has(ImageField::kRanges)) return;
   const ProtoMessage ranges = image.message(ImageField::kRanges);
   feature.ranges = {{1, 1},
                     {channels, channels},
@@ -69,11 +78,13 @@ Feature read_feature(const ProtoMessage& message) {
                   .dtype = DType::kString};
   const ProtoMessage type = message.message(FeatureField::kType);
   if (type.integer(TypeField::kIsOptional) != 0) feature.default_value = 0;
-  if (type.has(TypeField::kInt64)) feature.dtype = DType::kInt64;
-  if (type.has(TypeField::kDouble)) feature.dtype = DType::kFp64;
-  if (type.has(TypeField::kImage)) read_image(type.message(TypeField::kImage), feature);
-  if (type.has(TypeField::kArray)) read_array(type.message(TypeField::kArray), feature);
-  if (type.has(TypeField::kState)) read_array(type.message(TypeField::kState).message(kContents), feature);
+  const int field = type.case_of({TypeField::kInt64, TypeField::kDouble, TypeField::kString, TypeField::kImage,
+                                  TypeField::kArray, TypeField::kDictionary, TypeField::kSequence, TypeField::kState});
+  if (field == TypeField::kInt64) feature.dtype = DType::kInt64;
+  if (field == TypeField::kDouble) feature.dtype = DType::kFp64;
+  if (field == TypeField::kImage) read_image(type.message(TypeField::kImage), feature);
+  if (field == TypeField::kArray) read_array(type.message(TypeField::kArray), feature);
+  if (field == TypeField::kState) read_array(type.message(TypeField::kState).message(kContents), feature);
   return feature;
 }
 

@@ -20,40 +20,61 @@ DType dtype_of(int64_t code) {
   fail("the element type {} is unknown", code);
 }
 
+int case_of_type(const ProtoMessage& type) {
+  return type.case_of(
+      {TypeField::kTensor, TypeField::kList, TypeField::kTuple, TypeField::kDictionary, TypeField::kState});
+}
+
 ir::Type read_tensor_type(const ProtoMessage& type) {
-  if (!type.has(TypeField::kTensor)) fail("expected a tensor's type");
+  if (case_of_type(type) != TypeField::kTensor) fail("expected a tensor's type");
   const ProtoMessage tensor = type.message(TypeField::kTensor);
   ir::Type result;
   result.dtype = dtype_of(tensor.integer(TensorTypeField::kDataType));
-  result.has_rank = tensor.integer(TensorTypeField::kRank) >= 0;
+  const int64_t rank = tensor.integer(TensorTypeField::kRank);
+  result.has_rank = rank >= 0;
   for (const ProtoMessage& dimension : tensor.messages(TensorTypeField::kDimensions)) {
-    const int64_t size = dimension.message(DimensionField::kConstant).integer(kContents);
-    if (size < 0) fail("a dimension has the size {}", size);
-    const bool is_variadic = dimension.message(DimensionField::kUnknown).integer(kContents) != 0;
-    result.has_rank = result.has_rank && !is_variadic;
-    result.shape.push_back(dimension.has(DimensionField::kConstant) ? size : kUnknownDim);
+    if (dimension.case_of({DimensionField::kConstant, DimensionField::kUnknown}) == DimensionField::kConstant) {
+      result.shape.push_back(dimension.message(DimensionField::kConstant).integer(kContents));
+      if (result.shape.back() < 0) fail("a dimension has the size {}", result.shape.back());
+    } else {
+      const bool is_variadic = dimension.message(DimensionField::kUnknown).integer(kContents) != 0;
+      result.has_rank = result.has_rank && !is_variadic;
+      result.shape.push_back(kUnknownDim);
+    }
   }
+  if (result.has_rank && rank != result.shape.rank())
+    fail("a type has rank {} and {} dimensions", rank, result.shape.rank());
   if (!result.has_rank) result.shape = {};
   check_countable(result.shape);
   return result;
 }
 
 ir::Type read_type(const ProtoMessage& type) {
-  const bool is_list = type.has(TypeField::kList);
-  if (!is_list && !type.has(TypeField::kState)) return read_tensor_type(type);
-  ir::Type result = read_tensor_type(type.message(is_list ? TypeField::kList : TypeField::kState).message(kContents));
-  result.kind = is_list ? ir::ValueKind::kList : ir::ValueKind::kState;
+  const int field = case_of_type(type);
+  if (field != TypeField::kList && field != TypeField::kState) return read_tensor_type(type);
+  ir::Type result = read_tensor_type(type.message(field).message(kContents));
+  result.kind = field == TypeField::kList ? ir::ValueKind::kList : ir::ValueKind::kState;
   return result;
 }
 
+int case_of_elements(const ProtoMessage& tensor) {
+  return tensor.case_of({ElementsField::kFloats, ElementsField::kInts, ElementsField::kBools, ElementsField::kStrings,
+                         ElementsField::kLongInts, ElementsField::kDoubles, ElementsField::kBytes});
+}
+
 void add_elements(const ProtoMessage& tensor, ElementPacker& packer) {
-  for (const float value : tensor.message(ElementsField::kFloats).floats(kContents)) packer.add_float(value);
-  for (const double value : tensor.message(ElementsField::kDoubles).doubles(kContents)) packer.add_float(value);
-  for (const ProtoMessage& value : tensor.message(ElementsField::kStrings).messages(kContents)) {
-    packer.add_string(std::string(value.bytes()));
-  }
-  for (const int field : {ElementsField::kInts, ElementsField::kBools, ElementsField::kLongInts}) {
-    for (const int64_t value : tensor.message(field).integers(kContents)) {
+  const int field = case_of_elements(tensor);
+  const ProtoMessage elements = tensor.message(field);
+  if (field == ElementsField::kFloats) {
+    for (const float value : elements.floats(kContents)) packer.add_float(value);
+  } else if (field == ElementsField::kDoubles) {
+    for (const double value : elements.doubles(kContents)) packer.add_float(value);
+  } else if (field == ElementsField::kStrings) {
+    for (const ProtoMessage& value : elements.messages(kContents)) packer.add_string(std::string(value.bytes()));
+  } else if (field != ElementsField::kBytes) {
+    for (int64_t value : elements.integers(kContents)) {
+      // A writer need not extend the sign of an int32.
+      if (field == ElementsField::kInts && is_signed_integer(packer.dtype())) value = static_cast<int32_t>(value);
       packer.dtype() == DType::kUint64 ? packer.add_unsigned(value) : packer.add_integer(value);
     }
   }
@@ -62,13 +83,13 @@ void add_elements(const ProtoMessage& tensor, ElementPacker& packer) {
 ConstantPtr read_constant(const ProtoMessage& value, BlobTable& blobs) {
   ir::Type type = read_type(value.message(ValueField::kType));
   if (type.kind == ir::ValueKind::kState || !type.is_static()) fail("a constant cannot be {}", to_string(type));
-  if (value.has(ValueField::kBlob)) {
+  if (value.case_of({ValueField::kImmediate, ValueField::kBlob}) == ValueField::kBlob) {
     const ProtoMessage blob = value.message(ValueField::kBlob);
     return blobs.get(type, std::string(blob.text(BlobField::kFileName)), blob.integer(BlobField::kOffset));
   }
   const ProtoMessage immediate = value.message(ValueField::kImmediate);
   const ProtoMessage tensor = immediate.message(ImmediateField::kTensor);
-  if (tensor.has(ElementsField::kBytes) && type.dtype != DType::kString) {
+  if (case_of_elements(tensor) == ElementsField::kBytes && type.dtype != DType::kString) {
     const auto bytes = std::as_bytes(std::span(tensor.message(ElementsField::kBytes).text(kContents)));
     return make_constant(type, {bytes.begin(), bytes.end()});
   }
@@ -141,7 +162,7 @@ class FunctionReader {
     for (const auto& [name, argument] : message.map(OperationField::kInputs)) {
       std::vector<ir::ValueId> values;
       for (const ProtoMessage& binding : argument.messages(kContents)) {
-        values.push_back(binding.has(BindingField::kValue)
+        values.push_back(binding.case_of({BindingField::kName, BindingField::kValue}) == BindingField::kValue
                              ? builder_.add_literal(read_constant(binding.message(BindingField::kValue), blobs_))
                              : builder_.find(binding.text(BindingField::kName)));
       }
@@ -177,7 +198,7 @@ class FunctionReader {
       const ProtoMessage type = result.message(NamedTypeField::kType);
       builder_.forget(name);
       op.outputs.push_back(
-          builder_.define(name, type.has(TypeField::kDictionary) ? dictionary_type() : read_type(type)));
+          builder_.define(name, case_of_type(type) == TypeField::kDictionary ? dictionary_type() : read_type(type)));
     }
     block.ops.push_back(std::move(op));
   }

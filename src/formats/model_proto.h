@@ -25,14 +25,15 @@ enum ModelKind : std::uint16_t {
 struct ModelField {
   enum : std::uint8_t { kSpecificationVersion = 1, kDescription };
 };
-/// The `Pipeline` of a pipeline that is a classifier or a regressor, and the models of a `Pipeline`.
+/// The `Pipeline` of a pipeline that is a classifier or a regressor, and the fields of a `Pipeline`.
 inline constexpr int kPipelineField = 1;
 inline constexpr int kStagesField = 1;
+inline constexpr int kStageNamesField = 2;
 
 int kind_of(const ProtoMessage& model);
 
-/// The models that a pipeline of any kind is made of.
-std::vector<ProtoMessage> stages_of(const ProtoMessage& model);
+/// The `Pipeline` of a pipeline of any kind.
+ProtoMessage pipeline_of(const ProtoMessage& model);
 
 inline bool is_pipeline(int64_t kind) { return kind >= kPipelineClassifier && kind <= kPipeline; }
 

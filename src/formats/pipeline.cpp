@@ -5,6 +5,7 @@
 
 #include "formats/builder.h"
 #include "formats/interface.h"
+#include "ir/older_opset.h"
 
 namespace milrun::formats {
 namespace {
@@ -20,6 +21,13 @@ void renumber(ir::Block& block, const std::vector<ir::ValueId>& new_ids) {
     renumber_all(op.outputs);
     for (ir::Arg& arg : op.args) renumber_all(arg.values);
     for (ir::Block& nested : op.blocks) renumber(nested, new_ids);
+  }
+}
+
+void mark_as_older(ir::Function& stage, ir::Block& block) {
+  for (ir::Op& op : block.ops) {
+    if (op.line != 0) op.set_arg(ir::kOlderOpsetMark, stage.add_constant(make_bool(true)));
+    for (ir::Block& nested : op.blocks) mark_as_older(stage, nested);
   }
 }
 
@@ -125,9 +133,13 @@ ir::Program join_stages(std::vector<ir::Program> stages, const FunctionDescripti
   if (stages.empty()) fail("the pipeline has no stage");
   ir::Program program;
   Joiner joiner(described);
+  const auto is_revised = [](const ir::Program& stage) { return stage.functions.front().opset >= ir::kRevisedOpset; };
+  const bool has_revised = std::ranges::any_of(stages, is_revised);
   for (size_t i = 0; i < stages.size(); ++i) {
+    ir::Function& stage = stages[i].functions.front();
+    if (has_revised && !is_revised(stages[i])) mark_as_older(stage, stage.body);
     try {
-      joiner.add_stage(std::move(stages[i].functions.front()));
+      joiner.add_stage(std::move(stage));
     } catch (const Error& error) {
       rethrow_at(fmt::format("stage {}", i), error);
     }

@@ -1,6 +1,7 @@
 #include "formats/proto_message.h"
 
 #include <algorithm>
+#include <map>
 #include <protozero/pbf_reader.hpp>
 
 #include "core/error.h"
@@ -14,7 +15,7 @@ using Reader = protozero::pbf_reader;
 using Wire = protozero::pbf_wire_type;
 
 /// `take` must consume the field that the reader is at.
-void scan(std::string_view bytes, FunctionRef<void(Reader&)> take) {
+void scan_piece(std::string_view bytes, FunctionRef<void(Reader&)> take) {
   try {
     Reader reader(bytes.data(), bytes.size());
     while (reader.next()) take(reader);
@@ -23,10 +24,6 @@ void scan(std::string_view bytes, FunctionRef<void(Reader&)> take) {
   } catch (const protozero::exception& error) {
     fail("the protobuf is damaged: {}", error.what());
   }
-}
-
-void scan_field(std::string_view bytes, int number, FunctionRef<void(Reader&)> take) {
-  scan(bytes, [&](Reader& reader) { std::cmp_equal(reader.tag(), number) ? take(reader) : reader.skip(); });
 }
 
 /// protozero only asserts this.
@@ -40,26 +37,53 @@ std::string_view take_bytes(Reader& reader) {
   return {view.data(), view.size()};
 }
 
+}  // namespace
+
+template <class Take>
+void ProtoMessage::scan(const Take& take) const {
+  for (const std::string_view piece : earlier_pieces_) scan_piece(piece, take);
+  scan_piece(bytes_, take);
+}
+
+template <class Take>
+void ProtoMessage::scan_field(int number, const Take& take) const {
+  scan([&](Reader& reader) { std::cmp_equal(reader.tag(), number) ? take(reader) : reader.skip(); });
+}
+
 template <class Float>
-std::vector<Float> fixed_width(std::string_view bytes, int number, Wire wire, Float (Reader::*take_one)()) {
+std::vector<Float> ProtoMessage::fixed_width(int number) const {
+  constexpr bool kIsDouble = sizeof(Float) == sizeof(double);
   std::vector<Float> values;
-  scan_field(bytes, number, [&](Reader& reader) {
-    if (reader.wire_type() == wire) return values.push_back((reader.*take_one)());
+  scan_field(number, [&](Reader& reader) {
+    if (reader.wire_type() == (kIsDouble ? Wire::fixed64 : Wire::fixed32)) {
+      return values.push_back(static_cast<Float>(kIsDouble ? reader.get_double() : reader.get_float()));
+    }
     for (ByteReader packed(take_bytes(reader)); packed.remaining() > 0;) values.push_back(packed.read<Float>());
   });
   return values;
 }
 
-}  // namespace
+std::string ProtoMessage::joined() const {
+  std::string all;
+  for (const std::string_view piece : earlier_pieces_) all += piece;
+  return all.append(bytes_);
+}
 
-bool ProtoMessage::has(int number) const {
-  const std::vector<int> present = numbers();
-  return std::ranges::find(present, number) != present.end();
+bool ProtoMessage::has(int number) const { return case_of({number}) != 0; }
+
+int ProtoMessage::case_of(std::span<const int> oneof) const {
+  int last = 0;
+  scan([&](Reader& reader) {
+    const auto number = static_cast<int>(reader.tag());
+    if (std::ranges::find(oneof, number) != oneof.end()) last = number;
+    reader.skip();
+  });
+  return last;
 }
 
 std::vector<int> ProtoMessage::numbers() const {
   std::vector<int> found;
-  scan(bytes_, [&](Reader& reader) {
+  scan([&](Reader& reader) {
     found.push_back(static_cast<int>(reader.tag()));
     reader.skip();
   });
@@ -67,14 +91,17 @@ std::vector<int> ProtoMessage::numbers() const {
 }
 
 ProtoMessage ProtoMessage::message(int number) const {
-  std::string_view last;
-  scan_field(bytes_, number, [&](Reader& reader) { last = take_bytes(reader); });
-  return ProtoMessage(last);
+  ProtoMessage merged;
+  scan_field(number, [&](Reader& reader) {
+    if (!merged.bytes_.empty()) merged.earlier_pieces_.push_back(merged.bytes_);
+    merged.bytes_ = take_bytes(reader);
+  });
+  return merged;
 }
 
 std::int64_t ProtoMessage::integer(int number) const {
   std::int64_t last = 0;
-  scan_field(bytes_, number, [&](Reader& reader) {
+  scan_field(number, [&](Reader& reader) {
     require_wire(reader, Wire::varint);
     last = reader.get_int64();
   });
@@ -83,13 +110,13 @@ std::int64_t ProtoMessage::integer(int number) const {
 
 std::vector<ProtoMessage> ProtoMessage::messages(int number) const {
   std::vector<ProtoMessage> found;
-  scan_field(bytes_, number, [&](Reader& reader) { found.emplace_back(take_bytes(reader)); });
+  scan_field(number, [&](Reader& reader) { found.emplace_back(take_bytes(reader)); });
   return found;
 }
 
 std::vector<std::int64_t> ProtoMessage::integers(int number) const {
   std::vector<std::int64_t> values;
-  scan_field(bytes_, number, [&](Reader& reader) {
+  scan_field(number, [&](Reader& reader) {
     if (reader.wire_type() == Wire::varint) return values.push_back(reader.get_int64());
     require_wire(reader, Wire::length_delimited);
     for (const std::int64_t value : reader.get_packed_int64()) values.push_back(value);
@@ -97,19 +124,14 @@ std::vector<std::int64_t> ProtoMessage::integers(int number) const {
   return values;
 }
 
-std::vector<float> ProtoMessage::floats(int number) const {
-  return fixed_width(bytes_, number, Wire::fixed32, &Reader::get_float);
-}
+std::vector<float> ProtoMessage::floats(int number) const { return fixed_width<float>(number); }
 
-std::vector<double> ProtoMessage::doubles(int number) const {
-  return fixed_width(bytes_, number, Wire::fixed64, &Reader::get_double);
-}
+std::vector<double> ProtoMessage::doubles(int number) const { return fixed_width<double>(number); }
 
 std::vector<std::pair<std::string_view, ProtoMessage>> ProtoMessage::map(int number) const {
-  std::vector<std::pair<std::string_view, ProtoMessage>> entries;
-  for (const ProtoMessage& entry : messages(number)) entries.emplace_back(entry.text(1), entry.message(2));
-  std::ranges::sort(entries, {}, [](const auto& entry) { return entry.first; });
-  return entries;
+  std::map<std::string_view, ProtoMessage> entries;
+  for (const ProtoMessage& entry : messages(number)) entries[entry.text(1)] = entry.message(2);
+  return {entries.begin(), entries.end()};
 }
 
 }  // namespace milrun::formats

@@ -38,12 +38,15 @@ DimRange allowed_rows(const Feature& output) {
 }
 
 std::optional<Classes> read_classes(const ProtoMessage& message) {
-  Classes classes{.labels_are_integers = message.has(kIntegerLabels),
+  Classes classes{.labels_are_integers = message.case_of({kStringLabels, kIntegerLabels}) == kIntegerLabels,
                   .scores_output = std::string(message.text(kConfidenceOutput))};
-  for (const ProtoMessage& label : message.message(kStringLabels).messages(kContents))
-    classes.labels.emplace_back(label.bytes());
-  for (const int64_t label : message.message(kIntegerLabels).integers(kContents))
-    classes.labels.push_back(std::to_string(label));
+  if (classes.labels_are_integers) {
+    for (const int64_t label : message.message(kIntegerLabels).integers(kContents))
+      classes.labels.push_back(std::to_string(label));
+  } else {
+    for (const ProtoMessage& label : message.message(kStringLabels).messages(kContents))
+      classes.labels.emplace_back(label.bytes());
+  }
   if (classes.labels.empty()) return {};
   return classes;
 }

@@ -50,8 +50,12 @@ Term pow(const Call& call, Lowering& f) {
   const double size = std::abs(exponent);
   const bool is_whole = size >= 1 && size <= kMaxProducts && size == std::floor(size);
   if (!is_whole && size != 0.5) return f.apply(kPow, x, y);
-  const Term base = exponent < 0 ? f.apply(kDiv, f.number(1), x).as(x.dtype) : x;
-  return is_whole ? whole_power(f, base, static_cast<int>(size)) : f.apply(kSqrt, base);
+  const auto signed_power = [&](Term term) {
+    return exponent < 0 ? f.apply(kDiv, f.number(1), term).as(x.dtype) : term;
+  };
+  if (is_whole) return whole_power(f, signed_power(x), static_cast<int>(size));
+  // Adding 0 turns -0 into 0, whose root has the right sign.
+  return signed_power(f.apply(kSqrt, exponent < 0 ? f.apply(kAdd, x, f.number(0)) : x));
 }
 
 template <bool kIsEqual>

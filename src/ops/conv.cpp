@@ -2,11 +2,10 @@
 #include "ops/conv.h"
 
 #include "ops/products.h"
+#include "ops/window_padding.h"
 
 namespace milrun::ops {
 namespace {
-
-enum PadType : std::uint8_t { kValid, kCustom, kSame, kSameLower };
 
 /// An optional operand with `count` integers of at least `least`; empty if it was left out.
 std::span<const int32_t> per_axis(const Call& call, Key key, int count, int least) {
@@ -30,10 +29,10 @@ void set_channels(const Call& call, bool transposed, kernels::Convolution& conv)
     fail("the weight {} cannot be split into {} groups", weight, conv.groups);
   conv.inputs = transposed ? weight[0] / conv.groups : weight[1];
   conv.outputs = transposed ? weight[1] : weight[0] / conv.groups;
-  if (x[1] != conv.inputs * conv.groups)
+  if (x[1] != checked_mul(conv.inputs, conv.groups))
     fail("x {} has {} channels; the weight {} in {} groups takes {}", x, x[1], weight, conv.groups,
          conv.inputs * conv.groups);
-  check_bias(call, conv.outputs * conv.groups);
+  check_bias(call, checked_mul(conv.outputs, conv.groups));
 }
 
 }  // namespace
@@ -43,10 +42,10 @@ kernels::Convolution convolution_of(const Call& call, bool transposed) {
   set_channels(call, transposed, conv);
   const Shape& x = call.shape("x");
   const int dims = x.rank() - 2;
-  const int pad_type = call.choice("pad_type", {"valid", "custom", "same", "same_lower"});
+  const PadType pad_type = pad_type_of(call);
   const auto strides = per_axis(call, "strides", dims, 1);
   const auto dilations = per_axis(call, "dilations", dims, 1);
-  const auto pads = pad_type == kCustom ? per_axis(call, "pad", 2 * dims, 0) : std::span<const int32_t>();
+  const auto pads = pad_type == PadType::kCustom ? per_axis(call, "pad", 2 * dims, 0) : std::span<const int32_t>();
   const auto output_shape = per_axis(call, "output_shape", dims + 2, 0);
   for (size_t i = 0; i < static_cast<size_t>(dims); ++i) {
     kernels::ConvAxis& axis = conv.axes.at(3 - dims + i);
@@ -61,7 +60,7 @@ kernels::Convolution convolution_of(const Call& call, bool transposed) {
     const int64_t padding = axis.pad + (pads.empty() ? 0 : pads[2 * i + 1]);
     if (!output_shape.empty()) {
       axis.output = output_shape[2 + i];
-    } else if (pad_type >= kSame) {
+    } else if (is_same(pad_type)) {
       axis.output = transposed ? checked_mul(axis.input, axis.stride) : ceil_div(axis.input, axis.stride);
     } else if (transposed) {
       axis.output = checked_add(checked_mul(axis.input - 1, axis.stride), span - padding);
@@ -70,10 +69,9 @@ kernels::Convolution convolution_of(const Call& call, bool transposed) {
     }
     if (axis.output < 0)
       fail("x {} is too small for a kernel that spans {} along axis {}, with {} of padding", x, span, 2 + i, padding);
-    if (pad_type >= kSame) {
+    if (is_same(pad_type)) {
       const auto [coarse, fine] = transposed ? std::pair(axis.input, axis.output) : std::pair(axis.output, axis.input);
-      const int64_t total = std::max<int64_t>(0, (coarse - 1) * axis.stride + span - fine);
-      axis.pad = pad_type == kSame ? total / 2 : total - total / 2;
+      axis.pad = same_padding(pad_type, fine, coarse, span, axis.stride).before;
     }
   }
   conv.x = call.tensor("x").floats();

@@ -2,6 +2,7 @@
 #include "kernels/pool.h"
 
 #include "ops/moves.h"
+#include "ops/window_padding.h"
 
 namespace milrun::ops {
 namespace {
@@ -9,17 +10,15 @@ namespace {
 using kernels::PoolAxis;
 using kernels::Pooling;
 
-enum PadType : std::uint8_t { kValid, kCustom, kSame, kSameLower };
-
 /// Depth, height and width. Those that `x` lacks have size 1.
 std::array<PoolAxis, 3> axes_of(const Call& call) {
   const Shape& x = shape_of_rank(call, "x", 3, 5);
   const int64_t count = x.rank() - 2;
-  const int pad_type = call.choice("pad_type", {"valid", "custom", "same", "same_lower"});
+  const PadType pad_type = pad_type_of(call);
   const auto windows = ints_of(call, "kernel_sizes", count);
   const auto strides = ints_of(call, "strides", count);
-  const auto pads = pad_type == kCustom ? ints_of(call, "pad", 2 * count) : std::span<const int32_t>();
-  const bool rounds_up = call.flag("ceil_mode") && pad_type < kSame;
+  const auto pads = pad_type == PadType::kCustom ? ints_of(call, "pad", 2 * count) : std::span<const int32_t>();
+  const bool rounds_up = call.flag("ceil_mode");
   std::array<PoolAxis, 3> axes;
   for (int64_t i = 0; i < count; ++i) {
     PoolAxis& axis = axes.at(3 - count + i);
@@ -33,10 +32,12 @@ std::array<PoolAxis, 3> axes_of(const Call& call) {
       fail("axis {} has window {}, stride {} and padding [{}, {}]; expected positive sizes and no negative padding",
            2 + i, axis.window, axis.stride, axis.before, axis.after);
     }
-    if (pad_type >= kSame) {
-      const int64_t total = std::max<int64_t>(axis.window - 1 - (axis.input + axis.stride - 1) % axis.stride, 0);
-      axis.before = pad_type == kSame ? total / 2 : total - total / 2;
-      axis.after = total - axis.before;
+    if (is_same(pad_type)) {
+      axis.output = ceil_div(axis.input, axis.stride);
+      const Padding padding = same_padding(pad_type, axis.input, axis.output, axis.window, axis.stride);
+      axis.before = padding.before;
+      axis.after = padding.after;
+      continue;
     }
     const int64_t padded = checked_add(axis.input, axis.before + axis.after);
     const int64_t room = checked_add(padded - axis.window, rounds_up ? axis.stride - 1 : 0);
@@ -47,15 +48,20 @@ std::array<PoolAxis, 3> axes_of(const Call& call) {
   return axes;
 }
 
-// (x, kernel_sizes, pad_type, strides = 1, pad = 0, ceil_mode = false)
+// (x, kernel_sizes, pad_type, strides = 1, pad = 0, ceil_mode = false), and for avg_pool
+// exclude_padding_from_average = false
+constexpr Param kParams[] = {{"x", kFloat},
+                             {"kernel_sizes", kInt},
+                             {"pad_type", kString},
+                             {"strides", kInt | kOptional},
+                             {"pad", kInt | kOptional},
+                             {"ceil_mode", kBool | kOptional},
+                             {"exclude_padding_from_average", kBool | kOptional}};
+
 template <Pooling kPooling>
 struct Pool {
-  static constexpr Param params[] = {{"x", kFloat},
-                                     {"kernel_sizes", kInt},
-                                     {"pad_type", kString},
-                                     {"strides", kInt | kOptional},
-                                     {"pad", kInt | kOptional},
-                                     {"ceil_mode", kBool | kOptional}};
+  static constexpr std::span<const Param> params{
+      kParams, std::size(kParams) - (kPooling == Pooling::kAverageWithPadding ? 0 : 1)};
 
   static Types infer(const Call& call) {
     const auto axes = axes_of(call);
@@ -82,13 +88,6 @@ struct L2Pool : Pool<Pooling::kL2> {
 
 struct AvgPool : Pool<Pooling::kAverageWithPadding> {
   static constexpr std::string_view name = "avg_pool";
-  static constexpr Param params[] = {{"x", kFloat},
-                                     {"kernel_sizes", kInt},
-                                     {"pad_type", kString},
-                                     {"strides", kInt | kOptional},
-                                     {"pad", kInt | kOptional},
-                                     {"ceil_mode", kBool | kOptional},
-                                     {"exclude_padding_from_average", kBool | kOptional}};
 };
 
 }  // namespace

@@ -118,57 +118,44 @@ struct Recurrent {
   }
 };
 
+template <class... More>
+constexpr std::array<Param, 8 + sizeof...(More)> rnn_params_and(More... more) {
+  return {{{"x", kFloat},
+           {"initial_h", kFloat | kStrided},
+           {"weight_ih", kWeights},
+           {"weight_hh", kWeights},
+           {"bias", kFloat | kOptional},
+           {"direction", kString | kOptional},
+           {"output_sequence", kBool | kOptional},
+           {"activation", kString | kOptional},
+           more...}};
+}
+
+constexpr Param kGateActivation{"recurrent_activation", kString | kOptional};
+
 // rnn(x, initial_h, weight_ih, weight_hh, bias = 0, direction = "forward", output_sequence = false,
 //     activation = "tanh")
 struct Rnn : Recurrent<Cell::kPlain> {
   static constexpr std::string_view name = "rnn";
-  static constexpr Param params[] = {{"x", kFloat},
-                                     {"initial_h", kFloat | kStrided},
-                                     {"weight_ih", kWeights},
-                                     {"weight_hh", kWeights},
-                                     {"bias", kFloat | kOptional},
-                                     {"direction", kString | kOptional},
-                                     {"output_sequence", kBool | kOptional},
-                                     {"activation", kString | kOptional}};
+  static constexpr auto params = rnn_params_and();
 };
 
 // gru(as rnn, recurrent_activation = "sigmoid", reset_after = false, input_bias = 0)
 struct Gru : Recurrent<Cell::kGru> {
   static constexpr std::string_view name = "gru";
-  static constexpr Param params[] = {{"x", kFloat},
-                                     {"initial_h", kFloat | kStrided},
-                                     {"weight_ih", kWeights},
-                                     {"weight_hh", kWeights},
-                                     {"bias", kFloat | kOptional},
-                                     {"direction", kString | kOptional},
-                                     {"output_sequence", kBool | kOptional},
-                                     {"activation", kString | kOptional},
-                                     {"recurrent_activation", kString | kOptional},
-                                     {"reset_after", kBool | kOptional},
-                                     {"input_bias", kFloat | kOptional}};
+  static constexpr auto params =
+      rnn_params_and(kGateActivation, Param{"reset_after", kBool | kOptional}, Param{"input_bias", kFloat | kOptional});
 };
 
 // lstm(as rnn, initial_c, recurrent_activation = "sigmoid", cell_activation = "tanh", clip = none, peephole = 0,
 //      and the backward half's weights)
 struct Lstm : Recurrent<Cell::kLstm> {
   static constexpr std::string_view name = "lstm";
-  static constexpr Param params[] = {{"x", kFloat},
-                                     {"initial_h", kFloat | kStrided},
-                                     {"initial_c", kFloat | kStrided},
-                                     {"weight_ih", kWeights},
-                                     {"weight_hh", kWeights},
-                                     {"bias", kFloat | kOptional},
-                                     {"direction", kString | kOptional},
-                                     {"output_sequence", kBool | kOptional},
-                                     {"activation", kString | kOptional},
-                                     {"recurrent_activation", kString | kOptional},
-                                     {"cell_activation", kString | kOptional},
-                                     {"clip", kFloat | kOptional},
-                                     {"peephole", kFloat | kOptional},
-                                     {"weight_ih_back", kWeights | kOptional},
-                                     {"weight_hh_back", kWeights | kOptional},
-                                     {"bias_back", kFloat | kOptional},
-                                     {"peephole_back", kFloat | kOptional}};
+  static constexpr auto params = rnn_params_and(
+      Param{"initial_c", kFloat | kStrided}, kGateActivation, Param{"cell_activation", kString | kOptional},
+      Param{"clip", kFloat | kOptional}, Param{"peephole", kFloat | kOptional},
+      Param{"weight_ih_back", kWeights | kOptional}, Param{"weight_hh_back", kWeights | kOptional},
+      Param{"bias_back", kFloat | kOptional}, Param{"peephole_back", kFloat | kOptional});
 };
 
 }  // namespace

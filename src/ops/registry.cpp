@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "ir/older_opset.h"
+
 namespace milrun::ops {
 
 #define MILRUN_FAMILY(function) Family function();
@@ -62,7 +64,7 @@ void check_operands(const Param& param, const ir::Arg& arg, const ir::Function& 
   std::vector<std::string> known;
   for (const Param& param : def.params) known.emplace_back(param.key.text);
   for (const ir::Arg& arg : op.args) {
-    if (std::ranges::find(known, arg.name) == known.end()) {
+    if (arg.name != ir::kOlderOpsetMark && std::ranges::find(known, arg.name) == known.end()) {
       fail("there is no parameter '{}'; the parameters are {}", arg.name, quoted_list(known));
     }
   }
@@ -76,15 +78,6 @@ const OpDef* find_op(std::string_view name) {
   return found == all_ops().end() ? nullptr : found->second;
 }
 
-std::vector<const OpDef*> public_ops() {
-  std::vector<const OpDef*> defs;
-  for (const auto& [name, def] : all_ops()) {
-    if (def->since != kInternalOp) defs.push_back(def);
-  }
-  std::ranges::sort(defs, {}, &OpDef::name);
-  return defs;
-}
-
 Binding bind(const ir::Op& op, const ir::Function& function) {
   Binding binding{find_op(op.kind), function.opset};
   if (binding.def == nullptr) fail("milrun lacks this op");
@@ -92,6 +85,10 @@ Binding bind(const ir::Op& op, const ir::Function& function) {
   binding.starts.reserve(binding.def->params.size() + 1);
   binding.starts.push_back(0);
   size_t matched = 0;
+  if (op.find_arg(ir::kOlderOpsetMark) != nullptr) {
+    binding.opset = ir::kRevisedOpset - 1;
+    ++matched;
+  }
   const Param* missing = nullptr;
   for (const Param& param : binding.def->params) {
     const ir::Arg* arg = op.find_arg(param.key.text);

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <string_view>
-#include <vector>
 
 #include "ir/program.h"
 #include "ops/op.h"
@@ -10,9 +9,6 @@ namespace milrun::ops {
 
 /// Null if milrun lacks the op.
 const OpDef* find_op(std::string_view name);
-
-/// The ops that a file may name, sorted by name.
-std::vector<const OpDef*> public_ops();
 
 /// Sorts an op's operands by parameter. It throws if one is unknown, missing or of the wrong kind.
 Binding bind(const ir::Op& op, const ir::Function& function);

@@ -11,6 +11,23 @@ namespace {
 /// 16 MB of results a block, which is also little enough work for a quick load.
 constexpr int64_t kFoldedElements = int64_t{4} << 20;
 
+/// Ops with small results could read those over and over.
+constexpr int64_t kReadElements = 16 * kFoldedElements;
+
+/// Their work can grow with the square of their operands' size, and nothing interrupts a load.
+constexpr std::string_view kDearOps[] = {"avg_pool",
+                                         "conv",
+                                         "conv_transpose",
+                                         "gru",
+                                         "l2_pool",
+                                         "local_response_norm",
+                                         "lstm",
+                                         "max_pool",
+                                         "non_maximum_suppression",
+                                         "rnn",
+                                         "scaled_dot_product_attention",
+                                         "suppress_boxes"};
+
 bool reads_only_constants(const Graph& graph, const Op& op) {
   bool all = true;
   ir::for_each_read(op, [&](ValueId id) { all = all && graph.constant(id) != nullptr; });
@@ -27,6 +44,7 @@ bool decides_a_type(const Graph& graph, ValueId id) {
 
 bool is_foldable(const Graph& graph, const Op& op, int64_t budget) {
   if (!op.blocks.empty() || op.outputs.empty() || ops::find_op(op.kind)->random) return false;
+  if (std::ranges::count(kDearOps, op.kind) > 0) return false;
   const auto is_tensor = [&](ValueId id) {
     return graph.type(id).kind == ir::ValueKind::kTensor && graph.type(id).dtype != DType::kString;
   };
@@ -52,6 +70,7 @@ bool fold_reshape(Graph& graph, const Op& op) {
 bool fold_shape(Graph& graph, const Op& op) {
   if (op.kind != "shape" || !graph.type(op.arg("x")).is_static()) return false;
   const Shape shape = graph.type(op.arg("x")).shape;
+  if (std::ranges::any_of(shape, [](int64_t size) { return size > INT32_MAX; })) return false;
   const std::vector<int32_t> dims(shape.begin(), shape.end());
   graph.forward(op.outputs[0], graph.add_constant(make_ints({shape.rank()}, dims)));
   return true;
@@ -61,9 +80,14 @@ bool fold_shape(Graph& graph, const Op& op) {
 
 void fold_constants(Graph& graph) {
   int64_t budget = kFoldedElements;
+  int64_t reads_left = kReadElements;
   graph.for_each_op([&](const Op& op) {
     if (std::ranges::any_of(op.outputs, [&](ValueId id) { return decides_a_type(graph, id); })) return;
     if (fold_reshape(graph, op) || fold_shape(graph, op) || !is_foldable(graph, op, budget)) return;
+    int64_t reads = 0;
+    ir::for_each_read(op, [&](ValueId id) { reads += graph.constant(id)->shape.count(); });
+    if (reads > reads_left) return;
+    reads_left -= reads;
     std::vector<ops::Evaluated> results;
     try {
       results = ops::evaluate(op, graph.function(), budget);

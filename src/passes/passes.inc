@@ -2,6 +2,7 @@
 //   kAlways     Gives the program its meaning, so it runs in every mode.
 //   kOptimize   Only saves time. It runs neither in fp16 mode nor with optimisation off.
 // clang-format off
+MILRUN_PASS(keep_flexible_axes, kAlways)
 MILRUN_PASS(widen_gather_indices, kAlways)
 MILRUN_PASS(remove_copies, kOptimize)
 MILRUN_PASS(fold_constants, kOptimize)

@@ -1,5 +1,8 @@
-// coremltools casts a gather's indices, and the integers that pass through a squeeze, to 16 bits to suit the Neural
-// Engine. It may even choose uint16 for negative ones. Core ML does not let them wrap.
+// coremltools casts the integers that a gather, a squeeze or a topk takes to 16 bits, to suit the Neural Engine. It
+// does so without knowing their values, and may even choose uint16 for negative ones. They must not wrap.
+#include <algorithm>
+#include <unordered_set>
+
 #include "passes/graph.h"
 
 namespace milrun::passes {
@@ -12,14 +15,25 @@ ValueId before_narrowing(const Graph& graph, ValueId id) {
   return is_integer(graph.type(cast->arg("x")).dtype) ? cast->arg("x") : kNoValue;
 }
 
-/// If `id` is a squeeze of narrowed integers, adds a squeeze of the original ones before `reader`.
-ValueId squeeze_wide(Graph& graph, const Op& reader, ValueId id) {
-  const Op* squeeze = graph.producer(id, "squeeze");
-  const ValueId wide = squeeze == nullptr ? kNoValue : before_narrowing(graph, squeeze->arg("x"));
-  if (wide == kNoValue) return kNoValue;
-  ir::Type type = graph.type(id);
+/// Makes an op that picks from narrowed integers pick from the original ones, and narrows its result instead.
+bool narrow_afterwards(Graph& graph, const Op& op) {
+  const ValueId wide = before_narrowing(graph, op.arg("x"));
+  if (wide == kNoValue || op.outputs.size() != 1) return false;
+  const ValueId dtype = graph.producer(op.arg("x"))->arg("dtype");
+  Op twin = op;
+  twin.set_arg("x", wide);
+  ir::Type type = graph.type(op.outputs[0]);
   type.dtype = graph.type(wide).dtype;
-  return graph.add_op(reader, "squeeze", {{"x", {wide}}, {"axes", {squeeze->arg("axes")}}}, type);
+  const ValueId picked = graph.add_op(op, op.kind, twin.args, type);
+  graph.replace(op, "cast", {{"x", {picked}}, {"dtype", {dtype}}});
+  return true;
+}
+
+/// If only casts read its values, none of them is ever stored in the declared 16 bits.
+void widen_topk(Graph& graph, const Op& op) {
+  const auto is_cast = [](const Op* reader) { return reader != nullptr && reader->kind == "cast"; };
+  const ValueId wide = before_narrowing(graph, op.arg("x"));
+  if (wide != kNoValue && std::ranges::all_of(graph.readers(op.outputs[0]), is_cast)) graph.set_arg(op, "x", wide);
 }
 
 /// Between two such casts, coremltools counts negative indices from the end: select(y >= 0, y, y + size).
@@ -37,14 +51,21 @@ void widen_before_guard(Graph& graph, ValueId indices) {
 }  // namespace
 
 void widen_gather_indices(Graph& graph) {
+  std::unordered_set<ValueId> moved_casts;
   graph.for_each_op([&](const Op& op) {
     const bool is_gather = op.kind.starts_with("gather");
-    if (!is_gather && op.kind != "cast") return;
-    const std::string_view name = is_gather ? "indices" : "x";
-    ValueId wide = squeeze_wide(graph, op, op.arg(name));
-    if (wide == kNoValue && is_gather) wide = before_narrowing(graph, op.arg(name));
-    if (wide != kNoValue) graph.set_arg(op, name, wide);
-    if (is_gather) widen_before_guard(graph, op.arg(name));
+    if (is_gather) {
+      const ValueId wide = before_narrowing(graph, op.arg("indices"));
+      if (wide != kNoValue) graph.set_arg(op, "indices", wide);
+      widen_before_guard(graph, op.arg("indices"));
+    }
+    if (is_gather || op.kind == "squeeze") {
+      if (narrow_afterwards(graph, op)) moved_casts.insert(op.outputs[0]);
+    } else if (op.kind == "topk") {
+      widen_topk(graph, op);
+    } else if (op.kind == "cast" && moved_casts.contains(op.arg("x"))) {
+      graph.set_arg(op, "x", graph.producer(op.arg("x"))->arg("x"));
+    }
   });
 }
 

@@ -100,6 +100,7 @@ TEST(ElementwiseOps, ConstantPowers) {
     std::ranges::transform(kX, expected.begin(), [&](double x) { return std::pow(x, exponent); });
     expect_result(run_op("pow", {{"x", floats({7}, kX)}, {"y", exponent}}), {7}, expected, 1e-6);
   }
+  expect_result(run_op("pow", {{"x", floats({2}, {-0.0F, 0x1p-140F})}, {"y", -0.5}}), {2}, {INFINITY, 0x1p70});
 }
 
 TEST(ElementwiseOps, UnaryOpsOnIntegers) {

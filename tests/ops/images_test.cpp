@@ -39,6 +39,12 @@ TEST(Pool, AnEmptyInputLeavesOnlyPadding) {
                  {0, 0}}});
 }
 
+TEST(Pool, SamePaddingKeepsAnEmptyInputEmpty) {
+  const std::vector<Given> same{{"x", ramp({1, 1, 0})}, {"strides", ints({2})}, {"pad_type", "same"}};
+  expect_result(run_op("max_pool", with(same, {{"kernel_sizes", ints({3})}})), {1, 1, 0}, {});
+  expect_result(run_op("conv", with(same, {{"weight", ramp({1, 1, 3})}})), {1, 1, 0}, {});
+}
+
 TEST(Pool, AHugeWindowCostsOnlyWhatItCovers) {
   expect_cases("max_pool",
                {{{{"x", ramp({1, 1, 2, 2})}, {"kernel_sizes", ints({INT32_MAX, INT32_MAX})}, {"pad_type", "same"}},

@@ -73,6 +73,22 @@ TEST(Passes, FoldingKeepsTypesAndChecks) {
              {{"shape", Tensor({2}, std::vector{1, 2})}});
 }
 
+TEST(Passes, FoldingLeavesLongWorkToTheCall) {
+  const std::string ones = "(f32[1] x) { f32[1, 1, 2000000] ones = fill(shape = [1, 1, 2000000], value = 1.0);\n";
+  const std::string pool =
+      R"(f32[1, 1, 1000001] y = max_pool(x = ones, kernel_sizes = [1000000], pad_type = "valid");)";
+  EXPECT_EQ(test::Program(ones + pool + "} -> (y)").optimized_ops(), "max_pool");
+
+  std::string slices;
+  std::string results = "ones";
+  for (int i = 0; i < 40; ++i) {
+    slices += fmt::format("f32[1, 1, 1] y{0} = slice_by_size(x = ones, begin = [0, 0, {0}], size = [1, 1, 1]);\n", i);
+    results += fmt::format(", y{}", i);
+  }
+  EXPECT_THAT(test::Program(ones + slices + "} -> (" + results + ")").optimized_ops(),
+              testing::HasSubstr("slice_by_size"));
+}
+
 TEST(Passes, AttentionLetsAMaskBroadcastASingleKey) {
   const test::Program program(R"((f32[6, 3] q, f32[?, 3] k, f32[?, 2] v, f32[6, ?] mask) {
     f32[6, ?] s = matmul(x = q, y = k, transpose_y = true);

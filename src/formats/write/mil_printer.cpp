@@ -167,7 +167,8 @@ class FunctionPrinter {
     if (op.kind == "const") attributes.push_back("val = " + constant_text(function_.values[op.outputs[0]]));
     for (const ir::Arg& arg : op.args) {
       const bool is_single = arg.values.size() == 1;
-      const bool is_attribute = has_attribute_operands(op) && is_single && is_literal(function_.values[arg.values[0]]);
+      const bool is_attribute =
+          has_attribute_operands(op, function_.opset) && is_single && is_literal(function_.values[arg.values[0]]);
       (is_attribute ? attributes : arguments)
           .push_back(arg.name + " = " + (is_single ? operands(arg.values) : "(" + operands(arg.values) + ")"));
     }

@@ -129,7 +129,8 @@ ProtoBuilder op_message(const ir::Function& function, const ir::Op& op) {
   };
   message.text(OperationField::kType, op.kind);
   for (const ir::Arg& arg : op.args) {
-    if (has_attribute_operands(op) && arg.values.size() == 1 && is_literal(function.values[arg.values[0]])) {
+    if (has_attribute_operands(op, function.opset) && arg.values.size() == 1 &&
+        is_literal(function.values[arg.values[0]])) {
       add_attribute(arg.name, *function.constant(arg.values[0]));
       continue;
     }

@@ -16,13 +16,16 @@ constexpr int64_t specification_of(int opset) { return opset - 9; }
 ModelTree read_protobuf_tree(const ProtoMessage& model, const std::string& folder) {
   ModelTree tree{.kind = kind_of(model),
                  .specification_version = model.integer(ModelField::kSpecificationVersion),
-                 .description = std::string(model.text(ModelField::kDescription)),
+                 .description = model.message(ModelField::kDescription).joined(),
                  .folder = folder};
   if (tree.kind == kMlProgram) {
     StageBudget budget;
     tree.program = read_model_proto(model, budget);
   } else if (is_pipeline(tree.kind)) {
-    for (const ProtoMessage& stage : stages_of(model)) tree.stages.push_back(read_protobuf_tree(stage, folder));
+    const ProtoMessage pipeline = pipeline_of(model);
+    for (const ProtoMessage& stage : pipeline.messages(kStagesField))
+      tree.stages.push_back(read_protobuf_tree(stage, folder));
+    for (const ProtoMessage& name : pipeline.messages(kStageNamesField)) tree.stage_names.emplace_back(name.bytes());
   } else {
     tree.whole_model = model.bytes();
   }

@@ -20,6 +20,7 @@ struct ModelTree {
   ir::Program program;
   std::string folder;
   std::vector<ModelTree> stages;
+  std::vector<std::string> stage_names;  ///< Only a package may have them.
   /// The `Model` of a kind that is the same in both forms.
   std::string whole_model;
 };

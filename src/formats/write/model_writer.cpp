@@ -35,6 +35,7 @@ std::string model_message(const ModelTree& tree) {
   ProtoBuilder contents;
   if (tree.kind == kMlProgram) contents = write_mil_proto(tree.program);
   for (const ModelTree& stage : tree.stages) contents.text(kStagesField, model_message(stage));
+  for (const std::string& name : tree.stage_names) contents.text(kStageNamesField, name);
   if (is_pipeline(tree.kind) && tree.kind != kPipeline) contents = ProtoBuilder().message(kPipelineField, contents);
   return ProtoBuilder()
       .integer(ModelField::kSpecificationVersion, tree.specification_version)

@@ -50,7 +50,7 @@ void prepare_ops(ir::Function& function, ir::Block& block) {
     for (ir::Arg& arg : op.args) {
       check_identifier(arg.name);
       if (!takes_attributes(op.kind)) name_blobs(function, op, arg);
-      if (!has_attribute_operands(op) || arg.values.size() != 1) continue;
+      if (!has_attribute_operands(op, function.opset) || arg.values.size() != 1) continue;
       ConstantPtr constant = function.values[arg.values[0]].constant;
       if (constant) arg.values[0] = function.add_constant(std::move(constant));
     }
@@ -166,9 +166,9 @@ ir::Function spell_out(ir::Function function, ClassifierForm classifier) {
   return function;
 }
 
-bool has_attribute_operands(const ir::Op& op) {
-  // iOS 18 uses two of the names again, for ops without a `shape`.
-  return op.kind == "constexpr_affine_dequantize" || op.kind == "constexpr_cast" ||
+bool has_attribute_operands(const ir::Op& op, int opset) {
+  // iOS 18 has a cast of its own, and uses two more of the names again, for ops without a `shape`.
+  return op.kind == "constexpr_affine_dequantize" || (op.kind == "constexpr_cast" && opset < 18) ||
          (takes_attributes(op.kind) && op.find_arg("shape") != nullptr);
 }
 

@@ -18,7 +18,7 @@ enum class ClassifierForm : std::uint8_t {
 ir::Function spell_out(ir::Function function, ClassifierForm classifier);
 
 /// Whether the op's literal operands are written as attributes, as those of iOS 16's compressed constants are.
-bool has_attribute_operands(const ir::Op& op);
+bool has_attribute_operands(const ir::Op& op, int opset);
 
 inline bool is_literal(const ir::Value& value) { return value.name.empty(); }
 
