@@ -131,6 +131,7 @@ void Tracer::see(ValueId id, const Difference& seen, Trace trace, std::optional<
     trace.infinity = id;
   }
   if (seen.infinite == 0) trace.infinity = kNoValue;
+  const bool is_zeroed = trace.is_spoilt && is_zeroed_by_divisor(id, trace);
   trace.is_spoilt = (event || trace.is_spoilt) &&
                     (seen.broken > 0 || seen.nans > 0 || (seen.infinite > 0 && trace.infinity == kNoValue));
 
@@ -140,7 +141,7 @@ void Tracer::see(ValueId id, const Difference& seen, Trace trace, std::optional<
     double allowed = kHarmfulError;
     for (const size_t suspect : trace.suspects) allowed = std::max(allowed, 4 * recurrences_[suspect].error_before);
     const ir::Op* op = flow_.producer(id);
-    if (seen.relative_error() > allowed && !trace.is_reordered) {
+    if ((is_zeroed || seen.relative_error() > allowed) && !trace.is_reordered) {
       convict(trace, id);
     } else if (op != nullptr && !only_moves(*op) && ++trace.distance > kProbation) {
       trace.suspects.clear();
@@ -201,6 +202,20 @@ std::optional<Event> Tracer::detect_at_divisor(ValueId id, const Divisor& diviso
   }
   if (divisor.epsilon_is_lost && divisor.use == Divisor::Use::kLogarithm && source.zeros > 0) return event;
   return std::nullopt;
+}
+
+/// Whether dividing by an infinity gave zeros for values that fp16 could hold. Next to the tensor's peak they may be
+/// small, and yet be all of a row.
+bool Tracer::is_zeroed_by_divisor(ValueId id, const Trace& trace) const {
+  const ir::Op* op = flow_.producer(id);
+  if (op == nullptr || latest_[id].flushed <= latest_[id].vanishing) return false;
+  const std::optional<Divisor> divisor = divisor_of(*op, flow_, latest_);
+  if (!divisor || divisor->use != Divisor::Use::kDivision || latest_[divisor->path.front()].broken == 0) return false;
+  // A sigmoid that is spelled out relies on 1 / (1 + exp(x)) becoming zero.
+  return std::ranges::any_of(trace.suspects, [&](size_t suspect) {
+    const ir::Op* origin = flow_.producer(recurrences_[suspect].value);
+    return origin == nullptr || !is_one_of(*origin, {"exp", "exp2"});
+  });
 }
 
 /// Follows a tensor's lost values upstream, to the first tensor in which they were too small for fp16.

@@ -73,6 +73,7 @@ class Tracer {
   void see(ValueId id, const Difference& seen, Trace trace, std::optional<Moment> reference);
   std::optional<Event> detect(ValueId id, const Trace& trace, std::optional<Moment> reference) const;
   std::optional<Event> detect_at_divisor(ValueId id, const Divisor& divisor) const;
+  bool is_zeroed_by_divisor(ValueId id, const Trace& trace) const;
   ValueId start_of_underflow(ValueId id) const;
   size_t record(Event event);
   void convict(Trace& trace, ValueId harm);

@@ -99,6 +99,32 @@ def test_findings(tmp_path, body, row, expected):
 
 
 SQUARE = f"{T} square = mul(x = x, y = x);"
+SUM = f"{SQUARE} {ROW} sum = reduce_sum(x = square, axes = tensor<int32, [1]>([1]), keep_dims = bool(true));"
+SILU = f"""
+{T} minus = mul(x = x, y = fp16(-1)); {T} big = exp(x = minus); {T} sum = add(x = big, y = fp16(1));
+{T} y = real_div(x = x, y = sum);
+"""
+
+
+@pytest.mark.parametrize(
+    ("body", "row", "expected"),
+    [
+        (f"{SUM} {T} y = real_div(x = x, y = sum);", [300] * 4, ("fault", "overflow", "square")),
+        (f"{SUM} {T} y = real_div(x = x, y = sum);", [200] * 4, ("fault", "overflow", "sum")),
+        (
+            f"{SUM} {ROW} r = rsqrt(x = sum); {T} y = mul(x = r, y = tensor<fp16, [4]>([1, 1, 1, 1]));",
+            [300] * 4,
+            ("fault", "overflow", "square"),
+        ),
+        # fp16 could not hold these quotients anyway.
+        (f"{SUM} {ROW} y = real_div(x = fp16(1), y = sum);", [6000] * 4, ("warning", "overflow", "square")),
+        (SILU, [-12] * 4, ("warning", "overflow", "big")),
+    ],
+)
+def test_an_overflow_that_zeroes_a_row_far_below_the_peak(tmp_path, body, row, expected):
+    assert summary(milrun.check(program(tmp_path, body), with_row(*row)))[0] == expected
+
+
 BEST = "tensor<int32, [2]> y = reduce_argmax(x = square, axis = int32(1));"
 TOP = "tensor<fp16, [2, 1]> top, tensor<int32, [2, 1]> y = topk(x = square, k = int32(1));"
 # fp16 rounds 2048.5 down, and so selects fewer elements.
