@@ -22,20 +22,6 @@ using namespace nb::literals;
 using tasks::AudioSource;
 using Cancelled = std::function<bool()>;
 
-/// Calls `work(audio, cancelled)` without the GIL, and lets Ctrl-C through.
-template <class Work>
-auto with_audio(const nb::tuple& recording, const Work& work) {
-  const std::function<AudioSource()> open = audio_opener(recording);
-  try {
-    ReleasedGil released;
-    AudioSource audio = open();
-    return work(audio, Cancelled([&] { return released.interrupted(); }));
-  } catch (const Error&) {
-    if (PyErr_Occurred() != nullptr) throw nb::python_error();
-    throw;
-  }
-}
-
 nb::object to_vector_array(const std::vector<float>& values) { return to_array(Tensor({std::ssize(values)}, values)); }
 
 std::vector<float> read_samples(AudioSource& audio, const Cancelled& cancelled) {

@@ -44,13 +44,6 @@ class Lender {
   std::vector<Array> held_;
 };
 
-/// Runs `work(cancelled)` without the GIL, and lets Ctrl-C stop it.
-template <class Work>
-auto interruptibly(const Work& work) {
-  ReleasedGil released;
-  return work([&] { return released.interrupted(); });
-}
-
 nb::list to_texts(const std::vector<std::string>& lines) {
   nb::list texts;
   for (const std::string& line : lines) texts.append(to_text(line));

@@ -46,8 +46,7 @@ GenerateOptions generate_options(std::optional<std::int64_t> max_tokens, std::op
 }
 
 std::optional<std::string> next_piece(Generation& generation) {
-  ReleasedGil released;
-  return generation.next([&] { return released.interrupted(); });
+  return interruptibly([&](const std::function<bool()>& cancelled) { return generation.next(cancelled); });
 }
 
 }  // namespace

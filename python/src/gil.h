@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <ctime>
+#include <functional>
 
 #include "text.h"
 
@@ -51,6 +52,13 @@ template <class Work>
 auto without_gil(const Work& work) {
   const ReleasedGil released;
   return work();
+}
+
+/// Calls `work(cancelled)` without the GIL, and lets Ctrl-C stop it.
+template <class Work>
+auto interruptibly(const Work& work) {
+  ReleasedGil released;
+  return work(std::function<bool()>([&] { return released.interrupted(); }));
 }
 
 }  // namespace milrun::python

@@ -22,13 +22,6 @@ namespace {
 using namespace nb::literals;
 using tasks::Cancelled;
 
-/// Calls `work(cancelled)` without the GIL, and lets Ctrl-C through.
-template <class Work>
-auto interruptible(const Work& work) {
-  ReleasedGil released;
-  return work([&] { return released.interrupted(); });
-}
-
 std::string to_string(const nb::bytes& text) { return {text.c_str(), text.size()}; }
 
 std::optional<std::string> to_string(const std::optional<nb::bytes>& text) {
@@ -85,7 +78,7 @@ void define_tokenizer(nb::module_& module) {
 void define_classifier(nb::module_& module) {
   using tasks::TextClassifier;
   const auto classify = [](const TextClassifier& self, const nb::bytes& text, const std::optional<nb::bytes>& pair) {
-    return to_dict(interruptible([&, first = to_string(text), second = to_string(pair)](const Cancelled& cancelled) {
+    return to_dict(interruptibly([&, first = to_string(text), second = to_string(pair)](const Cancelled& cancelled) {
       return self.classify(first, second, cancelled);
     }));
   };
@@ -95,7 +88,7 @@ void define_classifier(nb::module_& module) {
       .def("zero_shot", [](const TextClassifier& self, const nb::bytes& text, const std::vector<nb::bytes>& labels,
                            const nb::bytes& hypothesis, bool multi_label) {
         const tasks::ZeroShot task = {to_strings(labels), to_string(hypothesis), multi_label};
-        return to_dict(interruptible([&, first = to_string(text)](const Cancelled& cancelled) {
+        return to_dict(interruptibly([&, first = to_string(text)](const Cancelled& cancelled) {
           return self.zero_shot(first, task, cancelled);
         }));
       });
@@ -107,7 +100,7 @@ void define_classifier(nb::module_& module) {
 void define_embedder(nb::module_& module) {
   using tasks::TextEmbedder;
   nb::class_<TextEmbedder>(module, "TextEmbedder").def("embed", [](const TextEmbedder& self, const nb::bytes& text) {
-    const tasks::TextEmbedding embedding = interruptible(
+    const tasks::TextEmbedding embedding = interruptibly(
         [&, words = to_string(text)](const Cancelled& cancelled) { return self.embed(words, cancelled); });
     return to_array(Tensor({std::ssize(embedding.values)}, embedding.values));
   });
@@ -121,7 +114,7 @@ void define_phonemizer(nb::module_& module) {
   nb::class_<Phonemizer>(module, "Phonemizer")
       .def("check", [](const Phonemizer& self, const std::string& language) { return self.check({language}); })
       .def("phonemize", [](const Phonemizer& self, const nb::bytes& text, const std::string& language, int max_tokens) {
-        const tasks::Phonemes phonemes = interruptible([&, words = to_string(text)](const Cancelled& cancelled) {
+        const tasks::Phonemes phonemes = interruptibly([&, words = to_string(text)](const Cancelled& cancelled) {
           return self.phonemize(words, {language, max_tokens}, cancelled);
         });
         return nb::make_tuple(to_text(phonemes.text), phonemes.tokens, phonemes.finished);

@@ -9,7 +9,6 @@
 
 #include "audio.h"
 #include "gil.h"
-#include "milrun/error.h"
 #include "tasks/speech/transcriber.h"
 
 namespace milrun::python {
@@ -30,18 +29,10 @@ nb::object transcribe(const tasks::Transcriber& transcriber, const nb::tuple& au
                       const std::string& prompt, bool translate, const std::string& timestamps,
                       std::optional<double> temperature) {
   tasks::TranscribeOptions options{language, prompt, translate, tasks::parse_timestamps(timestamps), temperature};
-  const auto open_audio = audio_opener(audio);
-  std::string json;
-  try {
-    ReleasedGil released;
-    options.cancelled = [&] { return released.interrupted(); };
-    tasks::AudioSource source = open_audio();
-    json = tasks::format_transcript(transcriber.transcribe(source, options), tasks::TranscriptFormat::kJson);
-  } catch (const Error&) {
-    if (PyErr_Occurred() != nullptr) throw nb::python_error();
-    throw;
-  }
-  return to_text(json);
+  return to_text(with_audio(audio, [&](tasks::AudioSource& source, const std::function<bool()>& cancelled) {
+    options.cancelled = cancelled;
+    return tasks::format_transcript(transcriber.transcribe(source, options), tasks::TranscriptFormat::kJson);
+  }));
 }
 
 nb::object format_cues(const nb::list& cues, const std::string& format) {

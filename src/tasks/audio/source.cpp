@@ -131,17 +131,6 @@ std::size_t AudioSource::read(std::span<float> samples) {
   return at_place(impl_->name, [&] { return impl_->read(samples); });
 }
 
-std::vector<float> AudioSource::read_all() {
-  std::vector<float> samples;
-  for (std::size_t count = kBlockSamples; count == kBlockSamples;) {
-    const std::size_t held = samples.size();
-    samples.resize(held + kBlockSamples);
-    count = read(std::span(samples).subspan(held));
-    samples.resize(held + count);
-  }
-  return samples;
-}
-
 std::int64_t AudioSource::position() const { return impl_->position; }
 
 std::optional<double> AudioSource::expected_seconds() const {

@@ -35,8 +35,6 @@ class AudioSource {
 
   /// Returns how many samples it wrote. That is fewer than `samples` holds only at the end.
   std::size_t read(std::span<float> samples);
-  /// All that is left.
-  std::vector<float> read_all();
 
   /// How many samples have been read.
   std::int64_t position() const;

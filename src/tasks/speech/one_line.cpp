@@ -1,26 +1,20 @@
 #include "tasks/speech/one_line.h"
 
-#include <utf8proc.h>
+#include "tasks/tokenizer/unicode.h"
 
 namespace milrun::tasks {
 
 std::string one_line(std::string_view bytes) {
   std::string line;
   bool after_gap = false;
-  while (!bytes.empty()) {
-    utf8proc_int32_t point = 0;
-    const auto length = utf8proc_iterate(reinterpret_cast<const utf8proc_uint8_t*>(bytes.data()),
-                                         static_cast<utf8proc_ssize_t>(bytes.size()), &point);
-    const bool is_valid = length > 0;
+  for (size_t at = 0; at < bytes.size();) {
+    const char32_t point = next_character(bytes, at);
     const bool is_gap = point <= ' ' || (point >= 0x7F && point <= 0x9F) || point == 0x2028 || point == 0x2029;
-    if (is_valid && is_gap) {
-      after_gap = true;
-    } else {
+    if (!is_gap) {
       if (after_gap && !line.empty()) line += ' ';
-      after_gap = false;
-      line += is_valid ? bytes.substr(0, length) : "\uFFFD";
+      append_character(line, point);
     }
-    bytes.remove_prefix(is_valid ? length : 1);
+    after_gap = is_gap;
   }
   return line;
 }

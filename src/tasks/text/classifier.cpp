@@ -8,6 +8,7 @@
 #include <set>
 
 #include "core/error.h"
+#include "core/place.h"
 #include "tasks/tokenizer/pattern.h"
 #include "tasks/tokenizer/unicode.h"
 
@@ -68,7 +69,7 @@ Scores best_first(const Scores& scores) {
 TextClassifier::TextClassifier(const TextBundle& bundle, std::vector<std::string> classes)
     : model_(bundle), classes_(std::move(classes)) {
   const JsonDocument config = model_.configuration("config.json");
-  try {
+  at_place(model_.name(), [&] {
     const Feature& output = scores_output(model_.model().function());
     if (output.shape.size() > 2 && output.shape[1] != 1) {
       fail("its output '{}' has scores for each token, not for the whole text", output.name);
@@ -81,9 +82,7 @@ TextClassifier::TextClassifier(const TextBundle& bundle, std::vector<std::string
     const std::string_view problem = config["problem_type"].text_or("");
     if (count == 1 || problem == "multi_label_classification") scale_ = Scale::kSigmoid;
     if (problem == "regression") scale_ = Scale::kNone;
-  } catch (const Error& error) {
-    rethrow_at(model_.name(), error);
-  }
+  });
 }
 
 void TextClassifier::name_classes(JsonView config, std::int64_t count) {

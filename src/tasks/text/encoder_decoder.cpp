@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/error.h"
+#include "core/place.h"
 #include "tasks/tokenizer/vocabulary.h"
 
 namespace milrun::tasks {
@@ -40,14 +41,12 @@ const Feature& output_named(const Model& model, std::string_view word) {
 
 EncoderDecoder::EncoderDecoder(const ModelFolder& folder, const Options& options)
     : encoder_(open_part(folder, "encoder", options)), decoder_(open_part(folder, "decoder", options)) {
-  try {
+  at_place(folder.name_of(), [&] {
     read_interfaces();
     read_special_ids(folder);
     vocabulary_size_ = logits_.shape[2];
     if (vocabulary_size_ < 0) vocabulary_size_ = std::ssize(next_logits(bind({padding_}, {}), {start_}, {}));
-  } catch (const Error& error) {
-    rethrow_at(folder.name_of(), error);
-  }
+  });
 }
 
 void EncoderDecoder::read_interfaces() {

@@ -5,6 +5,7 @@
 #include <mutex>
 
 #include "core/error.h"
+#include "core/place.h"
 #include "tasks/tokenizer/lookup.h"
 #include "tasks/tokenizer/pattern.h"
 #include "tasks/tokenizer/unicode.h"
@@ -69,11 +70,7 @@ TextModel::TextModel(const TextBundle& bundle) : TextModel(bundle, only_model(Mo
 
 TextModel::TextModel(const TextBundle& bundle, const ModelFolder& place)
     : name_(place.name_of()), truncate_(bundle.truncate), model_(place.fetch(), bundle.options) {
-  try {
-    find_variants(bundle.options.function.empty());
-  } catch (const Error& error) {
-    rethrow_at(name_, error);
-  }
+  at_place(name_, [&] { find_variants(bundle.options.function.empty()); });
   const auto [tokenizer, source] = locate_tokenizer({bundle.tokenizer, place, model_.info().metadata});
   tokenizer_ = tokenizer;
   folders_ = folders_beside(place);

@@ -6,6 +6,7 @@
 #include "core/ascii.h"
 #include "core/error.h"
 #include "core/mapped_file.h"
+#include "core/place.h"
 #include "tasks/tokenizer/unicode.h"
 
 namespace milrun::tasks {
@@ -18,15 +19,6 @@ using Parts = Tokenizer::Parts;
 bool is_file(const fs::path& path) {
   std::error_code ignored;
   return fs::is_regular_file(path, ignored);
-}
-
-/// Runs `work`, and puts the name of a file before its errors.
-void about(const fs::path& path, const std::function<void()>& work) {
-  try {
-    work();
-  } catch (const Error& error) {
-    rethrow_at(path.string(), error);
-  }
 }
 
 std::vector<std::string_view> lines_of(std::string_view text) {
@@ -79,7 +71,7 @@ std::string read_chat_template(JsonView json) {
 
 void read_tokenizer_json(Parts& parts) {
   const JsonDocument file = JsonDocument::read(parts.path);
-  about(parts.path, [&] {
+  at_place(parts.path.string(), [&] {
     parts.encode_word = read_word_model(file["model"], parts.vocabulary);
     read_stages(parts, file.root());
     for (const JsonView& token : file["added_tokens"].elements()) {
@@ -188,9 +180,9 @@ void set_byte_level_stages(Parts& parts, JsonView config, std::string_view famil
 void read_vocab_and_merges(Parts& parts, JsonView config) {
   const fs::path folder = parts.path.parent_path();
   const JsonDocument vocabulary = JsonDocument::read(parts.path);
-  about(parts.path, [&] { parts.vocabulary.add_all(vocabulary.root()); });
+  at_place(parts.path.string(), [&] { parts.vocabulary.add_all(vocabulary.root()); });
   const SharedBytes file = map_file(folder / "merges.txt");
-  about(folder / "merges.txt", [&] {
+  at_place((folder / "merges.txt").string(), [&] {
     std::vector<Merge> merges;
     for (const std::string_view line : lines_of(file.text())) {
       if (!line.empty() && !line.starts_with("#version")) merges.push_back(parse_merge(line));
@@ -198,12 +190,12 @@ void read_vocab_and_merges(Parts& parts, JsonView config) {
     if (merges.empty()) fail("it has no merges");
     parts.encode_word = byte_pair_model({}, parts.vocabulary, merges);
   });
-  about(parts.path, [&] { set_byte_level_stages(parts, config, family_of(config, folder)); });
+  at_place(parts.path.string(), [&] { set_byte_level_stages(parts, config, family_of(config, folder)); });
 }
 
 void read_vocab_txt(Parts& parts, JsonView config) {
   const SharedBytes file = map_file(parts.path);
-  about(parts.path, [&] {
+  at_place(parts.path.string(), [&] {
     const std::string family = family_of(config, parts.path.parent_path());
     if (!family.empty() && !family.ends_with("bert") && family != "electra") {
       fail("the rules of a '{}' tokenizer are not known; its tokenizer.json is needed", family);
@@ -238,12 +230,12 @@ std::shared_ptr<const Parts> read_tokenizer(const fs::path& path) {
 
   const fs::path folder = parts->path.parent_path();
   const JsonDocument config = JsonDocument::read_if_present(folder / "tokenizer_config.json");
-  about(folder / "tokenizer_config.json", [&] {
+  at_place((folder / "tokenizer_config.json").string(), [&] {
     read_roles(*parts, config.root());
     parts->chat_template = read_chat_template(config["chat_template"]);
   });
   const JsonDocument roles = JsonDocument::read_if_present(folder / "special_tokens_map.json");
-  about(folder / "special_tokens_map.json", [&] { read_roles(*parts, roles.root()); });
+  at_place((folder / "special_tokens_map.json").string(), [&] { read_roles(*parts, roles.root()); });
   if (is_file(folder / "chat_template.jinja")) parts->chat_template = map_file(folder / "chat_template.jinja").text();
 
   if (parts->path.extension() == ".txt") {

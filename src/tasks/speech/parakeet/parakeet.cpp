@@ -7,6 +7,7 @@
 #include <optional>
 #include <span>
 
+#include "core/checked.h"
 #include "core/error.h"
 #include "tasks/audio/buffer.h"
 #include "tasks/audio/loudness.h"
@@ -23,8 +24,6 @@ constexpr std::int64_t kSubsampling = 8;
 constexpr int kMostTokensOnFrame = 10;
 /// The features are normalised over the clip, which takes some frames to make sense.
 constexpr std::int64_t kShortestClip = kSampleRate * 3 / 10;
-
-std::int64_t divide_up(std::int64_t a, std::int64_t b) { return (a + b - 1) / b; }
 
 std::optional<Model> open_preprocessor(const SpeechBundle& bundle) {
   if (!bundle.find("Preprocessor")) return std::nullopt;
@@ -109,16 +108,15 @@ class Parakeet final : public Transcriber {
 
   Encoded encode(std::span<const float> samples, CallOptions call) const {
     const TensorMap features = features_of(samples, call);
-    std::int64_t frames =
-        std::min(divide_up(static_cast<std::int64_t>(number_of(features, "mel_length")), kSubsampling),
-                 divide_up(std::ssize(samples), kFrameSamples));
+    std::int64_t frames = std::min(ceil_div(static_cast<std::int64_t>(number_of(features, "mel_length")), kSubsampling),
+                                   ceil_div(std::ssize(samples), kFrameSamples));
     call.unread = {{.name = "encoder", .axis = -1, .begin = frames}};
     const TensorMap outputs = encoder_.predict(features, call);
     const Tensor& encoded = outputs.at("encoder");
     const std::vector<std::int64_t>& shape = encoded.shape();
-    if (shape.size() != 3 || shape[0] != 1 || shape[2] != divide_up(mel_shape_[2], kSubsampling)) {
+    if (shape.size() != 3 || shape[0] != 1 || shape[2] != ceil_div(mel_shape_[2], kSubsampling)) {
       fail("Encoder gave shape [{}], not [1, width, {}]", fmt::join(shape, ", "),
-           divide_up(mel_shape_[2], kSubsampling));
+           ceil_div(mel_shape_[2], kSubsampling));
     }
     if (outputs.find("encoder_length")) frames = std::min<std::int64_t>(frames, number_of(outputs, "encoder_length"));
     return {encoded.to_floats(), shape[1], shape[2], std::min(frames, shape[2])};

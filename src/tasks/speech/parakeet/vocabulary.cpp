@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "core/error.h"
+#include "core/place.h"
 #include "tasks/json_view.h"
 
 namespace milrun::tasks::parakeet {
@@ -70,14 +71,12 @@ std::string text_of(std::string_view piece) {
 
 Vocabulary::Vocabulary(const SpeechBundle& bundle) : path(locate(bundle)) {
   const JsonDocument document = JsonDocument::read(path);
-  try {
+  at_place(path.string(), [&] {
     const std::vector<std::string_view> pieces = read_pieces(document.root());
     texts.resize(find_blank(pieces));
     if (texts.empty()) fail("has no pieces");
     std::transform(pieces.begin(), pieces.begin() + blank(), texts.begin(), text_of);
-  } catch (const Error& error) {
-    rethrow_at(path.string(), error);
-  }
+  });
 }
 
 }  // namespace milrun::tasks::parakeet

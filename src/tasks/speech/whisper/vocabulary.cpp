@@ -3,6 +3,7 @@
 #include <string_view>
 
 #include "core/error.h"
+#include "core/place.h"
 #include "tasks/json_view.h"
 #include "tasks/tokenizer/lookup.h"
 
@@ -25,14 +26,12 @@ TokenIds read_suppressed(const ModelFolder& folder, TokenId end) {
     const JsonView list = config["suppress_tokens"];
     if (list.is_null()) continue;
     TokenIds tokens;
-    try {
+    at_place(folder.name_of(file), [&] {
       for (const JsonView& element : list.elements()) {
         const std::int64_t token = element.integer();
         if (token >= 0 && token < end) tokens.push_back(static_cast<TokenId>(token));
       }
-    } catch (const Error& error) {
-      rethrow_at(folder.name_of(file), error);
-    }
+    });
     return tokens;
   }
   return {};
