@@ -1,18 +1,58 @@
-"""A folder of src includes only from those above it in the table of docs/architecture.md."""
+"""What each folder of src may know, as docs/architecture.md lays down."""
 
 import re
 
+import pytest
+
 from support import ROOT
 
-# Pipelines and fronts use the public API, and what else is listed here.
-OUTSIDERS = {"c_api": {"core"}, "tasks": {"core"}, "server": {"core", "tasks"}}
+SOURCES = ROOT / "src"
+ROWS = re.findall(r"^\| `(\w+)` \|.*\|(.*)\|$", (ROOT / "docs/architecture.md").read_text(), re.MULTILINE)
+ORDER = [folder for folder, _ in ROWS]
+LIBRARY = ORDER[: ORDER.index("tasks")]
 
 
-def test_includes_go_one_way():
-    order = re.findall(r"^\| `(\w+)` \|", (ROOT / "docs/architecture.md").read_text(), re.MULTILINE)
-    assert sorted(order) == sorted(folder.name for folder in (ROOT / "src").iterdir())
-    for position, folder in enumerate(order):
-        allowed = OUTSIDERS.get(folder, set(order[:position])) | {folder, "milrun"}
-        for file in (ROOT / "src" / folder).rglob("*.*"):
-            included = set(re.findall(r'^#include "(\w+)/', file.read_text(), re.MULTILINE))
-            assert included <= allowed, file
+def found_in(folders, pattern, flags=0):
+    """The lines of code that match, without their comments."""
+    return [
+        f"{file.relative_to(ROOT)}:{number}: {line}"
+        for folder in folders
+        for file in sorted((SOURCES / folder).rglob("*.*"))
+        for number, line in enumerate(file.read_text().splitlines(), 1)
+        if re.search(pattern, re.sub(r"(^|\s)//.*", "", line), flags)
+    ]
+
+
+def test_the_table_has_every_folder():
+    assert sorted(ORDER) == sorted(folder.name for folder in SOURCES.iterdir())
+
+
+@pytest.mark.parametrize(("folder", "listed"), ROWS, ids=ORDER)
+def test_a_folder_includes_only_those_listed_which_are_above_it(folder, listed):
+    allowed = re.findall(r"`(\w+)`", listed)
+    assert set(allowed) <= set(ORDER[: ORDER.index(folder)])
+    assert (
+        found_in([folder], rf'^#include (?:"(?!(?:{"|".join([*allowed, folder, "milrun"])})/)|<(?:{"|".join(ORDER)})/)')
+        == []
+    )
+
+
+def test_kernels_the_ir_ops_and_passes_know_nothing_of_files():
+    files = r"<(filesystem|fstream|fcntl\.h)>|core/(mapped_file|staged_\w+)\.h|\bfopen\("
+    assert found_in(["kernels", "ir", "ops", "passes"], files) == []
+
+
+def test_the_library_recognises_no_model_and_no_tensor():
+    models = r"whisper|parakeet|qwen|(?<![a-z])(modern)?bert|byt5|silero|conformer|llama"
+    tensors = r'"(input_ids|attention_mask|mel)"'
+    assert found_in(LIBRARY, f"{models}|{tensors}", re.IGNORECASE) == []
+
+
+def test_the_library_needs_nothing_for_audio_images_text_or_networks():
+    assert (
+        found_in(LIBRARY, r"#include <(boost|curl|openssl|sndfile|soxr|kiss|mpg123|pcre2|utf8proc|png|jpeg|CLI)") == []
+    )
+
+
+def test_one_file_includes_boost():
+    assert {line.split(":")[0] for line in found_in(ORDER, "#include <boost")} == {"src/server/wire.cpp"}
