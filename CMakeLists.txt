@@ -76,6 +76,7 @@ target_link_libraries(milrun_cli PRIVATE milrun_server CLI11::CLI11 JPEG::JPEG P
 foreach(target IN ITEMS milrun milrun_tasks milrun_server milrun_cli)
   milrun_precompile(${target})
 endforeach()
+milrun_join_cli11_files(milrun_cli ${cli_sources})
 export(TARGETS milrun milrun_internal milrun_tasks milrun_cli FILE milrun-targets.cmake)
 
 if(MILRUN_INSTALL)

@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """Runs clang-tidy on the C++ files of a configured build, or on those at or below the given paths.
 
-Nearly all of clang-tidy's time goes on the standard headers, so files that share their flags are joined into a few
-units, and Highway code is read for one instruction set. Findings still name each file and line.
+The standard headers cost clang-tidy as much as nine of the project's files, so files are joined into a few units, and
+Highway code is read for one instruction set. Findings still name each file and line.
 """
 
 import argparse
@@ -14,70 +14,90 @@ import shlex
 import subprocess
 import sys
 import tempfile
-from collections import defaultdict
-from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-FILES_PER_UNIT = 24
+FOLDERS = ("include", "src", "tests", "python", "bench", "examples")
+FILES_PER_UNIT = 48
 ONE_TARGET = ["-DHWY_COMPILE_ONLY_STATIC", *(["-march=haswell", "-maes"] if platform.machine() == "x86_64" else [])]
 
-# A precompiled header holds only for the flags that it was made with.
-PRECOMPILED = re.compile(r" -Xclang -include(-pch)? -Xclang (\"[^\"]*\"|\S+)")
+NAMESPACE = re.compile(r"namespace ([\w:]+) \{")
+# clang-format indents nothing in a namespace, so a definition starts its line. A member's name has "::" before it.
+DEFINITION = re.compile(
+    r"(?!namespace|using namespace|using enum|template)[\w\[][^(=;{]*? (\w+)(?:[(\[;]| =| ?\{| : | final)"
+)
+COMPILER_ERROR = re.compile(r"^(\S+?):\d+:\d+: error: .*(?= \[clang-diagnostic-)", re.MULTILINE)
 
-Flags = tuple[str, ...]
+
+def sources_of(compiled: Path) -> list[Path]:
+    """The project's own, also where CMake has joined several."""
+    names = re.findall(r'#include "(.*)"', compiled.read_text()) if compiled.parent.name == "Unity" else [compiled]
+    files = [Path(name).resolve() for name in names]
+    return [file for file in files if any(file.is_relative_to(ROOT / folder) for folder in FOLDERS)]
 
 
-def batches(build: Path, paths: list[Path]) -> Iterator[tuple[Flags, list[Path]]]:
-    by_flags: dict[Flags, list[Path]] = defaultdict(list)
+def read_build(build: Path) -> tuple[list[Path], list[str]]:
+    """The sources, and flags that serve them all."""
+    files: set[Path] = set()
+    flags: dict[str, None] = {}
     for entry in json.loads((build / "compile_commands.json").read_text()):
-        file = Path(entry["file"]).resolve()
-        if any(file.is_relative_to(path) for path in paths):
-            words = shlex.split(PRECOMPILED.sub("", entry["command"]))
-            by_flags[(*ONE_TARGET, *words[1 : words.index("-o")], "-w")].append(file)
-    for flags, files in sorted(by_flags.items(), key=lambda group: -len(group[1])):
-        for start in range(0, len(files), FILES_PER_UNIT):
-            yield flags, files[start : start + FILES_PER_UNIT]
+        if sources := sources_of(Path(entry["file"])):
+            files.update(sources)
+            words = shlex.split(entry["command"].replace(" -isystem ", " -isystem"))
+            flags.update((word, None) for word in words if word.startswith(("-D", "-I", "-isystem", "-std")))
+    return sorted(files), [*ONE_TARGET, *flags, "-w", "-ferror-limit=0"]
 
 
-def run_on_unit(command: list[str], files: list[Path], flags: Flags) -> subprocess.CompletedProcess[str]:
+def names_in(file: Path) -> dict[str, str]:
+    """What the file seems to define, each with a text that another file must share in order to define it too."""
+    names = {}
+    namespace = ""
+    for line in file.read_text().splitlines():
+        if opened := NAMESPACE.match(line):
+            namespace = opened[1]
+        elif line == f"}}  // namespace {namespace}":
+            namespace = ""
+        elif re.match(r"using namespace \w+;", line):
+            names[f"{namespace}::*"] = line
+        elif defined := DEFINITION.match(line):
+            names[f"{namespace}::{defined[1]}"] = line if line.startswith("using ") else str(file)
+    return names
+
+
+def units_of(files: list[Path]) -> list[list[Path]]:
+    """Groups in which no names clash. Neighbours stay together where they can, as they share headers."""
+    units: list[tuple[list[Path], dict[str, str]]] = []
+    for file in files:
+        names = names_in(file)
+        for members, taken in units:
+            if len(members) < FILES_PER_UNIT and all(taken.get(name, text) == text for name, text in names.items()):
+                members.append(file)
+                taken.update(names)
+                break
+        else:
+            units.append(([file], names))
+    return [members for members, _ in units]
+
+
+def tidy(files: list[Path], flags: list[str]) -> bool:
+    own_files = f"^{re.escape(str(ROOT))}/({'|'.join(FOLDERS)})/"
+    options = ["--quiet", f"--config-file={ROOT / '.clang-tidy'}", f"--header-filter={own_files}"]
     with tempfile.NamedTemporaryFile("w", suffix=".cpp") as unit:
         unit.writelines(f'#include "{file}"\n' for file in files)
         unit.flush()
-        return subprocess.run([*command[:1], unit.name, *command[1:], *flags], capture_output=True, text=True)
-
-
-def joinable(files: list[Path], flags: Flags) -> list[Path]:
-    """Some of the files, at least one, whose private names do not clash."""
-    while len(files) > 1:
-        result = run_on_unit(["clang++-19", "-fsyntax-only", "-ferror-limit=0"], files, flags)
-        if result.returncode == 0:
-            break
-        blamed = set(re.findall(r"^(\S+?):\d+:\d+: error", result.stderr, re.MULTILINE))
-        kept = [file for file in files if str(file) not in blamed]
-        files = kept if 0 < len(kept) < len(files) else files[: len(files) // 2]
-    return files
-
-
-def tidy(flags: Flags, files: list[Path]) -> bool:
-    own_files = f"^{re.escape(str(ROOT))}/(include|src|tests|python|bench|examples)/"
-    command = [
-        "clang-tidy-19",
-        "--quiet",
-        f"--config-file={ROOT / '.clang-tidy'}",
-        f"--header-filter={own_files}",
-        "--",
-    ]
-    clean = True
-    while files:
-        unit = joinable(files, flags)
-        result = run_on_unit(command, unit, flags)
-        if result.returncode != 0:
-            print(result.stdout or result.stderr, end="", flush=True)
-            clean = False
-        files = [file for file in files if file not in unit]
-    return clean
+        result = subprocess.run(["clang-tidy-19", unit.name, *options, "--", *flags], capture_output=True, text=True)
+    if len(files) > 1 and (errors := list(COMPILER_ERROR.finditer(result.stdout))):
+        # Most likely two names clash after all. An error of a file's own shows again once it is alone.
+        print(f"note: these files do not compile as one, which costs time: {errors[0][0]}", flush=True)
+        blamed = {error[1] for error in errors}
+        apart = [file for file in files if str(file) in blamed]
+        if not 0 < len(apart) < len(files):
+            apart = files[: len(files) // 2]
+        return tidy(apart, flags) & tidy([file for file in files if file not in apart], flags)
+    if result.returncode != 0:
+        print(result.stdout or result.stderr, end="", flush=True)
+    return result.returncode == 0
 
 
 def main() -> int:
@@ -87,13 +107,13 @@ def main() -> int:
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
     args = parser.parse_args()
 
-    paths = args.paths or [ROOT / folder for folder in ("src", "tests", "python", "bench", "examples")]
-    work = list(batches(args.build, [path.resolve() for path in paths]))
-    if not work:
+    files, flags = read_build(args.build)
+    files = [file for file in files if any(file.is_relative_to(path.resolve()) for path in args.paths or [ROOT])]
+    if not files:
         parser.error(f"{args.build} compiles no file there")
     with ThreadPoolExecutor(args.jobs) as pool:
-        clean = all(list(pool.map(lambda batch: tidy(*batch), work)))
-    print(f"clang-tidy: {sum(len(files) for _, files in work)} files, {'clean' if clean else 'with findings'}")
+        clean = all(list(pool.map(lambda unit: tidy(unit, flags), units_of(files))))
+    print(f"clang-tidy: {len(files)} files, {'clean' if clean else 'with findings'}")
     return 0 if clean else 1
 
 

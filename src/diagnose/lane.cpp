@@ -69,8 +69,8 @@ std::vector<StateBuffer> Lane::make_states(const TensorMap& given) const {
     const Tensor* start = given.find(feature.name);
     if (start == nullptr) continue;
     if (start->shape() != feature.shape)
-      fail_input("{}: state '{}' has shape {}; the model keeps {}", name_, feature.name, to_string(start->shape()),
-                 shape);
+      fail_input("{}: state '{}' has shape {}; the model keeps {}", name_, feature.name,
+                 milrun::to_string(start->shape()), shape);
     const Tensor converted = start->to(feature.dtype);
     std::copy_n(static_cast<const std::byte*>(converted.data()), state.size_bytes(), state.overwrite());
   }
