@@ -9,9 +9,25 @@ import pytest
 
 from support import MILRUN, ROOT, run, run_python
 
+DEMO = ROOT / "examples/digits"
+
 
 def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / "docs" / page).read_text(), re.MULTILINE | re.DOTALL)
+
+
+def test_the_kernel_op_and_pass_of_contributing_compile(tmp_path):
+    page = (ROOT / "CONTRIBUTING.md").read_text()
+    files = dict(re.findall(r"^```cpp\n// src/(\S+)\n(.*?)^```", page, re.MULTILINE | re.DOTALL))
+    assert [Path(name).parts[0] for name in files] == ["kernels", "ops", "passes"]
+    for name, code in files.items():
+        (tmp_path / name).parent.mkdir()
+        (tmp_path / name).write_text(code)
+    (tmp_path / "all.cpp").write_text("".join(f'#include "{name}"\n' for name in files))
+    folders = [f"-I{folder}" for folder in (tmp_path, ROOT / "src", ROOT / "include")]
+    run("c++", "-std=c++20", "-fsyntax-only", "-DHWY_COMPILE_ONLY_SCALAR", *folders, tmp_path / "all.cpp")
+    for macro, name in re.findall(r"`(MILRUN_\w+\().*?` in `(\S+)`", page):
+        assert macro in (ROOT / name).read_text()
 
 
 @pytest.mark.torch
@@ -28,10 +44,21 @@ def test_parity_page(tmp_path):
     assert run("sh", "-ec", commands, cwd=tmp_path, env=env).count("milrun served 4 predictions") == 2
 
 
-def test_python_page(tmp_path):
-    run(sys.executable, ROOT / "examples/digits/train.py", tmp_path / "digits.mlmodelc")
+@pytest.fixture(scope="module")
+def digits(tmp_path_factory):
+    model = tmp_path_factory.mktemp("demo") / "digits.mlmodelc"
+    run(sys.executable, DEMO / "train.py", model)
+    return model
+
+
+def test_the_demo_reads_every_drawing(digits):
+    printed = run(sys.executable, DEMO / "read.py", MILRUN, digits, DEMO / "drawings.txt")
+    assert "".join(re.findall(r"(\d) \(\d+%\)", printed)) == "0123456789"
+
+
+def test_python_page(digits):
     (code,) = blocks("python.md", "python")
-    assert run_python(code, cwd=tmp_path).splitlines() == re.findall(r"^print.*  # (.*)", code, re.MULTILINE) != []
+    assert run_python(code, cwd=digits.parent).splitlines() == re.findall(r"^print.*  # (.*)", code, re.MULTILINE) != []
 
 
 @pytest.mark.trained
