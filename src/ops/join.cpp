@@ -75,7 +75,7 @@ struct Concat {
   }
 };
 
-// tile(x, reps)
+// tile(x, reps). The definition asks for at least one repetition, but Apple's tests of index_put have 0.
 struct Tile {
   static constexpr std::string_view name = "tile";
   static constexpr Param params[] = {{"x", kTensor | kStrided}, {"reps", kInt}};
@@ -84,11 +84,7 @@ struct Tile {
     TensorType type = call.type("x");
     const Shape reps = sizes_of(call, "reps");
     if (reps.rank() != type.shape.rank()) fail("'reps' has {} elements; expected {}", reps.rank(), type.shape.rank());
-    for (int axis = 0; axis < reps.rank(); ++axis) {
-      // Some converters turn PyTorch's expand(-1) into -1 / size. Core ML refuses that too.
-      if (reps[axis] == 0 && type.shape[axis] != 0) fail("'reps' is {}; expected at least 1 for each axis", reps);
-      type.shape[axis] = checked_mul(type.shape[axis], reps[axis]);
-    }
+    for (int axis = 0; axis < reps.rank(); ++axis) type.shape[axis] = checked_mul(type.shape[axis], reps[axis]);
     return {type};
   }
 

@@ -99,10 +99,8 @@ TEST(Moves, Joins) {
       "tile",
       {{{{"x", ramp({2, 1})}, {"reps", ints({1, 3})}}, {2, 3}, {0, 0, 0, 1, 1, 1}},
        {{{"x", ramp({2, 2})}, {"reps", ints({2, 2})}}, {4, 4}, {0, 1, 0, 1, 2, 3, 2, 3, 0, 1, 0, 1, 2, 3, 2, 3}},
-       {{{"x", ramp({0, 3})}, {"reps", ints({0, 2})}}, {0, 6}, {}}});
-  expect_refusals("tile", {{{kX, {"reps", ints({2})}}, "expected 2"},
-                           {{kX, {"reps", ints({1, -1})}}, "negative"},
-                           {{kX, {"reps", ints({0, 2})}}, "at least 1"}});
+       {{kX, {"reps", ints({0, 2})}}, {0, 6}, {}}});
+  expect_refusals("tile", {{{kX, {"reps", ints({2})}}, "expected 2"}, {{kX, {"reps", ints({1, -1})}}, "negative"}});
 }
 
 TEST(Moves, Pad) {
