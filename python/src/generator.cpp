@@ -61,8 +61,8 @@ void define_generator(nb::module_& module) {
       .def("finish_reason", &Generation::finish_reason);
   nb::class_<TextGenerator>(module, "TextGenerator")
       .def("context", &TextGenerator::context)
-      .def("chat_prompt", [](const TextGenerator& self,
-                             const Messages& messages) { return self.chat_format().render(to_chat(messages)); })
+      .def("chat_prompt",
+           [](const TextGenerator& self, const Messages& messages) { return self.chat_prompt(to_chat(messages)); })
       .def("continue_text", &TextGenerator::continue_text)
       .def("answer", [](const TextGenerator& self, const Messages& messages, const GenerateOptions& options) {
         return self.answer(to_chat(messages), options);

@@ -30,13 +30,16 @@ struct GenerateArguments {
   BatchArguments batch;
 };
 
+std::vector<tasks::ChatMessage> chat_of(const GenerateArguments& arguments, const std::string& prompt) {
+  if (arguments.system) return {{"system", *arguments.system}, {"user", prompt}};
+  return {{"user", prompt}};
+}
+
 tasks::Generation start(const tasks::TextGenerator& generator, const GenerateArguments& arguments,
                         const std::string& given) {
   const std::string prompt = tasks::canonical_text(given);
   if (!arguments.is_chat) return generator.continue_text(prompt, arguments.options);
-  std::vector<tasks::ChatMessage> messages = {{"user", prompt}};
-  if (arguments.system) messages.insert(messages.begin(), {"system", *arguments.system});
-  return generator.answer(messages, arguments.options);
+  return generator.answer(chat_of(arguments, prompt), arguments.options);
 }
 
 void stream(const tasks::TextGenerator& generator, const GenerateArguments& arguments, const Item& item) {
@@ -94,7 +97,8 @@ void generate(GenerateArguments arguments) {
   take_piped_prompt(arguments.batch);
   const RowBatch batch(arguments.batch, {"prompt|text"});
   const auto generator = tasks::TextGenerator::open(arguments.model, arguments.model_options, arguments.tokenizer);
-  if (arguments.is_chat) generator.chat_format();
+  // A fault of the template is reported once, not for each item.
+  if (arguments.is_chat) generator.chat_prompt(chat_of(arguments, "Hello"));
   if (batch.prints_text() && arguments.batch.items.size() == 1 && batch.list().items.size() == 1) {
     stream(generator, arguments, batch.list().items[0]);
   } else {

@@ -55,13 +55,13 @@ def test_a_header_is_read_as_python_would(double):
 @pytest.mark.parametrize("zip64_limit", [zipfile.ZIP64_LIMIT, 0])
 def test_archives(double, tmp_path, monkeypatch, save, zip64_limit):
     monkeypatch.setattr(zipfile, "ZIP64_LIMIT", zip64_limit)
-    save(tmp_path / "x.npz", **{"é": np.zeros((0, 2)), "x": np.asfortranarray(X)})
+    save(tmp_path / "x.npz", é=np.zeros((0, 2)), x=np.asfortranarray(X))
     assert double("x.npz") == (2 * X).tolist()
 
 
 def test_damage_to_a_large_array_is_found(double, tmp_path):
     np.savez(tmp_path / "x.npz", x=X, large=np.zeros(65 << 20, "u1"))
-    with open(tmp_path / "x.npz", "r+b") as file:
+    with (tmp_path / "x.npz").open("r+b") as file:
         file.seek(1 << 20)
         file.write(b"\1")
     assert "x.npz/large.npy: the zip archive is damaged" in double("x.npz", status=1)

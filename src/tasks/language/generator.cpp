@@ -2,24 +2,16 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <map>
 
 #include "core/error.h"
+#include "core/place.h"
 #include "tasks/json_view.h"
 #include "tasks/text/text_model.h"
 #include "tasks/tokenizer/lookup.h"
-#include "tasks/tokenizer/unicode.h"
 
 namespace milrun::tasks {
 namespace {
-
-template <class Work>
-auto naming(const std::string& place, const Work& work) {
-  try {
-    return work();
-  } catch (const Error& error) {
-    rethrow_at(place, error);
-  }
-}
 
 /// Calls `read` with the root of the nearest file of that name, if there is one.
 template <class Read>
@@ -27,7 +19,7 @@ void read_nearest(const std::vector<ModelFolder>& folders, const std::string& fi
   const auto folder = std::ranges::find_if(folders, [&](const ModelFolder& each) { return each.has(file); });
   if (folder == folders.end()) return;
   const JsonDocument document = JsonDocument::read(folder->fetch(file));
-  naming(folder->name_of(file), [&] { read(document.root()); });
+  at_place(folder->name_of(file), [&] { read(document.root()); });
 }
 
 std::set<TokenId> find_end_tokens(const Tokenizer& tokenizer, const std::vector<ModelFolder>& folders) {
@@ -69,6 +61,28 @@ const FunctionInfo* find_function(const ModelInfo& info, const std::string& name
   return found == info.functions.end() ? nullptr : &*found;
 }
 
+/// Returns what `use` does with the tokenizer's chat template.
+template <class Use>
+std::string with_chat_template(const Tokenizer& tokenizer, const Use& use) {
+  if (tokenizer.chat_template().empty()) {
+    fail_input("{} has no chat template; it would be in tokenizer_config.json or chat_template.jinja beside it",
+               tokenizer.path().string());
+  }
+  std::map<std::string, std::string> tokens;
+  for (const char* role :
+       {"bos_token", "eos_token", "unk_token", "sep_token", "pad_token", "cls_token", "mask_token"}) {
+    if (const std::string_view token = tokenizer.special_token(role); !token.empty()) tokens[role] = token;
+  }
+  try {
+    return use(ChatTemplate(tokenizer.chat_template(), std::move(tokens)));
+  } catch (const Error& error) {
+    const char* remedy =
+        error.kind() == Error::Kind::kModel ? ". Write the turns and their special tokens into a plain prompt" : "";
+    throw Error(error.kind(),
+                fmt::format("the chat template of {}: {}{}", tokenizer.path().string(), error.what(), remedy));
+  }
+}
+
 }  // namespace
 
 TextGenerator TextGenerator::open(const std::string& name, const Options& options, const std::string& tokenizer) {
@@ -76,7 +90,7 @@ TextGenerator TextGenerator::open(const std::string& name, const Options& option
   // Gigabytes of weights are fetched only once all else is known to be there.
   const ModelInfo info = inspect(place.fetch_without_weights());
   if (const FunctionInfo* function = find_function(info, options.function))
-    naming(place.name_of(), [&] { LanguageModel::check_interface(*function); });
+    at_place(place.name_of(), [&] { LanguageModel::check_interface(*function); });
   const auto [words, source] = locate_tokenizer({tokenizer, place, info.metadata});
   std::vector<ModelFolder> folders = folders_beside(place);
   folders.insert(tokenizer.empty() ? folders.end() : folders.begin(), source);
@@ -84,25 +98,14 @@ TextGenerator TextGenerator::open(const std::string& name, const Options& option
   std::set<TokenId> end_tokens = find_end_tokens(words, folders);
 
   const Model opened(place.fetch(), options);
-  const LanguageModel model = naming(place.name_of(), [&] { return LanguageModel(opened, window); });
+  const LanguageModel model = at_place(place.name_of(), [&] { return LanguageModel(opened, window); });
   check_vocabulary(model, words);
   return {model, words, std::move(end_tokens)};
 }
 
-ChatFormat TextGenerator::chat_format() const {
-  if (!has_chat_template()) {
-    fail_input("{} has no chat template; it would be in tokenizer_config.json or chat_template.jinja beside it",
-               tokenizer_.path().string());
-  }
-  try {
-    return ChatFormat::recognise(tokenizer_.chat_template(), std::string(tokenizer_.special_token("bos_token")),
-                                 std::string(tokenizer_.special_token("eos_token")));
-  } catch (const Error& error) {
-    fail(
-        "milrun cannot follow the chat template of {}: {}. Write the turns and their special tokens into a plain "
-        "prompt",
-        tokenizer_.path().string(), error.what());
-  }
+std::string TextGenerator::chat_prompt(std::span<const ChatMessage> messages) const {
+  check_chat(messages);
+  return with_chat_template(tokenizer_, [&](const ChatTemplate& chat) { return chat.render(messages); });
 }
 
 Generation TextGenerator::continue_text(std::string_view text, const GenerateOptions& options) const {
@@ -113,10 +116,9 @@ Generation TextGenerator::continue_text(std::string_view text, const GenerateOpt
 }
 
 Generation TextGenerator::answer(std::span<const ChatMessage> messages, const GenerateOptions& options) const {
-  for (const ChatMessage& message : messages) require_utf8(message.content);
-  const ChatFormat format = chat_format();
-  Generation::Prompt prompt{tokenizer_.encode(format.render(messages), false), end_tokens_, true};
-  if (const std::optional<TokenId> id = tokenizer_.find(format.end_token)) prompt.end_tokens.insert(*id);
+  Generation::Prompt prompt{tokenizer_.encode(chat_prompt(messages), false), end_tokens_, true};
+  const std::string end = with_chat_template(tokenizer_, [](const ChatTemplate& chat) { return chat.end_of_answer(); });
+  if (const std::optional<TokenId> id = tokenizer_.find(end)) prompt.end_tokens.insert(*id);
   return {model_, tokenizer_, std::move(prompt), options};
 }
 

@@ -6,7 +6,7 @@
 #include <string>
 #include <string_view>
 
-#include "tasks/language/chat_format.h"
+#include "tasks/language/chat_template.h"
 #include "tasks/language/generation.h"
 
 namespace milrun::tasks {
@@ -19,8 +19,8 @@ class TextGenerator {
 
   std::int64_t context() const { return model_.context(); }
   bool has_chat_template() const { return !tokenizer_.chat_template().empty(); }
-  /// Throws if there is no template, or milrun cannot follow it.
-  ChatFormat chat_format() const;
+  /// Throws if there is no template, or it cannot be run on these messages.
+  std::string chat_prompt(std::span<const ChatMessage> messages) const;
 
   Generation continue_text(std::string_view text, const GenerateOptions& options) const;
   Generation answer(std::span<const ChatMessage> messages, const GenerateOptions& options) const;
