@@ -63,8 +63,18 @@ void Executor::run(const std::function<bool()>& cancelled, const Outline* outlin
   std::optional<StopCheck> stop_check;
   if (cancelled) stop_check.emplace(check);
   is_cut_ = false;
+  if (std::exchange(has_run_, true) && footprints_.empty()) find_footprints();
   if (outline != nullptr && (outline->may_drop_rows || !reading.unread.empty())) return run_staged(*outline, reading);
   run_steps(plan_.body.steps, false);
+}
+
+void Executor::find_footprints() {
+  for (const Step& step : plan_.body.steps) {
+    const Layout& layout = layouts_[step.index];
+    footprints_.add_step(plan_, step, table_.data());
+    footprints_.add(&layout, sizeof layout);
+    footprints_.add(layout.views.data(), layout.views.size() * sizeof(View));
+  }
 }
 
 void Executor::finish(bool succeeded) {
@@ -84,6 +94,7 @@ void Executor::check_cancelled() const {
 
 void Executor::run_steps(std::span<const Step> steps, bool is_nested) {
   for (const Step& step : steps) {
+    if (!is_nested) footprints_.fetch_after(&step - plan_.body.steps.data());
     check_cancelled();
     if (step.blocks.empty()) {
       if (observer_ != nullptr) observer_->before(step);

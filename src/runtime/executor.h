@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "runtime/buffer_pool.h"
+#include "runtime/footprints.h"
 #include "runtime/plan.h"
 
 namespace milrun::runtime {
@@ -67,6 +68,7 @@ class Executor {
     void operator()(Padding* padding) const;
   };
 
+  void find_footprints();
   void run_steps(std::span<const Step> steps, bool is_nested);
   void check_cancelled() const;
   ops::Call call_of(const Step& step) const { return {step.binding, table_.data(), {threads_, step.arithmetic}}; }
@@ -98,6 +100,9 @@ class Executor {
   std::vector<ops::Operand> table_;
   std::vector<BufferPool::Id> buffer_of_;
   std::vector<Layout> layouts_;
+  /// Of the outermost steps, once the executor has been used again.
+  Footprints footprints_;
+  bool has_run_ = false;
   BufferPool pool_;
   /// Set from the first value of a call whose shape differs from the call before.
   bool shapes_changed_ = true;

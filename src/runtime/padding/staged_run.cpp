@@ -23,6 +23,7 @@ size_t Executor::look_ahead(const Outline& outline) {
   for (size_t position = 0; position < outline.entries.size(); ++position) {
     const Step& step = plan_.body.steps[position];
     const Outline::Entry& entry = outline.entries[position];
+    footprints_.fetch_after(position);
     const ops::Call call = call_of(step);
     if (entry.is_early) check_cancelled();
     if (entry.is_early && observer_ != nullptr) observer_->before(step);
@@ -71,6 +72,7 @@ void Executor::run_staged(const Outline& outline, const Reading& reading) {
   }
   for (size_t position = 0; position < known; ++position) {
     const Step& step = steps[position];
+    footprints_.fetch_after(position);
     if (!outline.entries[position].is_early) {
       check_cancelled();
       if (observer_ != nullptr) observer_->before(step);
