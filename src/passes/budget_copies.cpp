@@ -6,6 +6,8 @@
 #include "kernels/conv/winograd.h"
 #include "kernels/decode.h"
 #include "kernels/matmul.h"
+#include "kernels/matmul/interleaved.h"
+#include "kernels/matmul/methods.h"
 #include "ops/registry.h"
 #include "passes/graph.h"
 
@@ -43,6 +45,20 @@ int64_t packed_bytes(const Graph& graph, const Op& op, const Constant& weight) {
   return checked_mul(shape.count(), may_transform ? kernels::kWinogradBytes : int64_t{sizeof(Word)});
 }
 
+/// A function with a state and flexible shapes mostly takes one token a call.
+bool has_few_rows(const ir::Function& function, const Op& op, const Constant& weight) {
+  const ir::Type& result = function.type(op.outputs[0]);
+  if (!op.kind.ends_with("linear") && !op.kind.ends_with("conv")) return false;
+  if (!result.is_static()) return !function.info.states.empty();
+  return result.shape.count() / kernels::kMaxThinLines <= weight.shape[0];
+}
+
+void interleave_if_it_pays(const ir::Function& function, const Op& op, const Constant& weight, CopyBudget& budget) {
+  const int64_t bytes = kernels::interleaved_bytes(weight);
+  if (bytes > 0 && has_few_rows(function, op, weight) && !kernels::may_interleave(weight) && spend(budget, bytes))
+    kernels::allow_interleaving(weight);
+}
+
 }  // namespace
 
 void budget_copies(ir::Function& function, std::string_view source, CopyBudget& budget) {
@@ -60,6 +76,7 @@ void budget_copies(ir::Function& function, std::string_view source, CopyBudget& 
           if (constant == nullptr || (flags & ops::kShapeOnly) != 0) continue;
           if ((flags & ops::kStored) != 0) {
             if (!op.kind.starts_with("gather")) weights_by_size.emplace(packed_bytes(graph, op, *constant), constant);
+            interleave_if_it_pays(function, op, *constant, budget);
           } else if (!may_widen(*constant, budget)) {
             id = graph.add_op(op, "decode", {{"x", {id}}}, graph.type(id));
             changed = true;

@@ -5,7 +5,9 @@
 
 #include "core/half.h"
 #include "kernels/decode.h"
+#include "kernels/matmul/interleaved.h"
 #include "kernels/matmul/methods.h"
+#include "kernels/targets.h"
 #include "support/op_runner.h"
 #include "support/property.h"
 
@@ -206,7 +208,7 @@ TEST(Multiply, FewRowsMatchDoublePrecisionForAnyBlockOfScales) {
   test::check_property([](Trial& trial) {
     const int64_t block = Trial::one_of({8, 24, 32, 128});
     const int64_t depth = round_up(Trial::between(128, 600), block);
-    const Shape shape{Trial::between(5, 22), depth};
+    const Shape shape{Trial::between(5, Trial::one_of({22, 22, 140})), depth};
     const Shape blocks{Trial::one_of<int64_t>({1, shape[0], shape[0]}), depth / block};
     const DType dtype = Trial::one_of({DType::kInt4, DType::kUint4, DType::kInt8, DType::kUint8});
     const int low = is_signed_integer(dtype) ? -(1 << (bits_of(dtype) - 1)) : 0;
@@ -217,10 +219,46 @@ TEST(Multiply, FewRowsMatchDoublePrecisionForAnyBlockOfScales) {
         {DType::kFp16, shape},
         Affine{integers(shape), test::typed(DType::kFp16, blocks, as_doubles(trial.normal(blocks.count(), 0.1F))),
                Trial::flip() ? integers(blocks) : nullptr}));
+    if (interleaved_bytes(*weights.constant) > 0 && Trial::between(0, 3) > 0) allow_interleaving(*weights.constant);
     const int64_t rows = Trial::between(1, 2);
-    check_product(trial, rows, shape[0], depth, Factor(trial.normal(rows * depth), depth), weights,
-                  Arithmetic::kAsFp16);
+    Factor activations(trial.normal(rows * depth), depth);
+    if (Trial::flip()) trial.add_extremes(activations.values);
+    if (Trial::between(0, 2) == 0) {
+      check_product(trial, shape[0], rows, depth, weights, activations, Arithmetic::kAsFp16);
+    } else {
+      check_product(trial, rows, shape[0], depth, activations, weights, Arithmetic::kAsFp16);
+    }
   });
+}
+
+TEST(Multiply, InterleavedWeightsDeclineAHugeChannelThatMeetsZeros) {
+  constexpr int64_t kLines = 40;
+  constexpr int64_t kDepth = 128;
+  Trial trial(6);
+  std::vector<int32_t> integers = trial.integers(kLines * kDepth, -8, 7);
+  for (int64_t j = 0; j < kLines; ++j) integers[j * kDepth + 3] = 0;
+  for (const int64_t target : available_targets()) {
+    force_target(target);
+    const Factor weights(make_stored({DType::kFp16, {kLines, kDepth}},
+                                     Affine{test::typed(DType::kInt4, {kLines, kDepth}, as_doubles(integers)),
+                                            test::typed(DType::kFp16, {1, 1}, {0.25})}));
+    if (interleaved_bytes(*weights.constant) == 0) continue;
+    allow_interleaving(*weights.constant);
+    std::vector<float> x = trial.normal(kDepth);
+    std::vector<float> exact(kLines);
+    std::vector<float> out(kLines);
+    Product product{1, kLines, kDepth, Matrix::rows(x.data(), kDepth), weights.matrix, exact.data(), kLines};
+    multiply({}, product);
+    product.out = out.data();
+    const Context rounding{1, Arithmetic::kAsFp16};
+    EXPECT_TRUE(multiply_interleaved(rounding, product, false, x.data(), kDepth));
+    EXPECT_GT(test::snr_db(out, exact), 85);
+    x[3] = 1000;
+    EXPECT_FALSE(multiply_interleaved(rounding, product, false, x.data(), kDepth));
+    multiply(rounding, product);
+    EXPECT_GT(test::snr_db(out, exact), 75);
+  }
+  force_target(0);
 }
 
 /// The accuracy of a method, less that of fp16 inputs and results, with four huge channels whose weights get a factor.

@@ -26,11 +26,21 @@ Matrix from_line(Matrix matrix, int64_t line) {
   return matrix;
 }
 
+/// A state has mostly left the caches since the last call, and its first lines are too few for the CPU to foresee.
+void prefetch_start(const Matrix& matrix, Range live) {
+  constexpr int64_t kMostHalves = 4096;
+  if (matrix.halves == nullptr || !is_line_major(matrix)) return;
+  for (int64_t i = 0; i < std::min(kMostHalves, live.count * matrix.line_stride); i += 32)
+    __builtin_prefetch(matrix.halves + live.first * matrix.line_stride + i);
+}
+
 }  // namespace
 
 float attend_by_rows(const AttentionTile& tile) {
   const AttentionRowKernels kernels = attention_row_kernels();
   const Range live = tile.live;
+  prefetch_start(tile.keys, live);
+  prefetch_start(tile.values, live);
   // Room for a whole last vector, and an odd number of cache lines so that rows fall in different cache sets.
   const int64_t stride = round_up(live.count, 16) | 16;
   thread_local Buffer scratch;

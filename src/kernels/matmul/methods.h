@@ -12,6 +12,11 @@ inline constexpr int64_t kMaxThinLines = 4;
 /// For at most kMaxThinLines rows or columns: reads the other operand once, as it is stored.
 void multiply_thin(const Context& context, const Product& given);
 
+/// The part of `multiply_thin` for weights that may be interleaved, with the left operand as lines of floats.
+/// Returns false, with nothing done, for other weights, or if rounding would lose too much.
+bool multiply_interleaved(const Context& context, const Product& product, bool is_exchanged, const float* few,
+                          int64_t stride);
+
 void multiply_tiled_floats(const Context& context, const Product& product);
 
 /// For a product with one stored operand. Returns false, with the result unspecified, if a value is not finite or too

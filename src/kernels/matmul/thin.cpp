@@ -21,10 +21,10 @@
 HWY_BEFORE_NAMESPACE();
 namespace milrun::kernels::HWY_NAMESPACE {
 
-/// sums[i * sum_stride + j] += the dot product of few line i and many line j.
+/// sums[i * sum_stride + j * sum_step] += the dot product of few line i and many line j.
 template <int kFew, int kMany, class Element>
 HWY_INLINE void add_dots(const float* few, int64_t few_stride, const Element* many, int64_t stride, int64_t depth,
-                         float* sums, int64_t sum_stride) {
+                         float* sums, int64_t sum_stride, int64_t sum_step) {
   const hn::ScalableTag<float> d;
   const int64_t lanes = hn::Lanes(d);
   hn::Vec<decltype(d)> dots[kFew][kMany];
@@ -32,10 +32,6 @@ HWY_INLINE void add_dots(const float* few, int64_t few_stride, const Element* ma
   for (int i = 0; i < kFew * kMany; ++i) dots[i / kMany][i % kMany] = hn::Zero(d);
   int64_t k = 0;
   for (; k + lanes <= depth; k += lanes) {
-    // The lines after these, in the order of their addresses.
-    __builtin_prefetch(many + kMany * (stride + k), 0, 2);
-    if constexpr (kMany * hn::MaxLanes(d) * sizeof(Element) > 64)
-      __builtin_prefetch(many + kMany * (stride + k + lanes / 2), 0, 2);
 #pragma GCC unroll 4
     for (int j = 0; j < kMany; ++j) {
       const auto elements = load_floats(d, many + j * stride + k);
@@ -52,7 +48,7 @@ HWY_INLINE void add_dots(const float* few, int64_t few_stride, const Element* ma
     auto dot = hn::Set(one, hn::GetLane(hn::SumOfLanes(d, dots[i][j])));
     for (int64_t rest = k; rest < depth; ++rest)
       dot = hn::MulAdd(load_floats(one, many + j * stride + rest), hn::Set(one, few[i * few_stride + rest]), dot);
-    sums[i * sum_stride + j] += hn::GetLane(dot);
+    sums[i * sum_stride + j * sum_step] += hn::GetLane(dot);
   }
 }
 
@@ -60,10 +56,12 @@ template <int kFew, class Element>
 void add_dots_of(const float* few, int64_t few_stride, const Element* many, int64_t stride, int64_t count,
                  int64_t depth, float* sums, int64_t sum_stride) {
   constexpr int kMany = kFew <= 2 ? 4 : 2;
-  int64_t j = 0;
-  for (; j + kMany <= count; j += kMany)
-    add_dots<kFew, kMany>(few, few_stride, many + j * stride, stride, depth, sums + j, sum_stride);
-  for (; j < count; ++j) add_dots<kFew, 1>(few, few_stride, many + j * stride, stride, depth, sums + j, sum_stride);
+  // Lines from distant parts, so that each part is read in the order of its addresses, which the CPU fetches ahead.
+  const int64_t part = count / kMany;
+  for (int64_t j = 0; j < part; ++j)
+    add_dots<kFew, kMany>(few, few_stride, many + j * stride, part * stride, depth, sums + j, sum_stride, part);
+  for (int64_t j = part * kMany; j < count; ++j)
+    add_dots<kFew, 1>(few, few_stride, many + j * stride, stride, depth, sums + j, sum_stride, 1);
 }
 
 template <class Element>
@@ -217,8 +215,6 @@ void multiply_thin(const Context& context, const Product& given) {
   const bool is_exchanged = given.columns < given.rows;
   const Product product = is_exchanged ? exchanged(given) : given;
   const Matrix left = readable(product.left, true);
-  const bool rounds = may_round(context.arithmetic) && has_affine_dots(product.right, product.depth);
-  const Matrix many = rounds ? product.right : readable(product.right, !is_line_major(product.right));
   Few few{floats_of(left), product.rows, left.line_stride, product.depth};
   if (few.data == nullptr || !is_line_major(left)) {
     thread_local Buffer scratch;
@@ -227,6 +223,9 @@ void multiply_thin(const Context& context, const Product& given) {
     few.data = copy;
     few.stride = few.depth;
   }
+  if (multiply_interleaved(context, product, is_exchanged, few.data, few.stride)) return;
+  const bool rounds = may_round(context.arithmetic) && has_affine_dots(product.right, product.depth);
+  const Matrix many = rounds ? product.right : readable(product.right, !is_line_major(product.right));
   if (rounds) few.weight_sizes = balance_of(context, many, product.columns, product.depth).for_activations.data();
   // A weight that comes from memory costs about four multiplications. Smaller ones are likely to be in a cache.
   const bool is_cached = many.stored == nullptr || (may_pack(*many.stored) && !rounds);

@@ -1,0 +1,196 @@
+// Makes and uses the copy that interleaved_dots.h describes.
+#include "kernels/matmul/interleaved.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "core/buffer.h"
+#include "core/checked.h"
+#include "core/half.h"
+#include "core/thread_pool.h"
+
+#include "kernels/decode.h"
+#include "kernels/matmul/balance.h"
+#include "kernels/matmul/interleaved_dots.h"
+#include "kernels/matmul/lasting_copy.h"
+#include "kernels/matmul/methods.h"
+#include "kernels/matmul/read_ahead.h"
+#include "kernels/matmul/thin_affine.h"
+
+namespace milrun::kernels {
+namespace {
+
+constexpr int64_t kBlock = kInterleavedBlock;
+constexpr int64_t kBlockWeightWords = kBlock / 8;
+/// Rounding adds (top * size)^2 / (12 * kLargestRounded^2) of noise at each depth, so this keeps it 69 dB down.
+constexpr float kWorstRatio = 1600;
+
+struct MayInterleave {};
+
+struct Copy {
+  int64_t strip_lines = 0;
+  int64_t strip_bytes = 0;
+  InterleavedStrips strips;
+  std::shared_ptr<std::byte> memory;
+  /// Balance::for_activations, if a huge activation could meet weights so small that it drowns the rest of its block.
+  const float* uneven_sizes = nullptr;
+};
+
+int64_t block_bytes(const Affine& affine) { return kBlock / 2 + (affine.offset ? 4 : 2); }
+
+/// Writes one fp16 for each of the line's blocks.
+void spread(const Constant& entries, const Shape& weights, int64_t line, int64_t blocks, std::byte* out,
+            int64_t stride) {
+  const int64_t count = entries.shape[1];
+  thread_local Buffer scratch;
+  auto* values = scratch.reserve_for<float>(count);
+  decode_floats(entries, line / (weights[0] / entries.shape[0]) * count, count, values);
+  for (int64_t i = 0, each = blocks / count; i < count; ++i) {
+    const uint16_t half = float_to_half(values[i]);
+    for (int64_t j = 0; j < each; ++j, out += stride) *reinterpret_cast<uint16_t*>(out) = half;
+  }
+}
+
+void fill_strip(const Constant& weights, const Copy& copy, Range lines, std::byte* out) {
+  const Affine& affine = *weights.as<Affine>();
+  const int64_t width = copy.strip_lines;
+  const int64_t blocks = copy.strips.blocks;
+  const int64_t stride = copy.strip_bytes / blocks;
+  const int64_t line_words = blocks * kBlockWeightWords;
+  thread_local Buffer scratch;
+  auto* across = scratch.reserve_for<Word>(line_words * width);
+  if (lines.count < width) std::fill_n(out, copy.strip_bytes, std::byte{});
+  transpose(reinterpret_cast<const float*>(affine.data->as<Dense>()->bytes.data()) + lines.first * line_words,
+            line_words, lines.count, line_words, reinterpret_cast<float*>(across), width);
+  const Word flips = copy.strips.shift != 0 ? 0x88888888 : 0;
+  for (int64_t block = 0; block < blocks; ++block, across += kBlockWeightWords * width) {
+    std::transform(across, across + kBlockWeightWords * width, reinterpret_cast<Word*>(out + block * stride),
+                   [flips](Word word) { return word ^ flips; });
+  }
+  for (int64_t i = 0; i < lines.count; ++i) {
+    std::byte* scales = out + width * kBlock / 2 + 2 * i;
+    spread(*affine.scale, weights.shape, lines.first + i, blocks, scales, stride);
+    if (affine.offset) spread(*affine.offset, weights.shape, lines.first + i, blocks, scales + 2 * width, stride);
+  }
+}
+
+/// The sum of the squares of a block's sizes.
+float power_of(const float* sizes) { return std::transform_reduce(sizes, sizes + kBlock, sizes, 0.0F); }
+
+Copy make_copy(const Context& context, const Product& product, int64_t strip_lines) {
+  const Constant& weights = *product.right.stored;
+  const Affine& affine = *weights.as<Affine>();
+  const int64_t blocks = product.depth / kBlock;
+  Copy copy{strip_lines,
+            strip_lines * blocks * block_bytes(affine),
+            {nullptr, ceil_div(product.columns, strip_lines), blocks, affine.offset != nullptr,
+             is_signed_integer(affine.data->dtype) ? 8.0F : 0.0F}};
+  const Buffer buffer(copy.strips.count * copy.strip_bytes);
+  parallel_for(context.threads, copy.strips.count, [&](int64_t strip) {
+    const int64_t line = strip * strip_lines;
+    fill_strip(weights, copy, {line, std::min(strip_lines, product.columns - line)},
+               buffer.data() + strip * copy.strip_bytes);
+  });
+  copy.memory = lasting_copy({buffer.data(), static_cast<size_t>(copy.strips.count * copy.strip_bytes)});
+  copy.strips.bytes = copy.memory.get();
+  const float* sizes = balance_of(context, product.right, product.columns, product.depth).for_activations.data();
+  for (const float* block = sizes; block != sizes + product.depth; block += kBlock) {
+    const float least = *std::min_element(block, block + kBlock);
+    if (!(power_of(block) <= kWorstRatio * least * least)) copy.uneven_sizes = sizes;
+  }
+  return copy;
+}
+
+bool keeps_accuracy(const float* x, const RoundedBlock* rounded, const float* sizes, int64_t blocks) {
+  float signals[kBlock] = {};
+  float noises[kBlock] = {};
+  for (int64_t block = 0; block < blocks; ++block, x += kBlock, sizes += kBlock) {
+    const float top = rounded[block].step * kLargestRounded;
+    for (int64_t k = 0; k < kBlock; ++k) {
+      signals[k] += x[k] * sizes[k] * (x[k] * sizes[k]);
+      noises[k] += top * sizes[k] * (top * sizes[k]);
+    }
+  }
+  return std::reduce(noises, noises + kBlock) <= kWorstRatio * std::reduce(signals, signals + kBlock);
+}
+
+}  // namespace
+
+int64_t interleaved_bytes(const Constant& weights) {
+  const Affine* affine = weights.as<Affine>();
+  const Shape& shape = weights.shape;
+  if (affine == nullptr || shape.rank() < 2 || shape.count() == 0 || interleaved_kernels().lines == 0) return 0;
+  const int64_t depth = shape.count(1, shape.rank());
+  // Wider scales and offsets would not fit in fp16.
+  const auto fits = [](const ConstantPtr& entries) {
+    return !entries || entries->dtype == DType::kFp16 || bits_of(entries->dtype) <= 8;
+  };
+  if (!has_affine_dots(Matrix::rows(weights, 0, depth), depth) || bits_of(affine->data->dtype) != 4 ||
+      depth / affine->scale->shape[1] % kBlock != 0 || !fits(affine->scale) || !fits(affine->offset))
+    return 0;
+  return round_up(shape[0], interleaved_kernels().lines) * (depth / kBlock) * block_bytes(*affine);
+}
+
+void allow_interleaving(const Constant& weights) {
+  weights.derived.get<MayInterleave>([] { return MayInterleave{}; });
+}
+
+bool may_interleave(const Constant& weights) { return weights.derived.find<MayInterleave>() != nullptr; }
+
+bool multiply_interleaved(const Context& context, const Product& product, bool is_exchanged, const float* few,
+                          int64_t stride) {
+  const Constant* weights = product.right.stored;
+  if (weights == nullptr || !may_round(context.arithmetic) || !is_line_major(product.right) ||
+      product.columns != weights->shape[0] || product.columns * product.depth != weights->shape.count())
+    return false;
+  const InterleavedKernels& kernels = interleaved_kernels();
+  const Copy* copy = weights->derived.find<Copy>();
+  if (copy == nullptr) {
+    if (kernels.lines == 0 || !may_interleave(*weights)) return false;
+    copy = &weights->derived.get<Copy>([&] { return make_copy(context, product, kernels.lines); });
+  }
+  if (copy->strip_lines != kernels.lines) return false;
+
+  const int64_t blocks = copy->strips.blocks;
+  thread_local Buffer scratch;
+  auto* rounded = scratch.reserve_for<RoundedBlock>(product.rows * blocks);
+  for (int64_t i = 0; i < product.rows; ++i) {
+    if (!kernels.round(few + i * stride, blocks, rounded + i * blocks)) return false;
+    if (copy->uneven_sizes != nullptr &&
+        !keeps_accuracy(few + i * stride, rounded + i * blocks, copy->uneven_sizes, blocks))
+      return false;
+  }
+
+  // A thread that has read ahead finishes its share early, and takes pieces of another's.
+  constexpr int64_t kMostLines = 512;
+  constexpr int64_t kPieceBytes = 32 << 10;
+  const int64_t strips = copy->strips.count;
+  const int threads = threads_for(context, 4 * product.columns * product.depth);
+  const int64_t per_piece = std::clamp<int64_t>(kPieceBytes / copy->strip_bytes, 1, kMostLines / kernels.lines);
+  const int64_t share = ceil_div(strips, per_piece * threads);
+  const int64_t pieces = share * threads;
+  const auto start_of = [&](int64_t piece) { return strips * piece / pieces; };
+  parallel_for(threads, pieces, [&](int64_t piece) {
+    InterleavedStrips part = copy->strips;
+    const int64_t first = start_of(piece);
+    part.bytes += first * copy->strip_bytes;
+    part.count = start_of(piece + 1) - first;
+
+    if (threads > 1 && piece % share == 0)
+      note_reading({part.bytes, static_cast<size_t>((start_of(piece + share) - first) * copy->strip_bytes)});
+    if (part.count == 0) return;
+    const int64_t column = first * kernels.lines;
+    const Tile tile{0, product.rows, column, std::min(part.count * kernels.lines, product.columns - column)};
+    float sums[kMaxThinLines * kMostLines];
+    start_sums(product, tile, sums, kMostLines);
+    for (int64_t i = 0; i < product.rows; ++i) {
+      std::fill(sums + i * kMostLines + tile.columns, sums + i * kMostLines + part.count * kernels.lines, 0.0F);
+      kernels.add_dots(rounded + i * blocks, part, sums + i * kMostLines);
+    }
+    store_sums(product, is_exchanged, tile, sums, kMostLines);
+  });
+  return true;
+}
+
+}  // namespace milrun::kernels
