@@ -50,6 +50,7 @@ struct LineToRound {
   int64_t block_stride = 0;
   float* scales = nullptr;
   int64_t scale_stride = 0;
+  const float* known_steps = nullptr;  ///< If set, what an earlier rounding of this stretch wrote to `scales`.
 };
 
 /// One block of a panel in floats: element k of line i is at data[(offsets ? offsets[k] : k * stride) + i].

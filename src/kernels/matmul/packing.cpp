@@ -38,6 +38,7 @@ bool round_lines(bool (*round)(const LineToRound&), const Format& format, const 
     }
     job.words = out.words_at(line, blocks.first);
     job.scales = out.scales_at(line, blocks.first);
+    if (side.known_steps != nullptr) job.known_steps = side.known_steps + line * format.blocks + blocks.first;
     is_finite = round(job) && is_finite;
   }
   return is_finite;

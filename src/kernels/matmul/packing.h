@@ -31,6 +31,7 @@ struct Format {
 struct Side {
   Matrix matrix;
   const float* factors = nullptr;
+  const float* known_steps = nullptr;  ///< KnownSteps::to_read.
 };
 
 /// Some blocks of some lines. In int8, each has room for one more word.

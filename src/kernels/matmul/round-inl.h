@@ -152,8 +152,34 @@ bool round_elements(const Element* from, const LineToRound& line) {
   return std::isfinite(hn::GetLane(total));
 }
 
+/// Gives what `round_elements` does, for a stretch that is a whole number of vectors of words.
+template <class Rounding, class Element>
+void round_by_known_steps(const Element* from, const LineToRound& given) {
+  const hn::ScalableTag<float> d;
+  constexpr int64_t kLanes = hn::MaxLanes(d);
+  const LineToRound line = given;
+  for (int64_t block = 0, k = 0; k < line.count; ++block) {
+    line.scales[block * line.scale_stride] = line.known_steps[block];
+    const auto scale = hn::Set(d, 1 / line.known_steps[block]);
+    auto* words = reinterpret_cast<float*>(line.words + block * line.block_stride);
+#pragma GCC unroll 2
+    for (const int64_t end = std::min(k + line.block, line.count); k < end; words += kLanes) {
+      HWY_ALIGN float values[Rounding::kPerWord][kLanes];
+#pragma GCC unroll 4
+      for (int i = 0; i < Rounding::kPerWord; ++i, k += kLanes)
+        hn::Store(hn::Mul(load_floats(d, from + k), hn::LoadU(d, line.factors + k)), d, values[i]);
+      hn::StoreU(Rounding::word(d, values[0], kLanes, scale), d, words);
+    }
+  }
+}
+
 template <class Rounding>
 bool round_line(const LineToRound& line) {
+  if (line.known_steps != nullptr && line.count % (Rounding::kPerWord * hn::Lanes(hn::ScalableTag<float>())) == 0) {
+    line.halves != nullptr ? round_by_known_steps<Rounding>(line.halves, line)
+                           : round_by_known_steps<Rounding>(line.floats, line);
+    return true;
+  }
   return line.halves != nullptr ? round_elements<Rounding>(line.halves, line)
                                 : round_elements<Rounding>(line.floats, line);
 }

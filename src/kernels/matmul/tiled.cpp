@@ -7,6 +7,7 @@
 
 #include "core/thread_pool.h"
 #include "kernels/matmul/balance.h"
+#include "kernels/matmul/known_steps.h"
 #include "kernels/matmul/lasting_copy.h"
 #include "kernels/matmul/methods.h"
 #include "kernels/matmul/packing.h"
@@ -91,6 +92,7 @@ class TiledProduct {
         split_columns(parts[i], columns);
       }
     }
+    if (steps_ && is_finite_) steps_->mark_whole();
     return is_finite_;
   }
 
@@ -99,11 +101,15 @@ class TiledProduct {
     if (!is_finite) is_finite_ = false;
   }
 
-  template <class View, class Pack>
-  View kept(const Matrix& matrix, int64_t lines, const Pack& pack) {
+  const DerivedCache& cache_in_format(const Matrix& matrix, int64_t lines) const {
     const int64_t variant =
         (std::countr_zero(static_cast<uint64_t>(format_.kernels.target)) * (kLongBlock + 1) + format_.block) * 8 +
         format_.word.per_word;
+    return cache_of(matrix, lines, format_.depth, variant);
+  }
+
+  template <class View, class Pack>
+  View kept(const Matrix& matrix, int64_t lines, const Pack& pack) {
     const auto build = [&] {
       Buffer buffer;
       View view = pack(buffer, Range{0, lines});
@@ -112,7 +118,7 @@ class TiledProduct {
       view.words = reinterpret_cast<Word*>(memory.get());
       return Packed<View>{std::move(memory), view};
     };
-    return cache_of(matrix, lines, format_.depth, variant).get<Packed<View>>(build).view;
+    return cache_in_format(matrix, lines).get<Packed<View>>(build).view;
   }
 
   void find_ready_operands() {
@@ -123,11 +129,24 @@ class TiledProduct {
     } else if (left.stored != nullptr && may_pack(*left.stored)) {
       lines_ = kept<Lines>(left, product_.rows, [&](Buffer& buffer, Range all) { return pack_all_lines(buffer, all); });
       keeps_lines_ = true;
+    } else if (left.stored != nullptr && format_.is_rounded()) {
+      steps_.emplace(cache_in_format(left, product_.rows), product_.rows * format_.blocks);
+      left_.known_steps = steps_->to_read();
     }
     if (right.stored != nullptr && may_pack(*right.stored)) {
       panels_ = kept<Panels>(right, product_.columns,
                              [&](Buffer& buffer, Range all) { return pack_all_panels(buffer, all); });
       keeps_panels_ = true;
+    }
+  }
+
+  /// Of the tiles that pack the same lines, one `is_first`.
+  void pack_left(Range rows, Range blocks, const Lines& lines, bool is_first) {
+    note(pack_lines(format_, left_, rows, blocks, lines));
+    float* steps = steps_ && is_first ? steps_->to_write() : nullptr;
+    for (int64_t row = rows.first; steps != nullptr && row < rows.end(); ++row) {
+      for (int64_t block = blocks.first; block < blocks.end(); ++block)
+        steps[row * format_.blocks + block] = *lines.scales_at(row, block);
     }
   }
 
@@ -141,7 +160,7 @@ class TiledProduct {
     const Cut parts(rows, ceil_div(rows.count, kTileRows), 1);
     parallel_for(threads_, parts.count, [&](int64_t i) {
       for (int64_t block = 0; block < format_.blocks; block += kChunkBlocks) {
-        note(pack_lines(format_, left_, parts[i], {block, std::min(kChunkBlocks, format_.blocks - block)}, lines));
+        pack_left(parts[i], {block, std::min(kChunkBlocks, format_.blocks - block)}, lines, true);
       }
     });
     return lines;
@@ -226,7 +245,7 @@ class TiledProduct {
       if (!lines_ && block % kChunkBlocks == 0) {
         const Range chunk{block, std::min(kChunkBlocks, format_.blocks - block)};
         lines = Lines::in(line_scratch, format_, rows, chunk);
-        note(pack_lines(format_, left_, rows, chunk, lines));
+        pack_left(rows, chunk, lines, columns.first == 0);
       }
       job.words = format_.words_in(block);
       job.lines = lines.words_at(rows.first, block);
@@ -274,6 +293,7 @@ class TiledProduct {
   /// Set while every tile can use them as they are.
   std::optional<Lines> lines_;
   std::optional<Panels> panels_;
+  std::optional<KnownSteps> steps_;
   /// Whether they are a weight's lasting copy, and so unlikely to be in a cache.
   bool keeps_lines_ = false;
   bool keeps_panels_ = false;
