@@ -2,6 +2,7 @@
 
 import subprocess
 from pathlib import Path
+from tempfile import NamedTemporaryFile
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,6 +22,13 @@ def run_all(model: Path, feeds: list[Arrays]) -> NDArray[np.float64]:
     return np.array(outputs, np.float64)
 
 
+def snr_of_both(right: NDArray[np.float64], ours: NDArray[np.float64], theirs: NDArray[np.float64]) -> dict[str, float]:
+    return {
+        engine: float(10 * np.log10(np.sum(right**2) / np.sum((right - got) ** 2)))
+        for engine, got in {"int8": ours, "onnxruntime int8": theirs}.items()
+    }
+
+
 def pooled_snr_db(milrun: Path, case: Case, quantized: Path, folder: Path) -> dict[str, float]:
     """Over some shuffles of the case's tokens, against ONNX Runtime in fp32."""
     assert case.expected is not None
@@ -32,8 +40,26 @@ def pooled_snr_db(milrun: Path, case: Case, quantized: Path, folder: Path) -> di
         inputs = ["-i", str(folder / "text.npz"), *case.flags, "--precision", "int8"]
         subprocess.run([milrun, "run", case.model, *inputs, "-o", folder / "text"], check=True)
         ours.append(np.load(folder / "text" / case.expected.name))
-    right, theirs = run_all(case.onnx, feeds), run_all(quantized, feeds)
-    return {
-        engine: float(10 * np.log10(np.sum(right**2) / np.sum((right - got) ** 2)))
-        for engine, got in {"int8": np.array(ours), "onnxruntime int8": theirs}.items()
-    }
+    return snr_of_both(run_all(case.onnx, feeds), np.array(ours), run_all(quantized, feeds))
+
+
+def hidden_states(model: Path, feed: Arrays) -> NDArray[np.float64]:
+    """The result of the last norm but the head's."""
+    import onnx
+
+    graph = onnx.load(model, load_external_data=False)
+    name = [node.output[0] for node in graph.graph.node if node.op_type == "LayerNormalization"][-2]
+    graph.graph.output.insert(0, onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, None))
+    # It has to lie beside its weights.
+    with NamedTemporaryFile(dir=model.parent, suffix=".onnx") as tapped:
+        onnx.save(graph, tapped.name)
+        return run_all(Path(tapped.name), [feed])
+
+
+def hidden_snr_db(milrun: Path, case: Case, quantized: Path, folder: Path) -> dict[str, float]:
+    """Shuffles share most of their error, which comes from rounding the weights. The hidden states sample it widely."""
+    tap = "hidden_cast_fp16"
+    flags = ["-i", str(folder / "in"), *case.flags, "--precision", "int8", "--tap", tap]
+    subprocess.run([milrun, "run", case.model, *flags, "-o", folder / "hidden"], check=True)
+    ours = np.load(folder / "hidden" / f"{tap}.npy")
+    return snr_of_both(hidden_states(case.onnx, case.feed), ours, hidden_states(quantized, case.feed))

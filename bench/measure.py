@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from bench.cases import SHARED, Case
-from bench.int8_accuracy import pooled_snr_db
+from bench.int8_accuracy import hidden_snr_db, pooled_snr_db
 
 Figures = dict[str, Any]
 Timer = Callable[[], Figures]
@@ -143,4 +143,6 @@ def measure(milrun: Path, case: Case, variants: list[str], rounds: int) -> Figur
         if "int8" in variants and "input_ids" in case.inputs:
             for engine, snr in pooled_snr_db(milrun, case, dynamic_int8(case), folder).items():
                 summary[engine]["snr_db"] = snr
+            for engine, snr in hidden_snr_db(milrun, case, dynamic_int8(case), folder).items():
+                summary[engine]["hidden_snr_db"] = snr
         return summary | {"gflop": gflop(milrun, case, folder)}

@@ -59,6 +59,8 @@ def modes_table(results: dict[str, Figures]) -> str:
             if "int8" in result
             else ""
         )
+        if hidden := result.get("int8", {}).get("hidden_snr_db"):
+            int8 += f"; hidden states {hidden:.0f} dB (its {result['onnxruntime int8']['hidden_snr_db']:.0f})"
         rows.append([name, *(with_accuracy(result[mode]) for mode in ("milrun", "fp32", "one thread")), int8])
     headings = ["Model", "`auto` over faster peer", "`fp32` over faster peer", "Two threads over one"]
     return table([*headings, "`int8` over ONNX Runtime's int8"], rows)
