@@ -20,29 +20,57 @@ struct Entries {
     const Sparse& sparse = *matrix.stored->as<Sparse>();
     const int64_t first = matrix.first + lines.first * depth;
     const int64_t skipped = count_ones(*sparse.mask, first);
-    values.resize(count_ones(*sparse.mask, first + lines.count * depth) - skipped);
-    decode_floats(*sparse.values, skipped, std::ssize(values), values.data());
-    depths.reserve(values.size());
-    for (int64_t begin = first; begin < first + lines.count * depth; begin += depth) {
-      for_each_one(*sparse.mask, begin, begin + depth, [&](int64_t position) { depths.push_back(position - begin); });
-      starts.push_back(std::ssize(depths));
+    const int64_t count = count_ones(*sparse.mask, first + lines.count * depth) - skipped;
+    thread_local Buffer scratch;
+    depths = scratch.reserve_for<int64_t>(2 * count);
+    values = reinterpret_cast<float*>(depths + count);
+    decode_floats(*sparse.values, skipped, count, values);
+    int64_t* next = depths;
+    for (int64_t i = 0, begin = first; i < lines.count; ++i, begin += depth) {
+      for_each_one(*sparse.mask, begin, begin + depth, [&](int64_t position) { *next++ = position - begin; });
+      starts[i + 1] = next - depths;
     }
   }
 
-  std::vector<float> values;
-  std::vector<int64_t> depths;
-  std::vector<int64_t> starts{0};  ///< Per line, and then the end.
+  float* values;
+  int64_t* depths;
+  int64_t starts[kLines + 1] = {};  ///< Per line, and then the end.
 };
 
-/// sums[i][j] += line i of the weights times line j of `block`, which is [depth, width].
-void add_block(const Entries& entries, const float* block, int64_t width, float* sums,
-               std::vector<const float*>& rows) {
-  for (size_t i = 0; i + 1 < entries.starts.size(); ++i, sums += kLines) {
-    const int64_t first = entries.starts[i];
-    const int64_t count = entries.starts[i + 1] - first;
-    for (int64_t k = 0; k < count; ++k) rows[k] = block + entries.depths[first + k] * width;
-    add_multiples(entries.values.data() + first, rows.data(), count, width, sums);
+/// For one of a few lines of activations, whose elements are `stride` apart.
+float dot(const float* values, const int64_t* depths, int64_t count, const float* x, int64_t stride) {
+  constexpr int64_t kChains = 4;
+  float sums[kChains] = {};
+  int64_t k = 0;
+  for (; k + kChains <= count; k += kChains) {
+    for (int64_t i = 0; i < kChains; ++i) sums[i] += values[k + i] * x[depths[k + i] * stride];
   }
+  for (; k < count; ++k) sums[0] += values[k] * x[depths[k] * stride];
+  return (sums[0] + sums[1]) + (sums[2] + sums[3]);
+}
+
+/// sums[i][j] += line i of the weights times line j of `block`, which is [depth, width].
+void add_block(const Entries& entries, int64_t lines, const float* block, int64_t width, float* sums,
+               std::vector<const float*>& rows) {
+  for (int64_t i = 0; i < lines; ++i, sums += kLines) {
+    const float* values = entries.values + entries.starts[i];
+    const int64_t* depths = entries.depths + entries.starts[i];
+    const int64_t count = entries.starts[i + 1] - entries.starts[i];
+    if (width <= kMaxThinLines) {
+      for (int64_t j = 0; j < width; ++j) sums[j] += dot(values, depths, count, block + j, width);
+    } else {
+      rows.resize(std::max(rows.size(), static_cast<size_t>(count)));
+      for (int64_t k = 0; k < count; ++k) rows[k] = block + depths[k] * width;
+      add_multiples(values, rows.data(), count, width, sums);
+    }
+  }
+}
+
+/// How many weights of a dense product cost what one does here. With a few rows, finding the weights is the cost, which
+/// a dense product pays too unless it may keep a copy.
+int64_t cost_ratio(const Constant& weights, int64_t rows) {
+  if (rows > kMaxThinLines) return 10;
+  return may_pack(weights) ? 64 : 3;
 }
 
 }  // namespace
@@ -53,9 +81,8 @@ bool multiply_sparse(const Context& context, const Product& given) {
   const Matrix& weights = product.left;
   const Sparse* sparse = weights.stored != nullptr ? weights.stored->as<Sparse>() : nullptr;
   if (sparse == nullptr || !is_line_major(weights) || weights.line_stride != product.depth) return false;
-  // A weight here costs about what six do in a dense product, which is therefore quicker for the denser ones.
-  constexpr int64_t kCostRatio = 6;
-  if (sparse->values->shape.count() * kCostRatio > weights.stored->shape.count()) return false;
+  if (sparse->values->shape.count() * cost_ratio(*weights.stored, product.columns) > weights.stored->shape.count())
+    return false;
 
   const int threads = threads_for(context, product.rows * product.columns * product.depth);
   constexpr int64_t kColumnsAtOnce = 16 * kLines;
@@ -73,12 +100,12 @@ bool multiply_sparse(const Context& context, const Product& given) {
     parallel_for(threads, ceil_div(product.rows, kLines), [&](int64_t task) {
       const Range rows{task * kLines, std::min(kLines, product.rows - task * kLines)};
       const Entries entries(weights, rows, product.depth);
-      std::vector<const float*> pointers(product.depth);
+      std::vector<const float*> pointers;
       for (int64_t block = 0; block * kLines < count; ++block) {
         float sums[kLines * kLines];
         const Tile tile{rows.first, rows.count, columns_of(block).first, columns_of(block).count};
         start_sums(product, tile, sums, kLines);
-        add_block(entries, blocks + block * kLines * product.depth, tile.columns, sums, pointers);
+        add_block(entries, rows.count, blocks + block * kLines * product.depth, tile.columns, sums, pointers);
         store_sums(product, is_exchanged, tile, sums, kLines);
       }
     });
