@@ -78,7 +78,7 @@ demo: configure $(BUILD)/digits.mlmodelc/model.mil
 	$(VENV)/bin/python examples/digits/read.py $(BUILD)/milrun $(BUILD)/digits.mlmodelc examples/digits/drawings.txt
 
 test: all $(VENV)/has-test
-	@scripts/install_packages.sh ffmpeg
+	@scripts/install_packages.sh ffmpeg strace
 	ctest --test-dir $(BUILD) -j $(JOBS) --output-on-failure --no-tests=error
 	$(VENV)/bin/python -m pytest -q -n $(JOBS) --dist loadfile --cases=$(CASES)
 
@@ -116,6 +116,11 @@ test-upstream: all $(CACHE)/transformers-5
 	PYTHONPATH=$(abspath $(CACHE))/transformers-5:$(PYTHONPATH) $(TORCH_ENV)/bin/python -m pytest -q -m upstream \
 	  --models=$(MODELS) tests/python/test_speech_upstream.py
 
+.PHONY: test-writes
+test-writes: all $(VENV)/has-test
+	@scripts/install_packages.sh strace
+	$(VENV)/bin/python -m pytest -q -m 'sweep or not sweep' tests/python/test_interrupted_writes.py
+
 .PHONY: test-ray
 test-ray: all $(VENV)/has-ray
 	$(VENV)/bin/python -m pytest -q -m ray tests/python/test_ray.py
@@ -143,6 +148,12 @@ bench-speech: all models $(TORCH_ENV)/has-bench
 	@scripts/install_packages.sh espeak-ng ffmpeg time
 	$(TORCH_ENV)/bin/python -m bench.speech --build $(BUILD) --models $(MODELS) peers
 	$(TORCH_ENV)/bin/python -m bench.speech --build $(BUILD) --models $(MODELS) batch
+
+# The figures of docs/limits.md, in about two minutes.
+.PHONY: bench-scaling
+bench-scaling: all
+	@scripts/install_packages.sh valgrind
+	$(VENV)/bin/python -m bench.scaling --build $(BUILD)
 
 # Apple's tests. OPS and TORCH take the options that `python -m scripts.conformance --help` lists.
 conformance: conformance-ops conformance-torch

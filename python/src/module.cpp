@@ -12,6 +12,7 @@
 #include "audio_tasks.h"
 #include "convert.h"
 #include "core/memory.h"
+#include "core/stop_check.h"
 #include "diagnose.h"
 #include "generator.h"
 #include "gil.h"
@@ -19,6 +20,7 @@
 #include "milrun/milrun.h"
 #include "tasks/hub/interrupt.h"
 #include "tasks/hub/resolve.h"
+#include "tasks/parts.h"
 #include "text_tasks.h"
 #include "transcriber.h"
 
@@ -79,7 +81,11 @@ TensorMap borrow_all(const nb::dict& inputs, std::vector<Array>& arrays) {
 Model with_bound_inputs(const Model& model, const nb::dict& inputs) {
   std::vector<Array> arrays;
   const TensorMap tensors = borrow_all(inputs, arrays);
-  return without_gil([&] { return model.with_bound_inputs(tensors); });
+  return interruptibly([&](const std::function<bool()>& cancelled) {
+    const auto check = [&] { tasks::throw_if_cancelled(cancelled); };
+    const StopCheck stop_check(check);
+    return model.with_bound_inputs(tensors);
+  });
 }
 
 nb::dict predict(const Model& model, const nb::dict& inputs, GuardedState* state,
@@ -92,17 +98,12 @@ nb::dict predict(const Model& model, const nb::dict& inputs, GuardedState* state
   std::optional<GuardedState::Loan> loan;
   if (state != nullptr) loan.emplace(*state);
 
-  TensorMap outputs;
-  try {
-    ReleasedGil released;
-    outputs = model.predict(tensors, {.state = loan ? loan->state() : nullptr,
-                                      .cancelled = [&] { return released.interrupted(); },
-                                      .unread = std::move(regions),
-                                      .timeout_seconds = timeout});
-  } catch (const Error&) {
-    if (PyErr_Occurred() != nullptr) throw nb::python_error();
-    throw;
-  }
+  const TensorMap outputs = interruptibly([&](const std::function<bool()>& cancelled) {
+    return model.predict(tensors, {.state = loan ? loan->state() : nullptr,
+                                   .cancelled = cancelled,
+                                   .unread = std::move(regions),
+                                   .timeout_seconds = timeout});
+  });
 
   nb::dict result;
   for (const auto& [name, tensor] : outputs) result[to_text(name)] = to_array(tensor);

@@ -131,9 +131,7 @@ void add_generate(CLI::App& app) {
       ->type_name("N");
   not_empty(command.add_option("--tokenizer", arguments->tokenizer, "Default: the one beside the model, or fetch it"))
       ->type_name("PATH");
-  add_precision_and_threads(
-      command, [arguments](const std::string& name) { arguments->model_options.precision = parse_precision(name); },
-      arguments->model_options.threads);
+  add_model_options(command, arguments->model_options);
   add_row_batch_options(command, arguments->batch);
   command.callback([arguments] { generate(*arguments); });
 }

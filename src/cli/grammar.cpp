@@ -40,8 +40,8 @@ void add_model(CLI::App& command, std::string& model, std::string& function) {
   command.add_option("--function", function, "A function other than the model's default")->type_name("NAME");
 }
 
-void add_precision_and_threads(CLI::App& command, const std::function<void(const std::string&)>& set_precision,
-                               int& threads) {
+void add_resource_options(CLI::App& command, const std::function<void(const std::string&)>& set_precision,
+                          int& threads) {
   command.add_option_function("--precision", set_precision, "auto (the default), fp32, int8 or fp16")
       ->check(CLI::IsMember({"auto", "fp32", "int8", "fp16"}).description(""))
       ->type_name("MODE");
@@ -60,6 +60,12 @@ void add_precision_and_threads(CLI::App& command, const std::function<void(const
           },
           "Such as 512M or 4G (default: what the machine or the cgroup has)")
       ->type_name("SIZE");
+}
+
+void add_model_options(CLI::App& command, Options& options) {
+  add_resource_options(
+      command, [&](const std::string& name) { options.precision = parse_precision(name); }, options.threads);
+  command.add_flag_callback("--no-optimize", [&] { options.optimize = false; }, "Run op by op, as written, in fp32");
 }
 
 void add_call_options(CLI::App& command, CallArguments& arguments) {
@@ -84,9 +90,7 @@ void add_call_options(CLI::App& command, CallArguments& arguments) {
   command.add_option("--seed", options.seed, "For random inputs and weights (default: 0)")
       ->check(CLI::Range(int64_t{0}, INT64_MAX).description(""))
       ->type_name("N");
-  add_precision_and_threads(
-      command, [&](const std::string& name) { options.precision = parse_precision(name); }, options.threads);
-  command.add_flag_callback("--no-optimize", [&] { options.optimize = false; }, "Run op by op, as written, in fp32");
+  add_model_options(command, options);
   const auto set_timeout = [](double seconds) {
     if (!(seconds > 0)) throw CLI::ValidationError("--timeout must be above 0");
     start_time_limit(seconds);

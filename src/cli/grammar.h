@@ -18,8 +18,11 @@ struct ExitWith {
 CLI::Option* not_empty(CLI::Option* option);
 
 void add_model(CLI::App& command, std::string& model, std::string& function);
-void add_precision_and_threads(CLI::App& command, const std::function<void(const std::string&)>& set_precision,
-                               int& threads);
+/// --precision, --threads and --max-memory.
+void add_resource_options(CLI::App& command, const std::function<void(const std::string&)>& set_precision,
+                          int& threads);
+/// Those, and --no-optimize: what every command that runs a model takes.
+void add_model_options(CLI::App& command, Options& options);
 void add_call_options(CLI::App& command, CallArguments& arguments);
 
 }  // namespace milrun::cli

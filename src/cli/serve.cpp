@@ -144,11 +144,11 @@ void add_serve(CLI::App& app) {
       ->type_name("NAME=PATH");
   command.add_flag("--truncate", settings.truncate, "Cut a text that is too long to embed, rather than refuse it");
   command.add_option("--function", options.function, "The function for requests that name none")->type_name("NAME");
-  add_precision_and_threads(
-      command, [&options](const std::string& name) { options.precision = parse_precision(name); }, options.threads);
-  command.add_flag_callback(
-      "--no-optimize", [&options] { options.optimize = false; }, "Run op by op, as written, in fp32");
+  add_model_options(command, options);
   command.add_flag("--random-weights", options.random_weights, "Invent the weights; the outputs then mean nothing");
+  command.add_option("--seed", options.seed, "For random weights (default: 0)")
+      ->check(CLI::Range(int64_t{0}, INT64_MAX).description(""))
+      ->type_name("N");
   command.callback([arguments] { start(*arguments); });
 }
 

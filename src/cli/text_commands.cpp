@@ -97,9 +97,7 @@ void add_text_options(CLI::App& command, TextArguments& arguments) {
   not_empty(command.add_option("--tokenizer", bundle.tokenizer, "Default: the one beside the model, or fetch it"))
       ->type_name("PATH");
   command.add_flag("--truncate", bundle.truncate, "Cut a text that is longer than the model takes");
-  add_precision_and_threads(
-      command, [&bundle](const std::string& name) { bundle.options.precision = parse_precision(name); },
-      bundle.options.threads);
+  add_model_options(command, bundle.options);
   add_row_batch_options(command, arguments.batch);
 }
 

@@ -106,9 +106,7 @@ void add_transcribe(CLI::App& app) {
       ->type_name("T");
   not_empty(command.add_option("--tokenizer", arguments->tokenizer, "Default: the one beside the bundle, or fetch it"))
       ->type_name("PATH");
-  add_precision_and_threads(
-      command, [arguments](const std::string& name) { arguments->model_options.precision = parse_precision(name); },
-      arguments->model_options.threads);
+  add_model_options(command, arguments->model_options);
   add_file_batch_options(command, arguments->batch);
   command.callback([arguments] { transcribe(*arguments); });
 }

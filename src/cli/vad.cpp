@@ -90,9 +90,9 @@ void add_vad(CLI::App& app) {
   add_seconds("--min-silence", options.min_silence, "A shorter pause does not end a segment");
   add_seconds("--max-speech", options.max_speech, "Split longer segments; 'inf' never does");
   add_seconds("--padding", options.padding, "Added to both ends of a segment");
-  add_precision_and_threads(
-      command, [arguments](const std::string& name) { arguments->model_options.precision = parse_precision(name); },
-      arguments->model_options.threads);
+  command.add_option("--function", arguments->model_options.function, "A function other than the model's default")
+      ->type_name("NAME");
+  add_model_options(command, arguments->model_options);
   add_file_batch_options(command, arguments->batch);
   command.callback([arguments] { vad(*arguments); });
 }

@@ -1,5 +1,7 @@
 #include "core/staged_files.h"
 
+#include <fcntl.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -21,6 +23,24 @@ namespace fs = std::filesystem;
 struct CloseFile {
   void operator()(std::FILE* file) const { std::fclose(file); }
 };
+
+using OpenFile = std::unique_ptr<std::FILE, CloseFile>;
+
+/// A file that has no name yet, so that a kill leaves nothing of it. Null if the system cannot make one and name it
+/// later.
+OpenFile open_nameless(const fs::path& folder) {
+  if (access("/proc/self/fd", X_OK) != 0) return nullptr;
+  const int descriptor = open(folder.empty() ? "." : folder.c_str(), O_TMPFILE | O_WRONLY | O_CLOEXEC, 0666);
+  if (descriptor < 0) return nullptr;
+  OpenFile file(fdopen(descriptor, "wb"));
+  if (!file) close(descriptor);
+  return file;
+}
+
+bool give_name(std::FILE* file, const fs::path& name) {
+  return linkat(AT_FDCWD, fmt::format("/proc/self/fd/{}", fileno(file)).c_str(), AT_FDCWD, name.c_str(),
+                AT_SYMLINK_FOLLOW) == 0;
+}
 
 }  // namespace
 
@@ -48,21 +68,29 @@ void StagedFiles::add(const fs::path& path, FunctionRef<void(Sink)> produce) {
   // A link stays, and the file that it leads to is replaced.
   const fs::path target = fs::exists(old) ? fs::canonical(path, error) : path;
 
-  std::unique_ptr<std::FILE, CloseFile> file;
-  fs::path temporary;
-  for (size_t attempt = files_.size(); !file; ++attempt) {
-    temporary = target.parent_path() / fmt::format(".milrun-{}-{}.tmp", getpid(), attempt);
-    file.reset(std::fopen(temporary.c_str(), "wbxe"));
-    if (!file && errno != EEXIST) fail_to_write(path);
+  const auto take_temporary_name = [&](FunctionRef<bool(const fs::path&)> create) {
+    for (size_t attempt = files_.size();; ++attempt) {
+      const fs::path temporary = target.parent_path() / fmt::format(".milrun-{}-{}.tmp", getpid(), attempt);
+      if (create(temporary)) return files_.push_back({temporary, target});
+      if (errno != EEXIST) fail_to_write(path);
+    }
+  };
+  OpenFile file = open_nameless(target.parent_path());
+  const bool is_nameless = file != nullptr;
+  if (!is_nameless) {
+    take_temporary_name([&](const fs::path& name) {
+      file.reset(std::fopen(name.c_str(), "wbxe"));
+      return file != nullptr;
+    });
   }
-  files_.push_back({temporary, target});
-  if (fs::exists(old)) fs::permissions(temporary, old.permissions(), error);
+  if (fs::exists(old)) fchmod(fileno(file.get()), static_cast<mode_t>(old.permissions()));
 
   produce([&](std::string_view bytes) {
     if (!bytes.empty() && std::fwrite(bytes.data(), 1, bytes.size(), file.get()) != bytes.size()) fail_to_write(path);
   });
   // Without the sync, a power cut could leave an empty file in the place of the old one.
   if (std::fflush(file.get()) != 0 || fsync(fileno(file.get())) != 0) fail_to_write(path);
+  if (is_nameless) take_temporary_name([&](const fs::path& name) { return give_name(file.get(), name); });
 }
 
 void StagedFiles::commit() {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/buffer.h"
 #include "formats/bundle.h"
 #include "formats/weight_file.h"
 
@@ -13,6 +14,13 @@ constexpr int kNewestOpset = 19;
 constexpr size_t kMaxBlockDepth = 32;
 /// Far beyond any op's parameters. It bounds the search for a repeated one.
 constexpr size_t kMaxArgs = 256;
+/// Of all functions together. One of a large transformer has some thousands.
+constexpr size_t kMaxOps = 1'000'000;
+
+void check_op_count(size_t count) {
+  if (count > kMaxOps)
+    fail("the program is past the limit of {} ops, each constant and further result counting as one", kMaxOps);
+}
 
 }  // namespace
 
@@ -49,7 +57,20 @@ ConstantPtr BlobTable::get(const TensorType& type, const std::string& path, std:
   return constant;
 }
 
+void FunctionBuilder::check_size() const {
+  constexpr size_t kValuesPerCheck = 4096;
+  const size_t count = function_.values.size() + 1;
+  check_op_count(count);
+  if (count % kValuesPerCheck == 0) check_allocation(count * kBytesPerValue);
+}
+
+ir::ValueId FunctionBuilder::add_literal(ConstantPtr constant) {
+  check_size();
+  return function_.add_constant(std::move(constant));
+}
+
 ir::ValueId FunctionBuilder::define(std::string_view name, const ir::Type& type) {
+  check_size();
   const ir::ValueId id = function_.add_value(std::string(name), type);
   if (!scopes_.back().emplace(name, id).second) fail("'{}' is defined twice", name);
   return id;
@@ -91,9 +112,14 @@ void add_arg(ir::Op& op, std::string_view name, std::vector<ir::ValueId> values)
 
 void add_function(ir::Program& program, ir::Function function) {
   if (program.functions.size() == kMaxNames) fail("the program has more than {} functions", kMaxNames);
+  size_t count = function.values.size();
+  ir::for_each_op(function.body, [&](const ir::Op& op) { count += op.outputs.empty() ? 1 : 0; });
   for (const ir::Function& other : program.functions) {
+    count += other.values.size();
     if (other.info.name == function.info.name) fail("the function '{}' is defined twice", other.info.name);
   }
+  check_op_count(count);
+  check_allocation(count * kBytesPerValue);
   program.functions.push_back(std::move(function));
 }
 

@@ -16,6 +16,9 @@ namespace milrun::formats {
 /// For functions, and for a function's inputs, states and outputs. It bounds the searches by name.
 inline constexpr size_t kMaxNames = 4096;
 
+/// About what a value and its op take once read, for the limit on memory.
+inline constexpr size_t kBytesPerValue = 400;
+
 /// The line of an op that a file names outside any text. Ops that milrun makes itself have 0.
 inline constexpr int kNoLine = -1;
 
@@ -49,7 +52,7 @@ class FunctionBuilder {
   ir::ValueId define(std::string_view name, const ir::Type& type);
   /// The result of a `const` op.
   void define_constant(std::string_view name, const ir::Type& declared, ConstantPtr constant);
-  ir::ValueId add_literal(ConstantPtr constant) { return function_.add_constant(std::move(constant)); }
+  ir::ValueId add_literal(ConstantPtr constant);
   /// Frees a name of the current block: a package may use one again, which the compiler would have numbered.
   void forget(std::string_view name) { scopes_.back().erase(name); }
   ir::ValueId find(std::string_view name) const;
@@ -59,6 +62,8 @@ class FunctionBuilder {
   void leave_block();
 
  private:
+  void check_size() const;
+
   ir::Function& function_;
   std::vector<std::unordered_map<std::string_view, ir::ValueId>> scopes_{1};
 };

@@ -7,6 +7,7 @@
 
 #include "core/buffer.h"
 #include "core/checked.h"
+#include "core/stop_check.h"
 #include "core/thread_pool.h"
 #include "kernels/targets.h"
 
@@ -24,6 +25,9 @@ namespace hn = hwy::HWY_NAMESPACE;
 /// The late layers of an image model have rows too short for wider vectors.
 using PoolTag = hn::CappedTag<float, 8>;
 constexpr int64_t kLanes = hn::MaxLanes(PoolTag());
+
+/// From this window on, even one row can take long.
+constexpr int64_t kWideWindow = 256;
 
 /// The elements of the input that one window covers, and what an average over it divides by.
 struct Cover {
@@ -117,6 +121,7 @@ struct Reducer {
     const PoolTag d;
     const int64_t last = std::max<int64_t>(output - kLanes, 0);
     for (int64_t j = 0;; j = std::min(j + kLanes, last)) {
+      if (window >= kWideWindow) StopCheck::poll();
       const float* from = row + j * kStride;
       auto total = load_every(kStride, from);
 #pragma GCC unroll 2
@@ -147,6 +152,7 @@ struct Reducer {
     const PoolTag d;
     const hn::CappedTag<float, 1> one;
     for (int64_t j = 0; j < axis.output; ++j) {
+      if (axis.window >= kWideWindow) StopCheck::poll();
       const Cover cover(axis, j, kPooling);
       const float* from = row + cover.first;
       auto total = hn::Set(one, kNeutral);
@@ -186,6 +192,7 @@ struct Reducer {
     const float* volume = x + begin / tall.output / deep.output * deep.input * plane;
     Cover planes(deep, z, pooling);
     for (int64_t first = begin; first < end; first += band) {
+      if (tall.window >= kWideWindow / deep.window) StopCheck::poll();
       const int64_t count = std::min(band, end - first);
       float row_divisors[kMaxBand];
       for (int64_t i = 0; i < count; ++i) {

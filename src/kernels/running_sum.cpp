@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "core/stop_check.h"
 #include "core/thread_pool.h"
 
 namespace milrun::kernels {
@@ -63,6 +64,7 @@ void sum_neighbour_squares(const Context& context, const TensorRef& x, int axis,
   parallel_ranges(context.threads, x.shape.count(0, axis + 1), ceil_div(kStreamGrain, inner),
                   [&](int64_t begin, int64_t end) {
                     for (int64_t plane = begin; plane < end; ++plane) {
+                      StopCheck::poll();
                       const int64_t channel = plane % channels;
                       float* sums = out + plane * inner;
                       std::fill_n(sums, inner, 0.0F);

@@ -1,6 +1,7 @@
 // The non-maximum suppression stage of a detector's pipeline.
 #include <algorithm>
 
+#include "core/stop_check.h"
 #include "ops/box.h"
 #include "ops/op.h"
 
@@ -52,6 +53,7 @@ struct SuppressBoxes {
     std::vector<Candidate> kept;
     for (const Candidate& candidate : candidates(call)) {
       if (std::ssize(kept) >= max_rows) break;
+      StopCheck::poll();
       const bool is_suppressed = std::ranges::any_of(
           kept, [&](const Candidate& better) { return box_of(better).suppresses(box_of(candidate), threshold); });
       if (!is_suppressed) kept.push_back(candidate);

@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "core/buffer.h"
+#include "core/stop_check.h"
 #include "kernels/sort.h"
 #include "ops/box.h"
 #include "ops/moves.h"
@@ -77,6 +78,7 @@ struct NonMaximumSuppression {
     for (const int32_t index : std::span(order, count)) {
       // As in Apple's tests, the best box stays even if its score is too low.
       if (found == limit || (found > 0 && best[index] < lowest)) break;
+      StopCheck::poll();
       const Box box = Box::around(boxes.at(index, 0), boxes.at(index, 1), boxes.at(index, 2), boxes.at(index, 3),
                                   per_class ? labels[index] : 0);
       if (std::any_of(kept, kept + found, [&](const Box& better) { return better.suppresses(box, overlap); })) continue;

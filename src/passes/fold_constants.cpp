@@ -8,7 +8,7 @@
 namespace milrun::passes {
 namespace {
 
-/// 16 MB of results a block, which is also little enough work for a quick load.
+/// 16 MB of results a function, which is also little enough work for a quick load.
 constexpr int64_t kFoldedElements = int64_t{4} << 20;
 
 /// Ops with small results could read those over and over.
@@ -79,15 +79,15 @@ bool fold_shape(Graph& graph, const Op& op) {
 }  // namespace
 
 void fold_constants(Graph& graph) {
-  int64_t budget = kFoldedElements;
-  int64_t reads_left = kReadElements;
+  Graph::Folded& folded = graph.folded();
   graph.for_each_op([&](const Op& op) {
+    const int64_t budget = kFoldedElements - folded.made;
     if (std::ranges::any_of(op.outputs, [&](ValueId id) { return decides_a_type(graph, id); })) return;
     if (fold_reshape(graph, op) || fold_shape(graph, op) || !is_foldable(graph, op, budget)) return;
     int64_t reads = 0;
     ir::for_each_read(op, [&](ValueId id) { reads += graph.constant(id)->shape.count(); });
-    if (reads > reads_left) return;
-    reads_left -= reads;
+    if (reads > kReadElements - folded.read) return;
+    folded.read += reads;
     std::vector<ops::Evaluated> results;
     try {
       results = ops::evaluate(op, graph.function(), budget);
@@ -100,7 +100,7 @@ void fold_constants(Graph& graph) {
       if (declared.has_rank && !fits(results[i].constant->shape, declared.shape)) return;
     }
     for (size_t i = 0; i < results.size(); ++i) {
-      budget -= results[i].constant->shape.count();
+      folded.made += results[i].constant->shape.count();
       graph.fold(op.outputs[i], results[i].constant);
     }
   });

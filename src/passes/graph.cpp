@@ -1,23 +1,20 @@
 #include "passes/graph.h"
 
 #include <algorithm>
+#include <utility>
 
+#include "core/buffer.h"
 #include "kernels/decode.h"
 
 namespace milrun::passes {
 namespace {
 
-std::vector<ValueId> reads_of(const Op& op) {
-  std::vector<ValueId> reads;
-  ir::for_each_read(op, [&](ValueId id) { reads.push_back(id); });
-  return reads;
-}
-
-void rename_reads(Op& op, ValueId from, ValueId to) {
-  for (ir::Arg& arg : op.args) std::ranges::replace(arg.values, from, to);
+/// Visits each place where the op or its blocks name a value that they read.
+void for_each_slot(Op& op, FunctionRef<void(ValueId&)> visit) {
+  for (ir::Arg& arg : op.args) std::ranges::for_each(arg.values, visit);
   for (ir::Block& block : op.blocks) {
-    for (Op& nested : block.ops) rename_reads(nested, from, to);
-    std::ranges::replace(block.results, from, to);
+    for (Op& nested : block.ops) for_each_slot(nested, visit);
+    std::ranges::for_each(block.results, visit);
   }
 }
 
@@ -26,13 +23,14 @@ std::vector<ir::Arg> without_absent(std::vector<ir::Arg> args) {
   return args;
 }
 
-}  // namespace
-
+/// Whether an op writes state, itself or in its blocks.
 bool has_side_effects(const Op& op) {
   if (op.blocks.empty()) return op.outputs.empty();
   return std::ranges::any_of(op.blocks,
                              [](const ir::Block& block) { return std::ranges::any_of(block.ops, has_side_effects); });
 }
+
+}  // namespace
 
 void Graph::edit_blocks(ir::Function& function, std::string_view source, FunctionRef<void(Graph&)> edit) {
   Graph(function, source).edit_block(function.body, edit);
@@ -53,12 +51,11 @@ void Graph::open(ir::Block& block) {
   std::vector<ValueId> defined;
   for (Op& op : block.ops) {
     const auto position = ops_.insert(ops_.end(), std::move(op));
-    positions_.emplace(&*position, position);
-    link(*position);
+    link(position, 2 * ops_.size() - 1);
     defined.insert(defined.end(), position->outputs.begin(), position->outputs.end());
   }
   block.ops.clear();
-  for (const ValueId id : block.results) links_[id].readers.push_back(nullptr);
+  for (ValueId& id : block.results) links_[id].readers.add(nullptr, &id);
   remove_unneeded(std::move(defined));
 }
 
@@ -71,33 +68,35 @@ void Graph::close() {
   }
   for (const ValueId id : block_->results) links_[id] = {};
   ops_.clear();
-  positions_ = {};
+  places_ = decltype(places_)();
+  writes_ = decltype(writes_)();
 }
 
-void Graph::link(Op& op) {
-  ir::for_each_read(op, [&](ValueId id) { links_[id].readers.push_back(&op); });
+void Graph::link(std::list<Op>::iterator position, size_t order) {
+  Op& op = *position;
+  const Place& place = places_[&op] = {position, order, has_side_effects(op)};
+  if (place.has_side_effects) writes_[op.blocks.empty() ? op.arg("input") : kNoValue].push_back(order);
+  for_each_slot(op, [&](ValueId& id) { links_[id].readers.add(&op, &id); });
   for (const ValueId id : op.outputs) links_[id].producer = &op;
 }
 
-void Graph::drop_reader(ValueId id, const Op& reader) {
-  std::vector<const Op*>& readers = links_[id].readers;
-  *std::find(readers.rbegin(), readers.rend(), &reader) = readers.back();
-  readers.pop_back();
-}
-
-void Graph::unlink(const Op& reader, const std::vector<ValueId>& reads) {
-  for (const ValueId id : reads) drop_reader(id, reader);
-  remove_unneeded(reads);
+bool Graph::is_needed(const Op& op) {
+  if (op.outputs.size() == 1 && op.blocks.empty()) return !readers(op.outputs[0]).empty();
+  Place& place = places_.at(&op);
+  if (place.has_side_effects) return true;
+  for (size_t left = op.outputs.size(); left > 0; --left, ++place.output_in_use) {
+    if (!readers(op.outputs[place.output_in_use % op.outputs.size()]).empty()) return true;
+  }
+  return false;
 }
 
 void Graph::remove_unneeded(std::vector<ValueId> candidates) {
   while (!candidates.empty()) {
     Op* op = links_[candidates.back()].producer;
     candidates.pop_back();
-    if (op == nullptr || has_side_effects(*op)) continue;
-    if (!std::ranges::all_of(op->outputs, [&](ValueId id) { return readers(id).empty(); })) continue;
-    ir::for_each_read(*op, [&](ValueId id) {
-      drop_reader(id, *op);
+    if (op == nullptr || is_needed(*op)) continue;
+    for_each_slot(*op, [&](ValueId& id) {
+      links_[id].readers.drop(&id);
       candidates.push_back(id);
     });
     for (const ValueId id : op->outputs) links_[id].producer = nullptr;
@@ -142,12 +141,14 @@ const Op* Graph::sole_producer(ValueId id, std::string_view kind) const {
   return op != nullptr && readers(id).size() == 1 ? op : nullptr;
 }
 
-std::vector<const Op*> Graph::ops_between(const Op& first, const Op& last) const {
-  std::vector<const Op*> between;
-  for (auto op = std::next(positions_.at(&first)); op != ops_.end() && &*op != &last; ++op) {
-    if (!op->kind.empty()) between.push_back(&*op);
-  }
-  return between;
+bool Graph::is_unchanged_between(ValueId state, const Op& first, const Op& last) const {
+  const auto has_write = [&](ValueId key) {
+    const auto writes = writes_.find(key);
+    if (writes == writes_.end()) return false;
+    const auto next = std::ranges::upper_bound(writes->second, places_.at(&first).order);
+    return next != writes->second.end() && *next < places_.at(&last).order;
+  };
+  return !has_write(state) && !has_write(kNoValue);
 }
 
 std::optional<double> Graph::scalar(ValueId id) const {
@@ -166,6 +167,7 @@ std::optional<double> Graph::scalar(const Op& op, std::string_view name, double 
 std::optional<std::vector<int32_t>> Graph::ints(ValueId id) const {
   const Constant* value = constant(id);
   if (value == nullptr || !(is_integer(value->dtype) || value->dtype == DType::kBool)) return std::nullopt;
+  check_allocation(checked_mul(value->shape.count(), sizeof(int32_t)));
   std::vector<int32_t> values(value->shape.count());
   kernels::decode(*value, 0, std::ssize(values), values.data());
   return values;
@@ -186,20 +188,24 @@ ValueId Graph::add_op(const Op& anchor, std::string kind, std::vector<ir::Arg> a
   links_.emplace_back();
   const ValueId result =
       function_.add_value(anchor.outputs.empty() ? "" : function_.values[anchor.outputs.front()].name, type);
-  const auto position = ops_.insert(positions_.at(&anchor),
-                                    Op{std::move(kind), without_absent(std::move(args)), {result}, {}, anchor.line});
-  positions_.emplace(&*position, position);
-  link(*position);
+  const Place& place = places_.at(&anchor);
+  link(ops_.insert(place.position, Op{std::move(kind), without_absent(std::move(args)), {result}, {}, anchor.line}),
+       place.order / 2 * 2);
   return result;
 }
 
 void Graph::replace(const Op& op, std::string kind, std::vector<ir::Arg> args) {
-  Op& target = *positions_.at(&op);
-  const std::vector<ValueId> old_reads = reads_of(op);
+  Op& target = *places_.at(&op).position;
   target.kind = std::move(kind);
-  target.args = without_absent(std::move(args));
-  link(target);
-  unlink(op, old_reads);
+  std::vector<ir::Arg> old_args = std::exchange(target.args, without_absent(std::move(args)));
+  for (ir::Arg& arg : target.args) {
+    for (ValueId& id : arg.values) links_[id].readers.add(&op, &id);
+  }
+  std::vector<ValueId> old_reads;
+  for (ir::Arg& arg : old_args) {
+    for (ValueId& id : arg.values) links_[old_reads.emplace_back(id)].readers.drop(&id);
+  }
+  remove_unneeded(std::move(old_reads));
 }
 
 void Graph::set_arg(const Op& op, std::string_view name, ValueId value) {
@@ -210,13 +216,10 @@ void Graph::set_arg(const Op& op, std::string_view name, ValueId value) {
 
 void Graph::forward(ValueId from, ValueId to) {
   if (from == to) return;
-  for (const Op* reader : std::exchange(links_[from].readers, {})) {
-    if (reader != nullptr) {
-      rename_reads(*positions_.at(reader), from, to);
-    } else {
-      std::ranges::replace(block_->results, from, to);
-    }
-    links_[to].readers.push_back(reader);
+  const Readers moved = std::exchange(links_[from].readers, {});
+  for (size_t i = 0; i < moved.ops().size(); ++i) {
+    *moved.slots()[i] = to;
+    links_[to].readers.add(moved.ops()[i], moved.slots()[i]);
   }
   remove_unneeded({from});
 }
@@ -226,12 +229,6 @@ void Graph::fold(ValueId id, ConstantPtr words) {
   function_.values[folded].type.dtype = type(id).dtype;
   function_.values[folded].name = function_.values[id].name;
   forward(id, folded);
-}
-
-void Graph::remove(const Op& op) {
-  for (const ValueId id : op.outputs) links_[id].producer = nullptr;
-  positions_.at(&op)->kind.clear();
-  unlink(op, reads_of(op));
 }
 
 }  // namespace milrun::passes

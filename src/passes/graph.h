@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "ir/program.h"
+#include "passes/readers.h"
 
 namespace milrun::passes {
 
@@ -44,11 +45,9 @@ class Graph {
   /// Null too unless the value is read exactly once, so that fusing its producer into the reader saves the work.
   const Op* sole_producer(ValueId id, std::string_view kind) const;
   /// One entry per read. A null entry stands for being a result of the block.
-  std::span<const Op* const> readers(ValueId id) const { return links_[id].readers; }
-  /// The op that reads the value, if it is read exactly once.
-  const Op* sole_reader(ValueId id) const { return readers(id).size() == 1 ? readers(id).front() : nullptr; }
-  /// The ops after `first` and before `last`.
-  std::vector<const Op*> ops_between(const Op& first, const Op& last) const;
+  std::span<const Op* const> readers(ValueId id) const { return links_[id].readers.ops(); }
+  /// Whether no op after `first` and before `last` may change the state.
+  bool is_unchanged_between(ValueId state, const Op& first, const Op& last) const;
 
   // These give nothing unless the value is a constant of the right sort.
   /// A number or bool of one element, of any rank.
@@ -70,13 +69,26 @@ class Graph {
   /// Makes every reader of `id` read `words`, a constant that may be stored wider, as a value of the same declared
   /// type.
   void fold(ValueId id, ConstantPtr words);
-  /// Removes an op whose results have no readers, even if it writes state.
-  void remove(const Op& op);
+
+  /// The elements that folding has read and made, in all the blocks of the function so far.
+  struct Folded {
+    int64_t read = 0;
+    int64_t made = 0;
+  };
+  Folded& folded() { return folded_; }
 
  private:
   struct Links {
     Op* producer = nullptr;
-    std::vector<const Op*> readers;
+    Readers readers;
+  };
+
+  struct Place {
+    std::list<Op>::iterator position;
+    /// Rises through the block. It is odd, but for added ops, which share the number below their anchor's.
+    size_t order = 0;
+    bool has_side_effects = false;
+    size_t output_in_use = 0;  ///< Where the search for a result that is still read goes on.
   };
 
   Graph(ir::Function& function, std::string_view source) : function_(function), source_(source) {}
@@ -84,22 +96,20 @@ class Graph {
   void edit_block(ir::Block& block, FunctionRef<void(Graph&)> edit);
   void open(ir::Block& block);
   void close();
-  void link(Op& op);
+  void link(std::list<Op>::iterator position, size_t order);
   void visit_live(const Op& op, FunctionRef<void(const Op&)> visit) const;
-  /// Drops one read of each value by `reader`, and then the ops that nothing needs any more.
-  void unlink(const Op& reader, const std::vector<ValueId>& reads);
-  void drop_reader(ValueId id, const Op& reader);
+  bool is_needed(const Op& op);
   void remove_unneeded(std::vector<ValueId> candidates);
 
   ir::Function& function_;
   std::string_view source_;
   ir::Block* block_ = nullptr;
   std::list<Op> ops_;  ///< A removed op stays here, with an empty kind.
-  std::unordered_map<const Op*, std::list<Op>::iterator> positions_;
+  std::unordered_map<const Op*, Place> places_;
+  /// By state, the orders of the ops that write it. Under kNoValue are those with blocks that write any.
+  std::unordered_map<ValueId, std::vector<size_t>> writes_;
   std::vector<Links> links_;
+  Folded folded_;
 };
-
-/// Whether an op writes state, itself or in its blocks.
-bool has_side_effects(const Op& op);
 
 }  // namespace milrun::passes

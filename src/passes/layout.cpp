@@ -80,10 +80,4 @@ std::optional<AxisSlice> as_axis_slice(const Graph& graph, ValueId id) {
   return op->kind == "split" ? read_split(graph, *op, shape, id) : read_slice(graph, *op, shape);
 }
 
-bool is_unchanged_between(const Graph& graph, ValueId state, const Op& first, const Op& last) {
-  return std::ranges::none_of(graph.ops_between(first, last), [&](const Op* op) {
-    return has_side_effects(*op) && (!op->blocks.empty() || op->arg("input") == state);
-  });
-}
-
 }  // namespace milrun::passes

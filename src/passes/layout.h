@@ -21,7 +21,4 @@ struct AxisSlice {
 /// Reads a value that `slice_by_index` or `split` gives in that form. The cut axis must have a known size.
 std::optional<AxisSlice> as_axis_slice(const Graph& graph, ValueId id);
 
-/// Whether no op between the two may change the state.
-bool is_unchanged_between(const Graph& graph, ValueId state, const Op& first, const Op& last);
-
 }  // namespace milrun::passes

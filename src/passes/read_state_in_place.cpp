@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <unordered_map>
 
-#include "passes/layout.h"
+#include "passes/graph.h"
 
 namespace milrun::passes {
 namespace {
@@ -24,8 +24,11 @@ class Windows {
 
   /// The read_state that the value is, or is a slice of; else null.
   const Op* read_behind(ValueId id) const {
+    // One an axis is as many as a converter writes. Each slice of a long series would otherwise walk all of it.
+    constexpr int kMostSlices = Shape::kMaxRank;
     const Op* op = graph_.producer(id);
-    while (op != nullptr && keeps_rows(graph_, *op)) op = graph_.producer(op->arg("x"));
+    for (int slices = 0; slices < kMostSlices && op != nullptr && keeps_rows(graph_, *op); ++slices)
+      op = graph_.producer(op->arg("x"));
     if (op == nullptr || op->kind != "read_state") return nullptr;
     const ir::Type& state = graph_.type(op->arg("input"));
     return (state.dtype == DType::kFp16 || state.dtype == DType::kFp32) && state.shape.rank() > 0 ? op : nullptr;
@@ -34,8 +37,8 @@ class Windows {
   /// The state, if `reader` would find in it what the value holds; else kNoValue.
   ValueId state_for(ValueId id, const Op& reader) const {
     const Op* read = read_behind(id);
-    return read != nullptr && is_unchanged_between(graph_, read->arg("input"), *read, reader) ? read->arg("input")
-                                                                                              : kNoValue;
+    return read != nullptr && graph_.is_unchanged_between(read->arg("input"), *read, reader) ? read->arg("input")
+                                                                                             : kNoValue;
   }
 
   ValueId window_of(ValueId id) {

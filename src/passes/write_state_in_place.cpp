@@ -12,7 +12,7 @@ namespace {
 bool is_current(const Graph& graph, ValueId id, const Op& write) {
   const Op* read = graph.producer(id, "read_state");
   return read != nullptr && read->arg("input") == write.arg("input") &&
-         is_unchanged_between(graph, write.arg("input"), *read, write);
+         graph.is_unchanged_between(write.arg("input"), *read, write);
 }
 
 void write_slice(Graph& graph, const Op& write, const Op& update) {

@@ -1,7 +1,9 @@
 #include "runtime/compiled_function.h"
 
 #include <algorithm>
+#include <unordered_map>
 
+#include "core/tensor_limit.h"
 #include "core/thread_pool.h"
 #include "kernels/convert.h"
 #include "passes/pipeline.h"
@@ -18,17 +20,19 @@ constexpr int64_t kGrain = 4 * kernels::kStreamGrain;
 /// Where each feature's value is among `ids`.
 std::vector<size_t> positions_of(const std::vector<Feature>& features, const std::vector<ir::ValueId>& ids,
                                  const ir::Function& function, std::string_view source) {
+  std::unordered_map<std::string_view, size_t> by_name;
+  for (size_t i = 0; i < ids.size(); ++i) by_name.emplace(function.values[ids[i]].name, i);
   std::vector<size_t> positions;
   for (const Feature& feature : features) {
-    const auto found = std::ranges::find(ids, feature.name, [&](ir::ValueId id) { return function.values[id].name; });
-    if (found == ids.end())
+    const auto found = by_name.find(feature.name);
+    if (found == by_name.end())
       fail("{}: the model's description names '{}', which function '{}' lacks", source, feature.name,
            function.info.name);
-    if (function.type(*found).kind == ir::ValueKind::kList || feature.dtype == DType::kString ||
-        bits_of(feature.dtype) < 8) {
-      fail("{}: '{}' is {}, which cannot be passed in or out", source, feature.name, to_string(function.type(*found)));
+    const ir::Type& type = function.type(ids[found->second]);
+    if (type.kind == ir::ValueKind::kList || feature.dtype == DType::kString || bits_of(feature.dtype) < 8) {
+      fail("{}: '{}' is {}, which cannot be passed in or out", source, feature.name, to_string(type));
     }
-    positions.push_back(found - ids.begin());
+    positions.push_back(found->second);
   }
   return positions;
 }
@@ -186,6 +190,11 @@ void CompiledFunction::give_inputs(Executor& executor, std::span<const Tensor> i
   for (size_t i = 0; i < inputs.size(); ++i) {
     const ir::Type& declared = plan_.function.type(interface_.inputs[i]);
     const Shape shape = Shape::of(inputs[i].shape());
+    try {
+      check_tensor_size(shape);
+    } catch (const Error& error) {
+      fail_input("{}: input '{}': {}", plan_.source, info.inputs[i].name, error.what());
+    }
     // The passes rely on the program's own types, which a model's description could contradict.
     if (declared.has_rank && !fits(shape, declared.shape)) {
       fail_input("{}: input '{}' has shape {}; the program takes {}", plan_.source, info.inputs[i].name, shape,

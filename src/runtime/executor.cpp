@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "core/stop_check.h"
+#include "core/tensor_limit.h"
 #include "kernels/convert.h"
 #include "kernels/copy.h"
 #include "passes/verify.h"
@@ -152,6 +153,7 @@ void Executor::lay_out(const Step& step, const ops::Call& call) {
   for (size_t i = 0; i < outputs.size(); ++i) {
     const ir::Value& declared = plan_.function.values[outputs[i]];
     if (declared.type.kind == ir::ValueKind::kTensor) {
+      check_tensor_size(types[i].shape);
       passes::check_result(types[i], declared);
       set_shape(outputs[i], types[i].shape);
     }

@@ -8,6 +8,7 @@
 #include "core/place.h"
 #include "core/start_thread.h"
 #include "core/stop_check.h"
+#include "formats/builder.h"
 #include "formats/model_file.h"
 #include "kernels/targets.h"
 #include "passes/verify.h"
@@ -29,6 +30,7 @@ struct OpenModel {
   ir::Program program;
   ModelInfo info;
   passes::CopyBudget budget;
+  MemoryCharge charge;  ///< For the program.
 };
 
 std::shared_ptr<OpenModel> open_model(const std::filesystem::path& path, const Options& options) {
@@ -36,6 +38,8 @@ std::shared_ptr<OpenModel> open_model(const std::filesystem::path& path, const O
   auto model = std::make_shared<OpenModel>();
   model->name = path.string();
   model->program = std::move(file.program);
+  for (const ir::Function& function : model->program.functions)
+    at_place(model->name, [&] { model->charge.add(function.values.size() * formats::kBytesPerValue); });
   model->info = runtime::describe(model->program);
   // These faults come first, as fetching the weights would not mend them.
   passes::check_ops_exist(
@@ -93,6 +97,12 @@ struct Model::Impl {
       : model(std::move(model)),
         options(options),
         index(runtime::choose_function(this->model->info, options.function, this->model->name)),
+        charge(at_place(this->model->name,
+                        [this] {
+                          // A copy of the function, its plan and an executor.
+                          return std::make_shared<const MemoryCharge>(
+                              this->model->program.functions[index].values.size() * 3 * formats::kBytesPerValue);
+                        })),
         compiled(std::make_shared<const runtime::BindableFunction>(
             runtime::with_taps(this->model->program.functions[index], options.taps, this->model->name),
             this->model->program.source, options, this->model->budget)) {}
@@ -100,7 +110,10 @@ struct Model::Impl {
   std::vector<StateBuffer*> match_states(const State::Impl::Use& state) const {
     std::vector<StateBuffer*> buffers;
     for (const Feature& feature : model->info.functions[index].states) {
-      StateBuffer& buffer = state->at(feature.name);
+      // A state that this function made has them in order, which saves a search for each.
+      const size_t position = buffers.size();
+      const bool is_in_order = position < state->names.size() && state->names[position] == feature.name;
+      StateBuffer& buffer = is_in_order ? state->buffers[position] : state->at(feature.name);
       const TensorType wanted{feature.dtype, Shape::of(feature.shape)};
       if (buffer.type() != wanted) {
         fail_input("state '{}' is {}, and the model keeps {}; is the state from another model?", feature.name,
@@ -121,6 +134,7 @@ struct Model::Impl {
   std::shared_ptr<OpenModel> model;
   Options options;
   size_t index;
+  std::shared_ptr<const MemoryCharge> charge;
   std::shared_ptr<const runtime::BindableFunction> compiled;
   std::optional<runtime::BoundInputs> bound;
 };

@@ -89,13 +89,26 @@ IndexRange demand_of(const ir::Function& function, const Use& use) {
   return {};
 }
 
+bool needs_positive(const Use& use) {
+  return is_one_of(use.op->kind, {"inverse", "log", "rsqrt", "sqrt"}) || use.param == "variance" ||
+         (use.op->kind == "real_div" && use.param == "y");
+}
+
 }  // namespace
 
-ValueFlow::ValueFlow(const ir::Function& function) : function_(function), uses_(function.values.size()) {
+ValueFlow::ValueFlow(const ir::Function& function)
+    : function_(function), uses_(function.values.size()), must_be_positive_(function.values.size()) {
+  std::vector<Arrival> reads;
   ir::for_each_op(function.body, [&](const ir::Op& op) {
     for (const ir::Arg& arg : op.args) {
-      for (const ir::ValueId value : arg.values) uses_[value].push_back({&op, arg.name});
+      for (const ir::ValueId value : arg.values) reads.push_back({uses_[value].emplace_back(Use{&op, arg.name}), value});
     }
+  });
+  // One sweep backwards, as following each weight forwards would walk a residual stream once a layer.
+  const auto is_marked = [this](ir::ValueId id) { return must_be_positive(id); };
+  std::for_each(reads.rbegin(), reads.rend(), [&](const Arrival& read) {
+    if (needs_positive(read) || (pass_through(function, read) && std::ranges::any_of(read.op->outputs, is_marked)))
+      must_be_positive_[read.value] = 1;
   });
 }
 
@@ -135,13 +148,6 @@ IndexRange ValueFlow::index_range(ir::ValueId value) const {
   }
   range.high = std::max(range.high, range.low);
   return range;
-}
-
-bool ValueFlow::must_be_positive(ir::ValueId value) const {
-  return std::ranges::any_of(arrivals(value), [](const Arrival& arrival) {
-    return is_one_of(arrival.op->kind, {"inverse", "log", "rsqrt", "sqrt"}) || arrival.param == "variance" ||
-           (arrival.op->kind == "real_div" && arrival.param == "y");
-  });
 }
 
 }  // namespace milrun::runtime

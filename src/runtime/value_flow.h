@@ -56,11 +56,12 @@ class ValueFlow {
   IndexRange index_range(ir::ValueId value) const;
 
   /// Whether the value, or a multiple of it, is a divisor or goes under a root or a logarithm.
-  bool must_be_positive(ir::ValueId value) const;
+  bool must_be_positive(ir::ValueId value) const { return must_be_positive_[value] != 0; }
 
  private:
   const ir::Function& function_;
   std::vector<std::vector<Use>> uses_;
+  std::vector<char> must_be_positive_;
 };
 
 /// The operand of a binary op that is not `param`.

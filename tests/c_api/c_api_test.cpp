@@ -208,6 +208,18 @@ TEST_F(CApi, LetsNoExceptionEscape) {
   EXPECT_THAT(run(state), ElementsAre(2, 4, 6, 8));
 }
 
+TEST_F(CApi, LimitsTimeAndMemory) {
+  EXPECT_REFUSED(milrun_call_set_timeout(call, -1), "the timeout is -1");
+  run(state);
+  ASSERT_DONE(milrun_call_set_timeout(call, 1e-12));
+  EXPECT_THAT(outcome(milrun_call_run(call, state)), testing::MatchesRegex("4 .*its timeout of 1e-12 s"));
+  ASSERT_DONE(milrun_call_set_timeout(call, 0));
+  milrun_set_max_memory(1);
+  EXPECT_THAT(outcome(milrun_call_run(call, state)), testing::MatchesRegex("3 .*the limit is 1 bytes.*"));
+  milrun_set_max_memory(0);
+  EXPECT_THAT(run(state), ElementsAre(2, 4, 6, 8));
+}
+
 TEST_F(CApi, RefusesBadArguments) {
   milrun_model* other = model;
   EXPECT_THAT(outcome(milrun_model_open("/absent.mil", nullptr, &other)), testing::StartsWith("3 cannot read"));

@@ -1,12 +1,14 @@
 """The limit on memory: what it counts, what it says, and that it holds under an address-space limit."""
 
 import resource
+import subprocess
 import zipfile
 
 import numpy as np
 import pytest
 
 import milrun
+from serving import Server, tensor
 from support import DOUBLE, MILRUN, run, run_python, write_program
 
 MB = 1 << 20
@@ -160,6 +162,18 @@ def test_outputs_count_while_they_are_held(tmp_path):
     assert run_python(code, write_program(tmp_path, DOUBLE.replace("2, 3", "?"))) == "8\n2.0\n"
 
 
+@pytest.mark.parametrize("file", ["memory.max", "memory/memory.limit_in_bytes"])
+def test_the_default_follows_the_cgroup(tmp_path, file):
+    """The files are stand-ins, which only the command's own mount namespace sees."""
+    mount = "mount -t tmpfs none /sys/fs/cgroup"
+    if subprocess.run(["unshare", "-rm", "sh", "-c", mount]).returncode != 0:
+        pytest.skip("mounting is not allowed")
+    script = f'{mount} && mkdir /sys/fs/cgroup/memory && echo {160 * MB} >/sys/fs/cgroup/{file} && exec "$@"'
+    command = [MILRUN, "run", write_program(tmp_path, RAMP), "-i", "count=100000000"]
+    printed = run("unshare", "-rm", "sh", "-c", script, "sh", *command, status=1)
+    assert "the limit is 150 MB (from the cgroup's limit" in printed
+
+
 def test_exec_passes_the_limit_on():
     assert run(MILRUN, "exec", "--max-memory", "3G", "--", "sh", "-c", "echo $MILRUN_MAX_MEMORY") == "3G\n"
 
@@ -184,6 +198,19 @@ def test_under_an_address_space_limit(tmp_path, count):
         assert "range_1d 'ramp': out of memory" in printed
         assert "the address-space limit (ulimit -v)" in printed
         assert "4096 MB" in printed
+
+
+@pytest.mark.parametrize(("options", "named"), [([], "(ulimit -v)"), (["--max-memory", "64M"], "the limit is 64 MB")])
+def test_the_server_refuses_and_goes_on(tmp_path, options, named):
+    with Server(f"ramp={write_program(tmp_path, RAMP)}", *options, preexec_fn=cap_address_space) as server:
+
+        def post(count):
+            return server.post("/v2/models/ramp/infer", {"inputs": [tensor("count", [count], datatype="INT32")]})
+
+        status, answer = post(2_000_000_000)
+        assert status == 503
+        assert named in answer["error"]
+        assert post(5)[0] == 200
 
 
 def test_a_file_that_cannot_be_mapped_names_the_limit(tmp_path):

@@ -15,7 +15,7 @@ constexpr int kMaxJobs = 256;
 std::string settings_of(const CLI::App& command) {
   static const std::set<std::string> kHarmless = {"--input",    "--input-format", "--column", "--no-header",
                                                   "--encoding", "--output",       "--jobs",   "--overwrite",
-                                                  "--threads",  "--format",       "--json"};
+                                                  "--threads",  "--format",       "--json",   "--max-memory"};
   std::string settings = command.get_name();
   int positionals = 0;
   for (const CLI::Option* option : command.get_options()) {

@@ -151,18 +151,30 @@ void RowBatch::write_file(const Work& work) const {
   std::atomic<size_t> skipped = 0;
   const std::string header_key = "header-" + shared_key();
   std::once_flag has_header;
+  // A full disk is no fault of one row. It ends the batch, and the old output stays.
+  std::mutex mutex;
+  std::exception_ptr write_error;
+  const auto record = [&](const std::string& key, std::string_view value) {
+    const std::lock_guard lock(mutex);
+    try {
+      if (!write_error) journal.add(key, value);
+    } catch (const Error&) {
+      write_error = std::current_exception();
+    }
+  };
   const auto work_on = [&](size_t index, const auto&) {
     if (journal.find(keys[index])) {
       ++skipped;
     } else {
       const RowResult result = work(list_.items[index].values);
-      std::call_once(has_header, [&] { journal.add(header_key, format.header(result.fields)); });
-      journal.add(keys[index], format.row(list_.items[index], result));
+      std::call_once(has_header, [&] { record(header_key, format.header(result.fields)); });
+      record(keys[index], format.row(list_.items[index], result));
     }
     return std::string();
   };
   std::map<size_t, std::string> failed;
   const auto deliver = [&](size_t index, const Outcome& outcome) {
+    if (const std::lock_guard lock(mutex); write_error) std::rethrow_exception(write_error);
     if (!outcome.result) failed[index] = outcome.failure;
   };
   const std::vector<std::string> failures = run_items(list_.items, arguments_.jobs, {work_on, deliver});

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/buffer.h"
+#include "core/stop_check.h"
 #include "core/thread_pool.h"
 #include "kernels/conv/unfold.h"
 #include "kernels/decode.h"
@@ -106,6 +107,7 @@ void convolve_depthwise(const Context& context, const Convolution& conv) {
     thread_local Buffer scratch;
     auto* unfolded = scratch.reserve_for<float>(unfolding.channel_size());
     for (Shape band = unflatten(begin, bands); begin < end; ++begin, next_index(band, bands)) {
+      if (grain == 1) StopCheck::poll();
       const int64_t input = band[0] * conv.groups + band[1];
       const int64_t y = band[3] * rows;
       const int64_t x = band[4] * columns;

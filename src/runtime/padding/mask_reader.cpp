@@ -54,6 +54,9 @@ void MaskReader::forget() {
 
 template <class Answer, class Find>
 Answer MaskReader::recall(std::vector<Known<Answer>>& known, const Known<Answer>& question, const Find& find) {
+  // A program may have as many masks as ops, and a search of them all would then take quadratic time.
+  constexpr size_t kMostKnown = 256;
+  if (known.size() == kMostKnown) known.clear();
   for (const Known<Answer>& entry : known) {
     if (entry.mask == question.mask && entry.value == question.value && entry.within == question.within)
       return entry.answer;

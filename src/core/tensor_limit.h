@@ -1,0 +1,23 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+
+#include "core/shape.h"
+
+namespace milrun {
+
+/// Views take no memory and empty tensors no elements, so the limit on memory alone bounds neither the work of a step
+/// nor the arithmetic of shape rules.
+inline void check_tensor_size(const Shape& shape) {
+  constexpr int64_t kMaxElements = int64_t{1} << 32;
+  int64_t count = 1;
+  for (const int64_t dim : shape) {
+    if (dim > INT32_MAX || (count *= std::max<int64_t>(dim, 1)) > kMaxElements) {
+      fail("a tensor of shape {} is past the limit of {} elements, and {} along an axis", shape, kMaxElements,
+           INT32_MAX);
+    }
+  }
+}
+
+}  // namespace milrun
