@@ -16,6 +16,30 @@ def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / "docs" / page).read_text(), re.MULTILINE | re.DOTALL)
 
 
+def prose(page):
+    return re.sub(r"^```.*?^```", "", page.read_text(), flags=re.MULTILINE | re.DOTALL)
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", prose(page), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def test_links_lead_somewhere():
+    broken = []
+    for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]:
+        for path, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", prose(page)):
+            target = page.parent / path if path else page
+            if not target.exists() or (anchor and anchor not in anchors(target)):
+                broken.append(f"{page.name}: {path}#{anchor}")
+    assert broken == []
+
+
+def test_the_readme_links_every_page():
+    readme = (ROOT / "README.md").read_text()
+    assert [page.name for page in ROOT.glob("docs/*.md") if f"](docs/{page.name})" not in readme] == []
+
+
 def test_the_kernel_op_and_pass_of_contributing_compile(tmp_path):
     page = (ROOT / "CONTRIBUTING.md").read_text()
     files = dict(re.findall(r"^```cpp\n// src/(\S+)\n(.*?)^```", page, re.MULTILINE | re.DOTALL))
@@ -54,6 +78,14 @@ def digits(tmp_path_factory):
 def test_the_demo_reads_every_drawing(digits):
     printed = run(sys.executable, DEMO / "read.py", MILRUN, digits, DEMO / "drawings.txt")
     assert "".join(re.findall(r"(\d) \(\d+%\)", printed)) == "0123456789"
+
+
+def test_the_readme_example(digits, tmp_path):
+    (tmp_path / "build").mkdir()
+    for path in (MILRUN, digits):
+        (tmp_path / "build" / path.name).symlink_to(path)
+    (commands,) = (block for block in blocks("../README.md", "sh") if block.startswith("build/"))
+    assert "probabilities  fp16 [1, 10]  " in run("sh", "-ec", commands, cwd=tmp_path)
 
 
 def test_python_page(digits):
