@@ -9,7 +9,7 @@ namespace {
 
 // The field numbers of NonMaximumSuppression.proto.
 enum Field : std::uint8_t {
-  kContents = 1,
+  kOnlyField = 1,
   kPickTop = 1,
   kStringLabels = 100,
   kIntegerLabels,
@@ -41,10 +41,10 @@ std::optional<Classes> read_classes(const ProtoMessage& message) {
   Classes classes{.labels_are_integers = message.case_of({kStringLabels, kIntegerLabels}) == kIntegerLabels,
                   .scores_output = std::string(message.text(kConfidenceOutput))};
   if (classes.labels_are_integers) {
-    for (const int64_t label : message.message(kIntegerLabels).integers(kContents))
+    for (const int64_t label : message.message(kIntegerLabels).integers(kOnlyField))
       classes.labels.push_back(std::to_string(label));
   } else {
-    for (const ProtoMessage& label : message.message(kStringLabels).messages(kContents))
+    for (const ProtoMessage& label : message.message(kStringLabels).messages(kOnlyField))
       classes.labels.emplace_back(label.bytes());
   }
   if (classes.labels.empty()) return {};
@@ -99,7 +99,7 @@ ir::Program read_suppression(const ProtoMessage& message, const FunctionDescript
   };
   op.set_arg("min_rows", row_count(rows.low));
   op.set_arg("max_rows", row_count(rows.high));
-  op.set_arg("per_class", function.add_constant(make_bool(message.message(kPickTop).integer(kContents) != 0)));
+  op.set_arg("per_class", function.add_constant(make_bool(message.message(kPickTop).integer(kOnlyField) != 0)));
   function.body.results = op.outputs;
   function.body.ops.push_back(std::move(op));
   derive_interface(function);
