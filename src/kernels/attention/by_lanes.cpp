@@ -69,8 +69,7 @@ float attend_by_lanes(const AttentionTile& tile) {
   const int64_t lanes = round_up(tile.rows, width / 2);
   const Range live = tile.live;
   thread_local Buffer scratch;
-  auto* query =
-      scratch.reserve_for<float>((tile.features + tile.value_features + 2 * kBlockPositions + live.count) * width);
+  auto* query = scratch.reserve_for<float>((tile.features + tile.value_features + 3 * kBlockPositions) * width);
   float* results = query + tile.features * width;
   float* bias = results + tile.value_features * width;
   float* mask = bias + kBlockPositions * width;
@@ -88,19 +87,28 @@ float attend_by_lanes(const AttentionTile& tile) {
 
   LaneSoftmax softmax{.lanes = lanes, .scale = tile.scale};
   std::ranges::fill(softmax.tops, -std::numeric_limits<float>::infinity());
+  // A block at a time, so that the scores stay in L1. A larger score in a later block scales down what came before.
   for (int64_t first = 0; first < live.count; first += kBlockPositions) {
     const Range block{live.first + first, std::min(kBlockPositions, live.count - first)};
-    products.floats.multiply({tile.features, key_words + first * keys.stride(), keys.stride(), block.count, nullptr,
-                              reinterpret_cast<const Word*>(query), lanes, nullptr, scores + first * width, width});
-    kernels.adjust(softmax, scores + first * width, block.count, in_lanes(tile.bias, tile.rows, block, width, bias),
+    PanelProduct job{tile.features, key_words + first * keys.stride(),
+                     keys.stride(), block.count,
+                     nullptr,       reinterpret_cast<const Word*>(query),
+                     lanes,         nullptr,
+                     scores,        width};
+    products.floats.multiply(job);
+    kernels.adjust(softmax, scores, block.count, in_lanes(tile.bias, tile.rows, block, width, bias),
                    in_lanes(tile.mask, tile.rows, block, width, mask));
-  }
-  for (int64_t first = 0; first < live.count; first += kBlockPositions) {
-    const int64_t count = std::min(kBlockPositions, live.count - first);
-    kernels.weigh(softmax, scores + first * width, count);
-    products.floats.multiply({count, value_words + first, values.stride(), tile.value_features, nullptr,
-                              reinterpret_cast<const Word*>(scores + first * width), lanes, nullptr, results, width,
-                              first > 0});
+    kernels.weigh(softmax, scores, block.count, results, first > 0 ? tile.value_features : 0);
+    PanelProduct weighing{block.count,     value_words + first,
+                          values.stride(), tile.value_features,
+                          nullptr,         reinterpret_cast<const Word*>(scores),
+                          lanes,           nullptr,
+                          results,         width,
+                          first > 0};
+    weighing.upcoming = reinterpret_cast<const std::byte*>(job.lines + block.count * keys.stride());
+    weighing.upcoming_bytes =
+        std::min(kBlockPositions, live.count - first - block.count) * keys.stride() * int64_t{sizeof(Word)};
+    products.floats.multiply(weighing);
   }
   kernels.normalize(softmax, results, tile.value_features);
   transpose(results, width, tile.value_features, tile.rows, tile.out, tile.out_stride);

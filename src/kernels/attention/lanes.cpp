@@ -1,5 +1,7 @@
 #include "kernels/attention/lanes.h"
 
+#include <limits>
+
 #include "kernels/targets.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -34,10 +36,16 @@ void adjust_lanes(LaneSoftmax& softmax, float* scores, int64_t count, const floa
   }
 }
 
-void weigh_lanes(LaneSoftmax& softmax, float* scores, int64_t count) {
+void weigh_lanes(LaneSoftmax& softmax, float* scores, int64_t count, float* results, int64_t features) {
   const Floats d;
   for (int64_t lane = 0; lane < softmax.lanes; lane += kLanes) {
-    const auto top = hn::LoadU(d, softmax.tops + lane);
+    // While a row has only scores of -inf, its weights are zero. If it ends so, the division by their sum gives NaN.
+    const auto top = hn::Max(hn::LoadU(d, softmax.tops + lane), hn::Set(d, std::numeric_limits<float>::lowest()));
+    const auto fall =
+        features > 0 ? exp_nonpositive(d, hn::Sub(hn::LoadU(d, softmax.weighed_tops + lane), top)) : hn::Zero(d);
+    hn::StoreU(top, d, softmax.weighed_tops + lane);
+    for (int64_t i = lane; i < features * kWidth; i += kWidth)
+      hn::Store(hn::Mul(hn::Load(d, results + i), fall), d, results + i);
     auto sum = hn::Zero(d);
 #pragma GCC unroll 4
     for (int64_t i = lane; i < count * kWidth; i += kWidth) {
@@ -45,7 +53,7 @@ void weigh_lanes(LaneSoftmax& softmax, float* scores, int64_t count) {
       hn::Store(weight, d, scores + i);
       sum = hn::Add(sum, weight);
     }
-    hn::StoreU(hn::Add(sum, hn::LoadU(d, softmax.sums + lane)), d, softmax.sums + lane);
+    hn::StoreU(hn::MulAdd(hn::LoadU(d, softmax.sums + lane), fall, sum), d, softmax.sums + lane);
   }
 }
 

@@ -139,6 +139,12 @@ void multiply_panel(const PanelProduct& product) {
       strip.start = strip.out;
       strip.start_stride = strip.out_stride;
     }
+    // Rows that lie far apart are more than the CPU foresees.
+    constexpr int64_t kFarStride = 256;
+    for (int64_t i = 0; i < rows && product.out_stride >= kFarStride; ++i) {
+      const float* row = strip.out + i * strip.out_stride;
+      for (const int64_t j : {int64_t{0}, kLanes, kWidth - 1}) __builtin_prefetch(row + j, 1);
+    }
     if (is_whole) {
       multiply(product, strip);
     } else {
@@ -156,6 +162,9 @@ void copy_panel(const PanelSource& source, Word* panel) {
   auto* to = reinterpret_cast<float*>(panel);
   for (int64_t k = 0; k < source.depth; ++k, to += kWidth) {
     const float* from = source.data + (source.offsets != nullptr ? source.offsets[k] : k * source.stride);
+    // The next panel mostly lies beside this one.
+    __builtin_prefetch(from + kWidth + kLanes - 1, 0, 2);
+    __builtin_prefetch(from + 2 * kWidth - 1, 0, 2);
     hn::StoreU(hn::LoadU(d, from), d, to);
     hn::StoreU(hn::LoadU(d, from + kLanes), d, to + kLanes);
   }
