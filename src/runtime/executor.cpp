@@ -64,7 +64,7 @@ void Executor::run(const std::function<bool()>& cancelled, const Outline* outlin
   std::optional<StopCheck> stop_check;
   if (cancelled) stop_check.emplace(check);
   is_cut_ = false;
-  if (std::exchange(has_run_, true) && footprints_.empty()) find_footprints();
+  if (++calls_ == 2 && outgrows_caches(plan_)) find_footprints();
   if (outline != nullptr && (outline->may_drop_rows || !reading.unread.empty())) return run_staged(*outline, reading);
   run_steps(plan_.body.steps, false);
 }

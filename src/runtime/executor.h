@@ -102,7 +102,7 @@ class Executor {
   std::vector<Layout> layouts_;
   /// Of the outermost steps, once the executor has been used again.
   Footprints footprints_;
-  bool has_run_ = false;
+  int64_t calls_ = 0;
   BufferPool pool_;
   /// Set from the first value of a call whose shape differs from the call before.
   bool shapes_changed_ = true;

@@ -39,4 +39,11 @@ void Footprints::add_step(const Plan& plan, const Step& step, const ops::Operand
   }
 }
 
+bool outgrows_caches(const Plan& plan) {
+  int64_t room = int64_t{16} << 20;
+  return std::ranges::any_of(plan.function.values, [&](const ir::Value& value) {
+    return value.constant != nullptr && (room -= value.constant->shape.count()) < 0;
+  });
+}
+
 }  // namespace milrun::runtime

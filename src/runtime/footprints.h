@@ -15,8 +15,6 @@ class Footprints {
   void add_step(const Plan& plan, const Step& step, const ops::Operand* table);
   void add(const void* start, size_t bytes);
 
-  bool empty() const { return starts_.empty(); }
-
   /// For a step some way after the one at `position`.
   void fetch_after(size_t position) const {
     constexpr size_t kAhead = 2;
@@ -28,5 +26,8 @@ class Footprints {
   std::vector<const std::byte*> lines_;
   std::vector<size_t> starts_;
 };
+
+/// Whether it has so many weights that fetching footprints pays.
+bool outgrows_caches(const Plan& plan);
 
 }  // namespace milrun::runtime
