@@ -14,6 +14,7 @@ option(MILRUN_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(MILRUN_BUILD_PYTHON "Build the Python package" OFF)
 option(MILRUN_INSTALL "Build the shared library, and add the rules that install and package it" ${PROJECT_IS_TOP_LEVEL})
 option(MILRUN_WERROR "Treat warnings as errors" OFF)
+option(MILRUN_FUZZ "Build the fuzzer, with Clang and the sanitizers that make fuzz turns on" OFF)
 set(MILRUN_PREBUILT "" CACHE PATH "A finished build whose library and command the Python package takes as they are")
 
 set(CMAKE_CXX_STANDARD 20)

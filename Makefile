@@ -188,6 +188,23 @@ test-threads: packages
 	cmake --build $(BUILD)-tsan -j $(JOBS) --target threads_tests
 	TSAN_OPTIONS=halt_on_error=1 $(BUILD)-tsan/tests/threads_tests --gtest_repeat=5 --gtest_brief=1
 
+.PHONY: configure-sanitizers test-sanitizers fuzz
+configure-sanitizers: packages
+	@scripts/install_packages.sh $(if $(COMPILER_PACKAGES),libclang-rt-19-dev llvm-19)
+	CXX=$(CXX) cmake -S . -B $(BUILD)-asan -G Ninja --log-level=WARNING -DCMAKE_BUILD_TYPE=None -DMILRUN_FUZZ=ON \
+	  -DMILRUN_INSTALL=OFF -DCMAKE_CXX_FLAGS='-fsanitize=address,undefined -D_GLIBCXX_ASSERTIONS -O1 -g1 $(ONE_TARGET)' $(CMAKE_FLAGS)
+
+test-sanitizers: configure-sanitizers
+	cmake --build $(BUILD)-asan -j $(JOBS)
+	UBSAN_OPTIONS=halt_on_error=1:print_stacktrace=1 ctest --test-dir $(BUILD)-asan -j $(JOBS) --output-on-failure
+
+# MINUTES is the CPU time of each target, earlier runs included. TARGETS names some; by default all run.
+MINUTES ?= 15
+fuzz: configure configure-sanitizers $(VENV)/has-test
+	cmake --build $(BUILD) -j $(JOBS) --target milrun_python
+	cmake --build $(BUILD)-asan -j $(JOBS) --target milrun_fuzz
+	PYTHONPATH=tests/python:$(PYTHONPATH) $(VENV)/bin/python -m fuzzing $(BUILD)-asan $(TARGETS) --minutes $(MINUTES) --jobs $(JOBS)
+
 lint: configure $(VENV)/has-lint
 	@scripts/install_packages.sh $(LINT_PACKAGES)
 	$(SOURCES) '*.c' '*.cpp' '*.h' | xargs clang-format-19 --dry-run --Werror

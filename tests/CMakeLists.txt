@@ -42,3 +42,5 @@ add_executable(predict_example ${PROJECT_SOURCE_DIR}/examples/predict.cpp)
 target_link_libraries(predict_example PRIVATE milrun::milrun)
 add_test(NAME example COMMAND predict_example ${CMAKE_CURRENT_SOURCE_DIR}/support/seven.mil)
 set_tests_properties(example PROPERTIES PASS_REGULAR_EXPRESSION "^y starts with 7\n$")
+
+add_subdirectory(fuzz)

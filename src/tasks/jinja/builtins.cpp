@@ -139,6 +139,7 @@ Value now(std::string_view format, Heap& heap) {
 }
 
 Value range(const Values& plain, Heap& heap) {
+  constexpr size_t kMaxNumbers = 100'000;  // As in Jinja's sandbox, which transformers uses.
   const Value step = plain.size() > 2 ? plain[2] : Value::integer(1);
   const Value& stop = plain[plain.size() > 1 ? 1 : 0];
   if (step.as_integer() == 0) fail("a range has the step 0");
@@ -146,6 +147,7 @@ Value range(const Values& plain, Heap& heap) {
   for (Value at = Value::integer(plain.size() > 1 ? plain[0].as_integer() : 0);
        step.number > 0 ? at.number < stop.as_integer() : at.number > stop.as_integer();
        at = apply_operator("+", at, step, heap)) {
+    if (numbers.size() == kMaxNumbers) fail("a range has more than {} numbers", kMaxNumbers);
     heap.append(numbers, at);
   }
   return heap.list(std::move(numbers));

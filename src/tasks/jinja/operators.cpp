@@ -41,6 +41,15 @@ std::int64_t calculate(std::string_view symbol, std::int64_t left, std::int64_t 
   return symbol == "%" ? remainder : (left - remainder) / right;
 }
 
+Value repeated(std::string_view text, std::int64_t count, Heap& heap) {
+  if (text.empty() || count <= 0) return Value::view("");
+  // In advance, so that too many are refused at once.
+  heap.charge(std::min<std::uint64_t>(count, UINT32_MAX) * text.size());
+  std::string copies;
+  for (; count > 0; --count) heap.append(copies, text);
+  return heap.string(std::move(copies));
+}
+
 /// Python would give one of these where a key is missing.
 bool is_method(const Value& owner, std::string_view name) {
   constexpr std::string_view kOfDicts[] = {"items", "keys", "values", "get", "copy"};
@@ -64,9 +73,7 @@ Value apply_operator(std::string_view symbol, const Value& left, const Value& ri
   }
   if (symbol != "*" || !left.is_string() || !right.is_number())
     fail("milrun does not apply '{}' to {} and {}", symbol, left.description(), right.description());
-  Values copies;
-  for (std::int64_t i = 0; i < right.number; ++i) heap.append(copies, left);
-  return joined(copies, "", heap);
+  return repeated(left.characters, right.number, heap);
 }
 
 Value item_of(const Value& owner, const Value& key, Heap& heap) {

@@ -37,23 +37,28 @@ void Heap::charge(std::uint64_t work) {
   work_ += work;
 }
 
+void Heap::charge_made(std::size_t bytes) {
+  charge(bytes);
+  memory_.add(bytes);
+}
+
 Value Heap::string(std::string text) {
-  charge(sizeof text + text.size());
+  charge_made(sizeof(std::string) + text.size());
   return Value::view(strings_.emplace_back(std::move(text)));
 }
 
 Value Heap::list(Values items, Kind kind) {
-  charge((items.size() + 1) * sizeof(Value));
+  charge_made((items.size() + 1) * sizeof(Value));
   return {.kind = kind, .items = &lists_.emplace_back(std::move(items))};
 }
 
 void Heap::append(std::string& text, std::string_view more) {
-  charge(more.size());
+  charge_made(more.size());
   text += more;
 }
 
 void Heap::append(Values& items, const Value& item) {
-  charge(sizeof item);
+  charge_made(sizeof item);
   items.push_back(item);
 }
 

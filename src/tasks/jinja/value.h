@@ -7,6 +7,7 @@
 #include <string_view>
 #include <vector>
 
+#include "core/memory.h"
 #include "tasks/jinja/syntax.h"
 
 namespace milrun::tasks::jinja {
@@ -73,7 +74,11 @@ class Heap {
   void set(const Value& owner, const Value& key, const Value& value);
 
  private:
+  /// Also counts them towards the process's memory limit.
+  void charge_made(std::size_t bytes);
+
   std::uint64_t work_ = 0;
+  MemoryCharge memory_;
   std::deque<std::string> strings_;
   std::deque<Values> lists_;
 };
