@@ -3,11 +3,13 @@
 #include <cmath>
 #include <limits>
 
+#include "core/error.h"
 #include "core/half.h"
 #include "kernels/decode.h"
 #include "kernels/matmul/interleaved.h"
 #include "kernels/matmul/methods.h"
 #include "kernels/targets.h"
+#include "milrun/memory.h"
 #include "support/op_runner.h"
 #include "support/property.h"
 
@@ -188,6 +190,33 @@ TEST(Multiply, IntegerKernelsMatchDoublePrecision) {
     } else {
       check_product(trial, few, many, depth, activations, weights, arithmetic);
     }
+  });
+}
+
+/// A timeout or a lack of memory may end the first product of a weight, which is the one that fills its caches.
+TEST(Multiply, AProductThatIsStoppedLeavesNothingHalfMade) {
+  int left = 4 * static_cast<int>(Form::kTernary);
+  test::check_property([&](Trial& trial) {
+    if (left-- <= 0) return;
+    constexpr int64_t kLines = 130;
+    constexpr int64_t kDepth = 128;
+    const int64_t rows = left % 4 == 0 ? 1 : 5;
+    const Factor activations(trial.normal(rows * kDepth), kDepth);
+    const Factor weights(stored(trial, static_cast<Form>(1 + left / 4), {kLines, kDepth}));
+    if (left % 4 == 1) allow_packing(*weights.constant);
+    if (interleaved_bytes(*weights.constant) > 0) allow_interleaving(*weights.constant);
+    std::vector<float> out(rows * kLines);
+    const auto stop = [](const Tile& /*tile*/) { fail("stopped"); };
+    const FunctionRef<void(const Tile&)> finish(stop);
+    test::on_every_target([&](const Context& /*context*/) {
+      for (const size_t limit : {1, 0}) {
+        set_max_memory(limit);
+        EXPECT_THROW(multiply({1, Arithmetic::kAsFp16}, {rows, kLines, kDepth, activations.matrix, weights.matrix,
+                                                         out.data(), kLines, nullptr, nullptr, &finish}),
+                     Error);
+      }
+    });
+    check_product(trial, rows, kLines, kDepth, activations, weights, Arithmetic::kAsFp16);
   });
 }
 

@@ -116,7 +116,6 @@ void multiply_panel(const PanelProduct& product) {
   const auto* strips = product.columns > kLanes ? kStrips<Sum, 2> : kStrips<Sum, 1>;
   const bool is_whole = product.columns % kLanes == 0;
   // More than eight lines that are a multiple of 4 kB apart would evict each other from L1.
-
   const int64_t tall = product.line_stride % 1024 == 0 ? kStripLines : kTallStrip;
   const auto tall_strip =
       product.columns > kLanes ? &multiply_strip<Sum, kTallStrip, 2> : &multiply_strip<Sum, kTallStrip, 1>;

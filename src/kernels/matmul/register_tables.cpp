@@ -236,7 +236,6 @@ HWY_INLINE void look_up_pass(const int16_t* tables, const std::byte* stored, Sum
   for (int pair = 0; pair < kTables / 2; ++pair, stored += kPairBytes, tables += 2 * kTableStride) {
 #pragma GCC unroll 4
     for (auto& index : indices) index = hn::ShiftRight<8>(index);
-
     look_up<false>(tables + kTableStride, indices, sums);
     load(stored + kPairBytes);
 #pragma GCC unroll 4
@@ -264,7 +263,7 @@ HWY_NOINLINE void multiply_strip(const Tables& tables, const Strip& given) {
   HWY_ALIGN int16_t partial[kRows * kVectors][kVectorLines];
   if constexpr (kIsCoarse) look_up_pass<true>(tables.entries[0][0][0], given.indices, sums);
 #pragma GCC unroll 1
-  for (int64_t pass = kIsCoarse ? 1 : 0;; ++pass) {
+  for (int64_t pass = kIsCoarse ? 1 : 0; pass < kBlockPasses; ++pass) {
     look_up_pass<!kIsCoarse>(tables.entries[pass][0][0], given.indices + pass * kPassBytes, sums);
     const auto for_each_sum = [&](const auto& change) HWY_ATTR __attribute__((always_inline)) {
 #pragma GCC unroll 24
