@@ -20,6 +20,10 @@ constexpr int64_t kLanes = hn::MaxLanes(Floats());
 constexpr int64_t kWidth = 2 * kLanes;
 /// With 32 registers, a strip may be twice as tall, which halves the loads of the panel.
 constexpr int kTallStrip = HWY_TARGET == HWY_AVX3 ? 2 * kStripLines : kStripLines;
+constexpr int kMiddleStrip = HWY_TARGET == HWY_AVX3 ? 8 : kStripLines;
+
+/// For every four words. A middling strip may be the only one of its panel, and then has to fetch a whole next one.
+constexpr int fetches_of(int64_t rows) { return HWY_TARGET == HWY_AVX3 && rows > 4 && rows <= kMiddleStrip ? 8 : 2; }
 
 /// The part of a PanelProduct that differs from strip to strip.
 struct Strip {
@@ -29,7 +33,7 @@ struct Strip {
   float* out;
   int64_t out_stride;
   const std::byte* upcoming;
-  int64_t upcoming_step;  ///< For every two words.
+  int64_t upcoming_step;  ///< For each fetch.
 };
 
 template <class Sum, int kRows, int kVectors>
@@ -67,16 +71,19 @@ void multiply_strip(const PanelProduct& product, const Strip& strip) {
   };
   const std::byte* upcoming = strip.upcoming;
   const int64_t upcoming_step = strip.upcoming_step;
+  const auto fetch = [&] {
+#pragma GCC unroll 4
+    for (int i = 0; i < fetches_of(kRows) / 2; ++i, upcoming += upcoming_step) __builtin_prefetch(upcoming, 0, 2);
+  };
   [[maybe_unused]] const float* end = panel + product.words * kWidth;
   for (const float* last = panel + product.words / 4 * 4 * kWidth; panel != last; panel += 4 * kWidth) {
-    __builtin_prefetch(upcoming, 0, 2);
+    fetch();
     step(0);
     step(1);
-    __builtin_prefetch(upcoming + upcoming_step, 0, 2);
+    fetch();
     step(2);
     step(3);
     advance(4);
-    upcoming += 2 * upcoming_step;
   }
   if constexpr (!Sum::kIsScaled) {
 #pragma GCC unroll 1
@@ -104,22 +111,36 @@ void multiply_strip(const PanelProduct& product, const Strip& strip) {
   }
 }
 
+using StripKernel = void (*)(const PanelProduct&, const Strip&);
+
 template <class Sum, int kVectors>
-constexpr void (*kStrips[kStripLines])(const PanelProduct&, const Strip&) = {
-    &multiply_strip<Sum, 1, kVectors>, &multiply_strip<Sum, 2, kVectors>, &multiply_strip<Sum, 3, kVectors>,
-    &multiply_strip<Sum, 4, kVectors>, &multiply_strip<Sum, 5, kVectors>, &multiply_strip<Sum, 6, kVectors>};
+StripKernel strip_kernel(int64_t rows) {
+  static constexpr StripKernel kShort[kStripLines] = {
+      &multiply_strip<Sum, 1, kVectors>, &multiply_strip<Sum, 2, kVectors>, &multiply_strip<Sum, 3, kVectors>,
+      &multiply_strip<Sum, 4, kVectors>, &multiply_strip<Sum, 5, kVectors>, &multiply_strip<Sum, 6, kVectors>};
+  if (rows <= kStripLines) return kShort[rows - 1];
+  return rows == kMiddleStrip ? &multiply_strip<Sum, kMiddleStrip, kVectors>
+                              : &multiply_strip<Sum, kTallStrip, kVectors>;
+}
+
+/// The lines of the next strip. Those of one or two have too few sums to keep the multipliers busy.
+int64_t strip_height(int64_t left, int64_t tallest) {
+  if (left == kMiddleStrip || left == 2 * kMiddleStrip) return kMiddleStrip;
+  if (left == tallest || left >= tallest + 3) return tallest;
+  return left > kStripLines && left < 2 * kStripLines ? (left + 1) / 2 : std::min(left, kStripLines);
+}
 
 template <class Sum>
 void multiply_panel(const PanelProduct& product) {
+  if (product.rows == 0) return;
   constexpr int64_t kCacheLine = 64;
   static constexpr float kZeros[kWidth] = {};
-  const auto* strips = product.columns > kLanes ? kStrips<Sum, 2> : kStrips<Sum, 1>;
+  const auto kernel_for = product.columns > kLanes ? strip_kernel<Sum, 2> : strip_kernel<Sum, 1>;
   const bool is_whole = product.columns % kLanes == 0;
   // More than eight lines that are a multiple of 4 kB apart would evict each other from L1.
-  const int64_t tall = product.line_stride % 1024 == 0 ? kStripLines : kTallStrip;
-  const auto tall_strip =
-      product.columns > kLanes ? &multiply_strip<Sum, kTallStrip, 2> : &multiply_strip<Sum, kTallStrip, 1>;
-  const int64_t fetches = ceil_div(product.rows, tall) * (product.words / 4 * 2);
+  const int64_t tall = product.line_stride % 1024 == 0 ? kMiddleStrip : kTallStrip;
+  const int64_t first_height = strip_height(product.rows, tall);
+  const int64_t fetches = ceil_div(product.rows, first_height) * (product.words / 4 * fetches_of(first_height));
   Strip strip{0, product.column_bias != nullptr ? product.column_bias : kZeros, 0};
   strip.upcoming = reinterpret_cast<const std::byte*>(product.panel);
   if (product.upcoming_bytes > 0 && fetches > 0) {
@@ -127,11 +148,8 @@ void multiply_panel(const PanelProduct& product) {
     strip.upcoming_step = std::min(kCacheLine, ceil_div(product.upcoming_bytes, fetches));
   }
   for (int64_t rows = 0; strip.row < product.rows; strip.row += rows) {
-    // Strips of one or two lines have too few sums to keep the multipliers busy, so the last two share evenly.
-    const int64_t left = product.rows - strip.row;
-    rows = left > kStripLines && left < 2 * kStripLines ? (left + 1) / 2 : std::min(left, kStripLines);
-    if (left == tall || left >= tall + 3) rows = tall;
-    const auto multiply = rows > kStripLines ? tall_strip : strips[rows - 1];
+    rows = strip_height(product.rows - strip.row, tall);
+    const StripKernel multiply = kernel_for(rows);
     strip.out = product.out + strip.row * product.out_stride;
     strip.out_stride = product.out_stride;
     if (product.accumulates) {
@@ -152,7 +170,7 @@ void multiply_panel(const PanelProduct& product) {
       multiply(product, {strip.row, edge[0], kWidth, edge[0], kWidth, strip.upcoming, strip.upcoming_step});
       for (int64_t i = 0; i < rows; ++i) std::copy_n(edge[i], product.columns, strip.out + i * strip.out_stride);
     }
-    strip.upcoming += strip.upcoming_step * (product.words / 4 * 2);
+    strip.upcoming += strip.upcoming_step * (product.words / 4 * fetches_of(rows));
   }
 }
 
