@@ -1,0 +1,42 @@
+#include "passes/budget_copies.h"
+
+#include <gtest/gtest.h>
+
+#include "kernels/matmul/interleaved.h"
+#include "support/op_runner.h"
+
+namespace milrun::passes {
+namespace {
+
+ConstantPtr four_bit_weights() {
+  return make_stored({DType::kFp16, {32, 128}},
+                     Affine{test::typed(DType::kInt4, {32, 128}, std::vector<double>(4096, 1)),
+                            test::typed(DType::kFp16, {1, 1}, {1.0})});
+}
+
+bool interleaves(int64_t rows, bool has_state, int64_t bytes = 1 << 20) {
+  const ConstantPtr weights = four_bit_weights();
+  ir::Function function;
+  function.opset = 18;
+  function.info.states.resize(has_state ? 1 : 0);
+  const ir::ValueId x = function.add_value("x", {{DType::kFp16, {rows, 128}}});
+  const ir::ValueId y = function.add_value("y", {{DType::kFp16, {rows, 32}}});
+  function.body = {{x}, {{"linear", {{"x", {x}}, {"weight", {function.add_constant(weights)}}}, {y}}}, {y}};
+  CopyBudget budget{bytes};
+  budget_copies(function, "test", budget);
+  return kernels::may_interleave(*weights);
+}
+
+TEST(BudgetCopies, InterleavesOnlyWeightsThatMeetFewRows) {
+  const int64_t bytes = kernels::interleaved_bytes(*four_bit_weights());
+  if (bytes == 0) GTEST_SKIP() << "this CPU has no such kernel";
+  EXPECT_TRUE(interleaves(4, false));
+  EXPECT_FALSE(interleaves(5, false));
+  EXPECT_TRUE(interleaves(kUnknownDim, true));
+  EXPECT_FALSE(interleaves(kUnknownDim, false));
+  EXPECT_TRUE(interleaves(1, false, bytes));
+  EXPECT_FALSE(interleaves(1, false, bytes - 1));
+}
+
+}  // namespace
+}  // namespace milrun::passes
