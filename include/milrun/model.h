@@ -72,11 +72,13 @@ struct Region {
 struct CallOptions {
   /// Required if the function has state. A call that fails or is cancelled leaves it unchanged.
   State* state = nullptr;
-  /// Asked between steps, on the calling thread. If it returns true, the call throws Error::Kind::kCancelled.
+  /// Asked between steps and during long ones, on the calling thread. If it returns true, the call throws
+  /// Error::Kind::kCancelled.
   std::function<bool()> cancelled;
   /// What the caller will never read. It is left unspecified, and work that reaches nothing else may be skipped.
   std::vector<Region> unread;
-  /// If positive, a call that has run for longer throws Error::Kind::kCancelled. It is checked between steps.
+  /// If positive, a call that has run for longer throws Error::Kind::kCancelled. It is checked when `cancelled` would
+  /// be.
   double timeout_seconds = 0;
 };
 

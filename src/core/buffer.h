@@ -39,7 +39,7 @@ class Buffer {
   std::unique_ptr<std::byte, Free> data_{nullptr, Free{0}};
 };
 
-/// Throws if a single block of that size could never fit this machine.
+/// Throws if that many bytes more would pass the limit on memory.
 void check_allocation(std::size_t bytes);
 
 }  // namespace milrun
