@@ -5,7 +5,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import _native
-from ._arguments import PathLike, Precision, check_options, encode_path
+from ._arguments import PathLike, Precision, check_name, check_options, encode_path
 from ._audio import Audio, to_audio
 
 
@@ -29,9 +29,13 @@ class VoiceActivity:
 class VoiceDetector:
     """Finds the speech in recordings with a Silero model, as `milrun vad` does. Any number of threads may call it."""
 
-    def __init__(self, model: PathLike, *, precision: Precision = "auto", threads: int | None = None) -> None:
+    def __init__(
+        self, model: PathLike, *, function: str | None = None, precision: Precision = "auto", threads: int | None = None
+    ) -> None:
         check_options(precision, threads)
-        self._native = _native.open_voice_detector(encode_path(model), precision, int(threads or 0))
+        self._native = _native.open_voice_detector(
+            encode_path(model), check_name(function or ""), precision, int(threads or 0)
+        )
 
     def detect(
         self,

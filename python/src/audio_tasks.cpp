@@ -67,6 +67,12 @@ tasks::AudioEmbedder open_embedder(const nb::bytes& name, const std::string& fun
       [&, path = to_path(name)] { return tasks::AudioEmbedder(path, options, {front_end, pooling, normalize}); });
 }
 
+tasks::VoiceDetector open_detector(const nb::bytes& name, const std::string& function, const std::string& precision,
+                                   int threads) {
+  const Options options{.function = function, .precision = parse_precision(precision), .threads = threads};
+  return without_gil([&, path = to_path(name)] { return tasks::VoiceDetector(path, options); });
+}
+
 }  // namespace
 
 void define_audio_tasks(nb::module_& module) {
@@ -78,10 +84,7 @@ void define_audio_tasks(nb::module_& module) {
   nb::class_<tasks::VoiceDetector>(module, "VoiceDetector")
       .def("detect", detect, "recording"_a, "threshold"_a.none(), "min_speech"_a, "min_silence"_a, "max_speech"_a,
            "padding"_a, "probabilities"_a);
-  module.def("open_voice_detector", [](const nb::bytes& name, const std::string& precision, int threads) {
-    const Options options{.precision = parse_precision(precision), .threads = threads};
-    return without_gil([&, path = to_path(name)] { return tasks::VoiceDetector(path, options); });
-  });
+  module.def("open_voice_detector", open_detector);
 }
 
 }  // namespace milrun::python

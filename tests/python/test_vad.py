@@ -123,3 +123,11 @@ def test_a_transcript_is_not_replaced(echo, tmp_path):
 def test_other_models(corpus):
     with pytest.raises(milrun.ModelError, match="not a whole Silero model: it has no input 'audio_input'"):
         milrun.VoiceDetector(corpus / "add")
+
+
+def test_another_function(tmp_path):
+    negated = ECHO.replace("main", "negated").replace("gather(x = audio_input", "gather(x = opposite")
+    negated = negated.replace("{\n", "{ tensor<fp32, [1, 576]> opposite = sub(x = fp32(1), y = audio_input);\n", 1)
+    detector = milrun.VoiceDetector(write_program(tmp_path, ECHO + negated), function="negated")
+    found = detector.detect(steps((0, 10), (1, 40)), sample_rate=RATE, padding=0)
+    np.testing.assert_allclose(found.segments, [(0, 10 * STEP)])
