@@ -1,5 +1,6 @@
 // The general passes, and those for attention, positions and state.
 // Each case is a graph that a pass must fuse, or a near miss of one.
+#include <fmt/format.h>
 #include <gmock/gmock.h>
 
 #include "support/programs.h"
