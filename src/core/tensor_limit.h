@@ -13,7 +13,8 @@ inline void check_tensor_size(const Shape& shape) {
   constexpr int64_t kMaxElements = int64_t{1} << 32;
   int64_t count = 1;
   for (const int64_t dim : shape) {
-    if (dim > INT32_MAX || (count *= std::max<int64_t>(dim, 1)) > kMaxElements) {
+    count *= std::clamp<int64_t>(dim, 1, INT32_MAX);
+    if (dim > INT32_MAX || count > kMaxElements) {
       fail("a tensor of shape {} is past the limit of {} elements, and {} along an axis", shape, kMaxElements,
            INT32_MAX);
     }

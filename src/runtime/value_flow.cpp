@@ -101,7 +101,8 @@ ValueFlow::ValueFlow(const ir::Function& function)
   std::vector<Arrival> reads;
   ir::for_each_op(function.body, [&](const ir::Op& op) {
     for (const ir::Arg& arg : op.args) {
-      for (const ir::ValueId value : arg.values) reads.push_back({uses_[value].emplace_back(Use{&op, arg.name}), value});
+      for (const ir::ValueId value : arg.values)
+        reads.push_back({uses_[value].emplace_back(Use{&op, arg.name}), value});
     }
   });
   // One sweep backwards, as following each weight forwards would walk a residual stream once a layer.

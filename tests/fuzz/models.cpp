@@ -120,7 +120,7 @@ std::string run_model(const Files& files, Folder& folder) {
   Options options = options_for(files);
   options.optimize = false;
   bool has_loaded = false;
-  const std::string plain = outcome_of("plain", [&] {
+  std::string plain = outcome_of("plain", [&] {
     const Model model(path, options);
     has_loaded = true;
     return call_once(model);
