@@ -32,7 +32,7 @@ class TiledAttention {
         rows_(a_.out.shape[rank_]),
         positions_(a_.keys.tensor.shape[rank_]),
         features_(a_.query.shape.back()),
-        threads_(threads_for(context, batch_.count() * rows_ * positions_ * (2 * features_ + 16))) {
+        threads_(threads_for(context, work())) {
     constexpr int64_t kLeastWorthSkipping = 32;
     skips_ = a_.mask && !a_.bias && a_.mask->strides.back() == 1 && positions_ >= kLeastWorthSkipping;
     tile_rows_ = micro_kernels().width;
@@ -51,6 +51,13 @@ class TiledAttention {
   }
 
  private:
+  /// In multiplications. A state comes from memory, which costs a few rows about four times as much.
+  int64_t work() const {
+    constexpr double kAmple = 1e18;
+    const double weight = a_.keys.is_fp16 && rows_ <= kMaxThinLines ? 4 : 1;
+    return static_cast<int64_t>(std::min(kAmple, weight * batch_.count() * rows_ * positions_ * (2 * features_ + 16)));
+  }
+
   Range rows_of(int64_t tile) const { return {tile * tile_rows_, std::min(tile_rows_, rows_ - tile * tile_rows_)}; }
 
   const float* row_of(const TensorRef& tensor, const Shape& index, int64_t row) const {

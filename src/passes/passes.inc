@@ -14,6 +14,7 @@ MILRUN_PASS(fuse_norms, kOptimize)
 MILRUN_PASS(fold_norm_scales, kOptimize)
 
 // Products, and what surrounds them.
+MILRUN_PASS(drop_zero_biases, kOptimize)
 MILRUN_PASS(fuse_einsum_attention, kOptimize)
 MILRUN_PASS(absorb_transposes, kOptimize)
 MILRUN_PASS(fuse_rotary, kOptimize)

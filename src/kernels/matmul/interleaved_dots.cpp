@@ -82,7 +82,7 @@ void add_dots(const RoundedBlock* row, const InterleavedStrips& given, float* su
   const Ints di;
   const InterleavedStrips strips = given;
   constexpr int64_t kCacheLineWords = 16;
-  constexpr int64_t kWordsAhead = 512;
+  constexpr int64_t kWordsAhead = 2048;  // What memory delivers in about twice its latency.
   const auto nibbles = hn::Set(di, 0x0F0F0F0F);
   const auto* words = reinterpret_cast<const int32_t*>(strips.bytes);
   for (int64_t strip = 0; strip < strips.count; ++strip, sums += kLines) {

@@ -130,8 +130,9 @@ class AffineDots {
  private:
   /// The lines whose scales are decoded together.
   static constexpr int64_t kGroup = 16;
-  static constexpr int64_t kBytesAhead = 512;  ///< Beyond the next lines.
-                                               /// The lines that share each load of activations.
+  /// Beyond the next lines.
+  static constexpr int64_t kBytesAhead = 2048;
+  /// The lines that share each load of activations.
   static constexpr int kLines = 4;
   static constexpr int kPlaces = 16 / kBits;
   static constexpr int kPerLane = 2 * kPlaces;

@@ -67,9 +67,8 @@ def linear(b, x):
     shape = [*x.shape[:-1], lines]
     if b.chance(0.3) or x.rank > 3:
         return b.op("matmul", shape, x=x, y=matrix(b, lines, x.shape[-1]), transpose_y=True)
-    y = b.op(
-        "linear", shape, x=x, weight=matrix(b, lines, x.shape[-1]), bias=b.weight([lines]) if b.chance(0.5) else None
-    )
+    bias = b.weight([lines], b.rng.choice([0, 1, 1])) if b.chance(0.5) else None
+    y = b.op("linear", shape, x=x, weight=matrix(b, lines, x.shape[-1]), bias=bias)
     for step in b.rng.sample([activation, arithmetic], b.rng.randint(0, 2)):
         y = step(b, y)
     return y
