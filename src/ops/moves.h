@@ -7,10 +7,18 @@
 
 namespace milrun::ops {
 
-/// Moves a tensor's start. A view's `data` may be a stand-in that points at nothing, hence the integer arithmetic.
-inline void advance(TensorRef& tensor, int64_t elements) {
+/// A view's `data` may be a stand-in that points at nothing, hence the integer arithmetic.
+inline void* advanced(void* data, int64_t elements) {
   // NOLINTNEXTLINE(performance-no-int-to-ptr)
-  tensor.data = reinterpret_cast<void*>(reinterpret_cast<std::uintptr_t>(tensor.data) + elements * sizeof(Word));
+  return reinterpret_cast<void*>(reinterpret_cast<std::uintptr_t>(data) + elements * sizeof(Word));
+}
+
+inline void advance(TensorRef& tensor, int64_t elements) { tensor.data = advanced(tensor.data, elements); }
+
+/// How far `view` starts after `source`.
+inline int64_t elements_between(const TensorRef& source, const TensorRef& view) {
+  const auto bytes = reinterpret_cast<std::intptr_t>(view.data) - reinterpret_cast<std::intptr_t>(source.data);
+  return bytes / int64_t{sizeof(Word)};
 }
 
 /// Keeps `size` positions of an axis, from `first` and `step` apart.

@@ -7,6 +7,7 @@
 #include "core/tensor_limit.h"
 #include "kernels/convert.h"
 #include "kernels/copy.h"
+#include "ops/moves.h"
 #include "passes/verify.h"
 #include "runtime/observer.h"
 #include "runtime/padding/demand.h"
@@ -168,8 +169,7 @@ void Executor::lay_out(const Step& step, const ops::Call& call) {
       ops::Operand& result = table_[outputs[i]];
       const bool is_dense = result.is_dense();
       const bool is_usable = is_dense || (plan_.may_be_strided[outputs[i]] != 0 && result.has_dense_rows());
-      const auto* source = static_cast<const std::byte*>(table_[step.binding.operands[0]].data);
-      layout.views[i] = {result.strides, static_cast<const std::byte*>(result.data) - source, !is_usable};
+      layout.views[i] = {result.strides, ops::elements_between(table_[step.binding.operands[0]], result), !is_usable};
       if (is_dense || !is_usable) result.strides = dense_strides(result.shape);
     }
     shapes_changed_ = shapes_changed_ || !std::ranges::equal(before, layout.views, {}, &View::strides, &View::strides);
@@ -183,7 +183,7 @@ void Executor::place_views(const Step& step, const kernels::Context& context, co
   for (size_t i = 0; i < views.size(); ++i) {
     const ir::ValueId id = step.op->outputs[i];
     ops::Operand& result = table_[id];
-    std::byte* start = static_cast<std::byte*>(table_[source].data) + views[i].offset;
+    void* start = ops::advanced(table_[source].data, views[i].offset);
     if (views[i].is_copied) {
       allocate(id);
       const TensorRef view{{result.dtype, result.shape}, views[i].strides, start};

@@ -45,7 +45,7 @@ class Executor {
   /// A result as a view of its op's first operand.
   struct View {
     Shape strides;
-    std::ptrdiff_t offset = 0;  ///< In bytes.
+    int64_t offset = 0;  ///< In elements.
     bool is_copied = false;
   };
 
