@@ -71,9 +71,10 @@ void multiply_strip(const PanelProduct& product, const Strip& strip) {
   };
   const std::byte* upcoming = strip.upcoming;
   const int64_t upcoming_step = strip.upcoming_step;
+  constexpr int kFetches = fetches_of(kRows) / 2;
   const auto fetch = [&] {
 #pragma GCC unroll 4
-    for (int i = 0; i < fetches_of(kRows) / 2; ++i, upcoming += upcoming_step) __builtin_prefetch(upcoming, 0, 2);
+    for (int i = 0; i < kFetches; ++i, upcoming += upcoming_step) __builtin_prefetch(upcoming, 0, 2);
   };
   [[maybe_unused]] const float* end = panel + product.words * kWidth;
   for (const float* last = panel + product.words / 4 * 4 * kWidth; panel != last; panel += 4 * kWidth) {
