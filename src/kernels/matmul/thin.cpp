@@ -30,10 +30,13 @@ HWY_INLINE void add_dots(const float* few, int64_t few_stride, const Element* ma
   hn::Vec<decltype(d)> dots[kFew][kMany];
 #pragma GCC unroll 8
   for (int i = 0; i < kFew * kMany; ++i) dots[i / kMany][i % kMany] = hn::Zero(d);
+  // The CPU's own fetching stops at the end of each page of a mapped file. Floats are more often in a cache.
+  constexpr int64_t kHalvesAhead = 512;
   int64_t k = 0;
   for (; k + lanes <= depth; k += lanes) {
 #pragma GCC unroll 4
     for (int j = 0; j < kMany; ++j) {
+      if constexpr (sizeof(Element) == 2) __builtin_prefetch(many + j * stride + k + kHalvesAhead);
       const auto elements = load_floats(d, many + j * stride + k);
 #pragma GCC unroll 4
       for (int i = 0; i < kFew; ++i)
