@@ -61,7 +61,7 @@ void interleave_if_it_pays(const ir::Function& function, const Op& op, const Con
 
 }  // namespace
 
-void budget_copies(ir::Function& function, std::string_view source, CopyBudget& budget) {
+void budget_copies(ir::Function& function, std::string_view source, CopyBudget& budget, bool may_round) {
   std::multimap<int64_t, const Constant*> weights_by_size;
   Graph::edit_blocks(function, source, [&](Graph& graph) {
     graph.for_each_op([&](const Op& op) {
@@ -76,7 +76,7 @@ void budget_copies(ir::Function& function, std::string_view source, CopyBudget& 
           if (constant == nullptr || (flags & ops::kShapeOnly) != 0) continue;
           if ((flags & ops::kStored) != 0) {
             if (!op.kind.starts_with("gather")) weights_by_size.emplace(packed_bytes(graph, op, *constant), constant);
-            interleave_if_it_pays(function, op, *constant, budget);
+            if (may_round) interleave_if_it_pays(function, op, *constant, budget);
           } else if (!may_widen(*constant, budget)) {
             id = graph.add_op(op, "decode", {{"x", {id}}}, graph.type(id));
             changed = true;

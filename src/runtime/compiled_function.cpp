@@ -47,6 +47,10 @@ std::vector<ir::ValueId> params_of(const std::vector<Feature>& features, const i
 
 bool is_optimized(const Options& options) { return options.optimize && options.precision != Precision::kFp16; }
 
+Precision precision_of(const Options& options) {
+  return options.optimize || options.precision == Precision::kFp16 ? options.precision : Precision::kFp32;
+}
+
 ir::Function lower(ir::Function function, std::string_view source, const Options& options, passes::CopyBudget& budget) {
   for (const ir::ValueId id : function.body.results) {
     if (function.type(id).kind == ir::ValueKind::kState)
@@ -54,8 +58,9 @@ ir::Function lower(ir::Function function, std::string_view source, const Options
   }
   passes::verify(function, source);
   passes::run_passes(function, source, is_optimized(options));
-  if (options.precision == Precision::kFp16) passes::round_dequantized(function, source);
-  passes::budget_copies(function, source, budget);
+  const Precision precision = precision_of(options);
+  if (precision == Precision::kFp16) passes::round_dequantized(function, source);
+  passes::budget_copies(function, source, budget, precision == Precision::kAuto || precision == Precision::kInt8);
   return function;
 }
 
@@ -63,10 +68,6 @@ int thread_count(int asked) {
   if (asked < 0 || asked > kMaxThreads)
     fail_input("{} threads were asked for; the number must be from 1 to {}, or 0 for all", asked, kMaxThreads);
   return asked > 0 ? asked : std::min(available_cpus(), kMaxThreads);
-}
-
-Precision precision_of(const Options& options) {
-  return options.optimize || options.precision == Precision::kFp16 ? options.precision : Precision::kFp32;
 }
 
 /// A call reads no files, so nothing else is the environment's fault.

@@ -14,7 +14,7 @@ ConstantPtr four_bit_weights() {
                             test::typed(DType::kFp16, {1, 1}, {1.0})});
 }
 
-bool interleaves(int64_t rows, bool has_state, int64_t bytes = 1 << 20) {
+bool interleaves(int64_t rows, bool has_state, int64_t bytes = 1 << 20, bool may_round = true) {
   const ConstantPtr weights = four_bit_weights();
   ir::Function function;
   function.opset = 18;
@@ -23,7 +23,7 @@ bool interleaves(int64_t rows, bool has_state, int64_t bytes = 1 << 20) {
   const ir::ValueId y = function.add_value("y", {{DType::kFp16, {rows, 32}}});
   function.body = {{x}, {{"linear", {{"x", {x}}, {"weight", {function.add_constant(weights)}}}, {y}}}, {y}};
   CopyBudget budget{bytes};
-  budget_copies(function, "test", budget);
+  budget_copies(function, "test", budget, may_round);
   return kernels::may_interleave(*weights);
 }
 
@@ -36,6 +36,7 @@ TEST(BudgetCopies, InterleavesOnlyWeightsThatMeetFewRows) {
   EXPECT_FALSE(interleaves(kUnknownDim, false));
   EXPECT_TRUE(interleaves(1, false, bytes));
   EXPECT_FALSE(interleaves(1, false, bytes - 1));
+  EXPECT_FALSE(interleaves(1, false, bytes, false));
 }
 
 }  // namespace
