@@ -21,6 +21,9 @@ class PngDecoder {
     if (info_ == nullptr) fail_environment("out of memory");
     if (setjmp(png_jmpbuf(png_)) != 0) fail_input("the PNG image is damaged: {}", cause_);
     png_set_read_fn(png_, this, on_read);
+    // Text and profiles are compressed, so a small file could inflate gigabytes of them.
+    png_set_keep_unknown_chunks(png_, PNG_HANDLE_CHUNK_NEVER, nullptr, -1);
+    png_set_keep_unknown_chunks(png_, PNG_HANDLE_CHUNK_AS_DEFAULT, reinterpret_cast<png_const_bytep>("eXIf"), 1);
     png_read_info(png_, info_);
     png_set_expand(png_);
     png_set_scale_16(png_);

@@ -16,6 +16,10 @@ constexpr size_t kMaxBlockDepth = 32;
 constexpr size_t kMaxArgs = 256;
 /// Of all functions together. One of a large transformer has some thousands.
 constexpr size_t kMaxOps = 1'000'000;
+/// A value with its op.
+constexpr size_t kBytesPerValue = 400;
+/// An operand, a result of a block, or a link to either in a pass.
+constexpr size_t kBytesPerRead = 32;
 
 void check_op_count(size_t count) {
   if (count > kMaxOps)
@@ -41,6 +45,12 @@ void check_countable(const Shape& shape) {
   for (const int64_t dim : shape) {
     if (__builtin_mul_overflow(bits, std::max<int64_t>(dim, 1), &bits)) fail("the shape {} is too large", shape);
   }
+}
+
+size_t estimated_bytes(const ir::Function& function) {
+  size_t reads = 0;
+  for (const ir::Op& op : function.body.ops) ir::for_each_read(op, [&](ir::ValueId /*id*/) { ++reads; });
+  return function.values.size() * kBytesPerValue + reads * kBytesPerRead;
 }
 
 ConstantPtr BlobTable::get(const TensorType& type, const std::string& path, std::uint64_t offset) {

@@ -16,9 +16,6 @@ namespace milrun::formats {
 /// For functions, and for a function's inputs, states and outputs. It bounds the searches by name.
 inline constexpr size_t kMaxNames = 4096;
 
-/// About what a value and its op take once read, for the limit on memory.
-inline constexpr size_t kBytesPerValue = 400;
-
 /// The line of an op that a file names outside any text. Ops that milrun makes itself have 0.
 inline constexpr int kNoLine = -1;
 
@@ -30,6 +27,9 @@ inline bool takes_attributes(std::string_view op_kind) { return op_kind.starts_w
 
 /// Throws if the declared shape of a tensor has too many elements to count.
 void check_countable(const Shape& shape);
+
+/// About what a function takes once read, for the limit on memory.
+size_t estimated_bytes(const ir::Function& function);
 
 /// Gives equal blob references the same constant, and lists it in the program.
 class BlobTable {

@@ -4,6 +4,7 @@
 
 #include "core/mapped_file.h"
 #include "formats/byte_reader.h"
+#include "formats/checked_growth.h"
 
 namespace milrun::formats {
 namespace {
@@ -17,7 +18,7 @@ Classes read_labels(const Constant* labels) {
   Classes classes{.labels_are_integers = true};
   for (ByteReader reader(text_of(labels->as<Dense>()->bytes)); reader.remaining() > 0;) {
     const int64_t label = labels->dtype == DType::kInt64 ? reader.read<int64_t>() : reader.read<int32_t>();
-    classes.labels.push_back(std::to_string(label));
+    append_checked(classes.labels, std::to_string(label));
   }
   return classes;
 }

@@ -1,4 +1,5 @@
 // The description in Model.proto and FeatureTypes.proto.
+#include "formats/checked_growth.h"
 #include "formats/description.h"
 #include "formats/description_fields.h"
 #include "formats/interface.h"
@@ -27,7 +28,7 @@ void read_array(const ProtoMessage& array, Feature& feature) {
     if (flexibility == ArrayField::kRanges) {
       feature.ranges.push_back(read_range(allowed));
     } else {
-      feature.enumerated_shapes.push_back(allowed.integers(kContents));
+      append_checked(feature.enumerated_shapes, allowed.integers(kContents));
     }
   }
   if (feature.shape.empty()) feature.shape.assign(feature.ranges.size(), kUnknownDim);
@@ -61,7 +62,7 @@ void read_image(const ProtoMessage& image, Feature& feature) {
   feature.shape = shape_of(image);
   if (image.case_of({ImageField::kEnumerated, ImageField::kRanges}) != ImageField::kRanges) {
     for (const ProtoMessage& size : image.message(ImageField::kEnumerated).messages(kContents)) {
-      feature.enumerated_shapes.push_back(shape_of(size));
+      append_checked(feature.enumerated_shapes, shape_of(size));
     }
     return;
   }
@@ -90,9 +91,12 @@ Feature read_feature(const ProtoMessage& message) {
 
 FunctionDescription read_function(const ProtoMessage& message, const FunctionFields& fields) {
   FunctionDescription function;
-  for (const ProtoMessage& input : message.messages(fields.inputs)) function.inputs.push_back(read_feature(input));
-  for (const ProtoMessage& output : message.messages(fields.outputs)) function.outputs.push_back(read_feature(output));
-  for (const ProtoMessage& state : message.messages(fields.states)) function.states.push_back(read_feature(state));
+  for (const ProtoMessage& input : message.messages(fields.inputs))
+    append_checked(function.inputs, read_feature(input));
+  for (const ProtoMessage& output : message.messages(fields.outputs))
+    append_checked(function.outputs, read_feature(output));
+  for (const ProtoMessage& state : message.messages(fields.states))
+    append_checked(function.states, read_feature(state));
   function.classes.label_output = message.text(fields.label_output);
   function.classes.scores_output = message.text(fields.scores_output);
   return function;
@@ -103,7 +107,7 @@ FunctionDescription read_function(const ProtoMessage& message, const FunctionFie
 ModelDescription read_description(const ProtoMessage& message) {
   ModelDescription description;
   for (const ProtoMessage& function : message.messages(DescriptionField::kFunctions)) {
-    description.functions.push_back(read_function(function, kInFunction));
+    append_checked(description.functions, read_function(function, kInFunction));
     description.functions.back().name = function.text(kContents);
   }
   if (description.functions.empty()) description.functions.push_back(read_function(message, kInModel));

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "core/half.h"
+#include "formats/checked_growth.h"
 
 namespace milrun::formats {
 namespace {
@@ -65,7 +66,7 @@ void ElementPacker::add_unsigned(std::uint64_t value) {
 
 void ElementPacker::add_string(std::string value) {
   if (dtype_ != DType::kString) fail("a constant of type {} holds a string", to_string(dtype_));
-  strings_.push_back(std::move(value));
+  append_checked(strings_, std::move(value));
   ++count_;
 }
 

@@ -2,6 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "core/buffer.h"
 #include "formats/bundle.h"
 
 namespace milrun::formats {
@@ -10,6 +11,9 @@ namespace {
 using Json = nlohmann::json;
 
 Json parse(std::string_view text) {
+  // At worst, each byte opens an array.
+  constexpr size_t kMostGrowth = 64;
+  check_allocation(kMostGrowth * text.size());
   try {
     return Json::parse(text);
   } catch (const Json::exception& error) {

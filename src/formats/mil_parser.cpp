@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "formats/builder.h"
+#include "formats/checked_growth.h"
 #include "formats/classifier.h"
 #include "formats/interface.h"
 #include "formats/mil_attributes.h"
@@ -91,7 +92,7 @@ class FunctionParser {
     while (!scanner_.accept('}')) parse_op(block);
     scanner_.expect("->");
     scanner_.expect('(');
-    scanner_.list(')', [&] { block.results.push_back(builder_.find(scanner_.name())); });
+    scanner_.list(')', [&] { append_checked(block.results, builder_.find(scanner_.name())); });
   }
 
   ir::Block parse_nested_block() {
@@ -115,7 +116,7 @@ class FunctionParser {
     scanner_.expect('=');
     std::vector<ir::ValueId> values;
     if (scanner_.accept('(')) {
-      scanner_.list(')', [&] { values.push_back(parse_operand()); });
+      scanner_.list(')', [&] { append_checked(values, parse_operand()); });
     } else {
       values.push_back(parse_operand());
     }
@@ -129,7 +130,7 @@ class FunctionParser {
     std::string_view word = scanner_.name("an op or '}'");
     if (is_type_word(word) || !scanner_.peek_name().empty()) {
       results.push_back(parse_result(word));
-      while (scanner_.accept(',')) results.push_back(parse_result(scanner_.name("a type")));
+      while (scanner_.accept(',')) append_checked(results, parse_result(scanner_.name("a type")));
       scanner_.expect('=');
       word = scanner_.name("an op's name");
     }
@@ -149,7 +150,7 @@ class FunctionParser {
         skip_value(scanner_);
       }
     });
-    while (scanner_.peek() == '(' || scanner_.peek() == '{') op.blocks.push_back(parse_nested_block());
+    while (scanner_.peek() == '(' || scanner_.peek() == '{') append_checked(op.blocks, parse_nested_block());
     scanner_.expect(';');
 
     if (is_const) {
@@ -157,7 +158,7 @@ class FunctionParser {
       return builder_.define_constant(results[0].name, results[0].type, std::move(value));
     }
     for (const Declaration& result : results) op.outputs.push_back(builder_.define(result.name, result.type));
-    block.ops.push_back(std::move(op));
+    append_checked(block.ops, std::move(op));
   }
 
   MilScanner& scanner_;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "formats/builder.h"
+#include "formats/checked_growth.h"
 #include "formats/classifier.h"
 #include "formats/element_packer.h"
 #include "formats/interface.h"
@@ -191,7 +192,7 @@ class FunctionReader {
     if (op.kind == "const") return read_const(message, results);
     read_args(message, op);
     for (const ProtoMessage& nested : message.messages(OperationField::kBlocks)) {
-      op.blocks.push_back(read_nested_block(nested));
+      append_checked(op.blocks, read_nested_block(nested));
     }
     for (const ProtoMessage& result : results) {
       const std::string_view name = result.text(NamedTypeField::kName);
@@ -200,7 +201,7 @@ class FunctionReader {
       op.outputs.push_back(
           builder_.define(name, case_of_type(type) == TypeField::kDictionary ? dictionary_type() : read_type(type)));
     }
-    block.ops.push_back(std::move(op));
+    append_checked(block.ops, std::move(op));
   }
 
   BlobTable& blobs_;

@@ -2,6 +2,7 @@
 
 #include <limits>
 
+#include "core/buffer.h"
 #include "formats/element_packer.h"
 
 namespace milrun::formats {
@@ -108,12 +109,16 @@ ConstantPtr parse_blob(MilScanner& scanner, const TensorType& type, BlobTable& b
   return blobs.get(type, path, offset);
 }
 
-Literal parse_literal(MilScanner& scanner, int depth) {
+/// `count` is of the items at all depths so far.
+Literal parse_literal(MilScanner& scanner, int depth, size_t& count) {
+  constexpr size_t kItemsPerCheck = 4096;
+  // A growing list holds up to three times its items' size.
+  if (++count % kItemsPerCheck == 0) check_allocation(3 * count * sizeof(Literal));
   if (depth > kMaxLiteralDepth) fail("a literal is nested more than {} deep", kMaxLiteralDepth);
   Literal literal;
   for (const std::string_view brackets : {"[]", "()", "{}"}) {
     if (!scanner.accept(brackets[0])) continue;
-    scanner.list(brackets[1], [&] { literal.items.push_back(parse_literal(scanner, depth + 1)); });
+    scanner.list(brackets[1], [&] { literal.items.push_back(parse_literal(scanner, depth + 1, count)); });
     return literal;
   }
   if (scanner.peek() == '"') {
@@ -172,7 +177,8 @@ ConstantPtr parse_constant(MilScanner& scanner, std::string_view word, BlobTable
 Literal parse_attribute_value(MilScanner& scanner) {
   skip_type(scanner, scanner.name("a type"));
   scanner.expect('(');
-  Literal literal = parse_literal(scanner, 0);
+  size_t count = 0;
+  Literal literal = parse_literal(scanner, 0, count);
   scanner.expect(')');
   return literal;
 }

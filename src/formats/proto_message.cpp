@@ -7,6 +7,7 @@
 #include "core/error.h"
 #include "core/function_ref.h"
 #include "formats/byte_reader.h"
+#include "formats/checked_growth.h"
 
 namespace milrun::formats {
 namespace {
@@ -56,9 +57,9 @@ std::vector<Float> ProtoMessage::fixed_width(int number) const {
   std::vector<Float> values;
   scan_field(number, [&](Reader& reader) {
     if (reader.wire_type() == (kIsDouble ? Wire::fixed64 : Wire::fixed32)) {
-      return values.push_back(static_cast<Float>(kIsDouble ? reader.get_double() : reader.get_float()));
+      return append_checked(values, static_cast<Float>(kIsDouble ? reader.get_double() : reader.get_float()));
     }
-    for (ByteReader packed(take_bytes(reader)); packed.remaining() > 0;) values.push_back(packed.read<Float>());
+    for (ByteReader packed(take_bytes(reader)); packed.remaining() > 0;) append_checked(values, packed.read<Float>());
   });
   return values;
 }
@@ -84,7 +85,7 @@ int ProtoMessage::case_of(std::span<const int> oneof) const {
 std::vector<int> ProtoMessage::numbers() const {
   std::vector<int> found;
   scan([&](Reader& reader) {
-    found.push_back(static_cast<int>(reader.tag()));
+    append_checked(found, static_cast<int>(reader.tag()));
     reader.skip();
   });
   return found;
@@ -93,7 +94,7 @@ std::vector<int> ProtoMessage::numbers() const {
 ProtoMessage ProtoMessage::message(int number) const {
   ProtoMessage merged;
   scan_field(number, [&](Reader& reader) {
-    if (!merged.bytes_.empty()) merged.earlier_pieces_.push_back(merged.bytes_);
+    if (!merged.bytes_.empty()) append_checked(merged.earlier_pieces_, merged.bytes_);
     merged.bytes_ = take_bytes(reader);
   });
   return merged;
@@ -110,16 +111,16 @@ std::int64_t ProtoMessage::integer(int number) const {
 
 std::vector<ProtoMessage> ProtoMessage::messages(int number) const {
   std::vector<ProtoMessage> found;
-  scan_field(number, [&](Reader& reader) { found.emplace_back(take_bytes(reader)); });
+  scan_field(number, [&](Reader& reader) { append_checked(found, take_bytes(reader)); });
   return found;
 }
 
 std::vector<std::int64_t> ProtoMessage::integers(int number) const {
   std::vector<std::int64_t> values;
   scan_field(number, [&](Reader& reader) {
-    if (reader.wire_type() == Wire::varint) return values.push_back(reader.get_int64());
+    if (reader.wire_type() == Wire::varint) return append_checked(values, reader.get_int64());
     require_wire(reader, Wire::length_delimited);
-    for (const std::int64_t value : reader.get_packed_int64()) values.push_back(value);
+    for (const std::int64_t value : reader.get_packed_int64()) append_checked(values, value);
   });
   return values;
 }

@@ -1,6 +1,7 @@
 // The non-maximum suppression stage of a detector. It is not MIL, so it becomes an op that only milrun has.
 #include <algorithm>
 
+#include "formats/checked_growth.h"
 #include "formats/interface.h"
 #include "formats/pipeline.h"
 
@@ -42,10 +43,10 @@ std::optional<Classes> read_classes(const ProtoMessage& message) {
                   .scores_output = std::string(message.text(kConfidenceOutput))};
   if (classes.labels_are_integers) {
     for (const int64_t label : message.message(kIntegerLabels).integers(kOnlyField))
-      classes.labels.push_back(std::to_string(label));
+      append_checked(classes.labels, std::to_string(label));
   } else {
     for (const ProtoMessage& label : message.message(kStringLabels).messages(kOnlyField))
-      classes.labels.emplace_back(label.bytes());
+      append_checked(classes.labels, label.bytes());
   }
   if (classes.labels.empty()) return {};
   return classes;

@@ -13,7 +13,9 @@ int64_t count_from(const Constant& mask, int64_t first, int64_t end) {
 
 const MaskCounts& counts_of(const Constant& mask) {
   return mask.derived.get<MaskCounts>([&] {
-    MaskCounts result{{0}};
+    const int64_t entries = mask.shape.count() / MaskCounts::kStretch + 1;
+    MaskCounts result{{0}, MemoryCharge(entries * sizeof(int64_t))};
+    result.before.reserve(entries);
     for (int64_t first = 0; first + MaskCounts::kStretch <= mask.shape.count(); first += MaskCounts::kStretch) {
       result.before.push_back(result.before.back() + count_from(mask, first, first + MaskCounts::kStretch));
     }

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "core/constant.h"
+#include "core/memory.h"
 
 namespace milrun::kernels {
 
@@ -14,6 +15,7 @@ namespace milrun::kernels {
 struct MaskCounts {
   static constexpr int64_t kStretch = 1024;
   std::vector<int64_t> before;
+  MemoryCharge charge;
 };
 
 const MaskCounts& counts_of(const Constant& mask);

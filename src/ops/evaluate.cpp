@@ -71,9 +71,14 @@ Constants evaluate(const Binding& binding, std::span<const Operand> table, const
   return results;
 }
 
-std::vector<Evaluated> evaluate(const ir::Op& op, const ir::Function& function, int64_t max_elements) {
+std::vector<Evaluated> evaluate(const ir::Op& op, const ir::Function& function, int64_t* budget) {
   const Isolated isolated =
       isolate(bind(op, function), [&](ir::ValueId id) { return operand_of(function.values[id]); });
+  for (const ir::Arg& arg : op.args) {
+    for (const ir::ValueId id : arg.values) {
+      if (function.constant(id) == nullptr) fail("'{}' must be a constant", arg.name);
+    }
+  }
   const Call call(isolated.binding, isolated.table.data(), {});
   std::vector<Evaluated> results;
   if (const auto express = isolated.binding.def->express) {
@@ -83,7 +88,10 @@ std::vector<Evaluated> evaluate(const ir::Op& op, const ir::Function& function, 
   const Types types = isolated.binding.def->infer(call);
   int64_t elements = 0;
   for (const TensorType& type : types) elements = checked_add(elements, type.shape.count());
-  if (elements > max_elements) return results;
+  if (budget != nullptr) {
+    if (elements > *budget) return results;
+    *budget -= elements;
+  }
   const Constants constants = evaluate(isolated.binding, isolated.table, types);
   for (size_t i = 0; i < types.size(); ++i) results.push_back({types[i].dtype, constants[i]});
   return results;

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <cstdint>
-#include <limits>
 #include <span>
 #include <vector>
 
@@ -16,9 +15,9 @@ struct Evaluated {
   ConstantPtr constant;
 };
 
-/// Runs an op whose operands are all constants. It returns nothing if the results would exceed `max_elements`.
-std::vector<Evaluated> evaluate(const ir::Op& op, const ir::Function& function,
-                                int64_t max_elements = std::numeric_limits<int64_t>::max());
+/// Runs an op whose operands are all constants. Before it starts, it takes the results' elements from `budget`, if
+/// there is one; it returns nothing if they do not fit.
+std::vector<Evaluated> evaluate(const ir::Op& op, const ir::Function& function, int64_t* budget = nullptr);
 
 /// Runs an op whose operands in `table` are constants or have elements, given the types that `infer` returned.
 Constants evaluate(const Binding& binding, std::span<const Operand> table, const Types& types);

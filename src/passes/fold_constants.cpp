@@ -8,12 +8,6 @@
 namespace milrun::passes {
 namespace {
 
-/// 16 MB of results a function, which is also little enough work for a quick load.
-constexpr int64_t kFoldedElements = int64_t{4} << 20;
-
-/// Ops with small results could read those over and over.
-constexpr int64_t kReadElements = 16 * kFoldedElements;
-
 /// Their work can grow with the square of their operands' size, and nothing interrupts a load.
 constexpr std::string_view kDearOps[] = {"avg_pool",
                                          "conv",
@@ -79,18 +73,17 @@ bool fold_shape(Graph& graph, const Op& op) {
 }  // namespace
 
 void fold_constants(Graph& graph) {
-  Graph::Folded& folded = graph.folded();
+  Graph::Budget& budget = graph.budget();
   graph.for_each_op([&](const Op& op) {
-    const int64_t budget = kFoldedElements - folded.made;
     if (std::ranges::any_of(op.outputs, [&](ValueId id) { return decides_a_type(graph, id); })) return;
-    if (fold_reshape(graph, op) || fold_shape(graph, op) || !is_foldable(graph, op, budget)) return;
+    if (fold_reshape(graph, op) || fold_shape(graph, op) || !is_foldable(graph, op, budget.to_make)) return;
     int64_t reads = 0;
     ir::for_each_read(op, [&](ValueId id) { reads += graph.constant(id)->shape.count(); });
-    if (reads > kReadElements - folded.read) return;
-    folded.read += reads;
+    if (reads > budget.to_read) return;
+    budget.to_read -= reads;
     std::vector<ops::Evaluated> results;
     try {
-      results = ops::evaluate(op, graph.function(), budget);
+      results = ops::evaluate(op, graph.function(), &budget.to_make);
     } catch (const Error&) {
       return;  // The op may be in a branch that never runs. If it does run, it reports the fault then.
     }
@@ -99,10 +92,7 @@ void fold_constants(Graph& graph) {
       const ir::Type& declared = graph.type(op.outputs[i]);
       if (declared.has_rank && !fits(results[i].constant->shape, declared.shape)) return;
     }
-    for (size_t i = 0; i < results.size(); ++i) {
-      folded.made += results[i].constant->shape.count();
-      graph.fold(op.outputs[i], results[i].constant);
-    }
+    for (size_t i = 0; i < results.size(); ++i) graph.fold(op.outputs[i], results[i].constant);
   });
 }
 

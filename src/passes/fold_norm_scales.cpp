@@ -31,6 +31,7 @@ void fold(Graph& graph, const Op& op, const Op& norm, const ScaleAndShift& next)
   const Constant* old_beta = graph.constant(norm.arg("beta"));
   const auto fits_line = [&](const Constant* values) { return values == nullptr || values->shape.count() == length; };
   if (length > kMaxLength || !fits_line(old_gamma) || !fits_line(old_beta)) return;
+  graph.budget().to_rewrite -= 2 * length;
 
   std::vector<float> gamma(length, 1);
   std::vector<float> beta(length, 0);
@@ -59,7 +60,7 @@ void fold_norm_scales(Graph& graph) {
   graph.for_each_op([&](const Op& op) {
     const Op* norm = sole_norm(graph, op.arg("x"));
     if (norm == nullptr) norm = sole_norm(graph, op.arg("y"));
-    if (norm == nullptr) return;
+    if (norm == nullptr || graph.budget().to_rewrite <= 0) return;
     if (const auto next = as_scale_and_shift(graph, op, kMaxLength)) fold(graph, op, *norm, *next);
   });
 }

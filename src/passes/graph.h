@@ -70,12 +70,13 @@ class Graph {
   /// type.
   void fold(ValueId id, ConstantPtr words);
 
-  /// The elements that folding has read and made, in all the blocks of the function so far.
-  struct Folded {
-    int64_t read = 0;
-    int64_t made = 0;
+  /// The elements of constants that the passes may still read and make, in all the blocks of the function.
+  struct Budget {
+    int64_t to_read = int64_t{64} << 20;    ///< Ops with small results could read large operands over and over.
+    int64_t to_make = int64_t{4} << 20;     ///< By folding: 16 MB, which is also little enough work for a quick load.
+    int64_t to_rewrite = int64_t{4} << 20;  ///< The same for the scales and shifts that are made for norms.
   };
-  Folded& folded() { return folded_; }
+  Budget& budget() { return budget_; }
 
  private:
   struct Links {
@@ -109,7 +110,7 @@ class Graph {
   /// By state, the orders of the ops that write it. Under kNoValue are those with blocks that write any.
   std::unordered_map<ValueId, std::vector<size_t>> writes_;
   std::vector<Links> links_;
-  Folded folded_;
+  Budget budget_;
 };
 
 }  // namespace milrun::passes

@@ -40,6 +40,9 @@ std::optional<AxisSlice> read_slice(const Graph& graph, const Op& op, const Shap
 }
 
 std::optional<AxisSlice> read_split(const Graph& graph, const Op& op, const Shape& shape, ValueId id) {
+  // More than any model has heads. It bounds the search for each part.
+  constexpr size_t kMostParts = 1024;
+  if (op.outputs.size() > kMostParts) return std::nullopt;
   const std::optional<double> axis = graph.scalar(op.arg("axis"));
   if (!axis || *axis < -shape.rank() || *axis >= shape.rank()) return std::nullopt;
   AxisSlice slice{op.arg("x"), normalize_axis(static_cast<int64_t>(*axis), shape.rank()), 0, 0};

@@ -39,7 +39,7 @@ std::shared_ptr<OpenModel> open_model(const std::filesystem::path& path, const O
   model->name = path.string();
   model->program = std::move(file.program);
   for (const ir::Function& function : model->program.functions)
-    at_place(model->name, [&] { model->charge.add(function.values.size() * formats::kBytesPerValue); });
+    at_place(model->name, [&] { model->charge.add(formats::estimated_bytes(function)); });
   model->info = runtime::describe(model->program);
   // These faults come first, as fetching the weights would not mend them.
   passes::check_ops_exist(
@@ -101,7 +101,7 @@ struct Model::Impl {
                         [this] {
                           // A copy of the function, its plan and an executor.
                           return std::make_shared<const MemoryCharge>(
-                              this->model->program.functions[index].values.size() * 3 * formats::kBytesPerValue);
+                              3 * formats::estimated_bytes(this->model->program.functions[index]));
                         })),
         compiled(std::make_shared<const runtime::BindableFunction>(
             runtime::with_taps(this->model->program.functions[index], options.taps, this->model->name),

@@ -114,12 +114,16 @@ ValueFlow::ValueFlow(const ir::Function& function)
 }
 
 std::vector<Arrival> ValueFlow::arrivals(ir::ValueId value) const {
+  constexpr int64_t kOwnSteps = 100;
+  int64_t steps = 0;
+  const auto may_step = [&] { return ++steps <= kOwnSteps || --spare_steps_ >= 0; };
   std::vector<Arrival> found;
   std::unordered_set<ir::ValueId> seen;
   const auto visit = [&](Arrival arrival, ir::ValueId next) {
     if (!seen.insert(next).second) return;
     arrival.value = next;
     for (const Use& use : uses_[next]) {
+      if (!may_step()) return;
       static_cast<Use&>(arrival) = use;
       found.push_back(arrival);
     }
@@ -128,7 +132,10 @@ std::vector<Arrival> ValueFlow::arrivals(ir::ValueId value) const {
   // Breadth first, so that a value which two paths reach is judged by the more direct one.
   for (size_t done = 0; done < found.size();) {
     if (const std::optional<Arrival> onward = pass_through(function_, found[done++])) {
-      for (const ir::ValueId output : onward->op->outputs) visit(*onward, output);
+      for (const ir::ValueId output : onward->op->outputs) {
+        if (!may_step()) return found;
+        visit(*onward, output);
+      }
     }
   }
   return found;

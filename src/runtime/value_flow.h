@@ -52,6 +52,7 @@ class ValueFlow {
 
   const ir::Function& function() const { return function_; }
   std::span<const Use> uses(ir::ValueId value) const { return uses_[value]; }
+  /// Once earlier searches have used up their common allowance, it gives only the nearest.
   std::vector<Arrival> arrivals(ir::ValueId value) const;
   IndexRange index_range(ir::ValueId value) const;
 
@@ -62,6 +63,8 @@ class ValueFlow {
   const ir::Function& function_;
   std::vector<std::vector<Use>> uses_;
   std::vector<char> must_be_positive_;
+  /// Thousands of inputs could each lead into the same long chain.
+  mutable int64_t spare_steps_ = int64_t{4} << 20;
 };
 
 /// The operand of a binary op that is not `param`.
