@@ -56,6 +56,37 @@ def test_bad_tokenizer(change, message, tmp_path):
     assert message in str(error.value)
 
 
+def test_a_regular_expression_has_a_limit_on_memory(tmp_path):
+    (path := tmp_path / "tokenizer.json").write_text(json.dumps({"model": BPE} | split(f"(?:(a)|{'(b)|' * 2000}c)*$")))
+    with pytest.raises(milrun.ModelError, match="heap limit exceeded"):
+        milrun.Tokenizer(path).encode("a" * 20_000)
+
+
+LONG = "a" * 4094
+
+
+@pytest.mark.parametrize(
+    "parts",
+    [
+        {"model": {"type": "Unigram", "vocab": [["a", -1], [LONG, -2], ["é", -1]]}},
+        {
+            "model": {
+                "type": "WordPiece",
+                "vocab": {"##a": 0, LONG: 1, "##é": 2},
+                "max_input_chars_per_word": 5000,
+            }
+        },
+        {
+            "model": {"type": "BPE", "vocab": {"a": 0, LONG: 1, "é": 2}, "merges": []},
+            "added_tokens": [{"id": 1, "content": LONG}, {"id": 3, "content": LONG + "ab"}],
+        },
+    ],
+)
+def test_the_longest_tokens(parts, tmp_path):
+    (path := tmp_path / "tokenizer.json").write_text(json.dumps(parts))
+    assert list(milrun.Tokenizer(path).encode(LONG + "éa")) == [1, 2, 0]
+
+
 @pytest.mark.parametrize(
     ("files", "message"),
     [

@@ -34,17 +34,20 @@ void AddedTokenFinder::add(std::string_view spelling, const AddedToken& token) {
   if (spelling.empty() || indices_.find(spelling)) return;
   indices_.add(spelling, tokens_.size());
   tokens_.push_back(token);
-  lengths_[static_cast<unsigned char>(spelling[0])].insert(spelling.size());
+  size_t& longest = longest_[static_cast<unsigned char>(spelling[0])];
+  longest = std::max(longest, spelling.size());
 }
 
 std::vector<AddedTokenFinder::Part> AddedTokenFinder::split(std::string_view text, bool find_special) const {
   std::vector<Part> parts;
   size_t done = 0;
   for (size_t at = 0; at < text.size();) {
-    const std::set<size_t>& lengths = lengths_[static_cast<unsigned char>(text[at])];
     std::optional<TokenId> index;
-    for (auto length = lengths.rbegin(); length != lengths.rend() && !index; ++length) {
-      index = indices_.find(text.substr(at, *length));
+    if (const size_t longest = longest_[static_cast<unsigned char>(text[at])]; longest > 0) {
+      indices_.find_prefixes(text.substr(at), longest, [&](size_t /*length*/, TokenId found) {
+        index = found;
+        return true;
+      });
     }
     if (!index) {
       ++at;

@@ -3,7 +3,6 @@
 
 #include <array>
 #include <cstddef>
-#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -41,7 +40,7 @@ class AddedTokenFinder {
  private:
   std::vector<AddedToken> tokens_;
   Vocabulary indices_;
-  std::array<std::set<size_t>, 256> lengths_;  ///< Of the spellings that start with each byte.
+  std::array<size_t, 256> longest_ = {};  ///< Of the spellings that start with each byte.
 };
 
 }  // namespace milrun::tasks

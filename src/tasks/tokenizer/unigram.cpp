@@ -96,15 +96,13 @@ class UnigramModel {
         score += best[from].score;
         if (best[end].from == SIZE_MAX || score > best[end].score) best[end] = {score, from, id};
       };
-      const size_t last = std::min(word.size(), from + longest_[static_cast<unsigned char>(word[from])]);
+      const size_t longest = longest_[static_cast<unsigned char>(word[from])];
       bool knows_character = false;
-      for (size_t end = next; end <= last; ++end) {
-        if (end < word.size() && !starts_character(word[end])) continue;
-        if (const std::optional<TokenId> id = vocabulary_->find(word.substr(from, end - from))) {
-          offer(end, *id, scores_[*id]);
-          knows_character = knows_character || end == next;
-        }
-      }
+      vocabulary_->find_prefixes(word.substr(from), longest, [&](size_t length, TokenId id) {
+        offer(from + length, id, scores_[id]);
+        knows_character = from + length == next;
+        return knows_character;
+      });
       if (!knows_character) offer(next, unknown_, unknown_score_);
     }
     return best;

@@ -8,6 +8,7 @@
 #include <string_view>
 #include <vector>
 
+#include "core/function_ref.h"
 #include "tasks/json_view.h"
 #include "tasks/tokenizer/tokenizer.h"
 
@@ -25,6 +26,9 @@ class Vocabulary {
   void add_all(JsonView json);
 
   std::optional<TokenId> find(std::string_view token) const;
+  /// Calls `take` with the length and id of each token that `text` starts with, until it returns true. The longest
+  /// comes first, and none is longer than `longest` or ends inside a character.
+  void find_prefixes(std::string_view text, size_t longest, FunctionRef<bool(size_t, TokenId)> take) const;
   /// Empty if there is none.
   std::string_view token(TokenId id) const;
   /// One more than the largest id.

@@ -74,18 +74,17 @@ WordModel word_piece_model(JsonView options, const Vocabulary& vocabulary) {
       std::string piece = at == 0 ? "" : prefix;
       const size_t prefix_size = piece.size();
       piece += word.substr(at, vocabulary.longest());
-      std::optional<TokenId> id;
-      while (piece.size() > prefix_size) {
-        id = vocabulary.find(piece);
-        if (id) break;
-        piece.pop_back();
-      }
-      if (!id) {
+      const size_t start = at;
+      vocabulary.find_prefixes(piece, vocabulary.longest(), [&](size_t length, TokenId id) {
+        if (length <= prefix_size) return true;
+        ids.push_back(id);
+        at += length - prefix_size;
+        return true;
+      });
+      if (at == start) {
         ids.resize(size);
         return ids.push_back(unknown());
       }
-      ids.push_back(*id);
-      at += piece.size() - prefix_size;
     }
   };
 }
