@@ -9,6 +9,7 @@
 #include "cli/print.h"
 #include "cli/state_file.h"
 #include "cli/time_limit.h"
+#include "core/ascii.h"
 #include "diagnose/check.h"
 #include "diagnose/compare.h"
 
@@ -32,8 +33,28 @@ void print(const Result& result, bool as_json) {
   for (const std::string& line : to_lines(result)) print_line(line);
 }
 
+/// Throws if the page would replace a file that the command reads. It may go beside them.
+void protect_sources(const CheckArguments& arguments) {
+  namespace fs = std::filesystem;
+  std::error_code error;
+  const fs::path page = arguments.html_file;
+  const std::string extension = lower_case(page.extension().string());
+  if (!fs::exists(page, error) || extension == ".html" || extension == ".htm") return;
+  std::vector<std::string> sources = {arguments.model, arguments.state_file};
+  for (const std::string& input : arguments.inputs)
+    sources.insert(sources.end(), {input, input.substr(input.find('=') + 1)});
+  for (const std::string& source : sources) {
+    for (fs::path place = fs::absolute(page, error).lexically_normal(); place.has_relative_path();
+         place = place.parent_path()) {
+      if (fs::equivalent(place, source, error))
+        fail_input("--html {} would replace a file that the command reads; name another", arguments.html_file);
+    }
+  }
+}
+
 void check(CheckArguments& arguments) {
   arguments.model = model_path(arguments);
+  protect_sources(arguments);
   const Model model = open_model(arguments);
   const std::vector<diagnose::InputSet> input_sets = gather_input_sets(model, arguments);
   diagnose::CheckOptions options{.min_snr_db = arguments.min_snr_db};

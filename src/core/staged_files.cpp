@@ -1,6 +1,7 @@
 #include "core/staged_files.h"
 
 #include <fcntl.h>
+#include <sys/param.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -42,6 +43,18 @@ bool give_name(std::FILE* file, const fs::path& name) {
                 AT_SYMLINK_FOLLOW) == 0;
 }
 
+/// A link stays, and the file that it leads to is written, whether or not there is one yet.
+fs::path follow_links(const fs::path& path) {
+  std::error_code error;
+  fs::path target = path;
+  // The caller has found no loop, but the links could change meanwhile.
+  for (int links = 0; links < MAXSYMLINKS && fs::is_symlink(target, error); ++links)
+    target = target.parent_path() / fs::read_symlink(target, error);
+  const fs::path folder = fs::canonical(target.has_parent_path() ? target.parent_path() : ".", error);
+  // A folder can be written to although one above it cannot be searched.
+  return error ? target : folder / target.filename();
+}
+
 }  // namespace
 
 StagedFiles::~StagedFiles() {
@@ -63,10 +76,12 @@ void StagedFiles::add(const fs::path& path, FunctionRef<void(Sink)> produce) {
   make_folder(path.parent_path());
   std::error_code error;
   const fs::file_status old = fs::status(path, error);
+  if (error && error != std::errc::no_such_file_or_directory) fail_to_write(path, error);
   if (fs::exists(old) && !fs::is_regular_file(old))
     fail_environment("cannot write {}: it is not a regular file", path.string());
-  // A link stays, and the file that it leads to is replaced.
-  const fs::path target = fs::exists(old) ? fs::canonical(path, error) : path;
+  const fs::path target = follow_links(path);
+  if (!targets_.insert(target).second)
+    fail_input("two results would be written to {}; name another file for one", path.string());
 
   const auto take_temporary_name = [&](FunctionRef<bool(const fs::path&)> create) {
     for (size_t attempt = files_.size();; ++attempt) {
@@ -100,6 +115,7 @@ void StagedFiles::commit() {
     if (error) fail_to_write(file.target, error);
   }
   files_.clear();
+  targets_.clear();
   new_folders_.clear();
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <set>
 #include <string_view>
 #include <vector>
 
@@ -34,6 +35,7 @@ class StagedFiles {
   void make_folder(const std::filesystem::path& folder);
 
   std::vector<File> files_;
+  std::set<std::filesystem::path> targets_;
   std::vector<std::filesystem::path> new_folders_;
 };
 

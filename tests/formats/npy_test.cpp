@@ -97,5 +97,20 @@ TEST(StagedFiles, LeaveNothingUntilCommitted) {
   EXPECT_EQ(map_file(old).text(), "after");
 }
 
+TEST(StagedFiles, FindFaultyTargetsBeforeAnyIsReplaced) {
+  const test::TempDir dir;
+  const auto text = [](ByteSink write) { write("new"); };
+  fs::create_symlink("absent", dir.path() / "link");
+  fs::create_symlink("loop", dir.path() / "loop");
+  StagedFiles files;
+  files.add(dir.path() / "link", text);
+  EXPECT_ERROR(files.add(dir.path() / "./absent", text), "two results would be written to");
+  EXPECT_ERROR(files.add(dir.path() / std::string(300, 'a'), text), "File name too long");
+  EXPECT_ERROR(files.add(dir.path() / "loop", text), "levels of symbolic links");
+  files.commit();
+  EXPECT_TRUE(fs::is_symlink(dir.path() / "link"));
+  EXPECT_EQ(map_file(dir.path() / "absent").text(), "new");
+}
+
 }  // namespace
 }  // namespace milrun::formats
