@@ -37,15 +37,14 @@ void print(const Result& result, bool as_json) {
 void protect_sources(const CheckArguments& arguments) {
   namespace fs = std::filesystem;
   std::error_code error;
-  const fs::path page = arguments.html_file;
+  const fs::path page = fs::canonical(arguments.html_file, error);
   const std::string extension = lower_case(page.extension().string());
-  if (!fs::exists(page, error) || extension == ".html" || extension == ".htm") return;
+  if (error || extension == ".html" || extension == ".htm") return;
   std::vector<std::string> sources = {arguments.model, arguments.state_file};
   for (const std::string& input : arguments.inputs)
     sources.insert(sources.end(), {input, input.substr(input.find('=') + 1)});
   for (const std::string& source : sources) {
-    for (fs::path place = fs::absolute(page, error).lexically_normal(); place.has_relative_path();
-         place = place.parent_path()) {
+    for (fs::path place = page; place.has_relative_path(); place = place.parent_path()) {
       if (fs::equivalent(place, source, error))
         fail_input("--html {} would replace a file that the command reads; name another", arguments.html_file);
     }

@@ -24,6 +24,7 @@ struct JsonTape {
 
   std::vector<Node> nodes;
   std::string characters;
+  std::string error_prefix;
 };
 
 namespace {
@@ -87,8 +88,8 @@ Kind JsonView::kind() const { return tape_ == nullptr ? Kind::kNull : tape_->nod
 void JsonView::expect(Kind wanted) const {
   static constexpr std::array kNames = {"nothing", "true or false", "a number", "a string", "a list", "an object"};
   if (kind() == wanted) return;
-  fail("'{}' holds {} where {} is expected", key_.substr(0, 80), kNames[static_cast<size_t>(kind())],
-       kNames[static_cast<size_t>(wanted)]);
+  fail("{}'{}' holds {} where {} is expected", tape_ == nullptr ? "" : tape_->error_prefix, key_.substr(0, 80),
+       kNames[static_cast<size_t>(kind())], kNames[static_cast<size_t>(wanted)]);
 }
 
 JsonView JsonView::operator[](std::string_view key) const {
@@ -126,7 +127,7 @@ std::int64_t JsonView::integer() const {
   std::int64_t value = 0;
   const auto [end, problem] = std::from_chars(number.data(), number.data() + number.size(), value);
   if (problem != std::errc() || end != number.data() + number.size()) {
-    fail("'{}' holds {} where an integer is expected", key_.substr(0, 80), number.substr(0, 40));
+    fail("{}'{}' holds {} where an integer is expected", tape_->error_prefix, key_.substr(0, 80), number.substr(0, 40));
   }
   return value;
 }
@@ -137,20 +138,21 @@ bool JsonView::flag_or(bool fallback) const {
   return !tape_->text(node_).empty();
 }
 
-JsonDocument::JsonDocument(std::string_view text) {
+JsonDocument::JsonDocument(std::string_view text, std::string name) {
   if (text.size() > kLargestFile) fail("it is over 1 GiB, too large for a JSON file");
   if (text.starts_with("version https://git-lfs")) fail("it is a Git LFS pointer, not the file; run 'git lfs pull'");
   auto tape = std::make_shared<JsonTape>();
+  if (!name.empty()) tape->error_prefix = std::move(name) + ": ";
   tape->characters.reserve(text.size());
   TapeWriter writer(*tape);
   nlohmann::json::sax_parse(text, &writer);
   tape_ = std::move(tape);
 }
 
-JsonDocument JsonDocument::read(const std::filesystem::path& path) {
+JsonDocument JsonDocument::read(const std::filesystem::path& path, std::string name) {
   const SharedBytes file = map_file(path);
   try {
-    return JsonDocument(file.text());
+    return JsonDocument(file.text(), std::move(name));
   } catch (const Error& error) {
     rethrow_at(path.string(), error);
   }

@@ -57,10 +57,11 @@ class JsonDocument {
  public:
   /// A document whose root is null.
   JsonDocument() = default;
-  explicit JsonDocument(std::string_view text);
+  /// A `name` starts the errors about its values, for callers that read them far from here.
+  explicit JsonDocument(std::string_view text, std::string name = "");
 
   /// Its errors name the file.
-  static JsonDocument read(const std::filesystem::path& path);
+  static JsonDocument read(const std::filesystem::path& path, std::string name = "");
   /// The root is null if there is no such file.
   static JsonDocument read_if_present(const std::filesystem::path& path);
 

@@ -6,6 +6,9 @@
 #include <cmath>
 #include <utility>
 
+#include "core/buffer.h"
+#include "core/checked.h"
+
 namespace milrun::tasks {
 namespace {
 
@@ -31,7 +34,14 @@ std::vector<std::int64_t> largest_shape(const Model& model, std::string_view inp
     fail("the input '{}' has shape [{}]; this kind of bundle gives it {} dimensions", input, fmt::join(shape, ", "),
          rank);
   }
+  at_place(fmt::format("the input '{}'", input), [&] { check_floats_fit(shape); });
   return shape;
+}
+
+void check_floats_fit(const std::vector<std::int64_t>& shape) {
+  std::int64_t bytes = sizeof(float);
+  for (const std::int64_t size : shape) bytes = checked_mul(bytes, size);
+  check_allocation(bytes);
 }
 
 const Feature* find_input(const Model& model, std::string_view name) {

@@ -15,8 +15,11 @@ namespace milrun::tasks {
 void throw_if_cancelled(const std::function<bool()>& cancelled);
 
 /// The shape of an input that the model has, which must be of this rank and not empty. If the input is flexible, this
-/// is the largest that it takes.
+/// is the largest that it takes. It must fit in memory.
 std::vector<std::int64_t> largest_shape(const Model& model, std::string_view input, std::size_t rank);
+
+/// Throws if floats of this shape, which a model declares, would pass the limit on memory.
+void check_floats_fit(const std::vector<std::int64_t>& shape);
 
 /// Null if there is none.
 const Feature* find_input(const Model& model, std::string_view name);

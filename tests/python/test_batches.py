@@ -113,8 +113,9 @@ def test_a_legacy_encoding_must_be_named(generate, tmp_path):
         ("a.txt", "text".encode("utf-16-le"), "if it is UTF-16, add --encoding"),
         ("a.xlsx", b"PK\3\4", "is a workbook"),
         ("a.jsonl", b'{"text": "a"}\n{"text": 5}\n', "line 2: 'text' is 5, not a string"),
-        ("a.jsonl", b'{"text": "a"}\n{"text"\n', "line 2: it is not one JSON value"),
-        ("a.jsonl", b"[" * 100_000, "nested more than"),
+        ("a.jsonl", b'{"text": "a"}\n{"text"\n', "line 2: it is not valid JSON"),
+        ("a.jsonl", b"[" * 100_000, "it is not valid JSON"),
+        ("a.jsonl", b"[" * 100_000 + b"]" * 100_000, "nested more than"),
     ],
     ids=lambda value: repr(value)[:30],
 )
@@ -146,6 +147,44 @@ def test_the_inputs_columns_are_kept(generate):
         ['{"a":[1]}', TOO_LONG, "", "", "", ""],
         ["", "a\n\x01", *map(str, results.values())],
     ]
+
+
+def test_json_values_are_copied_exactly(generate, tmp_path):
+    row = '{"id":123456789012345678901234,"prompt":"a","more":{"k\\"":[0.10000000000000000001,null,true,"\\n"],"e":[]}'
+    (tmp_path / "a.jsonl").write_text(row + "}")
+    assert generate("-i", "a.jsonl", "--json").stdout.startswith(row + ",")
+
+
+def test_many_columns_with_the_name_of_a_result(generate, tmp_path):
+    name = list(json.loads(generate("a", "--json").stdout))[-1]
+    (tmp_path / "a.csv").write_text(table([["prompt", *[name] * 3000], ["a", *range(3000)]]))
+    row = json.loads(generate("-i", "a.csv", "--json").stdout)
+    assert list(row.values())[:3001] == ["a", *map(str, range(3000))]
+    assert list(row)[1:3] == [f"input_{name}", f"input_input_{name}"]
+    assert max(map(len, row)) < 60
+
+
+@pytest.mark.parametrize(
+    ("name", "contents"),
+    [
+        ("wide.csv", "text" + ",c" * 2000 + "\na" * 2000),
+        ("sparse.jsonl", "".join(f'{{"text": "a", "k{i}": 1}}\n' for i in range(2000))),
+    ],
+    ids=["csv", "jsonl"],
+)
+def test_empty_cells_count_against_the_limit_on_memory(generate, tmp_path, name, contents):
+    (tmp_path / name).write_text(contents)
+    assert f"{name}: out of memory" in generate("-i", name, "--max-memory=64M", status=1).stderr
+
+
+def test_a_search_of_folders_ends(generate, tmp_path):
+    for depth in range(30):
+        (tmp_path / str(depth)).mkdir()
+        for link in "ab":
+            (tmp_path / str(depth) / link).symlink_to(f"../{depth + 1}")
+    assert "by more than 100 paths" in generate("-i", "0", status=1).stderr
+    os.mkfifo(tmp_path / "29/pipe.txt")
+    assert "pipe.txt: it is a pipe or a device" in generate("-i", "29", status=1).stderr
 
 
 def test_csv_has_no_formulas(generate, tmp_path):

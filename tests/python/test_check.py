@@ -236,13 +236,14 @@ def test_the_command_starts_from_a_state_and_leaves_it(tmp_path):
     assert "'x' is given 2 times, and there are 3 input sets" in run(MILRUN, "check", *call, *twice, status=1)
 
 
-@pytest.mark.parametrize("page", ["m/model.mil", "in/x.npy", "times.npy"])
+@pytest.mark.parametrize("page", ["m/model.mil", "in/x.npy", "times.npy", "link.html"])
 def test_the_page_replaces_nothing_that_is_read(tmp_path, page):
     for folder in "m", "in":
         (tmp_path / folder).mkdir()
     write_program(tmp_path / "m", COUNTER)
     np.save(tmp_path / "in/x.npy", np.ones(2))
     np.save(tmp_path / "times.npy", np.ones(1, np.int32))
+    (tmp_path / "link.html").symlink_to("m/model.mil")
     before = (tmp_path / page).read_bytes()
     command = [MILRUN, "check", "m", "-i", "in", "-i", "times=times.npy", "--html"]
     assert "would replace a file that the command reads" in run(*command, page, cwd=tmp_path, status=1)

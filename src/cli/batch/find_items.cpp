@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <map>
 #include <set>
 
 #include "cli/batch/item_list.h"
@@ -26,9 +27,14 @@ Item file_item(const std::string& path) { return {.place = shown_name(path), .va
 
 /// `above` holds the folders that lead here, so that a link to one of them is not followed for ever.
 void search(const fs::path& folder, const std::vector<std::string>& extensions, std::set<fs::path> above,
-            std::vector<Item>& items) {
+            std::map<fs::path, int>& visits, std::vector<Item>& items) {
+  // With two links from each folder to the next, the paths double at every depth.
+  constexpr int kMostVisits = 100;
   std::error_code error;
-  if (!above.insert(fs::canonical(folder, error)).second) return;
+  const fs::path real = fs::canonical(folder, error);
+  if (!above.insert(real).second) return;
+  if (!error && ++visits[real] > kMostVisits)
+    fail_input("links lead to {} by more than {} paths", real.string(), kMostVisits);
   std::set<fs::path> paths;
   for (fs::directory_iterator entry(folder, error); !error && entry != fs::directory_iterator(); entry.increment(error))
     paths.insert(entry->path());
@@ -36,16 +42,18 @@ void search(const fs::path& folder, const std::vector<std::string>& extensions, 
   for (const fs::path& path : paths) {
     if (path.filename().string().starts_with('.') || path.filename() == "__MACOSX") continue;
     if (is_folder(path)) {
-      search(path, extensions, above, items);
+      search(path, extensions, above, visits, items);
     } else if (std::ranges::count(extensions, lower_case(path.extension().string())) > 0) {
-      items.push_back(file_item(path));
+      Item& item = items.emplace_back(file_item(path));
+      if (fs::is_other(path, error)) item.problem = "it is a pipe or a device, which is read only if it is named";
     }
   }
 }
 
 std::vector<Item> files_in(const std::string& folder, const std::vector<std::string>& extensions) {
   std::vector<Item> items;
-  search(folder, extensions, {}, items);
+  std::map<fs::path, int> visits;
+  search(folder, extensions, {}, visits, items);
   if (items.empty()) {
     items.emplace_back(file_item(folder)).problem =
         fmt::format("no file in this folder ends in {}", fmt::join(extensions, ", "));
@@ -90,6 +98,7 @@ void check_utf8(std::string_view text, bool is_from_file, Item& item) {
 void locate_listed_file(const std::string& list_path, Item& item) {
   std::string& path = item.values[0];
   if (item.problem.empty() && path.empty()) item.problem = "the path is empty";
+  if (item.problem.empty() && path.find('\0') != std::string::npos) item.problem = "the path has a NUL character";
   if (!item.problem.empty()) return;
   const fs::path beside = fs::path(list_path).parent_path() / path;
   std::error_code error;

@@ -1,22 +1,21 @@
 // Lists of items: plain lines, CSV, TSV and JSONL.
 #include <algorithm>
 #include <charconv>
-#include <nlohmann/json.hpp>
 #include <optional>
 
 #include "cli/batch/delimited.h"
 #include "cli/batch/item_list.h"
+#include "cli/batch/json_rows.h"
 #include "cli/batch/text_file.h"
 #include "cli/print.h"
 #include "core/ascii.h"
+#include "core/buffer.h"
 #include "core/error.h"
 #include "core/place.h"
-#include "tasks/tokenizer/unicode.h"
 
 namespace milrun::cli {
 namespace {
 
-using Json = nlohmann::ordered_json;
 using Names = std::vector<std::string>;
 using Indices = std::vector<size_t>;
 
@@ -80,6 +79,11 @@ Indices choose_columns(const Names& header, const Source& source) {
              needed.size() == 1 ? "the column" : "the columns", quoted_list(needed), quoted_list(header), other_fix);
 }
 
+/// Each row gets a cell for each column, however few it fills.
+void check_size(const Source& source, const ItemList& list) {
+  at_place(source.name, [&] { check_allocation(list.items.size() * list.columns.size() * sizeof(Cell)); });
+}
+
 void take_values(const Indices& chosen, ItemList& list) {
   for (Item& item : list.items) {
     item.cells.resize(list.columns.size(), Cell{.is_json = true});
@@ -106,52 +110,28 @@ ItemList read_lines(const Source& source) {
   return list;
 }
 
-void add_json_cells(Json row, const Source& source, Names& columns, Item& item) {
-  if (row.is_string()) row = {{source.wanted.first_name(0), row}};
-  if (!row.is_object()) fail_input("it is a JSON {}, not an object or a string", row.type_name());
-  for (const auto& [key, value] : row.items()) {
-    const size_t column = std::ranges::find(columns, key) - columns.begin();
-    if (column == columns.size()) columns.push_back(key);
-    item.cells.resize(columns.size(), Cell{.is_json = true});
-    item.cells[column] = {value.is_string() ? value.get<std::string>() : value.dump(), !value.is_string()};
-  }
-}
-
-Json parse_json(std::string_view text) {
-  const auto limit_depth = [](int depth, Json::parse_event_t, const Json&) {
-    constexpr int kMaxDepth = 100;  // Writing a value back is recursive.
-    if (depth > kMaxDepth) fail_input("it is nested more than {} deep", kMaxDepth);
-    return true;
-  };
-  if (tasks::valid_utf8_length(text) < text.size())
-    fail_input("it is not valid UTF-8; name the file's encoding with --encoding");
-  try {
-    return Json::parse(text, limit_depth);
-  } catch (const Json::exception& error) {
-    const std::string_view message = error.what();
-    fail_input("it is not one JSON value: {}", message.substr(message.find("] ") + 2, 200));
-  }
-}
-
 /// One value on each line, or one array of them all.
 ItemList read_jsonl(const Source& source) {
   ItemList list;
+  JsonColumns columns(list.columns, source.wanted.first_name(0));
   const auto add = [&](std::string place, const auto& read_row) {
     Item& item = list.items.emplace_back(Item{.place = std::move(place)});
     try {
-      add_json_cells(read_row(), source, list.columns, item);
+      read_row(item.cells);
     } catch (const Error& error) {
       item.problem = error.what();
     }
+    check_size(source, list);
   };
   if (trimmed(source.text).starts_with('[')) {
-    Json rows;
-    at_place(source.name, [&] { rows = parse_json(source.text); });
-    for (const Json& row : rows)
-      add(fmt::format("{}, item {}", source.name, list.items.size() + 1), [&] { return row; });
+    const tasks::JsonDocument rows = at_place(source.name, [&] { return parse_json_rows(source.text); });
+    for (const tasks::JsonView& row : rows.root().elements()) {
+      add(fmt::format("{}, item {}", source.name, list.items.size() + 1),
+          [&](auto& cells) { columns.read(row, cells); });
+    }
   } else {
     for_each_line(source.text, [&](int number, std::string_view line) {
-      add(source.place(number), [&] { return parse_json(line); });
+      add(source.place(number), [&](auto& cells) { columns.read(parse_json_rows(line).root(), cells); });
     });
   }
   if (list.items.empty()) return list;
@@ -272,6 +252,7 @@ ItemList read_delimited(Source source, bool is_tsv) {
     }
     for (std::string& cell : row->cells) item.cells.push_back({std::move(cell)});
   }
+  check_size(source, list);
   take_values(header.chosen, list);
   return list;
 }

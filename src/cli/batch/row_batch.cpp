@@ -75,6 +75,11 @@ void RowBatch::choose_format() {
   if (output == "-" || output == "/dev/stdout") output.clear();
   std::error_code error;
   if (fs::equivalent(output, arguments_.list.path, error)) fail_input("the output {} would replace the input", output);
+  if (items_are_files_ && fs::exists(output, error)) {
+    for (const Item& item : list_.items) {
+      if (fs::equivalent(output, item.values[0], error)) fail_input("the output {} would replace the input", output);
+    }
+  }
   if (output.ends_with('/') || fs::is_directory(output, error))
     fail_input("{} is a folder; --output takes a file, such as results.csv", output);
   if (!arguments_.format.empty()) return;

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <set>
 
 #include "cli/batch/delimited.h"
 #include "tasks/tokenizer/unicode.h"
@@ -59,13 +60,18 @@ void spread(const Field& field, const Add& add) {
 
 /// The input's columns give way to results of the same name: a known "label" stays beside the predicted one.
 std::vector<std::string> renamed(std::vector<std::string> columns, const std::vector<Field>& fields) {
-  for (std::string& column : columns) {
+  // Past this, a column gets its number, or many of one name would each be longer than the last.
+  constexpr int kMostPrefixes = 4;
+  std::set<std::string> taken;
+  for (size_t i = 0; i < columns.size(); ++i) {
+    std::string& column = columns[i];
     const auto is_its_own = [&](const Field& field) {
       return column == field.name || (column.starts_with(field.name) && column[field.name.size()] == '.');
     };
     if (std::ranges::none_of(fields, is_its_own)) continue;
-    while (std::ranges::any_of(fields, is_its_own) || std::ranges::count(columns, column) > 1)
-      column.insert(0, "input_");
+    if (taken.empty()) taken.insert(columns.begin(), columns.end());
+    for (int prefixes = 0; std::ranges::any_of(fields, is_its_own) || !taken.insert(column).second; ++prefixes)
+      column.insert(0, prefixes < kMostPrefixes ? "input_" : fmt::format("input{}_", i + 1));
   }
   return columns;
 }
@@ -74,7 +80,7 @@ std::vector<std::string> cells_of(const Item& item) {
   std::vector<std::string> cells;
   cells.reserve(item.cells.size());
   for (const Cell& cell : item.cells) {
-    const bool is_number = cell.is_json && cell.text.find_first_not_of("+-.0123456789e") == std::string::npos;
+    const bool is_number = cell.is_json && cell.text.find_first_not_of("+-.0123456789eE") == std::string::npos;
     cells.push_back(is_number ? cell.text : text_cell(to_valid_utf8(cell.text)));
   }
   return cells;

@@ -6,10 +6,15 @@
 namespace milrun::tasks {
 
 std::int64_t AudioBuffer::reach(std::int64_t position) {
-  if (position > end()) {
+  // A model's window may be far longer than the recording.
+  constexpr std::int64_t kMostAtOnce = 1 << 20;
+  while (position > end()) {
     const std::size_t held = samples_.size();
-    samples_.resize(position - begin_);
-    samples_.resize(held + source_.read(std::span(samples_).subspan(held)));
+    const std::size_t wanted = std::min(position - end(), kMostAtOnce);
+    samples_.resize(held + wanted);
+    const std::size_t count = source_.read(std::span(samples_).subspan(held));
+    samples_.resize(held + count);
+    if (count < wanted) break;
   }
   return std::min(position, end());
 }

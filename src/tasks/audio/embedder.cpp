@@ -114,6 +114,8 @@ void AudioEmbedder::choose_inputs() {
     fewest_steps_ = std::clamp(steps_of(kShortestWindow), range.low, shape_[time_axis_]);
   }
   if (shape_[time_axis_] < 1) fail("its input '{}' has no room for audio", input_);
+  check_floats_fit(shape_);
+  check_floats_fit({samples_for(shape_[time_axis_])});
 }
 
 void AudioEmbedder::choose_front_end(const Feature& input) {

@@ -130,6 +130,7 @@ VoiceDetector::VoiceDetector(const std::string& name, const Options& options)
   if (step_ <= 0 || step_ % kSileroStep != 0) {
     fail("{}: 'audio_input' must be [1, 576] or [1, 4160]: 64 samples, and a multiple of 512", path_.string());
   }
+  at_place(path_.string(), [&] { check_floats_fit(shape); });
 }
 
 VoiceActivity VoiceDetector::detect(AudioSource& audio, const VadOptions& options,
@@ -148,7 +149,7 @@ VoiceActivity VoiceDetector::detect(AudioSource& audio, const VadOptions& option
     std::ranges::fill(fresh.subspan(count), float{fresh[count - 1]});
     const TensorMap outputs = model_.predict(inputs);
     const std::vector<float> chances = outputs.at("vad_output").to_floats();
-    if (chances.size() != 1 || std::isnan(chances[0])) {
+    if (chances.size() != 1 || !std::isfinite(chances[0])) {
       fail("{} gave no probability for {} at {:.3f} s", path_.string(), audio.name(), seconds_of(audio.position()));
     }
     segmenter.add(chances[0]);

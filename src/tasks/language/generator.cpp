@@ -28,8 +28,9 @@ std::set<TokenId> find_end_tokens(const Tokenizer& tokenizer, const std::vector<
   for (const char* file : {"generation_config.json", "config.json"}) {
     read_nearest(folders, file, [&](JsonView root) {
       const JsonView value = root["eos_token_id"];
-      for (const JsonView id : value.kind() == JsonView::Kind::kNumber ? std::vector{value} : value.elements())
-        ids.insert(static_cast<TokenId>(id.integer()));
+      for (const JsonView id : value.kind() == JsonView::Kind::kNumber ? std::vector{value} : value.elements()) {
+        if (std::in_range<TokenId>(id.integer())) ids.insert(static_cast<TokenId>(id.integer()));
+      }
     });
   }
   return ids;

@@ -20,9 +20,12 @@ bool same_names(const std::vector<Feature>& a, const std::vector<Feature>& b) {
 TokenId padding_of(const Tokenizer& tokenizer, JsonView config) {
   if (const auto id = tokenizer.find(tokenizer.special_token("pad_token"))) return *id;
   if (config["pad_token_id"].kind() == JsonView::Kind::kNumber)
-    return std::max<TokenId>(config["pad_token_id"].integer(), 0);
+    return std::clamp<std::int64_t>(config["pad_token_id"].integer(), 0, INT32_MAX);
   return tokenizer.find("[PAD]").value_or(tokenizer.find("<pad>").value_or(0));
 }
+
+/// Configurations write -1 for no limit.
+std::int64_t limit_of(JsonView json) { return json.integer_or(0) > 0 ? json.integer() : INT64_MAX; }
 
 }  // namespace
 
@@ -77,8 +80,8 @@ TextModel::TextModel(const TextBundle& bundle, const ModelFolder& place)
   folders_.push_back(source);
   const JsonDocument config = configuration("config.json");
   padding_ = padding_of(tokenizer, config.root());
-  vocabulary_size_ = config["vocab_size"].integer_or(INT64_MAX);
-  if (longest_ == INT64_MAX) longest_ = config["max_position_embeddings"].integer_or(longest_);
+  vocabulary_size_ = limit_of(config["vocab_size"]);
+  if (longest_ == INT64_MAX) longest_ = limit_of(config["max_position_embeddings"]);
 }
 
 void TextModel::find_variants(bool all_functions) {
@@ -95,7 +98,7 @@ void TextModel::find_variants(bool all_functions) {
 
 JsonDocument TextModel::configuration(const std::string& file) const {
   for (const ModelFolder& folder : folders_) {
-    if (folder.has(file)) return JsonDocument::read(folder.fetch(file));
+    if (folder.has(file)) return JsonDocument::read(folder.fetch(file), folder.name_of(file));
   }
   return {};
 }

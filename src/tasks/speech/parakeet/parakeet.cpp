@@ -30,6 +30,12 @@ std::optional<Model> open_preprocessor(const SpeechBundle& bundle) {
   return bundle.open("Preprocessor", {"audio_signal", "audio_length"}, {"mel", "mel_length"});
 }
 
+std::int64_t length_of(const TensorMap& outputs, std::string_view name) {
+  const double length = number_of(outputs, name);
+  if (length < 0) fail("the output '{}' is {}, which is no length", name, length);
+  return static_cast<std::int64_t>(length);
+}
+
 /// The encoder's output for a window.
 struct Encoded {
   Tensor frame(std::int64_t index) const {
@@ -59,6 +65,7 @@ class Parakeet final : public Transcriber {
         front_end_(MelOptions::parakeet(static_cast<int>(mel_shape_[1]))),
         window_samples_(front_end_.options().samples_for(mel_shape_[2] - 1)) {
     if (window_samples_ < 2 * kSampleRate) fail("{}: Encoder takes only {} frames of 10 ms", name_, mel_shape_[2]);
+    at_place(name_, [&] { check_floats_fit({window_samples_}); });
     offers_ = {.family = "Parakeet", .segment_times = true, .word_times = true};
   }
 
@@ -108,7 +115,7 @@ class Parakeet final : public Transcriber {
 
   Encoded encode(std::span<const float> samples, CallOptions call) const {
     const TensorMap features = features_of(samples, call);
-    std::int64_t frames = std::min(ceil_div(static_cast<std::int64_t>(number_of(features, "mel_length")), kSubsampling),
+    std::int64_t frames = std::min(ceil_div(length_of(features, "mel_length"), kSubsampling),
                                    ceil_div(std::ssize(samples), kFrameSamples));
     call.unread = {{.name = "encoder", .axis = -1, .begin = frames}};
     const TensorMap outputs = encoder_.predict(features, call);
@@ -118,7 +125,7 @@ class Parakeet final : public Transcriber {
       fail("Encoder gave shape [{}], not [1, width, {}]", fmt::join(shape, ", "),
            ceil_div(mel_shape_[2], kSubsampling));
     }
-    if (outputs.find("encoder_length")) frames = std::min<std::int64_t>(frames, number_of(outputs, "encoder_length"));
+    if (outputs.find("encoder_length")) frames = std::min(frames, length_of(outputs, "encoder_length"));
     return {encoded.to_floats(), shape[1], shape[2], std::min(frames, shape[2])};
   }
 

@@ -28,6 +28,7 @@ Decoder::Decoder(const SpeechBundle& bundle)
     rows_ = shape[1];
     width_ = shape[2];
     slots_ = largest_shape(first_, "attention_mask", 4)[3];
+    check_floats_fit({rows_, slots_});
     if (first_.function().states.empty() || second_.function().states.empty()) fail("a decoder part keeps no cache");
   });
 }
@@ -52,8 +53,8 @@ std::int32_t Decoder::Text::extend(std::span<const float> embeddings) {
   if (tensor.size() == 0 || tensor.shape().empty()) fail("decoder_part2 gave no logits");
   // Only the last row is there, in the published bundle.
   const auto logits = std::span(static_cast<const float*>(tensor.data()), tensor.size()).last(tensor.shape().back());
-  if (std::ranges::any_of(logits, [](float logit) { return std::isnan(logit); })) {
-    fail("the output 'logits' has a NaN; 'milrun check' can find the cause");
+  if (std::ranges::any_of(logits, [](float logit) { return !(logit < INFINITY); })) {
+    fail("the output 'logits' has a NaN or an infinity; 'milrun check' can find the cause");
   }
   return static_cast<std::int32_t>(std::ranges::max_element(logits) - logits.begin());
 }
@@ -74,6 +75,7 @@ TensorMap Decoder::Text::run(std::span<const float> embeddings, bool wants_logit
   const std::int64_t width = decoder_.width_;
   const std::int64_t slots = decoder_.slots_;
   const std::int64_t spare = rows - std::ssize(embeddings) / width;
+  if (size_ + rows - spare > decoder_.capacity()) fail("the decoder's cache holds only {} tokens", decoder_.capacity());
   std::vector<float> hidden(rows * width);
   std::ranges::copy(embeddings, hidden.begin() + spare * width);
   std::vector<std::int32_t> positions(rows);

@@ -73,9 +73,11 @@ class Qwen final : public Transcriber {
 
   void check(const TranscribeOptions& options) const override {
     Transcriber::check(options);
-    if (options.prompt.empty()) return;
-    const std::int64_t excess = kLeastRoom - room_after(chat_.prompt(options.prompt, language_code(options.language)));
-    if (excess > 0) fail_input("the prompt is {} tokens too long for the cache of this Qwen3-ASR bundle", excess);
+    const std::int64_t room = room_after(chat_.prompt(options.prompt, language_code(options.language)));
+    if (options.prompt.empty() && room < 1) fail("{}: the decoder's cache has no room to name the language", name_);
+    const std::int64_t excess = kLeastRoom - room;
+    if (!options.prompt.empty() && excess > 0)
+      fail_input("the prompt is {} tokens too long for the cache of this Qwen3-ASR bundle", excess);
   }
 
  private:
@@ -124,10 +126,11 @@ class Qwen final : public Transcriber {
         {{"mel", Tensor(mel_shape_, mel.padded(mel_shape_[2]))}, {"mel_length", one_integer({1}, mel.frames)}},
         {.cancelled = options.cancelled, .unread = {{.name = "audio_embeddings", .axis = -2, .begin = count}}});
     const Tensor& embeddings = outputs.at("audio_embeddings");
-    if (number_of(outputs, "output_length") != count || embeddings.shape().back() != decoder_.width() ||
+    const std::int64_t width = embeddings.shape().empty() ? 1 : embeddings.shape().back();
+    if (number_of(outputs, "output_length") != count || width != decoder_.width() ||
         embeddings.size() < count * decoder_.width()) {
       fail("encoder gave {} embeddings of {} elements for {} frames, not {} of {}", number_of(outputs, "output_length"),
-           embeddings.shape().back(), mel.frames, count, decoder_.width());
+           width, mel.frames, count, decoder_.width());
     }
     const std::vector<float> values = embeddings.to_floats();
     to.insert(to.end(), values.begin(), values.begin() + count * decoder_.width());

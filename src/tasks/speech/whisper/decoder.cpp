@@ -45,6 +45,7 @@ void TextDecoder::listen_to(const Tensor& encoded) {
   listening_.reset();  // Its memory is free for the next.
   listening_ = model_.with_bound_inputs({{"encoder_output_embeds", encoded}});
   cached_.clear();
+  aligned_frames_ = 0;
 }
 
 TextDecoder::Step TextDecoder::after(std::span<const std::int32_t> tokens, std::int64_t first_read) {
@@ -55,8 +56,12 @@ TextDecoder::Step TextDecoder::after(std::span<const std::int32_t> tokens, std::
   std::vector<Region> unread;
   if (first_read > 0) unread.push_back({"logits", -1, 0, first_read});
   const TensorMap outputs = feed(tokens.back(), std::move(unread));
-  return {outputs.at("logits").to_floats(),
-          wants_alignment_ ? outputs.at(kAlignment).to_floats() : std::vector<float>()};
+  if (!wants_alignment_) return {outputs.at("logits").to_floats(), {}};
+  const Tensor& alignment = outputs.at(kAlignment);
+  if (aligned_frames_ == 0) aligned_frames_ = alignment.size();
+  if (alignment.size() == 0 || alignment.size() != aligned_frames_)
+    fail("TextDecoder's alignment has {} values; each token needs one for each frame", alignment.size());
+  return {outputs.at("logits").to_floats(), alignment.to_floats()};
 }
 
 TensorMap TextDecoder::feed(std::int32_t token, std::vector<Region> unread) {

@@ -39,6 +39,7 @@ class TextDecoder {
 
   const Model& model_;
   bool wants_alignment_;
+  std::int64_t aligned_frames_ = 0;  ///< As the first step gave them.
   std::function<bool()> cancelled_;
   std::optional<Model> listening_;
   Tensor keys_;
