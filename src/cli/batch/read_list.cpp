@@ -218,7 +218,7 @@ std::string take_named_delimiter(std::string& text) {
   return delimiter;
 }
 
-ItemList read_delimited(Source source, bool is_tsv) {
+ItemList read_delimited(Source& source, bool is_tsv) {
   std::string delimiters = take_named_delimiter(source.text);
   if (trimmed(source.text).empty()) return {};
   // Without a header, nothing shows whether a semicolon or a tab is part of the text.
@@ -266,7 +266,7 @@ ItemList read_list(const ListOptions& options, const WantedColumns& wanted) {
   std::string format = options.format;
   if (format.empty()) format = lower_case(std::filesystem::path(options.path).extension().string()).erase(0, 1);
   Source source{shown_name(options.path), read_text_file(options.path, options.encoding), options, wanted};
-  if (format == "csv" || format == "tsv" || format == "tab") return read_delimited(std::move(source), format != "csv");
+  if (format == "csv" || format == "tsv" || format == "tab") return read_delimited(source, format != "csv");
   if (format == "jsonl" || format == "ndjson" || format == "json") return read_jsonl(source);
   return read_lines(source);
 }

@@ -7,7 +7,7 @@
 
 #include <algorithm>
 #include <cerrno>
-#include <optional>
+#include <memory>
 #include <system_error>
 #include <vector>
 
@@ -41,14 +41,15 @@ class OpenFile {
   int descriptor_;
 };
 
-/// The lock lasts while `held` has its file. On a file system without locks, the digest still guards the blob.
-void take_lock(const Download& task, std::optional<OpenFile>& held) {
+/// The lock lasts as long as the file is open. On a file system without locks, the digest still guards the blob.
+std::unique_ptr<OpenFile> take_lock(const Download& task) {
   for (bool has_waited = false;; has_waited = true) {
-    const int file = held.emplace(task.lock).get();
+    auto held = std::make_unique<OpenFile>(task.lock);
+    const int file = held->get();
     struct stat status{};
     if (flock(file, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK) {
       // Some versions of Python's filelock remove the file as they release it.
-      if (fstat(file, &status) != 0 || status.st_nlink > 0) return;
+      if (fstat(file, &status) != 0 || status.st_nlink > 0) return held;
     }
     if (!has_waited) task.waiting();
     sleep_unless_interrupted(std::chrono::milliseconds(100));
@@ -156,8 +157,7 @@ void fetch_rest(const Download& task, HttpClient& client, const HubSettings& set
 }  // namespace
 
 void download(const Download& task, HttpClient& client, const HubSettings& settings) {
-  std::optional<OpenFile> lock;
-  take_lock(task, lock);
+  const std::unique_ptr<OpenFile> lock = take_lock(task);
   if (has_size(task.blob, task.file.size)) return;
   PartialBlob blob(task);
   // The fault may lie in what an earlier run left.

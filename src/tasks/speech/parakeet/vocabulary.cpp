@@ -63,7 +63,7 @@ std::string text_of(std::string_view piece) {
   if (piece.size() > 2 && piece.starts_with('<') && piece.ends_with('>')) return {};
   constexpr std::string_view kSpace = "\u2581";
   std::string text(piece);
-  for (std::size_t at = 0; (at = text.find(kSpace, at)) != std::string::npos;) text.replace(at, kSpace.size(), " ");
+  for (std::size_t at = 0; (at = text.find(kSpace, at)) != std::string::npos;) text.replace(at, kSpace.size(), 1, ' ');
   return text;
 }
 
