@@ -68,6 +68,7 @@ class MockHub:
         self.edit_download = lambda status, headers, body: (status, headers, body)
         self.edit_answer = lambda status, headers, body: (status, headers, body)
         self.honours_ranges = True
+        self.lists_commits = True
         self.api = Server(lambda request: self.edit_answer(*self._answer(request)), context)
         self.storage = Server(self._send_blob)
 
@@ -101,7 +102,7 @@ class MockHub:
             info = {"id": REPOSITORY, "sha": commit, "siblings": [{"rfilename": path} for path in files]}
             return 200, {}, json.dumps(info).encode()
         if verb == "tree":
-            return self._list(files, url)
+            return self._list(files, url) if self.lists_commits or revision != commit else (404, {}, b"")
         path = "/".join(rest)
         if path not in files:
             return 404, {"X-Error-Code": "EntryNotFound"}, b""

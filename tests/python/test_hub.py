@@ -86,6 +86,26 @@ def test_only_the_named_model_is_fetched_and_only_once(hub, cache, blob, tmp_pat
     assert hub.downloads() == ["large é #1/Net.mlmodelc/weights/weight.bin"]
 
 
+def test_a_mirror_that_lists_only_branches(hub):
+    hub.lists_commits = False
+    hub.commit(model_files("", 5), "refs/pr/1")
+    assert weight_of(NAME) == 1
+    assert weight_of("hf:owner/repo@refs/pr/1") == 5
+    unlisted = hub.commit(model_files("", 6))
+    assert "HTTP 404" in run(MILRUN, "run", f"hf:owner/repo@{unlisted}", status=1)
+
+
+def test_a_branch_that_moves_while_it_is_listed(hub, cache):
+    def move(entries):
+        hub.commit(model_files("small/Net.mlmodelc/", 7))
+        return entries
+
+    hub.lists_commits, hub.edit_listing = False, move
+    assert "'main' moved while its files were listed" in run(MILRUN, "run", NAME, status=1)
+    assert not [path for path in cache.rglob("*") if path.is_file()]
+    assert weight_of(NAME) == 7
+
+
 def files_in(folder, prefix):
     return {f"{prefix}{path.relative_to(folder)}": path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 

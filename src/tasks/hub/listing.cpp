@@ -88,6 +88,7 @@ HttpResponse HubApi::get(const std::string& url, std::string& body) {
           if (body.append(bytes).size() > kMaxBytes)
             fail_environment("the Hub's answer is over {} MB", kMaxBytes >> 20);
         });
+    last_was_not_found_ = response.status == 404;
     if (response.failure.empty()) return response;
     // A Hub that does not answer at all is not waited for, so that the cache serves at once when offline.
     if (!response.may_pass || response.status == 0 || tries == kMaxTriesWithoutProgress)
@@ -106,10 +107,22 @@ std::string HubApi::commit_of(const std::string& revision) {
   return *sha;
 }
 
-Listing HubApi::listing_of(const std::string& commit) {
+Listing HubApi::listing_of(const std::string& commit, const std::string& revision) {
+  try {
+    return tree_of(commit);
+  } catch (const Error&) {
+    if (!last_was_not_found_ || revision == commit) throw;
+  }
+  Listing listing = tree_of(revision);
+  // The list is cached under the commit, so it must be that commit's.
+  if (commit_of(revision) != commit) fail_environment("'{}' moved while its files were listed; try again", revision);
+  return listing;
+}
+
+Listing HubApi::tree_of(const std::string& revision) {
   constexpr size_t kMaxPages = 1000;
   Listing listing;
-  std::string url = fmt::format("{}/tree/{}?recursive=true", base_, commit);
+  std::string url = fmt::format("{}/tree/{}?recursive=true", base_, url_escaped(revision));
   for (size_t page = 0; !url.empty(); ++page) {
     if (page == kMaxPages) fail_environment("the list of files has over {} pages", kMaxPages);
     std::string body;

@@ -34,14 +34,17 @@ class HubApi {
   HubApi(const HubSettings& settings, const std::string& repository);
 
   std::string commit_of(const std::string& revision);
-  Listing listing_of(const std::string& commit);
+  /// `revision` is the name that led to `commit`. Some mirrors list files under that name alone.
+  Listing listing_of(const std::string& commit, const std::string& revision);
 
  private:
+  Listing tree_of(const std::string& revision);
   HttpResponse get(const std::string& url, std::string& body);
 
   const HubSettings& settings_;
   HttpClient client_;
   std::string base_;
+  bool last_was_not_found_ = false;
 };
 
 /// The failure, with what to do about it.

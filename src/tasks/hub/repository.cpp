@@ -100,7 +100,7 @@ void Repository::ask_hub() {
   // A gated repository hides its digests until one is let in.
   const auto has_digest = [](const auto& entry) { return !entry.second.digest.empty(); };
   if (!read_cached_listing() || !std::ranges::all_of(files_, has_digest)) {
-    files_ = api.listing_of(commit_);
+    files_ = api.listing_of(commit_, revision_);
     // huggingface_hub takes a repository without this folder for damage.
     std::error_code error;
     fs::create_directories(snapshot().parent_path(), error);
