@@ -9,6 +9,7 @@ from types import ModuleType
 from typing import Any, cast
 
 from ._arguments import Precision, check_options
+from ._earlier_models import LateProxy
 from ._errors import Error, InputError
 from ._memory import set_max_memory
 from ._proxy import ModelProxy
@@ -33,9 +34,10 @@ _INTERNALS = (
 def patch_coremltools(precision: Precision | None = None, threads: int | None = None) -> None:
     """Makes coremltools predict through milrun. On a Mac it does nothing.
 
-    Call it before or after `import coremltools`, but before the models are loaded or converted. The options apply to
-    the models loaded from then on. One that is left out keeps its value from an earlier call, or else comes from
-    MILRUN_PRECISION or MILRUN_THREADS. The first call also gives MILRUN_MAX_MEMORY to `set_max_memory`.
+    Call it before or after `import coremltools`. The options apply to the models loaded from then on; a model from
+    before the first call is loaded when it is first used. An option that is left out keeps its value from an earlier
+    call, or else comes from MILRUN_PRECISION or MILRUN_THREADS. The default precision is "fp16", so that a model
+    which overflows fails its tests. The first call also gives MILRUN_MAX_MEMORY to `set_max_memory`.
     """
     if sys.platform == "darwin":
         return
@@ -72,7 +74,7 @@ class _Extension(ModuleType):
 
 
 def _environment_options() -> dict[str, Any]:
-    precision = os.environ.get("MILRUN_PRECISION") or "auto"
+    precision = os.environ.get("MILRUN_PRECISION") or "fp16"
     threads = os.environ.get("MILRUN_THREADS") or None
     try:
         check_options(precision, None)
@@ -110,6 +112,7 @@ def _open_gates() -> None:
         if hasattr(function, "cache_clear"):
             function.cache_clear()
 
+    sys.modules["coremltools.models.model"].MLModel.__proxy__ = LateProxy()
     cast(Any, sys.modules["coremltools"]).libcoremlpython = sys.modules[_EXTENSION]
     for name, module in list(sys.modules.items()):
         if name.startswith("coremltools.") and module is not None:

@@ -23,6 +23,12 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument(
         "--cases", type=int, metavar="N", help="only the first N cases, taken evenly from the functions"
     )
+    parser.add_argument(
+        "--precision",
+        choices=["fp16", "auto", "fp32", "int8"],
+        default="fp16",
+        help="milrun's; by default fp16, as behind coremltools. Each has its own saved results",
+    )
     parser.add_argument("--seed", type=int, default=0, help="for the sample and the test data")
     parser.add_argument("--seconds", type=float, help="start no case after this long")
     parser.add_argument("--resume", action="store_true", help="keep the saved results, and run only the other cases")
@@ -39,11 +45,12 @@ def parse_arguments() -> argparse.Namespace:
 
 def main() -> int:
     args = parse_arguments()
+    folder = args.results / args.precision
     if args.suite == "table":
-        table.write(ROOT / "docs/ops.md", {name: results.Log(args.results, name) for name in SUITES})
+        table.write(ROOT / "docs/ops.md", {name: results.Log(folder, name) for name in SUITES})
         return 0
 
-    log = results.Log(args.results, args.suite)
+    log = results.Log(folder, args.suite)
     if not (args.resume or args.retry or args.count):
         log.clear()
     if not runner.run(SUITES[args.suite], log, args):

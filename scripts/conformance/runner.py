@@ -44,7 +44,7 @@ def run(suite: Suite, log: Log, args: argparse.Namespace) -> bool:
         os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], os.environ | ENVIRONMENT)
     import milrun
 
-    milrun.patch_coremltools(threads=None if "MILRUN_THREADS" in os.environ else 1)
+    milrun.patch_coremltools(args.precision, threads=None if "MILRUN_THREADS" in os.environ else 1)
     folder = Path(sys.modules["coremltools"].__path__[0]) / "converters/mil" / suite.folder
     files = sorted(file for pattern in suite.patterns for file in folder.glob(pattern))
     files = [file for file in files if not args.file or any(text in str(file) for text in args.file)]

@@ -1,5 +1,6 @@
 """coremltools' own API, patched."""
 
+import asyncio
 import shutil
 from pathlib import Path
 
@@ -133,23 +134,86 @@ def test_what_needs_core_ml_says_so(ct):
         ct.models.MLModel.get_available_compute_devices()
 
 
-def test_precision_applies_to_later_loads(ct, mb, convert):
-    def square_and_root():
+@pytest.fixture(scope="module")
+def square_and_root(mb, convert):
+    """Converts a model whose op "big" passes 65504 on X, though its input and its output are far below that."""
+    return lambda **options: convert(
+        lambda x: mb.sqrt(x=mb.square(x=mb.abs(x=x, name="size"), name="big"), name="y"), **options
+    )
 
-        return convert(lambda x: mb.sqrt(x=mb.square(x=x), name="y")).predict({"x": X})["y"][0, 2]
 
+def test_an_overflow_shows_by_default_only_behind_coremltools(square_and_root):
+    model = square_and_root()
+    assert model.predict({"x": X})["y"].tolist() == [[1.5, 2, np.inf]]
+    assert milrun.Model(model.package_path).predict({"x": X})["y"].tolist() == [[1.5, 2, 300]]
+
+
+def test_precision_applies_to_later_loads(square_and_root):
+    earlier = square_and_root()
     try:
-        milrun.patch_coremltools(precision="fp16")
-        milrun.patch_coremltools()
-        assert square_and_root() == np.inf
-    finally:
         milrun.patch_coremltools(precision="auto")
-    assert square_and_root() == 300
+        milrun.patch_coremltools()
+        assert [model.predict({"x": X})["y"][0, 2] for model in (earlier, square_and_root())] == [np.inf, 300]
+    finally:
+        milrun.patch_coremltools(precision="fp16")
+
+
+def test_apples_validator_finds_the_op_that_overflows(square_and_root):
+    from coremltools.models.ml_program.experimental.debugging_utils import MLModelValidator
+
+    find = MLModelValidator(square_and_root()).find_failing_ops_with_infinite_output
+    assert [[op.type for op in asyncio.run(find({"x": x}))] for x in (X, X / 10)] == [["square"], []]
+
+
+def test_apples_comparator_finds_the_op_that_overflows(ct, square_and_root):
+    from coremltools.models.ml_program.experimental.debugging_utils import MLModelComparator
+
+    def agree(op, reference_output, target_output):
+        return np.allclose(target_output, reference_output, rtol=0.01)
+
+    reference = square_and_root(compute_precision=ct.precision.FLOAT32)
+    find = MLModelComparator(reference, square_and_root()).find_failing_ops
+    assert [[op.type for op in asyncio.run(find({"x": x}, agree))] for x in (X, X / 10)] == [["square"], []]
+
+
+def test_models_from_before_the_patch_work(package):
+    code = """
+    import sys
+    import coremltools as ct, numpy as np, pytest
+    from coremltools.converters.mil import Builder as mb
+    from coremltools.converters.mil.mil.types import fp16
+    from coremltools.models import CompiledMLModel, MLModel
+    import milrun
+
+    @mb.program([mb.TensorSpec((1,), fp16), mb.StateTensorSpec((1,), fp16)], opset_version=ct.target.iOS18)
+    def program(x, total):
+        return mb.coreml_update_state(state=total, value=mb.add(x=mb.read_state(input=total), y=x), name="y")
+
+    converted = ct.convert(program, minimum_deployment_target=ct.target.iOS18)
+    network = ct.convert(mb.program([mb.TensorSpec((1,))])(lambda x: mb.relu(x=x)), convert_to="neuralnetwork")
+    loaded, to_compile, to_compress = (MLModel(sys.argv[1]) for _ in range(3))
+    from_spec = MLModel(loaded.get_spec(), weights_dir=loaded.weights_dir)
+    predict = loaded.predict
+    milrun.patch_coremltools()
+
+    state = converted.make_state()
+    assert [converted.predict({"x": [40000.0]}, state)["y"].item() for _ in range(2)] == [40000, np.inf]
+    compiled = CompiledMLModel(to_compile.get_compiled_model_path())
+    derived = ct.optimize.coreml.decompress_weights(to_compress)
+    for call in (predict, from_spec.predict, compiled.predict, derived.predict):
+        assert call({"x": np.array([[1.0, 2, 3]])})["y"].tolist() == [[1, 2, 3, 0]]
+    with pytest.raises(milrun.ModelError, match="NeuralNetwork"):
+        network.predict({"x": [1.0]})
+    with pytest.raises(Exception, match="Cannot make predictions"):
+        MLModel(sys.argv[1], skip_model_load=True).predict({"x": [[1.0, 2, 3]]})
+    print("all work")
+    """
+    assert "all work" in run_python(code, package)
 
 
 PREDICT = """
     model = coremltools.models.MLModel(sys.argv[1])
-    assert model.predict({"x": [[1, 2, 3]]})["y"].tolist() == [[1, 2, 3, 0]]
+    assert model.predict({"x": [[1.0, 2, 3]]})["y"].tolist() == [[1, 2, 3, 0]]
     assert _is_macos() and _macos_version() >= (26, 0) and sys.platform == "linux"
     print(repr(model.__proxy__.model), model.__proxy__.model.threads)
 """

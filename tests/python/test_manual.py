@@ -65,7 +65,7 @@ def test_parity_page(tmp_path):
         "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
         "PYTEST_PLUGINS": "_milrun.pytest_plugin",
     }
-    assert run("sh", "-ec", commands, cwd=tmp_path, env=env).count("milrun served 4 predictions") == 2
+    assert run("sh", "-ec", commands, cwd=tmp_path, env=env).count("milrun served 4 predictions") == 1
 
 
 @pytest.fixture(scope="module")
