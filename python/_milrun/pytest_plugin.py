@@ -14,7 +14,9 @@ import pytest
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     parser.addoption(
-        "--milrun", action="store_true", help="make coremltools predict through milrun; fail if it never does"
+        "--milrun",
+        action="store_true",
+        help="make coremltools predict through milrun, in fp16 unless MILRUN_PRECISION is set; fail if it never does",
     )
     # A name of its own, since an optional value would swallow the path in `pytest --milrun tests`.
     parser.addoption(
@@ -72,10 +74,13 @@ class _FaultGate:
         self._fail((yield).get_result())
 
     def _fail(self, report: Any) -> None:
+        from milrun._advice import for_python
+
         if not self._reports:
             return
         count = len(self._reports)
-        text = f"milrun found an fp16 fault in {count} prediction{'s' * (count > 1)}:\n\n{self._reports[0]}"
+        first = for_python(str(self._reports[0]))
+        text = f"milrun found an fp16 fault in {count} prediction{'s' * (count > 1)}:\n\n{first}"
         self._reports.clear()
         if report.failed:
             report.sections.append(("milrun check", text))

@@ -1,7 +1,13 @@
+from ._advice import for_python
+
+
 class Error(RuntimeError):
     """Anything that milrun reports. It is raised as itself when a file cannot be read or memory runs out."""
 
     __module__ = "milrun"
+
+    def __init__(self, *args: object) -> None:
+        super().__init__(*(for_python(arg) if isinstance(arg, str) else arg for arg in args))
 
 
 class ModelError(Error):

@@ -7,7 +7,8 @@ import atexit
 import shutil
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar, NoReturn
@@ -15,23 +16,38 @@ from typing import Any, ClassVar, NoReturn
 import numpy as np
 from numpy.typing import NDArray
 
+from ._advice import for_coremltools
 from ._convert import convert
 from ._diagnose import Checker, Report
 from ._errors import Error
 from ._images import to_image
-from ._model import Model, State
+from ._mac_inputs import check_shape_pairing, check_value, paired_inputs
+from ._model import Model
 
 _NEWEST_SPECIFICATION = 10
 
 
-class StateProxy:
-    def __init__(self, state: State) -> None:
-        self.state = state
+@contextmanager
+def _worded_for_coremltools(prefix: str = "") -> Iterator[None]:
+    try:
+        yield
+    except Error as error:
+        raise type(error)(prefix + for_coremltools(str(error))) from None
 
+
+class StateProxy:
+    def __init__(self, model: Model) -> None:
+        self.state = model.make_state()
+        self._features = model.states
+
+    @_worded_for_coremltools()
     def read_state(self, name: str) -> NDArray[Any]:
         return _as_core_ml_returns(self.state.read(name))
 
+    @_worded_for_coremltools()
     def write_state(self, name: str, value: Any) -> None:
+        if name in self._features:
+            check_value(value, self._features[name], "state")
         self.state.write(name, value)
 
 
@@ -43,27 +59,32 @@ class ModelProxy:
     on_fault: ClassVar[Callable[[Report], None] | None] = None
     """If set, each prediction is checked too, and this gets the report of one that has a fault."""
 
+    @_worded_for_coremltools()
     def __init__(
         self, path: str, compute_units: str, function: str, hints: dict[str, str], asset: object = None
     ) -> None:
         start = time.perf_counter_ns()
         self.model = Model(path, function or None, **(self.options or {}))
         self._load_ns = time.perf_counter_ns() - start
+        self._paired = paired_inputs(self.model)
         self._predict_ns: int | None = None
         self._compiled_path: str | None = None
 
     def predict(self, inputs: dict[str, Any], state: StateProxy | None = None) -> dict[str, Any]:
+        for name, feature in self.model.inputs.items():
+            if name in inputs:
+                check_value(inputs[name], feature, "input")
         on_fault = ModelProxy.on_fault
-        before = state.state.copy() if on_fault and state else None
-        start = time.perf_counter_ns()
-        try:
+        # Callers look for the words that Core ML begins with.
+        with _worded_for_coremltools("Unable to compute the prediction using ML Program: "):
+            check_shape_pairing(inputs, self._paired)
+            before = state.state.copy() if on_fault and state else None
+            start = time.perf_counter_ns()
             outputs = self.model.predict(inputs, None if state is None else state.state)
-        except Error as error:  # Callers look for the words that Core ML begins with.
-            raise type(error)(f"Unable to compute the prediction using ML Program: {error}") from None
-        self._predict_ns = time.perf_counter_ns() - start
-        ModelProxy.predictions += 1
-        if on_fault and (report := self._checker.check(inputs, before)).faults:
-            on_fault(report)
+            self._predict_ns = time.perf_counter_ns() - start
+            ModelProxy.predictions += 1
+            if on_fault and (report := self._checker.check(inputs, before)).faults:
+                on_fault(report)
         return {name: self._present(name, value) for name, value in outputs.items()}
 
     @cached_property
@@ -83,8 +104,9 @@ class ModelProxy:
     def batchPredict(self, batch: list[dict[str, Any]]) -> list[dict[str, Any]]:
         return [self.predict(inputs) for inputs in batch]
 
+    @_worded_for_coremltools()
     def newState(self) -> StateProxy:
-        return StateProxy(self.model.make_state())
+        return StateProxy(self.model)
 
     def get_load_duration_in_nano_seconds(self) -> int:
         return self._load_ns
@@ -99,6 +121,7 @@ class ModelProxy:
         return self._compiled_path
 
     @staticmethod
+    @_worded_for_coremltools()
     def compileModel(path: str) -> str:
         """What `milrun convert` makes of it, in a temporary folder that the caller then owns."""
         target = tempfile.mkdtemp(prefix=f"{Path(path).stem}_", suffix=".mlmodelc")

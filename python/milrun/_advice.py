@@ -1,0 +1,41 @@
+"""The native code words its advice for the command. This says the same in the terms of the interface in use."""
+
+_FOR_PYTHON = {
+    "; give it, or use --random-inputs": "",
+    "; give them, or use --random-inputs": "",
+    ", or pass --random-weights to run without it": "",
+    "set by --max-memory or set_max_memory": "set by milrun.set_max_memory",
+    ", the default of --max-memory": ", the default of milrun.set_max_memory",
+    "or allow --truncate": "or pass truncate=True",
+    "with --classes": "with classes=",
+    "choose a --pooling": "set pooling=",
+    "with --tokenizer": "with tokenizer=",
+    "as in --tokenizer ": "by setting tokenizer= to ",
+    "--json and --html list all": "the data and the html of milrun.check's report list all",
+    "with 'run --precision fp16' and taps": "with milrun.Model(..., precision='fp16', taps=...)",
+    "'milrun check'": "milrun.check",
+    "'milrun classify'": "milrun.Classifier",
+    "'milrun embed'": "milrun.Embedder",
+    "'milrun generate'": "milrun.TextGenerator",
+}
+
+# These apply to a message that is worded for Python already.
+_FOR_COREMLTOOLS = {
+    "Resize it, or pass resize=True": "Resize it first",
+    " milrun.set_max_memory)": " MILRUN_MAX_MEMORY or milrun.set_max_memory)",
+}
+
+
+def for_python(message: str) -> str:
+    return _reword(message, _FOR_PYTHON)
+
+
+def for_coremltools(message: str) -> str:
+    # A Mac opens only the whole bundle, so a test that named the program inside it would pass here alone.
+    return _reword(message, _FOR_COREMLTOOLS).partition(". To run the program without this file, name ")[0]
+
+
+def _reword(message: str, phrases: dict[str, str]) -> str:
+    for phrase, replacement in phrases.items():
+        message = message.replace(phrase, replacement)
+    return message
