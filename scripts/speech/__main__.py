@@ -1,27 +1,18 @@
-"""Converts Parakeet TDT and Qwen3-ASR, small and with random weights, into the layouts of the published bundles.
+"""Converts Parakeet TDT and Qwen3-ASR into the layouts of the published bundles. Those in the folder already stay.
 
-It needs transformers 5. tests/python/test_speech_upstream.py holds the pipelines to the originals.
+It needs transformers 5, to which tests/python/test_parakeet_trained.py and test_speech_upstream.py hold the pipelines.
+The bundles named random are small, and have random weights.
 """
 
-import argparse
-from pathlib import Path
+from scripts.trained.recipes import Recipes, main
 
-import torch
+from . import parakeet, parakeet_v3, qwen
 
-from scripts.trained.case import creating
+RECIPES: Recipes = {
+    "parakeet-random": (parakeet.convert, []),
+    "qwen3-asr-random": (qwen.convert, []),
+    "parakeet-v3": (parakeet_v3.convert, []),
+    "parakeet-v3-lut6": (parakeet_v3.palettize, ["parakeet-v3"]),
+}
 
-from . import parakeet, qwen
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m scripts.speech", description=__doc__)
-    parser.add_argument("models", type=Path, help="the folder; bundles that are there already stay")
-    models = parser.parse_args().models
-    for name, convert in (("parakeet-random", parakeet.convert), ("qwen3-asr-random", qwen.convert)):
-        if not (models / name).exists():
-            print(f"Converting {name}", flush=True)
-            with creating(models / name) as folder, torch.no_grad():
-                convert(folder)
-
-
-main()
+main("python -m scripts.speech", __doc__, RECIPES)

@@ -23,19 +23,26 @@ def export(
     inputs: dict[str, torch.Tensor],
     outputs: Sequence[str],
     states: Sequence[str] = (),
+    half: bool = False,
 ) -> None:
-    """Saves `path`.mlpackage in fp32, so that greedy choices can be compared. `states` name the module's buffers."""
+    """Saves `path`.mlpackage. `states` name the module's buffers.
+
+    By default it is in fp32, so that the close choices of random weights can be compared. With `half` it is as
+    FluidInference's models are: for iOS 17, and in fp16 between inputs and outputs of fp32.
+    """
     traced = torch.jit.trace(module.eval(), tuple(inputs.values()), check_trace=False)
+    results = traced(*inputs.values()) if half else None
+    dtypes = [result.numpy().dtype.type for result in results] if results else [None] * len(outputs)
     converted = ct.convert(
         traced,
         inputs=[ct.TensorType(name, value.shape, value.numpy().dtype) for name, value in inputs.items()],
-        outputs=[ct.TensorType(name) for name in outputs],
+        outputs=[ct.TensorType(name, dtype=dtype) for name, dtype in zip(outputs, dtypes, strict=True)],
         states=[
             ct.StateType(ct.TensorType(shape=getattr(module, name).shape, dtype=np.float16), name) for name in states
         ]
         or None,
-        minimum_deployment_target=ct.target.iOS18,
-        compute_precision=ct.precision.FLOAT32,
+        minimum_deployment_target=ct.target.iOS17 if half else ct.target.iOS18,
+        compute_precision=ct.precision.FLOAT16 if half else ct.precision.FLOAT32,
         skip_model_load=True,
     )
     converted.save(str(path.with_suffix(".mlpackage")))

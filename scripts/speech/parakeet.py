@@ -91,29 +91,41 @@ class Decoder(Part):
     def forward(self, targets: Tensor, length: Tensor, h: Tensor, c: Tensor) -> tuple[Tensor, ...]:
         decoder = self.model.decoder
         hidden, (h, c) = decoder.lstm(decoder.embedding(targets), (h, c))
-        return decoder.decoder_projector(hidden).transpose(1, 2), h, c
+        return hidden.transpose(1, 2), h, c
 
 
 class Joint(Part):
+    """It holds both projections, as the published one does."""
+
     def forward(self, encoded: Tensor, decoded: Tensor) -> tuple[Tensor, ...]:
-        logits = self.model.joint(decoded.transpose(1, 2), self.model.encoder_projector(encoded.transpose(1, 2)))[None]
-        tokens, durations = logits[..., : BLANK + 1], logits[..., BLANK + 1 :]
-        top_logits, top_ids = tokens.topk(8)
+        decoded = self.model.decoder.decoder_projector(decoded.transpose(1, 2))
+        logits = self.model.joint(decoded, self.model.encoder_projector(encoded.transpose(1, 2)))[None]
+        size = self.model.config.vocab_size
+        tokens, durations = logits[..., :size], logits[..., size:]
+        top_logits, top_ids = tokens.topk(min(64, size))
         return tokens.argmax(3).int(), tokens.softmax(3).amax(3), durations.argmax(3).int(), top_ids.int(), top_logits
+
+
+def mel_inputs() -> dict[str, Tensor]:
+    return {"mel": torch.zeros(1, BANDS, FRAMES), "mel_length": integers(1, value=FRAMES)}
+
+
+def save_bundle(folder: Path, model: Any, pieces: list[str], half: bool = False) -> None:
+    width, inner = model.config.encoder_config.hidden_size, model.config.decoder_hidden_size
+    audio = {"audio_signal": torch.zeros(1, SAMPLES), "audio_length": integers(1, value=SAMPLES)}
+    # Always in fp32: the power of quiet speech is below the range of fp16.
+    export(Preprocessor(), folder / "Preprocessor", audio, ["mel", "mel_length"])
+    state = {name: torch.zeros(2, 1, inner) for name in ("h_in", "c_in")}
+    targets = {"targets": integers(1, 1), "target_length": integers(1)}
+    export(Decoder(model), folder / "Decoder", targets | state, ["decoder", "h_out", "c_out"], half=half)
+    steps = {"encoder_step": torch.zeros(1, width, 1), "decoder_step": torch.zeros(1, inner, 1)}
+    choices = ["token_id", "token_prob", "duration", "top_k_ids", "top_k_logits"]
+    export(Joint(model), folder / "JointDecisionv3", steps, choices, half=half)
+    export(Encoder(model), folder / "Encoder", mel_inputs(), ["encoder", "encoder_length"], half=half)
+    (folder / "parakeet_vocab.json").write_text(json.dumps(dict(enumerate(pieces))))
 
 
 def convert(folder: Path) -> None:
     model = upstream()
-    width, inner = model.config.encoder_config.hidden_size, model.config.decoder_hidden_size
-    audio = {"audio_signal": torch.zeros(1, SAMPLES), "audio_length": integers(1, value=SAMPLES)}
-    export(Preprocessor(), folder / "Preprocessor", audio, ["mel", "mel_length"])
-    mel = {"mel": torch.zeros(1, BANDS, FRAMES), "mel_length": integers(1, value=FRAMES)}
-    export(Encoder(model), folder / "Encoder", mel, ["encoder", "encoder_length"])
-    export(EncoderWithoutLength(model), folder / "EncoderWithoutLength", mel, ["encoder"])
-    state = {name: torch.zeros(2, 1, inner) for name in ("h_in", "c_in")}
-    targets = {"targets": integers(1, 1), "target_length": integers(1)}
-    export(Decoder(model), folder / "Decoder", targets | state, ["decoder", "h_out", "c_out"])
-    steps = {"encoder_step": torch.zeros(1, width, 1), "decoder_step": torch.zeros(1, inner, 1)}
-    choices = ["token_id", "token_prob", "duration", "top_k_ids", "top_k_logits"]
-    export(Joint(model), folder / "JointDecisionv3", steps, choices)
-    (folder / "parakeet_vocab.json").write_text(json.dumps(dict(enumerate(PIECES))))
+    save_bundle(folder, model, PIECES)
+    export(EncoderWithoutLength(model), folder / "EncoderWithoutLength", mel_inputs(), ["encoder"])

@@ -17,7 +17,7 @@ RATE = 16000
 def models(request):
     folder = request.config.getoption("models").absolute()
     if not (folder / "parakeet-random").exists() or not (folder / "qwen3-asr-random").exists():
-        run(sys.executable, "-m", "scripts.speech", folder, cwd=ROOT)
+        run(sys.executable, "-m", "scripts.speech", folder, "parakeet-random", "qwen3-asr-random", cwd=ROOT)
     return folder
 
 
