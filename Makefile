@@ -111,10 +111,11 @@ test-torch: all $(TORCH_ENV)/has-torch
 $(CACHE)/transformers-5: | $(TORCH_ENV)/has-torch
 	$(TORCH_ENV)/bin/python -m pip install --quiet --root-user-action=ignore --target $@ --group upstream
 
+UPSTREAM_PYTHON = PYTHONPATH=$(abspath $(CACHE))/transformers-5:$(PYTHONPATH) $(TORCH_ENV)/bin/python
+
 .PHONY: test-upstream
 test-upstream: all $(CACHE)/transformers-5
-	PYTHONPATH=$(abspath $(CACHE))/transformers-5:$(PYTHONPATH) $(TORCH_ENV)/bin/python -m pytest -q -m upstream \
-	  --models=$(MODELS) tests/python/test_speech_upstream.py
+	$(UPSTREAM_PYTHON) -m pytest -q -m upstream --models=$(MODELS) tests/python/test_speech_upstream.py
 
 .PHONY: test-writes
 test-writes: all $(VENV)/has-test
@@ -130,12 +131,14 @@ test-browser: all $(VENV)/has-test
 	@scripts/install_packages.sh chromium fonts-dejavu-core
 	$(VENV)/bin/python -m pytest -q -m browser
 
-models: $(TORCH_ENV)/has-trained
+models: $(TORCH_ENV)/has-trained $(CACHE)/transformers-5
 	$(TORCH_ENV)/bin/python -m scripts.trained $(MODELS)
+	$(UPSTREAM_PYTHON) -m scripts.speech $(MODELS) parakeet-v3 parakeet-v3-lut6
 
 test-trained: all models
-	@scripts/install_packages.sh espeak-ng ffmpeg libgl1 libglib2.0-dev
+	@scripts/install_packages.sh asterisk-core-sounds-en-g722 espeak-ng ffmpeg libgl1 libglib2.0-dev
 	$(TORCH_ENV)/bin/python -m pytest -q -s -m trained --models=$(MODELS)
+	$(UPSTREAM_PYTHON) -m pytest -q -s -m upstream --models=$(MODELS) tests/python/test_parakeet_trained.py
 
 # About 15 minutes on an idle machine, once the cases and models exist. BENCH takes the options of `python -m bench`.
 BENCH ?=

@@ -7,8 +7,9 @@ in/K/NAME.npy            the inputs of call K. The calls of a stateful model sha
 expected/K/NAME.npy      what PyTorch gives in fp32
 """
 
+import json
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -42,3 +43,13 @@ def load_calls(folder: Path) -> list[tuple[Arrays, Arrays]]:
         return {file.stem: np.load(file) for file in (folder / part / str(index)).glob("*.npy")}
 
     return [(load("in", index), load("expected", index)) for index in range(len(list((folder / "in").iterdir())))]
+
+
+def remembered(file: Path, compute: Callable[[], Any]) -> Any:
+    """A result that JSON can hold, and that takes too long to compute on every run."""
+    if not file.exists():
+        partial = file.with_suffix(".partial")
+        partial.parent.mkdir(parents=True, exist_ok=True)
+        partial.write_text(json.dumps(compute()))
+        partial.rename(file)
+    return json.loads(file.read_text())

@@ -1,10 +1,15 @@
-"""Trained whisper-tiny in the WhisperKit layout, against OpenAI's own PyTorch code. Run with -s to see the figures."""
+"""Trained Whisper in WhisperKit's layout and programs, against OpenAI's PyTorch code. -s shows the figures."""
+
+import json
+import sys
 
 import numpy as np
 import pytest
 
 import milrun
 from scripts.trained import speech
+from scripts.trained.case import creating, remembered
+from support import run
 
 pytestmark = pytest.mark.trained
 
@@ -24,6 +29,7 @@ def clips(corpus):
     conversation = speech.decode((corpus / "silero-256ms-v6.2.1/02_pyannote_sample.wav").read_bytes())
     return {
         "conversation": conversation,
+        "monologue": speech.monologue(),
         "english": speech.speak(speech.SENTENCES[:3]),
         "german": speech.speak(["Guten Morgen. Ich habe heute keine Zeit.", "Das Wetter ist sehr schön."], "de"),
         "long": np.concatenate([speech.speak(speech.SENTENCES), conversation]),
@@ -32,33 +38,11 @@ def clips(corpus):
 
 @pytest.fixture(scope="module")
 def upstream():
-    """OpenAI's `transcribe`. As in WhisperKit, each window has its own spectrogram, and no text carries over."""
-    import importlib
+    from scripts.trained.whisper import load_upstream, transcribe
 
-    import whisper
-
-    from scripts.trained.whisper import load_upstream
-
-    class Spectrogram:
-        def __init__(self, audio, bands, padding):
-            self.audio, self.shape = audio, (bands, (len(audio) + padding) // 160)
-
-        def __getitem__(self, index):
-            return whisper.log_mel_spectrogram(whisper.pad_or_trim(self.audio[index[1].start * 160 :]))
-
-    module = importlib.import_module("whisper.transcribe")
-
-    def transcribe(audio, language=None, name="whisper-tiny", **options):
-        model = load_upstream(f"openai/{name}")
-        if language is None:
-            _, odds = model.detect_language(whisper.log_mel_spectrogram(whisper.pad_or_trim(audio)))
-            language = max(odds, key=odds.get)
-        options |= {"condition_on_previous_text": False, "carry_initial_prompt": True, "fp16": False}
-        return module.transcribe(model, audio, language=language, **options)
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(module, "log_mel_spectrogram", Spectrogram)
-        yield transcribe
+    return lambda audio, language=None, name="whisper-tiny", **options: transcribe(
+        load_upstream(f"openai/{name}"), audio, language, **options
+    )
 
 
 def assert_same(got, expected):
@@ -137,3 +121,45 @@ def test_faint_noise_has_no_text_and_one_word_has(transcriber, clips):
     for quiet in (noise, clips["conversation"][:32000]):
         assert transcriber.transcribe(quiet, sample_rate=16000).text == ""
     assert transcriber.transcribe(clips["conversation"][107200:114400], sample_rate=16000).text == "Hello."
+
+
+@pytest.fixture(scope="module")
+def published_tiny(request, shared, bundle):
+    folder = request.config.getoption("models").absolute() / "filled-whisperkit-tiny"
+    if not folder.exists():
+        with creating(folder) as partial:
+            partial.rmdir()
+            run(sys.executable, "-B", shared / "published/fill_weights.py", "whisperkit-tiny", partial, bundle)
+    return milrun.Transcriber(folder, tokenizer=bundle / "tokenizer.json")
+
+
+@pytest.mark.parametrize("clip", ["conversation", "monologue", "german"])
+def test_the_published_tiny_programs(published_tiny, upstream, clips, clip):
+    got = published_tiny.transcribe(clips[clip], sample_rate=16000, temperature=0)
+    print(f"published tiny, {clip}: {got.language}, {len(speech.words_of(got.text))} words")
+    assert_same(got, upstream(clips[clip], temperature=0, published=True))
+
+
+def test_the_published_turbo_programs(request, shared, clips):
+    """Our own compression fills them, so PyTorch is given the same rounded weights, and also the original ones."""
+    from scripts.trained.published import TURBO, fill_whisper_turbo
+    from scripts.trained.whisper import load_upstream, transcribe
+
+    folder, clip = request.config.getoption("models").absolute() / "filled-whisperkit-turbo", clips["conversation"]
+
+    def hear(weights=None, **options):
+        return transcribe(load_upstream(TURBO, weights), clip, "en", temperature=0, **options)
+
+    if not folder.exists():
+        with creating(folder) as partial:
+            source = shared / "published/whisperkit-turbo"
+            remembered(
+                partial / "upstream/rounded.json", lambda: hear(fill_whisper_turbo(source, partial), published=True)
+            )
+    original = remembered(folder / "upstream/original.json", hear)["text"]
+
+    got = milrun.Transcriber(folder).transcribe(clip, sample_rate=16000, temperature=0)
+    edits, words = speech.word_edits(got.text, original), len(speech.words_of(original))
+    print(f"published turbo: {edits} of {words} words differ from those of the original weights: {got.text}")
+    assert_same(got, json.loads((folder / "upstream/rounded.json").read_text()))
+    assert edits <= 0.03 * words
