@@ -69,6 +69,7 @@ void add_bench(CLI::App& app, BenchArguments& arguments) {
 void add_exec(CLI::App& app, ExecArguments& arguments) {
   CLI::App& command = *app.add_subcommand("exec", "Run a command in which coremltools predicts through milrun");
   add_resource_options(command, [&](const std::string& name) { arguments.precision = name; }, arguments.threads);
+  command.get_option("--precision")->description("fp16 (the default), auto, fp32 or int8");
   command.get_option("--max-memory")->each([](const std::string& size) {
     setenv("MILRUN_MAX_MEMORY", size.c_str(), 1);
   });

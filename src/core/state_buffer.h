@@ -20,7 +20,10 @@ class StateBuffer {
   /// Logs the old contents of `count` elements, and returns the address of the first. Call it from one thread.
   std::byte* modify(int64_t first, int64_t count);
   /// For writes between calls, which need no log.
-  std::byte* overwrite() { return bytes_.data(); }
+  std::byte* overwrite();
+
+  /// Whether it holds no infinity and no NaN. It reads only what has been written since it last looked.
+  bool is_finite();
 
   void commit();
   void roll_back();
@@ -34,11 +37,15 @@ class StateBuffer {
     size_t bytes;
   };
 
+  void mark_unchecked(size_t first_byte, size_t bytes);
+
   TensorType type_;
   std::vector<std::byte> bytes_;
   std::vector<char> page_is_logged_;
   std::vector<Region> logged_regions_;
   std::vector<std::byte> logged_bytes_;
+  std::vector<char> page_is_unchecked_;
+  std::vector<size_t> unchecked_pages_;
 };
 
 }  // namespace milrun

@@ -13,6 +13,7 @@
 namespace milrun::diagnose {
 namespace {
 
+constexpr auto kUnrounded = runtime::CompiledFunction::Decisions::kUnrounded;
 constexpr size_t kRanked = 5;
 /// Any op on rounded operands loses a few dB.
 constexpr double kNotableFallDb = 6;
@@ -101,7 +102,8 @@ std::optional<Finding> judge_accuracy(const Report& report, const Dataflow& flow
   std::optional<Finding> finding;
   for (const TensorReport& output : report.outputs) {
     if (!is_float(output.dtype) || output.values.snr_db().value_or(-kExactDb) >= min_snr_db) continue;
-    const bool is_reordered = tracer.is_reordered(value_named(function, function.body.results, output.site.name));
+    const ValueId id = value_named(function, function.body.results, output.site.name);
+    const bool is_reordered = tracer.is_reordered(id) || tracer.follows_decision(id);
     if (finding && (is_reordered || finding->severity == Severity::kFault)) continue;
     const TensorReport& worst = report.largest_falls.empty() ? output : report.tensors[report.largest_falls[0]];
     finding = {is_reordered ? Severity::kWarning : Severity::kFault, "accuracy", worst.site};
@@ -112,7 +114,8 @@ std::optional<Finding> judge_accuracy(const Report& report, const Dataflow& flow
       finding->message +=
           fmt::format(" Accuracy falls most here: by {:.1f} dB, to {}.", worst.fall_db, accuracy(worst.values));
     if (is_reordered)
-      finding->message += " A ranking, a branch or a random draw before that output differs, which may explain it.";
+      finding->message +=
+          " A decision, a ranking, a branch or a random draw before that output differs, which may explain it.";
     finding->remedy =
         "Keep it and the ops before it in fp32. Look for a difference of nearly equal values, or a large "
         "angle or exponent.";
@@ -138,7 +141,7 @@ struct Checker::Impl {
       : subject(path, options),
         threads(options.threads),
         tested(subject, subject.function, Precision::kFp16, threads),
-        reference(subject, reference_of(subject.function), Precision::kFp32, threads),
+        reference(subject, reference_of(subject.function), Precision::kFp32, threads, kUnrounded),
         flow(tested.function()),
         constants(ranges_of_constants(flow)) {}
 
@@ -146,7 +149,7 @@ struct Checker::Impl {
     Observations seen = run_side_by_side(tested, reference, flow, {flow, constants}, input_sets, options);
     const std::vector<ValueId> restored = constants_to_restore(flow, seen.tracer);
     if (restored.empty()) return seen;
-    const Lane finite(subject, reference_of(subject.function, restored), Precision::kFp32, threads);
+    const Lane finite(subject, reference_of(subject.function, restored), Precision::kFp32, threads, kUnrounded);
     return run_side_by_side(tested, finite, flow, {flow, constants}, input_sets, options);
   }
 
@@ -174,7 +177,9 @@ Report Checker::check(std::span<const InputSet> input_sets, const CheckOptions& 
     if (seen.outputs[i].count == 0) continue;
     report.outputs.push_back(
         {{"output", info.outputs[i].name}, info.outputs[i].dtype, seen.outputs[i], seen.outputs[i].peak()});
+    report.worst_calls.push_back(seen.worst_calls[i]);
   }
+  report.lost_constants = lost_constants(flow, seen.tracer);
   if (seen.failure) report.findings.push_back(*seen.failure);
   if (report.count(Severity::kFault) == 0) {
     for (const auto& [name, stray] : seen.strays) report.findings.push_back(stray);

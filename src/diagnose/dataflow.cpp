@@ -18,10 +18,6 @@ constexpr size_t kScopeReach = 24;
 
 }  // namespace
 
-bool is_one_of(const ir::Op& op, std::initializer_list<std::string_view> kinds) {
-  return std::ranges::find(kinds, op.kind) != kinds.end();
-}
-
 bool only_moves(const ir::Op& op) {
   return op.kind.starts_with("slice_") || op.kind.starts_with("reshape") || op.kind.starts_with("list_") ||
          is_one_of(op, {"cast", "concat", "expand_dims", "flatten2d", "gather", "gather_along_axis", "gather_nd",
@@ -63,7 +59,7 @@ void Dataflow::add_block(const ir::Block& block, bool is_nested) {
         equate(*names, op.find_arg("loop_vars")->values);
         equate(*names, op.blocks[1].results);
       }
-    } else if (op.kind == "decode") {
+    } else if (is_one_of(op, {"decode", "round_to_fp16"})) {
       equate(op.outputs, op.find_arg("x")->values);
     } else {
       ops_.push_back(&op);

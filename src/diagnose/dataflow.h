@@ -1,7 +1,6 @@
 // How values flow through a function, seen across the borders of its blocks.
 #pragma once
 
-#include <initializer_list>
 #include <optional>
 #include <span>
 #include <string>
@@ -24,8 +23,6 @@ struct Site {
   int position = 0;   ///< Among the ops other than constants, from 1. 0 for an input or a constant.
   std::string scope;  ///< The source's module, if that can be told.
 };
-
-bool is_one_of(const ir::Op& op, std::initializer_list<std::string_view> kinds);
 
 /// Whether the op's results hold nothing but copies of its operands' elements.
 bool only_moves(const ir::Op& op);

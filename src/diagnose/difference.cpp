@@ -43,6 +43,7 @@ Difference measure_elements(const Reference* references, const Tested* testeds, 
     }
     const double error = std::abs(tested - reference);
     sum.flushed += static_cast<int>(tested == 0) & static_cast<int>(reference != 0);
+    sum.unequal += static_cast<int>(error != 0);
     sum.signal += reference * reference;
     sum.noise += error * error;
     sum.largest_error = std::max(sum.largest_error, error);
@@ -60,8 +61,9 @@ Difference measure_against(const Reference* references, const TensorRef& tested)
 
 void Difference::merge(const Difference& other) {
   using D = Difference;
-  for (const auto counter : {&D::count, &D::masked, &D::vanishing, &D::reference_not_finite, &D::infinite,
-                             &D::positive_infinite, &D::nans, &D::zeros, &D::flushed, &D::broken, &D::mended}) {
+  for (const auto counter :
+       {&D::count, &D::masked, &D::vanishing, &D::reference_not_finite, &D::infinite, &D::positive_infinite, &D::nans,
+        &D::zeros, &D::flushed, &D::broken, &D::mended, &D::unequal}) {
     this->*counter += other.*counter;
   }
   low = std::min(low, other.low);

@@ -37,6 +37,7 @@ struct Difference {
   int64_t flushed = 0;  ///< Zero, where the reference is not.
   int64_t broken = 0;   ///< Infinite or NaN, where the reference is something else.
   int64_t mended = 0;   ///< Finite, where the reference is not.
+  int64_t unequal = 0;  ///< Both are finite, and they differ.
 
   // Over the elements that are finite in both.
   double signal = 0;

@@ -1,6 +1,7 @@
 #include "diagnose/findings.h"
 
 #include <algorithm>
+#include <set>
 #include <unordered_set>
 
 #include "diagnose/wording.h"
@@ -46,6 +47,9 @@ class Writer {
       case Kind::kConstant:
         finding = describe_constant(event.value);
         break;
+      case Kind::kDecision:
+        describe_decision(event, finding);
+        return finding;
     }
     if (event.harm != kNoValue) {
       finding.severity = Severity::kFault;
@@ -201,6 +205,25 @@ class Writer {
         "epsilon that has rounded to zero.";
   }
 
+  void describe_decision(const Event& event, Finding& finding) const {
+    const Difference& seen = event.seen;
+    finding.kind = "decision";
+    finding.message = fmt::format("Its outcome differs between fp16 and fp32 in {}", share(seen.unequal, seen));
+    if (flow_.value(event.value).type.dtype != DType::kBool)
+      finding.message += fmt::format(", by up to {}", number(seen.largest_error));
+    if (event.harm != kNoValue) {
+      finding.message += ". It reads only exact numbers, so fp32 is right. fp16 holds whole numbers up to 2048.";
+      finding.remedy = "Compute it with integers in the source, or keep it and the ops before it in fp32.";
+      return;
+    }
+    finding.severity = Severity::kWarning;
+    finding.message +=
+        ". Either side may be the one that agrees with the source: both read constants that are already rounded, and "
+        "only fp16 rounds the results to match. So the accuracy of what follows tells little.";
+    finding.remedy =
+        "Compare the outputs with the source model's. If they differ, keep it and the ops before it in fp32.";
+  }
+
   static std::string outcome(const Difference& seen) {
     if (seen.nans + seen.infinite > 0)
       return fmt::format("The result is {} in {}.", kind_of_value(seen), share(seen.nans + seen.infinite, seen));
@@ -215,6 +238,29 @@ class Writer {
 
 double peak_of(ValueId id, const Dataflow& flow, const Difference& seen) {
   return flow.is_exponent(id) && seen.low < -kLargestHalf / 8 ? std::max(seen.high, 0.0) : seen.peak();
+}
+
+std::vector<Site> lost_constants(const Dataflow& flow, const Tracer& tracer) {
+  // Below this, fp16 keeps four bits or fewer.
+  constexpr double kFaintFactor = 0x1p-20;
+  std::set<ValueId> lost;
+  for (const Event& event : tracer.events()) {
+    if (event.kind == Kind::kEpsilon) lost.insert(event.cause);
+  }
+  const auto scales = [](const ir::Op* op) {
+    return is_one_of(*op, {"conv", "conv_transpose", "linear", "matmul", "mul", "real_div"});
+  };
+  for (ValueId id = 0; id < std::ssize(tracer.totals()); ++id) {
+    const Constant* constant = flow.function().constant(id);
+    const double peak = tracer.totals()[id].peak();
+    const auto is_factor_of = [&](const ir::Op* op) { return scales(op) && op->arg("bias") != id; };
+    if (constant != nullptr && flow.is_half(id) && peak > 0 && peak < kFaintFactor &&
+        std::ranges::any_of(flow.readers(id), is_factor_of))
+      lost.insert(id);
+  }
+  std::vector<Site> sites;
+  for (const ValueId id : lost) sites.push_back(flow.site(id));
+  return sites;
 }
 
 std::vector<Finding> findings_of(const Dataflow& flow, const Tracer& tracer, std::span<const InputSet> input_sets) {

@@ -85,6 +85,12 @@ std::string to_json(const Report& report) {
     for (const size_t i : positions) list.push_back(json_of(report.tensors[i]));
     return list;
   };
+  Json outputs = list_of(report.outputs);
+  for (size_t i = 0; i < report.worst_calls.size(); ++i) {
+    const WorstCall& worst = report.worst_calls[i];
+    outputs[i].update({{"worst_snr_db", snr_of(worst.values)},
+                       {"worst_input_set", unless(worst.input_set.empty(), worst.input_set)}});
+  }
   std::string code;
   for (const std::string& line : report.remedy_code) code += line + '\n';
   return text_of({{"model", report.model},
@@ -96,7 +102,8 @@ std::string to_json(const Report& report) {
                   {"op_selector", unless(code.empty(), code)},
                   {"least_headroom", ranked(report.least_headroom)},
                   {"largest_falls", ranked(report.largest_falls)},
-                  {"outputs", list_of(report.outputs)},
+                  {"lost_constants", list_of(report.lost_constants)},
+                  {"outputs", outputs},
                   {"tensors", list_of(report.tensors)}});
 }
 

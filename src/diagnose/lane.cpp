@@ -43,9 +43,11 @@ Subject::Subject(const std::filesystem::path& path, const Options& options) : na
   function = std::move(file.program.functions[index]);
 }
 
-Lane::Lane(const Subject& subject, const ir::Function& function, Precision precision, int threads)
+Lane::Lane(const Subject& subject, const ir::Function& function, Precision precision, int threads,
+           runtime::CompiledFunction::Decisions decisions)
     : name_(subject.name),
-      compiled_(function, subject.source, {.precision = precision, .threads = threads, .optimize = false}, budget_) {}
+      compiled_(function, subject.source, {.precision = precision, .threads = threads, .optimize = false}, budget_,
+                decisions) {}
 
 std::vector<Tensor> Lane::accept(const InputSet& inputs) const {
   try {

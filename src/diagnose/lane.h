@@ -38,7 +38,8 @@ struct Moment {
 class Lane {
  public:
   /// `function` is the subject's, or a changed copy. `precision` is kFp32 or kFp16.
-  Lane(const Subject& subject, const ir::Function& function, Precision precision, int threads);
+  Lane(const Subject& subject, const ir::Function& function, Precision precision, int threads,
+       runtime::CompiledFunction::Decisions decisions = runtime::CompiledFunction::Decisions::kRounded);
 
   /// As it runs. Each value has the id that it had in the subject.
   const ir::Function& function() const { return compiled_.plan().function; }

@@ -112,6 +112,12 @@ std::string to_html(const Report& report) {
   html += ranking(report, "Least headroom below 65504", report.least_headroom);
   html += ranking(report, "Where accuracy falls most", report.largest_falls);
   html += element("h2", "Outputs") + table(report.outputs);
+  for (size_t i = 0; i < report.outputs.size() && report.input_sets > 1; ++i) {
+    const WorstCall& worst = report.worst_calls[i];
+    html += element("p", fmt::format("The worst input for '{}' is {}: {}.", report.outputs[i].site.name,
+                                     worst.input_set, accuracy(worst.values)));
+  }
+  if (!report.lost_constants.empty()) html += element("p", report.shared_loss());
   html += "<details>" + element("summary", "All " + counted(std::ssize(report.tensors), "tensor")) +
           table(report.tensors) + "</details>\n";
   return html + element("p", kCaveat, "dim") + "\n</body>\n</html>\n";

@@ -40,6 +40,7 @@ class Selection {
   void keep_events() {
     for (const Event& event : tracer_.events()) {
       if (event.harm == kNoValue) continue;
+      if (event.kind == Event::Kind::kDecision) keep_whole_numbers(event.value);
       keep(flow_.producer(event.value));
       if (event.seen.infinite > 0) keep_tensor(event.value);
       if (event.cause != kNoValue && totals_[event.cause].infinite > 0) keep_tensor(event.cause);
@@ -102,6 +103,18 @@ class Selection {
     for (const ir::Op* reader : flow_.readers(id)) keep(reader);
   }
 
+  /// Keeps the ops between a decision and the integers that it stems from.
+  void keep_whole_numbers(ValueId decision) {
+    for (std::vector<ValueId> waiting{decision}; !waiting.empty();) {
+      const ir::Op* op = flow_.producer(waiting.back());
+      waiting.pop_back();
+      if (op == nullptr || !before_decisions_.insert(op).second) continue;
+      keep(op);
+      std::ranges::copy_if(flow_.operands(*op), std::back_inserter(waiting),
+                           [&](ValueId id) { return is_float(flow_.value(id).type.dtype); });
+    }
+  }
+
   void keep_divisor(ValueId result) {
     const ir::Op& op = *flow_.producer(result);
     const Divisor divisor = *divisor_of(op, flow_, totals_);
@@ -133,6 +146,7 @@ class Selection {
   const Tracer& tracer_;
   const std::vector<Difference>& totals_;
   std::unordered_set<const ir::Op*> kept_;
+  std::unordered_set<const ir::Op*> before_decisions_;
   std::unordered_set<ValueId> faint_;
   bool blames_epsilon_ = false;
 };

@@ -39,10 +39,14 @@ std::string_view to_string(Severity severity) {
 }
 
 std::string Finding::headline() const {
-  constexpr std::pair<std::string_view, std::string_view> kPhrases[] = {
-      {"nan", "NaN in"},           {"underflow", "underflow before"}, {"epsilon", "lost epsilon in"},
-      {"zero", "zero before"},     {"constant", "non-finite"},        {"accuracy", "loss of accuracy in"},
-      {"failure", "failure after"}};
+  constexpr std::pair<std::string_view, std::string_view> kPhrases[] = {{"nan", "NaN in"},
+                                                                        {"underflow", "underflow before"},
+                                                                        {"epsilon", "lost epsilon in"},
+                                                                        {"zero", "zero before"},
+                                                                        {"constant", "non-finite"},
+                                                                        {"accuracy", "loss of accuracy in"},
+                                                                        {"decision", "differing decision in"},
+                                                                        {"failure", "failure after"}};
   for (const auto& [known, phrase] : kPhrases) {
     if (known == kind) return fmt::format("{} {}", phrase, title(site));
   }
@@ -56,6 +60,15 @@ std::string Report::verdict() const {
   const size_t warnings = count(Severity::kWarning);
   return fmt::format("{}{} in {}", faults == 0 ? "No fault" : counted(faults, "fault"),
                      warnings == 0 ? "" : " and " + counted(warnings, "warning"), counted(input_sets, "input set"));
+}
+
+std::string Report::shared_loss() const {
+  if (lost_constants.empty()) return {};
+  const int64_t others = std::ssize(lost_constants) - 1;
+  return fmt::format(
+      "fp16 has lost {}{}. The fp32 run reads the same file and shares that loss, so the outputs may be far less "
+      "accurate against the source model than these figures say.",
+      title(lost_constants.front()), others > 0 ? " and " + counted(others, "other constant") : "");
 }
 
 std::vector<std::string> to_lines(const Report& report) {
@@ -83,11 +96,17 @@ std::vector<std::string> to_lines(const Report& report) {
   }
   add_table(lines, "Where accuracy falls most:", rows);
   rows = {{"accuracy", "peak", "largest error", "output"}};
-  for (const TensorReport& output : report.outputs) {
+  if (report.input_sets > 1) rows[0].emplace_back("worst input");
+  for (size_t i = 0; i < report.outputs.size(); ++i) {
+    const TensorReport& output = report.outputs[i];
+    const WorstCall& worst = report.worst_calls[i];
     const std::string error = output.values.snr_db() ? number(output.values.largest_error) : "-";
     rows.push_back({accuracy(output.values), number(output.peak), error, output.site.name});
+    if (report.input_sets > 1)
+      rows.back().push_back(fmt::format("{} with {}", accuracy(worst.values), worst.input_set));
   }
   add_table(lines, "Outputs, in fp16 against fp32:", rows);
+  if (!report.lost_constants.empty()) add_paragraph(lines, report.shared_loss(), 2);
   lines.insert(lines.end(), {"", std::string(kCaveat), report.verdict() + "."});
   return lines;
 }

@@ -20,7 +20,7 @@ enum class Severity : std::uint8_t {
 
 struct Finding {
   Severity severity = Severity::kFault;
-  /// "overflow", "nan", "underflow", "epsilon", "zero", "constant", "accuracy" or "failure".
+  /// "overflow", "nan", "underflow", "epsilon", "zero", "constant", "decision", "accuracy" or "failure".
   std::string_view kind;
   Site site;
   std::optional<Site> cause;
@@ -43,6 +43,12 @@ struct TensorReport {
   double fall_db = 0;
 };
 
+/// The call in which an output is least accurate.
+struct WorstCall {
+  std::string input_set;
+  Difference values;
+};
+
 struct Report {
   std::string model;
   std::string function;
@@ -55,6 +61,9 @@ struct Report {
   /// Inputs and results of ops that are floats, in the program's order.
   std::vector<TensorReport> tensors;
   std::vector<TensorReport> outputs;
+  std::vector<WorstCall> worst_calls;  ///< For each of `outputs`.
+  /// Constants that fp16 has lost. The fp32 run reads them too, so no accuracy here shows their error.
+  std::vector<Site> lost_constants;
   /// Positions in `tensors`, the worst first.
   std::vector<size_t> least_headroom;
   std::vector<size_t> largest_falls;
@@ -62,6 +71,8 @@ struct Report {
   size_t count(Severity severity) const;
   /// "1 fault and 2 warnings in 16 input sets"
   std::string verdict() const;
+  /// What the lost constants mean for the accuracies. Empty if there are none.
+  std::string shared_loss() const;
 };
 
 std::string_view to_string(Severity severity);

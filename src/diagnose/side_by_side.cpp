@@ -97,7 +97,8 @@ Observations run_side_by_side(const Lane& tested, const Lane& reference, const D
   for (const InputSet& inputs : input_sets) tested.accept(inputs);
   std::vector<StateBuffer> tested_states = tested.make_states(options.state);
   std::vector<StateBuffer> reference_states = reference.make_states(options.state);
-  Observations seen{std::move(tracer), std::vector<Difference>(info.outputs.size())};
+  Observations seen{std::move(tracer), std::vector<Difference>(info.outputs.size()),
+                    std::vector<WorstCall>(info.outputs.size())};
 
   for (size_t set = 0; set < input_sets.size(); ++set) {
     const std::vector<Tensor> tested_inputs = tested.accept(input_sets[set]);
@@ -139,6 +140,10 @@ Observations run_side_by_side(const Lane& tested, const Lane& reference, const D
       if (outputs.at(name).shape() != expected.at(name).shape()) continue;
       const Difference difference = measure(expected.at(name), outputs.at(name));
       seen.outputs[i].merge(difference);
+      WorstCall& worst = seen.worst_calls[i];
+      // A NaN has no ratio, and that is less than any.
+      if (worst.values.count == 0 || difference.snr_db() < worst.values.snr_db())
+        worst = {input_sets[set].name, difference};
       seen.tracer.see_output(id, difference);
     }
   }

@@ -18,7 +18,8 @@ ir::Function reference_of(ir::Function function, std::span<const ValueId> restor
 
 struct Observations {
   Tracer tracer;
-  std::vector<Difference> outputs;  ///< In the function's order.
+  std::vector<Difference> outputs;     ///< In the function's order.
+  std::vector<WorstCall> worst_calls;  ///< The same.
   /// Set if a call failed in fp16 alone. It is the last call that was made.
   std::optional<Finding> failure;
   /// By name: the outputs that differ in a way that neither the tracer nor a ratio in dB can judge.

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "kernels/decode.h"
+#include "passes/round_decisions.h"
 
 namespace milrun::diagnose {
 namespace {
@@ -34,10 +35,20 @@ bool ranks(const ir::Op& op) {
          op.kind.find("suppress") != std::string::npos;
 }
 
+/// Some decisions pass their operand's rounding on, so only a jump counts.
+bool decided_otherwise(const ir::Op& op, const Difference& seen) {
+  return is_one_of(op, {"mod", "range_1d", "thresholded_relu"}) ? seen.relative_error() > kHarmfulError
+                                                                : seen.unequal > 0;
+}
+
 }  // namespace
 
 Tracer::Tracer(const Dataflow& flow, const std::vector<Difference>& constants)
-    : flow_(flow), latest_(constants), totals_(constants), traces_(constants.size()) {}
+    : flow_(flow),
+      exact_decisions_(passes::exact_decisions(flow.function())),
+      latest_(constants),
+      totals_(constants),
+      traces_(constants.size()) {}
 
 void Tracer::begin_call(size_t input_set) {
   input_set_ = input_set;
@@ -57,7 +68,8 @@ void Tracer::see_step(Moment tested, std::optional<Moment> reference) {
   if (op.outputs.empty()) {
     const ValueId state = op.arg("input");
     if (trace.is_spoilt) convict(trace, state);
-    traces_[state] = {.is_damaged = trace.is_damaged, .is_reordered = trace.is_reordered};
+    traces_[state] = {
+        .is_damaged = trace.is_damaged, .is_reordered = trace.is_reordered, .follows_decision = trace.follows_decision};
     return;
   }
   has_diverged_ = has_diverged_ || !reference;
@@ -74,6 +86,7 @@ void Tracer::see_step(Moment tested, std::optional<Moment> reference) {
       const auto has_lost_order = [&](ValueId x) { return latest_[x].positive_infinite + latest_[x].nans > 0; };
       if (std::ranges::any_of(flow_.operands(op), has_lost_order)) convict(trace, id);
     }
+    if (seen && passes::is_decision(op, flow_.function())) see_decision(op, *seen, trace);
     trace.is_reordered = trace.is_reordered || !seen || chose_otherwise;
   }
   for (size_t i = 0; i < results.size(); ++i) {
@@ -83,6 +96,15 @@ void Tracer::see_step(Moment tested, std::optional<Moment> reference) {
       traces_[op.outputs[i]] = trace;
     }
   }
+}
+
+void Tracer::see_decision(const ir::Op& op, const Difference& seen, Trace& trace) {
+  const bool is_news = trace.suspects.empty() && !trace.is_damaged && !trace.is_reordered && !trace.follows_decision;
+  if (!is_news || !decided_otherwise(op, seen)) return;
+  const ValueId id = op.outputs[0];
+  const bool is_wrong_in_fp16 = exact_decisions_.contains(id);
+  record({.kind = Kind::kDecision, .value = id, .seen = seen, .harm = is_wrong_in_fp16 ? id : kNoValue});
+  (is_wrong_in_fp16 ? trace.is_damaged : trace.follows_decision) = true;
 }
 
 void Tracer::see_output(ValueId id, const Difference& seen) {
@@ -113,6 +135,7 @@ Tracer::Trace Tracer::inherit(std::span<const ValueId> ids) const {
     sum.is_spoilt = sum.is_spoilt || trace.is_spoilt;
     sum.is_damaged = sum.is_damaged || trace.is_damaged;
     sum.is_reordered = sum.is_reordered || trace.is_reordered;
+    sum.follows_decision = sum.follows_decision || trace.follows_decision;
     if (sum.infinity == kNoValue) sum.infinity = trace.infinity;
   }
   return sum;

@@ -6,6 +6,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <unordered_set>
 #include <utility>
 #include <vector>
 
@@ -25,6 +26,7 @@ struct Event {
     kEpsilon,    ///< A divisor rests on a lost epsilon, which is the cause.
     kZero,       ///< A divisor is zero, and not by underflow.
     kConstant,   ///< An infinite constant reaches an output.
+    kDecision,   ///< A comparison, a rounding or a cast to an integer has another outcome than in fp32.
   };
 
   Kind kind;
@@ -57,6 +59,8 @@ class Tracer {
   const std::vector<Difference>& totals() const { return totals_; }
   /// Whether it depends on a ranking, a branch or a random draw that differed, after which errors tell little.
   bool is_reordered(ValueId id) const;
+  /// Whether it depends on a decision that differed, so that fp32 may be the wrong side.
+  bool follows_decision(ValueId id) const { return inherit(flow_.sources(id)).follows_decision; }
 
  private:
   /// What a tensor has inherited.
@@ -66,10 +70,12 @@ class Tracer {
     bool is_spoilt = false;        ///< It holds an infinity or a NaN that stems from a suspect.
     bool is_damaged = false;       ///< It is downstream of harm, so its errors are no news.
     bool is_reordered = false;
+    bool follows_decision = false;
     ValueId infinity = kNoValue;  ///< The constant, input or cast that its deliberate infinities stem from.
   };
 
   Trace inherit(std::span<const ValueId> ids) const;
+  void see_decision(const ir::Op& op, const Difference& seen, Trace& trace);
   void see(ValueId id, const Difference& seen, Trace trace, std::optional<Moment> reference);
   std::optional<Event> detect(ValueId id, const Trace& trace, std::optional<Moment> reference) const;
   std::optional<Event> detect_at_divisor(ValueId id, const Divisor& divisor) const;
@@ -79,6 +85,7 @@ class Tracer {
   void convict(Trace& trace, ValueId harm);
 
   const Dataflow& flow_;
+  std::unordered_set<ValueId> exact_decisions_;
   std::vector<Difference> latest_;
   std::vector<Difference> totals_;
   std::vector<Trace> traces_;

@@ -38,6 +38,10 @@ bool can_feed(const ir::Type& given, const ir::Type& wanted) {
                             [](int64_t a, int64_t b) { return a == b || a == kUnknownDim || b == kUnknownDim; });
 }
 
+bool holds_bytes(const Feature* feature) {
+  return feature != nullptr && feature->color != ColorLayout::kNone && feature->color != ColorLayout::kGrayFloat;
+}
+
 class Joiner {
  public:
   explicit Joiner(const FunctionDescription& described) : described_(described) { joined_.info.name = "main"; }
@@ -53,7 +57,11 @@ class Joiner {
     }
     renumber(stage.body, new_ids);
     std::ranges::move(stage.body.ops, std::back_inserter(joined_.body.ops));
-    for (const ir::ValueId id : stage.body.results) features_[joined_.values[id].name] = id;
+    for (const ir::ValueId id : stage.body.results) {
+      const std::string name = joined_.values[id].name;
+      features_[name] = id;
+      has_bytes_[name] = holds_bytes(find_feature(stage.info.outputs, name));
+    }
     if (stage.info.classes) joined_.info.classes = std::move(stage.info.classes);
   }
 
@@ -90,6 +98,16 @@ class Joiner {
     return add_op("fill", {{"shape", {shape}}, {"value", {value}}}, {input.name, {{DType::kFp32, Shape::of(dims)}}});
   }
 
+  /// What an image of 8 bits keeps of a stage's result.
+  ir::ValueId add_pixels(ir::ValueId id) {
+    const ir::Value value = joined_.values[id];
+    if (!is_float(value.type.dtype)) return id;
+    const auto bound = [&](float level) { return joined_.add_constant(make_float(level)); };
+    const ir::ValueId clipped =
+        add_op("clip", {{"x", {id}}, {"alpha", {bound(0)}}, {"beta", {bound(UINT8_MAX)}}}, value);
+    return add_op("round", {{"x", {clipped}}}, value);
+  }
+
   ir::ValueId add_op(std::string kind, std::vector<ir::Arg> args, const ir::Value& result) {
     const ir::ValueId id = joined_.add_value(result.name, result.type);
     joined_.body.ops.push_back({.kind = std::move(kind), .args = std::move(args), .outputs = {id}});
@@ -101,7 +119,9 @@ class Joiner {
     const Feature* input = find_feature(stage.inputs, param.name);
     ir::ValueId id = ir::kNoValue;
     if (const auto known = features_.find(param.name); known != features_.end()) {
-      id = known->second;
+      const auto result = has_bytes_.find(param.name);
+      const bool is_image = result != has_bytes_.end() && (result->second || holds_bytes(input));
+      id = is_image ? add_pixels(known->second) : known->second;
     } else if (input == nullptr ||
                std::ranges::find(described_.inputs, param.name, &Feature::name) != described_.inputs.end()) {
       return add_param(param, input != nullptr ? *input : Feature{});
@@ -124,6 +144,7 @@ class Joiner {
   const FunctionDescription& described_;
   ir::Function joined_;
   std::map<std::string, ir::ValueId> features_;  ///< The latest value of each name.
+  std::map<std::string, bool> has_bytes_;        ///< For the stages' results: whether each is an image of 8 bits.
   std::map<std::string, Feature> taken_;         ///< The pipeline's parameters, as their first stage describes them.
 };
 

@@ -34,6 +34,10 @@ ValueId Function::add_constant(ConstantPtr constant) {
   return id;
 }
 
+bool is_one_of(const Op& op, std::initializer_list<std::string_view> kinds) {
+  return std::ranges::find(kinds, op.kind) != kinds.end();
+}
+
 void for_each_op(const Block& block, FunctionRef<void(const Op&)> visit) {
   for (const Op& op : block.ops) {
     visit(op);

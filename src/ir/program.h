@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <initializer_list>
 #include <map>
 #include <memory>
 #include <string>
@@ -88,6 +89,8 @@ struct Program {
   /// They have no bytes until the weights are bound.
   std::vector<std::shared_ptr<Constant>> blobs;
 };
+
+bool is_one_of(const Op& op, std::initializer_list<std::string_view> kinds);
 
 /// Visits every op, those in nested blocks too.
 void for_each_op(const Block& block, FunctionRef<void(const Op&)> visit);

@@ -99,19 +99,40 @@ class TiledAttention {
                     });
     const int64_t begin = std::ranges::min(spans_, {}, &LiveSpan::begin).begin;
     likely_ = {begin, std::ranges::max(spans_, {}, &LiveSpan::end).end - begin};
+    const int64_t latest = std::ranges::max(spans_, {}, &LiveSpan::begin).begin;
+    always_ = {latest, std::max<int64_t>(0, std::ranges::min(spans_, {}, &LiveSpan::end).end - latest)};
   }
 
-  float longest_line(const Matrix& keys) const {
+  float longest_line(const Matrix& memory, Range positions, int64_t features) const {
+    if (memory.data != nullptr && is_line_major(memory)) {
+      const float* first = memory.data + positions.first * memory.line_stride;
+      return std::sqrt(kernels_.top_squares(first, positions.count, memory.line_stride, features));
+    }
     constexpr int64_t kLines = 32;
     thread_local Buffer scratch;
-    auto* lines = scratch.reserve_for<float>(kLines * features_);
+    auto* lines = scratch.reserve_for<float>(kLines * features);
     float top = 0;
-    for (int64_t first = 0; first < positions_ && !std::isnan(top); first += kLines) {
-      const int64_t count = std::min(kLines, positions_ - first);
-      read_lines(keys, {first, count}, {0, features_}, lines, features_);
-      top = std::max(kernels_.top_squares(lines, count, features_, features_), top);
+    for (int64_t first = positions.first; first < positions.end() && !std::isnan(top); first += kLines) {
+      const int64_t count = std::min(kLines, positions.end() - first);
+      read_lines(memory, {first, count}, {0, features}, lines, features);
+      top = std::max(kernels_.top_squares(lines, count, features, features), top);
     }
     return std::sqrt(top);
+  }
+
+  /// A weight of zero does not remove an infinity or a NaN. Only positions that some tile skips are read.
+  bool is_finite(const AttentionTile& tile) const {
+    thread_local std::uint64_t checked_id = 0;
+    thread_local bool answer = false;
+    if (std::exchange(checked_id, tile.memory_id) == tile.memory_id) return answer;
+    const auto is_finite_outside = [&](const AttentionMemory& memory, const Matrix& lines) {
+      const int64_t features = memory.tensor.shape.back();
+      return memory.is_known_finite ||
+             (std::isfinite(longest_line(lines, {0, always_.first}, features)) &&
+              std::isfinite(longest_line(lines, {always_.end(), positions_ - always_.end()}, features)));
+    };
+    answer = is_finite_outside(a_.keys, tile.keys) && is_finite_outside(a_.values, tile.values);
+    return answer;
   }
 
   Addend addend_of(const std::optional<TensorRef>& tensor, const Shape& index, int64_t row) const {
@@ -131,19 +152,20 @@ class TiledAttention {
                        .scale = a_.scale,
                        .bias = addend_of(a_.bias, index, rows.first),
                        .mask = addend_of(a_.mask, index, rows.first),
+                       .highest_fill = a_.mask_fills ? kHighestFill : std::numeric_limits<float>::quiet_NaN(),
                        .out = const_cast<float*>(row_of(a_.out, index, rows.first)),
                        .out_stride = a_.out.strides[rank_]};
     const auto attend_over = [&](Range live) {
       tile.live = live;
       return by_lanes_ ? attend_by_lanes(tile) : attend_by_rows(tile);
     };
-    if (skips_) {
-      const LiveSpan span = spans_[offset_of(index, span_steps_) * tiles_ + number];
+    const LiveSpan span = skips_ ? spans_[offset_of(index, span_steps_) * tiles_ + number] : LiveSpan{0, positions_};
+    if (span.end - span.begin < positions_ && is_finite(tile)) {
       const float least_top = attend_over({span.begin, span.end - span.begin});
-      if (span.end - span.begin == positions_ || span.skipped_top == -kInf) return;
+      if (span.skipped_top == -kInf) return;
       thread_local std::uint64_t measured_id = 0;
       thread_local float longest_key = 0;
-      if (measured_id != memory_id) longest_key = longest_line(tile.keys);
+      if (measured_id != memory_id) longest_key = longest_line(tile.keys, {0, positions_}, features_);
       measured_id = memory_id;
       const float longest_query =
           std::sqrt(kernels_.top_squares(tile.query.data, rows.count, tile.query.line_stride, features_));
@@ -162,7 +184,9 @@ class TiledAttention {
   int threads_;
   bool skips_;
   bool by_lanes_;
+  /// The positions that some tile attends to, and those that all do.
   Range likely_{0, positions_};
+  Range always_;
   int64_t tile_rows_;
   int64_t tiles_;
   std::vector<LiveSpan> spans_;

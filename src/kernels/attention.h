@@ -7,14 +7,14 @@
 
 namespace milrun::kernels {
 
-/// A mask this low takes the place of its score, so it hides even a NaN. Adding any plausible score would not change
-/// it.
+/// Adding any plausible score to a mask this low does not change it, so such a mask can stand for a `select`.
 inline constexpr float kHighestFill = -1e30F;
 
 /// The keys or the values: [batch..., positions, features], with a stride of 1 on either of the last two axes.
 struct AttentionMemory {
   TensorRef tensor;
   bool is_fp16 = false;  ///< The elements are fp16, as a state stores them, and not words.
+  bool is_known_finite = false;
 };
 
 /// out = softmax((query * keys' + bias) * scale + mask) * values.
@@ -29,10 +29,12 @@ struct Attention {
   /// [batch..., rows, positions], with a stride of 1 or 0 on the last axis.
   std::optional<TensorRef> bias;
   std::optional<TensorRef> mask;
-  TensorRef out;  ///< [batch..., rows, features of the values], with dense rows.
+  bool mask_fills = false;  ///< Values up to kHighestFill take the place of their scores, and so hide even a NaN.
+  TensorRef out;            ///< [batch..., rows, features of the values], with dense rows.
 };
 
-/// It skips the positions that the mask rules out, once it has shown that no score could outweigh the mask.
+/// It skips the positions that the mask rules out, once it has shown that they are finite and that no score could
+/// outweigh the mask.
 void attend(const Context& context, const Attention& attention);
 
 }  // namespace milrun::kernels

@@ -20,7 +20,8 @@ enum class Opcode : std::uint8_t {
   kSign,
   kFloor,
   kCeil,
-  kRound,  ///< Ties go to even.
+  kRound,        ///< Ties go to even.
+  kRoundToFp16,  ///< Keeps a value that fp16 would make infinite.
   kSqrt,
   kExp,
   kExp2,

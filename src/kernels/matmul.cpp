@@ -1,9 +1,8 @@
 #include "kernels/matmul.h"
 
 #include <algorithm>
-#include <array>
 
-#include "kernels/decode.h"
+#include "kernels/matmul/exact_operands.h"
 #include "kernels/matmul/matrix.h"
 #include "kernels/matmul/methods.h"
 
@@ -11,24 +10,6 @@ namespace milrun::kernels {
 namespace {
 
 struct MayPack {};
-
-struct Signs {
-  bool has_negative = false;
-};
-
-/// Trained weights show one among their first elements.
-bool has_negative(const Constant& weights) {
-  const auto find = [&] {
-    std::array<float, 256> strip{};
-    const int64_t count = weights.shape.count();
-    for (int64_t first = 0; first < count; first += std::ssize(strip)) {
-      decode_floats(weights, first, std::min(std::ssize(strip), count - first), strip.data());
-      if (std::ranges::any_of(strip, [](float weight) { return weight < 0; })) return Signs{true};
-    }
-    return Signs{};
-  };
-  return weights.derived.get<Signs>(find).has_negative;
-}
 
 /// Rounding costs each activation about what 16 multiplications do, so it pays only against enough weights.
 bool integers_pay(const Context& context, const Product& product) {
@@ -39,7 +20,8 @@ bool integers_pay(const Context& context, const Product& product) {
   if (is_left == (product.right.stored != nullptr)) return false;
   if ((is_left ? product.rows : product.columns) < kLeastLines || product.depth < kLeastDepth) return false;
   // In a filter bank nothing cancels, so fp16 gets even the faintest band right. Integers would round that to 0.
-  return has_negative(*(is_left ? product.left : product.right).stored);
+  if (!has_negative(*(is_left ? product.left : product.right).stored)) return false;
+  return context.arithmetic == Arithmetic::kAsInt8 || !has_exact_terms(product);
 }
 
 }  // namespace

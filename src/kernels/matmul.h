@@ -53,8 +53,13 @@ struct Product {
   int64_t out_stride = 0;
   const float* row_bias = nullptr;     ///< May be null.
   const float* column_bias = nullptr;  ///< May be null.
-  /// May be null. Called once for each finished tile, while it is still in the cache of the thread that made it.
+  /// May be null. Called for each finished tile, while it is still in the cache of the thread that made it. A part that
+  /// is computed again is finished again.
   const FunctionRef<void(const Tile&)>* finish = nullptr;
+  /// For a caller with many matmuls on like operands. One of them reports whether the check on the noise of integer
+  /// kernels had to look closer. If not, the others may go unchecked.
+  bool* was_noisy = nullptr;
+  bool skips_noise_check = false;
 };
 
 /// The method depends on the sizes, the stored form and `context.arithmetic`, and never on the thread count.

@@ -43,6 +43,15 @@ HWY_INLINE Floats round_to_even(Floats x) {
   return hn::IfThenElse(hn::Lt(size, unit), hn::CopySign(hn::Sub(hn::Add(size, unit), unit), x), x);
 }
 
+/// Adding 2^13 times a value's own power of two pushes out all but 11 of its bits. Subnormals have a fixed step.
+HWY_INLINE Floats round_to_fp16(Floats x) {
+  const Tag d;
+  const auto size = hn::Abs(x);
+  const auto power = hn::Max(hn::And(size, hn::Inf(d)), hn::Set(d, 0x1p-14F));
+  const auto unit = hn::Mul(power, hn::Set(d, 0x1p13F));
+  return hn::IfThenElse(hn::Lt(size, hn::Set(d, 65520.0F)), hn::CopySign(hn::Sub(hn::Add(size, unit), unit), x), x);
+}
+
 /// Exact for whole numbers, which the product x * ln 2 would not be.
 HWY_INLINE Floats exp2(Floats x) {
   const Tag d;
@@ -67,6 +76,7 @@ HWY_INLINE Floats apply(Floats a) {
   if constexpr (kOp == kFloor) return hn::Floor(a);
   if constexpr (kOp == kCeil) return hn::Ceil(a);
   if constexpr (kOp == kRound) return round_to_even(a);
+  if constexpr (kOp == kRoundToFp16) return round_to_fp16(a);
   if constexpr (kOp == kSqrt) return hn::Sqrt(a);
   if constexpr (kOp == kExp) return exp_gradual(d, a);
   if constexpr (kOp == kExp2) return exp2(a);

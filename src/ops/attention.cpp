@@ -51,6 +51,7 @@ kernels::AttentionMemory memory_of(const Call& call, const MemoryKeys& keys, Sha
   TensorRef& tensor = memory.tensor;
   if (const Operand* state = call.optional(keys.state)) {
     memory.is_fp16 = state->dtype == DType::kFp16;
+    memory.is_known_finite = state->state->is_finite();
     tensor.data = const_cast<std::byte*>(state->state->data()) + stored_bytes(state->dtype, window_start(tensor));
   }
   if (group_of(call, keys) != group) memory = {write_out(call, keys, memory, spare)};
@@ -113,6 +114,7 @@ constexpr Param kParams[] = {{"query", kFloat | kStrided},
                              // The rest are for the fused op alone.
                              {"bias", kFloat | kStrided | kOptional},
                              {"scale", kFloat | kOptional},
+                             {"mask_fills", kBool | kOptional},
                              {"perm", kInt | kOptional},
                              {kKeys.is_transposed, kBool | kOptional},
                              {kValues.is_transposed, kBool | kOptional},
@@ -167,6 +169,7 @@ void with_attention(const Call& call, const TensorRef& result, FunctionRef<void(
   attention.scale = static_cast<float>(attention_scale(call));
   if (call.has("bias")) attention.bias = call.tensor("bias").broadcast_to(scores);
   if (call.has("attn_mask")) attention.mask = additive(call.tensor("attn_mask"), spares[2]).broadcast_to(scores);
+  attention.mask_fills = call.flag("mask_fills");
   attention.out = result;
   const std::span<const int32_t> perm = call.ints("perm");
   for (int axis = 0; axis < std::ssize(perm); ++axis) {

@@ -57,6 +57,8 @@ struct Operand : TensorRef {
   const Constant* constant = nullptr;
   StateBuffer* state = nullptr;            ///< Set, in place of `data`, for a state.
   std::shared_ptr<const TensorList> list;  ///< Set, in place of `data`, for a list.
+  /// It is declared fp32, and is known to hold only fp16 values.
+  bool is_widened = false;
 };
 
 /// An op's operands, sorted by its definition's parameters.

@@ -10,6 +10,8 @@
 //   express  In place of `infer` and `run` for `constexpr_*` ops: gives the results as constants in stored form.
 //   since    Optional: the first opset that has it.
 //   random   Optional: true if equal operands need not give equal results.
+//   updates  Optional: true if the result is the first operand with some elements changed. If nothing else needs that
+//            operand, the runtime may make it the result, and then `run` rounds what it changes in fp16 mode.
 //
 // Element-wise ops are shorter: see ops/lowering.h.
 #pragma once
@@ -35,6 +37,7 @@ struct OpDef {
   std::span<const Param> params;
   int since = 15;
   bool random = false;
+  bool updates = false;
   Types (*infer)(const Call&) = nullptr;
   void (*run)(const Call&, Outputs) = nullptr;
   bool (*view)(const Call&, Outputs) = nullptr;
@@ -47,6 +50,7 @@ constexpr OpDef define() {
   OpDef def{Op::name, Op::params};
   if constexpr (requires { Op::since; }) def.since = Op::since;
   if constexpr (requires { Op::random; }) def.random = Op::random;
+  if constexpr (requires { Op::updates; }) def.updates = Op::updates;
   if constexpr (requires { &Op::infer; }) def.infer = &Op::infer;
   if constexpr (requires { &Op::run; }) def.run = &Op::run;
   if constexpr (requires { &Op::view; }) def.view = &Op::view;

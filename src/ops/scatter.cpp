@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <functional>
 
+#include "kernels/convert.h"
 #include "kernels/copy.h"
 #include "ops/moves.h"
 
@@ -14,6 +15,10 @@ template <class T, class Rule>
 void merge(Word* target, const Word* update, int64_t count) {
   auto* values = reinterpret_cast<T*>(target);
   std::transform(values, values + count, reinterpret_cast<const T*>(update), values, Rule());
+}
+
+void round_target(Word* target, const Word* /*update*/, int64_t count) {
+  kernels::round_to_fp16(reinterpret_cast<float*>(target), count);
 }
 
 struct Replace {
@@ -54,6 +59,8 @@ Merge merge_of(const Call& call) {
 /// `Rule::updates_shape` gives the shape that the updates must have, and `Rule::apply` merges them into the result.
 template <class Rule>
 struct Scattering {
+  static constexpr bool updates = true;
+
   static Types infer(const Call& call) {
     const TensorType& data = call.type("data");
     check_same_kind(data.dtype, call.type("updates").dtype);
@@ -63,8 +70,14 @@ struct Scattering {
   }
 
   static void run(const Call& call, Outputs out) {
-    kernels::copy(call.context(), call.tensor("data"), out[0]);
-    Rule::apply(call, call.tensor("indices"), call.tensor("updates").words(), merge_of(call), out[0]);
+    const auto apply = [&](Merge merge) {
+      Rule::apply(call, call.tensor("indices"), call.tensor("updates").words(), merge, out[0]);
+    };
+    const bool is_in_place = call.tensor("data").data == out[0].data;
+    if (!is_in_place) kernels::copy(call.context(), call.tensor("data"), out[0]);
+    apply(merge_of(call));
+    if (is_in_place && out[0].dtype == DType::kFp16 && call.context().arithmetic == kernels::Arithmetic::kRounded)
+      apply(round_target);
   }
 };
 

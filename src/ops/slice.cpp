@@ -175,6 +175,7 @@ struct Split {
 struct SliceUpdate {
   static constexpr std::string_view name = "slice_update";
   static constexpr int since = 18;
+  static constexpr bool updates = true;
   static constexpr auto params = with_slice_params(kSource, Param{"update", kTensor | kStrided});
 
   static Types infer(const Call& call) {
@@ -187,7 +188,7 @@ struct SliceUpdate {
 
   static void run(const Call& call, Outputs out) {
     const TensorRef part = update_target(call, out[0]);
-    kernels::copy(call.context(), call.tensor("x"), out[0]);
+    if (call.tensor("x").data != out[0].data) kernels::copy(call.context(), call.tensor("x"), out[0]);
     kernels::copy(call.context(), call.tensor("update"), part);
   }
 };

@@ -114,7 +114,8 @@ bool cast_view(const Call& call, Outputs out) {
   const Operand& x = call.tensor("x");
   const DType target = cast_target(call);
   // The runtime rounds a result in place, which must leave the operand as it is.
-  const bool rounds = target == DType::kFp16 && call.context().arithmetic == kernels::Arithmetic::kRounded;
+  const bool rounds =
+      target == DType::kFp16 && call.context().arithmetic == kernels::Arithmetic::kRounded && !x.is_widened;
   if (rounds || !keeps_words(x.dtype, target)) return false;
   out[0].data = x.data;
   out[0].strides = x.strides;

@@ -48,7 +48,7 @@ int64_t packed_bytes(const Graph& graph, const Op& op, const Constant& weight) {
 /// A function with a state and flexible shapes mostly takes one token a call.
 bool has_few_rows(const ir::Function& function, const Op& op, const Constant& weight) {
   const ir::Type& result = function.type(op.outputs[0]);
-  if (!op.kind.ends_with("linear") && !op.kind.ends_with("conv")) return false;
+  if (!is_one_of(op, {"conv", "fused_conv", "fused_linear", "linear"})) return false;
   if (!result.is_static()) return !function.info.states.empty();
   return result.shape.count() / kernels::kMaxThinLines <= weight.shape[0];
 }

@@ -58,7 +58,7 @@ std::optional<Scores> find_scores(const Graph& graph, ValueId id, int steps_left
   return std::nullopt;
 }
 
-/// PyTorch's masked_fill selects a very low number in place of some scores. The kernel takes such a mask to do the
+/// PyTorch's masked_fill selects a very low number in place of some scores. The kernel can take a mask to do the
 /// same.
 std::optional<Scores> find_filled_scores(Graph& graph, const Op& select) {
   for (const auto& [filled, kept] : {std::pair{"a", "b"}, {"b", "a"}}) {
@@ -108,7 +108,8 @@ void fuse_spelled_out(Graph& graph, const Op& last) {
        {"value_is_transposed", {last.arg("transpose_y")}},
        {"bias", {scores->bias}},
        {"scale", {graph.add_constant(make_float(static_cast<float>(scores->scale)))}},
-       {"attn_mask", {scores->mask}}});
+       {"attn_mask", {scores->mask}},
+       {"mask_fills", {graph.add_constant(make_bool(select != nullptr))}}});
 }
 
 /// reshape(tile(expand_dims(x, axis 2))) is how programs give each head of the keys to several heads of the queries.

@@ -5,14 +5,11 @@
 #include "passes/graph.h"
 
 namespace milrun::passes {
-namespace {
 
-bool is_scaled(const Constant* constant) {
+bool is_dequantized(const Constant* constant) {
   return constant != nullptr && constant->dtype == DType::kFp16 &&
-         (constant->as<Affine>() != nullptr || std::ranges::any_of(constant->parts(), is_scaled));
+         (constant->as<Affine>() != nullptr || std::ranges::any_of(constant->parts(), is_dequantized));
 }
-
-}  // namespace
 
 void round_dequantized(ir::Function& function, std::string_view source) {
   Graph::edit_blocks(function, source, [](Graph& graph) {
@@ -23,7 +20,7 @@ void round_dequantized(ir::Function& function, std::string_view source) {
       bool changed = false;
       for (ir::Arg& arg : args) {
         for (ValueId& id : arg.values) {
-          if (!is_scaled(graph.constant(id))) continue;
+          if (!is_dequantized(graph.constant(id))) continue;
           id = graph.add_op(op, "decode", {{"x", {id}}}, graph.type(id));
           changed = true;
         }

@@ -40,6 +40,7 @@ class BufferPool {
   void release(Id id) {
     if (id != kNone && --entries_[id].users == 0) put_back(id);
   }
+  bool has_one_user(Id id) const { return id != kNone && entries_[id].users == 1; }
   void release_all();
   std::byte* data(Id id) const { return entries_[id].buffer.data(); }
 

@@ -6,7 +6,10 @@
 #include "core/tensor_limit.h"
 #include "core/thread_pool.h"
 #include "kernels/convert.h"
+#include "passes/keep_small_results.h"
 #include "passes/pipeline.h"
+#include "passes/repair_types.h"
+#include "passes/round_decisions.h"
 #include "passes/round_dequantized.h"
 #include "passes/verify.h"
 #include "runtime/observer.h"
@@ -51,14 +54,20 @@ Precision precision_of(const Options& options) {
   return options.optimize || options.precision == Precision::kFp16 ? options.precision : Precision::kFp32;
 }
 
-ir::Function lower(ir::Function function, std::string_view source, const Options& options, passes::CopyBudget& budget) {
+ir::Function lower(ir::Function function, std::string_view source, const Options& options, passes::CopyBudget& budget,
+                   CompiledFunction::Decisions decisions) {
   for (const ir::ValueId id : function.body.results) {
     if (function.type(id).kind == ir::ValueKind::kState)
       fail("{}: the output '{}' is a state; return what read_state gives", source, function.values[id].name);
   }
+  passes::check_ops_exist(function, source);
+  passes::repair_types(function);
   passes::verify(function, source);
-  passes::run_passes(function, source, is_optimized(options));
   const Precision precision = precision_of(options);
+  if (precision != Precision::kFp16 && decisions == CompiledFunction::Decisions::kRounded)
+    passes::round_decisions(function);
+  if (precision == Precision::kAuto) passes::keep_small_results(function);
+  passes::run_passes(function, source, is_optimized(options));
   if (precision == Precision::kFp16) passes::round_dequantized(function, source);
   passes::budget_copies(function, source, budget, precision == Precision::kAuto || precision == Precision::kInt8);
   return function;
@@ -107,12 +116,12 @@ void store(int threads, const TensorRef& result, const Part& part, Tensor& outpu
 }  // namespace
 
 CompiledFunction::CompiledFunction(const ir::Function& function, const std::string& source, const Options& options,
-                                   passes::CopyBudget& budget)
+                                   passes::CopyBudget& budget, Decisions decisions)
     : interface_{params_of(function.info.inputs, function, source), params_of(function.info.states, function, source),
                  positions_of(function.info.outputs, function.body.results, function, source)},
       threads_(thread_count(options.threads)),
       precision_(precision_of(options)),
-      plan_(lower(function, source, options, budget), source, precision_) {
+      plan_(lower(function, source, options, budget, decisions), source, precision_) {
   if (is_optimized(options)) outline_.emplace(plan_);
 }
 

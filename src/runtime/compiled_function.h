@@ -21,8 +21,11 @@ class CompiledFunction {
     std::vector<size_t> results;
   };
 
+  /// What a decision, such as a comparison or a `floor`, sees of its fp16-typed operands.
+  enum class Decisions : std::uint8_t { kRounded, kUnrounded };
+
   CompiledFunction(const ir::Function& function, const std::string& source, const Options& options,
-                   passes::CopyBudget& budget);
+                   passes::CopyBudget& budget, Decisions decisions = Decisions::kRounded);
   /// For a function cut from that of `whole`'s plan. It takes the same options, and needs no passes.
   CompiledFunction(ir::Function function, Interface interface, const CompiledFunction& whole);
   CompiledFunction(const CompiledFunction&) = delete;

@@ -104,7 +104,7 @@ void Executor::run_steps(std::span<const Step> steps, bool is_nested) {
         const ops::Call call = call_of(step);
         // A nested block may have been skipped by the call that changed the shapes.
         if (shapes_changed_ || is_nested || layouts_[step.index].depends_on_elements) lay_out(step, call);
-        evaluate(step, call, nullptr);
+        if (!step.may_update_in_place || !update_in_place(step, call)) evaluate(step, call, nullptr);
       } catch (const Error& error) {
         rethrow_in(step, error);
       }
@@ -141,6 +141,18 @@ void Executor::evaluate(const Step& step, const ops::Call& call, const Demand* d
     const ops::Operand& result = table_[id];
     if (result.dtype == DType::kFp16 && !result.list) kernels::round_to_fp16(result.floats(), result.count());
   }
+}
+
+bool Executor::update_in_place(const Step& step, const ops::Call& call) {
+  const ir::ValueId source = step.binding.operands[0];
+  const ir::ValueId result = step.op->outputs[0];
+  if (layouts_[step.index].is_empty || !pool_.has_one_user(buffer_of_[source]) || !table_[source].is_dense() ||
+      (observer_ != nullptr && observer_->reads_operands()))
+    return false;
+  table_[result].data = table_[source].data;
+  pool_.share(buffer_of_[result] = buffer_of_[source]);
+  step.binding.def->run(call, {table_.data(), step.op->outputs});
+  return true;
 }
 
 void Executor::lay_out(const Step& step, const ops::Call& call) {
@@ -264,6 +276,9 @@ void Executor::run_loop(const Step& step) {
                              fmt::format("it has not ended after {} iterations, which is the limit", kMaxIterations)));
     }
     assign(step, body.block->params, variables);
+    // coremltools casts a variable to fp16 and back on each turn, which then need not copy it.
+    for (size_t i = 0; i < variables.size(); ++i)
+      table_[body.block->params[i]].is_widened = variables[i].operand.is_widened;
     drop(std::exchange(variables, {}));
     run_steps(body.steps, true);
     variables = hold(body.block->results);

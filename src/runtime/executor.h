@@ -75,6 +75,8 @@ class Executor {
   void lay_out(const Step& step, const ops::Call& call);
   /// With a demand, views are copied only where they are read.
   void evaluate(const Step& step, const ops::Call& call, const Demand* demand);
+  /// Returns false, with nothing done, if the first operand is needed as it is.
+  bool update_in_place(const Step& step, const ops::Call& call);
   void place_views(const Step& step, const kernels::Context& context, const Demand* demand);
 
   // In padding/staged_run.cpp.

@@ -15,6 +15,8 @@ class Observer {
 
   static Observer* current() { return current_; }
 
+  /// If not, a step may overwrite an operand that it is the last to read.
+  virtual bool reads_operands() const { return true; }
   virtual void before(const Step& step) = 0;
   /// The operands and results in `table` still have their elements.
   virtual void after(const Plan& plan, const Step& step, const ops::Operand* table) = 0;

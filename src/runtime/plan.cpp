@@ -51,6 +51,17 @@ bool only_moves(const ops::OpDef& def) {
   return def.view != nullptr || def.name == "tile" || def.name.starts_with("read_state");
 }
 
+bool may_update_in_place(const Step& step, const ir::Function& function) {
+  if (!step.binding.def->updates) return false;
+  const std::vector<ir::ValueId>& operands = step.binding.operands;
+  const auto needs_rounding = [&](ir::ValueId id) {
+    return step.arithmetic == kernels::Arithmetic::kRounded && is_float(function.type(id).dtype) &&
+           function.type(id).dtype != function.type(step.op->outputs[0]).dtype;
+  };
+  return std::ranges::count(step.dying, operands[0]) == 1 && std::ranges::count(operands, operands[0]) == 1 &&
+         std::ranges::none_of(operands, needs_rounding);
+}
+
 PlannedBlock plan_block(Plan& plan, const ir::Block& block, Precision precision) {
   PlannedBlock planned{&block, std::vector<Step>(block.ops.size())};
   for (const ir::ValueId id : block.results) note_read(plan, id, 0);
@@ -66,6 +77,8 @@ PlannedBlock plan_block(Plan& plan, const ir::Block& block, Precision precision)
     }
     step.arithmetic = arithmetic_of(op, plan.function, precision);
     step.index = plan.step_count++;
+    if (op.kind == "cast" && plan.function.type(op.arg("x")).dtype == DType::kFp16)
+      plan.operands[op.outputs[0]].is_widened = plan.function.type(op.outputs[0]).dtype == DType::kFp32;
     step.is_shape_only = only_moves(*step.binding.def) &&
                          std::ranges::none_of(op.outputs, [&](ir::ValueId id) { return plan.is_read[id] != 0; });
     const auto params = step.binding.def->params;
@@ -75,6 +88,7 @@ PlannedBlock plan_block(Plan& plan, const ir::Block& block, Precision precision)
     for (const ir::Block& nested : op.blocks) step.blocks.push_back(plan_block(plan, nested, precision));
   }
   find_lifetimes(planned);
+  for (Step& step : planned.steps) step.may_update_in_place = may_update_in_place(step, plan.function);
   return planned;
 }
 

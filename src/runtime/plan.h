@@ -21,6 +21,8 @@ struct Step {
   std::vector<PlannedBlock> blocks;
   /// Nothing reads the elements of its results, so it need not run.
   bool is_shape_only = false;
+  /// Its result may take the place of its first operand, unless a view or a loop still holds that.
+  bool may_update_in_place = false;
   int index = 0;  ///< Among all the steps of the plan.
 };
 

@@ -22,6 +22,7 @@ struct StepProfile {
 /// Times the steps that one model runs on this thread while it exists.
 class Profiler : public Observer {
  public:
+  bool reads_operands() const override { return false; }
   void before(const Step& step) override;
   void after(const Plan& plan, const Step& step, const ops::Operand* table) override;
 

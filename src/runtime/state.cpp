@@ -52,6 +52,8 @@ void State::write(std::string_view name, const Tensor& value) {
   }
   const Tensor converted = value.to(buffer.type().dtype);
   std::copy_n(static_cast<const std::byte*>(converted.data()), buffer.size_bytes(), buffer.overwrite());
+  // It is checked while it is in the cache, and once for all the copies of this state.
+  buffer.is_finite();
 }
 
 void State::reset() {

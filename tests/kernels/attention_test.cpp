@@ -120,12 +120,14 @@ float attend_to_first_keys(float size, float masked_key, float masked_value, flo
               1,
               std::nullopt,
               tensor({1, 64}, mask.data()),
+              false,
               tensor({1, 1}, &out)});
   return out;
 }
 
 TEST(Attend, SkipsMaskedPositionsUnlessAScoreCouldOutweighTheMask) {
-  EXPECT_EQ(attend_to_first_keys(1, 1, kInf), 1) << "the infinity is in skipped work";
+  EXPECT_EQ(attend_to_first_keys(1, 1, 5), 1);
+  EXPECT_TRUE(std::isnan(attend_to_first_keys(1, 1, kInf))) << "a weight of zero does not remove an infinity";
   EXPECT_EQ(attend_to_first_keys(200, 200, 5), 5);
   EXPECT_EQ(attend_to_first_keys(1, 1, 1, kInf), kInf);
   EXPECT_TRUE(std::isnan(attend_to_first_keys(std::nanf(""), 1, 1)));

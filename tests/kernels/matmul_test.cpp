@@ -156,9 +156,6 @@ void check_product(Trial& trial, int64_t rows, int64_t columns, int64_t depth, c
   });
 }
 
-/// An infinity that meets an absent weight may vanish.
-bool is_sparse(const Factor& factor) { return factor.constant && factor.constant->as<Sparse>() != nullptr; }
-
 Form any_form() { return static_cast<Form>(Trial::between(0, static_cast<int>(Form::kTernary))); }
 
 TEST(Multiply, MatchesDoublePrecisionInEveryFormAndLayout) {
@@ -168,7 +165,7 @@ TEST(Multiply, MatchesDoublePrecisionInEveryFormAndLayout) {
     const int64_t depth = Trial::flip() ? 64 * Trial::between(1, 3) : Trial::between(0, Trial::one_of({9, 70, 300}));
     Factor left = any_factor(trial, Trial::between(0, 3) == 0 ? any_form() : Form::kVariable, rows, depth);
     const Factor right = any_factor(trial, any_form(), columns, depth);
-    if (!left.constant && !is_sparse(right)) trial.add_extremes(left.values);
+    if (!left.constant) trial.add_extremes(left.values);
     check_product(trial, rows, columns, depth, left, right, Arithmetic::kFp32);
   });
 }
@@ -183,7 +180,7 @@ TEST(Multiply, IntegerKernelsMatchDoublePrecision) {
                                                  : Trial::between(48, Trial::one_of({300, 1100}));
     Factor activations = any_factor(trial, Form::kVariable, few, depth);
     const Factor weights = any_factor(trial, form, many, depth);
-    if (Trial::flip() && !is_sparse(weights)) trial.add_extremes(activations.values);
+    if (Trial::flip()) trial.add_extremes(activations.values);
     const Arithmetic arithmetic = Trial::one_of({Arithmetic::kAsFp16, Arithmetic::kAsFp16, Arithmetic::kAsInt8});
     if (Trial::between(0, 2) == 0) {
       check_product(trial, many, few, depth, weights, activations, arithmetic);

@@ -56,6 +56,55 @@ def test_an_overflow_is_a_fault_though_no_infinity_comes_out(tmp_path):
     assert report.data["least_headroom"][0]["headroom"] == pytest.approx(65504 / 90000)
 
 
+def test_a_decision_that_differs_is_reported_and_not_scored(tmp_path):
+    path = program(tmp_path, f"{T} tenth = mul(x = x, y = fp16(0.1)); {T} y = floor(x = tenth);")
+    report = milrun.check(path, with_row(10, 20, 10, 5))
+    assert summary(report) == [("warning", "accuracy", "y"), ("warning", "decision", "y")]
+    assert "in 3 of 8 values, by up to 1" in report.findings[1].message
+    assert milrun.check(path, with_row(11, 21, 35, 5)).findings == []
+
+
+def test_an_id_that_fp16_changes_is_a_fault(tmp_path):
+    body = """
+    func main<ios18>(tensor<int32, [2]> ids) {
+        tensor<fp16, [2]> narrow = cast(x = ids, dtype = string("fp16"));
+        tensor<fp16, [2]> next = add(x = narrow, y = fp16(1));
+        tensor<int32, [2]> y = cast(x = next, dtype = string("int32"));
+    } -> (y);
+    """
+    report = milrun.check(write_program(tmp_path, body), {"ids": [7, 50256]})
+    assert summary(report) == [("fault", "decision", "y")]
+    assert report.data["keep_fp32"] == ["next"]
+    assert milrun.check(write_program(tmp_path, body), {"ids": [7, 2000]}).findings == []
+
+
+@pytest.mark.parametrize(
+    ("body", "lost"),
+    [
+        (NORM.replace("fp16(EPSILON)", "tiny"), ["tiny"]),
+        (f"{T} large = add(x = x, y = fp16(1000)); {T} y = mul(x = large, y = tiny);", ["tiny"]),
+        (f"{T} y = add(x = x, y = tiny);", []),
+    ],
+)
+def test_the_report_says_when_both_runs_share_a_lost_constant(tmp_path, body, lost):
+    report = milrun.check(program(tmp_path, "fp16 tiny = const()[val = fp16(0x1p-24)];" + body), with_row(*[3e-4] * 4))
+    assert [site["name"] for site in report.data["lost_constants"]] == lost
+    for text in (str(report), report.html):
+        assert ("shares that loss" in " ".join(text.split())) == bool(lost)
+
+
+def test_the_worst_input_stands_beside_the_mean(tmp_path):
+    path = program(tmp_path, f"{T} large = add(x = x, y = fp16(100)); {T} y = sub(x = large, y = fp16(100));")
+    sets = [{"x": ONES * value} for value in (50.01, 0.1, 30.01)]
+    report = milrun.check(path, sets)
+    (output,) = report.data["outputs"]
+    assert output["worst_snr_db"] == pytest.approx(20 * np.log10(0.1 / 0.025), abs=0.01)
+    assert output["snr_db"] > 60
+    assert f"12.0 dB with {output['worst_input_set']}" in str(report)
+    assert f"is {output['worst_input_set']}: 12.0 dB" in report.html
+    assert "worst input" not in str(milrun.check(path, sets[1]))
+
+
 def test_a_sound_call_gives_headroom_and_accuracy(tmp_path):
     path, inputs = program(tmp_path, SOUND_NORM), with_row(250, 1, 1, 1)
     report = milrun.check(milrun.Model(path), inputs)
@@ -160,7 +209,8 @@ tensor<int32, [2, 4]> y = cast(x = back, dtype = string("int32"));
 )
 def test_choices_that_fp16_makes_otherwise(tmp_path, body, row, expected, words):
     report = milrun.check(program(tmp_path, body), with_row(*row))
-    assert summary(report) == [expected]
+    decided = {WHOLE: "y", SELECTED: "above", BRANCH: "above"}
+    assert summary(report) == [expected, *([("warning", "decision", decided[body])] if body in decided else [])]
     assert words in report.findings[0].message
 
 

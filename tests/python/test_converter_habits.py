@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import milrun
-from support import MILRUN, run
+from support import MILRUN, run, write_program
 
 
 @pytest.fixture(scope="module")
@@ -78,6 +78,53 @@ def test_each_stage_of_a_pipeline_keeps_its_opset(ct, mil, tmp_path):
 
     run(MILRUN, "convert", path, tmp_path / "again.mlpackage")
     assert ct.utils.load_spec(str(tmp_path / "again.mlpackage")).pipeline.names == ["pick", "flatten"]
+
+
+def test_an_image_between_two_stages_has_8_bits(ct, mil, tmp_path):
+    mb, shape, gray = mil.Builder, (1, 1, 1, 3), ct.colorlayout.GRAYSCALE
+
+    @mb.program([mb.TensorSpec(shape)], opset_version=ct.target.iOS16)
+    def paint(x):
+        return mb.mul(x=x, y=2.0, name="picture")
+
+    @mb.program([mb.TensorSpec(shape)], opset_version=ct.target.iOS16)
+    def halve(picture):
+        return mb.mul(x=picture, y=0.5, name="y")
+
+    first = convert(ct, paint, ct.target.iOS16, outputs=[ct.ImageType(color_layout=gray)])
+    second = convert(ct, halve, ct.target.iOS16, inputs=[ct.ImageType("picture", shape, color_layout=gray)])
+    path = saved(ct.utils.make_pipeline(first, second), tmp_path / "m.mlpackage")
+    for precision in ["auto", "fp16"]:
+        y = milrun.Model(path, precision=precision).predict({"x": np.reshape([-48, 350, 7.25], shape) / 2})["y"]
+        assert y.ravel().tolist() == [0, 127.5, 3.5]
+
+
+@pytest.mark.parametrize("is_flexible", [False, True])
+@pytest.mark.parametrize("kept", [0.0, np.float32([[1], [2]])], ids=["where", "masked_fill"])
+def test_a_select_has_the_shape_of_its_condition_whatever_is_declared(ct, mil, tmp_path, kept, is_flexible):
+    mb = mil.Builder
+
+    @mb.program([mb.TensorSpec((2, mil.get_new_symbol() if is_flexible else 3))], opset_version=ct.target.iOS17)
+    def program(x):
+        mask = mb.select(cond=mb.greater(x=x, y=0.0), a=kept, b=-1e4)
+        return mb.add(x=mb.softmax(x=mb.mul(x=mask, y=2.0), axis=-1), y=x, name="y")
+
+    inputs = [ct.TensorType("x", (2, ct.RangeDim(1, 8) if is_flexible else 3))]
+    path = saved(convert(ct, program, ct.target.iOS17, inputs=inputs), tmp_path / "m.mlpackage")
+    x = np.float32([[1, -1, 1], [-1, -1, 1]])
+    for options in [{}, {"precision": "fp16"}, {"optimize": False}]:
+        assert milrun.Model(path, **options).predict({"x": x})["y"].tolist() == [[1.5, -1, 1.5], [-1, -1, 2]]
+
+
+def test_a_scalar_may_be_declared_with_one_element(tmp_path):
+    program = """
+    func main<ios16>(tensor<fp32, [2, 3]> x) {
+        tensor<fp32, [1]> total = reduce_sum(x = x, keep_dims = bool(false));
+        tensor<fp32, [2]> y = concat(values = (total, total), axis = int32(0));
+    } -> (total, y);
+    """
+    outputs = milrun.Model(write_program(tmp_path, program)).predict({"x": np.ones((2, 3))})
+    assert {name: value.tolist() for name, value in outputs.items()} == {"total": [6], "y": [6, 6]}
 
 
 def main_block(spec):

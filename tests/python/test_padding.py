@@ -1,6 +1,7 @@
 """Calls that skip padding, against the same program run op by op.
 
-A NaN in work that is skipped vanishes, and what is not computed is zero. That is how these tests see what was skipped.
+What is not computed is zero, and an index that is out of range does no harm in a row that is skipped. That is how these
+tests see what was skipped.
 """
 
 from functools import partial
@@ -24,6 +25,12 @@ def noise(*shape, seed=0):
     return np.random.default_rng(seed).normal(size=shape).astype(np.float32)
 
 
+def probed(p, x):
+    """`x`, as a value whose rows cannot be computed where the input `probe` is 1."""
+    probe = p.input("probe", x.shape[:2], "int32")
+    return p.op("add", x=x, y=p.op("gather", x.shape, x=np.zeros((1, WIDTH)), indices=probe, axis=0))
+
+
 def some_range(random, size):
     cut = int(random.integers(size + 1))
     return [slice(cut), slice(cut, None), slice(cut - size - 1), slice(cut // 2, cut)][random.integers(4)]
@@ -40,12 +47,14 @@ def test_what_is_read_is_as_in_the_full_call(tmp_path, first_seed):
         for _ in range(p.pick(1, 2, 3, 4)):
             inner.append(p.pick(*LAYERS)(p, inner[-1], mask))
         model, plain = p.open(tmp_path, y=p.pick(*ENDINGS)(p, inner[-1], mask), z=p.pick(*inner))
-        for _ in range(4):
+        for call in range(6):
             inputs = {"x": p.random.normal(size=(batch, rows, WIDTH)), "mask": np.ones((batch, rows))}
             # This leaves NaN in every buffer that the next call could read by mistake.
             model.predict(inputs | {"x": inputs["x"] * np.nan})
             for row in inputs["mask"]:
                 row[some_range(p.random, rows)] = 0
+            if call >= 4:
+                inputs["x"][p.random.integers(batch), p.random.integers(rows), 0] = np.nan
             expected = plain.predict(inputs)
             unread = {"y": [], "z": [p.pick(..., ..., np.s_[:, 1:])]}
             for axis in p.random.integers(expected["y"].ndim, size=p.pick(0, 1, 2)):
@@ -55,33 +64,36 @@ def test_what_is_read_is_as_in_the_full_call(tmp_path, first_seed):
                 for index in unread[name]:
                     is_unread[index] = True
                 # A row whose every key is masked by -1e4 has scores that fp32 holds to a thousandth.
-                is_right = np.isclose(got, expected[name], rtol=1e-2, atol=1e-2) | ~np.isfinite(expected[name])
+                is_right = np.isclose(got, expected[name], rtol=1e-2, atol=1e-2, equal_nan=True)
                 assert np.all(is_right | is_unread & (got == 0)), f"seed {seed}, output {name}"
-                calls_that_skipped += name == "z" and not np.all(is_right)
+                calls_that_skipped += call < 4 and name == "z" and not np.all(is_right)
     assert calls_that_skipped > 200
 
 
 def encoder(folder, low, rows=ROWS, **options):
     p = Program()
-    x, mask = p.input("x", (1, rows, WIDTH)), p.input("mask", (1, rows))
+    x, mask = probed(p, p.input("x", (1, rows, WIDTH))), p.input("mask", (1, rows))
     key_mask = p.key_mask(mask, low)
     for _ in range(2):
         x = p.encoder_layer(x, key_mask, **options)
     return p.open(folder, y=p.masked_sum(x, mask), rows=x)
 
 
-def padded(length, filler=None, rows=ROWS):
+def padded(length, filler=None, rows=ROWS, probes=False):
     x = noise(1, rows, WIDTH)
     if filler is not None:
         x[:, length:] *= filler
-    return {"x": x, "mask": np.arange(rows)[None] < length}
+    mask = np.arange(rows)[None] < length
+    return {"x": x, "mask": mask, "probe": ~mask & probes}
 
 
 @pytest.mark.parametrize("low", [None, -np.inf, -3e38, -1e4])
 @pytest.mark.parametrize("length", [1, 5])
 def test_masked_rows_of_an_encoder_are_not_computed(tmp_path, low, length):
     model, plain = encoder(tmp_path, low)
-    got = model.predict(padded(length, np.nan), unread={"rows": np.s_[:, length:]})
+    got = model.predict(padded(length, probes=True), unread={"rows": np.s_[:, length:]})
+    with pytest.raises(milrun.InputError, match="gather"):
+        plain.predict(padded(length, probes=True))
     expected = plain.predict(padded(length))
     assert_close(got["y"], expected["y"])
     assert_close(got["rows"][:, :length], expected["rows"][:, :length])
@@ -91,11 +103,11 @@ def test_masked_rows_of_an_encoder_are_not_computed(tmp_path, low, length):
 def test_a_large_model_needs_no_hint(tmp_path):
     rows = 512
     p = Program()
-    x, mask = p.input("x", (1, rows, WIDTH)), p.input("mask", (1, rows))
+    x, mask = probed(p, p.input("x", (1, rows, WIDTH))), p.input("mask", (1, rows))
     for width in (256, 256, WIDTH):
         x = p.linear(x, width)
     model, plain = p.open(tmp_path, y=p.masked_sum(x, mask))
-    assert_close(model.predict(padded(9, np.nan, rows))["y"], plain.predict(padded(9, rows=rows))["y"])
+    assert_close(model.predict(padded(9, rows=rows, probes=True))["y"], plain.predict(padded(9, rows=rows))["y"])
 
 
 @pytest.mark.parametrize(
@@ -119,6 +131,7 @@ def decoder(folder, by_slices):
     """Two layers with caches. Its queries are multiplied by the input `gain`."""
     p = Program()
     x, mask, gain = p.input("x", (1, ROWS, WIDTH)), p.input("mask", (1, 1, ROWS, SLOTS)), p.input("gain", (1,))
+    x = probed(p, x)
     cache_shape = (1, HEADS, SLOTS, WIDTH // HEADS)
     if by_slices:
         bounds = {name: p.input(name, (4,), "int32") for name in ("begin", "end")}
@@ -152,7 +165,7 @@ def decoder(folder, by_slices):
 def decoder_call(by_slices, start, count, gain=1.0):
     """The inputs for `count` real rows, what is unread, and which rows are real."""
     positions = start + np.arange(ROWS)
-    inputs = {"x": noise(1, ROWS, WIDTH, seed=start), "gain": [gain]}
+    inputs = {"x": noise(1, ROWS, WIDTH, seed=start), "gain": [gain], "probe": np.zeros((1, ROWS), np.int32)}
     real = slice(count)
     if by_slices:
         inputs |= {"begin": [0, 0, start, 0], "end": [1, HEADS, start + ROWS, WIDTH // HEADS]}
@@ -175,7 +188,7 @@ def test_a_decoder_computes_only_its_real_rows(tmp_path, by_slices):
     for start, count in [(0, 7), (7, 1), (8, 1), (9, 3)]:
         inputs, unread, real = decoder_call(by_slices, start, count)
         expected = plain.predict(inputs, plain_state)["y"]
-        inputs["x"][unread["y"]] = np.nan
+        inputs["probe"][unread["y"]] = 1
         assert_close(model.predict(inputs, state, unread=unread)["y"][:, real], expected[:, real])
         for name in state.names:
             assert_close(state.read(name)[:, :, : start + count], plain_state.read(name)[:, :, : start + count])
@@ -192,6 +205,105 @@ def test_a_query_that_outweighs_the_mask_gets_the_literal_result(tmp_path, by_sl
     assert not np.allclose(expected, plain.predict(infinite, plain.make_state())["y"][:, real], rtol=0.1)
     assert_close(model.predict(inputs, state, unread=unread)["y"][:, real], expected)
     assert_close(state.read("v0")[:, :, 0], plain_state.read("v0")[:, :, 0])
+
+
+@pytest.mark.parametrize("low", [None, -np.inf, -3e38, -1e4])
+@pytest.mark.parametrize("filler", [np.nan, np.inf, 1e38])
+def test_padding_that_is_not_finite_reaches_the_output(tmp_path, low, filler):
+    model, plain = encoder(tmp_path, low, normed=False)
+    inputs = padded(3, filler)
+    assert np.isnan(plain.predict(inputs)["y"]).all()
+    assert np.isnan(model.predict(inputs, unread={"rows": ...})["y"]).all()
+
+
+SPOILERS = {
+    "log": lambda p, x: p.op("log", x=x, epsilon=0.0),
+    "division": lambda p, x: p.op("real_div", x=x, y=x),
+    "root": lambda p, x: p.op("sqrt", x=p.op("sub", x=x, y=0.5)),
+    "exp": lambda p, x: p.op("exp", x=p.op("mul", x=p.op("sub", x=x, y=0.5), y=-1e3)),
+    "norm without epsilon": lambda p, x: p.op("layer_norm", x=x, axes=[-1], epsilon=0.0),
+    "constant": lambda p, x: p.op("add", x=x, y=np.where(np.arange(ROWS) < ROWS - 1, 0, np.inf)[:, None]),
+}
+
+
+@pytest.mark.parametrize("pooling", ["mul", "matmul"])
+@pytest.mark.parametrize("spoil", SPOILERS.values(), ids=SPOILERS)
+def test_a_nan_that_arises_in_rows_of_zeros_is_not_masked_away(tmp_path, spoil, pooling):
+    p = Program()
+    x, mask = p.input("x", (1, ROWS, WIDTH)), p.input("mask", (1, ROWS))
+    x = p.linear(spoil(p, x))
+    y = p.masked_sum(x, mask) if pooling == "mul" else p.op("matmul", (1, 1, WIDTH), x=p.reshape(mask, 1, 1, ROWS), y=x)
+    model, plain = p.open(tmp_path, y=y, rows=x)
+    inputs = {"x": np.abs(noise(1, ROWS, WIDTH)) + 1, "mask": np.arange(ROWS)[None] < 3}
+    inputs["x"][:, 3:] = 0
+    assert np.isnan(plain.predict(inputs)["y"]).all()
+    assert np.isnan(model.predict(inputs, unread={"rows": ...})["y"]).all()
+
+
+def test_a_spelled_out_norm_does_not_stop_the_skipping(tmp_path):
+    p = Program()
+    x, mask = probed(p, p.input("x", (1, ROWS, WIDTH))), p.input("mask", (1, ROWS))
+    top = p.op("reduce_max", (1, ROWS, 1), x=p.op("abs", x=x), axes=[2], keep_dims=True)
+    x = p.linear(p.op("real_div", x=x, y=p.op("sqrt", x=p.op("add", x=top, y=1e-6))))
+    model, plain = p.open(tmp_path, y=p.masked_sum(x, mask), rows=x)
+    assert_close(model.predict(padded(3, probes=True), unread={"rows": ...})["y"], plain.predict(padded(3))["y"])
+
+
+@pytest.mark.parametrize("is_boolean", [False, True])
+def test_left_padding_under_a_causal_mask_is_nan_as_written(tmp_path, is_boolean):
+    p = Program()
+    x, mask = p.input("x", (1, SLOTS, WIDTH)), p.input("mask", (1, 1, SLOTS, SLOTS))
+    for _ in range(2):
+        x = p.encoder_layer(x, p.op("equal", x=mask, y=0.0, of="bool") if is_boolean else mask)
+    model, plain = p.open(tmp_path, y=x)
+    is_open = np.tri(SLOTS, dtype=bool) & (np.arange(SLOTS) >= 40)
+    inputs = {"x": noise(1, SLOTS, WIDTH), "mask": np.where(is_open, 0, -np.inf)[None, None]}
+    for each in (model, plain):
+        assert np.isnan(each.predict(inputs, unread={"y": np.s_[:, :-1]})["y"][:, -1]).all()
+
+
+@pytest.mark.parametrize("by_slices", [False, True])
+@pytest.mark.parametrize("name", ["k0", "v1"])
+def test_a_nan_in_a_masked_slot_of_a_state_counts_until_it_is_replaced(tmp_path, by_slices, name):
+    model, _ = decoder(tmp_path, by_slices)
+    inputs, unread, real = decoder_call(by_slices, 0, 1)
+    inputs["mask"] = np.where(inputs["mask"] < 0, -3e38, 0)
+    state = model.make_state()
+    cache = state.read(name)
+    for value in (0, np.nan, 0):
+        cache[:, :, 20] = value
+        state.write(name, cache)
+        for hint in (unread, None):
+            assert np.isnan(model.predict(inputs, state.copy(), unread=hint)["y"][:, real]).all() == np.isnan(value)
+
+
+@pytest.mark.parametrize("by_slices", [False, True])
+def test_a_nan_in_an_unread_row_reaches_a_decoder_through_its_cache(tmp_path, by_slices):
+    model, plain = decoder(tmp_path, by_slices)
+    inputs, unread, real = decoder_call(by_slices, 0, 1)
+    inputs["x"][unread["y"]] = np.nan
+    for each in (model, plain):
+        assert np.isnan(each.predict(inputs, each.make_state(), unread=unread)["y"][:, real]).all()
+
+
+@pytest.mark.parametrize("rows", [1, SLOTS])
+@pytest.mark.parametrize("form", ["add", "select"])
+def test_only_a_select_hides_the_nan_of_a_masked_key(tmp_path, form, rows):
+    p = Program()
+    query, key, value = (p.input(name, (1, size, WIDTH)) for name, size in zip("qkv", (rows, SLOTS, SLOTS), strict=True))
+    mask = p.input("mask", (1, SLOTS))
+    scores = p.op("matmul", (1, rows, SLOTS), x=query, y=key, transpose_y=True)
+    if form == "add":
+        scores = p.op("add", x=scores, y=mask)
+    else:
+        scores = p.op("select", scores.shape, cond=p.op("less", x=mask, y=0.0, of="bool"), a=-np.inf, b=scores)
+    models = p.open(tmp_path, y=p.op("matmul", query.shape, x=p.op("softmax", x=scores, axis=-1), y=value))
+    for spoilt, place in [("k", 4), ("k", 40), ("v", 4), ("v", 40)]:
+        inputs = {"q": noise(1, rows, WIDTH), "k": noise(1, SLOTS, WIDTH), "v": noise(1, SLOTS, WIDTH)}
+        inputs["mask"] = np.where(np.arange(SLOTS) < 3, 0, -np.inf)[None]
+        inputs[spoilt][:, place] = np.nan
+        for model in models:
+            assert np.isnan(model.predict(inputs)["y"]).all() == (form == "add" or spoilt == "v")
 
 
 def test_a_call_that_fails_late_leaves_the_state(tmp_path):

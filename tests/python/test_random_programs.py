@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import milrun
-from random_programs import generate
+from random_programs import generate, generate_hard
 from support import MILRUN, run
 
 PER_TEST = 100
@@ -42,7 +42,7 @@ def random_unread(program):
     return unread
 
 
-def check(program, path):
+def check_optimised(program, path):
     plain = milrun.Model(path, optimize=False, threads=1)
     expected = results_of(plain, program.inputs)
     # How far rounding can move a result shows in how far a slight change of the inputs does.
@@ -67,7 +67,37 @@ def check(program, path):
     require_close(results_of(model.with_bound_inputs(bound), free), f"bound={list(bound)}")
 
 
-def test_optimised_programs_give_the_results_of_plain_ones(first, tmp_path):
+def check_each_channel(program, path):
+    exact, fp16, auto = (
+        next(iter(milrun.Model(path, **options).predict(program.inputs).values()))[0].astype(np.float64)
+        for options in ({"optimize": False}, {"precision": "fp16"}, {"threads": program.rng.choice([1, 2])})
+    )
+    fp16_error, auto_error, size = (np.sqrt(np.mean(each**2, axis=0)) for each in (fp16 - exact, auto - exact, exact))
+    # A channel that fp16 gets right by luck is held to one rounding, and to fp16's smallest step.
+    # The kernels allow 2.4 times fp16's error, and both errors are measured on a few dozen rows.
+    allowed = 4 * np.maximum(np.nan_to_num(fp16_error, nan=np.inf), 2.1e-4 * size) + 2**-24
+    channel = np.argmax(auto_error / allowed)
+    assert auto_error[channel] <= allowed[channel], f"channel {channel} is off; fp16's error is {fp16_error[channel]}"
+
+
+def check_nan(program, path):
+    name = program.rng.choice([name for name in program.inputs if name not in program.exact_inputs])
+    inputs = program.inputs | {name: program.inputs[name].copy()}
+    inputs[name].flat[program.rng.choice([0, -1])] = np.nan
+    expected = results_of(milrun.Model(path, optimize=False), inputs)
+    unread = random_unread(program)
+    for name, got in results_of(milrun.Model(path), inputs, unread).items():
+        is_read = np.ones(got.shape, bool)
+        is_read[unread.get(name, slice(0))] = False
+        np.testing.assert_array_equal(np.isnan(got[is_read]), np.isnan(expected[name][is_read]), f"{name}, {unread}")
+
+
+@pytest.mark.parametrize(
+    ("generate", "check"),
+    [(generate, check_optimised), (generate, check_nan), (generate_hard, check_each_channel)],
+    ids=["optimised as plain", "NaN as plain", "each channel as fp16"],
+)
+def test_random_programs(generate, check, first, tmp_path):
     failures = []
     for seed in range(first, first + PER_TEST):
         program = generate(seed)

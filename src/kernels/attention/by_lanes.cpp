@@ -85,7 +85,7 @@ float attend_by_lanes(const AttentionTile& tile) {
   const Word* value_words =
       values.find(tile.memory_id, transposed(tile.values), value_features, live, value_features, tile.likely);
 
-  LaneSoftmax softmax{.lanes = lanes, .scale = tile.scale};
+  LaneSoftmax softmax{.lanes = lanes, .scale = tile.scale, .highest_fill = tile.highest_fill};
   std::ranges::fill(softmax.tops, -std::numeric_limits<float>::infinity());
   // A block at a time, so that the scores stay in L1. A larger score in a later block scales down what came before.
   for (int64_t first = 0; first < live.count; first += kBlockPositions) {

@@ -51,7 +51,7 @@ float attend_by_rows(const AttentionTile& tile) {
   float least_top = std::numeric_limits<float>::infinity();
   for (int64_t i = 0; i < tile.rows; ++i) {
     const Weights weights = kernels.weigh(scores + i * stride, live.count, row_of(tile.bias, i, live, spare),
-                                          tile.scale, row_of(tile.mask, i, live, spare + stride));
+                                          tile.scale, row_of(tile.mask, i, live, spare + stride), tile.highest_fill);
     sums[i] = weights.sum;
     least_top = std::min(least_top, weights.top);
   }

@@ -22,13 +22,14 @@ constexpr int64_t kWidth = 2 * kLanes;
 void adjust_lanes(LaneSoftmax& softmax, float* scores, int64_t count, const float* bias, const float* mask) {
   const Floats d;
   const auto scale = hn::Set(d, softmax.scale);
+  const float highest_fill = softmax.highest_fill;
   for (int64_t lane = 0; lane < softmax.lanes; lane += kLanes) {
     auto top = hn::LoadU(d, softmax.tops + lane);
 #pragma GCC unroll 4
     for (int64_t i = lane; i < count * kWidth; i += kWidth) {
       auto score = hn::Load(d, scores + i);
       if (bias != nullptr) score = hn::Add(score, hn::Load(d, bias + i));
-      score = mask != nullptr ? masked(d, score, scale, hn::Load(d, mask + i)) : hn::Mul(score, scale);
+      score = mask != nullptr ? masked(d, score, scale, hn::Load(d, mask + i), highest_fill) : hn::Mul(score, scale);
       hn::Store(score, d, scores + i);
       top = hn::Max(top, score);
     }

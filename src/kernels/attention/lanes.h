@@ -8,6 +8,7 @@ namespace milrun::kernels {
 struct LaneSoftmax {
   int64_t lanes = 0;  ///< Those in use: one vector or both.
   float scale = 1;
+  float highest_fill = 0;
   float tops[kMaxPanelWidth] = {};
   float weighed_tops[kMaxPanelWidth] = {};  ///< The tops that `sums` is relative to.
   float sums[kMaxPanelWidth] = {};

@@ -15,8 +15,8 @@ namespace milrun::kernels::HWY_NAMESPACE {
 namespace hn = hwy::HWY_NAMESPACE;
 
 template <class D>
-HWY_INLINE hn::Vec<D> masked(D d, hn::Vec<D> score, hn::Vec<D> scale, hn::Vec<D> mask) {
-  return hn::IfThenElse(hn::Le(mask, hn::Set(d, kHighestFill)), mask, hn::MulAdd(score, scale, mask));
+HWY_INLINE hn::Vec<D> masked(D d, hn::Vec<D> score, hn::Vec<D> scale, hn::Vec<D> mask, float highest_fill) {
+  return hn::IfThenElse(hn::Le(mask, hn::Set(d, highest_fill)), mask, hn::MulAdd(score, scale, mask));
 }
 
 }  // namespace milrun::kernels::HWY_NAMESPACE

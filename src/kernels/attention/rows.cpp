@@ -34,12 +34,12 @@ float largest(const float* values, int64_t count) {
   return top;
 }
 
-Weights weigh(float* scores, int64_t count, const float* bias, float scale, const float* mask) {
+Weights weigh(float* scores, int64_t count, const float* bias, float scale, const float* mask, float highest_fill) {
   const Floats d;
   const auto adjust = [&](auto tag, int64_t i) HWY_ATTR {
     auto score = hn::LoadU(tag, scores + i);
     if (bias != nullptr) score = hn::Add(score, hn::LoadU(tag, bias + i));
-    score = mask != nullptr ? masked(tag, score, hn::Set(tag, scale), hn::LoadU(tag, mask + i))
+    score = mask != nullptr ? masked(tag, score, hn::Set(tag, scale), hn::LoadU(tag, mask + i), highest_fill)
                             : hn::Mul(score, hn::Set(tag, scale));
     hn::StoreU(score, tag, scores + i);
     return score;

@@ -20,7 +20,8 @@ struct LiveSpan {
 struct AttentionRowKernels {
   /// Replaces each score s by exp((s + bias) * scale + mask - top). `bias` and `mask` may be null. The scores must
   /// have room up to a multiple of 16.
-  Weights (*weigh)(float* scores, std::int64_t count, const float* bias, float scale, const float* mask);
+  Weights (*weigh)(float* scores, std::int64_t count, const float* bias, float scale, const float* mask,
+                   float highest_fill);
   /// The shortest span outside which every value is more than `gap` below the largest.
   LiveSpan (*find_live)(const float* mask, std::int64_t count, float gap);
   void (*scale)(float* values, std::int64_t count, float factor);

@@ -29,6 +29,7 @@ struct AttentionTile {
   float scale = 1;
   Addend bias;
   Addend mask;
+  float highest_fill = 0;  ///< Mask values up to this replace their scores. None do if it is NaN.
   float* out = nullptr;
   int64_t out_stride = 0;
 };

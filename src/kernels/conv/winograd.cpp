@@ -7,6 +7,7 @@
 #include "core/thread_pool.h"
 #include "kernels/conv/unfold.h"
 #include "kernels/decode.h"
+#include "kernels/matmul/exact_operands.h"
 #include "kernels/share.h"
 #include "kernels/targets.h"
 
@@ -131,11 +132,27 @@ bool convolve_band(const Context& context, const Convolution& conv, const Convol
       HWY_DYNAMIC_DISPATCH(to_points)(unfolded.data(), offsets.data(), columns, points + c * room, point_stride);
     }
   });
-  parallel_for(context.threads, kPoints, [&](int64_t point) {
+  const auto product_at = [&](int64_t point) {
     const Matrix left = Matrix::rows(weights, point * conv.outputs * conv.inputs, conv.inputs);
-    multiply({1, context.arithmetic},
-             {conv.outputs, columns, conv.inputs, left, Matrix::columns(points + point * point_stride, room),
-              sums + point * sum_stride, room});
+    return Product{conv.outputs,
+                   columns,
+                   conv.inputs,
+                   left,
+                   Matrix::columns(points + point * point_stride, room),
+                   sums + point * sum_stride,
+                   room};
+  };
+  // This point is the sum of a tile's four inner inputs, so a huge input shows in it. Checking the noise of all points
+  // would cost ResNet-18 7% of its time.
+  constexpr int64_t kInnerSum = 5;
+  bool was_noisy = false;
+  Product inner = product_at(kInnerSum);
+  inner.was_noisy = &was_noisy;
+  multiply(context, inner);
+  parallel_for(context.threads, kPoints - 1, [&](int64_t i) {
+    Product product = product_at(i < kInnerSum ? i : i + 1);
+    product.skips_noise_check = !was_noisy;
+    multiply({1, context.arithmetic}, product);
   });
 
   const int64_t width = conv.axes[2].output;
@@ -172,7 +189,11 @@ bool suits_winograd(const Convolution& conv) {
          conv.output_size() >= kLeastWinogradOutputs;
 }
 
-bool convolve_winograd(const Context& context, const Convolution& conv) {
+bool convolve_winograd(const Context& given, const Convolution& conv) {
+  // The matmuls see sums of inputs, so they cannot tell that fp16 would have had no error in those.
+  const bool is_exact =
+      given.arithmetic == Arithmetic::kAsFp16 && are_fp16_values(conv.x, conv.batch * conv.inputs * conv.input_size());
+  const Context context{given.threads, is_exact ? Arithmetic::kFp32 : given.arithmetic};
   conv.weight.stored->derived.get<PointWeights>([&] { return transform_weights(*conv.weight.stored); });
   Convolution tiling = conv;
   for (ConvAxis& axis : std::span(tiling.axes).last<2>())

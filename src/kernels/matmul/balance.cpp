@@ -1,43 +1,53 @@
 #include "kernels/matmul/balance.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 
 #include "core/thread_pool.h"
 #include "kernels/matmul/matrix.h"
 #include "kernels/matmul/methods.h"
+#include "kernels/squares.h"
 
 namespace milrun::kernels {
 namespace {
 
 constexpr int64_t kLines = 4;
 
-void add_squares(const float* __restrict lines, int64_t depth, float* __restrict sums) {
-  for (int64_t k = 0; k < depth; ++k) {
-    float sum = 0;
-    for (int64_t i = 0; i < kLines; ++i) sum += lines[i * depth + k] * lines[i * depth + k];
-    sums[k] += sum;
-  }
+/// Between 0.85 and 1.15, by the fractions of multiples of the golden ratio. Equal weights, as in a matrix that takes
+/// a mean, would otherwise get equal rounding errors, and those add up where the activations have one sign.
+float dither(int64_t k) {
+  constexpr std::uint32_t kGoldenFraction = 0x9E3779B9;
+  return 0.85F + 0.3F * 0x1p-32F * static_cast<float>(static_cast<std::uint32_t>(k) * kGoldenFraction);
+}
+
+float unused_share(const float* line, int64_t depth) {
+  // A tenth of normally distributed weights are below an eighth of their root mean square.
+  const auto level = static_cast<float>(sum_of_squares(line, depth) / static_cast<double>(64 * depth));
+  return static_cast<float>(count_small(line, depth, level)) / static_cast<float>(depth);
 }
 
 Balance measure(const Context& context, const Matrix& weights, int64_t lines, int64_t depth) {
   // The parts are the same for any thread count, and so is the order of the sums.
   constexpr int64_t kParts = 8;
 
-  std::vector<float> squares(kParts * depth);
+  std::vector<double> squares(kParts * depth);
+  std::array<float, kParts> unused{};
   parallel_for(threads_for(context, 8 * lines * depth), kParts, [&](int64_t part) {
     std::vector<float> values(kLines * depth);
-    float* sums = squares.data() + part * depth;
+    double* sums = squares.data() + part * depth;
     for (int64_t line = lines * part / kParts, end = lines * (part + 1) / kParts; line < end; line += kLines) {
       if (end - line < kLines) std::ranges::fill(values, 0.0F);
       read_lines(weights, {line, std::min(kLines, end - line)}, {0, depth}, values.data(), depth);
-      add_squares(values.data(), depth, sums);
+      add_column_squares({values.data(), depth, kLines, depth}, 1, sums);
+      for (int64_t i = 0; i < kLines; ++i)
+        unused.at(part) = std::max(unused.at(part), unused_share(&values[i * depth], depth));
     }
   });
-  Balance balance;
+  Balance balance{.most_unused = std::ranges::max(unused)};
   for (int64_t k = 0; k < depth; ++k) {
     for (int64_t part = 1; part < kParts; ++part) squares[k] += squares[part * depth + k];
-    const float size = std::sqrt(squares[k] / static_cast<float>(lines));
+    const float size = static_cast<float>(std::sqrt(squares[k] / static_cast<double>(lines))) * dither(k);
     balance.for_activations.push_back(size);
     balance.for_weights.push_back(size > 0 ? 1 / size : 0);
   }

@@ -10,9 +10,11 @@ namespace milrun::kernels {
 /// weights would then drown the rest of its block while adding little to the result. So the weights at each depth are
 /// divided by their typical size and the activations multiplied by it: what is large then also counts for much.
 struct Balance {
-  std::vector<float> for_activations;  ///< The root mean square of the weights at each depth.
+  std::vector<float> for_activations;  ///< About the root mean square of the weights at each depth.
   std::vector<float> for_weights;      ///< Its reciprocal, or zero.
   bool is_finite = true;
+  /// Of the lines that are not all zeros, the largest share of weights that are zero or nearly so.
+  float most_unused = 0;
 };
 
 /// Worked out on first use.

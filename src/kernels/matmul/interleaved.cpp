@@ -3,7 +3,7 @@
 
 #include <algorithm>
 #include <cmath>
-#include <numeric>
+#include <vector>
 
 #include "core/buffer.h"
 #include "core/checked.h"
@@ -15,16 +15,16 @@
 #include "kernels/matmul/interleaved_dots.h"
 #include "kernels/matmul/lasting_copy.h"
 #include "kernels/matmul/methods.h"
+#include "kernels/matmul/noise_guard.h"
 #include "kernels/matmul/read_ahead.h"
 #include "kernels/matmul/thin_affine.h"
+#include "kernels/squares.h"
 
 namespace milrun::kernels {
 namespace {
 
 constexpr int64_t kBlock = kInterleavedBlock;
 constexpr int64_t kBlockWeightWords = kBlock / 8;
-/// Rounding adds (top * size)^2 / (12 * kLargestRounded^2) of noise at each depth, so this keeps it 69 dB down.
-constexpr float kWorstRatio = 1600;
 
 struct MayInterleave {};
 
@@ -33,8 +33,8 @@ struct Copy {
   int64_t strip_bytes = 0;
   InterleavedStrips strips;
   std::shared_ptr<std::byte> memory;
-  /// Balance::for_activations, if a huge activation could meet weights so small that it drowns the rest of its block.
-  const float* uneven_sizes = nullptr;
+  const Balance* balance = nullptr;
+  std::vector<float> block_powers;  ///< The sum of the squares of each block's Balance::for_activations.
 };
 
 int64_t block_bytes(const Affine& affine) { return kBlock / 2 + (affine.offset ? 4 : 2); }
@@ -75,9 +75,6 @@ void fill_strip(const Constant& weights, const Copy& copy, Range lines, std::byt
   }
 }
 
-/// The sum of the squares of a block's sizes.
-float power_of(const float* sizes) { return std::transform_reduce(sizes, sizes + kBlock, sizes, 0.0F); }
-
 Copy make_copy(const Context& context, const Product& product, int64_t strip_lines) {
   const Constant& weights = *product.right.stored;
   const Affine& affine = *weights.as<Affine>();
@@ -94,25 +91,18 @@ Copy make_copy(const Context& context, const Product& product, int64_t strip_lin
   });
   copy.memory = lasting_copy({buffer.data(), static_cast<size_t>(copy.strips.count * copy.strip_bytes)});
   copy.strips.bytes = copy.memory.get();
-  const float* sizes = balance_of(context, product.right, product.columns, product.depth).for_activations.data();
-  for (const float* block = sizes; block != sizes + product.depth; block += kBlock) {
-    const float least = *std::min_element(block, block + kBlock);
-    if (!(power_of(block) <= kWorstRatio * least * least)) copy.uneven_sizes = sizes;
-  }
+  copy.balance = &balance_of(context, product.right, product.columns, product.depth);
+  for (int64_t k = 0; k < product.depth; k += kBlock)
+    copy.block_powers.push_back(static_cast<float>(sum_of_squares(&copy.balance->for_activations[k], kBlock)));
   return copy;
 }
 
-bool keeps_accuracy(const float* x, const RoundedBlock* rounded, const float* sizes, int64_t blocks) {
-  float signals[kBlock] = {};
-  float noises[kBlock] = {};
-  for (int64_t block = 0; block < blocks; ++block, x += kBlock, sizes += kBlock) {
-    const float top = rounded[block].step * kLargestRounded;
-    for (int64_t k = 0; k < kBlock; ++k) {
-      signals[k] += x[k] * sizes[k] * (x[k] * sizes[k]);
-      noises[k] += top * sizes[k] * (top * sizes[k]);
-    }
-  }
-  return std::reduce(noises, noises + kBlock) <= kWorstRatio * std::reduce(signals, signals + kBlock);
+bool keeps_accuracy(const float* x, const RoundedBlock* rounded, const Copy& copy) {
+  const int64_t depth = copy.strips.blocks * kBlock;
+  float noise = 0;
+  for (int64_t block = 0; block < copy.strips.blocks; ++block)
+    noise += rounded[block].step * rounded[block].step * copy.block_powers[block];
+  return is_above_noise(x, *copy.balance, noise / static_cast<float>(12 * depth));
 }
 
 }  // namespace
@@ -157,9 +147,6 @@ bool multiply_interleaved(const Context& context, const Product& product, bool i
   auto* rounded = scratch.reserve_for<RoundedBlock>(product.rows * blocks);
   for (int64_t i = 0; i < product.rows; ++i) {
     if (!kernels.round(few + i * stride, blocks, rounded + i * blocks)) return false;
-    if (copy->uneven_sizes != nullptr &&
-        !keeps_accuracy(few + i * stride, rounded + i * blocks, copy->uneven_sizes, blocks))
-      return false;
   }
 
   // A thread that has read ahead finishes its share early, and takes pieces of another's.
@@ -171,7 +158,11 @@ bool multiply_interleaved(const Context& context, const Product& product, bool i
   const int64_t share = ceil_div(strips, per_piece * threads);
   const int64_t pieces = share * threads;
   const auto start_of = [&](int64_t piece) { return strips * piece / pieces; };
+  bool is_accurate = true;
   parallel_for(threads, pieces, [&](int64_t piece) {
+    // The check seldom fails, so no thread waits for it. It goes to the last, which has read ahead.
+    for (int64_t i = 0; i < product.rows && piece == pieces - share; ++i)
+      is_accurate = is_accurate && keeps_accuracy(few + i * stride, rounded + i * blocks, *copy);
     InterleavedStrips part = copy->strips;
     const int64_t first = start_of(piece);
     part.bytes += first * copy->strip_bytes;
@@ -190,7 +181,7 @@ bool multiply_interleaved(const Context& context, const Product& product, bool i
     }
     store_sums(product, is_exchanged, tile, sums, kMostLines);
   });
-  return true;
+  return is_accurate;
 }
 
 }  // namespace milrun::kernels

@@ -13,21 +13,22 @@ inline constexpr int64_t kMaxThinLines = 4;
 void multiply_thin(const Context& context, const Product& given);
 
 /// The part of `multiply_thin` for weights that may be interleaved, with the left operand as lines of floats.
-/// Returns false, with nothing done, for other weights, or if rounding would lose too much.
+/// Returns false, with the result unspecified, for other weights, or if rounding loses too much.
 bool multiply_interleaved(const Context& context, const Product& product, bool is_exchanged, const float* few,
                           int64_t stride);
 
 void multiply_tiled_floats(const Context& context, const Product& product);
 
 /// For a product with one stored operand. Returns false, with the result unspecified, if a value is not finite or too
-/// large to round, or if there are no vector instructions.
+/// large to round, if rounding loses too much in many channels, or if there are no vector instructions.
 bool multiply_tiled_integers(const Context& context, const Product& product);
 
 /// Sum tables, for a stored operand whose palettes are {-s, 0, +s}. Returns false as `multiply_tiled_integers` does,
 /// and for any other operand.
 bool multiply_ternary(const Context& context, const Product& product);
 
-/// Returns false, with nothing done, unless one operand is stored sparse enough for this to pay.
+/// Returns false, with the result unspecified, unless one operand is stored sparse enough for this to pay and the other
+/// is finite, so that the zeros do not count.
 bool multiply_sparse(const Context& context, const Product& given);
 
 /// sums[j] += factors[k] * rows[k][j], for each k in turn.

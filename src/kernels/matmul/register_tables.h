@@ -8,6 +8,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "kernels/matmul/noise_guard.h"
 #include "kernels/matmul/ternary_weights.h"
 
 namespace milrun::kernels {
@@ -55,8 +56,8 @@ struct RegisterTableKernels {
 
 RegisterTableKernels register_table_kernels();
 
-/// `multiply_ternary`, by those kernels.
+/// `multiply_ternary`, by those kernels. `guard` may be null.
 bool multiply_by_register_tables(const Context& context, const Product& product, const TernaryWeights& weights,
-                                 std::span<const float> sizes);
+                                 std::span<const float> sizes, NoiseGuard* guard);
 
 }  // namespace milrun::kernels

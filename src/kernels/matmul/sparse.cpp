@@ -1,12 +1,15 @@
 // Products with sparse weights, at a cost in proportion to the weights that are there.
 #include <algorithm>
+#include <atomic>
 #include <bit>
+#include <cmath>
 
 #include "core/buffer.h"
 #include "core/thread_pool.h"
 #include "kernels/decode.h"
 #include "kernels/matmul/matrix.h"
 #include "kernels/matmul/methods.h"
+#include "kernels/squares.h"
 
 namespace milrun::kernels {
 namespace {
@@ -93,10 +96,13 @@ bool multiply_sparse(const Context& context, const Product& given) {
     const auto columns_of = [&](int64_t block) {
       return Range{first + block * kLines, std::min(kLines, count - block * kLines)};
     };
+    std::atomic<bool> is_finite = true;
     parallel_for(threads, ceil_div(count, kLines), [&](int64_t block) {
-      read_depths(product.right, columns_of(block), {0, product.depth}, blocks + block * kLines * product.depth,
-                  columns_of(block).count);
+      float* values = blocks + block * kLines * product.depth;
+      read_depths(product.right, columns_of(block), {0, product.depth}, values, columns_of(block).count);
+      if (!std::isfinite(sum_of_squares(values, columns_of(block).count * product.depth))) is_finite = false;
     });
+    if (!is_finite) return false;
     parallel_for(threads, ceil_div(product.rows, kLines), [&](int64_t task) {
       const Range rows{task * kLines, std::min(kLines, product.rows - task * kLines)};
       const Entries entries(weights, rows, product.depth);

@@ -1,6 +1,8 @@
 // Shares a ternary product among the threads: first the weights become table offsets, then each takes some rows.
 #include <algorithm>
 #include <atomic>
+#include <numeric>
+#include <optional>
 
 #include "core/buffer.h"
 #include "core/thread_pool.h"
@@ -9,6 +11,7 @@
 #include "kernels/matmul/methods.h"
 #include "kernels/matmul/register_tables.h"
 #include "kernels/matmul/sum_tables.h"
+#include "kernels/squares.h"
 
 namespace milrun::kernels {
 namespace {
@@ -20,8 +23,13 @@ constexpr int64_t kMostLines = 2048;
 class TernaryProduct {
  public:
   TernaryProduct(const Context& context, const Product& product, const TernaryWeights& weights,
-                 std::span<const float> sizes)
-      : product_(product), weights_(weights), sizes_(sizes), threads_(context.threads), blocks_(weights.blocks) {}
+                 std::span<const float> sizes, NoiseGuard* guard)
+      : product_(product),
+        weights_(weights),
+        sizes_(sizes),
+        guard_(guard),
+        threads_(context.threads),
+        blocks_(weights.blocks) {}
 
   bool run() {
     const int64_t step = round_up(ceil_div(product_.columns, ceil_div(product_.columns, kMostLines)), 16);
@@ -95,8 +103,16 @@ class TernaryProduct {
     if (!are_accurate(std::span(noises).first(rows.count), sizes_)) is_accurate_ = false;
     float* out = product_.out + rows.first * product_.out_stride + lines.first;
     transpose(job.sums, width, lines.count, rows.count, out, product_.out_stride);
-    for (int64_t i = 0; i < rows.count && product_.column_bias != nullptr; ++i, out += product_.out_stride) {
-      std::transform(out, out + lines.count, product_.column_bias + lines.first, out, std::plus());
+    for (int64_t i = 0; i < rows.count && product_.column_bias != nullptr; ++i) {
+      float* row = out + i * product_.out_stride;
+      std::transform(row, row + lines.count, product_.column_bias + lines.first, row, std::plus());
+    }
+    if (guard_ != nullptr) {
+      if (lines.first == 0) std::copy_n(noise, rows.count, guard_->position_noise() + rows.first);
+      NoiseGuard::Ledger ledger(*guard_, rows, lines);
+      ledger.add_noise(lines, &weights_.line_scales[lines.first],
+                       kTableNoise * std::reduce(noise, noise + rows.count, 0.0));
+      ledger.add_results(lines, out, product_.out_stride, false);
     }
     if (product_.finish != nullptr) (*product_.finish)({rows.first, rows.count, lines.first, lines.count});
   }
@@ -104,6 +120,7 @@ class TernaryProduct {
   const Product& product_;
   const TernaryWeights& weights_;
   std::span<const float> sizes_;
+  NoiseGuard* guard_;  ///< May be null.
   SumTableKernels kernels_ = sum_table_kernels();
   int threads_;
   int64_t blocks_;
@@ -118,10 +135,16 @@ bool multiply_ternary(const Context& context, const Product& product) {
   if (product.columns < kLeastLines || product.row_bias != nullptr || sum_table_kernels().rows == 0) return false;
   const TernaryWeights* weights = ternary_weights_of(product.right, product.columns, product.depth);
   if (weights == nullptr) return false;
-  const std::vector<float>& sizes = balance_of(context, product.right, product.columns, product.depth).for_activations;
-  if (register_table_kernels().multiply != nullptr)
-    return multiply_by_register_tables(context, product, *weights, sizes);
-  return TernaryProduct(context, product, *weights, sizes).run();
+  const Balance& balance = balance_of(context, product.right, product.columns, product.depth);
+  const std::span<const float> sizes = balance.for_activations;
+  std::optional<NoiseGuard> guard;
+  NoiseGuard* watching = needs_noise_check(context, product) ? &guard.emplace(context, product) : nullptr;
+  const bool is_done = register_table_kernels().multiply != nullptr
+                           ? multiply_by_register_tables(context, product, *weights, sizes, watching)
+                           : TernaryProduct(context, product, *weights, sizes, watching).run();
+  const double mean_square =
+      sum_of_squares(weights->line_scales.data(), product.columns) / static_cast<double>(product.columns);
+  return is_done && (!guard || guard->repair(balance, kTableNoise * mean_square / static_cast<double>(product.depth)));
 }
 
 }  // namespace milrun::kernels

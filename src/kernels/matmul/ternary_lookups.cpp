@@ -1,6 +1,7 @@
 // Shares a ternary product by tables in registers among the threads. Each turns the weights that it needs into indices.
 #include <algorithm>
 #include <atomic>
+#include <numeric>
 
 #include "core/buffer.h"
 #include "core/checked.h"
@@ -14,10 +15,11 @@ namespace {
 class LookupsProduct {
  public:
   LookupsProduct(const Context& context, const Product& product, const TernaryWeights& weights,
-                 std::span<const float> sizes)
+                 std::span<const float> sizes, NoiseGuard* guard)
       : product_(product),
         weights_(weights),
         sizes_(sizes),
+        guard_(guard),
         threads_(context.threads),
         is_coarse_(context.arithmetic == Arithmetic::kAsInt8),
         noise_(product.rows) {}
@@ -42,6 +44,11 @@ class LookupsProduct {
         multiply_rows({row, std::min(kLookupRows, product_.rows - row)}, lines, blocks,
                       lookups_of(first_id + task / groups, lines, blocks));
       });
+    }
+    if (guard_ != nullptr) {
+      std::ranges::transform(noise_, guard_->position_noise(), &TableNoise::noise);
+      const double noise = std::reduce(guard_->position_noise(), guard_->position_noise() + product_.rows);
+      guard_->add_noise_at_last(weights_.line_scales.data(), kTableNoise * noise);
     }
     return are_accurate(noise_, sizes_);
   }
@@ -94,8 +101,9 @@ class LookupsProduct {
     } else {
       multiply_padded(job, lines.count);
     }
-    if (blocks.end() == weights_.blocks && product_.finish != nullptr)
-      (*product_.finish)({rows.first, rows.count, lines.first, lines.count});
+    if (blocks.end() < weights_.blocks) return;
+    if (guard_ != nullptr) NoiseGuard::Ledger(*guard_, rows, lines).add_results(lines, out, product_.out_stride, false);
+    if (product_.finish != nullptr) (*product_.finish)({rows.first, rows.count, lines.first, lines.count});
   }
 
   /// For an odd number of rows, or a last strip that is not whole.
@@ -118,6 +126,7 @@ class LookupsProduct {
   const Product& product_;
   const TernaryWeights& weights_;
   std::span<const float> sizes_;
+  NoiseGuard* guard_;
   RegisterTableKernels kernels_ = register_table_kernels();
   int threads_;
   bool is_coarse_;
@@ -127,8 +136,8 @@ class LookupsProduct {
 }  // namespace
 
 bool multiply_by_register_tables(const Context& context, const Product& product, const TernaryWeights& weights,
-                                 std::span<const float> sizes) {
-  return LookupsProduct(context, product, weights, sizes).run();
+                                 std::span<const float> sizes, NoiseGuard* guard) {
+  return LookupsProduct(context, product, weights, sizes, guard).run();
 }
 
 }  // namespace milrun::kernels

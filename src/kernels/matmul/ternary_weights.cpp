@@ -7,6 +7,7 @@
 
 #include "core/buffer.h"
 #include "kernels/decode.h"
+#include "kernels/squares.h"
 
 namespace milrun::kernels {
 namespace {
@@ -36,6 +37,20 @@ bool find_signs(TernaryWeights& weights) {
   return is_known;
 }
 
+std::vector<float> typical_scales(const TernaryWeights& weights, int64_t lines) {
+  constexpr int64_t kLines = 256;
+  std::vector<float> scales(kLines * weights.blocks);
+  std::vector<float> typical;
+  for (int64_t first = 0; first < lines; first += kLines) {
+    const int64_t count = std::min(kLines, lines - first);
+    read_scales(weights, {first, count}, {0, weights.blocks}, scales.data(), kLines);
+    double means[kLines] = {};
+    add_column_squares({scales.data(), kLines, weights.blocks, count}, 1 / static_cast<double>(weights.blocks), means);
+    for (const double mean : std::span(means, count)) typical.push_back(static_cast<float>(std::sqrt(mean)));
+  }
+  return typical;
+}
+
 std::optional<TernaryWeights> examine(const Constant& constant) {
   const Palette* palette = constant.as<Palette>();
   if (palette == nullptr || palette->indices->dtype != DType::kUint2 || palette->indices->as<Dense>() == nullptr)
@@ -50,7 +65,9 @@ std::optional<TernaryWeights> examine(const Constant& constant) {
                          constant.shape[1] / TernaryWeights::kBlock,
                          constant.shape[0] / tables[0],
                          run / TernaryWeights::kBlock};
-  return find_signs(weights) ? std::optional(weights) : std::nullopt;
+  if (!find_signs(weights)) return std::nullopt;
+  weights.line_scales = typical_scales(weights, constant.shape[0]);
+  return weights;
 }
 
 }  // namespace

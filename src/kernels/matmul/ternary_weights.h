@@ -2,6 +2,7 @@
 
 #include <array>
 #include <span>
+#include <vector>
 
 #include "kernels/matmul/matrix.h"
 
@@ -19,6 +20,7 @@ struct TernaryWeights {
   int64_t blocks = 0;  ///< In a line.
   int64_t lines_per_table = 1;
   int64_t blocks_per_table = 1;
+  std::vector<float> line_scales;  ///< The root mean square of each line's scales.
 };
 
 /// Null unless the matrix is such a constant, whole. The palettes are read on first use.
@@ -32,6 +34,10 @@ struct TableNoise {
   float signal = 0;
   float noise = 0;
 };
+
+/// The variance of a result, over TableNoise::noise and a squared scale. Each of a block's four passes is rounded to
+/// the block's step, and its activations to a finer one. That adds 9 to 25 twelfths of a squared step.
+inline constexpr double kTableNoise = 1 / (32700.0 * 32700);
 
 /// False if huge activations that few weights use have drowned the others, or if one is not finite.
 /// `sizes` is Balance::for_activations.

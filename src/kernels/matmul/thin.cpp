@@ -132,7 +132,7 @@ struct Few {
   int64_t count;
   int64_t stride;
   int64_t depth;
-  const float* weight_sizes = nullptr;  ///< Set if it may be rounded for `add_affine_dots`.
+  const Balance* balance = nullptr;  ///< Set if it may be rounded for `add_affine_dots`.
 };
 
 void add_line_major(Few few, const Matrix& many, Range lines, float* sums) {
@@ -147,8 +147,8 @@ void add_line_major(Few few, const Matrix& many, Range lines, float* sums) {
                                         lines.count, few.depth, sums, kSums);
     return;
   }
-  if (few.weight_sizes != nullptr) {
-    for (; few.count > 0 && add_affine_dots(few.data, many, few.weight_sizes, lines, few.depth, sums);
+  if (few.balance != nullptr) {
+    for (; few.count > 0 && add_affine_dots(few.data, many, *few.balance, lines, few.depth, sums);
          --few.count, few.data += few.stride)
       sums += kSums;
     if (few.count == 0) return;
@@ -229,7 +229,7 @@ void multiply_thin(const Context& context, const Product& given) {
   if (multiply_interleaved(context, product, is_exchanged, few.data, few.stride)) return;
   const bool rounds = may_round(context.arithmetic) && has_affine_dots(product.right, product.depth);
   const Matrix many = rounds ? product.right : readable(product.right, !is_line_major(product.right));
-  if (rounds) few.weight_sizes = balance_of(context, many, product.columns, product.depth).for_activations.data();
+  if (rounds) few.balance = &balance_of(context, many, product.columns, product.depth);
   // A weight that comes from memory costs about four multiplications. Smaller ones are likely to be in a cache.
   const bool is_cached = many.stored == nullptr || (may_pack(*many.stored) && !rounds);
   const int threads = threads_for(context, (is_cached ? 1 : 4) * product.columns * product.depth);

@@ -8,6 +8,7 @@
 #include "core/buffer.h"
 #include "kernels/decode.h"
 #include "kernels/matmul/dot_products.h"
+#include "kernels/matmul/noise_guard.h"
 #include "kernels/targets.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -48,7 +49,7 @@ class AffineDots {
     arranged_ = scratch.reserve_for<Arranged>(vectors_);
   }
 
-  bool arrange(const float* all_x, const float* all_sizes) {
+  bool arrange(const float* all_x, const Balance& balance) {
     const Floats d;
     const int64_t run = depth_ / blocks_;
     auto signal = hn::Zero(d);
@@ -64,13 +65,12 @@ class AffineDots {
           hn::MulAdd(hn::Iota(d, 0.5F), hn::Set(d, kPerLane), hn::Set(d, static_cast<float>(first % run)));
       hn::Store(hn::ConvertTo(Ints(), hn::Div(middles, hn::Set(d, static_cast<float>(run)))), Ints(), to.blocks);
       const float* x = all_x + first;
-      const float* sizes = all_sizes + first;
+      const float* sizes = balance.for_activations.data() + first;
       HWY_ALIGN float values[kPerLane][kLanes];
       HWY_ALIGN float weights[kPerLane][kLanes];
       transpose_matrix(x, kPerLane, kLanes, kPerLane, values[0], kLanes);
       transpose_matrix(sizes, kPerLane, kLanes, kPerLane, weights[0], kLanes);
       auto top = hn::Set(d, 1e-30F);
-      auto sum = hn::Zero(d);
       auto weight_squares = hn::Zero(d);
       for (int i = 0; i < kPerLane; ++i) {
         const auto size = hn::IfThenZeroElse(is_repeated, hn::Load(d, weights[i]));
@@ -78,7 +78,6 @@ class AffineDots {
         const auto value = hn::IfThenZeroElse(hn::Eq(size, hn::Zero(d)), hn::Load(d, values[i]));
         hn::Store(value, d, values[i]);
         top = hn::Max(top, hn::Abs(value));
-        sum = hn::Add(sum, value);
         signal = hn::MulAdd(weighted, weighted, signal);
         weight_squares = hn::MulAdd(size, size, weight_squares);
       }
@@ -87,13 +86,17 @@ class AffineDots {
       for (int i = 0; i < kPlaces; ++i)
         hn::Store(round_to_pairs(d, hn::Load(d, values[i]), hn::Load(d, values[kPlaces + i]), scale), d, to.places[i]);
       hn::Store(hn::Mul(top, hn::Set(d, 1 / kLargest / (1 << (16 - kBits)))), d, to.steps);
-      hn::Store(sum, d, to.sums);
+      // The offsets multiply the rounded values too, so that a weight of zero adds no noise.
+      auto sum = hn::Zero(d);
+      for (const auto& value : values) {
+        const auto shifted = hn::MulAdd(hn::Load(d, value), scale, hn::Set(d, kRounder));
+        sum = hn::Add(sum, hn::Sub(shifted, hn::Set(d, kRounder)));
+      }
+      hn::Store(hn::Mul(sum, hn::Mul(top, hn::Set(d, 1 / kLargest))), d, to.sums);
     }
-    // The rounding noise is noise / (12 * kLargest^2), so this keeps it 69 dB down.
-    constexpr float kWorstRatio = 100;
-    const float total_signal = hn::GetLane(hn::SumOfLanes(d, signal));
-    const float total_noise = hn::GetLane(hn::SumOfLanes(d, noise));
-    return std::isfinite(total_signal + total_noise) && total_noise <= kWorstRatio * total_signal;
+    const float variance =
+        hn::GetLane(hn::SumOfLanes(d, noise)) / (12 * kLargest * kLargest * static_cast<float>(depth_));
+    return hn::AllTrue(d, hn::IsFinite(signal)) && is_above_noise(all_x, balance, variance);
   }
 
   /// Starts fetching the first weights and scales, which arrive while the activations are arranged.
@@ -242,26 +245,28 @@ class AffineDots {
 };
 
 template <int kBits, bool kHasVnni>
-bool add_dots_with(const float* x, const Affine& affine, const float* sizes, Range lines, int64_t depth, float* sums) {
+bool add_dots_with(const float* x, const Affine& affine, const Balance& balance, Range lines, int64_t depth,
+                   float* sums) {
   AffineDots<kBits, kHasVnni> dots(affine, depth);
   dots.fetch(lines.first);
-  if (!dots.arrange(x, sizes)) return false;
+  if (!dots.arrange(x, balance)) return false;
   dots.add(lines.first, lines.count, sums);
   return true;
 }
 
 }  // namespace
 
-bool add_lane_dots(const float* x, const Affine& affine, const float* sizes, Range lines, int64_t depth, float* sums) {
+bool add_lane_dots(const float* x, const Affine& affine, const Balance& balance, Range lines, int64_t depth,
+                   float* sums) {
   auto add = bits_of(affine.data->dtype) == 4 ? add_dots_with<4, false> : add_dots_with<8, false>;
 #if HWY_TARGET == HWY_AVX3
   static const bool kHasVnni = has_avx512_vnni();
   if (kHasVnni && bits_of(affine.data->dtype) == 4) add = add_dots_with<4, true>;
 #endif
-  return add(x, affine, sizes, lines, depth, sums);
+  return add(x, affine, balance, lines, depth, sums);
 }
 #else
-bool add_lane_dots(const float*, const Affine&, const float*, Range, int64_t, float*) { return false; }
+bool add_lane_dots(const float*, const Affine&, const Balance&, Range, int64_t, float*) { return false; }
 #endif
 
 }  // namespace milrun::kernels::HWY_NAMESPACE
@@ -288,9 +293,9 @@ bool has_affine_dots(const Matrix& weights, int64_t depth) {
   return blocks.count(2, shape.rank()) == 1 && depth / blocks[1] * bits % 32 == 0;
 }
 
-bool add_affine_dots(const float* x, const Matrix& weights, const float* weight_sizes, Range lines, int64_t depth,
+bool add_affine_dots(const float* x, const Matrix& weights, const Balance& balance, Range lines, int64_t depth,
                      float* sums) {
-  return HWY_DYNAMIC_DISPATCH(add_lane_dots)(x, *weights.stored->as<Affine>(), weight_sizes,
+  return HWY_DYNAMIC_DISPATCH(add_lane_dots)(x, *weights.stored->as<Affine>(), balance,
                                              {weights.first / depth + lines.first, lines.count}, depth, sums);
 }
 

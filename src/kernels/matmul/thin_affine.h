@@ -1,5 +1,6 @@
 #pragma once
 
+#include "kernels/matmul/balance.h"
 #include "kernels/matmul/matrix.h"
 
 namespace milrun::kernels {
@@ -8,8 +9,8 @@ namespace milrun::kernels {
 bool has_affine_dots(const Matrix& weights, int64_t depth);
 
 /// sums[j] += the dot product of `x`, rounded to int16, and line j of such weights, which it never decodes to memory.
-/// `weight_sizes` is their Balance::for_activations. Returns false, with nothing done, if rounding `x` loses too much.
-bool add_affine_dots(const float* x, const Matrix& weights, const float* weight_sizes, Range lines, int64_t depth,
+/// Returns false, with nothing done, if rounding `x` loses too much.
+bool add_affine_dots(const float* x, const Matrix& weights, const Balance& balance, Range lines, int64_t depth,
                      float* sums);
 
 }  // namespace milrun::kernels

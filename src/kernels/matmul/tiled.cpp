@@ -10,7 +10,9 @@
 #include "kernels/matmul/known_steps.h"
 #include "kernels/matmul/lasting_copy.h"
 #include "kernels/matmul/methods.h"
+#include "kernels/matmul/noise_guard.h"
 #include "kernels/matmul/packing.h"
+#include "kernels/squares.h"
 
 namespace milrun::kernels {
 namespace {
@@ -23,6 +25,9 @@ constexpr int64_t kMaxTileColumns = 512;
 constexpr int64_t kChunkBlocks = 2;
 /// The most that is packed for sharing at a time: 4 MB.
 constexpr int64_t kSharedWords = int64_t{1} << 20;
+/// The variance of a block's sum in int16, over the squares of both steps. Each operand's errors, of a twelfth of a
+/// squared step, meet the other operand, which is at most 46300 steps long.
+constexpr double kInt16Noise = 2 * 46300.0 * 46300 / 12;
 
 template <class View>
 struct Packed {
@@ -48,7 +53,8 @@ struct Cut {
 
 class TiledProduct {
  public:
-  TiledProduct(const Context& context, const Product& product, const WordKernels& word, const Balance* balance)
+  TiledProduct(const Context& context, const Product& product, const WordKernels& word,
+               const Balance* balance = nullptr, NoiseGuard* guard = nullptr)
       : is_exchanged_(product.right.stored != nullptr && !may_pack(*product.right.stored) &&
                       product.left.stored == nullptr),
         product_(is_exchanged_ ? exchanged(product) : product),
@@ -56,11 +62,14 @@ class TiledProduct {
         width_(format_.kernels.width),
         threads_(threads_for(context, product.rows * product.columns * product.depth)),
         left_{product_.left},
-        right_{product_.right} {
+        right_{product_.right},
+        guard_(guard) {
     if (balance == nullptr) return;
     for (Side* side : {&left_, &right_})
       side->factors = (side->matrix.stored != nullptr ? balance->for_weights : balance->for_activations).data();
   }
+
+  int64_t blocks() const { return format_.blocks; }
 
   bool run() {
     const Range rows{0, product_.rows};
@@ -228,6 +237,16 @@ class TiledProduct {
     }
   }
 
+  /// Returns the sum of the squared steps of one block of some positions.
+  double note_steps(Range positions, int64_t block, const float* steps, bool has_first_channel) const {
+    if (has_first_channel) {
+      double* noise = guard_->position_noise() + positions.first;
+      if (block == 0) std::fill_n(noise, positions.count, 0.0);
+      add_column_squares({steps, 0, 1, positions.count}, 1, noise);
+    }
+    return sum_of_squares(steps, positions.count);
+  }
+
   void sum_tile(Range rows, Range columns, float* sums, int64_t stride) {
     thread_local Buffer line_scratch;
     alignas(64) Word own_panel[kBlockWords * kMaxPanelWidth];
@@ -241,6 +260,10 @@ class TiledProduct {
     PanelProduct job{.rows = rows.count, .panel = own_panel, .panel_scales = own_scales, .out_stride = stride};
     job.row_bias = product_.row_bias != nullptr ? product_.row_bias + rows.first : nullptr;
     Lines lines = lines_.value_or(Lines());
+    const bool has_channel_rows = left_.matrix.stored != nullptr;
+    std::optional<NoiseGuard::Ledger> ledger;
+    if (guard_ != nullptr)
+      ledger.emplace(*guard_, has_channel_rows ? columns : rows, has_channel_rows ? rows : columns);
     for (int64_t block = 0; block < format_.blocks; ++block) {
       if (!lines_ && block % kChunkBlocks == 0) {
         const Range chunk{block, std::min(kChunkBlocks, format_.blocks - block)};
@@ -253,6 +276,8 @@ class TiledProduct {
       job.line_scales = lines.scales_at(rows.first, block);
       job.accumulates = block > 0;
       const bool is_last = block + 1 == format_.blocks;
+      double position_steps =
+          ledger && !has_channel_rows ? note_steps(rows, block, job.line_scales, columns.first == 0) : 0;
       for (int64_t i = 0; i < panels.count; ++i) {
         const Range part = columns_of(panels.first + i);
         if (panels_) {
@@ -279,8 +304,16 @@ class TiledProduct {
         }
         if (is_exchanged_ && is_last) prefetch_results(rows, part);
         format_.word.multiply(job);
+        if (!ledger) continue;
+        if (has_channel_rows) {
+          position_steps += note_steps(part, block, job.panel_scales, rows.first == 0);
+        } else {
+          ledger->add_noise(part, job.panel_scales, kInt16Noise * position_steps);
+        }
       }
+      if (ledger && has_channel_rows) ledger->add_noise(rows, job.line_scales, kInt16Noise * position_steps);
     }
+    if (ledger) ledger->add_results(has_channel_rows ? rows : columns, sums, stride, has_channel_rows);
   }
 
   bool is_exchanged_;
@@ -290,6 +323,7 @@ class TiledProduct {
   int threads_;
   Side left_;
   Side right_;
+  NoiseGuard* guard_;  ///< May be null.
   /// Set while every tile can use them as they are.
   std::optional<Lines> lines_;
   std::optional<Panels> panels_;
@@ -303,7 +337,7 @@ class TiledProduct {
 }  // namespace
 
 void multiply_tiled_floats(const Context& context, const Product& product) {
-  TiledProduct(context, product, micro_kernels().floats, nullptr).run();
+  TiledProduct(context, product, micro_kernels().floats).run();
 }
 
 bool multiply_tiled_integers(const Context& context, const Product& product) {
@@ -314,7 +348,12 @@ bool multiply_tiled_integers(const Context& context, const Product& product) {
   const bool is_left = product.left.stored != nullptr;
   const Balance& balance = balance_of(context, is_left ? product.left : product.right,
                                       is_left ? product.rows : product.columns, product.depth);
-  return balance.is_finite && TiledProduct(context, product, word, &balance).run();
+  if (!balance.is_finite) return false;
+  if (!needs_noise_check(context, product)) return TiledProduct(context, product, word, &balance).run();
+  NoiseGuard guard(context, product);
+  TiledProduct tiled(context, product, word, &balance, &guard);
+  // Each operand's errors are a twelfth of a squared step.
+  return tiled.run() && guard.repair(balance, 2.0 / static_cast<double>(12 * tiled.blocks()));
 }
 
 }  // namespace milrun::kernels

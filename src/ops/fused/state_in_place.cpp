@@ -1,9 +1,11 @@
 // Ops that touch only a part of a state, where a program reads or writes the whole of it.
 #include <algorithm>
+#include <cmath>
 
 #include "core/buffer.h"
 #include "core/thread_pool.h"
 #include "kernels/convert.h"
+#include "kernels/squares.h"
 #include "ops/moves.h"
 #include "ops/slice.h"
 #include "ops/state_window.h"
@@ -124,17 +126,18 @@ struct AddToStateSlots {
 
   static Types infer(const Call& /*call*/) { return {}; }
 
-  /// The places of the weights that are not zero, by slot.
-  static std::vector<std::pair<int64_t, int64_t>> find_weights(const Operand& weights) {
+  /// The places of the weights that count, by slot. A zero counts if it meets an infinity or a NaN.
+  static std::vector<std::pair<int64_t, int64_t>> find_weights(const Operand& weights, const Operand& values) {
+    const bool takes_zeros = !std::isfinite(kernels::sum_of_squares(values.floats(), values.count()));
     constexpr int64_t kStretch = 64;
     std::vector<std::pair<int64_t, int64_t>> places;
     const int64_t count = weights.count();
     for (int64_t first = 0; first < count; first += kStretch) {
       const std::span<const Word> stretch(weights.words() + first, std::min(kStretch, count - first));
-      Word any = 0;
+      Word any = takes_zeros ? 1 : 0;
       for (const Word bits : stretch) any |= bits;
       for (int64_t i = first; any != 0 && i < first + std::ssize(stretch); ++i) {
-        if (weights.floats()[i] != 0) places.emplace_back(i % weights.shape[1], i / weights.shape[1]);
+        if (takes_zeros || weights.floats()[i] != 0) places.emplace_back(i % weights.shape[1], i / weights.shape[1]);
       }
     }
     std::ranges::sort(places);
@@ -149,7 +152,7 @@ struct AddToStateSlots {
     const int64_t length = slots.shape.back();
     Shape rows = rows_of(slots.shape);
     rows[0] = 1;
-    const auto places = find_weights(weights);
+    const auto places = find_weights(weights, values);
     Shape index = Shape::filled(rows.rank(), 0);
     for (int64_t column = 0; column < values.shape[1]; column += length, next_index(index, rows)) {
       for (auto place = places.begin(); place != places.end();) {

@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "ops/attention.h"
+#include "runtime/padding/finiteness.h"
 #include "runtime/padding/key_bounds.h"
 #include "runtime/padding/mask_reader.h"
 #include "runtime/padding/rules.h"
@@ -52,6 +53,12 @@ bool bound_dropped_keys(const Cutting& c, const Part& scores, KeptKeys& kept) {
   return kShortQuery * kept.unseen_length * std::abs(ops::attention_scale(c.call)) < kept.gap;
 }
 
+bool has_finite_terms(const Cutting& c) {
+  const ops::Key keys[] = {"bias", ops::kKeys.tensor, ops::kKeys.state, ops::kValues.tensor, ops::kValues.state};
+  return std::ranges::all_of(
+      keys, [&](ops::Key key) { return !c.call.has(key) || c.finiteness.is_finite(c.call.tensor(key)); });
+}
+
 KeptKeys kept_keys(const Cutting& c, const Part& scores) {
   const int64_t positions = scores.end.back();
   const KeptKeys all{0, positions, std::numeric_limits<double>::infinity()};
@@ -59,6 +66,7 @@ KeptKeys kept_keys(const Cutting& c, const Part& scores) {
   if (mask == nullptr || mask->data == nullptr || mask->rank() == 0 || mask->shape.back() != positions) return all;
   if (is_complete(c, ops::kKeys) && is_complete(c, ops::kValues)) return all;
   KeptKeys kept = c.masks.open_keys(*mask, project(scores, mask->shape));
+  if (kept.end - kept.begin == positions || !has_finite_terms(c)) return all;
   if (std::isinf(kept.gap)) return kept;
   // A proof that fails costs a second run, which a few keys do not repay.
   const bool drops_many = 8 * (kept.end - kept.begin) <= 7 * positions;

@@ -36,6 +36,7 @@ Demand::Demand(const Outline& outline, const ops::Operand* table)
       read_parts_(outline.plan.function.body.results.size()),
       is_read_whole_(read_parts_.size()),
       cuts_(outline.entries.size()),
+      finiteness_(outline, table),
       bounds_(outline, table) {}
 
 void Demand::need_whole(ir::ValueId id) {
@@ -46,6 +47,7 @@ void Demand::need_whole(ir::ValueId id) {
 void Demand::start(size_t steps, std::span<const Unread> unread) {
   const ir::Block& body = outline_.plan.function.body;
   masks_.forget();
+  finiteness_.start(steps);
   bounds_.forget();
   for (const ir::ValueId id : body.params)
     parts_[id] = table_[id].state != nullptr ? without(table_[id].shape, unread, true, id) : Part();
@@ -71,7 +73,7 @@ void Demand::cut_step(int position, KeyBounds* bounds) {
   cut.kind = is_wanted ? Cut::Kind::kWhole : Cut::Kind::kNothing;
   const Rule rule = outline_.entries[position].rule;
   if (is_wanted && rule != nullptr)
-    rule({step, position, ops::Call(step.binding, table_, {}), table_, parts_, masks_, bounds, cut});
+    rule({step, position, ops::Call(step.binding, table_, {}), table_, parts_, masks_, finiteness_, bounds, cut});
   if (cut.kind == Cut::Kind::kNothing) return;
 
   std::erase_if(cut.needs,

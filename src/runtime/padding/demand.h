@@ -3,6 +3,7 @@
 #include <span>
 #include <vector>
 
+#include "runtime/padding/finiteness.h"
 #include "runtime/padding/key_bounds.h"
 #include "runtime/padding/mask_reader.h"
 #include "runtime/regions.h"
@@ -36,6 +37,7 @@ class Demand {
   std::vector<char> is_read_whole_;
   std::vector<Cut> cuts_;
   MaskReader masks_;
+  Finiteness finiteness_;
   KeyBounds bounds_;
 };
 

@@ -4,10 +4,10 @@
 #include <bit>
 #include <optional>
 
-#include "ops/lowering.h"
-#include "runtime/padding/local_step.h"
+#include "runtime/padding/finiteness.h"
 #include "runtime/padding/mask_reader.h"
 #include "runtime/padding/rules.h"
+#include "runtime/padding/step_formula.h"
 
 namespace milrun::runtime {
 namespace {
@@ -17,7 +17,7 @@ using kernels::Opcode;
 /// What is known of one step of a formula where a mask has a given value. Sets of inputs have a bit for each.
 struct Fact {
   unsigned reads = 0;
-  /// Those that could make the step infinite or NaN if they were replaced by zero.
+  /// Those that could make the step infinite or NaN, as they are or if they were replaced by zero.
   unsigned fragile = 0;
   std::optional<Word> value;
 
@@ -25,10 +25,11 @@ struct Fact {
 };
 
 bool stays_finite(Opcode opcode) {
-  constexpr Opcode kFinite[] = {
-      Opcode::kCopy,     Opcode::kAdd,   Opcode::kSub,    Opcode::kMul,      Opcode::kMulAdd,    Opcode::kMin,
-      Opcode::kMax,      Opcode::kClamp, Opcode::kTanh,   Opcode::kSigmoid,  Opcode::kSilu,      Opcode::kGelu,
-      Opcode::kGeluTanh, Opcode::kErf,   Opcode::kSelect, Opcode::kSoftplus, Opcode::kLeakyRelu, Opcode::kToFloat};
+  constexpr Opcode kFinite[] = {Opcode::kCopy,      Opcode::kAdd,     Opcode::kSub,        Opcode::kMul,
+                                Opcode::kMulAdd,    Opcode::kMin,     Opcode::kMax,        Opcode::kClamp,
+                                Opcode::kTanh,      Opcode::kSigmoid, Opcode::kSilu,       Opcode::kGelu,
+                                Opcode::kGeluTanh,  Opcode::kErf,     Opcode::kSelect,     Opcode::kSoftplus,
+                                Opcode::kLeakyRelu, Opcode::kToFloat, Opcode::kRoundToFp16};
   return std::ranges::find(kFinite, opcode) != std::end(kFinite);
 }
 
@@ -39,6 +40,8 @@ std::optional<Word> fold(Opcode opcode, Word a, Word b) {
   switch (opcode) {
     case Opcode::kCopy:
       return a;
+    case Opcode::kRoundToFp16:
+      return x == 0 || x == 1 ? std::optional(a) : std::nullopt;
     case Opcode::kToFloat:
       return std::bit_cast<Word>(static_cast<float>(std::bit_cast<int32_t>(a)));
     case Opcode::kSub:
@@ -69,8 +72,8 @@ Fact combine(Opcode opcode, const Fact& a, const Fact& b, const Fact& c) {
   return fact;
 }
 
-/// The inputs on which the result depends where input `mask` has that value.
-unsigned inputs_that_count(std::span<const kernels::Step> steps, size_t mask, Word value) {
+/// The inputs on which the result depends where input `mask` has that value. Those in `unbounded` may not be finite.
+unsigned inputs_that_count(std::span<const kernels::Step> steps, size_t mask, Word value, unsigned unbounded) {
   std::array<Fact, kernels::kMaxSteps + 1> facts;
   for (size_t i = 0; i < steps.size(); ++i) {
     const kernels::Step& step = steps[i];
@@ -78,7 +81,7 @@ unsigned inputs_that_count(std::span<const kernels::Step> steps, size_t mask, Wo
     if (step.opcode == Opcode::kConstant) {
       facts[i].value = step.value;
     } else if (step.opcode == Opcode::kInput) {
-      facts[i] = step.value == mask ? Fact{.value = value} : Fact{.reads = 1U << step.value};
+      facts[i] = step.value == mask ? Fact{.value = value} : Fact{1U << step.value, 1U << step.value & unbounded};
     } else {
       facts[i] = combine(step.opcode, operand(0), operand(1), operand(2));
     }
@@ -86,12 +89,7 @@ unsigned inputs_that_count(std::span<const kernels::Step> steps, size_t mask, Wo
   return facts[steps.size() - 1].reads;
 }
 
-struct Input {
-  size_t slot;
-  int trailing_axes;
-};
-
-void cut_formula(const Cutting& c, std::span<const kernels::Step> steps, std::span<const Input> inputs) {
+void cut_formula(const Cutting& c, std::span<const kernels::Step> steps, std::span<const StepFormula::Input> inputs) {
   const auto operand = [&](size_t i) -> const ops::Operand& {
     return c.table[c.step.binding.operands[inputs[i].slot]];
   };
@@ -108,9 +106,14 @@ void cut_formula(const Cutting& c, std::span<const kernels::Step> steps, std::sp
     if (mask.data == nullptr || mask.constant != nullptr) continue;
     for (const int value : {0, 1}) {
       const Word bits = mask.is_float() ? std::bit_cast<Word>(static_cast<float>(value)) : value;
-      const unsigned removed = late & ~inputs_that_count(steps, i, bits);
-      if (removed == 0) continue;
+      if ((late & ~inputs_that_count(steps, i, bits, 0)) == 0) continue;
       const Part open = c.masks.part_without(mask, c.cut.needs[i].given, value);
+      if (open == c.cut.needs[i].given) continue;
+      unsigned unbounded = 0;
+      for (size_t other = 0; other < inputs.size(); ++other) {
+        if ((late >> other & 1U) != 0 && !c.finiteness.is_finite(operand(other))) unbounded |= 1U << other;
+      }
+      const unsigned removed = late & ~inputs_that_count(steps, i, bits, unbounded);
       Part live = wanted;
       live.is_empty = open.is_empty;
       const int skipped = wanted.rank() - mask.rank() - inputs[i].trailing_axes;
@@ -128,29 +131,7 @@ void cut_formula(const Cutting& c, std::span<const kernels::Step> steps, std::sp
 }  // namespace
 
 void cut_elementwise(const Cutting& c) {
-  std::array<Input, kernels::kMaxInputs> inputs{};
-  const std::vector<ir::ValueId>& operands = c.step.binding.operands;
-  if (c.step.binding.def->lower == nullptr) {
-    const std::span<const int32_t> trailing_axes = c.call.ints("trailing_axes");
-    for (size_t i = 0; i < trailing_axes.size(); ++i) inputs[i] = {c.slot("inputs") + i, trailing_axes[i]};
-    const std::span<const int32_t> words = c.call.ints("steps");
-    cut_formula(c, {reinterpret_cast<const kernels::Step*>(words.data()), words.size_bytes() / sizeof(kernels::Step)},
-                {inputs.data(), trailing_axes.size()});
-    return;
-  }
-  // Each place among the operands must count by itself, even if two hold the same value.
-  thread_local LocalStep local;
-  local.take(c.step, c.table);
-  ops::Lowering formula;
-  formula.finish(c.step.binding.def->lower(local.call({}), formula));
-  size_t count = 0;
-  for (const auto& [tensor, trailing_axes] : formula.inputs()) {
-    size_t slot = 0;
-    while (slot < operands.size() && &local.operand(slot) != tensor) ++slot;
-    if (slot == operands.size()) return;
-    inputs[count++] = {slot, trailing_axes};
-  }
-  cut_formula(c, formula.steps(), {inputs.data(), count});
+  with_formula(c.step, c.table, [&](const StepFormula& formula) { cut_formula(c, formula.steps, formula.inputs); });
 }
 
 }  // namespace milrun::runtime

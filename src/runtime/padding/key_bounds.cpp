@@ -98,8 +98,8 @@ double KeyBounds::of_product(int position, const Part& part, int axis, int64_t l
   const Constant* weight = call.tensor("weight").constant;
   const Step* norm = late_producer(step.op->arg("x"));
   const bool is_conv = step.op->kind.ends_with("conv");
-  if ((!is_conv && !step.op->kind.ends_with("linear")) || axis != (is_conv ? 1 : x.rank() - 1) || norm == nullptr ||
-      weight == nullptr || weight->shape.count(1, weight->shape.rank()) != x.shape[axis] ||
+  if ((!is_conv && !is_one_of(*step.op, {"fused_linear", "linear"})) || axis != (is_conv ? 1 : x.rank() - 1) ||
+      norm == nullptr || weight == nullptr || weight->shape.count(1, weight->shape.rank()) != x.shape[axis] ||
       weight->shape[1] != x.shape[axis] || !is_constant(call, "bias") || call.has("addend") || call.has("gate") ||
       call.integer("activation", 0) != 0) {
     return kUnbounded;

@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "ops/conv.h"
+#include "runtime/padding/finiteness.h"
 #include "runtime/padding/mask_reader.h"
 #include "runtime/padding/rules.h"
 
@@ -68,6 +69,7 @@ void cut_matmul(const Cutting& c) {
     // Searching a far larger one, such as a cache that is still mostly zeros, costs more than it could save.
     if (other.operand.count() > 8 * factor.operand.count()) continue;
     const Part open = c.masks.part_without(other.operand, read_of(other), 0);
+    if (open == read_of(other) || !c.finiteness.is_finite(factor.operand)) continue;
     need.real.clip(factor.depth_axis, open.begin[other.depth_axis], open.is_empty ? 0 : open.end[other.depth_axis]);
   }
 }

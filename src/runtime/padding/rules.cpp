@@ -121,7 +121,7 @@ void cut_read_state_window(const Cutting& c) {
 
 }  // namespace
 
-size_t Cutting::slot(ops::Key key) const {
+size_t slot_of(const Step& step, ops::Key key) {
   const auto params = step.binding.def->params;
   const auto found = std::ranges::find(params, key.hash, [](const ops::Param& param) { return param.key.hash; });
   return step.binding.starts[found - params.begin()];

@@ -10,8 +10,12 @@
 
 namespace milrun::runtime {
 
+class Finiteness;
 class KeyBounds;
 class MaskReader;
+
+/// Where the first value of that operand is among the step's.
+size_t slot_of(const Step& step, ops::Key key);
 
 /// What a rule sees of a step, and how it answers. Every shape is known, and the elements of constants, inputs and
 /// early values; `data` is null for the rest.
@@ -23,6 +27,7 @@ struct Cutting {
   /// By value: what the steps after this one, and the caller, read. For a state, that is of its contents at this point.
   std::vector<Part>& parts;
   MaskReader& masks;
+  Finiteness& finiteness;
   /// Null if only an infinite mask may remove a key.
   KeyBounds* bounds;
   Cut& cut;
@@ -30,8 +35,7 @@ struct Cutting {
   const ops::Operand& result() const { return table[step.op->outputs[0]]; }
   const Part& wanted() const { return parts[step.op->outputs[0]]; }
   ir::ValueId id(const ops::Operand& operand) const { return static_cast<ir::ValueId>(&operand - table); }
-  /// Where the first value of that operand is among the step's.
-  size_t slot(ops::Key key) const;
+  size_t slot(ops::Key key) const { return slot_of(step, key); }
 
   /// Has the op run on parts of its operands, to give this part of its result.
   void compute(const Part& part) const;

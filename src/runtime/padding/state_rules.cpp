@@ -1,5 +1,6 @@
 // A state's slots that neither a later step nor the caller reads keep their old contents, or become zeros.
 #include "ops/slice.h"
+#include "runtime/padding/finiteness.h"
 #include "runtime/padding/mask_reader.h"
 #include "runtime/padding/rules.h"
 
@@ -55,7 +56,7 @@ void cut_scale_state_rows(const Cutting& c) {
 void cut_add_to_state_slots(const Cutting& c) {
   const ops::Operand& weights = c.call.tensor("weights");
   const Part& read = state_part(c);
-  if (weights.data == nullptr) return;
+  if (weights.data == nullptr || !c.finiteness.is_finite(c.call.tensor("values"))) return;
   const int axis = c.call.ints("perm")[0];
   const Part open = c.masks.part_without(
       weights, Part::whole(weights.shape).set(1, read.begin[axis], read.is_empty ? 0 : read.end[axis]), 0);

@@ -1,15 +1,17 @@
 """Seeded random valid programs, made of the patterns that passes look for and of near misses of them."""
 
 from .builder import Builder
-from .layers import LAYERS
+from .decisions import decision, lookup
+from .layers import LAYERS, activation, linear, norm
 from .moves import MOVES
+from .ranges import RANGES, hard_input
 
 
 def generate(seed):
     builder = Builder(seed)
     rng = builder.rng
     x = builder.input([rng.choice([1, 1, 2]), builder.length, rng.choice([4, 8, 12, 16, 64])])
-    steps = LAYERS + MOVES if builder.chance(0.6) else LAYERS
+    steps = [*LAYERS, decision, lookup, *(MOVES if builder.chance(0.6) else [])]
     for _ in range(rng.randint(1, 9)):
         step = rng.choice(steps)
         # A step gives None for a shape that it does not take.
@@ -17,4 +19,23 @@ def generate(seed):
         if x.size > 20_000:
             break
     builder.finish(x)
+    return builder
+
+
+def generate_hard(seed):
+    """An fp16 program that is wide enough for integer kernels, on data that they find hard. Its output is not rounded
+    unless the precision rounds it."""
+    builder = Builder(seed)
+    builder.float, builder.length = "fp16", builder.rng.choice([37, 67])
+    rng = builder.rng
+    shape = [1, builder.length, rng.choice([64, 96, 256])]
+    if builder.chance(0.5):
+        x = hard_input(builder, shape)
+    else:
+        x = builder.input(shape)
+        for _ in range(rng.randint(1, 3)):
+            x = rng.choice([linear, activation, norm, decision, lookup])(builder, x)
+    # One such layer only. In a second, the rounding errors of fp16 could cancel by luck.
+    x = rng.choice(RANGES)(builder, x)
+    builder.outputs = [builder.cast(x, "fp32")]
     return builder

@@ -39,6 +39,10 @@ class Builder:
         self.exact_inputs, self.padding_masks = set(), {}
         self.weights = bytearray(struct.pack("<II56x", 0, 2))
 
+    @property
+    def numpy_float(self):
+        return NUMPY_TYPES[self.float]
+
     def chance(self, probability):
         return self.rng.random() < probability
 
@@ -78,7 +82,7 @@ class Builder:
         return value
 
     def weight(self, shape, deviation=1.0, mean=0.0):
-        return self.stored(self.numbers.normal(mean, deviation, shape).astype(NUMPY_TYPES[self.float]))
+        return self.stored(self.numbers.normal(mean, deviation, shape).astype(self.numpy_float))
 
     def literal(self, value):
         if isinstance(value, Value):

@@ -1,0 +1,11 @@
+// The rounding that round_decisions puts before a decision.
+#include "ops/lowering.h"
+
+namespace milrun::ops {
+
+Family round_to_fp16_ops() {
+  static constexpr OpDef kDefs[] = {elementwise<one_step<Opcode::kRoundToFp16>>("round_to_fp16", kFloatX, kInternalOp)};
+  return kDefs;
+}
+
+}  // namespace milrun::ops

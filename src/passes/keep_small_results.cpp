@@ -1,0 +1,99 @@
+// A matmul on an input has little or no rounding before it, so fp16 gives even its smallest results three digits. An
+// integer matmul does not. That shows once they meet a logarithm, as the bins of a spectrum do, or a function that
+// flattens the large ones.
+#include "passes/keep_small_results.h"
+
+#include <algorithm>
+#include <set>
+
+#include "ops/registry.h"
+#include "passes/value_graph.h"
+
+namespace milrun::passes {
+namespace {
+
+using ir::ValueId;
+
+/// The most that comes before a value.
+enum class History : std::uint8_t {
+  kCopied,    ///< Its elements are those of constants and fp16 inputs.
+  kComputed,  ///< Element by element, or by a cast.
+  kMixed,     ///< fp16 has rounded the sources of a matmul or a reduction, so its error is no longer relative.
+};
+
+std::vector<History> histories_of(const ir::Function& function, const ValueGraph& graph) {
+  std::vector<History> histories(function.values.size(), History::kCopied);
+  ir::for_each_op(function.body, [&](const ir::Op& op) {
+    for (const ValueId id : op.outputs) {
+      if (!is_float(function.type(id).dtype)) continue;
+      const Derivation derivation = graph.derivation(id);
+      histories[id] = derivation > Derivation::kElementwise    ? History::kMixed
+                      : derivation == Derivation::kElementwise ? History::kComputed
+                                                               : History::kCopied;
+      for (const ValueId source : graph.sources(id)) histories[id] = std::max(histories[id], histories[source]);
+    }
+  });
+  return histories;
+}
+
+/// The operand whose relative error the op turns into a large one, or kNoValue.
+ValueId magnified_operand(const ir::Op& op) {
+  if (op.kind == "real_div") return op.arg("y");
+  const bool magnifies = is_one_of(op, {"inverse", "l2_norm", "log", "pow", "reduce_log_sum", "rsqrt", "sqrt"});
+  return magnifies ? op.arg("x") : ir::kNoValue;
+}
+
+bool is_nonlinear(const ir::Op& op) {
+  return ops::find_op(op.kind)->lower != nullptr && !is_one_of(op, {"add", "cast", "mul", "select", "sub"});
+}
+
+class Search {
+ public:
+  explicit Search(ir::Function& function)
+      : function_(function), graph_(function), histories_(histories_of(function, graph_)) {}
+
+  /// Goes back from `roots`, through ops up to `widest` and `matmuls_between` matmuls, to those whose operands have
+  /// no more history than `most`.
+  void widen_before(const std::vector<ValueId>& roots, Derivation widest, int matmuls_between, History most) {
+    std::vector<std::pair<ValueId, int>> waiting;
+    for (const ValueId id : roots) waiting.emplace_back(id, matmuls_between);
+    std::set<std::pair<ValueId, int>> seen;
+    while (!waiting.empty()) {
+      auto [id, matmuls] = waiting.back();
+      waiting.pop_back();
+      if (histories_[id] != History::kMixed || !seen.emplace(id, matmuls).second) continue;
+      const std::vector<ValueId> sources = graph_.sources(id);
+      if (graph_.derivation(id) == Derivation::kMatmul) {
+        DType& dtype = function_.values[id].type.dtype;
+        const bool is_first = std::ranges::all_of(sources, [&](ValueId source) { return histories_[source] <= most; });
+        if (is_first && dtype == DType::kFp16) dtype = DType::kFp32;
+        if (--matmuls < 0) continue;
+      } else if (graph_.derivation(id) > widest) {
+        continue;
+      }
+      for (const ValueId source : sources) waiting.emplace_back(source, matmuls);
+    }
+  }
+
+ private:
+  ir::Function& function_;
+  ValueGraph graph_;
+  std::vector<History> histories_;
+};
+
+}  // namespace
+
+void keep_small_results(ir::Function& function) {
+  std::vector<ValueId> magnified;
+  std::vector<ValueId> bent;
+  ir::for_each_op(function.body, [&](const ir::Op& op) {
+    if (const ValueId id = magnified_operand(op); id != ir::kNoValue) magnified.push_back(id);
+    if (is_nonlinear(op)) std::ranges::copy(float_operands(op, function), std::back_inserter(bent));
+  });
+  Search search(function);
+  // A filter bank may lie between a Fourier transform and its logarithm.
+  search.widen_before(magnified, Derivation::kReduction, 1, History::kComputed);
+  search.widen_before(bent, Derivation::kElementwise, 0, History::kCopied);
+}
+
+}  // namespace milrun::passes

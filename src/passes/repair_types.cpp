@@ -1,0 +1,166 @@
+// coremltools gives `select` the shape of its two choices, whatever the condition's, and infers all later shapes from
+// that. ONNX Runtime's writer declares a scalar result as [1].
+#include "passes/repair_types.h"
+
+#include <algorithm>
+#include <numeric>
+#include <optional>
+
+#include "ops/registry.h"
+
+namespace milrun::passes {
+namespace {
+
+using ir::ValueId;
+
+/// Stand-ins for unknown sizes. They have many factors, so that reshapes and strides divide them.
+constexpr int64_t kSomeSize = 840;
+constexpr int64_t kOtherSize = 2520;
+
+/// As `broadcast`, for declared shapes. Sizes that clash are left as in `declared`.
+Shape grown(Shape declared, const Shape& operand) {
+  while (declared.rank() < operand.rank()) declared.insert(0, 1);
+  for (int axis = 0, at = declared.rank() - operand.rank(); axis < operand.rank(); ++axis, ++at) {
+    if (declared[at] == 1) declared[at] = operand[axis];
+  }
+  return declared;
+}
+
+class Repairer {
+ public:
+  explicit Repairer(ir::Function& function) : function_(function), is_repaired_(function.values.size()) {}
+
+  void repair(ir::Block& block) {
+    std::vector<ir::Op> ops;
+    ops.reserve(block.ops.size());
+    for (ir::Op& given : block.ops) {
+      ir::Op& op = ops.emplace_back(std::move(given));
+      if (!op.blocks.empty()) {
+        repair_blocks(op);
+      } else if (op.kind == "select" || reads_repaired(op)) {
+        infer_again(op);
+      } else if (std::optional<ir::Op> reshape = reshape_scalar(op)) {
+        ops.push_back(std::move(*reshape));
+      }
+    }
+    block.ops = std::move(ops);
+  }
+
+ private:
+  bool is_repaired(ValueId id) const { return id < std::ssize(is_repaired_) && is_repaired_[id] != 0; }
+
+  bool reads_repaired(const ir::Op& op) const {
+    bool found = false;
+    if (has_repairs_) ir::for_each_read(op, [&](ValueId id) { found = found || is_repaired(id); });
+    return found;
+  }
+
+  /// With no shape, the value has no declared rank either.
+  void declare(ValueId id, const std::optional<Shape>& shape) {
+    ir::Type& type = function_.values[id].type;
+    if (type.kind != ir::ValueKind::kTensor || !type.has_rank || shape == type.shape) return;
+    type.has_rank = shape.has_value();
+    type.shape = shape.value_or(Shape());
+    is_repaired_[id] = 1;
+    has_repairs_ = true;
+  }
+
+  void pass_on(std::span<const ValueId> from, std::span<const ValueId> to) {
+    for (size_t i = 0; i < std::min(from.size(), to.size()); ++i) {
+      if (is_repaired(from[i])) declare(to[i], std::nullopt);
+    }
+  }
+
+  void repair_blocks(ir::Op& op) {
+    const ir::Arg* variables = op.find_arg("loop_vars");
+    for (ir::Block& block : op.blocks) {
+      if (variables != nullptr) pass_on(variables->values, block.params);
+      repair(block);
+      if (variables == nullptr || &block == &op.blocks.back()) pass_on(block.results, op.outputs);
+    }
+  }
+
+  /// Empty if they cannot be told.
+  ops::Types results_with(const ir::Op& op, int64_t unknown_size) const {
+    try {
+      ops::Binding binding = ops::bind(op, function_);
+      std::vector<ops::Operand> table;
+      for (const ValueId id : binding.operands) {
+        ir::Value value{{}, function_.type(id), function_.values[id].constant};
+        if (!value.type.has_rank) return {};
+        std::ranges::replace(value.type.shape, kUnknownDim, unknown_size);
+        table.push_back(ops::operand_of(value));
+      }
+      std::iota(binding.operands.begin(), binding.operands.end(), 0);
+      if (binding.def->infer == nullptr) return {};
+      ops::Types types = binding.def->infer(ops::Call(binding, table.data(), {}));
+      if (types.size() == op.outputs.size()) return types;
+    } catch (const ops::NotYetKnown&) {
+      return {};
+    } catch (const Error&) {
+      return {};
+    }
+    return {};
+  }
+
+  void infer_again(const ir::Op& op) {
+    if (ops::find_op(op.kind)->lower != nullptr && op.outputs.size() == 1) return broadcast_again(op);
+    const ops::Types some = results_with(op, kSomeSize);
+    const ops::Types other = results_with(op, kOtherSize);
+    bool is_static = true;
+    ir::for_each_read(op, [&](ValueId id) { is_static = is_static && function_.type(id).is_static(); });
+    for (size_t i = 0; i < op.outputs.size(); ++i) {
+      if (some.empty() || other.empty() || some[i].shape.rank() != other[i].shape.rank()) {
+        declare(op.outputs[i], std::nullopt);
+        continue;
+      }
+      // A size that both stand-ins give could still be a slice's limit, unless the converter found it too.
+      const Shape& declared = function_.type(op.outputs[i]).shape;
+      Shape shape = some[i].shape;
+      for (int axis = 0; axis < shape.rank() && !is_static; ++axis) {
+        if (declared.rank() != shape.rank() || shape[axis] != other[i].shape[axis] || shape[axis] != declared[axis])
+          shape[axis] = kUnknownDim;
+      }
+      declare(op.outputs[i], shape);
+    }
+  }
+
+  void broadcast_again(const ir::Op& op) {
+    Shape shape = function_.type(op.outputs[0]).shape;
+    for (const ir::Arg& arg : op.args) {
+      for (const ValueId id : arg.values) {
+        if (arg.name != "cond" && !is_repaired(id)) continue;
+        if (is_repaired(id) && !function_.type(id).has_rank) return declare(op.outputs[0], std::nullopt);
+        shape = grown(shape, function_.type(id).shape);
+      }
+    }
+    declare(op.outputs[0], shape);
+  }
+
+  /// If the op gives a scalar that is declared as [1], makes it give a new value, and returns the op that adds the
+  /// axis.
+  std::optional<ir::Op> reshape_scalar(ir::Op& op) {
+    if (op.outputs.size() != 1) return std::nullopt;
+    ir::Value value = function_.values[op.outputs[0]];
+    if (value.type.kind != ir::ValueKind::kTensor || value.type.shape != Shape{1}) return std::nullopt;
+    const ops::Types types = results_with(op, kSomeSize);
+    if (types.empty() || types[0].shape.rank() != 0) return std::nullopt;
+    value.type.shape = {};
+    const ValueId scalar = function_.add_value(value.name, value.type);
+    constexpr int32_t kFirstAxis[] = {0};
+    return ir::Op{.kind = "expand_dims",
+                  .args = {{"x", {scalar}}, {"axes", {function_.add_constant(make_ints({1}, kFirstAxis))}}},
+                  .outputs = {std::exchange(op.outputs[0], scalar)},
+                  .line = op.line};
+  }
+
+  ir::Function& function_;
+  std::vector<char> is_repaired_;
+  bool has_repairs_ = false;
+};
+
+}  // namespace
+
+void repair_types(ir::Function& function) { Repairer(function).repair(function.body); }
+
+}  // namespace milrun::passes

@@ -1,0 +1,177 @@
+#include "passes/round_decisions.h"
+
+#include <algorithm>
+#include <optional>
+#include <set>
+
+#include "passes/exactness.h"
+#include "passes/round_dequantized.h"
+
+namespace milrun::passes {
+namespace {
+
+using ir::ValueId;
+
+bool is_comparison(const ir::Op& op) {
+  return is_one_of(op, {"equal", "greater", "greater_equal", "less", "less_equal", "not_equal", "thresholded_relu"});
+}
+
+bool tests_for_zero(const ir::Op& op, const ir::Function& function) {
+  return is_one_of(op, {"non_zero", "sign"}) ||
+         (op.kind == "cast" && function.type(op.outputs[0]).dtype == DType::kBool);
+}
+
+/// Finds which values to round. One that is rounded as a result is so for all its readers, which keeps x - floor(x)
+/// positive. A number that comes from integers is rounded only as an operand, so that other readers have it exact.
+class Roundings {
+ public:
+  explicit Roundings(const ir::Function& function) : function_(function), graph_(function) {
+    std::vector<ValueId> roots;
+    ir::for_each_op(function.body, [&](const ir::Op& op) {
+      if (!is_decision(op, function)) return;
+      decisions.push_back(&op);
+      std::ranges::copy(float_operands(op, function), std::back_inserter(roots));
+    });
+    if (!roots.empty()) levels_ = exactness_of(function, graph_, roots);
+  }
+
+  bool is_exact(const ir::Op& decision) const {
+    const std::vector<ValueId> operands = float_operands(decision, function_);
+    if (std::ranges::any_of(operands, [&](ValueId id) { return levels_[id] >= threshold_of(decision); })) return false;
+    // The constant in `id == 50257` is 50272, which only a rounded id can equal.
+    return !is_comparison(decision) || std::ranges::none_of(operands, [&](ValueId id) {
+      const Constant* constant = function_.constant(id);
+      return levels_[id] == Exactness::kConstant && (constant == nullptr || !is_small_and_exact(*constant));
+    });
+  }
+
+  void find() {
+    std::set<std::pair<ValueId, Exactness>> seen;
+    for (const ir::Op* decision : decisions) {
+      const std::vector<ValueId> operands = float_operands(*decision, function_);
+      if (operands.size() > 1 && !is_exact(*decision)) round_operands(*decision);
+      const Exactness threshold = threshold_of(*decision);
+      for (std::vector<ValueId> waiting = operands; !waiting.empty();) {
+        const ValueId id = waiting.back();
+        waiting.pop_back();
+        if (seen.emplace(id, threshold).second && visit(id, levels_[id] >= threshold))
+          std::ranges::copy(graph_.sources(id), std::back_inserter(waiting));
+      }
+    }
+  }
+
+  std::vector<const ir::Op*> decisions;
+  std::set<ValueId> results;
+  std::set<std::pair<const ir::Op*, ValueId>> operands;
+  /// The results that an approximate method must not compute.
+  std::set<ValueId> computed;
+
+ private:
+  /// The level from which values are rounded. An offset matters in `id - 50257 == 0`, and not in a cast to int32.
+  Exactness threshold_of(const ir::Op& decision) const {
+    return is_comparison(decision) || tests_for_zero(decision, function_) ? Exactness::kOffset : Exactness::kInexact;
+  }
+
+  bool is_fp16(ValueId id) const { return function_.type(id).dtype == DType::kFp16; }
+
+  /// Those that will not be rounded as results.
+  void round_operands(const ir::Op& op) {
+    for (const ValueId id : float_operands(op, function_)) {
+      const Derivation derivation = graph_.derivation(id);
+      const bool may_be_wide = derivation == Derivation::kGiven
+                                   ? is_dequantized(function_.constant(id))
+                                   : derivation == Derivation::kSelection || levels_[id] != Exactness::kInexact;
+      if (is_fp16(id) && may_be_wide) operands.emplace(&op, id);
+    }
+  }
+
+  /// Returns whether the walk goes on to the value's sources.
+  bool visit(ValueId id, bool is_inexact) {
+    const Derivation derivation = graph_.derivation(id);
+    if (derivation == Derivation::kGiven) return false;
+    if (derivation == Derivation::kSelection) {
+      const auto is_wide = [&](ValueId source) { return is_dequantized(function_.constant(source)); };
+      const bool is_roundable = graph_.producer(id) != nullptr && function_.type(id).kind == ir::ValueKind::kTensor;
+      if (is_fp16(id) && is_roundable && std::ranges::any_of(graph_.sources(id), is_wide)) results.insert(id);
+      return true;
+    }
+    if (is_fp16(id)) computed.insert(id);
+    if (is_fp16(id) && is_inexact) results.insert(id);
+    if (derivation == Derivation::kElementwise && is_inexact) round_operands(*graph_.producer(id));
+    return derivation == Derivation::kElementwise || !is_inexact;
+  }
+
+  const ir::Function& function_;
+  ValueGraph graph_;
+  std::vector<Exactness> levels_;
+};
+
+class Rewriter {
+ public:
+  Rewriter(ir::Function& function, const Roundings& roundings) : function_(function), roundings_(roundings) {}
+
+  void rewrite(ir::Block& block) {
+    std::vector<ir::Op> ops;
+    for (ir::Op& op : block.ops) {
+      for (ir::Block& nested : op.blocks) rewrite(nested);
+      for (ir::Arg& arg : op.args) {
+        for (ValueId& id : arg.values) {
+          const bool needs_own = roundings_.operands.contains({&op, id}) && !rounded_.contains(id);
+          id = needs_own ? add_rounding(id, op.line, ops) : current(id);
+        }
+      }
+      const std::vector<ValueId> outputs = op.outputs;
+      const int line = op.line;
+      ops.push_back(std::move(op));
+      for (const ValueId id : outputs) {
+        if (roundings_.results.contains(id)) rounded_[id] = add_rounding(id, line, ops);
+      }
+    }
+    for (ValueId& id : block.results) id = current(id);
+    block.ops = std::move(ops);
+  }
+
+ private:
+  ValueId current(ValueId id) const {
+    const auto found = rounded_.find(id);
+    return found == rounded_.end() ? id : found->second;
+  }
+
+  ValueId add_rounding(ValueId id, int line, std::vector<ir::Op>& ops) {
+    const ir::Value value = function_.values[id];
+    const ValueId result = function_.add_value(value.name, value.type);
+    ops.push_back({.kind = "round_to_fp16", .args = {{"x", {id}}}, .outputs = {result}, .line = line});
+    return result;
+  }
+
+  ir::Function& function_;
+  const Roundings& roundings_;
+  std::unordered_map<ValueId, ValueId> rounded_;
+};
+
+}  // namespace
+
+bool is_decision(const ir::Op& op, const ir::Function& function) {
+  const bool decides = is_comparison(op) ||
+                       is_one_of(op, {"ceil", "floor", "floor_div", "mod", "non_zero", "range_1d", "round", "sign"}) ||
+                       (op.kind == "cast" && !is_float(function.type(op.outputs[0]).dtype));
+  return decides && !float_operands(op, function).empty();
+}
+
+void round_decisions(ir::Function& function) {
+  Roundings roundings(function);
+  roundings.find();
+  if (!roundings.results.empty() || !roundings.operands.empty()) Rewriter(function, roundings).rewrite(function.body);
+  for (const ValueId id : roundings.computed) function.values[id].type.dtype = DType::kFp32;
+}
+
+std::unordered_set<ValueId> exact_decisions(const ir::Function& function) {
+  const Roundings roundings(function);
+  std::unordered_set<ValueId> results;
+  for (const ir::Op* decision : roundings.decisions) {
+    if (roundings.is_exact(*decision)) results.insert(decision->outputs[0]);
+  }
+  return results;
+}
+
+}  // namespace milrun::passes

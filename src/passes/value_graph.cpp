@@ -1,0 +1,82 @@
+#include "passes/value_graph.h"
+
+#include <algorithm>
+#include <span>
+
+#include "ops/registry.h"
+
+namespace milrun::passes {
+namespace {
+
+using ir::ValueId;
+
+bool is_selection(const ir::Op& op, const ir::Function& function) {
+  if (op.kind == "cast") {
+    return function.type(op.outputs[0]).dtype != DType::kFp16 || function.type(op.arg("x")).dtype == DType::kFp16;
+  }
+  if (op.kind.starts_with("scatter")) {
+    const Constant* mode = function.constant(op.arg("mode"));
+    return mode != nullptr && mode->as<Strings>() != nullptr &&
+           mode->as<Strings>()->values == std::vector<std::string>{"update"};
+  }
+  // clang-format off
+  return ops::find_op(op.kind)->view != nullptr || op.kind.starts_with("gather") || op.kind.starts_with("list_") ||
+         op.kind.ends_with("nearest_neighbor") ||
+         is_one_of(op, {"abs", "band_part", "batch_to_space", "ceil", "clip", "concat", "depth_to_space", "fill",
+                        "fill_like", "floor", "make_list", "maximum", "minimum", "one_hot", "pad", "pixel_shuffle",
+                        "pixel_unshuffle", "relu", "relu6", "reverse_sequence", "round", "select", "sign",
+                        "slice_update", "space_to_batch", "space_to_depth", "stack", "threshold", "thresholded_relu",
+                        "tile"});
+  // clang-format on
+}
+
+}  // namespace
+
+std::vector<ValueId> float_operands(const ir::Op& op, const ir::Function& function) {
+  std::vector<ValueId> operands;
+  for (const ops::Param& param : ops::find_op(op.kind)->params) {
+    const ir::Arg* arg = op.find_arg(param.key.text);
+    if (arg == nullptr || (param.flags & ops::kShapeOnly) != 0) continue;
+    std::ranges::copy_if(arg->values, std::back_inserter(operands),
+                         [&](ValueId id) { return is_float(function.type(id).dtype); });
+  }
+  return operands;
+}
+
+ValueGraph::ValueGraph(const ir::Function& function) : function_(function), producers_(function.values.size()) {
+  const auto equate = [&](std::span<const ValueId> names, std::span<const ValueId> values) {
+    for (size_t i = 0; i < names.size(); ++i) aliases_[names[i]].push_back(values[i]);
+  };
+  ir::for_each_op(function.body, [&](const ir::Op& op) {
+    if (op.kind == "cond") {
+      for (const ir::Block& branch : op.blocks) equate(op.outputs, branch.results);
+    } else if (op.kind == "while_loop") {
+      for (const auto* names : {&op.blocks[0].params, &op.blocks[1].params, &op.outputs}) {
+        equate(*names, op.find_arg("loop_vars")->values);
+        equate(*names, op.blocks[1].results);
+      }
+    } else {
+      for (const ValueId id : op.outputs) producers_[id] = &op;
+    }
+  });
+}
+
+Derivation ValueGraph::derivation(ValueId id) const {
+  const ir::Op* op = producers_[id];
+  if (op == nullptr) return aliases_.contains(id) ? Derivation::kSelection : Derivation::kGiven;
+  if (op->kind == "read_state") return Derivation::kGiven;
+  if (is_selection(*op, function_)) return Derivation::kSelection;
+  if (ops::find_op(op->kind)->lower != nullptr || op->kind == "batch_norm") return Derivation::kElementwise;
+  if (is_one_of(*op, {"conv", "conv_transpose", "einsum", "linear", "matmul"})) return Derivation::kMatmul;
+  const bool reduces = op->kind.starts_with("reduce_") || op->kind.starts_with("scatter") ||
+                       op->kind.ends_with("_pool") || is_one_of(*op, {"cumsum", "topk"});
+  return reduces ? Derivation::kReduction : Derivation::kOther;
+}
+
+std::vector<ValueId> ValueGraph::sources(ValueId id) const {
+  if (producers_[id] != nullptr) return float_operands(*producers_[id], function_);
+  const auto found = aliases_.find(id);
+  return found != aliases_.end() ? found->second : std::vector<ValueId>();
+}
+
+}  // namespace milrun::passes
