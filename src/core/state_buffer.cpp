@@ -8,6 +8,9 @@
 namespace milrun {
 namespace {
 
+/// It stays in L1 between a copy and its check.
+constexpr size_t kStripBytes = 16 << 10;
+
 template <class Bits>
 bool has_full_exponent(std::span<const std::byte> bytes, Bits exponent) {
   const auto* values = reinterpret_cast<const Bits*>(bytes.data());
@@ -24,31 +27,49 @@ StateBuffer::StateBuffer(const TensorType& type) : type_(type) {
   check_allocation(bytes);
   bytes_.resize(bytes);
   page_is_logged_.resize(ceil_div(bytes, kPageBytes));
-  page_is_unchecked_.resize(page_is_logged_.size());
 }
 
 void StateBuffer::mark_unchecked(size_t first_byte, size_t bytes) {
-  for (size_t page = first_byte / kPageBytes; page * kPageBytes < first_byte + bytes; ++page) {
-    if (page_is_unchecked_[page] == 0) unchecked_pages_.push_back(page);
-    page_is_unchecked_[page] = 1;
+  if (bytes == 0 || (!unchecked_.empty() && unchecked_.front().second == bytes_.size())) return;
+  // The list stays short even if nothing ever asks.
+  if (unchecked_.size() < page_is_logged_.size()) {
+    unchecked_.emplace_back(first_byte, bytes);
+  } else {
+    unchecked_ = {{0, bytes_.size()}};
   }
 }
 
+bool StateBuffer::is_finite(size_t first_byte, size_t bytes) const {
+  const std::span part(&bytes_[first_byte], bytes);
+  if (type_.dtype == DType::kFp16) return !has_full_exponent<std::uint16_t>(part, 0x7C00);
+  return type_.dtype != DType::kFp32 || !has_full_exponent<std::uint32_t>(part, 0x7F800000);
+}
+
 bool StateBuffer::is_finite() {
-  for (; is_float(type_.dtype) && !unchecked_pages_.empty(); unchecked_pages_.pop_back()) {
-    const size_t start = unchecked_pages_.back() * kPageBytes;
-    const std::span<const std::byte> page(&bytes_[start], std::min(kPageBytes, bytes_.size() - start));
-    if (type_.dtype == DType::kFp16 ? has_full_exponent<std::uint16_t>(page, 0x7C00)
-                                    : has_full_exponent<std::uint32_t>(page, 0x7F800000))
-      return false;
-    page_is_unchecked_[unchecked_pages_.back()] = 0;
+  for (; !unchecked_.empty(); unchecked_.pop_back()) {
+    // What is found finite is dropped, so that the next search starts near the value that stopped this one.
+    for (auto& [first, bytes] = unchecked_.back(); bytes > 0;) {
+      const size_t size = std::min(bytes, kStripBytes);
+      if (!is_finite(first, size)) return false;
+      first += size;
+      bytes -= size;
+    }
   }
   return true;
 }
 
-std::byte* StateBuffer::overwrite() {
-  mark_unchecked(0, bytes_.size());
-  return bytes_.data();
+void StateBuffer::assign(const void* contents) {
+  unchecked_.clear();
+  for (size_t first = 0; first < bytes_.size(); first += kStripBytes) {
+    const size_t size = std::min(bytes_.size() - first, kStripBytes);
+    std::copy_n(static_cast<const std::byte*>(contents) + first, size, &bytes_[first]);
+    if (!is_finite(first, size)) mark_unchecked(first, size);
+  }
+}
+
+void StateBuffer::reset() {
+  std::ranges::fill(bytes_, std::byte{0});
+  unchecked_.clear();
 }
 
 std::byte* StateBuffer::modify(int64_t first, int64_t count) {

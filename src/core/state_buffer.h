@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <utility>
 #include <vector>
 
 #include "core/tensor_ref.h"
@@ -19,8 +20,9 @@ class StateBuffer {
 
   /// Logs the old contents of `count` elements, and returns the address of the first. Call it from one thread.
   std::byte* modify(int64_t first, int64_t count);
-  /// For writes between calls, which need no log.
-  std::byte* overwrite();
+  // These two are for use between calls, and keep no log.
+  void assign(const void* contents);
+  void reset();
 
   /// Whether it holds no infinity and no NaN. It reads only what has been written since it last looked.
   bool is_finite();
@@ -38,14 +40,15 @@ class StateBuffer {
   };
 
   void mark_unchecked(size_t first_byte, size_t bytes);
+  bool is_finite(size_t first_byte, size_t bytes) const;
 
   TensorType type_;
   std::vector<std::byte> bytes_;
   std::vector<char> page_is_logged_;
   std::vector<Region> logged_regions_;
   std::vector<std::byte> logged_bytes_;
-  std::vector<char> page_is_unchecked_;
-  std::vector<size_t> unchecked_pages_;
+  /// The first bytes and the sizes of the only parts that may not be finite.
+  std::vector<std::pair<size_t, size_t>> unchecked_;
 };
 
 }  // namespace milrun

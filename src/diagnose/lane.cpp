@@ -74,7 +74,7 @@ std::vector<StateBuffer> Lane::make_states(const TensorMap& given) const {
       fail_input("{}: state '{}' has shape {}; the model keeps {}", name_, feature.name,
                  milrun::to_string(start->shape()), shape);
     const Tensor converted = start->to(feature.dtype);
-    std::copy_n(static_cast<const std::byte*>(converted.data()), state.size_bytes(), state.overwrite());
+    state.assign(converted.data());
   }
   return states;
 }

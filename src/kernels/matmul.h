@@ -57,7 +57,7 @@ struct Product {
   /// is computed again is finished again.
   const FunctionRef<void(const Tile&)>* finish = nullptr;
   /// For a caller with many matmuls on like operands. One of them reports whether the check on the noise of integer
-  /// kernels had to look closer. If not, the others may go unchecked.
+  /// kernels found far too much. If not, the others may go unchecked.
   bool* was_noisy = nullptr;
   bool skips_noise_check = false;
 };

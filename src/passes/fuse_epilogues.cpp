@@ -21,8 +21,8 @@ const Op* open_product(const Graph& graph, const Op& reader, ValueId id, std::st
   for (const ValueId operand : {op->arg("x"), op->arg("weight"), op->arg("bias")}) {
     if (operand != kNoValue && !is_float(graph.type(operand).dtype)) return nullptr;
   }
-  // The declared type of the result decides how exact the product has to be.
-  if (graph.type(id).dtype != graph.type(reader.outputs[0]).dtype) return nullptr;
+  // The declared type of the result decides how exact the product has to be, and fp32 would slow an fp16 one.
+  if (graph.type(id).dtype == DType::kFp16 && graph.type(reader.outputs[0]).dtype != DType::kFp16) return nullptr;
   return std::all_of(std::ranges::find(kStages, stage), std::end(kStages),
                      [&](std::string_view later) { return op->arg(later) == kNoValue; })
              ? op
@@ -30,6 +30,7 @@ const Op* open_product(const Graph& graph, const Op& reader, ValueId id, std::st
 }
 
 void add_stage(Graph& graph, const Op& reader, const Op& product, std::string_view stage, ValueId value) {
+  graph.set_float_type(reader.outputs[0], graph.type(product.outputs[0]).dtype);
   Op fused = product;
   fused.set_arg(stage, value);
   graph.replace(reader, product.kind.ends_with("linear") ? "fused_linear" : "fused_conv", std::move(fused.args));

@@ -64,6 +64,8 @@ class Graph {
   void replace(const Op& op, std::string kind, std::vector<ir::Arg> args);
   /// Changes one operand, or leaves it out if `value` is kNoValue.
   void set_arg(const Op& op, std::string_view name, ValueId value);
+  /// For a float value. All are held as fp32, so this only decides how exact its op has to be.
+  void set_float_type(ValueId id, DType dtype) { function_.values[id].type.dtype = dtype; }
   /// Makes every reader of `from` read `to`, which must be defined before them.
   void forward(ValueId from, ValueId to);
   /// Makes every reader of `id` read `words`, a constant that may be stored wider, as a value of the same declared

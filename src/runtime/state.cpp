@@ -51,14 +51,12 @@ void State::write(std::string_view name, const Tensor& value) {
     fail_input("state '{}' has shape {}; the model keeps {}", name, to_string(value.shape()), buffer.type().shape);
   }
   const Tensor converted = value.to(buffer.type().dtype);
-  std::copy_n(static_cast<const std::byte*>(converted.data()), buffer.size_bytes(), buffer.overwrite());
-  // It is checked while it is in the cache, and once for all the copies of this state.
-  buffer.is_finite();
+  buffer.assign(converted.data());
 }
 
 void State::reset() {
   const Impl::Use state(impl_.get());
-  for (StateBuffer& buffer : state->buffers) std::fill_n(buffer.overwrite(), buffer.size_bytes(), std::byte{0});
+  for (StateBuffer& buffer : state->buffers) buffer.reset();
 }
 
 }  // namespace milrun

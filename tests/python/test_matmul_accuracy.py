@@ -139,12 +139,14 @@ def test_each_channel_is_as_accurate_as_in_fp16(tmp_path, product, form, data):
     path = write_product(tmp_path, product, weights(rng, form, values))
     calls = [{"x": shape_activations(rng.normal(size=PRODUCTS[product][0]).astype(np.float32))} for _ in range(12)]
 
-    def results(name, **options):
+    def results(name, after_easy_call=False, **options):
         model = milrun.Model(path, **options)
+        if after_easy_call:
+            model.predict({"x": rng.normal(size=PRODUCTS[product][0])})
         return np.stack([np.moveaxis(model.predict(inputs)[name], 1, 0) for inputs in calls], 1).reshape(LINES, -1)
 
     exact = results("wide", optimize=False).astype(np.float64)
-    auto = results("wide", threads=2)
+    auto = results("wide", threads=2, after_easy_call=True)
     auto_error, fp16_error = (np.linalg.norm(got - exact, axis=1) for got in (auto, results("y", precision="fp16")))
     assert (auto_error <= 3 * fp16_error).all()
     np.testing.assert_array_equal(results("wide", threads=1), auto)

@@ -38,18 +38,16 @@ HWY_INLINE void gather_vectors(D d, const float* from, int64_t from_stride, int6
 /// to[row * to_stride + i] = from[row * from_stride + i * step]
 void gather_rows(const float* from, int64_t from_stride, int64_t step, int64_t rows, int64_t count, float* to,
                  int64_t to_stride) {
-  const hn::ScalableTag<float> wide;
-  const hn::CappedTag<float, 4> narrow;
-  if (step <= 2 && count >= static_cast<int64_t>(hn::Lanes(wide))) {
-    (step == 1 ? gather_vectors<1, decltype(wide)> : gather_vectors<2, decltype(wide)>)(wide, from, from_stride, rows,
-                                                                                        count, to, to_stride);
-  } else if (step <= 2 && count >= static_cast<int64_t>(hn::Lanes(narrow))) {
-    (step == 1 ? gather_vectors<1, decltype(narrow)> : gather_vectors<2, decltype(narrow)>)(narrow, from, from_stride,
-                                                                                            rows, count, to, to_stride);
-  } else {
-    for (int64_t i = 0; i < count; ++i) {
-      for (int64_t row = 0; row < rows; ++row) to[row * to_stride + i] = from[row * from_stride + i * step];
-    }
+  const auto gathers = [&](auto d) HWY_ATTR {
+    if (step > 2 || count < static_cast<int64_t>(hn::Lanes(d))) return false;
+    (step == 1 ? gather_vectors<1, decltype(d)> : gather_vectors<2, decltype(d)>)(d, from, from_stride, rows, count, to,
+                                                                                  to_stride);
+    return true;
+  };
+  if (gathers(hn::ScalableTag<float>()) || gathers(hn::CappedTag<float, 8>()) || gathers(hn::CappedTag<float, 4>()))
+    return;
+  for (int64_t i = 0; i < count; ++i) {
+    for (int64_t row = 0; row < rows; ++row) to[row * to_stride + i] = from[row * from_stride + i * step];
   }
 }
 

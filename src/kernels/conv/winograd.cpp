@@ -142,16 +142,18 @@ bool convolve_band(const Context& context, const Convolution& conv, const Convol
                    sums + point * sum_stride,
                    room};
   };
-  // This point is the sum of a tile's four inner inputs, so a huge input shows in it. Checking the noise of all points
-  // would cost ResNet-18 7% of its time.
-  constexpr int64_t kInnerSum = 5;
-  bool was_noisy = false;
-  Product inner = product_at(kInnerSum);
-  inner.was_noisy = &was_noisy;
-  multiply(context, inner);
-  parallel_for(context.threads, kPoints - 1, [&](int64_t i) {
-    Product product = product_at(i < kInnerSum ? i : i + 1);
-    product.skips_noise_check = !was_noisy;
+  // These two points take in a tile's four inner inputs, so a huge input shows in them. Checking the noise of all
+  // points would cost ResNet-18 7% of its time.
+  constexpr int64_t kFirstChecked = 5;
+  bool was_noisy[2] = {};
+  parallel_for(context.threads, 2, [&](int64_t i) {
+    Product product = product_at(kFirstChecked + i);
+    product.was_noisy = &was_noisy[i];
+    multiply({1, context.arithmetic}, product);
+  });
+  parallel_for(context.threads, kPoints - 2, [&](int64_t i) {
+    Product product = product_at(i < kFirstChecked ? i : i + 2);
+    product.skips_noise_check = !was_noisy[0] && !was_noisy[1];
     multiply({1, context.arithmetic}, product);
   });
 

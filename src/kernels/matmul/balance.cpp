@@ -22,8 +22,8 @@ float dither(int64_t k) {
 }
 
 float unused_share(const float* line, int64_t depth) {
-  // A tenth of normally distributed weights are below an eighth of their root mean square.
-  const auto level = static_cast<float>(sum_of_squares(line, depth) / static_cast<double>(64 * depth));
+  // A fifth of normally distributed weights are below a quarter of their root mean square.
+  const auto level = static_cast<float>(sum_of_squares(line, depth) / static_cast<double>(16 * depth));
   return static_cast<float>(count_small(line, depth, level)) / static_cast<float>(depth);
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <vector>
 
 #include "kernels/matmul.h"
@@ -15,6 +16,10 @@ struct Balance {
   bool is_finite = true;
   /// Of the lines that are not all zeros, the largest share of weights that are zero or nearly so.
   float most_unused = 0;
+
+  /// What the activations of earlier calls were like. It changes how long the check on noise takes, and never a result.
+  enum class History : std::uint8_t { kNone, kAllEven, kSomeUneven };
+  mutable History history = History::kNone;
 };
 
 /// Worked out on first use.

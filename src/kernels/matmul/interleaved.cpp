@@ -3,7 +3,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <vector>
 
 #include "core/buffer.h"
 #include "core/checked.h"
@@ -33,9 +32,12 @@ struct Copy {
   int64_t strip_bytes = 0;
   InterleavedStrips strips;
   std::shared_ptr<std::byte> memory;
-  const Balance* balance = nullptr;
-  std::vector<float> block_powers;  ///< The sum of the squares of each block's Balance::for_activations.
+  float most_unused = 0;
 };
+
+/// Balance::for_activations follows the strips, and then the sum of its squares in each block. There they are fetched
+/// with the last weights; fetching them by themselves would cost a small language model 9% of its time.
+int64_t check_bytes(int64_t depth) { return (depth + depth / kBlock) * int64_t{sizeof(float)}; }
 
 int64_t block_bytes(const Affine& affine) { return kBlock / 2 + (affine.offset ? 4 : 2); }
 
@@ -83,26 +85,32 @@ Copy make_copy(const Context& context, const Product& product, int64_t strip_lin
             strip_lines * blocks * block_bytes(affine),
             {nullptr, ceil_div(product.columns, strip_lines), blocks, affine.offset != nullptr,
              is_signed_integer(affine.data->dtype) ? 8.0F : 0.0F}};
-  const Buffer buffer(copy.strips.count * copy.strip_bytes);
+  const int64_t bytes = copy.strips.count * copy.strip_bytes;
+  const Buffer buffer(bytes + check_bytes(product.depth));
   parallel_for(context.threads, copy.strips.count, [&](int64_t strip) {
     const int64_t line = strip * strip_lines;
     fill_strip(weights, copy, {line, std::min(strip_lines, product.columns - line)},
                buffer.data() + strip * copy.strip_bytes);
   });
-  copy.memory = lasting_copy({buffer.data(), static_cast<size_t>(copy.strips.count * copy.strip_bytes)});
+  const Balance& balance = balance_of(context, product.right, product.columns, product.depth);
+  copy.most_unused = balance.most_unused;
+  float* powers = std::ranges::copy(balance.for_activations, reinterpret_cast<float*>(buffer.data() + bytes)).out;
+  for (int64_t block = 0; block < blocks; ++block)
+    powers[block] = static_cast<float>(sum_of_squares(&balance.for_activations[block * kBlock], kBlock));
+  copy.memory = lasting_copy({buffer.data(), static_cast<size_t>(bytes + check_bytes(product.depth))});
   copy.strips.bytes = copy.memory.get();
-  copy.balance = &balance_of(context, product.right, product.columns, product.depth);
-  for (int64_t k = 0; k < product.depth; k += kBlock)
-    copy.block_powers.push_back(static_cast<float>(sum_of_squares(&copy.balance->for_activations[k], kBlock)));
   return copy;
 }
 
 bool keeps_accuracy(const float* x, const RoundedBlock* rounded, const Copy& copy) {
   const int64_t depth = copy.strips.blocks * kBlock;
+  const std::span sizes(reinterpret_cast<const float*>(copy.strips.bytes + copy.strips.count * copy.strip_bytes),
+                        depth);
+  const float* powers = sizes.data() + depth;
   float noise = 0;
   for (int64_t block = 0; block < copy.strips.blocks; ++block)
-    noise += rounded[block].step * rounded[block].step * copy.block_powers[block];
-  return is_above_noise(x, *copy.balance, noise / static_cast<float>(12 * depth));
+    noise += rounded[block].step * rounded[block].step * powers[block];
+  return is_above_noise(x, sizes, copy.most_unused, noise / static_cast<float>(12 * depth));
 }
 
 }  // namespace
@@ -119,7 +127,7 @@ int64_t interleaved_bytes(const Constant& weights) {
   if (!has_affine_dots(Matrix::rows(weights, 0, depth), depth) || bits_of(affine->data->dtype) != 4 ||
       depth / affine->scale->shape[1] % kBlock != 0 || !fits(affine->scale) || !fits(affine->offset))
     return 0;
-  return round_up(shape[0], interleaved_kernels().lines) * (depth / kBlock) * block_bytes(*affine);
+  return round_up(shape[0], interleaved_kernels().lines) * (depth / kBlock) * block_bytes(*affine) + check_bytes(depth);
 }
 
 void allow_interleaving(const Constant& weights) {
@@ -160,9 +168,6 @@ bool multiply_interleaved(const Context& context, const Product& product, bool i
   const auto start_of = [&](int64_t piece) { return strips * piece / pieces; };
   bool is_accurate = true;
   parallel_for(threads, pieces, [&](int64_t piece) {
-    // The check seldom fails, so no thread waits for it. It goes to the last, which has read ahead.
-    for (int64_t i = 0; i < product.rows && piece == pieces - share; ++i)
-      is_accurate = is_accurate && keeps_accuracy(few + i * stride, rounded + i * blocks, *copy);
     InterleavedStrips part = copy->strips;
     const int64_t first = start_of(piece);
     part.bytes += first * copy->strip_bytes;
@@ -180,6 +185,8 @@ bool multiply_interleaved(const Context& context, const Product& product, bool i
       kernels.add_dots(rounded + i * blocks, part, sums + i * kMostLines);
     }
     store_sums(product, is_exchanged, tile, sums, kMostLines);
+    for (int64_t i = 0; i < product.rows && first + part.count == strips; ++i)
+      is_accurate = is_accurate && keeps_accuracy(few + i * stride, rounded + i * blocks, *copy);
   });
   return is_accurate;
 }

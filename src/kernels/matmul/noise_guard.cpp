@@ -8,7 +8,6 @@
 #include "core/buffer.h"
 #include "core/checked.h"
 #include "core/thread_pool.h"
-#include "kernels/matmul/exact_operands.h"
 #include "kernels/matmul/methods.h"
 #include "kernels/matmul/micro_kernels.h"
 #include "kernels/squares.h"
@@ -18,7 +17,7 @@ namespace {
 
 /// How many times the power of fp16's noise an integer kernel may make. On operands of even size, int16 makes 0.9 times
 /// that of rounding the result alone.
-constexpr double kAllowedTimes = 6;
+constexpr double kAllowedTimes = 4;
 /// Rounding to fp16 adds noise of 4.4e-8 of a value's power, on average.
 constexpr double kAllowedNoise = kAllowedTimes * 4.4e-8;
 /// Positions are sampled, and depths taken, in groups of a vector.
@@ -63,11 +62,10 @@ void compute_again(const Context& context, const Product& given, bool are_rows, 
 
 }  // namespace
 
-NoiseGuard::Ledger::Ledger(NoiseGuard& guard, Range positions, Range channels)
-    : guard_(guard), positions_(positions), slot_(guard.slots_.data()) {
+NoiseGuard::Ledger::Ledger(NoiseGuard& guard, Range positions, Range channels) : guard_(guard), positions_(positions) {
   if (positions.count == guard.positions_) {
-    if (channels.first == 0) slot_->is_used = true;
-    slot_->clear(channels);
+    if (channels.first == 0) guard.slots_[0].user = guard.id_;
+    guard.clear(0, channels);
     return;
   }
   // A thread that keeps its slot keeps the sums in its own cache.
@@ -75,26 +73,23 @@ NoiseGuard::Ledger::Ledger(NoiseGuard& guard, Range positions, Range channels)
   const size_t count = guard.slots_.size() - 1;
   for (place %= count; guard.slots_[1 + place].is_held.exchange(true, std::memory_order_acquire);)
     place = (place + 1) % count;
-  slot_ = &guard.slots_[1 + place];
-  if (!std::exchange(slot_->is_used, true)) slot_->clear({0, guard.channels_});
+  slot_ = 1 + place;
+  if (std::exchange(guard.slots_[slot_].user, guard.id_) != guard.id_) guard.clear(slot_, {0, guard.channels_});
 }
 
 NoiseGuard::Ledger::~Ledger() {
-  if (slot_ != guard_.slots_.data()) slot_->is_held.store(false, std::memory_order_release);
-}
-
-void NoiseGuard::Slot::clear(Range channels) const {
-  for (double* sums : {allowed, noise}) std::fill_n(sums + channels.first, channels.count, 0.0);
+  if (slot_ != 0) guard_.slots_[slot_].is_held.store(false, std::memory_order_release);
 }
 
 void NoiseGuard::Ledger::add_noise(Range channels, const float* scales, double factor) {
-  add_column_squares({scales, 0, 1, channels.count}, factor, slot_->noise + channels.first);
+  add_column_squares({scales, 0, 1, channels.count}, factor, guard_.noise(slot_) + channels.first);
 }
 
 void NoiseGuard::Ledger::add_results(Range channels, const float* results, int64_t stride, bool has_channel_rows) {
-  const int64_t period = guard_.period_;
+  // A shallow matmul has less noise in proportion, so a part of its results covers it. That keeps the cost near 1%.
+  const int64_t period = kGroup * std::max<int64_t>(1, kLongBlock / guard_.product_.depth);
   const int64_t run = period == kGroup && has_channel_rows ? positions_.end() : kGroup;
-  double* allowed = slot_->allowed + channels.first;
+  double* allowed = guard_.allowed(slot_) + channels.first;
   for (int64_t start = positions_.first / period * period; start < positions_.end(); start += std::max(period, run)) {
     const int64_t first = std::max(start, positions_.first) - positions_.first;
     const int64_t count = std::min(start + run, positions_.end()) - positions_.first - first;
@@ -107,88 +102,130 @@ void NoiseGuard::Ledger::add_results(Range channels, const float* results, int64
   }
 }
 
-NoiseGuard::NoiseGuard(const Context& context, const Product& product)
+bool NoiseGuard::run(const Context& context, const Product& product, const Balance& balance, Method method) {
+  if (context.arithmetic == Arithmetic::kAsInt8 || product.skips_noise_check) return method(nullptr).has_value();
+  using History = Balance::History;
+  const std::atomic_ref history(balance.history);
+  // The ledgers cost small models 5% of their time, and even activations need none. At most once for a weight, that
+  // guess is wrong, and the method runs twice.
+  const History before = history.load(std::memory_order_relaxed);
+  for (bool wants_ledgers = before != History::kAllEven;; wants_ledgers = true) {
+    NoiseGuard guard(context, product, balance, wants_ledgers);
+    const std::optional<double> unit_variance = method(&guard);
+    if (!unit_variance) return false;
+    if (guard.has_even_activations(*unit_variance)) {
+      if (before == History::kNone) history.store(History::kAllEven, std::memory_order_relaxed);
+      return true;
+    }
+    if (before != History::kSomeUneven) history.store(History::kSomeUneven, std::memory_order_relaxed);
+    if (wants_ledgers) return guard.repair(*unit_variance);
+  }
+}
+
+NoiseGuard::NoiseGuard(const Context& context, const Product& product, const Balance& balance, bool wants_ledgers)
     : context_(context),
       product_(product),
+      balance_(balance),
+      wants_ledgers_(wants_ledgers),
       has_channel_rows_(product.left.stored != nullptr),
       weights_(has_channel_rows_ ? product.left : product.right),
       activations_(has_channel_rows_ ? product.right : product.left),
       channels_(has_channel_rows_ ? product.rows : product.columns),
       positions_(has_channel_rows_ ? product.columns : product.rows),
-      slots_(context.threads + 1) {
-  // A shallow matmul has less noise in proportion, so a part of its results covers it, and the cost stays below 1%. For
-  // fp16 activations the results are all that allows noise.
-  const bool is_exact =
-      activations_.data == nullptr || are_fp16_values(at_depth(activations_, 0), std::min<int64_t>(positions_, 4));
-  period_ = kGroup * std::max<int64_t>(1, (is_exact ? 1 : 2) * kLongBlock / product.depth);
-  thread_local Buffer scratch;
-  const int64_t stride = round_up(channels_, kGroup);
-  auto* sums = scratch.reserve_for<double>(2 * slots_.size() * stride + positions_);
-  for (Slot& slot : slots_) {
-    slot.allowed = std::exchange(sums, sums + stride);
-    slot.noise = std::exchange(sums, sums + stride);
-  }
-  position_noise_ = sums;
+      stride_(round_up(channels_, kGroup)) {
+  // These outlast the guard, so that setting one up writes nothing that another core has.
+  thread_local std::vector<Slot> slots;
+  thread_local Buffer sums;
+  thread_local std::uint64_t guards = 0;
+  if (std::ssize(slots) <= context.threads) slots = std::vector<Slot>(context.threads + 1);
+  slots_ = std::span(slots).first(context.threads + 1);
+  sums_ = sums.reserve_for<double>(2 * slots_.size() * stride_ + positions_);
+  id_ = ++guards;
+}
+
+void NoiseGuard::clear(size_t slot, Range channels) const {
+  for (double* sums : {allowed(slot), noise(slot)}) std::fill_n(sums + channels.first, channels.count, 0.0);
+}
+
+void NoiseGuard::start_totals() {
+  if (std::exchange(slots_[0].user, id_) != id_) clear(0, {0, channels_});
 }
 
 void NoiseGuard::add_noise_at_last(const float* scales, double factor) {
-  if (!std::exchange(slots_[0].is_used, true)) slots_[0].clear({0, channels_});
-  add_column_squares({scales, 0, 1, channels_}, factor, slots_[0].noise);
+  start_totals();
+  add_column_squares({scales, 0, 1, channels_}, factor, noise(0));
 }
 
-bool NoiseGuard::repair(const Balance& balance, double unit_variance) {
-  // This comes first, as fetching the other threads' sums takes a small matmul a tenth of its time.
-  if (has_even_activations(balance, unit_variance)) return true;
-  const Slot& total = slots_[0];
-  if (!total.is_used) total.clear({0, channels_});
-  for (const Slot& slot : std::span(slots_).subspan(1)) {
-    if (!slot.is_used) continue;
-    std::transform(slot.allowed, slot.allowed + channels_, total.allowed, total.allowed, std::plus());
-    std::transform(slot.noise, slot.noise + channels_, total.noise, total.noise, std::plus());
+bool NoiseGuard::repair(double unit_variance) {
+  start_totals();
+  for (size_t slot = 1; slot < slots_.size(); ++slot) {
+    if (slots_[slot].user != id_) continue;
+    std::transform(allowed(0), allowed(0) + channels_, allowed(slot), allowed(0), std::plus());
+    std::transform(noise(0), noise(0) + channels_, noise(slot), noise(0), std::plus());
   }
   std::vector<int64_t> noisy;
   for (int64_t j = 0; j < channels_; ++j) {
-    total.allowed[j] += kLeastNoise * static_cast<double>(positions_);
+    allowed(0)[j] += kLeastNoise * static_cast<double>(positions_);
     if (is_noisy(j)) noisy.push_back(j);
   }
   if (noisy.empty()) return true;
-  if (product_.was_noisy != nullptr) *product_.was_noisy = true;
   // Computing a few positions again reads all the weights, which a few channels do not repay.
-  if (std::ssize(noisy) > channels_ / 16) repair_loud_positions();
+  const bool had_loud = std::ssize(noisy) > channels_ / 16 && repair_loud_positions();
+  if (had_loud && has_even_activations(unit_variance)) noisy.clear();
   allow_for_activations(noisy);
+  const auto is_far_off = [&](int64_t j) { return noise(0)[j] > 4 * allowed(0)[j]; };
+  if (product_.was_noisy != nullptr) *product_.was_noisy = had_loud || std::ranges::any_of(noisy, is_far_off);
   if (std::ssize(noisy) > channels_ / 4) return false;
   compute_again(context_, product_, has_channel_rows_, noisy);
   return true;
 }
 
 /// Two positions stand for the others. The noise is that of all, so a huge activation anywhere shows.
-bool NoiseGuard::has_even_activations(const Balance& balance, double unit_variance) const {
-  const double mean = std::reduce(position_noise_, position_noise_ + positions_) / static_cast<double>(positions_);
-  thread_local Buffer scratch;
-  auto* x = scratch.reserve_for<float>(product_.depth);
+bool NoiseGuard::has_even_activations(double unit_variance) const {
+  // A line with only a few weights depends on just those activations.
+  constexpr float kMostUnused = 0.85F;
+  if (balance_.most_unused > kMostUnused || activations_.data == nullptr) return false;
+  const double mean = std::reduce(position_noise(), position_noise() + positions_) / static_cast<double>(positions_);
+  const auto variance = static_cast<float>(mean * unit_variance);
   return std::ranges::all_of(std::array{positions_ / 7, positions_ * 3 / 7}, [&](int64_t position) {
-    read_line(activations_, position, product_.depth, x);
-    return is_above_noise(x, balance, static_cast<float>(mean * unit_variance));
+    if (is_line_major(activations_)) {
+      return is_above_noise(activations_.data + position * activations_.line_stride, balance_.for_activations,
+                            balance_.most_unused, variance);
+    }
+    // Each of these is in a cache line of its own, so a sample has to do.
+    constexpr int64_t kMostSamples = 256;
+    float x[kMostSamples];
+    float sizes[kMostSamples];
+    size_t count = 0;
+    for (int64_t k = 0, step = ceil_div(product_.depth, kMostSamples) | 1; k < product_.depth; k += step, ++count) {
+      x[count] = at_depth(activations_, k)[position];
+      sizes[count] = balance_.for_activations[k];
+    }
+    return is_above_noise(x, {sizes, count}, balance_.most_unused, variance);
   });
 }
 
 /// In trained transformers, a few tokens have activations that are thousands of times the others'.
-void NoiseGuard::repair_loud_positions() {
-  constexpr double kLoud = 16;
-  std::vector<double> sorted(position_noise_, position_noise_ + positions_);
-  const auto most = sorted.begin() + positions_ * 3 / 4;
-  std::ranges::nth_element(sorted, most);
+bool NoiseGuard::repair_loud_positions() {
+  constexpr double kLoud = 8;
+  const std::span shares(position_noise(), positions_);
+  const double total = std::reduce(shares.begin(), shares.end());
+  double rest = total;
   std::vector<int64_t> loud;
-  double loud_noise = 0;
-  double other_noise = 0;
-  for (int64_t i = 0; i < positions_; ++i) {
-    const bool is_loud = position_noise_[i] > kLoud * *most;
-    if (is_loud) loud.push_back(i);
-    (is_loud ? loud_noise : other_noise) += position_noise_[i];
+  // The loudest may hide others.
+  for (int turn = 0; turn < 2; ++turn) {
+    const double level = kLoud * rest / static_cast<double>(positions_);
+    rest = 0;
+    for (int64_t i = 0; i < positions_; ++i) {
+      if (shares[i] > level) loud.push_back(i);
+      shares[i] = shares[i] > level ? 0 : shares[i];
+      rest += shares[i];
+    }
   }
-  if (loud_noise <= other_noise) return;
+  if (4 * rest > total || std::ssize(loud) > ceil_div(positions_, 16)) return false;
   compute_again(context_, product_, !has_channel_rows_, loud);
-  for (double& noise : std::span(slots_[0].noise, channels_)) noise *= other_noise / (loud_noise + other_noise);
+  for (double& sum : std::span(noise(0), channels_)) sum *= rest / total;
+  return true;
 }
 
 /// Adds what fp16 would lose by rounding the activations, and drops each channel as soon as that covers its noise.
@@ -216,7 +253,7 @@ void NoiseGuard::allow_for_activations(std::vector<int64_t>& channels) {
           lines = {j, std::min(window, channels_ - j)};
           read_lines(weights_, lines, depth, values, depth.count);
         }
-        slots_[0].allowed[j] += weighted_squares(values + (j - lines.first) * depth.count, squares, depth.count);
+        allowed(0)[j] += weighted_squares(values + (j - lines.first) * depth.count, squares, depth.count);
       }
     });
   }
@@ -242,13 +279,13 @@ void NoiseGuard::measure_fp16_errors(Range depth, double* squares) const {
   }
 }
 
-bool is_above_noise(const float* x, const Balance& balance, float variance) {
-  // fp16's noise follows a channel's mean term, in the result and again in the terms. That is three median terms or
-  // more.
-  constexpr float kMedians = 3;
+bool is_above_noise(const float* x, std::span<const float> sizes, float most_unused, float variance) {
+  // fp16's noise follows a channel's mean term, in the result and again in the terms. For normally distributed terms,
+  // that is 4.5 median ones.
+  constexpr float kMedians = 4.5F;
   const float level = variance / (kMedians * static_cast<float>(kAllowedNoise));
-  const float faint = faint_share(x, balance.for_activations.data(), std::ssize(balance.for_activations), level);
-  return std::isfinite(variance) && faint <= std::min(0.5F, 0.8F * (1 - balance.most_unused));
+  const float faint = faint_share(x, sizes.data(), std::ssize(sizes), level);
+  return std::isfinite(variance) && faint <= std::min(0.5F, 0.8F * (1 - most_unused));
 }
 
 }  // namespace milrun::kernels

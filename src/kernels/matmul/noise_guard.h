@@ -7,6 +7,7 @@
 #pragma once
 
 #include <atomic>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -15,14 +16,8 @@
 
 namespace milrun::kernels {
 
-inline bool needs_noise_check(const Context& context, const Product& product) {
-  return context.arithmetic != Arithmetic::kAsInt8 && !product.skips_noise_check;
-}
-
 /// A channel is a line of the stored operand, and a position is a line of the other.
 class NoiseGuard {
-  struct Slot;
-
  public:
   /// One thread's hold on the sums of each channel, for a tile.
   class Ledger {
@@ -40,54 +35,67 @@ class NoiseGuard {
    private:
     const NoiseGuard& guard_;
     Range positions_;
-    Slot* slot_;
+    size_t slot_ = 0;
   };
 
-  NoiseGuard(const Context& context, const Product& product);
+  /// Does the matmul, and tells the guard of it unless that is null. It returns what one unit of `position_noise`
+  /// amounts to as variance in each balanced activation of its position, or nothing if it has failed.
+  using Method = FunctionRef<std::optional<double>(NoiseGuard*)>;
+
+  /// Runs `method`, and computes the noisy parts again. Returns false, with the result unspecified, if the method fails
+  /// or they are too many.
+  static bool run(const Context& context, const Product& product, const Balance& balance, Method method);
+
+  /// If not, the method need only fill `position_noise`.
+  bool wants_ledgers() const { return wants_ledgers_; }
 
   /// For each position, a number in proportion to its share of the noise. The tiles of the first channel set it.
-  double* position_noise() const { return position_noise_; }
+  double* position_noise() const { return allowed(slots_.size()); }
 
   /// As Ledger::add_noise, for all channels and positions, once the tiles are done.
   void add_noise_at_last(const float* scales, double factor);
 
-  /// Computes the noisy parts again. Returns false, with the result unspecified, if they are too many.
-  /// `unit_variance` is what one unit of `position_noise` amounts to in each balanced activation of its position.
-  bool repair(const Balance& balance, double unit_variance);
-
  private:
-  /// The noise that each channel is allowed and the noise that it has, as sums of squares over positions.
   struct alignas(64) Slot {
-    void clear(Range channels) const;
-
     std::atomic<bool> is_held = false;
-    bool is_used = false;
-    double* allowed = nullptr;
-    double* noise = nullptr;
+    std::uint64_t user = 0;  ///< The guard whose sums it has.
   };
 
-  bool is_noisy(int64_t channel) const { return slots_[0].noise[channel] > slots_[0].allowed[channel]; }
-  bool has_even_activations(const Balance& balance, double unit_variance) const;
-  void repair_loud_positions();
+  // The noise that each channel is allowed and the noise that it has, as sums of squares over positions.
+  double* allowed(size_t slot) const { return sums_ + 2 * slot * stride_; }
+  double* noise(size_t slot) const { return allowed(slot) + stride_; }
+  bool is_noisy(int64_t channel) const { return noise(0)[channel] > allowed(0)[channel]; }
+
+  NoiseGuard(const Context& context, const Product& product, const Balance& balance, bool wants_ledgers);
+
+  bool repair(double unit_variance);
+  void clear(size_t slot, Range channels) const;
+  void start_totals();
+  bool has_even_activations(double unit_variance) const;
+  bool repair_loud_positions();
   void allow_for_activations(std::vector<int64_t>& channels);
   void measure_fp16_errors(Range depth, double* squares) const;
 
   const Context& context_;
   const Product& product_;
+  const Balance& balance_;
+  bool wants_ledgers_;
   bool has_channel_rows_;
   Matrix weights_;
   Matrix activations_;
   int64_t channels_;
   int64_t positions_;
-  int64_t period_;  ///< The results of the first 16 positions of every so many are measured.
+  int64_t stride_;
   /// One for each thread, after one that tiles with all the positions share, as no two of them have a channel in
   /// common.
-  std::vector<Slot> slots_;
-  double* position_noise_;
+  std::span<Slot> slots_;
+  double* sums_;
+  std::uint64_t id_;
 };
 
 /// Whether fp16 would round so many of one position's balanced activations by more than noise of `variance` that every
 /// channel uses some of those. For a single position it is the only check, as one result says little about a channel.
-bool is_above_noise(const float* x, const Balance& balance, float variance);
+/// `sizes` and `most_unused` are those of the weights' Balance.
+bool is_above_noise(const float* x, std::span<const float> sizes, float most_unused, float variance);
 
 }  // namespace milrun::kernels

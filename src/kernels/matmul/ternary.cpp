@@ -107,8 +107,8 @@ class TernaryProduct {
       float* row = out + i * product_.out_stride;
       std::transform(row, row + lines.count, product_.column_bias + lines.first, row, std::plus());
     }
-    if (guard_ != nullptr) {
-      if (lines.first == 0) std::copy_n(noise, rows.count, guard_->position_noise() + rows.first);
+    if (guard_ != nullptr && lines.first == 0) std::copy_n(noise, rows.count, guard_->position_noise() + rows.first);
+    if (guard_ != nullptr && guard_->wants_ledgers()) {
       NoiseGuard::Ledger ledger(*guard_, rows, lines);
       ledger.add_noise(lines, &weights_.line_scales[lines.first],
                        kTableNoise * std::reduce(noise, noise + rows.count, 0.0));
@@ -137,14 +137,14 @@ bool multiply_ternary(const Context& context, const Product& product) {
   if (weights == nullptr) return false;
   const Balance& balance = balance_of(context, product.right, product.columns, product.depth);
   const std::span<const float> sizes = balance.for_activations;
-  std::optional<NoiseGuard> guard;
-  NoiseGuard* watching = needs_noise_check(context, product) ? &guard.emplace(context, product) : nullptr;
-  const bool is_done = register_table_kernels().multiply != nullptr
-                           ? multiply_by_register_tables(context, product, *weights, sizes, watching)
-                           : TernaryProduct(context, product, *weights, sizes, watching).run();
-  const double mean_square =
-      sum_of_squares(weights->line_scales.data(), product.columns) / static_cast<double>(product.columns);
-  return is_done && (!guard || guard->repair(balance, kTableNoise * mean_square / static_cast<double>(product.depth)));
+  return NoiseGuard::run(context, product, balance, [&](NoiseGuard* guard) -> std::optional<double> {
+    const bool is_done = register_table_kernels().multiply != nullptr
+                             ? multiply_by_register_tables(context, product, *weights, sizes, guard)
+                             : TernaryProduct(context, product, *weights, sizes, guard).run();
+    if (!is_done) return std::nullopt;
+    const double squares = sum_of_squares(weights->line_scales.data(), product.columns);
+    return kTableNoise * squares / static_cast<double>(product.columns * product.depth);
+  });
 }
 
 }  // namespace milrun::kernels

@@ -48,7 +48,7 @@ class LookupsProduct {
     if (guard_ != nullptr) {
       std::ranges::transform(noise_, guard_->position_noise(), &TableNoise::noise);
       const double noise = std::reduce(guard_->position_noise(), guard_->position_noise() + product_.rows);
-      guard_->add_noise_at_last(weights_.line_scales.data(), kTableNoise * noise);
+      if (guard_->wants_ledgers()) guard_->add_noise_at_last(weights_.line_scales.data(), kTableNoise * noise);
     }
     return are_accurate(noise_, sizes_);
   }
@@ -102,7 +102,8 @@ class LookupsProduct {
       multiply_padded(job, lines.count);
     }
     if (blocks.end() < weights_.blocks) return;
-    if (guard_ != nullptr) NoiseGuard::Ledger(*guard_, rows, lines).add_results(lines, out, product_.out_stride, false);
+    if (guard_ != nullptr && guard_->wants_ledgers())
+      NoiseGuard::Ledger(*guard_, rows, lines).add_results(lines, out, product_.out_stride, false);
     if (product_.finish != nullptr) (*product_.finish)({rows.first, rows.count, lines.first, lines.count});
   }
 

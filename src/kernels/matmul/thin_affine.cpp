@@ -96,7 +96,8 @@ class AffineDots {
     }
     const float variance =
         hn::GetLane(hn::SumOfLanes(d, noise)) / (12 * kLargest * kLargest * static_cast<float>(depth_));
-    return hn::AllTrue(d, hn::IsFinite(signal)) && is_above_noise(all_x, balance, variance);
+    return hn::AllTrue(d, hn::IsFinite(signal)) &&
+           is_above_noise(all_x, balance.for_activations, balance.most_unused, variance);
   }
 
   /// Starts fetching the first weights and scales, which arrive while the activations are arranged.

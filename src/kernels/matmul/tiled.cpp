@@ -237,33 +237,42 @@ class TiledProduct {
     }
   }
 
-  /// Returns the sum of the squared steps of one block of some positions.
-  double note_steps(Range positions, int64_t block, const float* steps, bool has_first_channel) const {
-    if (has_first_channel) {
-      double* noise = guard_->position_noise() + positions.first;
-      if (block == 0) std::fill_n(noise, positions.count, 0.0);
-      add_column_squares({steps, 0, 1, positions.count}, 1, noise);
-    }
-    return sum_of_squares(steps, positions.count);
+  /// Some lines, with their steps in one block.
+  using Steps = std::pair<Range, const float*>;
+
+  /// It opens the ledger on first use.
+  void note_noise(std::optional<NoiseGuard::Ledger>& ledger, int64_t block, Steps rows, Steps columns) const {
+    const bool has_channel_rows = left_.matrix.stored != nullptr;
+    const auto [channels, channel_steps] = has_channel_rows ? rows : columns;
+    const auto [positions, position_steps] = has_channel_rows ? columns : rows;
+    if (!ledger && guard_->wants_ledgers()) ledger.emplace(*guard_, positions, channels);
+    if (ledger)
+      ledger->add_noise(channels, channel_steps, kInt16Noise * sum_of_squares(position_steps, positions.count));
+    if (channels.first > 0) return;
+    double* noise = guard_->position_noise() + positions.first;
+    if (block == 0) std::fill_n(noise, positions.count, 0.0);
+    add_column_squares({position_steps, 0, 1, positions.count}, 1, noise);
   }
 
   void sum_tile(Range rows, Range columns, float* sums, int64_t stride) {
     thread_local Buffer line_scratch;
     alignas(64) Word own_panel[kBlockWords * kMaxPanelWidth];
-    float own_scales[kMaxPanelWidth];
     const Range panels = panels_of(columns);
+    thread_local Buffer scale_scratch;
+    float* own_scales = panels_ ? nullptr : scale_scratch.reserve_for<float>(panels.count * width_);
     // This thread's next tile is most likely the next rows, so their weights are fetched during this one.
     const auto next_weights =
         keeps_lines_ ? std::span<const std::byte>() : stored_bytes_of(left_.matrix, {rows.end(), rows.count});
     const int64_t weight_bytes = std::ssize(next_weights) / (panels.count * format_.blocks);
 
-    PanelProduct job{.rows = rows.count, .panel = own_panel, .panel_scales = own_scales, .out_stride = stride};
+    PanelProduct job{.rows = rows.count, .panel = own_panel, .out_stride = stride};
     job.row_bias = product_.row_bias != nullptr ? product_.row_bias + rows.first : nullptr;
     Lines lines = lines_.value_or(Lines());
     const bool has_channel_rows = left_.matrix.stored != nullptr;
     std::optional<NoiseGuard::Ledger> ledger;
-    if (guard_ != nullptr)
-      ledger.emplace(*guard_, has_channel_rows ? columns : rows, has_channel_rows ? rows : columns);
+    // The guard comes from another core while the first block is multiplied.
+    for (size_t byte = 0; guard_ != nullptr && byte < sizeof(NoiseGuard); byte += 64)
+      __builtin_prefetch(reinterpret_cast<const std::byte*>(guard_) + byte);
     for (int64_t block = 0; block < format_.blocks; ++block) {
       if (!lines_ && block % kChunkBlocks == 0) {
         const Range chunk{block, std::min(kChunkBlocks, format_.blocks - block)};
@@ -276,15 +285,14 @@ class TiledProduct {
       job.line_scales = lines.scales_at(rows.first, block);
       job.accumulates = block > 0;
       const bool is_last = block + 1 == format_.blocks;
-      double position_steps =
-          ledger && !has_channel_rows ? note_steps(rows, block, job.line_scales, columns.first == 0) : 0;
       for (int64_t i = 0; i < panels.count; ++i) {
         const Range part = columns_of(panels.first + i);
         if (panels_) {
           job.panel = panels_->words_at(panels.first + i, block);
           job.panel_scales = panels_->scales_at(panels.first + i, block);
         } else {
-          note(pack_panel(format_, right_, part, block, own_panel, own_scales));
+          job.panel_scales = own_scales + i * width_;
+          note(pack_panel(format_, right_, part, block, own_panel, own_scales + i * width_));
         }
         job.columns = part.count;
         job.out = sums + i * width_;
@@ -304,14 +312,11 @@ class TiledProduct {
         }
         if (is_exchanged_ && is_last) prefetch_results(rows, part);
         format_.word.multiply(job);
-        if (!ledger) continue;
-        if (has_channel_rows) {
-          position_steps += note_steps(part, block, job.panel_scales, rows.first == 0);
-        } else {
-          ledger->add_noise(part, job.panel_scales, kInt16Noise * position_steps);
-        }
       }
-      if (ledger && has_channel_rows) ledger->add_noise(rows, job.line_scales, kInt16Noise * position_steps);
+      if (guard_ != nullptr) {
+        const float* column_steps = panels_ ? panels_->scales_at(panels.first, block) : own_scales;
+        note_noise(ledger, block, {rows, job.line_scales}, {columns, column_steps});
+      }
     }
     if (ledger) ledger->add_results(has_channel_rows ? rows : columns, sums, stride, has_channel_rows);
   }
@@ -349,11 +354,12 @@ bool multiply_tiled_integers(const Context& context, const Product& product) {
   const Balance& balance = balance_of(context, is_left ? product.left : product.right,
                                       is_left ? product.rows : product.columns, product.depth);
   if (!balance.is_finite) return false;
-  if (!needs_noise_check(context, product)) return TiledProduct(context, product, word, &balance).run();
-  NoiseGuard guard(context, product);
-  TiledProduct tiled(context, product, word, &balance, &guard);
-  // Each operand's errors are a twelfth of a squared step.
-  return tiled.run() && guard.repair(balance, 2.0 / static_cast<double>(12 * tiled.blocks()));
+  return NoiseGuard::run(context, product, balance, [&](NoiseGuard* guard) -> std::optional<double> {
+    TiledProduct tiled(context, product, word, &balance, guard);
+    if (!tiled.run()) return std::nullopt;
+    // Each operand's errors are a twelfth of a squared step.
+    return 2.0 / static_cast<double>(12 * tiled.blocks());
+  });
 }
 
 }  // namespace milrun::kernels

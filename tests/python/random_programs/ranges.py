@@ -20,8 +20,10 @@ def beside_huge_features(b, x):
 
 
 def centred(b, x):
+    if b.chance(0.5):
+        x = b.binary("add", x, b.given(b.numbers.normal(100, 1, x.shape), b.float))
     width = x.shape[-1]
-    return project(b, b.binary("add", x, 100.0) if b.chance(0.5) else x, np.eye(width) - 1 / width)
+    return project(b, x, np.eye(width) - 1 / width)
 
 
 def spectrum(b, x):
