@@ -102,7 +102,7 @@ $(CACHE)/coremltools-8.3: | $(VENV)/has-test
 
 test-older-coremltools: all $(VENV)/has-test $(CACHE)/coremltools-8.3
 	PYTHONPATH=$(abspath $(CACHE))/coremltools-8.3:$(PYTHONPATH) $(VENV)/bin/python -m pytest -q \
-	  tests/python/test_coremltools.py tests/python/test_images.py
+	  tests/python/test_coremltools.py tests/python/test_images.py tests/python/test_mac_inputs.py tests/python/test_advice.py
 
 test-torch: all $(TORCH_ENV)/has-torch
 	OMP_NUM_THREADS=1 $(TORCH_ENV)/bin/python -m pytest -q -n $(JOBS) -m torch

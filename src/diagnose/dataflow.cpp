@@ -52,25 +52,17 @@ Dataflow::Dataflow(const ir::Function& function) : function_(function), facts_(f
 void Dataflow::add_block(const ir::Block& block, bool is_nested) {
   for (const ir::Op& op : block.ops) {
     for (const ir::Block& nested : op.blocks) add_block(nested, true);
-    if (op.kind == "cond") {
-      for (const ir::Block& branch : op.blocks) equate(op.outputs, branch.results);
-    } else if (op.kind == "while_loop") {
-      for (const auto* names : {&op.blocks[0].params, &op.blocks[1].params, &op.outputs}) {
-        equate(*names, op.find_arg("loop_vars")->values);
-        equate(*names, op.blocks[1].results);
-      }
+    const auto equate = [&](ValueId alias, ValueId value) { facts_[alias].stands_for.push_back(value); };
+    if (is_one_of(op, {"cond", "while_loop"})) {
+      ir::for_each_alias(op, equate);
     } else if (is_one_of(op, {"decode", "round_to_fp16"})) {
-      equate(op.outputs, op.find_arg("x")->values);
+      equate(op.outputs[0], op.arg("x"));
     } else {
       ops_.push_back(&op);
       for (const ValueId id : op.outputs)
         facts_[id] = {.producer = &op, .position = static_cast<int>(ops_.size()), .is_nested = is_nested};
     }
   }
-}
-
-void Dataflow::equate(std::span<const ValueId> names, std::span<const ValueId> values) {
-  for (size_t i = 0; i < names.size(); ++i) facts_[names[i]].stands_for.push_back(values[i]);
 }
 
 std::vector<ValueId> Dataflow::sources(ValueId id) const {

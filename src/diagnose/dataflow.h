@@ -71,7 +71,6 @@ class Dataflow {
   };
 
   void add_block(const ir::Block& block, bool is_nested);
-  void equate(std::span<const ValueId> names, std::span<const ValueId> values);
   bool reads_as_exponent(const ir::Op& reader, ValueId id) const;
   std::string module_of(const ir::Op& op) const;
   std::string scope_of(const ir::Op& op) const;

@@ -34,6 +34,20 @@ ValueId Function::add_constant(ConstantPtr constant) {
   return id;
 }
 
+void for_each_alias(const Op& op, FunctionRef<void(ValueId alias, ValueId value)> visit) {
+  const auto equate = [&](const std::vector<ValueId>& aliases, const std::vector<ValueId>& values) {
+    for (size_t i = 0; i < aliases.size(); ++i) visit(aliases[i], values[i]);
+  };
+  if (op.kind == "cond") {
+    for (const Block& branch : op.blocks) equate(op.outputs, branch.results);
+    return;
+  }
+  for (const auto* aliases : {&op.blocks[0].params, &op.blocks[1].params, &op.outputs}) {
+    equate(*aliases, op.find_arg("loop_vars")->values);
+    equate(*aliases, op.blocks[1].results);
+  }
+}
+
 bool is_one_of(const Op& op, std::initializer_list<std::string_view> kinds) {
   return std::ranges::find(kinds, op.kind) != kinds.end();
 }

@@ -98,6 +98,9 @@ void for_each_op(const Block& block, FunctionRef<void(const Op&)> visit);
 /// Visits every value that an op reads, those that its blocks read or return too.
 void for_each_read(const Op& op, FunctionRef<void(ValueId)> visit);
 
+/// For a loop or a branch: visits each of its variables and results with each value that it may stand for.
+void for_each_alias(const Op& op, FunctionRef<void(ValueId alias, ValueId value)> visit);
+
 /// "tensor<fp16, [1, ?]>"
 std::string to_string(const Type& type);
 

@@ -85,10 +85,28 @@ class Roundings {
     }
   }
 
+  /// Whether it is a cast of values that were fp16 before. coremltools puts one on each variable of a loop, where a
+  /// rounding would copy the whole tensor on every turn.
+  bool casts_back(ValueId id) const {
+    constexpr size_t kMostValues = 32;
+    if (graph_.producer(id) == nullptr || graph_.producer(id)->kind != "cast") return false;
+    std::vector<ValueId> reached = graph_.sources(id);
+    for (size_t i = 0; i < reached.size(); ++i) {
+      const Constant* constant = function_.constant(reached[i]);
+      if (constant != nullptr ? is_small_and_exact(*constant) : is_fp16(reached[i])) continue;
+      if (graph_.derivation(reached[i]) != Derivation::kSelection || reached.size() > kMostValues) return false;
+      for (const ValueId source : graph_.sources(reached[i])) {
+        if (std::ranges::find(reached, source) == reached.end()) reached.push_back(source);
+      }
+    }
+    return !reached.empty();
+  }
+
   /// Returns whether the walk goes on to the value's sources.
   bool visit(ValueId id, bool is_inexact) {
     const Derivation derivation = graph_.derivation(id);
     if (derivation == Derivation::kGiven) return false;
+    if (casts_back(id)) return true;
     if (derivation == Derivation::kSelection) {
       const auto is_wide = [&](ValueId source) { return is_dequantized(function_.constant(source)); };
       const bool is_roundable = graph_.producer(id) != nullptr && function_.type(id).kind == ir::ValueKind::kTensor;

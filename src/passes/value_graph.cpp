@@ -1,7 +1,6 @@
 #include "passes/value_graph.h"
 
 #include <algorithm>
-#include <span>
 
 #include "ops/registry.h"
 
@@ -44,17 +43,9 @@ std::vector<ValueId> float_operands(const ir::Op& op, const ir::Function& functi
 }
 
 ValueGraph::ValueGraph(const ir::Function& function) : function_(function), producers_(function.values.size()) {
-  const auto equate = [&](std::span<const ValueId> names, std::span<const ValueId> values) {
-    for (size_t i = 0; i < names.size(); ++i) aliases_[names[i]].push_back(values[i]);
-  };
   ir::for_each_op(function.body, [&](const ir::Op& op) {
-    if (op.kind == "cond") {
-      for (const ir::Block& branch : op.blocks) equate(op.outputs, branch.results);
-    } else if (op.kind == "while_loop") {
-      for (const auto* names : {&op.blocks[0].params, &op.blocks[1].params, &op.outputs}) {
-        equate(*names, op.find_arg("loop_vars")->values);
-        equate(*names, op.blocks[1].results);
-      }
+    if (is_one_of(op, {"cond", "while_loop"})) {
+      ir::for_each_alias(op, [&](ValueId alias, ValueId value) { aliases_[alias].push_back(value); });
     } else {
       for (const ValueId id : op.outputs) producers_[id] = &op;
     }

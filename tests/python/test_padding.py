@@ -290,7 +290,9 @@ def test_a_nan_in_an_unread_row_reaches_a_decoder_through_its_cache(tmp_path, by
 @pytest.mark.parametrize("form", ["add", "select"])
 def test_only_a_select_hides_the_nan_of_a_masked_key(tmp_path, form, rows):
     p = Program()
-    query, key, value = (p.input(name, (1, size, WIDTH)) for name, size in zip("qkv", (rows, SLOTS, SLOTS), strict=True))
+    query, key, value = (
+        p.input(name, (1, size, WIDTH)) for name, size in zip("qkv", (rows, SLOTS, SLOTS), strict=True)
+    )
     mask = p.input("mask", (1, SLOTS))
     scores = p.op("matmul", (1, rows, SLOTS), x=query, y=key, transpose_y=True)
     if form == "add":

@@ -14,10 +14,13 @@ UPDATES = {
 
 
 def recurrence(folder, update, size):
-    """Each turn reads one element and writes the next, between two casts, as coremltools writes `nn.GRU`."""
+    """Each turn reads one element and writes the next, between two casts, as coremltools writes `nn.GRU`.
+
+    A decision follows, so the elements are rounded.
+    """
     whole, wide = f"tensor<fp16, [{size}]>", f"tensor<fp32, [{size}]>"
     program = f"""
-    func main<ios18>(tensor<int32, [1]> turns) {{
+    func main<ios18>(tensor<int32, [1]> turns, tensor<fp16, [1]> step) {{
         tensor<int32, [1]> zero = sub(x = turns, y = turns);
         tensor<int32, [1]> size = add(x = zero, y = int32({size}));
         {wide} start = fill(shape = size, value = fp32(0));
@@ -26,13 +29,17 @@ def recurrence(folder, update, size):
             (tensor<int32, [1]> j, {wide} all) {{
                 {whole} narrow = cast(x = all, dtype = string("fp16"));
                 tensor<fp16, [1]> old = gather(x = narrow, indices = j, axis = int32(0));
-                tensor<fp16, [1]> new = add(x = old, y = fp16(1));
+                tensor<fp16, [1]> new = add(x = old, y = step);
                 tensor<int32, [1]> at = add(x = j, y = int32(1));
                 tensor<int32, [1]> next = add(x = j, y = int32(2));
                 {whole} changed = {update.replace("DATA", "narrow")};
                 {wide} widened = cast(x = changed, dtype = string("fp32"));
             }} -> (at, widened);
-        tensor<fp32, []> y = reduce_sum(x = filled);
+        {whole} last = cast(x = filled, dtype = string("fp16"));
+        tensor<fp16, [200]> first = slice_by_size(x = last, begin = zero, size = tensor<int32, [1]>([200]));
+        tensor<fp16, [200]> whole = ceil(x = first);
+        tensor<fp32, [200]> wide = cast(x = whole, dtype = string("fp32"));
+        tensor<fp32, []> y = reduce_sum(x = wide);
     }} -> (y);
     """
     return write_program(folder, program)
@@ -43,15 +50,15 @@ def recurrence(folder, update, size):
 def test_each_turn_sees_what_the_last_one_wrote(tmp_path, update, options):
     model = milrun.Model(recurrence(tmp_path, update, 200), **options)
     for turns in (100, 3):
-        assert model.predict({"turns": [turns]})["y"] == turns * (turns + 1) / 2
+        assert model.predict({"turns": [turns], "step": [1]})["y"] == turns * (turns + 1) / 2
 
 
 @pytest.mark.parametrize("update", UPDATES.values(), ids=UPDATES)
 def test_a_loop_copies_its_tensor_once(tmp_path, update):
     """The limit has room for the first value and one copy. A copy for each turn would need a third buffer."""
     path = recurrence(tmp_path, update, 25_000_000)
-    np.save(tmp_path / "turns.npy", np.int32([9]))
-    assert " 45" in run(MILRUN, "run", path, "-i", tmp_path / "turns.npy", "--max-memory=250M")
+    np.savez(tmp_path / "in.npz", turns=[9], step=[1.0])
+    assert " 45" in run(MILRUN, "run", path, "-i", tmp_path / "in.npz", "--max-memory=250M")
 
 
 @pytest.mark.parametrize("options", MODES)
