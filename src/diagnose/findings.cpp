@@ -259,6 +259,7 @@ std::vector<Site> lost_constants(const Dataflow& flow, const Tracer& tracer) {
       lost.insert(id);
   }
   std::vector<Site> sites;
+  sites.reserve(lost.size());
   for (const ValueId id : lost) sites.push_back(flow.site(id));
   return sites;
 }

@@ -56,6 +56,7 @@ class Search {
   /// no more history than `most`.
   void widen_before(const std::vector<ValueId>& roots, Derivation widest, int matmuls_between, History most) {
     std::vector<std::pair<ValueId, int>> waiting;
+    waiting.reserve(roots.size());
     for (const ValueId id : roots) waiting.emplace_back(id, matmuls_between);
     std::set<std::pair<ValueId, int>> seen;
     while (!waiting.empty()) {

@@ -191,11 +191,11 @@ bool suits_winograd(const Convolution& conv) {
          conv.output_size() >= kLeastWinogradOutputs;
 }
 
-bool convolve_winograd(const Context& given, const Convolution& conv) {
+bool convolve_winograd(const Context& context, const Convolution& conv) {
   // The matmuls see sums of inputs, so they cannot tell that fp16 would have had no error in those.
-  const bool is_exact =
-      given.arithmetic == Arithmetic::kAsFp16 && are_fp16_values(conv.x, conv.batch * conv.inputs * conv.input_size());
-  const Context context{given.threads, is_exact ? Arithmetic::kFp32 : given.arithmetic};
+  const bool is_exact = context.arithmetic == Arithmetic::kAsFp16 &&
+                        are_fp16_values(conv.x, conv.batch * conv.inputs * conv.input_size());
+  const Context chosen{context.threads, is_exact ? Arithmetic::kFp32 : context.arithmetic};
   conv.weight.stored->derived.get<PointWeights>([&] { return transform_weights(*conv.weight.stored); });
   Convolution tiling = conv;
   for (ConvAxis& axis : std::span(tiling.axes).last<2>())
@@ -206,7 +206,7 @@ bool convolve_winograd(const Context& given, const Convolution& conv) {
   const int64_t wanted = ceil_div(down * tiling.axes[2].output, kBandTiles);
   const int64_t bands = std::min(down, wanted > 1 ? round_up(wanted, 2) : 1);
   std::atomic<bool> is_finite = true;
-  share_tasks(context, conv.batch * bands, kPoints * kBandTiles * conv.inputs * conv.outputs,
+  share_tasks(chosen, conv.batch * bands, kPoints * kBandTiles * conv.inputs * conv.outputs,
               [&](const Context& own, int64_t i) {
                 const int64_t first = down * (i % bands) / bands;
                 if (!convolve_band(own, conv, tiling, i / bands, first, down * (i % bands + 1) / bands - first))
