@@ -67,13 +67,28 @@ std::vector<size_t> highest(const std::vector<double>& scores, double floor) {
   return order;
 }
 
-/// Adds the tensors and their rankings. It returns the value of each tensor.
-std::vector<ValueId> add_tensors(const Dataflow& flow, const std::vector<Difference>& totals, Report& report) {
+std::vector<double> falls_of(const Dataflow& flow, const std::vector<Difference>& totals) {
   std::vector<std::optional<double>> snr_db(totals.size());
   for (size_t id = 0; id < totals.size(); ++id) {
     if (totals[id].count > 0) snr_db[id] = totals[id].snr_db();
   }
-  const std::vector<double> falls = flow.falls(snr_db);
+  return flow.falls(snr_db);
+}
+
+/// Whether accuracy falls most at a decision that differed, or at an op that reads one. Most large tensors have an
+/// element that is near a threshold, and that must not excuse a loss elsewhere.
+bool falls_most_at_decision(const Dataflow& flow, const Tracer& tracer) {
+  const std::vector<double> falls = falls_of(flow, tracer.totals());
+  const auto worst = static_cast<ValueId>(std::ranges::max_element(falls) - falls.begin());
+  return std::ranges::any_of(tracer.events(), [&](const Event& event) {
+    return event.kind == Event::Kind::kDecision &&
+           (event.value == worst || std::ranges::count(flow.readers(event.value), flow.producer(worst)) > 0);
+  });
+}
+
+/// Adds the tensors and their rankings. It returns the value of each tensor.
+std::vector<ValueId> add_tensors(const Dataflow& flow, const std::vector<Difference>& totals, Report& report) {
+  const std::vector<double> falls = falls_of(flow, totals);
   std::vector<ValueId> ids = flow.function().body.params;
   for (const ir::Op* op : flow.ops()) ids.insert(ids.end(), op->outputs.begin(), op->outputs.end());
   std::erase_if(ids, [&](ValueId id) { return totals[id].count == 0 || !is_float(flow.value(id).type.dtype); });
@@ -99,11 +114,12 @@ std::vector<ValueId> add_tensors(const Dataflow& flow, const std::vector<Differe
 std::optional<Finding> judge_accuracy(const Report& report, const Dataflow& flow, const Tracer& tracer,
                                       double min_snr_db) {
   const ir::Function& function = flow.function();
+  const bool blames_decision = falls_most_at_decision(flow, tracer);
   std::optional<Finding> finding;
   for (const TensorReport& output : report.outputs) {
     if (!is_float(output.dtype) || output.values.snr_db().value_or(-kExactDb) >= min_snr_db) continue;
     const ValueId id = value_named(function, function.body.results, output.site.name);
-    const bool is_reordered = tracer.is_reordered(id) || tracer.follows_decision(id);
+    const bool is_reordered = tracer.is_reordered(id) || (tracer.follows_decision(id) && blames_decision);
     if (finding && (is_reordered || finding->severity == Severity::kFault)) continue;
     const TensorReport& worst = report.largest_falls.empty() ? output : report.tensors[report.largest_falls[0]];
     finding = {is_reordered ? Severity::kWarning : Severity::kFault, "accuracy", worst.site};

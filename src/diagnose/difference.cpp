@@ -34,6 +34,7 @@ Difference measure_elements(const Reference* references, const Tested* testeds, 
       sum.low = std::min(sum.low, reference);
       sum.high = std::max(sum.high, reference);
       if (magnitude < sum.least && magnitude != 0) sum.least = magnitude;
+      sum.faint += static_cast<int>(magnitude < 16 * kLeastHalf) - static_cast<int>(magnitude == 0);
       sum.vanishing += static_cast<int>(magnitude <= kLeastHalf / 2) - static_cast<int>(magnitude == 0);
     }
     sum.zeros += tested == 0;
@@ -62,8 +63,8 @@ Difference measure_against(const Reference* references, const TensorRef& tested)
 void Difference::merge(const Difference& other) {
   using D = Difference;
   for (const auto counter :
-       {&D::count, &D::masked, &D::vanishing, &D::reference_not_finite, &D::infinite, &D::positive_infinite, &D::nans,
-        &D::zeros, &D::flushed, &D::broken, &D::mended, &D::unequal}) {
+       {&D::count, &D::masked, &D::vanishing, &D::faint, &D::reference_not_finite, &D::infinite, &D::positive_infinite,
+        &D::nans, &D::zeros, &D::flushed, &D::broken, &D::mended, &D::unequal}) {
     this->*counter += other.*counter;
   }
   low = std::min(low, other.low);

@@ -26,6 +26,7 @@ struct Difference {
   double least = std::numeric_limits<double>::infinity();  ///< The smallest magnitude but zero.
   int64_t masked = 0;
   int64_t vanishing = 0;  ///< Not zero, but nearer to it than to any other fp16.
+  int64_t faint = 0;      ///< Not zero, but so small that fp16 keeps four bits of it at most.
   int64_t reference_not_finite = 0;
 
   // Of the tested tensor.

@@ -241,8 +241,8 @@ double peak_of(ValueId id, const Dataflow& flow, const Difference& seen) {
 }
 
 std::vector<Site> lost_constants(const Dataflow& flow, const Tracer& tracer) {
-  // Below this, fp16 keeps four bits or fewer.
-  constexpr double kFaintFactor = 0x1p-20;
+  // Trained weights have some dead channels, which lose nothing.
+  constexpr double kFaintShare = 0.4;
   std::set<ValueId> lost;
   for (const Event& event : tracer.events()) {
     if (event.kind == Kind::kEpsilon) lost.insert(event.cause);
@@ -252,9 +252,10 @@ std::vector<Site> lost_constants(const Dataflow& flow, const Tracer& tracer) {
   };
   for (ValueId id = 0; id < std::ssize(tracer.totals()); ++id) {
     const Constant* constant = flow.function().constant(id);
-    const double peak = tracer.totals()[id].peak();
+    const Difference& seen = tracer.totals()[id];
     const auto is_factor_of = [&](const ir::Op* op) { return scales(op) && op->arg("bias") != id; };
-    if (constant != nullptr && flow.is_half(id) && peak > 0 && peak < kFaintFactor &&
+    if (constant != nullptr && flow.is_half(id) &&
+        static_cast<double>(seen.faint) > kFaintShare * static_cast<double>(seen.count) &&
         std::ranges::any_of(flow.readers(id), is_factor_of))
       lost.insert(id);
   }

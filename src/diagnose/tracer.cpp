@@ -99,7 +99,7 @@ void Tracer::see_step(Moment tested, std::optional<Moment> reference) {
 }
 
 void Tracer::see_decision(const ir::Op& op, const Difference& seen, Trace& trace) {
-  const bool is_news = trace.suspects.empty() && !trace.is_damaged && !trace.is_reordered && !trace.follows_decision;
+  const bool is_news = trace.suspects.empty() && !trace.is_damaged && !trace.is_reordered;
   if (!is_news || !decided_otherwise(op, seen)) return;
   const ValueId id = op.outputs[0];
   const bool is_wrong_in_fp16 = exact_decisions_.contains(id);

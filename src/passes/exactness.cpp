@@ -6,6 +6,7 @@
 #include <cmath>
 #include <unordered_map>
 
+#include "core/half.h"
 #include "kernels/decode.h"
 
 namespace milrun::passes {
@@ -16,7 +17,17 @@ using ir::ValueId;
 struct Elements {
   bool are_exact = true;
   bool are_small = true;
+  bool are_round = true;  ///< Small, or such as 4096 and 48000. 44100 is stored as 44096, which is not.
 };
+
+/// Every whole number up to this is an fp16 value.
+constexpr float kLargestExactInteger = 2048;
+
+bool looks_round(float value) {
+  constexpr std::uint32_t kBeyondSixBits = (1U << 18U) - 1;
+  return std::abs(value) <= kLargestExactInteger || (std::bit_cast<std::uint32_t>(value) & kBeyondSixBits) == 0 ||
+         std::fmod(value, 100.0F) == 0;
+}
 
 /// A fraction that was rounded to fp16's 11 bits has only four significant ones once in 128 times.
 bool looks_exact(float value) {
@@ -38,6 +49,7 @@ const Elements& elements_of(const Constant& constant) {
       for (const float value : values) {
         elements.are_exact = elements.are_exact && looks_exact(value);
         elements.are_small = elements.are_small && std::abs(value) < kLargestExactInteger;
+        elements.are_round = elements.are_round && looks_round(value);
       }
     }
     return elements;
@@ -55,17 +67,17 @@ Exactness own_exactness(const ir::Function& function, const ValueGraph& graph, V
   if (op == nullptr) return Exactness::kConstant;
   const bool casts_integers = op->kind == "cast" && !is_float(function.type(op->arg("x")).dtype);
   if (casts_integers || is_one_of(*op, {"dequantize", "range_1d"})) return Exactness::kIntegers;
-  if (is_one_of(*op, {"add", "sub"})) {
-    const auto is_large = [&](ValueId operand) {
-      return function.constant(operand) != nullptr && !elements_of(*function.constant(operand)).are_small;
-    };
-    return std::ranges::any_of(graph.sources(id), is_large) ? Exactness::kOffset : Exactness::kConstant;
-  }
+  const auto is_doubtful = [&](ValueId operand) {
+    return function.constant(operand) != nullptr && !is_round(*function.constant(operand));
+  };
+  // A bound or a filler that was rounded leaves the other elements as they are, and a term or a divisor does not.
+  if (derivation != Derivation::kSelection && std::ranges::any_of(graph.sources(id), is_doubtful))
+    return Exactness::kInexact;
   const bool is_rational = derivation == Derivation::kSelection || derivation == Derivation::kMatmul ||
                            op->kind.starts_with("scatter") ||
-                           is_one_of(*op, {"cast", "cumsum", "floor_div", "linear_activation", "max_pool", "mod", "mul",
-                                           "pow", "real_div", "reduce_l1_norm", "reduce_max", "reduce_mean",
-                                           "reduce_min", "reduce_prod", "reduce_sum", "square", "topk"});
+                           is_one_of(*op, {"add", "sub", "cast", "cumsum", "floor_div", "linear_activation", "max_pool",
+                                           "mod", "mul", "pow", "real_div", "reduce_l1_norm", "reduce_max",
+                                           "reduce_mean", "reduce_min", "reduce_prod", "reduce_sum", "square", "topk"});
   return is_rational ? Exactness::kConstant : Exactness::kInexact;
 }
 
@@ -83,12 +95,14 @@ std::vector<Exactness> exactness_of(const ir::Function& function, const ValueGra
     if (std::exchange(is_seen[id], 1) != 0) continue;
     levels[id] = own_exactness(function, graph, id);
     raised.push_back(id);
-    for (const ValueId source : graph.sources(id)) {
+    const std::optional<Division> division =
+        graph.producer(id) != nullptr ? as_division(*graph.producer(id), function) : std::nullopt;
+    for (const ValueId source : division ? std::vector{division->dividend} : graph.sources(id)) {
       readers[source].push_back(id);
       waiting.push_back(source);
     }
   }
-  // Loops feed values back, so levels are raised until they settle. Each can rise three times.
+  // Loops feed values back, so levels are raised until they settle. Each can rise twice.
   while (!raised.empty()) {
     const ValueId id = raised.back();
     raised.pop_back();
@@ -100,6 +114,24 @@ std::vector<Exactness> exactness_of(const ir::Function& function, const ValueGra
   }
   return levels;
 }
+
+std::optional<Division> as_division(const ir::Op& op, const ir::Function& function) {
+  if (op.kind != "mul") return std::nullopt;
+  for (const auto& [dividend, factor] : {std::pair{op.arg("x"), op.arg("y")}, {op.arg("y"), op.arg("x")}}) {
+    const Constant* constant = function.constant(factor);
+    if (constant == nullptr || constant->dtype != DType::kFp16 || constant->shape.rank() != 0) continue;
+    float value = 0;
+    kernels::decode_floats(*constant, 0, 1, &value);
+    if (looks_exact(value)) continue;
+    // Beyond 1024, neighbouring divisors share a reciprocal, so only round ones are taken.
+    const float unit = std::abs(value) * 1024 >= 1 ? 1 : 100;
+    const float divisor = std::round(1 / value / unit) * unit;
+    if (std::abs(divisor) <= 0x1p14F && round_to_half(1 / divisor) == value) return Division{dividend, divisor};
+  }
+  return std::nullopt;
+}
+
+bool is_round(const Constant& constant) { return elements_of(constant).are_round; }
 
 bool is_small_and_exact(const Constant& constant) {
   return elements_of(constant).are_exact && elements_of(constant).are_small;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -13,18 +14,26 @@ namespace milrun::passes {
 enum class Exactness : std::uint8_t {
   kConstant,  ///< Constants such as 3 or 0.25, which the converter is unlikely to have rounded.
   kIntegers,  ///< Integers too, by arithmetic that has an exact answer.
-  kOffset,    ///< A whole constant beyond 2048 was added, which may have been another in the source.
   kInexact,   ///< A float input, a rounded constant, or a function such as `exp`.
 };
 
-/// Every whole number up to this is an fp16 value.
-inline constexpr float kLargestExactInteger = 2048;
-
-/// By value. It is worked out for `roots` and what they are made of, and is kInexact for the rest.
+/// By value. It is worked out for `roots` and what they are made of, and is kInexact for the rest. A `Division` counts
+/// as exact arithmetic.
 std::vector<Exactness> exactness_of(const ir::Function& function, const ValueGraph& graph,
                                     std::span<const ir::ValueId> roots);
 
 /// Whether all elements are below 2048 in magnitude, and have no more digits than fp16 surely held in the source.
 bool is_small_and_exact(const Constant& constant);
+
+/// Whether no element is a large number that may have been another in the source.
+bool is_round(const Constant& constant);
+
+struct Division {
+  ir::ValueId dividend;
+  float divisor;
+};
+
+/// The converter writes x / 320 as a `mul` by the nearest fp16 to 1 / 320. This tells such an op, for a whole divisor.
+std::optional<Division> as_division(const ir::Op& op, const ir::Function& function);
 
 }  // namespace milrun::passes

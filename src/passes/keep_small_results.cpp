@@ -15,25 +15,25 @@ namespace {
 using ir::ValueId;
 
 /// The most that comes before a value.
-enum class History : std::uint8_t {
+enum class Origin : std::uint8_t {
   kCopied,    ///< Its elements are those of constants and fp16 inputs.
   kComputed,  ///< Element by element, or by a cast.
   kMixed,     ///< fp16 has rounded the sources of a matmul or a reduction, so its error is no longer relative.
 };
 
-std::vector<History> histories_of(const ir::Function& function, const ValueGraph& graph) {
-  std::vector<History> histories(function.values.size(), History::kCopied);
+std::vector<Origin> origins_of(const ir::Function& function, const ValueGraph& graph) {
+  std::vector<Origin> origins(function.values.size(), Origin::kCopied);
   ir::for_each_op(function.body, [&](const ir::Op& op) {
     for (const ValueId id : op.outputs) {
       if (!is_float(function.type(id).dtype)) continue;
       const Derivation derivation = graph.derivation(id);
-      histories[id] = derivation > Derivation::kElementwise    ? History::kMixed
-                      : derivation == Derivation::kElementwise ? History::kComputed
-                                                               : History::kCopied;
-      for (const ValueId source : graph.sources(id)) histories[id] = std::max(histories[id], histories[source]);
+      origins[id] = derivation > Derivation::kElementwise    ? Origin::kMixed
+                    : derivation == Derivation::kElementwise ? Origin::kComputed
+                                                             : Origin::kCopied;
+      for (const ValueId source : graph.sources(id)) origins[id] = std::max(origins[id], origins[source]);
     }
   });
-  return histories;
+  return origins;
 }
 
 /// The operand whose relative error the op turns into a large one, or kNoValue.
@@ -50,11 +50,11 @@ bool is_nonlinear(const ir::Op& op) {
 class Search {
  public:
   explicit Search(ir::Function& function)
-      : function_(function), graph_(function), histories_(histories_of(function, graph_)) {}
+      : function_(function), graph_(function), origins_(origins_of(function, graph_)) {}
 
   /// Goes back from `roots`, through ops up to `widest` and `matmuls_between` matmuls, to those whose operands have
-  /// no more history than `most`.
-  void widen_before(const std::vector<ValueId>& roots, Derivation widest, int matmuls_between, History most) {
+  /// an origin no later than `most`.
+  void widen_before(const std::vector<ValueId>& roots, Derivation widest, int matmuls_between, Origin most) {
     std::vector<std::pair<ValueId, int>> waiting;
     waiting.reserve(roots.size());
     for (const ValueId id : roots) waiting.emplace_back(id, matmuls_between);
@@ -62,11 +62,11 @@ class Search {
     while (!waiting.empty()) {
       auto [id, matmuls] = waiting.back();
       waiting.pop_back();
-      if (histories_[id] != History::kMixed || !seen.emplace(id, matmuls).second) continue;
+      if (origins_[id] != Origin::kMixed || !seen.emplace(id, matmuls).second) continue;
       const std::vector<ValueId> sources = graph_.sources(id);
       if (graph_.derivation(id) == Derivation::kMatmul) {
         DType& dtype = function_.values[id].type.dtype;
-        const bool is_first = std::ranges::all_of(sources, [&](ValueId source) { return histories_[source] <= most; });
+        const bool is_first = std::ranges::all_of(sources, [&](ValueId source) { return origins_[source] <= most; });
         if (is_first && dtype == DType::kFp16) dtype = DType::kFp32;
         if (--matmuls < 0) continue;
       } else if (graph_.derivation(id) > widest) {
@@ -79,7 +79,7 @@ class Search {
  private:
   ir::Function& function_;
   ValueGraph graph_;
-  std::vector<History> histories_;
+  std::vector<Origin> origins_;
 };
 
 }  // namespace
@@ -93,8 +93,8 @@ void keep_small_results(ir::Function& function) {
   });
   Search search(function);
   // A filter bank may lie between a Fourier transform and its logarithm.
-  search.widen_before(magnified, Derivation::kReduction, 1, History::kComputed);
-  search.widen_before(bent, Derivation::kElementwise, 0, History::kCopied);
+  search.widen_before(magnified, Derivation::kReduction, 1, Origin::kComputed);
+  search.widen_before(bent, Derivation::kElementwise, 0, Origin::kCopied);
 }
 
 }  // namespace milrun::passes

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <numeric>
 #include <optional>
+#include <unordered_map>
 
 #include "ops/registry.h"
 
@@ -37,11 +38,11 @@ class Repairer {
       ir::Op& op = ops.emplace_back(std::move(given));
       if (!op.blocks.empty()) {
         repair_blocks(op);
-      } else if (op.kind == "select" || reads_repaired(op)) {
-        infer_again(op);
-      } else if (std::optional<ir::Op> reshape = reshape_scalar(op)) {
-        ops.push_back(std::move(*reshape));
+        continue;
       }
+      read_true_scalars(op);
+      if (op.kind == "select" || reads_repaired(op)) infer_again(op);
+      if (std::optional<ir::Op> reshape = reshape_scalar(op)) ops.push_back(std::move(*reshape));
     }
     block.ops = std::move(ops);
   }
@@ -137,6 +138,26 @@ class Repairer {
     declare(op.outputs[0], shape);
   }
 
+  /// Gives the op the scalars themselves in place of their [1], if only then its result has the declared rank.
+  void read_true_scalars(ir::Op& op) {
+    if (scalars_.empty() || op.outputs.empty()) return;
+    ir::Op other = op;
+    bool is_other = false;
+    for (ir::Arg& arg : other.args) {
+      for (ValueId& id : arg.values) {
+        const auto found = scalars_.find(id);
+        if (found == scalars_.end()) continue;
+        id = found->second;
+        is_other = true;
+      }
+    }
+    const auto has_declared_rank = [&](const ir::Op& candidate) {
+      const ops::Types types = results_with(candidate, kSomeSize);
+      return !types.empty() && types[0].shape.rank() == function_.type(op.outputs[0]).shape.rank();
+    };
+    if (is_other && !has_declared_rank(op) && has_declared_rank(other)) op = std::move(other);
+  }
+
   /// If the op gives a scalar that is declared as [1], makes it give a new value, and returns the op that adds the
   /// axis.
   std::optional<ir::Op> reshape_scalar(ir::Op& op) {
@@ -147,6 +168,7 @@ class Repairer {
     if (types.empty() || types[0].shape.rank() != 0) return std::nullopt;
     value.type.shape = {};
     const ValueId scalar = function_.add_value(value.name, value.type);
+    scalars_[op.outputs[0]] = scalar;
     constexpr int32_t kFirstAxis[] = {0};
     return ir::Op{.kind = "expand_dims",
                   .args = {{"x", {scalar}}, {"axes", {function_.add_constant(make_ints({1}, kFirstAxis))}}},
@@ -157,6 +179,7 @@ class Repairer {
   ir::Function& function_;
   std::vector<char> is_repaired_;
   bool has_repairs_ = false;
+  std::unordered_map<ValueId, ValueId> scalars_;  ///< By the value that is declared [1].
 };
 
 }  // namespace

@@ -16,47 +16,52 @@ bool is_comparison(const ir::Op& op) {
   return is_one_of(op, {"equal", "greater", "greater_equal", "less", "less_equal", "not_equal", "thresholded_relu"});
 }
 
-bool tests_for_zero(const ir::Op& op, const ir::Function& function) {
-  return is_one_of(op, {"non_zero", "sign"}) ||
-         (op.kind == "cast" && function.type(op.outputs[0]).dtype == DType::kBool);
+std::vector<const ir::Op*> decisions_of(const ir::Function& function) {
+  std::vector<const ir::Op*> decisions;
+  ir::for_each_op(function.body, [&](const ir::Op& op) {
+    if (is_decision(op, function)) decisions.push_back(&op);
+  });
+  return decisions;
 }
 
 /// Finds which values to round. One that is rounded as a result is so for all its readers, which keeps x - floor(x)
 /// positive. A number that comes from integers is rounded only as an operand, so that other readers have it exact.
 class Roundings {
  public:
-  explicit Roundings(const ir::Function& function) : function_(function), graph_(function) {
+  explicit Roundings(const ir::Function& function)
+      : decisions(decisions_of(function)), function_(function), graph_(function) {
     std::vector<ValueId> roots;
-    ir::for_each_op(function.body, [&](const ir::Op& op) {
-      if (!is_decision(op, function)) return;
-      decisions.push_back(&op);
-      std::ranges::copy(float_operands(op, function), std::back_inserter(roots));
-    });
-    if (!roots.empty()) levels_ = exactness_of(function, graph_, roots);
+    for (const ir::Op* decision : decisions)
+      std::ranges::copy(float_operands(*decision, function), std::back_inserter(roots));
+    levels_ = exactness_of(function, graph_, roots);
   }
+
+  /// False too for a value that leads to no decision.
+  bool is_exact(ValueId id) const { return levels_[id] != Exactness::kInexact; }
 
   bool is_exact(const ir::Op& decision) const {
     const std::vector<ValueId> operands = float_operands(decision, function_);
-    if (std::ranges::any_of(operands, [&](ValueId id) { return levels_[id] >= threshold_of(decision); })) return false;
-    // The constant in `id == 50257` is 50272, which only a rounded id can equal.
-    return !is_comparison(decision) || std::ranges::none_of(operands, [&](ValueId id) {
+    return std::ranges::all_of(operands, [&](ValueId id) {
+      if (levels_[id] != Exactness::kConstant) return is_exact(id);
       const Constant* constant = function_.constant(id);
-      return levels_[id] == Exactness::kConstant && (constant == nullptr || !is_small_and_exact(*constant));
+      // The constant in `id == 50257` is 50272, which only a rounded id can equal.
+      if (is_comparison(decision)) return constant != nullptr && is_small_and_exact(*constant);
+      return constant == nullptr || is_round(*constant);
     });
   }
 
   void find() {
-    std::set<std::pair<ValueId, Exactness>> seen;
+    std::set<ValueId> seen;
     for (const ir::Op* decision : decisions) {
-      const std::vector<ValueId> operands = float_operands(*decision, function_);
-      if (operands.size() > 1 && !is_exact(*decision)) round_operands(*decision);
-      const Exactness threshold = threshold_of(*decision);
-      for (std::vector<ValueId> waiting = operands; !waiting.empty();) {
+      for (std::vector<ValueId> waiting = float_operands(*decision, function_); !waiting.empty();) {
         const ValueId id = waiting.back();
         waiting.pop_back();
-        if (seen.emplace(id, threshold).second && visit(id, levels_[id] >= threshold))
-          std::ranges::copy(graph_.sources(id), std::back_inserter(waiting));
+        if (seen.insert(id).second && visit(id)) std::ranges::copy(graph_.sources(id), std::back_inserter(waiting));
       }
+    }
+    for (const ir::Op* decision : decisions) {
+      const bool may_see_wide = has_wide_sums_ || float_operands(*decision, function_).size() > 1;
+      if (may_see_wide && !is_exact(*decision)) round_operands(*decision);
     }
   }
 
@@ -67,11 +72,6 @@ class Roundings {
   std::set<ValueId> computed;
 
  private:
-  /// The level from which values are rounded. An offset matters in `id - 50257 == 0`, and not in a cast to int32.
-  Exactness threshold_of(const ir::Op& decision) const {
-    return is_comparison(decision) || tests_for_zero(decision, function_) ? Exactness::kOffset : Exactness::kInexact;
-  }
-
   bool is_fp16(ValueId id) const { return function_.type(id).dtype == DType::kFp16; }
 
   /// Those that will not be rounded as results.
@@ -103,10 +103,17 @@ class Roundings {
   }
 
   /// Returns whether the walk goes on to the value's sources.
-  bool visit(ValueId id, bool is_inexact) {
+  bool visit(ValueId id) {
+    const bool is_inexact = !is_exact(id);
     const Derivation derivation = graph_.derivation(id);
     if (derivation == Derivation::kGiven) return false;
     if (casts_back(id)) return true;
+    // A loop that adds each turn's result into one tensor would round all of that on every turn.
+    if (derivation == Derivation::kReduction && graph_.is_in_loop(id) &&
+        graph_.producer(id)->kind.starts_with("scatter")) {
+      has_wide_sums_ = true;
+      return true;
+    }
     if (derivation == Derivation::kSelection) {
       const auto is_wide = [&](ValueId source) { return is_dequantized(function_.constant(source)); };
       const bool is_roundable = graph_.producer(id) != nullptr && function_.type(id).kind == ir::ValueKind::kTensor;
@@ -122,6 +129,7 @@ class Roundings {
   const ir::Function& function_;
   ValueGraph graph_;
   std::vector<Exactness> levels_;
+  bool has_wide_sums_ = false;
 };
 
 class Rewriter {
@@ -174,6 +182,20 @@ bool is_decision(const ir::Op& op, const ir::Function& function) {
                        is_one_of(op, {"ceil", "floor", "floor_div", "mod", "non_zero", "range_1d", "round", "sign"}) ||
                        (op.kind == "cast" && !is_float(function.type(op.outputs[0]).dtype));
   return decides && !float_operands(op, function).empty();
+}
+
+void restore_divisions(ir::Function& function) {
+  const Roundings roundings(function);
+  const auto restore = [&](const auto& self, ir::Block& block) -> void {
+    for (ir::Op& op : block.ops) {
+      for (ir::Block& nested : op.blocks) self(self, nested);
+      const std::optional<Division> division = as_division(op, function);
+      if (!division || !roundings.is_exact(op.outputs[0])) continue;
+      op.kind = "real_div";
+      op.args = {{"x", {division->dividend}}, {"y", {function.add_constant(make_float(division->divisor))}}};
+    }
+  };
+  restore(restore, function.body);
 }
 
 void round_decisions(ir::Function& function) {

@@ -12,6 +12,10 @@ namespace milrun::passes {
 /// Whether the op turns floats into one of a few outcomes: a comparison, a rounding, or a cast to an integer.
 bool is_decision(const ir::Op& op, const ir::Function& function);
 
+/// Where a number that comes from integers is divided by a whole one on its way to a decision, makes that division
+/// exact again. A count of samples has no fp16 value, so only the source model has an answer for it.
+void restore_divisions(ir::Function& function);
+
 /// Adds the roundings, and declares the ops before them fp32 so that they use no approximate method.
 void round_decisions(ir::Function& function);
 

@@ -42,8 +42,14 @@ std::vector<ValueId> float_operands(const ir::Op& op, const ir::Function& functi
   return operands;
 }
 
-ValueGraph::ValueGraph(const ir::Function& function) : function_(function), producers_(function.values.size()) {
+ValueGraph::ValueGraph(const ir::Function& function)
+    : function_(function), producers_(function.values.size()), is_in_loop_(function.values.size()) {
   ir::for_each_op(function.body, [&](const ir::Op& op) {
+    if (op.kind == "while_loop") {
+      ir::for_each_op(op.blocks[1], [&](const ir::Op& inner) {
+        for (const ValueId id : inner.outputs) is_in_loop_[id] = 1;
+      });
+    }
     if (is_one_of(op, {"cond", "while_loop"})) {
       ir::for_each_alias(op, [&](ValueId alias, ValueId value) { aliases_[alias].push_back(value); });
     } else {

@@ -28,12 +28,14 @@ class ValueGraph {
   /// Null for a parameter, a constant, or the result of a loop or a branch.
   const ir::Op* producer(ir::ValueId id) const { return producers_[id]; }
   Derivation derivation(ir::ValueId id) const;
+  bool is_in_loop(ir::ValueId id) const { return is_in_loop_[id] != 0; }
   /// The float values whose elements go into it.
   std::vector<ir::ValueId> sources(ir::ValueId id) const;
 
  private:
   const ir::Function& function_;
   std::vector<const ir::Op*> producers_;
+  std::vector<char> is_in_loop_;
   /// For the variables and results of loops and branches: the values that they may stand for.
   std::unordered_map<ir::ValueId, std::vector<ir::ValueId>> aliases_;
 };

@@ -6,6 +6,7 @@
 #include "core/tensor_limit.h"
 #include "core/thread_pool.h"
 #include "kernels/convert.h"
+#include "passes/hoist_casts.h"
 #include "passes/keep_small_results.h"
 #include "passes/pipeline.h"
 #include "passes/repair_types.h"
@@ -63,7 +64,9 @@ ir::Function lower(ir::Function function, std::string_view source, const Options
   passes::check_ops_exist(function, source);
   passes::repair_types(function);
   passes::verify(function, source);
+  passes::hoist_casts(function);
   const Precision precision = precision_of(options);
+  if (precision != Precision::kFp16) passes::restore_divisions(function);
   if (precision != Precision::kFp16 && decisions == CompiledFunction::Decisions::kRounded)
     passes::round_decisions(function);
   if (precision == Precision::kAuto) passes::keep_small_results(function);

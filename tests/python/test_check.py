@@ -28,6 +28,7 @@ tensor<bool, [2, 4]> padding = equal(x = x, y = fp16(0));
 {T} masked = select(cond = padding, a = lowest, b = x);
 {T} y = softmax(x = masked);
 """
+UNEVEN = "tensor<fp16, [4]> uneven = const()[val = tensor<fp16, [4]>([1, 0x1p-23, 2, 0x1p-23])];"
 SOUND_NORM = NORM.replace("EPSILON", "0.001")
 LOG = f"{T} shares = softmax(x = x);\n{T} y = log(x = shares);"
 
@@ -64,6 +65,21 @@ def test_a_decision_that_differs_is_reported_and_not_scored(tmp_path):
     assert milrun.check(path, with_row(11, 21, 35, 5)).findings == []
 
 
+def test_a_harmless_decision_does_not_excuse_a_loss_after_it(tmp_path):
+    wide = "tensor<fp16, [4096]>"
+    body = f"""
+    func main<ios18>({wide} x) {{
+        {wide} near = sub(x = x, y = fp16(1));
+        tensor<bool, [4096]> above = greater(x = near, y = fp16(0));
+        {wide} bent = select(cond = above, a = near, b = fp16(0));
+        {wide} large = add(x = bent, y = fp16(8000));
+        {wide} y = sub(x = large, y = fp16(8000));
+    }} -> (y);
+    """
+    report = milrun.check(write_program(tmp_path, body), {"x": np.linspace(0.0001, 2, 4096)})
+    assert summary(report) == [("fault", "accuracy", "y"), ("warning", "decision", "above")]
+
+
 def test_an_id_that_fp16_changes_is_a_fault(tmp_path):
     body = """
     func main<ios18>(tensor<int32, [2]> ids) {
@@ -84,6 +100,7 @@ def test_an_id_that_fp16_changes_is_a_fault(tmp_path):
         (NORM.replace("fp16(EPSILON)", "tiny"), ["tiny"]),
         (f"{T} large = add(x = x, y = fp16(1000)); {T} y = mul(x = large, y = tiny);", ["tiny"]),
         (f"{T} y = add(x = x, y = tiny);", []),
+        (f"{UNEVEN} {T} y = mul(x = x, y = uneven);", ["uneven"]),
     ],
 )
 def test_the_report_says_when_both_runs_share_a_lost_constant(tmp_path, body, lost):

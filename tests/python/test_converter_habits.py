@@ -121,10 +121,18 @@ def test_a_scalar_may_be_declared_with_one_element(tmp_path):
     func main<ios16>(tensor<fp32, [2, 3]> x) {
         tensor<fp32, [1]> total = reduce_sum(x = x, keep_dims = bool(false));
         tensor<fp32, [2]> y = concat(values = (total, total), axis = int32(0));
-    } -> (total, y);
+        tensor<fp32, [1]> chosen = select(cond = bool(true), a = fp32(1), b = fp32(2));
+        tensor<int32, [1]> at = cast(x = chosen, dtype = string("int32"));
+        tensor<fp32, [1]> wider = expand_dims(x = total, axes = tensor<int32, [1]>([0]));
+    } -> (total, y, at, wider);
     """
     outputs = milrun.Model(write_program(tmp_path, program)).predict({"x": np.ones((2, 3))})
-    assert {name: value.tolist() for name, value in outputs.items()} == {"total": [6], "y": [6, 6]}
+    assert {name: value.tolist() for name, value in outputs.items()} == {
+        "total": [6],
+        "y": [6, 6],
+        "at": [1],
+        "wider": [6],
+    }
 
 
 def main_block(spec):

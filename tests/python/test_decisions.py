@@ -44,6 +44,8 @@ TENS = np.arange(0.0, 200, 10)
         ([1.5, -9999], "B c = equal(x = h, y = fp16(-9999)); H y = select(cond = c, a = fp16(0), b = h)", [1.5, 0]),
         ([0.1, 0.2], 'B c = less_equal(x = h, y = fp16(0.1)); I y = cast(x = c, dtype = string("int32"))', [1, 0]),
         ([50257, 5], 'B c = not_equal(x = h, y = fp16(50257)); I y = cast(x = c, dtype = string("int32"))', [0, 1]),
+        ([44100, 44132], f"H v = mod(x = h, y = fp16(44100)); {TO_INT}", [0, 32]),
+        ([50257, 50289], f"H v = sub(x = h, y = fp16(50257)); {TO_INT}", [0, 32]),
     ],
 )
 def test_the_answer_that_source_and_fp16_share(predict, x, body, expected):
@@ -74,8 +76,11 @@ def test_every_value_is_rounded_as_numpy_rounds_it(predict):
         ([50257, 4097], f"H v = add(x = h, y = fp16(1)); {TO_INT}", [50258, 4098]),
         ([240000, 63999], f"H v = floor_div(x = h, y = fp16(160)); {TO_INT}", [1500, 399]),
         ([240001.0, 1e6], f"H v = mul(x = h, y = fp16(1)); {TO_INT}", [240001, 1000000]),
+        ([400160, 479840, 640], f"H q = mul(x = h, y = fp16({1 / 320})); H v = ceil(x = q); {TO_INT}", [1251, 1500, 2]),
+        ([47999, 48000, 480000], f"H q = mul(x = h, y = fp16({1 / 16000})); H v = floor(x = q); {TO_INT}", [2, 3, 30]),
+        ([48001, 100001], f"H v = mod(x = h, y = fp16(48000)); {TO_INT}", [1, 4001]),
     ],
-    ids=["ids", "the next id", "frames", "beyond fp16"],
+    ids=["ids", "the next id", "frames", "beyond fp16", "frames by a reciprocal", "seconds", "a round modulus"],
 )
 def test_whole_numbers_from_integers_and_values_beyond_fp16_stay_exact(predict, x, body, expected):
     np.testing.assert_array_equal(predict(x, body), expected)

@@ -170,6 +170,22 @@ def test_whole_numbers_stay_exact(tmp_path, product, data):
     np.testing.assert_array_equal(got, exact)
 
 
+@pytest.mark.parametrize("counting", [np.s_[:], np.s_[::30]], ids=["all lines", "a few"])
+@pytest.mark.parametrize("product", PRODUCTS)
+def test_lines_that_count_stay_exact_beside_real_features(tmp_path, product, counting):
+    rng = np.random.default_rng(4)
+    shape, line = PRODUCTS[product]
+    table, scales = rng.integers(-100, 100, [LINES, *line]), np.full([LINES] + [1] * len(line), 0.013)
+    table[counting, ::2], scales[counting] = 0, 1
+    quantized = f"data = {literal('int8', table)}, scale = {literal('fp16', scales)}"
+    path = write_product(tmp_path, product, f"constexpr_blockwise_shift_scale({quantized})")
+    x = rng.normal(size=shape).astype(np.float32) * 10
+    x[:, 1::2] = x[:, 1::2].round()
+    got, exact = (milrun.Model(path, optimize=each).predict({"x": x})["wide"][:, counting] for each in (True, False))
+    assert (exact % 1 == 0).all()
+    np.testing.assert_array_equal(got, exact)
+
+
 def test_the_zeros_of_sparse_weights_meet_a_nan(tmp_path):
     mask = np.zeros((LINES, 256), int)
     mask[:, 0] = 1

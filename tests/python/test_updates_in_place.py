@@ -1,5 +1,7 @@
 """A scatter or a slice update changes its operand in place, but only if nothing else can see that."""
 
+import json
+
 import numpy as np
 import pytest
 
@@ -13,6 +15,9 @@ UPDATES = {
 }
 
 
+ADDING = UPDATES["scatter"].replace('"update"', '"add"')
+
+
 def recurrence(folder, update, size):
     """Each turn reads one element and writes the next, between two casts, as coremltools writes `nn.GRU`.
 
@@ -20,7 +25,7 @@ def recurrence(folder, update, size):
     """
     whole, wide = f"tensor<fp16, [{size}]>", f"tensor<fp32, [{size}]>"
     program = f"""
-    func main<ios18>(tensor<int32, [1]> turns, tensor<fp16, [1]> step) {{
+    func main<ios18>(tensor<int32, [1]> turns, tensor<fp32, [1]> given) {{
         tensor<int32, [1]> zero = sub(x = turns, y = turns);
         tensor<int32, [1]> size = add(x = zero, y = int32({size}));
         {wide} start = fill(shape = size, value = fp32(0));
@@ -29,6 +34,7 @@ def recurrence(folder, update, size):
             (tensor<int32, [1]> j, {wide} all) {{
                 {whole} narrow = cast(x = all, dtype = string("fp16"));
                 tensor<fp16, [1]> old = gather(x = narrow, indices = j, axis = int32(0));
+                tensor<fp16, [1]> step = cast(x = given, dtype = string("fp16"));
                 tensor<fp16, [1]> new = add(x = old, y = step);
                 tensor<int32, [1]> at = add(x = j, y = int32(1));
                 tensor<int32, [1]> next = add(x = j, y = int32(2));
@@ -46,19 +52,26 @@ def recurrence(folder, update, size):
 
 
 @pytest.mark.parametrize("options", MODES)
-@pytest.mark.parametrize("update", UPDATES.values(), ids=UPDATES)
+@pytest.mark.parametrize("update", [*UPDATES.values(), ADDING], ids=[*UPDATES, "add"])
 def test_each_turn_sees_what_the_last_one_wrote(tmp_path, update, options):
     model = milrun.Model(recurrence(tmp_path, update, 200), **options)
     for turns in (100, 3):
-        assert model.predict({"turns": [turns], "step": [1]})["y"] == turns * (turns + 1) / 2
+        assert model.predict({"turns": [turns], "given": [1]})["y"] == turns * (turns + 1) / 2
 
 
-@pytest.mark.parametrize("update", UPDATES.values(), ids=UPDATES)
+@pytest.mark.parametrize("update", [*UPDATES.values(), ADDING], ids=[*UPDATES, "add"])
 def test_a_loop_copies_its_tensor_once(tmp_path, update):
     """The limit has room for the first value and one copy. A copy for each turn would need a third buffer."""
     path = recurrence(tmp_path, update, 25_000_000)
-    np.savez(tmp_path / "in.npz", turns=[9], step=[1.0])
+    np.savez(tmp_path / "in.npz", turns=[9], given=[1.0])
     assert " 45" in run(MILRUN, "run", path, "-i", tmp_path / "in.npz", "--max-memory=250M")
+
+
+def test_a_cast_of_an_outer_value_runs_before_the_loop(tmp_path):
+    np.savez(tmp_path / "in.npz", turns=[9], given=[1.0])
+    command = [MILRUN, "bench", recurrence(tmp_path, ADDING, 200), "-i", tmp_path / "in.npz", "--precision=fp16"]
+    names = [step["name"] for step in json.loads(run(*command, "--runs=1", "--profile", "--json"))["steps"]]
+    assert names.index("step") < names.index("more")
 
 
 @pytest.mark.parametrize("options", MODES)

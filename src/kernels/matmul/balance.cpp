@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <ranges>
 
 #include "core/thread_pool.h"
 #include "kernels/matmul/matrix.h"
@@ -27,12 +28,19 @@ float unused_share(const float* line, int64_t depth) {
   return static_cast<float>(count_small(line, depth, level)) / static_cast<float>(depth);
 }
 
+/// Winograd's transform makes quarters of whole weights.
+bool is_whole(std::span<const float> line) {
+  return std::ranges::all_of(line, [](float weight) { return 4 * weight == std::trunc(4 * weight); }) &&
+         std::ranges::any_of(line, [](float weight) { return weight != 0; });
+}
+
 Balance measure(const Context& context, const Matrix& weights, int64_t lines, int64_t depth) {
   // The parts are the same for any thread count, and so is the order of the sums.
   constexpr int64_t kParts = 8;
 
   std::vector<double> squares(kParts * depth);
   std::array<float, kParts> unused{};
+  std::array<std::vector<int64_t>, kParts> whole_lines;
   parallel_for(threads_for(context, 8 * lines * depth), kParts, [&](int64_t part) {
     std::vector<float> values(kLines * depth);
     double* sums = squares.data() + part * depth;
@@ -40,11 +48,14 @@ Balance measure(const Context& context, const Matrix& weights, int64_t lines, in
       if (end - line < kLines) std::ranges::fill(values, 0.0F);
       read_lines(weights, {line, std::min(kLines, end - line)}, {0, depth}, values.data(), depth);
       add_column_squares({values.data(), depth, kLines, depth}, 1, sums);
-      for (int64_t i = 0; i < kLines; ++i)
+      for (int64_t i = 0; i < kLines; ++i) {
         unused.at(part) = std::max(unused.at(part), unused_share(&values[i * depth], depth));
+        if (is_whole({&values[i * depth], static_cast<size_t>(depth)})) whole_lines.at(part).push_back(line + i);
+      }
     }
   });
   Balance balance{.most_unused = std::ranges::max(unused)};
+  std::ranges::copy(std::views::join(whole_lines), std::back_inserter(balance.whole_lines));
   for (int64_t k = 0; k < depth; ++k) {
     for (int64_t part = 1; part < kParts; ++part) squares[k] += squares[part * depth + k];
     const float size = static_cast<float>(std::sqrt(squares[k] / static_cast<double>(lines))) * dither(k);

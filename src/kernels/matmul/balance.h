@@ -16,6 +16,8 @@ struct Balance {
   bool is_finite = true;
   /// Of the lines that are not all zeros, the largest share of weights that are zero or nearly so.
   float most_unused = 0;
+  /// The lines, but for zeros, that hold only whole numbers or quarters. They count or select, which fp16 does exactly.
+  std::vector<int64_t> whole_lines;
 
   /// What the activations of earlier calls were like. It changes how long the check on noise takes, and never a result.
   enum class History : std::uint8_t { kNone, kAllEven, kSomeUneven };

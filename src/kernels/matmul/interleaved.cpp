@@ -33,6 +33,7 @@ struct Copy {
   InterleavedStrips strips;
   std::shared_ptr<std::byte> memory;
   float most_unused = 0;
+  bool has_whole_lines = false;
 };
 
 /// Balance::for_activations follows the strips, and then the sum of its squares in each block. There they are fetched
@@ -94,6 +95,7 @@ Copy make_copy(const Context& context, const Product& product, int64_t strip_lin
   });
   const Balance& balance = balance_of(context, product.right, product.columns, product.depth);
   copy.most_unused = balance.most_unused;
+  copy.has_whole_lines = !balance.whole_lines.empty();
   float* powers = std::ranges::copy(balance.for_activations, reinterpret_cast<float*>(buffer.data() + bytes)).out;
   for (int64_t block = 0; block < blocks; ++block)
     powers[block] = static_cast<float>(sum_of_squares(&balance.for_activations[block * kBlock], kBlock));
@@ -148,7 +150,7 @@ bool multiply_interleaved(const Context& context, const Product& product, bool i
     if (kernels.lines == 0 || !may_interleave(*weights)) return false;
     copy = &weights->derived.get<Copy>([&] { return make_copy(context, product, kernels.lines); });
   }
-  if (copy->strip_lines != kernels.lines) return false;
+  if (copy->strip_lines != kernels.lines || copy->has_whole_lines) return false;
 
   const int64_t blocks = copy->strips.blocks;
   thread_local Buffer scratch;

@@ -34,6 +34,9 @@ void read_line(const Matrix& matrix, int64_t line, int64_t depth, float* out) {
   for (int64_t k = 0; k < depth; ++k) out[k] = at_depth(matrix, k)[line];
 }
 
+/// Picking channels out costs copies and a separate epilogue, so beyond a quarter of them the whole is done in fp32.
+bool is_too_many(std::span<const int64_t> some, int64_t channels) { return std::ssize(some) > channels / 4; }
+
 /// Computes some rows of the result in fp32, or else some columns.
 void compute_again(const Context& context, const Product& given, bool are_rows, std::span<const int64_t> lines) {
   const Product product = are_rows ? given : exchanged(given);
@@ -103,7 +106,16 @@ void NoiseGuard::Ledger::add_results(Range channels, const float* results, int64
 }
 
 bool NoiseGuard::run(const Context& context, const Product& product, const Balance& balance, Method method) {
-  if (context.arithmetic == Arithmetic::kAsInt8 || product.skips_noise_check) return method(nullptr).has_value();
+  if (context.arithmetic == Arithmetic::kAsInt8) return method(nullptr).has_value();
+  const bool has_channel_rows = product.left.stored != nullptr;
+  if (is_too_many(balance.whole_lines, has_channel_rows ? product.rows : product.columns)) return false;
+  if (!(product.skips_noise_check ? method(nullptr).has_value() : run_checked(context, product, balance, method)))
+    return false;
+  compute_again(context, product, has_channel_rows, balance.whole_lines);
+  return true;
+}
+
+bool NoiseGuard::run_checked(const Context& context, const Product& product, const Balance& balance, Method method) {
   using History = Balance::History;
   const std::atomic_ref history(balance.history);
   // The ledgers cost small models 5% of their time, and even activations need none. At most once for a weight, that
@@ -175,12 +187,13 @@ bool NoiseGuard::repair(double unit_variance) {
   allow_for_activations(noisy);
   const auto is_far_off = [&](int64_t j) { return noise(0)[j] > 4 * allowed(0)[j]; };
   if (product_.was_noisy != nullptr) *product_.was_noisy = had_loud || std::ranges::any_of(noisy, is_far_off);
-  if (std::ssize(noisy) > channels_ / 4) return false;
+  if (is_too_many(noisy, channels_)) return false;
   compute_again(context_, product_, has_channel_rows_, noisy);
   return true;
 }
 
-/// Two positions stand for the others. The noise is that of all, so a huge activation anywhere shows.
+/// Two positions stand for the others: in the half that this thread has just read, and away from borders and padding.
+/// The noise is that of all, so a huge activation anywhere shows.
 bool NoiseGuard::has_even_activations(double unit_variance) const {
   // A line with only a few weights depends on just those activations.
   constexpr float kMostUnused = 0.85F;

@@ -68,6 +68,7 @@ class NoiseGuard {
 
   NoiseGuard(const Context& context, const Product& product, const Balance& balance, bool wants_ledgers);
 
+  static bool run_checked(const Context& context, const Product& product, const Balance& balance, Method method);
   bool repair(double unit_variance);
   void clear(size_t slot, Range channels) const;
   void start_totals();

@@ -227,7 +227,8 @@ void multiply_thin(const Context& context, const Product& given) {
     few.stride = few.depth;
   }
   if (multiply_interleaved(context, product, is_exchanged, few.data, few.stride)) return;
-  const bool rounds = may_round(context.arithmetic) && has_affine_dots(product.right, product.depth);
+  const bool rounds = may_round(context.arithmetic) && has_affine_dots(product.right, product.depth) &&
+                      balance_of(context, product.right, product.columns, product.depth).whole_lines.empty();
   const Matrix many = rounds ? product.right : readable(product.right, !is_line_major(product.right));
   if (rounds) few.balance = &balance_of(context, many, product.columns, product.depth);
   // A weight that comes from memory costs about four multiplications. Smaller ones are likely to be in a cache.

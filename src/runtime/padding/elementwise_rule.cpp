@@ -81,7 +81,8 @@ unsigned inputs_that_count(std::span<const kernels::Step> steps, size_t mask, Wo
     if (step.opcode == Opcode::kConstant) {
       facts[i].value = step.value;
     } else if (step.opcode == Opcode::kInput) {
-      facts[i] = step.value == mask ? Fact{.value = value} : Fact{1U << step.value, 1U << step.value & unbounded};
+      const unsigned input = 1U << step.value;
+      facts[i] = step.value == mask ? Fact{.value = value} : Fact{.reads = input, .fragile = input & unbounded};
     } else {
       facts[i] = combine(step.opcode, operand(0), operand(1), operand(2));
     }

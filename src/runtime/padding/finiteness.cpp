@@ -74,7 +74,7 @@ bool is_open_mask(const TensorRef& mask) {
   return is_open;
 }
 
-Bound bound_of_result(const kernels::Step& step, Bound a, Bound b, Bound c) {
+Bound bound_of_opcode(const kernels::Step& step, Bound a, Bound b, Bound c) {
   constexpr Bound kFinite = Bound::kFinite;
   const auto sum = [](Bound x, Bound y) {
     return std::min(x, y) >= Bound::kNonNegative ? std::max(x, y) : std::min(x, y);
@@ -141,7 +141,7 @@ Bound bound_of_formula(const StepFormula& formula, FunctionRef<Bound(size_t slot
     } else if (step.opcode == Opcode::kAnd && clears_sign(formula.steps[step.operands[1]])) {
       bounds[i] = operand(0) == Bound::kFinite ? Bound::kNonNegative : operand(0);
     } else {
-      bounds[i] = bound_of_result(step, operand(0), operand(1), operand(2));
+      bounds[i] = bound_of_opcode(step, operand(0), operand(1), operand(2));
     }
   }
   return bounds[formula.steps.size() - 1];
@@ -182,7 +182,7 @@ bool Finiteness::is_finite(const ops::Operand& operand) {
   for (size_t position = 0, end = std::exchange(steps_left_, 0); position < end; ++position) {
     if (outline_.entries[position].is_early) continue;
     const Step& step = outline_.plan.body.steps[position];
-    const Bound bound = bound_of(step);
+    const Bound bound = bound_of_results(step);
     for (const ir::ValueId id : step.op->outputs) bounds_[id] = table_[id].is_float() ? bound : Bound::kFinite;
     if (step.op->outputs.empty()) bounds_[step.binding.operands[0]] = bound;
   }
@@ -221,7 +221,7 @@ Bound Finiteness::least_bound(const Step& step) {
   return least;
 }
 
-Bound Finiteness::bound_of(const Step& step) {
+Bound Finiteness::bound_of_results(const Step& step) {
   const auto is_float_value = [&](ir::ValueId id) { return table_[id].is_float(); };
   if (step.is_shape_only || (!step.op->outputs.empty() && std::ranges::none_of(step.op->outputs, is_float_value)))
     return Bound::kFinite;

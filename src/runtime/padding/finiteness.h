@@ -26,7 +26,7 @@ class Finiteness {
 
  private:
   Bound bound_of(ir::ValueId id);
-  Bound bound_of(const Step& step);
+  Bound bound_of_results(const Step& step);
   Bound bound_of_attention(const ops::Call& call);
   Bound bound_of_lookup(const ops::Call& call);
   Bound least_bound(const Step& step);
