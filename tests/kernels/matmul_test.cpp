@@ -267,7 +267,7 @@ TEST(Multiply, InterleavedWeightsDeclineAHugeChannelThatMeetsZeros) {
     force_target(target);
     const Factor weights(make_stored({DType::kFp16, {kLines, kDepth}},
                                      Affine{test::typed(DType::kInt4, {kLines, kDepth}, as_doubles(integers)),
-                                            test::typed(DType::kFp16, {1, 1}, {0.25})}));
+                                            test::typed(DType::kFp16, {1, 1}, {0.3})}));
     if (interleaved_bytes(*weights.constant) == 0) continue;
     allow_interleaving(*weights.constant);
     std::vector<float> x = trial.normal(kDepth);
