@@ -21,7 +21,10 @@ def beside_huge_features(b, x):
 
 def centred(b, x):
     if b.chance(0.5):
-        x = b.binary("add", x, b.given(b.numbers.normal(100, 1, x.shape), b.float))
+        # A product, since in a sum every element of a row could get the same error, which would cancel in fp16.
+        x = b.binary(
+            "mul", b.binary("add", b.same("tanh", x), 100.0), b.given(b.numbers.normal(1, 0.01, x.shape), b.float)
+        )
     width = x.shape[-1]
     return project(b, x, np.eye(width) - 1 / width)
 
