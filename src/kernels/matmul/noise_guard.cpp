@@ -181,8 +181,9 @@ bool NoiseGuard::repair(double unit_variance) {
     if (is_noisy(j)) noisy.push_back(j);
   }
   if (noisy.empty()) return true;
-  // Computing a few positions again reads all the weights, which a few channels do not repay.
-  const bool had_loud = std::ssize(noisy) > channels_ / 16 && repair_loud_positions();
+  // Computing a few positions again reads all the weights, which a few channels do not repay, nor short ones.
+  constexpr int64_t kLeastDepth = 256;
+  const bool had_loud = std::ssize(noisy) > channels_ / 16 && product_.depth >= kLeastDepth && repair_loud_positions();
   if (had_loud && has_even_activations(unit_variance)) noisy.clear();
   allow_for_activations(noisy);
   const auto is_far_off = [&](int64_t j) { return noise(0)[j] > 4 * allowed(0)[j]; };
@@ -225,7 +226,7 @@ bool NoiseGuard::repair_loud_positions() {
   const double total = std::reduce(shares.begin(), shares.end());
   double rest = total;
   std::vector<int64_t> loud;
-  // The loudest may hide others.
+  // The loudest may hide others. Each turn takes less than an eighth of the positions.
   for (int turn = 0; turn < 2; ++turn) {
     const double level = kLoud * rest / static_cast<double>(positions_);
     rest = 0;
@@ -235,7 +236,7 @@ bool NoiseGuard::repair_loud_positions() {
       rest += shares[i];
     }
   }
-  if (4 * rest > total || std::ssize(loud) > ceil_div(positions_, 16)) return false;
+  if (4 * rest > total) return false;
   compute_again(context_, product_, !has_channel_rows_, loud);
   for (double& sum : std::span(noise(0), channels_)) sum *= rest / total;
   return true;
