@@ -34,6 +34,13 @@ void read_line(const Matrix& matrix, int64_t line, int64_t depth, float* out) {
   for (int64_t k = 0; k < depth; ++k) out[k] = at_depth(matrix, k)[line];
 }
 
+/// The stored weights have left the caches if the matmul ran on a packed copy.
+void prefetch(const Matrix& weights, int64_t line, Range part, int64_t depth) {
+  const std::span<const std::byte> bytes = stored_bytes_of(weights, {line, 1});
+  for (int64_t byte = std::ssize(bytes) * part.first / depth; byte < std::ssize(bytes) * part.end() / depth; byte += 64)
+    __builtin_prefetch(&bytes[byte]);
+}
+
 /// Picking channels out costs copies and a separate epilogue, so beyond a quarter of them the whole is done in fp32.
 bool is_too_many(std::span<const int64_t> some, int64_t channels) { return std::ssize(some) > channels / 4; }
 
@@ -252,17 +259,26 @@ void NoiseGuard::allow_for_activations(std::vector<int64_t>& channels) {
     std::erase_if(channels, [&](int64_t j) { return !is_noisy(j); });
     if (channels.empty() || k >= product_.depth) return;
     const Range depth{k, std::min(chunk, product_.depth - k)};
-    double squares[kLongBlock];
-    std::fill_n(squares, depth.count, 0.0);
-    parallel_ranges(
-        context_.threads, depth.count, round_up(ceil_div(kStreamGrain, positions_), kGroup),
-        [&](int64_t begin, int64_t end) { measure_fp16_errors({k + begin, end - begin}, squares + begin); });
+    // Each thread takes the positions that it has just multiplied.
+    constexpr int64_t kParts = 4;
+    double parts[kParts][kLongBlock];
+    parallel_for(threads_for(context_, 32 * positions_ * depth.count), kParts, [&](int64_t part) {
+      std::fill_n(parts[part], depth.count, 0.0);
+      const int64_t first = positions_ * part / kParts;
+      measure_fp16_errors({first, positions_ * (part + 1) / kParts - first}, depth, parts[part]);
+    });
+    double* squares = parts[0];
+    for (const double* part : std::span(parts).subspan(1))
+      std::transform(squares, squares + depth.count, part, squares, std::plus());
     if (std::all_of(squares, squares + depth.count, [](double sum) { return sum == 0; })) continue;
     parallel_ranges(context_.threads, std::ssize(channels), 64, [&](int64_t begin, int64_t end) {
       thread_local Buffer scratch;
       auto* values = scratch.reserve_for<float>(window * depth.count);
       Range lines;
-      for (const int64_t j : std::span(channels).subspan(begin, end - begin)) {
+      for (int64_t i = begin; i < end; ++i) {
+        constexpr int64_t kAhead = 4;
+        if (i + kAhead < end) prefetch(weights_, channels[i + kAhead], depth, product_.depth);
+        const int64_t j = channels[i];
         if (j >= lines.end()) {
           lines = {j, std::min(window, channels_ - j)};
           read_lines(weights_, lines, depth, values, depth.count);
@@ -273,11 +289,11 @@ void NoiseGuard::allow_for_activations(std::vector<int64_t>& channels) {
   }
 }
 
-void NoiseGuard::measure_fp16_errors(Range depth, double* squares) const {
+void NoiseGuard::measure_fp16_errors(Range positions, Range depth, double* squares) const {
   if (activations_.data == nullptr) return;
   float errors[kLongBlock];
   if (is_line_major(activations_)) {
-    for (int64_t i = 0; i < positions_; ++i) {
+    for (int64_t i = positions.first; i < positions.end(); ++i) {
       find_fp16_errors(activations_.data + i * activations_.line_stride + depth.first, depth.count, errors);
       add_column_squares({errors, 0, 1, depth.count}, kAllowedTimes, squares);
     }
@@ -285,8 +301,8 @@ void NoiseGuard::measure_fp16_errors(Range depth, double* squares) const {
   }
   for (int64_t k = depth.first; k < depth.end(); ++k) {
     const float* values = at_depth(activations_, k);
-    for (int64_t i = 0; i < positions_; i += kLongBlock) {
-      const int64_t count = std::min(kLongBlock, positions_ - i);
+    for (int64_t i = positions.first; i < positions.end(); i += kLongBlock) {
+      const int64_t count = std::min(kLongBlock, positions.end() - i);
       find_fp16_errors(values + i, count, errors);
       add_row_squares({errors, 0, 1, count}, kAllowedTimes, squares + (k - depth.first));
     }

@@ -75,7 +75,7 @@ class NoiseGuard {
   bool has_even_activations(double unit_variance) const;
   bool repair_loud_positions();
   void allow_for_activations(std::vector<int64_t>& channels);
-  void measure_fp16_errors(Range depth, double* squares) const;
+  void measure_fp16_errors(Range positions, Range depth, double* squares) const;
 
   const Context& context_;
   const Product& product_;
