@@ -12,6 +12,7 @@
 #include "kernels/attention/tile.h"
 #include "kernels/matmul/methods.h"
 #include "kernels/matmul/micro_kernels.h"
+#include "kernels/squares.h"
 
 namespace milrun::kernels {
 namespace {
@@ -75,12 +76,20 @@ class TiledAttention {
             .halves = static_cast<const uint16_t*>(memory.tensor.data) + offset};
   }
 
+  bool has_only_zeros(const Shape& index, Range rows, const LiveSpan& span) const {
+    for (int64_t row = rows.first; row < (a_.mask->strides[rank_] == 0 ? rows.first + 1 : rows.end()); ++row) {
+      if (sum_of_squares(row_of(*a_.mask, index, row) + span.begin, span.end - span.begin) != 0) return false;
+    }
+    return true;
+  }
+
   /// For each tile of each distinct mask, which the heads mostly share.
   void find_live_spans() {
     Shape masks = batch_;
     for (int axis = 0; axis < rank_; ++axis) masks[axis] = a_.mask->strides[axis] == 0 ? 1 : batch_[axis];
     span_steps_ = TensorRef::dense(DType::kFp32, masks, nullptr).broadcast_to(batch_).strides;
     spans_.resize(masks.count() * tiles_);
+    adds_zeros_.resize(spans_.size());
     parallel_ranges(threads_, std::ssize(spans_), ceil_div(2 * kStreamGrain, tile_rows_ * positions_),
                     [&](int64_t begin, int64_t end) {
                       for (int64_t i = begin; i < end; ++i) {
@@ -95,6 +104,7 @@ class TiledAttention {
                         }
                         // Whole vectors are quicker than fewer positions.
                         spans_[i] = {all.begin / 8 * 8, std::min(positions_, round_up(all.end, 8)), all.skipped_top};
+                        adds_zeros_[i] = static_cast<char>(has_only_zeros(index, rows, spans_[i]));
                       }
                     });
     const int64_t begin = std::ranges::min(spans_, {}, &LiveSpan::begin).begin;
@@ -155,11 +165,15 @@ class TiledAttention {
                        .highest_fill = a_.mask_fills ? kHighestFill : std::numeric_limits<float>::quiet_NaN(),
                        .out = const_cast<float*>(row_of(a_.out, index, rows.first)),
                        .out_stride = a_.out.strides[rank_]};
+    const int64_t at = skips_ ? offset_of(index, span_steps_) * tiles_ + number : 0;
+    const LiveSpan span = skips_ ? spans_[at] : LiveSpan{0, positions_};
+    const Addend mask = tile.mask;
     const auto attend_over = [&](Range live) {
       tile.live = live;
+      // Laying a mask out for each head takes an encoder 2% of its time, and most add nothing to the live scores.
+      tile.mask = skips_ && adds_zeros_[at] != 0 && live.count == span.end - span.begin ? Addend{} : mask;
       return by_lanes_ ? attend_by_lanes(tile) : attend_by_rows(tile);
     };
-    const LiveSpan span = skips_ ? spans_[offset_of(index, span_steps_) * tiles_ + number] : LiveSpan{0, positions_};
     if (span.end - span.begin < positions_ && is_finite(tile)) {
       const float least_top = attend_over({span.begin, span.end - span.begin});
       if (span.skipped_top == -kInf) return;
@@ -190,6 +204,7 @@ class TiledAttention {
   int64_t tile_rows_;
   int64_t tiles_;
   std::vector<LiveSpan> spans_;
+  std::vector<char> adds_zeros_;  ///< Within each of `spans_`.
   Shape span_steps_;
 };
 
