@@ -143,7 +143,7 @@ bool convolve_band(const Context& context, const Convolution& conv, const Convol
                    room};
   };
   // These two points take in a tile's four inner inputs, so a huge input shows in them. Checking the noise of all
-  // points would cost ResNet-18 7% of its time.
+  // points would cost ResNet-18 over 5% of its time.
   constexpr int64_t kFirstChecked = 5;
   bool was_noisy[2] = {};
   parallel_for(context.threads, 2, [&](int64_t i) {

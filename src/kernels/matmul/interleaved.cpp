@@ -37,7 +37,7 @@ struct Copy {
 };
 
 /// Balance::for_activations follows the strips, and then the sum of its squares in each block. There they are fetched
-/// with the last weights; fetching them by themselves would cost a small language model 9% of its time.
+/// with the last weights, and cost no cache miss of their own.
 int64_t check_bytes(int64_t depth) { return (depth + depth / kBlock) * int64_t{sizeof(float)}; }
 
 int64_t block_bytes(const Affine& affine) { return kBlock / 2 + (affine.offset ? 4 : 2); }

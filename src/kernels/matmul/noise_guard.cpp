@@ -125,7 +125,7 @@ bool NoiseGuard::run(const Context& context, const Product& product, const Balan
 bool NoiseGuard::run_checked(const Context& context, const Product& product, const Balance& balance, Method method) {
   using History = Balance::History;
   const std::atomic_ref history(balance.history);
-  // The ledgers cost small models 5% of their time, and even activations need none. At most once for a weight, that
+  // The ledgers cost small models 3% of their time, and even activations need none. At most once for a weight, that
   // guess is wrong, and the method runs twice.
   const History before = history.load(std::memory_order_relaxed);
   for (bool wants_ledgers = before != History::kAllEven;; wants_ledgers = true) {
