@@ -11,7 +11,7 @@ double flops_of(const Step& step, const ops::Operand* table) {
   };
   if (step.op->outputs.empty()) return 0;
   const double results = count(table[step.op->outputs[0]].shape, 0);
-  if (kind == "linear" || kind == "conv" || kind == "fused_linear" || kind == "fused_conv")
+  if (is_one_of(*step.op, {"linear", "conv", "fused_linear", "fused_conv"}))
     return 2 * results * count(call.shape("weight"), 1);
   if (kind == "conv_transpose") return 2 * count(call.shape("x"), 0) * count(call.shape("weight"), 1);
   if (kind == "einsum") return 2 * results * static_cast<double>(call.shape("values").back());

@@ -67,6 +67,20 @@ def ct():
     return coremltools
 
 
+@pytest.fixture(scope="session")
+def mb(ct):
+    return ct.converters.mil.Builder
+
+
+@pytest.fixture(scope="session")
+def convert(ct, mb):
+    def convert(function, *specs, **options):
+        program = mb.program(list(specs), opset_version=ct.target.iOS18)(function)
+        return ct.convert(program, minimum_deployment_target=ct.target.iOS18, **options)
+
+    return convert
+
+
 @pytest.fixture
 def extended_attributes(tmp_path):
     try:

@@ -14,18 +14,9 @@ X = np.array([[-1.5, 2, 300]], np.float32)
 
 
 @pytest.fixture(scope="module")
-def mb(ct):
-    return ct.converters.mil.Builder
-
-
-@pytest.fixture(scope="module")
-def convert(ct, mb):
-    def convert(function, *specs, **options):
-        specs = specs or [mb.TensorSpec(X.shape)]
-        program = mb.program(list(specs), opset_version=ct.target.iOS18)(function)
-        return ct.convert(program, minimum_deployment_target=ct.target.iOS18, **options)
-
-    return convert
+def convert(convert, mb):
+    """Here a program takes X unless it declares other inputs."""
+    return lambda function, *specs, **options: convert(function, *(specs or [mb.TensorSpec(X.shape)]), **options)
 
 
 @pytest.fixture(scope="module")

@@ -13,20 +13,6 @@ VALUES = [1, 0, 1]
 REFUSED_DTYPES = ["bool", "uint8", "int16", "uint16", "uint32", "int64", "uint64", "longdouble"]
 
 
-@pytest.fixture(scope="module")
-def mb(ct):
-    return ct.converters.mil.Builder
-
-
-@pytest.fixture(scope="module")
-def convert(ct, mb):
-    def convert(function, *specs, **options):
-        program = mb.program(list(specs), opset_version=ct.target.iOS18)(function)
-        return ct.convert(program, minimum_deployment_target=ct.target.iOS18, **options)
-
-    return convert
-
-
 def compiled(ct, model):
     return ct.models.CompiledMLModel(model.get_compiled_model_path())
 

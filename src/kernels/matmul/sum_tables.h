@@ -18,6 +18,9 @@ inline constexpr int64_t kPassTables = kPassDepth / 4;
 inline constexpr int64_t kBlockPasses = TernaryWeights::kBlock / kPassDepth;
 inline constexpr int64_t kMaxTableRows = 16;
 inline constexpr float kLargestSum = 32700;
+/// The variance of a result, over TableNoise::noise and a squared scale. Each of a block's four passes is rounded to
+/// the block's step, and its activations to a finer one. That adds 9 to 25 twelfths of a squared step.
+inline constexpr double kTableNoise = 1 / (double{kLargestSum} * kLargestSum);
 /// Keeps the step of an all-zero block above zero.
 inline constexpr float kLeastMagnitude = 1e-18F;
 

@@ -8,6 +8,7 @@
 #include "core/thread_pool.h"
 #include "kernels/matmul/methods.h"
 #include "kernels/matmul/register_tables.h"
+#include "kernels/matmul/sum_tables.h"
 
 namespace milrun::kernels {
 namespace {
@@ -45,10 +46,10 @@ class LookupsProduct {
                       lookups_of(first_id + task / groups, lines, blocks));
       });
     }
-    if (guard_ != nullptr) {
-      std::ranges::transform(noise_, guard_->position_noise(), &TableNoise::noise);
+    if (guard_ != nullptr) std::ranges::transform(noise_, guard_->position_noise(), &TableNoise::noise);
+    if (guard_ != nullptr && guard_->wants_ledgers()) {
       const double noise = std::reduce(guard_->position_noise(), guard_->position_noise() + product_.rows);
-      if (guard_->wants_ledgers()) guard_->add_noise_at_last(weights_.line_scales.data(), kTableNoise * noise);
+      guard_->add_noise_at_last(weights_.line_scales.data(), kTableNoise * noise);
     }
     return are_accurate(noise_, sizes_);
   }

@@ -35,10 +35,6 @@ struct TableNoise {
   float noise = 0;
 };
 
-/// The variance of a result, over TableNoise::noise and a squared scale. Each of a block's four passes is rounded to
-/// the block's step, and its activations to a finer one. That adds 9 to 25 twelfths of a squared step.
-inline constexpr double kTableNoise = 1 / (32700.0 * 32700);
-
 /// False if huge activations that few weights use have drowned the others, or if one is not finite.
 /// `sizes` is Balance::for_activations.
 bool are_accurate(std::span<const TableNoise> rows, std::span<const float> sizes);

@@ -227,10 +227,12 @@ void multiply_thin(const Context& context, const Product& given) {
     few.stride = few.depth;
   }
   if (multiply_interleaved(context, product, is_exchanged, few.data, few.stride)) return;
-  const bool rounds = may_round(context.arithmetic) && has_affine_dots(product.right, product.depth) &&
-                      balance_of(context, product.right, product.columns, product.depth).whole_lines.empty();
+  if (may_round(context.arithmetic) && has_affine_dots(product.right, product.depth)) {
+    const Balance& balance = balance_of(context, product.right, product.columns, product.depth);
+    if (balance.whole_lines.empty()) few.balance = &balance;
+  }
+  const bool rounds = few.balance != nullptr;
   const Matrix many = rounds ? product.right : readable(product.right, !is_line_major(product.right));
-  if (rounds) few.balance = &balance_of(context, many, product.columns, product.depth);
   // A weight that comes from memory costs about four multiplications. Smaller ones are likely to be in a cache.
   const bool is_cached = many.stored == nullptr || (may_pack(*many.stored) && !rounds);
   const int threads = threads_for(context, (is_cached ? 1 : 4) * product.columns * product.depth);
