@@ -59,6 +59,11 @@ void ProgressBar::clear() {
   is_drawn_ = false;
 }
 
+void print_note(std::string message) {
+  std::ranges::replace_if(message, [](unsigned char c) { return c < ' '; }, '?');
+  std::fputs(fmt::format("note: {}\n", message).c_str(), stderr);
+}
+
 std::string size_text(std::int64_t bytes) {
   if (bytes < 1000) return fmt::format("{} bytes", bytes);
   const bool is_large = bytes >= 1'000'000;

@@ -33,6 +33,9 @@ class ProgressBar {
   bool is_drawn_ = false;
 };
 
+/// Prints "note: MESSAGE" as one line on stderr.
+void print_note(std::string message);
+
 /// Such as "12.3 MB".
 std::string size_text(std::int64_t bytes);
 

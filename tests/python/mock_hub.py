@@ -8,7 +8,9 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qs, unquote, urlsplit
 
 REPOSITORY = "owner/repo"
+SHORT_NAME = "repo"
 PAGE = 4
+HANG_UP = None, {}, b""
 
 
 @dataclass
@@ -33,6 +35,8 @@ class Server:
             def do_GET(self):
                 requests.append(Request(unquote(self.path), dict(self.headers)))
                 status, headers, body = answer(self)
+                if status is None:
+                    return
                 self.send_response(status)
                 for name, value in ({"Content-Length": len(body)} | headers).items():
                     self.send_header(name, str(value))
@@ -41,6 +45,9 @@ class Server:
                     self.wfile.write(body)
 
             def do_HEAD(self):
+                self.do_GET()
+
+            def do_CONNECT(self):
                 self.do_GET()
 
             def log_message(self, *arguments):
@@ -59,7 +66,7 @@ class Server:
 
 
 class MockHub:
-    """One repository. Like the real Hub, it sends large files through a redirect to another server."""
+    """One repository. Like the real Hub, it redirects large files to another server, and an ownerless name."""
 
     def __init__(self, context=None):
         self.commits, self.revisions = {}, {}
@@ -90,6 +97,9 @@ class MockHub:
 
     def _answer(self, request):
         url = urlsplit(request.path)
+        for start in ("/api/models/", "/"):
+            if url.path.startswith(f"{start}{SHORT_NAME}/"):
+                return 307, {"Location": start + REPOSITORY + request.path.removeprefix(start + SHORT_NAME)}, b""
         prefix = next((p for p in (f"/api/models/{REPOSITORY}/", f"/{REPOSITORY}/") if url.path.startswith(p)), None)
         if not prefix or (self.token and request.headers["Authorization"] != f"Bearer {self.token}"):
             return 401, {"X-Error-Message": "Invalid username or password."}, b""

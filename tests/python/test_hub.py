@@ -1,5 +1,7 @@
 """Models named "hf:...", against a Hub on loopback."""
 
+import contextlib
+import email.utils
 import fcntl
 import itertools
 import json
@@ -11,12 +13,14 @@ import struct
 import subprocess
 import sys
 import threading
+import time
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import milrun
-from mock_hub import MockHub, digest
+from mock_hub import HANG_UP, MockHub, Server, digest, is_lfs
 from support import MILRUN, run, run_on_terminal, run_python
 from toy_language_model import continuation, write_model
 from whisper_bundles import level, scene, write_scripted_bundle, write_wav
@@ -50,6 +54,7 @@ def cache(tmp_path, monkeypatch):
         if name.startswith(("HF_", "HUGGING", "TRANSFORMERS_")) or name.lower().endswith("_proxy"):
             monkeypatch.delenv(name)
     monkeypatch.setenv("HF_HOME", str(tmp_path / "home"))
+    monkeypatch.setenv("MILRUN_HUB_MAX_WAIT", "0")
     return tmp_path / "home/hub"
 
 
@@ -92,6 +97,7 @@ def test_a_mirror_that_lists_only_branches(hub):
     assert weight_of(NAME) == 1
     assert weight_of("hf:owner/repo@refs/pr/1") == 5
     unlisted = hub.commit(model_files("", 6))
+    assert weight_of(f"hf:owner/repo@{hub.commit(model_files('', 7))}") == 7
     assert "HTTP 404" in run(MILRUN, "run", f"hf:owner/repo@{unlisted}", status=1)
 
 
@@ -166,9 +172,48 @@ def test_revisions(hub):
 
 
 @pytest.mark.parametrize(
+    ("name", "weight"),
+    [
+        ("hf://owner/repo/small", 1),
+        ("hf://models/owner/repo/large é #1/", 2),
+        ("hf://owner/repo@v2/small/Net.mlmodelc", 3),
+        ("hf://owner/repo/small@v2", 3),
+        ("hf://models/owner/repo@v2", 3),
+        ("hf://owner/repo@refs/pr/1/small", 4),
+        ("hf://owner/repo@refs%2Fpr%2F1/small", 4),
+        ("hf:owner/repo/small@refs%2Fpr%2F1", 4),
+        ("hf://owner/repo@fix%2Fa%40b/small@2x", 5),
+        ("hf:owner/repo@fix/a%40b", 5),
+        ("hf:repo@v2", 3),
+        ("hf://repo@main/small", 1),
+        ("hf://models/repo@refs/pr/1/small", 4),
+    ],
+)
+def test_each_form_of_name(hub, name, weight):
+    hub.commit(model_files("small/Net.mlmodelc/", 3), "v2")
+    hub.commit(model_files("small/Net.mlmodelc/", 4), "refs/pr/1")
+    hub.commit(model_files("small@2x/Net.mlmodelc/", 5), "fix/a@b")
+    (listed,) = milrun.list_models(name)
+    assert [weight_of(name), weight_of(Path(name)), weight_of(listed)] == [weight] * 3
+
+
+def test_a_name_with_no_owner_is_cached_as_it_is_given(hub, cache):
+    hub.commit(model_files("", 5))
+    assert weight_of("hf:repo") == 5
+    assert (cache / "models--repo/refs/main").read_text() == hub.revisions["main"]
+
+
+@pytest.mark.parametrize(
     ("name", "message"),
     [
-        ("hf:owner", "expected hf:OWNER/REPO"),
+        ("hf:", "expected hf:OWNER/REPO"),
+        ("hf://models", "expected hf:OWNER/REPO"),
+        ("hf://owner/repo@/small", "expected hf:OWNER/REPO"),
+        ("hf://owner/repo@main/../x", "expected hf:OWNER/REPO"),
+        ("hf://owner/repo@..%2F..%2Fx/small", "is not a branch"),
+        ("hf://datasets/owner/repo", "only model repositories, not datasets"),
+        ("hf:..", "is not a repository's name"),
+        ("hf:owner", "check the name"),
         ("hf:owner/repo/../x", "expected hf:OWNER/REPO"),
         ("hf:owner/repo@../../x", "is not a branch"),
         ("hf:owner/re?po", "is not a repository's name"),
@@ -223,10 +268,124 @@ def test_each_form_of_link_leads_to_the_next_page(hub, links):
     assert weight_of("hf:owner/repo/large é #1") == 2
 
 
-def test_a_busy_hub_is_asked_again(hub):
-    statuses = itertools.cycle([429, None, 503, None])
-    hub.edit_answer = lambda *answer: (status, {}, b"") if (status := next(statuses)) else answer
+def failing(*failures):
+    """An edit that gives these answers first. None lets the real one through."""
+    remaining = iter(failures)
+    return lambda *answer: next(remaining, None) or answer
+
+
+FAILURES = [HANG_UP, *((status, {}, b"") for status in (408, 429, 500, 503))]
+RUN = MILRUN, "run", NAME, "-i", "x=0"
+
+
+def test_each_request_is_retried_five_times(hub):
+    answers = itertools.cycle([*FAILURES, None])
+    hub.edit_answer = lambda *answer: next(answers) or answer
     assert weight_of(NAME) == 1
+
+
+@pytest.mark.parametrize("server", ["api", "storage"])
+@pytest.mark.parametrize(("failure", "tries"), [(HANG_UP, 6), ((503, {}, b""), 6), ((403, {}, b""), 1)])
+def test_retries_end(hub, server, failure, tries):
+    setattr(hub, "edit_answer" if server == "api" else "edit_download", lambda *answer: failure)
+    assert run(*RUN, status=1).count("; retry ") == tries - 1
+    assert len(getattr(hub, server).requests) == tries
+
+
+@contextlib.contextmanager
+def started(*command, max_wait=""):
+    environment = os.environ | {"MILRUN_HUB_MAX_WAIT": max_wait, "HF_HUB_DISABLE_PROGRESS_BARS": "1"}
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=environment) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def test_the_waits_grow(hub):
+    hub.edit_answer = lambda *answer: HANG_UP
+    with started(*RUN) as process:
+        waits = [process.stderr.readline().split("; ")[-1] for _ in range(3)]
+    assert waits == ["retry 1 of 5 in 1 s\n", "retry 2 of 5 in 2 s\n", "retry 3 of 5 in 4 s\n"]
+
+
+@pytest.mark.parametrize("edit", ["edit_answer", "edit_download"])
+@pytest.mark.parametrize(
+    ("status", "headers", "said"),
+    [
+        (429, {"RateLimit": '"api";r=0;t=300'}, " and asks for a wait of 300 s; retry 1 of 5 in 301 s"),
+        (429, {"RateLimit": '"a";r=5;t=99, "b"; t=55; r=0'}, " and asks for a wait of 55 s; retry 1 of 5 in 56 s"),
+        (503, {"RateLimit": '"api";r=10;t=55'}, "; retry 1 of 5 in 1 s"),
+        (503, {"Retry-After": 120}, " and asks for a wait of 120 s; retry 1 of 5 in 121 s"),
+        (429, {"Retry-After": "soon", "RateLimit": ";r=0;t=-5"}, "; retry 1 of 5 in 1 s"),
+    ],
+)
+def test_the_server_may_ask_for_a_longer_wait(hub, edit, status, headers, said):
+    setattr(hub, edit, lambda *answer: (status, headers, b""))
+    with started(*RUN) as process:
+        note = process.stderr.readline()
+    assert note.startswith("note: hf:owner/repo")
+    assert note.endswith(f"answered HTTP {status}{said}\n")
+
+
+@pytest.mark.parametrize(
+    "headers",
+    [
+        {"Retry-After": 361},
+        {"Retry-After": email.utils.formatdate(time.time() + 86_400, usegmt=True)},
+        {"RateLimit": '"api";r=0;t=' + "9" * 30},
+    ],
+    ids=["seconds", "date", "huge"],
+)
+def test_too_long_a_wait_is_an_error(hub, headers):
+    hub.edit_answer = lambda *answer: (429, headers, b"")
+    assert "more than the 360 s of MILRUN_HUB_MAX_WAIT" in run(*RUN, status=1, env={"MILRUN_HUB_MAX_WAIT": ""})
+    assert len(hub.api.requests) == 1
+    assert "expected a whole number of seconds" in run(*RUN, status=1, env={"MILRUN_HUB_MAX_WAIT": "5m"})
+
+
+def test_ctrl_c_stops_a_wait(hub):
+    hub.edit_answer = lambda *answer: (429, {"Retry-After": 300}, b"")
+    code = f"import milrun, signal; signal.signal(signal.SIGINT, signal.default_int_handler); milrun.Model({NAME!r})"
+    with started(sys.executable, "-c", code) as process:
+        assert "in 301 s" in process.stderr.readline()
+        process.send_signal(signal.SIGINT)
+        assert process.communicate(timeout=60)[1].endswith("KeyboardInterrupt\n")
+
+
+def test_a_proxy_that_refuses_is_not_asked_again(cache):
+    with contextlib.closing(Server(lambda request: (403, {}, b""))) as proxy:
+        env = {"https_proxy": proxy.url, "HF_ENDPOINT": proxy.url.replace("http:", "https:")}
+        assert "403" in run(*RUN, status=1, env=env)
+    assert len(proxy.requests) == 1
+
+
+@pytest.mark.parametrize(
+    ("failure", "tries"), [(HANG_UP, 2), ((503, {}, b""), 2), ((429, {"RateLimit": '"api";r=0;t=55'}, b""), 1)]
+)
+def test_a_cached_model_does_not_wait(hub, failure, tries):
+    assert weight_of(NAME) == 1
+    hub.downloads()
+    hub.edit_answer = lambda *answer: failure
+    output = run(*RUN, env={"MILRUN_HUB_MAX_WAIT": "", "HF_HUB_DISABLE_PROGRESS_BARS": "1"})
+    assert f"using the cached copy of hf:owner/repo, at commit {hub.revisions['main'][:7]}" in output
+    assert "retry" not in output
+    assert len(hub.api.requests) == tries
+
+
+@pytest.mark.parametrize("failures", [[HANG_UP], [None, *FAILURES]], ids=["first request", "listing"])
+def test_a_passing_failure_does_not_bring_back_the_old_commit(hub, failures):
+    assert weight_of(NAME) == 1
+    hub.commit(model_files("small/Net.mlmodelc/", 7))
+    hub.edit_answer = failing(*failures)
+    assert weight_of(NAME) == 7
+
+
+@pytest.mark.parametrize(("name", "weight"), [(NAME, 1), ("hf:owner/repo/large é #1", 2)])
+def test_what_the_cache_lacks_is_waited_for(hub, name, weight):
+    milrun.inspect(NAME)
+    hub.edit_answer = failing(*FAILURES)
+    assert weight_of(name) == weight
 
 
 def test_a_broken_connection_is_resumed(hub):
@@ -271,17 +430,54 @@ def test_a_small_file_is_verified_too(hub):
     assert "model.mil: what arrived does not have the checksum" in run(MILRUN, "inspect", NAME, status=1)
 
 
-def test_a_cached_file_that_was_cut_is_fetched_again(hub, blob):
-    run(MILRUN, "run", NAME, "-i", "x=0")
-    blob.write_bytes(b"short")
+def damage(blob, data):
+    modified = blob.stat().st_mtime_ns
+    blob.write_bytes(data)
+    os.utime(blob, ns=(modified, modified + 10**9))  # The clock may not have ticked yet.
+
+
+OTHER_WEIGHTS = model_files("", 9)["weights/weight.bin"]
+
+
+@pytest.mark.parametrize("data", [b"short", OTHER_WEIGHTS], ids=["cut", "same size"])
+def test_a_cached_file_that_has_changed_is_fetched_again(hub, blob, data):
+    run(*RUN)
+    damage(blob, data)
+    assert "weight.bin has been changed or damaged in the cache" in run(*RUN, status=1, env={"HF_HUB_OFFLINE": "1"})
     assert weight_of(NAME) == 1
+
+
+def write_unchecked_cache(folder, commit, with_listing):
+    """As milrun 0.1 leaves it, or without the listing, huggingface_hub."""
+    files = {f"blobs/{digest(path, data)}": data for path, data in FILES.items()} | {"refs/main": commit.encode()}
+    if with_listing:
+        blobs = {path: {"oid": digest(path, data), "size": len(data)} for path, data in FILES.items()}
+        listing = [{"path": p, "type": "file"} | ({"lfs": b} if is_lfs(p) else b) for p, b in blobs.items()]
+        files[f".milrun/{commit}.json"] = json.dumps(listing).encode()
+    for path, data in files.items():
+        (folder / path).parent.mkdir(parents=True, exist_ok=True)
+        (folder / path).write_bytes(data)
+    for path, data in FILES.items():
+        (link := folder / "snapshots" / commit / path).parent.mkdir(parents=True, exist_ok=True)
+        link.symlink_to(os.path.relpath(folder / "blobs" / digest(path, data), link.parent))
+
+
+@pytest.mark.parametrize("with_listing", [True, False])
+def test_a_cache_from_elsewhere_opens_and_is_checked_once(hub, blob, monkeypatch, with_listing):
+    write_unchecked_cache(blob.parents[1], hub.revisions["main"], with_listing)
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    assert weight_of(NAME) == 1
+    assert (blob.parents[1] / ".milrun/checked" / DIGEST).stat().st_mtime_ns == blob.stat().st_mtime_ns
+    damage(blob, OTHER_WEIGHTS)
+    assert "changed or damaged" in run(*RUN, status=1)
 
 
 @pytest.mark.parametrize("source", ["HF_TOKEN", "file"])
 def test_the_token_goes_to_the_hub_alone(hub, cache, monkeypatch, source):
     hub.token = "made-up"
     cache.mkdir(parents=True)
-    (cache.parent / "token").write_text("made-up\n") if source == "file" else monkeypatch.setenv(source, "made-up")
+    (cache.parent / "token").write_bytes(b"\xef\xbb\xbfmade-up\r\n" if source == "file" else b"wrong")
+    monkeypatch.setenv("HF_TOKEN", "" if source == "file" else "made-up")
     assert "set HF_TOKEN" in run(MILRUN, "run", NAME, status=1, env={"HF_HUB_DISABLE_IMPLICIT_TOKEN": "1"})
     assert weight_of(NAME) == 1
     assert ["Authorization" in request.headers for request in hub.storage.requests] == [False]

@@ -5,14 +5,14 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include <algorithm>
 #include <cerrno>
 #include <memory>
 #include <system_error>
 #include <vector>
 
 #include "core/error.h"
-#include "tasks/digest.h"
+#include "tasks/hub/backoff.h"
+#include "tasks/hub/blob.h"
 #include "tasks/hub/interrupt.h"
 
 namespace milrun::tasks {
@@ -51,7 +51,7 @@ std::unique_ptr<OpenFile> take_lock(const Download& task) {
       // Some versions of Python's filelock remove the file as they release it.
       if (fstat(file, &status) != 0 || status.st_nlink > 0) return held;
     }
-    if (!has_waited) task.waiting();
+    if (!has_waited) task.waiting("waiting for another process, which is fetching it");
     sleep_unless_interrupted(std::chrono::milliseconds(100));
   }
 }
@@ -59,8 +59,8 @@ std::unique_ptr<OpenFile> take_lock(const Download& task) {
 /// BLOB.incomplete, and the digest of what it holds.
 class PartialBlob {
  public:
-  explicit PartialBlob(const Download& task) : task_(task), path_(task.blob.string() + ".incomplete"), file_(path_) {
-    start_digest();
+  explicit PartialBlob(const Download& task)
+      : task_(task), path_(task.blob.string() + ".incomplete"), file_(path_), digest_(start_digest(task.file)) {
     std::vector<char> block(1 << 20);
     for (ssize_t count = 0; (count = read(file_.get(), block.data(), block.size())) > 0; size_ += count) {
       digest_.add({block.data(), static_cast<size_t>(count)});
@@ -79,7 +79,7 @@ class PartialBlob {
   void restart() {
     if (ftruncate(file_.get(), 0) != 0) fail_to_write(path_);
     size_ = 0;
-    start_digest();
+    digest_ = start_digest(task_.file);
   }
 
   void append(std::string_view bytes) {
@@ -104,16 +104,12 @@ class PartialBlob {
       return false;
     }
     if (fsync(file_.get()) != 0 || rename(path_.c_str(), task_.blob.c_str()) != 0) fail_to_write(task_.blob);
+    std::error_code error;
+    write_stamp(task_.stamp, fs::last_write_time(task_.blob, error));
     return true;
   }
 
  private:
-  void start_digest() {
-    const bool is_git_blob = is_commit_hash(task_.file.digest);
-    digest_ = Digest(is_git_blob ? Digest::Kind::kSha1 : Digest::Kind::kSha256);
-    if (is_git_blob) digest_.add(fmt::format("blob {}{}", task_.file.size, '\0'));
-  }
-
   const Download& task_;
   fs::path path_;
   OpenFile file_;
@@ -136,18 +132,21 @@ HttpResponse request_rest(const Download& task, HttpClient& client, long timeout
 void fetch_rest(const Download& task, HttpClient& client, const HubSettings& settings, PartialBlob& blob) {
   constexpr long kRangeNotSatisfiable = 416;
   std::int64_t furthest = blob.size();
-  for (int tries = 0; blob.size() < task.file.size; ++tries) {
-    const HttpResponse response = request_rest(task, client, settings.download_timeout_s, blob);
-    if (blob.size() == task.file.size) return;
-    if (blob.size() > furthest) tries = 0;
-    furthest = std::max(furthest, blob.size());
-    if (response.status == kRangeNotSatisfiable) blob.restart();
-    const bool may_pass = response.failure.empty() || response.may_pass || response.status == kRangeNotSatisfiable;
-    if (may_pass && tries + 1 < kMaxTriesWithoutProgress) {
-      response.wait_to_retry(tries + 1);
+  Backoff backoff(settings, task.waiting);
+  while (blob.size() < task.file.size) {
+    HttpResponse response = request_rest(task, client, settings.download_timeout_s, blob);
+    if (blob.size() > furthest) {
+      furthest = blob.size();
+      backoff.reset();
       continue;
     }
-    fail_environment("{}{}", response.failure.empty() ? "the server ends the file early" : explain(response, settings),
+    if (response.status == kRangeNotSatisfiable && blob.size() > 0) {
+      blob.restart();
+      response.is_transient = true;
+    }
+    if (response.failure.empty()) response = {.failure = "the server ends the file early", .is_transient = true};
+    if (backoff.wait_to_retry(response)) continue;
+    fail_environment("{}{}", explain(response, settings),
                      blob.size() == 0 ? ""
                                       : fmt::format(". {} of {} bytes are kept, and the next run goes on from there",
                                                     blob.size(), task.file.size));
@@ -158,7 +157,7 @@ void fetch_rest(const Download& task, HttpClient& client, const HubSettings& set
 
 void download(const Download& task, HttpClient& client, const HubSettings& settings) {
   const std::unique_ptr<OpenFile> lock = take_lock(task);
-  if (has_size(task.blob, task.file.size)) return;
+  if (is_intact(task.blob, task.file, task.stamp)) return;
   PartialBlob blob(task);
   // The fault may lie in what an earlier run left.
   for (int tries = blob.size() > 0 ? 2 : 1; tries > 0; --tries) {
@@ -166,11 +165,6 @@ void download(const Download& task, HttpClient& client, const HubSettings& setti
     if (blob.finish()) return;
   }
   fail_environment("what arrived does not have the checksum that the Hub lists, and was discarded");
-}
-
-bool has_size(const fs::path& path, std::int64_t size) {
-  std::error_code error;
-  return fs::file_size(path, error) == static_cast<std::uintmax_t>(size) && !error;
 }
 
 void make_folders(const fs::path& folder) {

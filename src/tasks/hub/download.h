@@ -14,19 +14,17 @@ struct Download {
   std::string url;
   HubFile file;
   std::filesystem::path blob;
-  std::filesystem::path lock;  ///< Shared with huggingface_hub.
+  std::filesystem::path stamp;  ///< As in `is_intact`.
+  std::filesystem::path lock;   ///< Shared with huggingface_hub.
   /// Told how many of the file's bytes are there.
   std::function<void(std::int64_t)> progress;
-  /// Called once if another process holds the lock.
-  std::function<void()> waiting;
+  /// Told why it waits: for another process's lock, or to retry.
+  std::function<void(const std::string&)> waiting;
 };
 
 /// Makes the blob, unless another process does so first. It appears only once its size and digest are right. What
 /// arrived before a failure stays in BLOB.incomplete, and the next try goes on from there.
 void download(const Download& task, HttpClient& client, const HubSettings& settings);
-
-/// Follows links.
-bool has_size(const std::filesystem::path& path, std::int64_t size);
 
 /// Throws an error that names the folder.
 void make_folders(const std::filesystem::path& folder);

@@ -4,9 +4,9 @@
 
 #include <algorithm>
 #include <cctype>
-#include <chrono>
 #include <cstdlib>
 #include <exception>
+#include <sstream>
 
 #include "core/ascii.h"
 #include "core/error.h"
@@ -64,19 +64,43 @@ CURL* new_handle() {
   return curl;
 }
 
-void describe_failure(CURLcode code, const char* detail, HttpResponse& response) {
-  const std::string origin = origin_of(response.url);
-  if (response.status >= 300 || (code == CURLE_OK && response.status / 100 != 2)) {
-    const std::string message = response.header("x-error-message");
-    response.failure =
-        fmt::format("{} answered HTTP {}{}", origin, response.status, message.empty() ? "" : " (" + message + ")");
-    response.may_pass = response.status >= 500 || response.status == 408 || response.status == 429;
-  } else if (code != CURLE_OK) {
-    const bool is_about_trust = code == CURLE_PEER_FAILED_VERIFICATION || code == CURLE_SSL_CACERT_BADFILE;
-    response.failure = fmt::format("{}: {}{}", origin, *detail != '\0' ? detail : curl_easy_strerror(code),
-                                   is_about_trust ? "; SSL_CERT_FILE can name the certificates to trust" : "");
-    response.may_pass = !is_about_trust;
+/// The seconds until the quotas that are used up start anew, from a header such as `"api";r=0;t=55, "files";r=7;t=9`.
+long rate_limit_reset(std::string header) {
+  std::erase(header, ' ');
+  std::istringstream quotas(header);
+  long longest = 0;
+  for (std::string quota; std::getline(quotas, quota, ',');) {
+    const size_t reset = quota.find(";t=");
+    if (reset != std::string::npos && (quota + ';').find(";r=0;") != std::string::npos)
+      longest = std::max(longest, std::strtol(quota.c_str() + reset + 3, nullptr, 10));
   }
+  return longest;
+}
+
+bool is_transient_status(long status) { return status >= 500 || status == 408 || status == 429; }
+
+void describe_status(CURL* curl, HttpResponse& response) {
+  const std::string message = response.header("x-error-message");
+  response.failure = fmt::format("{} answered HTTP {}{}", origin_of(response.url), response.status,
+                                 message.empty() ? "" : " (" + message + ")");
+  response.is_transient = is_transient_status(response.status);
+  if (!response.is_transient) return;
+  curl_off_t retry_after = 0;
+  curl_easy_getinfo(curl, CURLINFO_RETRY_AFTER, &retry_after);
+  response.retry_after_s = std::max<long>(retry_after, rate_limit_reset(response.header("ratelimit")));
+  if (response.retry_after_s > 0)
+    response.failure += fmt::format(" and asks for a wait of {} s", response.retry_after_s);
+}
+
+void describe_broken_transfer(CURL* curl, CURLcode code, const char* detail, HttpResponse& response) {
+  const bool is_about_trust = code == CURLE_PEER_FAILED_VERIFICATION || code == CURLE_SSL_CACERT_BADFILE;
+  response.failure =
+      fmt::format("{}: {}{}", origin_of(response.url), *detail != '\0' ? detail : curl_easy_strerror(code),
+                  is_about_trust ? "; SSL_CERT_FILE can name the certificates to trust" : "");
+  long proxy_status = 0;
+  curl_easy_getinfo(curl, CURLINFO_HTTP_CONNECTCODE, &proxy_status);
+  response.is_transient = !is_about_trust && (proxy_status < 400 || is_transient_status(proxy_status));
+  response.timed_out = code == CURLE_OPERATION_TIMEDOUT;
 }
 
 }  // namespace
@@ -84,12 +108,6 @@ void describe_failure(CURLcode code, const char* detail, HttpResponse& response)
 std::string HttpResponse::header(const std::string& name) const {
   const auto found = headers.find(name);
   return found == headers.end() ? "" : found->second;
-}
-
-void HttpResponse::wait_to_retry(int failures) const {
-  constexpr long kMaxSeconds = 60;
-  const long asked_s = std::clamp(std::strtol(header("retry-after").c_str(), nullptr, 10), 0L, kMaxSeconds);
-  sleep_unless_interrupted(std::chrono::milliseconds(std::max(1000 * asked_s, 50L << (2 * failures - 2))));
 }
 
 HttpClient::HttpClient(const HubSettings& settings) : settings_(settings), curl_(new_handle(), curl_easy_cleanup) {}
@@ -130,7 +148,11 @@ HttpResponse HttpClient::get_once(const HttpRequest& request, const Sink& sink) 
   curl_easy_setopt(curl, CURLOPT_NOPROGRESS, 1L);
   if (transfer.thrown) std::rethrow_exception(transfer.thrown);
   curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, &transfer.response.status);
-  describe_failure(code, detail, transfer.response);
+  if (transfer.response.status >= 300 || (code == CURLE_OK && transfer.response.status / 100 != 2)) {
+    describe_status(curl, transfer.response);
+  } else if (code != CURLE_OK) {
+    describe_broken_transfer(curl, code, detail, transfer.response);
+  }
   return transfer.response;
 }
 
@@ -173,6 +195,13 @@ std::string url_escaped(std::string_view text, std::string_view kept) {
     escaped += is_plain || kept.find(c) != std::string_view::npos ? std::string(1, c) : fmt::format("%{:02X}", byte);
   }
   return escaped;
+}
+
+std::string url_unescaped(std::string_view text) {
+  int size = 0;
+  const std::unique_ptr<char, void (*)(void*)> plain(curl_easy_unescape(nullptr, std::string(text).c_str(), 0, &size),
+                                                     curl_free);
+  return {plain.get(), static_cast<size_t>(size)};
 }
 
 }  // namespace milrun::tasks

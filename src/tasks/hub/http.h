@@ -12,8 +12,6 @@
 
 namespace milrun::tasks {
 
-inline constexpr int kMaxTriesWithoutProgress = 4;
-
 struct HttpRequest {
   std::string url;
   std::int64_t first_byte = 0;
@@ -25,11 +23,11 @@ struct HttpResponse {
   long status = 0;
   std::map<std::string, std::string> headers;  ///< By lower-case name. Repeated ones are joined.
   std::string failure;                         ///< Empty if the whole body came, with a status of 2xx.
-  bool may_pass = false;                       ///< Whether the failure is worth another try.
+  bool is_transient = false;                   ///< Whether the failure is worth another try.
+  bool timed_out = false;
+  long retry_after_s = 0;  ///< How long the server asks to be left alone.
 
   std::string header(const std::string& name) const;
-  /// Waits longer after each failure in a row, or as long as the server asks.
-  void wait_to_retry(int failures) const;
 };
 
 /// Keeps its connections open between requests. The token goes only to the endpoint's own scheme, host and port.
@@ -54,5 +52,6 @@ std::string origin_of(const std::string& url);
 
 /// Percent-encodes all but letters, digits, "-._~" and the characters of `kept`.
 std::string url_escaped(std::string_view text, std::string_view kept = "");
+std::string url_unescaped(std::string_view text);
 
 }  // namespace milrun::tasks

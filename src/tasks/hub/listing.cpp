@@ -5,6 +5,9 @@
 
 #include "core/ascii.h"
 #include "core/error.h"
+#include "tasks/hub/backoff.h"
+#include "tasks/hub/name.h"
+#include "tasks/progress.h"
 
 namespace milrun::tasks {
 namespace {
@@ -49,6 +52,8 @@ std::string next_page(std::string_view links) {
 
 bool is_commit_hash(std::string_view text) { return is_hex(text, kSha1Digits); }
 
+bool is_sha256(std::string_view text) { return is_hex(text, kSha256Digits); }
+
 bool is_plain_path(std::string_view path) {
   const std::string enclosed = fmt::format("/{}/", path);
   return enclosed.find("//") == std::string::npos && enclosed.find("/./") == std::string::npos &&
@@ -76,31 +81,36 @@ std::string listing_json(const Listing& listing) {
   return entries.dump();
 }
 
-HubApi::HubApi(const HubSettings& settings, const std::string& repository)
-    : settings_(settings), client_(settings), base_(fmt::format("{}/api/models/{}", settings.endpoint, repository)) {}
+HubApi::HubApi(const HubSettings& settings, std::string repository, bool has_fallback)
+    : settings_(settings),
+      client_(settings),
+      repository_(std::move(repository)),
+      base_(fmt::format("{}/api/models/{}", settings.endpoint, repository_)),
+      has_fallback_(has_fallback) {}
 
-HttpResponse HubApi::get(const std::string& url, std::string& body) {
+std::string HubApi::get(const std::string& url) {
   constexpr size_t kMaxBytes = 64 << 20;
-  for (int tries = 1;; ++tries) {
-    body.clear();
-    HttpResponse response =
+  Backoff backoff(settings_, [&](const std::string& why) { print_note(fmt::format("hf:{}: {}", repository_, why)); });
+  for (bool is_first = true;; is_first = false) {
+    std::string body;
+    last_ =
         client_.get({.url = url, .timeout_s = settings_.listing_timeout_s}, [&](const auto&, std::string_view bytes) {
           if (body.append(bytes).size() > kMaxBytes)
             fail_environment("the Hub's answer is over {} MB", kMaxBytes >> 20);
         });
-    last_was_not_found_ = response.status == 404;
-    if (response.failure.empty()) return response;
-    // A Hub that does not answer at all is not waited for, so that the cache serves at once when offline.
-    if (!response.may_pass || response.status == 0 || tries == kMaxTriesWithoutProgress)
-      fail_environment("{}", explain(response, settings_));
-    response.wait_to_retry(tries);
+    if (last_.failure.empty()) {
+      has_fallback_ = false;
+      return body;
+    }
+    // A second try that costs no wait keeps one dropped connection from bringing back an old commit.
+    const bool is_free_to_retry = is_first && last_.is_transient && !last_.timed_out && last_.retry_after_s == 0;
+    if (!(has_fallback_ ? is_free_to_retry : backoff.wait_to_retry(last_)))
+      fail_environment("{}", explain(last_, settings_));
   }
 }
 
 std::string HubApi::commit_of(const std::string& revision) {
-  std::string body;
-  get(fmt::format("{}/revision/{}", base_, url_escaped(revision)), body);
-  const Json answer = Json::parse(body, nullptr, false);
+  const Json answer = Json::parse(get(fmt::format("{}/revision/{}", base_, url_escaped(revision))), nullptr, false);
   const auto sha = answer.find("sha");
   if (sha == answer.end() || !sha->is_string() || !is_commit_hash(sha->get<std::string>()))
     fail_environment("the answer of {} names no commit; a proxy may be in the way", origin_of(base_));
@@ -111,11 +121,13 @@ Listing HubApi::listing_of(const std::string& commit, const std::string& revisio
   try {
     return tree_of(commit);
   } catch (const Error&) {
-    if (!last_was_not_found_ || revision == commit) throw;
+    if (last_.status != 404) throw;
+    if (revision == commit && commit_of(kDefaultRevision) != commit) throw;
   }
-  Listing listing = tree_of(revision);
+  const std::string branch = revision == commit ? kDefaultRevision : revision;
+  Listing listing = tree_of(branch);
   // The list is cached under the commit, so it must be that commit's.
-  if (commit_of(revision) != commit) fail_environment("'{}' moved while its files were listed; try again", revision);
+  if (commit_of(branch) != commit) fail_environment("'{}' moved while its files were listed; try again", branch);
   return listing;
 }
 
@@ -125,9 +137,8 @@ Listing HubApi::tree_of(const std::string& revision) {
   std::string url = fmt::format("{}/tree/{}?recursive=true", base_, url_escaped(revision));
   for (size_t page = 0; !url.empty(); ++page) {
     if (page == kMaxPages) fail_environment("the list of files has over {} pages", kMaxPages);
-    std::string body;
-    url = next_page(get(url, body).header("link"));
-    listing.merge(parse_listing(body));
+    listing.merge(parse_listing(get(url)));
+    url = next_page(last_.header("link"));
   }
   return listing;
 }
@@ -137,6 +148,8 @@ std::string explain(const HttpResponse& response, const HubSettings& settings) {
   const char* token = settings.token.empty() ? "set HF_TOKEN" : "check that your token may read it";
   if (code == "RevisionNotFound") return "there is no such branch, tag or commit";
   if (code == "GatedRepo") return fmt::format("it is gated; accept its terms on its page, and {}", token);
+  if (response.retry_after_s > settings.max_wait_s)
+    return fmt::format("{}, which is more than the {} s of MILRUN_HUB_MAX_WAIT", response.failure, settings.max_wait_s);
   if (code == "EntryNotFound" || (response.status != 401 && response.status != 403 && response.status != 404))
     return response.failure;
   return fmt::format("{}; check the name, and if the repository is private or gated, {}", response.failure, token);

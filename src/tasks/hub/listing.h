@@ -20,6 +20,7 @@ struct HubFile {
 using Listing = std::map<std::string, HubFile>;
 
 bool is_commit_hash(std::string_view text);
+bool is_sha256(std::string_view text);
 
 /// Whether each part of the path is an ordinary name: not empty, "." or "..".
 bool is_plain_path(std::string_view path);
@@ -31,20 +32,27 @@ std::string listing_json(const Listing& listing);
 /// The Hub's API for one repository. Errors do not name the repository.
 class HubApi {
  public:
-  HubApi(const HubSettings& settings, const std::string& repository);
+  /// With `has_fallback`, as when the cache has a copy, nothing is waited for until the Hub has answered once.
+  HubApi(const HubSettings& settings, std::string repository, bool has_fallback);
 
   std::string commit_of(const std::string& revision);
   /// `revision` is the name that led to `commit`. Some mirrors list files under that name alone.
   Listing listing_of(const std::string& commit, const std::string& revision);
 
+  /// Whether the last request failed in a way that waiting, which was skipped, might have cured.
+  bool gave_up_early() const { return has_fallback_ && last_.is_transient; }
+
  private:
   Listing tree_of(const std::string& revision);
-  HttpResponse get(const std::string& url, std::string& body);
+  /// Returns the body.
+  std::string get(const std::string& url);
 
   const HubSettings& settings_;
   HttpClient client_;
+  std::string repository_;
   std::string base_;
-  bool last_was_not_found_ = false;
+  bool has_fallback_;
+  HttpResponse last_;
 };
 
 /// The failure, with what to do about it.

@@ -1,13 +1,13 @@
 #include "tasks/hub/repository.h"
 
 #include <algorithm>
-#include <cstdio>
 #include <fstream>
 #include <set>
 
 #include "core/error.h"
 #include "core/mapped_file.h"
 #include "core/staged_files.h"
+#include "tasks/hub/blob.h"
 #include "tasks/hub/download.h"
 #include "tasks/progress.h"
 
@@ -15,12 +15,6 @@ namespace milrun::tasks {
 namespace {
 
 namespace fs = std::filesystem;
-
-bool is_repository_id(const std::string& id) {
-  constexpr const char* kLetters = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789-_./";
-  return id.find_first_not_of(kLetters) == std::string::npos && is_plain_path(id) && std::ranges::count(id, '/') <= 1 &&
-         id.find("--") == std::string::npos;
-}
 
 /// For what only saves time later: a cache that cannot be written may still have all the files.
 void write_if_possible(const fs::path& path, std::string_view text) {
@@ -34,48 +28,46 @@ void write_if_possible(const fs::path& path, std::string_view text) {
   }
 }
 
-void note(const HubSettings& settings, std::string message) {
-  std::ranges::replace_if(message, [](unsigned char c) { return c < ' '; }, '?');
-  if (settings.shows_progress) std::fputs(fmt::format("note: {}\n", message).c_str(), stderr);
-}
-
 Listing files_below(const fs::path& folder) {
   Listing files;
   std::error_code error;
   for (fs::recursive_directory_iterator entry(folder, error), end; !error && entry != end; entry.increment(error)) {
     std::error_code is_no_file;
     const auto size = static_cast<std::int64_t>(entry->file_size(is_no_file));
-    if (!is_no_file) files[entry->path().lexically_relative(folder)] = {.size = size};
+    if (is_no_file) continue;
+    // A blob is named by its ETag. A mirror's ETag of 40 digits need not be Git's hash.
+    const std::string blob = fs::read_symlink(entry->path(), is_no_file).filename();
+    files[entry->path().lexically_relative(folder)] = {size, is_sha256(blob) ? blob : ""};
   }
   return files;
 }
 
 }  // namespace
 
-Repository::Repository(std::string id, std::string revision) : id_(std::move(id)), revision_(std::move(revision)) {
-  if (!is_repository_id(id_)) fail_input("'{}' is not a repository's name, such as OWNER/REPO", id_);
-  if (!is_plain_path(revision_)) fail_input("'{}' is not a branch, a tag or a commit", revision_);
-  std::string name = "models--" + id_;
-  if (const size_t slash = name.find('/'); slash != std::string::npos) name.replace(slash, 1, "--");
-  folder_ = settings_.cache / name;
+Repository::Repository(const HubName& name) : id_(name.repository), revision_(name.revision) {
+  std::string folder = "models--" + id_;
+  if (const size_t slash = folder.find('/'); slash != std::string::npos) folder.replace(slash, 1, "--");
+  folder_ = settings_.cache / folder;
+}
+
+Repository::Repository(const HubName& name, bool has_alternative) : Repository(name) {
   if (!settings_.offline_by.empty()) {
     offline_cause_ = settings_.offline_by + " is set";
+    may_download_ = false;
     use_cache();
     return;
   }
+  HubApi api(settings_, id_, has_alternative || has_cached(name.path));
   try {
-    ask_hub();
+    ask_hub(api);
   } catch (const Error& error) {
     if (error.kind() == Error::Kind::kCancelled) throw;
     offline_cause_ = error.what();
+    // The cache may yet lack a file, and that is worth the wait.
+    may_download_ = api.gave_up_early();
     use_cache();
-    note(settings_, fmt::format("using the cached copy of {}: {}", name_of(""), offline_cause_));
+    print_note(fmt::format("using the cached copy of {}, at commit {:.7}: {}", name_of(""), commit_, offline_cause_));
   }
-}
-
-std::string Repository::name_of(const std::string& path) const {
-  const bool is_default = revision_ == "main" && path.find('@') == std::string::npos;
-  return fmt::format("hf:{}{}{}{}", id_, path.empty() ? "" : "/", path, is_default ? "" : "@" + revision_);
 }
 
 std::string Repository::cached_commit() const {
@@ -83,6 +75,12 @@ std::string Repository::cached_commit() const {
   std::string commit;
   std::ifstream(folder_ / "refs" / revision_) >> commit;
   return is_commit_hash(commit) ? commit : "";
+}
+
+bool Repository::has_cached(const std::string& path) const {
+  const std::string commit = cached_commit();
+  std::error_code error;
+  return !commit.empty() && !fs::is_empty(folder_ / "snapshots" / commit / path, error) && !error;
 }
 
 bool Repository::read_cached_listing() {
@@ -94,8 +92,7 @@ bool Repository::read_cached_listing() {
   }
 }
 
-void Repository::ask_hub() {
-  HubApi api(settings_, id_);
+void Repository::ask_hub(HubApi& api) {
   commit_ = is_commit_hash(revision_) ? revision_ : api.commit_of(revision_);
   // A gated repository hides its digests until one is let in.
   const auto has_digest = [](const auto& entry) { return !entry.second.digest.empty(); };
@@ -132,11 +129,15 @@ void Repository::fetch(const std::vector<std::string>& paths) const {
   std::set<std::string> digests;
   for (const std::string& path : paths) {
     const HubFile& file = files_.at(path);
-    if (has_size(snapshot() / path, file.size)) continue;
+    if (is_intact(snapshot() / path, file, stamp_of(file))) continue;
     unlinked.push_back(path);
-    if (!file.digest.empty() && has_size(folder_ / "blobs" / file.digest, file.size)) continue;
-    if (!offline_cause_.empty())
-      fail_environment("{} is not in the cache {}, and {}", name_of(path), settings_.cache.string(), offline_cause_);
+    if (!file.digest.empty() && is_intact(folder_ / "blobs" / file.digest, file, stamp_of(file))) continue;
+    if (!may_download_) {
+      std::error_code error;
+      fail_environment("{} {} the cache {}, and {}", name_of(path),
+                       fs::exists(snapshot() / path, error) ? "has been changed or damaged in" : "is not in",
+                       settings_.cache.string(), offline_cause_);
+    }
     if (file.digest.empty()) {
       fail_environment(
           "cannot fetch {}: the Hub lists no checksum for it; if the repository is gated, accept its "
@@ -155,7 +156,8 @@ void Repository::download_blobs(const std::vector<std::string>& paths) const {
   double total = 0;
   for (const std::string& path : paths) total += static_cast<double>(files_.at(path).size);
   const std::string total_text = size_text(static_cast<std::int64_t>(std::min(total, 1e18)));
-  if (total > kWorthANote) note(settings_, fmt::format("fetching {} from {}", total_text, name_of("")));
+  if (total > kWorthANote && settings_.shows_progress)
+    print_note(fmt::format("fetching {} from {}", total_text, name_of("")));
 
   HttpClient client(settings_);
   ProgressBar bar;
@@ -167,14 +169,15 @@ void Repository::download_blobs(const std::vector<std::string>& paths) const {
       bar.show(static_cast<double>(done + bytes) / total,
                fmt::format("{} of {}, {}", size_text(done + bytes), total_text, path));
     };
-    const auto waiting = [&] {
+    const auto waiting = [&](const std::string& why) {
       bar.clear();
-      note(settings_, fmt::format("waiting for another process, which is fetching {}", name_of(path)));
+      print_note(fmt::format("{}: {}", name_of(path), why));
     };
     try {
       download({.url = fmt::format("{}/{}/resolve/{}/{}", settings_.endpoint, id_, commit_, url_escaped(path, "/")),
                 .file = file,
                 .blob = folder_ / "blobs" / file.digest,
+                .stamp = stamp_of(file),
                 .lock = settings_.cache / ".locks" / folder_.filename() / (file.digest + ".lock"),
                 .progress = progress,
                 .waiting = waiting},
@@ -194,10 +197,10 @@ void Repository::link(const std::string& path) const {
   make_folders(pointer.parent_path());
   std::error_code error;
   fs::create_symlink(target, pointer, error);
-  if (has_size(pointer, file.size)) return;
+  if (is_intact(pointer, file, stamp_of(file))) return;
   fs::remove(pointer, error);
   fs::create_symlink(target, pointer, error);
-  if (has_size(pointer, file.size)) return;
+  if (is_intact(pointer, file, stamp_of(file))) return;
   // Some file systems have no links.
   StagedFiles copy;
   copy.add(pointer, [&](StagedFiles::Sink sink) { sink(map_file(blob).text()); });

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "tasks/hub/listing.h"
+#include "tasks/hub/name.h"
 #include "tasks/hub/settings.h"
 
 namespace milrun::tasks {
@@ -14,14 +15,21 @@ namespace milrun::tasks {
 ///     models--OWNER--REPO/refs/REVISION           the commit
 ///                         blobs/DIGEST
 ///                         snapshots/COMMIT/PATH   a link to a blob
-///                         .milrun/COMMIT.json     the listing, which huggingface_hub does not keep
+///                         .milrun/COMMIT.json     the listing
+///                         .milrun/checked/DIGEST  the stamp of `is_intact`
 class Repository {
  public:
-  /// Asks the Hub what the revision holds, and falls back on the cache. Errors do not name the repository.
-  Repository(std::string id, std::string revision);
+  /// Asks the Hub what the revision holds, and falls back on the cache. A failing Hub is waited for only if the cache
+  /// lacks the name's path, and the caller has no alternative. Errors do not name the repository.
+  Repository(const HubName& name, bool has_alternative);
+
+  /// Whether the cache has any file of this name. It needs no network.
+  static bool is_cached(const HubName& name) { return Repository(name).has_cached(name.path); }
 
   /// As in "hf:OWNER/REPO/PATH@REVISION".
-  std::string name_of(const std::string& path) const;
+  std::string name_of(const std::string& path) const { return HubName{id_, path, revision_}.text(); }
+  /// The same, with the commit for the revision.
+  std::string pinned_name_of(const std::string& path) const { return HubName{id_, path, commit_}.text(); }
   const Listing& files() const { return files_; }
   /// Why the Hub cannot be used; empty if it can.
   const std::string& offline_cause() const { return offline_cause_; }
@@ -33,10 +41,14 @@ class Repository {
   void fetch(const std::vector<std::string>& paths) const;
 
  private:
+  explicit Repository(const HubName& name);
+
   std::filesystem::path listing_path() const { return folder_ / ".milrun" / (commit_ + ".json"); }
+  std::filesystem::path stamp_of(const HubFile& file) const { return folder_ / ".milrun" / "checked" / file.digest; }
   std::string cached_commit() const;
+  bool has_cached(const std::string& path) const;
   bool read_cached_listing();
-  void ask_hub();
+  void ask_hub(HubApi& api);
   void use_cache();
   void remember_revision() const;
   void download_blobs(const std::vector<std::string>& paths) const;
@@ -50,6 +62,7 @@ class Repository {
   Listing files_;
   std::string offline_cause_;
   bool knows_all_files_ = true;
+  bool may_download_ = true;
 };
 
 }  // namespace milrun::tasks

@@ -4,15 +4,15 @@
 #include <set>
 
 #include "core/error.h"
+#include "core/place.h"
 #include "tasks/hub/repository.h"
+#include "tasks/hub/session.h"
 
 namespace milrun::tasks {
 namespace {
 
 namespace fs = std::filesystem;
 using Paths = std::vector<std::string>;
-
-constexpr std::string_view kPrefix = "hf:";
 
 std::string joined(const std::string& folder, const std::string& path) {
   return folder.empty() || path.empty() || folder.ends_with('/') ? folder + path : folder + "/" + path;
@@ -25,29 +25,6 @@ std::string first_few(Paths names) {
   const size_t hidden = names.size() - std::min(names.size(), kShown);
   names.resize(names.size() - hidden);
   return quoted_list(names) + (hidden > 0 ? fmt::format(" and {} more", hidden) : "");
-}
-
-struct HubName {
-  std::string repository;
-  std::string folder;
-  std::string revision = "main";
-};
-
-HubName parse_hub_name(std::string_view text) {
-  HubName name;
-  text.remove_prefix(kPrefix.size());
-  if (const size_t at = text.rfind('@'); at != std::string_view::npos) {
-    name.revision = text.substr(at + 1);
-    text = text.substr(0, at);
-  }
-  while (text.starts_with('/')) text.remove_prefix(1);
-  while (text.ends_with('/')) text.remove_suffix(1);
-  if (text.find('/') == std::string_view::npos || !is_plain_path(text) || name.revision.empty())
-    fail_input("expected hf:OWNER/REPO[/FOLDER][@REVISION]");
-  const size_t end = text.find('/', text.find('/') + 1);
-  name.repository = text.substr(0, end);
-  if (end != std::string_view::npos) name.folder = text.substr(end + 1);
-  return name;
 }
 
 /// The files at any depth in a folder, relative to it.
@@ -72,7 +49,11 @@ bool is_weight_file(const fs::path& path) {
 
 }  // namespace
 
-bool is_hub_name(std::string_view name) { return name.starts_with(kPrefix); }
+bool is_hub_name(std::string_view name) { return name.starts_with(kHubPrefix); }
+
+bool is_in_hub_cache(const std::string& name) {
+  return at_place(name, [&] { return Repository::is_cached(HubName::parse(name)); });
+}
 
 bool has_model_extension(std::string_view path) {
   while (path.ends_with('/')) path.remove_suffix(1);
@@ -95,19 +76,17 @@ fs::path resolve_model_without_weights(const std::string& name) {
 ModelFolder::ModelFolder(std::shared_ptr<const Repository> repository, std::string folder)
     : repository_(std::move(repository)), folder_(std::move(folder)) {}
 
-ModelFolder::ModelFolder(const std::string& name) : folder_(name) {
+ModelFolder::ModelFolder(const std::string& name, bool has_alternative) : folder_(name) {
   if (!is_hub_name(name)) {
     std::error_code error;
     if (!fs::exists(fs::status(name, error))) fail_environment("cannot read {}: {}", name, error.message());
     return;
   }
-  try {
-    const HubName parts = parse_hub_name(name);
-    repository_ = std::make_shared<Repository>(parts.repository, parts.revision);
-    folder_ = parts.folder;
-  } catch (const Error& error) {
-    rethrow_at(name, error);
-  }
+  at_place(name, [&] {
+    const HubName parts = HubName::parse(name);
+    repository_ = HubSession::open(parts, has_alternative);
+    folder_ = parts.path;
+  });
   if (!has("")) fail_as_missing("");
 }
 
@@ -124,6 +103,8 @@ std::string ModelFolder::path_of(const std::string& path) const { return joined(
 std::string ModelFolder::name_of(const std::string& path) const {
   return repository_ ? repository_->name_of(path_of(path)) : path_of(path);
 }
+
+std::string ModelFolder::pinned_name() const { return repository_ ? repository_->pinned_name_of(folder_) : folder_; }
 
 bool ModelFolder::has(const std::string& path) const {
   const std::string whole = path_of(path);

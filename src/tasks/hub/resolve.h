@@ -1,4 +1,4 @@
-// From the names that users give to local paths. A name is a path, or "hf:OWNER/REPO[/FOLDER][@REVISION]", whose files
+// From the names that users give to local paths. A name is a path, or an "hf:" name (see name.h), whose files
 // are fetched into the Hugging Face cache when they are asked for.
 #pragma once
 
@@ -16,6 +16,9 @@ class Repository;
 
 bool is_hub_name(std::string_view name);
 
+/// Whether the cache has any file of this "hf:" name. It needs no network.
+bool is_in_hub_cache(const std::string& name);
+
 /// Whether the name ends in .mlmodelc, .mlpackage, .mlmodel or .mil.
 bool has_model_extension(std::string_view path);
 
@@ -28,11 +31,13 @@ std::filesystem::path resolve_model_without_weights(const std::string& name);
 /// folder itself, which may also be one model or one file. Only `fetch` and `fetch_without_weights` download.
 class ModelFolder {
  public:
-  /// Throws if there is no such folder or file.
-  explicit ModelFolder(const std::string& name);
+  /// Throws if there is no such folder or file. With `has_alternative`, a Hub that fails is not waited for.
+  explicit ModelFolder(const std::string& name, bool has_alternative = false);
 
   /// For messages. It is also a name that the constructor takes.
   std::string name_of(const std::string& path = "") const;
+  /// On the Hub, a name that keeps meaning this commit when its branch moves.
+  std::string pinned_name() const;
 
   bool has(const std::string& path) const;
   /// The names of the files and folders directly inside, sorted.

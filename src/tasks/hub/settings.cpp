@@ -31,11 +31,20 @@ bool is_on(const char* name) {
                              [&](const char* yes) { return strcasecmp(value.c_str(), yes) == 0; });
 }
 
+constexpr long kOneDay = 86'400;
+
 long timeout(const char* name) {
   constexpr long kDefault = 10;
-  constexpr long kOneDay = 86'400;
   const long seconds = std::strtol(variable({name}).c_str(), nullptr, 10);
   return seconds > 0 ? std::min(seconds, kOneDay) : kDefault;
+}
+
+long max_wait() {
+  // The Hub counts requests in windows of five minutes.
+  const std::string text = variable({"MILRUN_HUB_MAX_WAIT"}, "360");
+  if (text.find_first_not_of("0123456789") != std::string::npos)
+    fail_input("MILRUN_HUB_MAX_WAIT is '{}'; expected a whole number of seconds", text);
+  return std::min(std::strtol(text.c_str(), nullptr, 10), kOneDay);
 }
 
 std::string home_folder() {
@@ -67,7 +76,8 @@ std::string expanded(std::string path) {
 std::string read_token(const std::string& home) {
   std::string token = variable({"HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"});
   if (token.empty()) std::ifstream(expanded(variable({"HF_TOKEN_PATH"}, home + "/token"))) >> token;
-  std::erase_if(token, [](unsigned char c) { return c <= ' '; });
+  // Editors add line ends and byte order marks.
+  std::erase_if(token, [](unsigned char c) { return c <= ' ' || c > '~'; });
   return token;
 }
 
@@ -96,6 +106,7 @@ HubSettings HubSettings::from_environment() {
       .shows_progress = !is_on("HF_HUB_DISABLE_PROGRESS_BARS"),
       .listing_timeout_s = timeout("HF_HUB_ETAG_TIMEOUT"),
       .download_timeout_s = timeout("HF_HUB_DOWNLOAD_TIMEOUT"),
+      .max_wait_s = max_wait(),
       .certificates = find_certificates()};
   while (settings.endpoint.ends_with('/')) settings.endpoint.pop_back();
   const char* offline = variable({"HF_HUB_OFFLINE"}).empty() ? "TRANSFORMERS_OFFLINE" : "HF_HUB_OFFLINE";
