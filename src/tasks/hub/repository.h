@@ -28,8 +28,7 @@ class Repository {
 
   /// As in "hf:OWNER/REPO/PATH@REVISION".
   std::string name_of(const std::string& path) const { return HubName{id_, path, revision_}.text(); }
-  /// The same, with the commit for the revision.
-  std::string pinned_name_of(const std::string& path) const { return HubName{id_, path, commit_}.text(); }
+  const std::string& commit() const { return commit_; }
   const Listing& files() const { return files_; }
   /// Why the Hub cannot be used; empty if it can.
   const std::string& offline_cause() const { return offline_cause_; }

@@ -73,6 +73,15 @@ fs::path resolve_model_without_weights(const std::string& name) {
   return folder.fetch_without_weights(folder.only_model());
 }
 
+std::string pinned_name(const std::string& name) {
+  if (!is_hub_name(name)) return name;
+  return at_place(name, [&] {
+    HubName parts = HubName::parse(name);
+    parts.revision = HubSession::open(parts, false)->commit();
+    return parts.text();
+  });
+}
+
 ModelFolder::ModelFolder(std::shared_ptr<const Repository> repository, std::string folder)
     : repository_(std::move(repository)), folder_(std::move(folder)) {}
 
@@ -103,8 +112,6 @@ std::string ModelFolder::path_of(const std::string& path) const { return joined(
 std::string ModelFolder::name_of(const std::string& path) const {
   return repository_ ? repository_->name_of(path_of(path)) : path_of(path);
 }
-
-std::string ModelFolder::pinned_name() const { return repository_ ? repository_->pinned_name_of(folder_) : folder_; }
 
 bool ModelFolder::has(const std::string& path) const {
   const std::string whole = path_of(path);

@@ -27,6 +27,9 @@ std::filesystem::path resolve_model(const std::string& name);
 /// The same, but only enough for `inspect` or for random weights.
 std::filesystem::path resolve_model_without_weights(const std::string& name);
 
+/// On the Hub, a name that keeps meaning today's commit when its branch moves. A path stays as it is.
+std::string pinned_name(const std::string& name);
+
 /// A folder of models and the files that go with them, on disk or on the Hub. Paths are relative to it, and "" is the
 /// folder itself, which may also be one model or one file. Only `fetch` and `fetch_without_weights` download.
 class ModelFolder {
@@ -36,8 +39,6 @@ class ModelFolder {
 
   /// For messages. It is also a name that the constructor takes.
   std::string name_of(const std::string& path = "") const;
-  /// On the Hub, a name that keeps meaning this commit when its branch moves.
-  std::string pinned_name() const;
 
   bool has(const std::string& path) const;
   /// The names of the files and folders directly inside, sorted.
