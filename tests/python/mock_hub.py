@@ -126,9 +126,8 @@ class MockHub:
         entries = [{"type": "directory", "path": "folder", "oid": "0" * 40, "size": 0}]
         for path, data in files.items():
             blob = {"oid": digest(path, data), "size": len(data)}
-            entries.append(
-                {"type": "file", "path": path} | blob | ({"lfs": blob, "oid": "1" * 40} if is_lfs(path) else {})
-            )
+            pointer = {"lfs": blob | {"pointerSize": 130}, "oid": "1" * 40}
+            entries.append({"type": "file", "path": path} | blob | (pointer if is_lfs(path) else {}))
         entries = self.edit_listing(entries)
         start = int(parse_qs(url.query).get("cursor", [0])[0])
         link = f'<{self.api.url}{url.path}?recursive=true&cursor={start + PAGE}>; rel="next"'
