@@ -23,7 +23,7 @@ import milrun
 from mock_hub import HANG_UP, MockHub, Server, digest, is_lfs
 from support import MILRUN, run, run_on_terminal, run_python
 from toy_language_model import continuation, write_model
-from whisper_bundles import level, scene, write_scripted_bundle, write_wav
+from whisper_bundles import level, scene, write_scripted_bundle, write_tokenizer, write_wav
 
 COUNT = 4096
 PROGRAM = f"""program(1.3)
@@ -447,29 +447,60 @@ def test_a_cached_file_that_has_changed_is_fetched_again(hub, blob, data):
     assert weight_of(NAME) == 1
 
 
-def write_unchecked_cache(folder, commit, with_listing):
-    """As milrun 0.1 leaves it, or without the listing, huggingface_hub."""
-    files = {f"blobs/{digest(path, data)}": data for path, data in FILES.items()} | {"refs/main": commit.encode()}
-    if with_listing:
-        blobs = {path: {"oid": digest(path, data), "size": len(data)} for path, data in FILES.items()}
-        listing = [{"path": p, "type": "file"} | ({"lfs": b} if is_lfs(p) else b) for p, b in blobs.items()]
-        files[f".milrun/{commit}.json"] = json.dumps(listing).encode()
+def write_unchecked_cache(cache, files, listing, absent=()):
+    """As milrun 0.1 leaves it, or huggingface_hub with or without its own listing."""
+    folder, commit = cache / "models--owner--repo", "c" * 40
+    present = {path: data for path, data in files.items() if path not in absent}
+    written = {f"blobs/{digest(path, data)}": data for path, data in present.items()} | {"refs/main": commit.encode()}
+    ours, theirs = [], {}
     for path, data in files.items():
+        oid, size = digest(path, data), len(data)
+        blob = {"oid": oid, "size": size}
+        ours.append({"path": path, "type": "file"} | ({"lfs": blob} if is_lfs(path) else blob))
+        pointer = {"blob_id": "1" * 40, "lfs_sha256": oid, "lfs_size": size}
+        theirs[path] = {"size": size} | (pointer if is_lfs(path) else {"blob_id": oid})
+    if listing:
+        contents = {".milrun": ours, "trees": {"format_version": 1, "files": theirs}}[listing]
+        written[f"{listing}/{commit}.json"] = json.dumps(contents).encode()
+    for path, data in written.items():
         (folder / path).parent.mkdir(parents=True, exist_ok=True)
         (folder / path).write_bytes(data)
-    for path, data in FILES.items():
+    for path, data in present.items():
         (link := folder / "snapshots" / commit / path).parent.mkdir(parents=True, exist_ok=True)
         link.symlink_to(os.path.relpath(folder / "blobs" / digest(path, data), link.parent))
 
 
-@pytest.mark.parametrize("with_listing", [True, False])
-def test_a_cache_from_elsewhere_opens_and_is_checked_once(hub, blob, monkeypatch, with_listing):
-    write_unchecked_cache(blob.parents[1], hub.revisions["main"], with_listing)
+@pytest.mark.parametrize("listing", [".milrun", "trees", None])
+def test_a_cache_from_elsewhere_opens_and_is_checked(cache, blob, monkeypatch, listing):
+    write_unchecked_cache(cache, FILES, listing)
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     assert weight_of(NAME) == 1
     assert (blob.parents[1] / ".milrun/checked" / DIGEST).stat().st_mtime_ns == blob.stat().st_mtime_ns
     damage(blob, OTHER_WEIGHTS)
     assert "changed or damaged" in run(*RUN, status=1)
+
+
+@pytest.fixture
+def tokenizer_files(tmp_path, monkeypatch, cache):
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    write_tokenizer(tmp_path)
+    return {
+        "tokenizer.json": (tmp_path / "tokenizer.json").read_bytes(),
+        "tokenizer_config.json": b'{"tokenizer_class": "WhisperTokenizer", "added_tokens_decoder": {}}',
+        "added_tokens.json": b"{}",
+        "config.json": b'{"model_type": "whisper"}',
+    }
+
+
+def test_a_tokenizer_that_version_0_1_cached_opens_offline(cache, tokenizer_files):
+    write_unchecked_cache(cache, tokenizer_files, ".milrun", absent=["added_tokens.json", "config.json"])
+    assert milrun.Tokenizer("hf:owner/repo").encode("a", add_special_tokens=False) == [ord("a")]
+
+
+def test_settings_that_huggingface_hub_left_out_are_missed_offline(cache, tokenizer_files):
+    write_unchecked_cache(cache, tokenizer_files, "trees", absent=["tokenizer_config.json"])
+    with pytest.raises(milrun.Error, match=r"tokenizer_config\.json is not in the cache"):
+        milrun.Tokenizer("hf:owner/repo")
 
 
 @pytest.mark.parametrize("source", ["HF_TOKEN", "file"])

@@ -81,6 +81,22 @@ std::string listing_json(const Listing& listing) {
   return entries.dump();
 }
 
+Listing parse_tree_cache(std::string_view json) {
+  Listing listing;
+  try {
+    const Json tree = Json::parse(json);
+    if (tree.at("format_version") != 1) fail_environment("the list of files is in an unknown format");
+    for (const auto& [path, file] : tree.at("files").items()) {
+      Json entry = {{"type", "file"}, {"path", path}, {"size", file.at("size")}, {"oid", file.at("blob_id")}};
+      if (file.contains("lfs_sha256")) entry["lfs"] = {{"size", file.at("lfs_size")}, {"oid", file["lfs_sha256"]}};
+      add_entry(entry, listing);
+    }
+  } catch (const Json::exception& error) {
+    fail_environment("the list of files is malformed: {}", error.what());
+  }
+  return listing;
+}
+
 HubApi::HubApi(const HubSettings& settings, std::string repository, bool has_fallback)
     : settings_(settings),
       client_(settings),

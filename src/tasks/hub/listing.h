@@ -29,6 +29,9 @@ bool is_plain_path(std::string_view path);
 Listing parse_listing(std::string_view json);
 std::string listing_json(const Listing& listing);
 
+/// Reads the listing that huggingface_hub keeps in a cache's folder `trees`.
+Listing parse_tree_cache(std::string_view json);
+
 /// The Hub's API for one repository. Errors do not name the repository.
 class HubApi {
  public:

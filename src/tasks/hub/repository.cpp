@@ -85,7 +85,10 @@ bool Repository::has_cached(const std::string& path) const {
 
 bool Repository::read_cached_listing() {
   try {
-    files_ = parse_listing(map_file(listing_path()).text());
+    std::error_code error;
+    files_ = fs::exists(listing_path(), error)
+                 ? parse_listing(map_file(listing_path()).text())
+                 : parse_tree_cache(map_file(folder_ / "trees" / (commit_ + ".json")).text());
     return true;
   } catch (const Error&) {
     return false;

@@ -15,7 +15,8 @@ namespace milrun::tasks {
 ///     models--OWNER--REPO/refs/REVISION           the commit
 ///                         blobs/DIGEST
 ///                         snapshots/COMMIT/PATH   a link to a blob
-///                         .milrun/COMMIT.json     the listing
+///                         trees/COMMIT.json       the listing, if huggingface_hub kept one
+///                         .milrun/COMMIT.json     the listing, if milrun asked for it
 ///                         .milrun/checked/DIGEST  the stamp of `is_intact`
 class Repository {
  public:
