@@ -6,6 +6,7 @@
 #include <ctime>
 #include <functional>
 
+#include "tasks/hub/session.h"
 #include "text.h"
 
 namespace milrun::python {
@@ -51,6 +52,7 @@ class ReleasedGil {
 template <class Work>
 auto without_gil(const Work& work) {
   const ReleasedGil released;
+  const tasks::HubSession hub;  // Each load is one such call.
   return work();
 }
 

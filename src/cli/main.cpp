@@ -16,6 +16,7 @@
 #include "cli/vad.h"
 #include "core/error.h"
 #include "core/memory.h"
+#include "tasks/hub/session.h"
 
 namespace milrun::cli {
 namespace {
@@ -138,6 +139,7 @@ int main(int argc, char** argv) {
   std::signal(SIGXFSZ, SIG_IGN);
   milrun::spare_address_space();
   try {
+    const milrun::tasks::HubSession hub;
     const ExitStatus status = dispatch(argc, argv);
     finish_printing();
     return status;
