@@ -48,8 +48,10 @@ class Model:
         check_options(precision, threads)
         name = "" if function is None else check_name(function)
         patterns = [check_name(tap) for tap in ([taps] if isinstance(taps, str) else taps)]
-        native = _native.open_model(encode_path(path), name, precision, int(threads or 0), bool(optimize), patterns)
-        self._adopt(native, lasting_name(path), (precision, threads, optimize, patterns))
+        native, pinned = _native.open_model(
+            encode_path(path), name, precision, int(threads or 0), bool(optimize), patterns
+        )
+        self._adopt(native, lasting_name(os.fsdecode(pinned)), (precision, threads, optimize, patterns))
 
     def _adopt(self, native: _native.Model, path: Path, options: tuple[Precision, int | None, bool, list[str]]) -> None:
         self._native = native

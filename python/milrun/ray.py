@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import io
+import os
 from collections.abc import Mapping
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
 
-from ._arguments import PathLike, Precision, check_options, lasting_name
+from . import _native
+from ._arguments import PathLike, Precision, check_options, encode_path, lasting_name
 from ._errors import Error, InputError
 from ._info import Feature
 from ._model import Model
@@ -47,7 +50,7 @@ def predict(
     `ray_options` go to `Dataset.map`.
     """
     check_options(precision, threads)
-    loading = {"path": lasting_name(model), "function": function, "precision": precision, "threads": threads}
+    loading = {"path": _name_for_workers(model), "function": function, "precision": precision, "threads": threads}
     return _add_stage(dataset, _Predict, (loading, dict(columns or {}), resize), threads, workers, ray_options)
 
 
@@ -77,8 +80,8 @@ def transcribe(
     """
     check_options(precision, threads)
     loading = {
-        "model": lasting_name(model),
-        "tokenizer": tokenizer and lasting_name(tokenizer),
+        "model": _name_for_workers(model),
+        "tokenizer": tokenizer and _name_for_workers(tokenizer),
         "precision": precision,
         "threads": threads,
     }
@@ -145,6 +148,11 @@ class _Transcribe:
             ],
         }
         return _join(row, added | {"error": ""} if self._keep_going else added)
+
+
+def _name_for_workers(path: PathLike) -> Path:
+    """On the Hub it names a commit, since a branch may move before the last worker starts."""
+    return lasting_name(os.fsdecode(_native.pinned_name(encode_path(path))))
 
 
 def _add_stage(

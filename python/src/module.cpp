@@ -58,14 +58,23 @@ class GuardedState {
   bool lent_ = false;
 };
 
-Model open_model(const nb::bytes& path, const std::string& function, const std::string& precision, int threads,
-                 bool optimize, const std::vector<std::string>& taps) {
+/// Also gives the name that will open the same model again.
+nb::tuple open_model(const nb::bytes& path, const std::string& function, const std::string& precision, int threads,
+                     bool optimize, const std::vector<std::string>& taps) {
   const Options options{.function = function,
                         .precision = parse_precision(precision),
                         .threads = threads,
                         .optimize = optimize,
                         .taps = taps};
-  return without_gil([&, file = to_path(path)] { return Model(tasks::resolve_model(file), options); });
+  auto [model, name] = without_gil([&, file = to_path(path)] {
+    return std::pair(Model(tasks::resolve_model(file), options), tasks::pinned_name(file));
+  });
+  return nb::make_tuple(std::move(model), nb::bytes(name.data(), name.size()));
+}
+
+nb::bytes pinned_name(const nb::bytes& path) {
+  const std::string name = without_gil([file = to_path(path)] { return tasks::pinned_name(file); });
+  return nb::bytes(name.data(), name.size());
 }
 
 /// The tensors borrow from `arrays`.
@@ -179,6 +188,7 @@ void define(nb::module_& module) {
     return to_python(
         without_gil([file = to_path(path)] { return inspect(tasks::resolve_model_without_weights(file)); }));
   });
+  module.def("pinned_name", pinned_name);
   module.def("list_models", list_models);
   module.def("check_precision", [](const std::string& name) { parse_precision(name); });
   module.def("parse_size", [](const std::string& text) { return parse_size(text); });

@@ -1,6 +1,7 @@
 """What a whole command or pipeline asks of the Hub."""
 
 import collections
+import pickle
 
 import pytest
 
@@ -66,3 +67,11 @@ def test_a_second_load_sees_a_new_commit(hub, tmp_path):
         hub.commit(files_in(tmp_path / names, ""))
         loaded.append(milrun.Classifier("hf:owner/repo"))
     assert ["".join(classifier.classes) for classifier in loaded] == ["abc", "xyz"]
+
+
+def test_a_pickle_keeps_its_commit(hub, tmp_path, monkeypatch):
+    pickled = pickle.dumps(milrun.Model(NAME))
+    assert repeated_requests(hub) == {}
+    hub.commit(model_files("small/Net.mlmodelc/", 7))
+    monkeypatch.setenv("HF_HOME", str(tmp_path / "elsewhere"))
+    assert pickle.loads(pickled).predict({"x": [0]})["y"][0] == 1
