@@ -1,11 +1,13 @@
 """What a whole command or pipeline asks of the Hub."""
 
 import collections
+import json
 import pickle
 
 import pytest
 
 import milrun
+from mock_hub import HANG_UP
 from serving import Server
 from support import MILRUN, run
 from test_hub import NAME, cache, files_in, hub, model_files  # noqa: F401
@@ -75,3 +77,16 @@ def test_a_pickle_keeps_its_commit(hub, tmp_path, monkeypatch):
     hub.commit(model_files("small/Net.mlmodelc/", 7))
     monkeypatch.setenv("HF_HOME", str(tmp_path / "elsewhere"))
     assert pickle.loads(pickled).predict({"x": [0]})["y"][0] == 1
+
+
+def test_a_cached_tokenizer_does_not_wait_for_a_likelier_one(hub, tmp_path):
+    model = write_encoder(tmp_path / "model", _name_or_path="repo")
+    hub.commit({"vocab.txt": (vocabulary := model.parent / "vocab.txt").read_bytes()})
+    vocabulary.unlink()
+    wanted = run(MILRUN, "classify", model, "good")
+    metadata = {"userDefinedMetadata": {"co.huggingface.exporters.name": "output/checkpoint-500"}}
+    (model / "metadata.json").write_text(json.dumps([metadata]))
+    hub.edit_answer = lambda *answer: HANG_UP
+    output = run(MILRUN, "classify", model, "good")
+    assert output.endswith(wanted)
+    assert "retry" not in output

@@ -28,7 +28,8 @@ std::optional<Tokenizer> tokenizer_in(const ModelFolder& folder) {
 
 /// A bundle comes from a stranger, so it may name a repository and nothing else.
 bool is_repository(std::string_view name) {
-  static const Pattern form = regex_pattern(R"(\A[A-Za-z0-9][-.A-Za-z0-9_]*/[A-Za-z0-9][-.A-Za-z0-9_]*\z)");
+  static const Pattern form =
+      regex_pattern(R"(\A(?!.*--)(?:[A-Za-z0-9][-.A-Za-z0-9_]*/)?[A-Za-z0-9][-.A-Za-z0-9_]*\z)");
   return valid_utf8_length(name) == name.size() && !form(name).empty();
 }
 
@@ -51,12 +52,11 @@ std::vector<std::string> source_repositories(const TokenizerSearch& search) {
   return names;
 }
 
-std::pair<Tokenizer, ModelFolder> open_named(const std::string& name) {
-  const ModelFolder folder(name);
+std::pair<Tokenizer, ModelFolder> open_named(const ModelFolder& folder) {
   if (std::optional<Tokenizer> tokenizer = tokenizer_in(folder)) return {*tokenizer, folder};
   const std::optional<ModelFolder> parent = folder.parent();
   if (!folder.entries().empty() || !parent) {
-    fail_environment("{} has no tokenizer.json, no vocab.json with merges.txt, and no vocab.txt", name);
+    fail_environment("{} has no tokenizer.json, no vocab.json with merges.txt, and no vocab.txt", folder.name_of());
   }
   const std::filesystem::path file = folder.fetch();
   fetch_companions(*parent, file.filename());
@@ -72,7 +72,7 @@ std::string tokenizer_file_in(const ModelFolder& folder) {
   return "";
 }
 
-Tokenizer open_tokenizer(const std::string& name) { return open_named(name).first; }
+Tokenizer open_tokenizer(const std::string& name) { return open_named(ModelFolder(name)).first; }
 
 Tokenizer find_tokenizer(const TokenizerSearch& search) { return locate_tokenizer(search).first; }
 
@@ -89,14 +89,18 @@ std::vector<ModelFolder> folders_beside(const ModelFolder& bundle) {
 }
 
 std::pair<Tokenizer, ModelFolder> locate_tokenizer(const TokenizerSearch& search) {
-  if (!search.given.empty()) return open_named(search.given);
+  if (!search.given.empty()) return open_named(ModelFolder(search.given));
   for (const ModelFolder& folder : folders_beside(search.bundle)) {
     if (std::optional<Tokenizer> tokenizer = tokenizer_in(folder)) return {*tokenizer, folder};
   }
   std::string failure;
-  for (const std::string& repository : source_repositories(search)) {
+  const std::vector<std::string> repositories = source_repositories(search);
+  // Offline, a cached tokenizer must not wait for the retries of a likelier one.
+  const bool is_one_cached =
+      std::ranges::any_of(repositories, [](const std::string& name) { return is_in_hub_cache("hf:" + name); });
+  for (const std::string& repository : repositories) {
     try {
-      return open_named("hf:" + repository);
+      return open_named(ModelFolder("hf:" + repository, is_one_cached));
     } catch (const Error& error) {
       if (error.kind() != Error::Kind::kEnvironment) throw;
       if (failure.empty())
