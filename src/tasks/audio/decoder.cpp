@@ -1,5 +1,9 @@
 #include "tasks/audio/decoder.h"
 
+#include <endian.h>
+
+#include <bit>
+
 #include "core/error.h"
 
 namespace milrun::tasks {
@@ -35,6 +39,40 @@ int count_ogg_streams(Bytes& bytes) {
   return streams;
 }
 
+template <class Number>
+Number number_at(Bytes& bytes, std::int64_t offset) {
+  Number number{};
+  bytes.read(offset, &number, sizeof number);
+  return number;
+}
+
+/// The bytes that an AVI, ASF or FLV file says it has, or 0. ffmpeg reads a cut one without a word.
+double stated_size(Bytes& bytes) {
+  const std::string start = bytes.text(0, 4096);
+  if (start.starts_with("RIFF") && bytes.text(8, 4) == "AVI ") {
+    std::int64_t end = 0;  // A large file is several RIFF chunks in a row.
+    while (bytes.text(end, 4) == "RIFF") {
+      const auto size = number_at<std::uint32_t>(bytes, end + 4);
+      if (size == UINT32_MAX) return 0;  // It was written to a pipe.
+      end += 8 + std::int64_t{size};
+    }
+    return static_cast<double>(end);
+  }
+  // The GUIDs of the header and of its file properties, whose first flag marks a live stream.
+  if (const std::size_t at = start.find("\xA1\xDC\xAB\x8C\x47\xA9\xCF\x11");
+      start.starts_with("\x30\x26\xB2\x75") && at != std::string::npos) {
+    return number_at<std::uint8_t>(bytes, at + 88) & 1 ? 0
+                                                       : static_cast<double>(number_at<std::uint64_t>(bytes, at + 40));
+  }
+  if (const std::size_t at = start.find(std::string_view("\0\x08"
+                                                         "filesize\0",
+                                                         11));
+      start.starts_with("FLV") && at != std::string::npos) {
+    return std::bit_cast<double>(be64toh(number_at<std::uint64_t>(bytes, at + 11)));
+  }
+  return 0;
+}
+
 }  // namespace
 
 std::int64_t skip_tags(Bytes& bytes) {
@@ -55,6 +93,9 @@ std::unique_ptr<Decoder> open_decoder(const std::shared_ptr<Bytes>& bytes) {
   if (start.starts_with("version https://git-lfs")) fail_input("is a Git LFS pointer, not audio; run 'git lfs pull'");
   if (auto decoder = open_plain_wav(bytes)) return decoder;
   if (!bytes->size()) return open_decoder(Bytes::of(bytes->to_file()));
+
+  if (const double stated = stated_size(*bytes); stated > static_cast<double>(*bytes->size()))
+    fail_truncated(fmt::format("it has {} of its {} bytes", *bytes->size(), stated));
 
   std::string reason;
   if (start.starts_with("OggS") && count_ogg_streams(*bytes) > 1) {

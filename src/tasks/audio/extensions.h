@@ -1,14 +1,16 @@
+// The files that are taken for recordings when a folder is searched.
 #pragma once
 
+#include <filesystem>
 #include <string>
 #include <vector>
 
 namespace milrun::tasks {
 
-/// The files that are taken for recordings when a folder is searched.
-inline std::vector<std::string> audio_extensions() {
-  return {".aac", ".aif", ".aiff", ".amr", ".au",  ".caf",  ".flac", ".m4a", ".m4b",  ".mka", ".mkv",
-          ".mov", ".mp3", ".mp4",  ".oga", ".ogg", ".opus", ".w64",  ".wav", ".webm", ".wma"};
-}
+/// Those of audio and of video, in lower case.
+std::vector<std::string> audio_extensions();
+
+/// Whether this is text with an ending that recordings share, as TypeScript shares .ts and .mts with MPEG streams.
+bool is_source_code(const std::filesystem::path& path);
 
 }  // namespace milrun::tasks

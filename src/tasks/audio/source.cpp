@@ -8,6 +8,7 @@
 
 #include "core/error.h"
 #include "tasks/audio/decoder.h"
+#include "tasks/audio/downmix.h"
 #include "tasks/parts.h"
 
 namespace milrun::tasks {
@@ -17,7 +18,9 @@ constexpr double kLowestRate = 1000;
 constexpr double kHighestRate = 10e6;
 /// Recorders of floats can go some way over full scale. 60 dB over, the numbers are integers that nobody scaled.
 constexpr float kLargestSample = 1000;
-constexpr std::int64_t kBlockSamples = 16384;
+/// The mix of the channels is chosen for a block at a time.
+constexpr double kBlockSeconds = 0.5;
+constexpr std::int64_t kMostBlockSamples = 1 << 20;
 
 class SampleDecoder final : public Decoder {
  public:
@@ -45,36 +48,41 @@ class SampleDecoder final : public Decoder {
 
 struct AudioSource::Impl {
   template <class Open>
-  Impl(std::string source_name, const Open& open) : name(std::move(source_name)), decoder(at_place(name, open)) {
+  Impl(std::string source_name, const Open& open)
+      : name(std::move(source_name)), decoder(at_place(name, open)), downmix(decoder->channels) {
     if (!(decoder->rate >= kLowestRate && decoder->rate <= kHighestRate)) {
       fail_input("{}: has {} samples a second; the rate must be from {} to {}", name, decoder->rate, kLowestRate,
                  kHighestRate);
     }
-    block.resize(std::max<std::int64_t>(kBlockSamples, decoder->channels));
+    const std::int64_t samples = std::llround(kBlockSeconds * decoder->rate) * decoder->channels;
+    block.resize(std::max<std::int64_t>(std::min(samples, kMostBlockSamples), decoder->channels));
     if (decoder->rate == kSampleRate) return;
     soxr_error_t error = nullptr;
     resampler.reset(soxr_create(decoder->rate, kSampleRate, 1, &error, nullptr, nullptr, nullptr));
     if (error) fail_environment("{}: cannot be resampled: {}", name, error);
   }
 
-  /// Decodes a block, and leaves the mean of its channels in `pending`.
+  /// Decodes a block, and leaves the mix of its channels in `pending`.
   void decode() {
     const int channels = decoder->channels;
-    const std::int64_t count = decoder->read(block.data(), std::ssize(block) / channels);
-    for (std::int64_t frame = 0; frame < count; ++frame) {
-      double sum = 0;
-      for (const float sample : std::span(block).subspan(frame * channels, channels)) {
-        if (!(std::abs(sample) <= kLargestSample)) {
-          fail_input("has a sample of {} at {:.3f} s; samples must be finite, with full scale at 1",
-                     std::isnan(sample) ? "NaN" : fmt::format("{}", sample), (decoded + frame) / decoder->rate);
-        }
-        sum += sample;
-      }
-      block[frame] = static_cast<float>(sum / channels);
+    const std::int64_t room = std::ssize(block) / channels;
+    std::int64_t count = 0;
+    while (count < room && !is_decoded) {
+      const std::int64_t more = decoder->read(&block[count * channels], room - count);
+      is_decoded = more == 0;
+      count += more;
+    }
+    const std::span<float> samples = std::span(block).first(count * channels);
+    const auto wild =
+        std::ranges::find_if_not(samples, [](float sample) { return std::abs(sample) <= kLargestSample; });
+    if (wild != samples.end()) {
+      const std::int64_t frame = decoded + (wild - samples.begin()) / channels;
+      fail_input("has a sample of {} at {:.3f} s; samples must be finite, with full scale at 1",
+                 std::isnan(*wild) ? "NaN" : fmt::format("{}", *wild), frame / decoder->rate);
     }
     decoded += count;
     ended = count == 0;
-    pending = std::span(block).first(count);
+    pending = downmix(samples);
   }
 
   std::size_t read(std::span<float> samples) {
@@ -100,12 +108,14 @@ struct AudioSource::Impl {
 
   std::string name;
   std::unique_ptr<Decoder> decoder;
+  Downmix downmix;
   std::unique_ptr<soxr, void (*)(soxr_t)> resampler{nullptr, soxr_delete};
   std::vector<float> block;
   std::span<const float> pending;
   std::int64_t decoded = 0;
   std::int64_t position = 0;
-  bool ended = false;
+  bool is_decoded = false;  ///< The decoder has reached its end.
+  bool ended = false;       ///< And its last block has been used.
 };
 
 AudioSource AudioSource::from_file(const std::filesystem::path& path) {

@@ -16,7 +16,8 @@ inline constexpr int kSampleRate = 16000;
 
 inline double seconds_of(std::int64_t samples) { return static_cast<double>(samples) / kSampleRate; }
 
-/// A recording as a stream of mono samples at kSampleRate, with full scale at 1. Its memory does not grow with its
+/// A recording as a stream of mono samples at kSampleRate, with full scale at 1. They follow the clock of its
+/// container, with silence for a late start or a gap. Its memory does not grow with its
 /// length. Audio that is cut short, damaged or not finite throws Error, on opening or once reading gets there. The
 /// message starts with the source's name.
 class AudioSource {

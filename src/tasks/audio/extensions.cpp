@@ -1,0 +1,35 @@
+#include "tasks/audio/extensions.h"
+
+#include <algorithm>
+#include <fstream>
+
+#include "core/ascii.h"
+
+namespace milrun::tasks {
+
+std::vector<std::string> audio_extensions() {
+  return {".3g2", ".3ga",  ".3gp",  ".3gpp", ".aac",  ".ac3",  ".adts", ".aif",  ".aifc", ".aiff", ".amr",  ".ape",
+          ".asf", ".au",   ".avi",  ".awb",  ".bwf",  ".caf",  ".divx", ".dsf",  ".dss",  ".dts",  ".dv",   ".eac3",
+          ".ec3", ".f4a",  ".f4v",  ".flac", ".flv",  ".m2a",  ".m2t",  ".m2ts", ".m4a",  ".m4b",  ".m4p",  ".m4r",
+          ".m4v", ".mka",  ".mkv",  ".mov",  ".mp1",  ".mp2",  ".mp3",  ".mp4",  ".mpa",  ".mpc",  ".mpe",  ".mpeg",
+          ".mpg", ".mpga", ".mts",  ".mxf",  ".nut",  ".oga",  ".ogg",  ".ogm",  ".ogv",  ".ogx",  ".opus", ".qt",
+          ".qta", ".ra",   ".rf64", ".rm",   ".rmvb", ".shn",  ".snd",  ".sph",  ".spx",  ".tak",  ".thd",  ".ts",
+          ".tta", ".vob",  ".voc",  ".w64",  ".wav",  ".wave", ".weba", ".webm", ".wma",  ".wmv",  ".wtv",  ".wv"};
+}
+
+bool is_source_code(const std::filesystem::path& path) {
+  // TypeScript, device trees and Squirrel.
+  const std::string ending = lower_case(path.extension().string());
+  if (ending != ".ts" && ending != ".mts" && ending != ".dts" && ending != ".nut") return false;
+  std::error_code error;
+  if (!std::filesystem::is_regular_file(path, error)) return false;
+  std::ifstream file(path, std::ios::binary);
+  if (!file) return false;
+  std::string start(4096, '\0');
+  start.resize(file.read(start.data(), std::ssize(start)).gcount());
+  // A Git LFS pointer stands for a recording, and reading it says so.
+  return !start.starts_with("version https://git-lfs") &&
+         std::ranges::none_of(start, [](unsigned char byte) { return byte < '\t' || byte == 0xFF; });
+}
+
+}  // namespace milrun::tasks
