@@ -97,7 +97,7 @@ def test_capture_starts_and_stops_anywhere(make, codec):
         milrun.read_audio(np.delete(packets, audio[len(audio) // 2 :][:3], 0).tobytes())
 
 
-@pytest.mark.parametrize("name", ["a.mp4", "a.mkv", "a.avi", "a.flv", "a.wmv"])
+@pytest.mark.parametrize("name", ["a.mp4", "a.mkv", "a.avi", "a.flv", "a.wmv", "a.nut"])
 def test_cut_video(make, name):
     whole = make(
         f"{VIDEO.format(3)} -i a.wav -ar 44100 -c:v {'flv' if name == 'a.flv' else 'mpeg4'} -movflags faststart {name}"

@@ -103,6 +103,15 @@ def test_command(echo, tmp_path):
         run(MILRUN, "vad", echo, "a.wav", option, cwd=tmp_path, status=2)
 
 
+def test_a_folder_of_videos(echo, tmp_path):
+    recording = write_wav(tmp_path / "a.wav", steps((0.9, 20)))
+    names = ["a.AVI", "a.m4v", "a.mts", "a.ts", "a.wmv"]
+    for name in names:
+        (tmp_path / name).write_bytes(recording.read_bytes())
+    found = [json.loads(line)["file"] for line in run(MILRUN, "vad", echo, tmp_path, "--json").splitlines()]
+    assert sorted(found) == [str(tmp_path / name) for name in sorted([*names, "a.wav"])]
+
+
 def test_a_folder_in_brackets(echo, tmp_path):
     (tmp_path / "[a,b]").mkdir()
     write_wav(tmp_path / "[a,b]/a.wav", steps((0, 10), (1, 10), (0, 40)))

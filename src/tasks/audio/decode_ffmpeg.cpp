@@ -78,6 +78,7 @@ Container describe(const FfmpegLog& log) {
     }
   }
   if (container.format.empty()) fail_to_open(log);
+  if (container.format == "nut") container.duration.reset();  // That of a cut file is only what is left of it.
   if (container.track < 0) fail_input("has no audio track");
   return container;
 }
