@@ -52,7 +52,8 @@ class Embedder:
 class AudioEmbedder:
     """Turns recordings into vectors, with a model that takes features or samples. Any number of threads may call it.
 
-    `front_end` is as for `milrun embed`, such as "kaldi,normalize=mean". `normalize` scales the vector to length 1.
+    `front_end` is as for `milrun embed`, such as "kaldi,normalize=mean". It is needed unless the model's
+    preprocessor_config.json settles it. `normalize` scales the vector to length 1.
     """
 
     def __init__(
@@ -60,7 +61,7 @@ class AudioEmbedder:
         model: PathLike,
         *,
         front_end: str | None = None,
-        pooling: Literal["mean", "max"] = "mean",
+        pooling: Literal["mean", "max"] | None = None,
         normalize: bool = True,
         function: str | None = None,
         precision: Precision = "auto",
@@ -73,7 +74,7 @@ class AudioEmbedder:
             precision,
             int(threads or 0),
             check_name(front_end or ""),
-            check_name(pooling),
+            check_name(pooling or ""),
             bool(normalize),
         )
 

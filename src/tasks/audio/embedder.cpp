@@ -9,8 +9,10 @@
 
 #include "core/error.h"
 #include "tasks/audio/buffer.h"
-#include "tasks/hub/resolve.h"
+#include "tasks/audio/loudness.h"
+#include "tasks/audio/preprocessor.h"
 #include "tasks/parts.h"
+#include "tasks/tokenizer/lookup.h"
 
 namespace milrun::tasks {
 namespace {
@@ -19,8 +21,6 @@ namespace {
 constexpr std::int64_t kLongestWindow = 30 * kSampleRate;
 /// Such a model may declare lengths that its convolutions are too wide for.
 constexpr std::int64_t kShortestWindow = kSampleRate / 2;
-
-std::filesystem::path fetch_only_model(const ModelFolder& folder) { return folder.fetch(folder.only_model()); }
 
 bool is_float(const Feature& feature) {
   return feature.dtype == DType::kFp16 || feature.dtype == DType::kFp32 || feature.dtype == DType::kFp64;
@@ -43,6 +43,14 @@ std::vector<std::size_t> long_axes(const Feature& feature) {
 /// Whether `size` is what strided convolutions leave of that many frames.
 bool is_subsampled(std::int64_t size, std::int64_t frames) {
   return std::ranges::any_of(std::vector{1, 2, 4, 6, 8}, [&](int by) { return std::abs(size - frames / by) <= 2; });
+}
+
+/// To a mean of 0 and a deviation of 1, with the epsilon of transformers' Wav2Vec2FeatureExtractor.
+void standardize(std::span<float> samples) {
+  const double mean = std::accumulate(samples.begin(), samples.end(), 0.0) / samples.size();
+  for (float& sample : samples) sample = static_cast<float>(sample - mean);
+  const double deviation = std::sqrt(power_of(samples) + 1e-7);
+  for (float& sample : samples) sample = static_cast<float>(sample / deviation);
 }
 
 }  // namespace
@@ -78,17 +86,23 @@ class AudioEmbedder::Pool {
 };
 
 AudioEmbedder::AudioEmbedder(const std::string& name, const Options& model_options, AudioEmbedderOptions options)
-    : name_(name), model_(fetch_only_model(ModelFolder(name)), model_options), options_(std::move(options)) {
+    : AudioEmbedder(name, ModelFolder(name), model_options, std::move(options)) {}
+
+AudioEmbedder::AudioEmbedder(std::string name, const ModelFolder& bundle, const Options& model_options,
+                             AudioEmbedderOptions options)
+    : name_(std::move(name)), model_(bundle.fetch(bundle.only_model()), model_options), options_(std::move(options)) {
   if (!options_.pooling.empty() && options_.pooling != "mean" && options_.pooling != "max") {
     fail_input("the pooling of audio is 'mean' or 'max', not '{}'", options_.pooling);
   }
+  std::vector<ModelFolder> folders = folders_beside(ModelFolder(bundle.name_of(bundle.only_model())));
+  folders.push_back(bundle);
   at_place(name_, [&] {
-    choose_inputs();
-    choose_output();
+    choose_inputs(folders);
+    choose_output(folders);
   });
 }
 
-void AudioEmbedder::choose_inputs() {
+void AudioEmbedder::choose_inputs(const std::vector<ModelFolder>& folders) {
   const Feature* signal = nullptr;
   if (!model_.function().states.empty()) fail("keeps a state, and so cannot embed a recording");
   for (const Feature& input : model_.function().inputs) {
@@ -105,6 +119,7 @@ void AudioEmbedder::choose_inputs() {
   if (!signal) fail("takes neither features nor samples");
   input_ = signal->name;
   shape_ = signal->shape;
+  if (options_.front_end.empty()) options_.front_end = configured_front_end(folders);
   choose_front_end(*signal);
   fewest_steps_ = shape_[time_axis_];
   if (is_flexible(*signal, time_axis_)) {
@@ -121,7 +136,9 @@ void AudioEmbedder::choose_inputs() {
 void AudioEmbedder::choose_front_end(const Feature& input) {
   const std::vector<std::size_t> axes = long_axes(input);
   const std::string& text = options_.front_end;
-  if (!text.empty() && (text == "samples") != (axes.size() == 1)) {
+  if (text.starts_with(kPlainSamples) && text != kPlainSamples && text != kNormalizedSamples)
+    fail_input("a front end of samples is '{}' or '{}', not '{}'", kPlainSamples, kNormalizedSamples, text);
+  if (text.starts_with(kPlainSamples) != (axes.size() == 1)) {
     fail_input("its input '{}' has shape [{}], so it takes {}, and not the front end '{}'", input_,
                fmt::join(shape_, ", "), axes.size() == 1 ? "samples" : "features", text);
   }
@@ -133,7 +150,7 @@ void AudioEmbedder::choose_front_end(const Feature& input) {
   const std::int64_t second = shape_[axes[1]];
   bands_come_first_ = is_flexible(input, axes[1]) || (!is_flexible(input, axes[0]) && first < second);
   const std::int64_t guess = bands_come_first_ ? first : second;
-  const MelOptions mel = MelOptions::parse(text.empty() ? "kaldi" : text, std::min<std::int64_t>(guess, INT32_MAX));
+  const MelOptions mel = MelOptions::parse(text, std::min<std::int64_t>(guess, INT32_MAX));
   if (mel.bands != first && mel.bands != second) {
     fail_input("its input '{}' has shape [{}], which does not take {} bands", input_, fmt::join(shape_, ", "),
                mel.bands);
@@ -143,7 +160,7 @@ void AudioEmbedder::choose_front_end(const Feature& input) {
   front_end_.emplace(mel);
 }
 
-void AudioEmbedder::choose_output() {
+void AudioEmbedder::choose_output(const std::vector<ModelFolder>& folders) {
   const Feature* chosen = nullptr;
   for (const Feature& output : model_.function().outputs) {
     if (is_float(output) && (!chosen || output.name == "embedding")) chosen = &output;
@@ -156,6 +173,14 @@ void AudioEmbedder::choose_output() {
   const std::int64_t frames = front_end_ ? shape_[time_axis_] : shape_[time_axis_] / MelOptions().hop;
   const auto may_be_time = [&](std::int64_t size) { return size < 0 || is_subsampled(size, frames); };
   output_time_comes_last_ = may_be_time(chosen->shape[axes[1]]) && !may_be_time(chosen->shape[axes[0]]);
+  if (options_.pooling.empty()) options_.pooling = configured_pooling(folders);
+  // Other rows, such as a class token and patches, or the speakers of a meeting, have no natural mean.
+  if (options_.pooling.empty() && !output_time_comes_last_ && !may_be_time(chosen->shape[axes[0]])) {
+    fail_input(
+        "its output '{}' has shape [{}], which is not one vector, nor one for each frame; to pool its rows, give "
+        "--pooling mean or max (pooling= in Python)",
+        output_, fmt::join(chosen->shape, ", "));
+  }
 }
 
 std::int64_t AudioEmbedder::samples_for(std::int64_t steps) const {
@@ -171,9 +196,13 @@ void AudioEmbedder::add_window(std::span<const float> samples, std::int64_t seen
   const std::int64_t real_steps = std::max<std::int64_t>(steps_of(std::ssize(samples)), 1);
   std::vector<std::int64_t> shape = shape_;
   const std::int64_t steps = shape[time_axis_] = std::max(real_steps, fewest_steps_);
-  // A model that is told the length gets zeros after its features. Any other hears silence.
   std::vector<float> values(samples.begin(), samples.end());
-  values.resize(std::max<std::size_t>(values.size(), samples_for(length_input_.empty() ? steps : real_steps)));
+  if (options_.front_end == kNormalizedSamples) standardize(values);
+  // Zeros follow the features if the model is told the length, or if silence would distort their normalization.
+  // Otherwise the model hears silence.
+  const bool pads_features =
+      !length_input_.empty() || (front_end_ && front_end_->options().normalize != MelOptions::Normalize::kNone);
+  values.resize(std::max<std::size_t>(values.size(), samples_for(pads_features ? real_steps : steps)));
   if (front_end_) {
     const MelFeatures mel = (*front_end_)(values);
     values = bands_come_first_ ? mel.padded(steps) : mel.transposed();

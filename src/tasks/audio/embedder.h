@@ -11,13 +11,14 @@
 #include "milrun/model.h"
 #include "tasks/audio/mel.h"
 #include "tasks/audio/source.h"
+#include "tasks/hub/resolve.h"
 
 namespace milrun::tasks {
 
 struct AudioEmbedderOptions {
-  /// As MelOptions::parse reads it, or "samples". Empty is "kaldi", or "samples" if the input has a single axis.
+  /// As MelOptions::parse reads it, or "samples". If it is empty, the model's files must settle it.
   std::string front_end;
-  std::string pooling;  ///< Over time: "mean" or "max". Empty is the mean.
+  std::string pooling;  ///< Over time: "mean" or "max". If it is empty, the model's files or its output must settle it.
   bool normalize = true;
 };
 
@@ -38,9 +39,13 @@ class AudioEmbedder {
  private:
   class Pool;
 
-  void choose_inputs();
+  AudioEmbedder(std::string name, const ModelFolder& bundle, const Options& model_options,
+                AudioEmbedderOptions options);
+
+  /// `folders` may hold the model's settings.
+  void choose_inputs(const std::vector<ModelFolder>& folders);
   void choose_front_end(const Feature& input);
-  void choose_output();
+  void choose_output(const std::vector<ModelFolder>& folders);
   /// `steps` are frames, or samples where there is no front end.
   std::int64_t samples_for(std::int64_t steps) const;
   std::int64_t steps_of(std::int64_t samples) const;

@@ -1,0 +1,82 @@
+#include "tasks/audio/preprocessor.h"
+
+#include "core/error.h"
+#include "core/place.h"
+#include "tasks/audio/source.h"
+#include "tasks/json_view.h"
+
+namespace milrun::tasks {
+namespace {
+
+constexpr std::string_view kAskForFrontEnd =
+    "give the --front-end (front_end= in Python) that the model was trained with: kaldi, whisper, parakeet or samples";
+
+/// The defaults are those of each class. Dither is left out, as it is random noise.
+std::string to_front_end(const JsonView& settings) {
+  if (const std::int64_t rate = settings["sampling_rate"].integer_or(kSampleRate); rate != kSampleRate)
+    fail_input("the model takes {} samples a second, and milrun gives only {}", rate, kSampleRate);
+  const std::string_view type = settings["feature_extractor_type"].text_or("");
+  if (type == "Wav2Vec2FeatureExtractor")
+    return std::string(settings["do_normalize"].flag_or(true) ? kNormalizedSamples : kPlainSamples);
+
+  const auto sizes = [&](std::int64_t window, std::int64_t fft) {
+    return fmt::format("bands={},hop={},window={},fft={}", settings["feature_size"].integer_or(80),
+                       settings["hop_length"].integer_or(160), window, fft);
+  };
+  if (type == "WhisperFeatureExtractor") {
+    const std::int64_t fft = settings["n_fft"].integer_or(400);
+    return "whisper," + sizes(fft, fft);
+  }
+  if (type == "ParakeetFeatureExtractor") {
+    std::string text = "parakeet," + sizes(settings["win_length"].integer_or(400), settings["n_fft"].integer_or(512));
+    for (const JsonView& member : settings.members()) {  // Here null means none, and not the default.
+      if (member.key() == "preemphasis")
+        text += fmt::format(",preemphasis={}", member.is_null() ? "0" : member.digits());
+    }
+    return text;
+  }
+  fail_input("milrun does not know the feature extractor '{}'; {}", type, kAskForFrontEnd);
+}
+
+std::string to_pooling(const JsonView& settings) {
+  std::string modes;
+  for (const JsonView& member : settings.members()) {
+    if (member.key() == "pooling_mode" && member.kind() == JsonView::Kind::kString) {
+      modes += member.text();
+    } else if (member.key() == "pooling_mode") {
+      for (const JsonView& mode : member.elements()) modes += mode.text();
+    } else if (member.key().starts_with("pooling_mode_") && member.flag_or(false)) {
+      modes += member.key();
+    }
+  }
+  if (modes == "mean" || modes == "pooling_mode_mean_tokens") return "mean";
+  if (modes == "max" || modes == "pooling_mode_max_tokens") return "max";
+  fail_input("audio is pooled only by the mean or the maximum; to use one of those instead, give --pooling");
+}
+
+}  // namespace
+
+std::string configured_front_end(const std::vector<ModelFolder>& folders) {
+  for (const ModelFolder& folder : folders) {
+    // transformers 5 nests the settings in those of the processor.
+    for (const std::string file : {"processor_config.json", "preprocessor_config.json"}) {
+      if (!folder.has(file)) continue;
+      const JsonDocument document = JsonDocument::read(folder.fetch(file));
+      const JsonView settings = file == "processor_config.json" ? document["feature_extractor"] : document.root();
+      if (!settings.is_null()) return at_place(folder.name_of(file), [&] { return to_front_end(settings); });
+    }
+  }
+  fail_input("no preprocessor_config.json beside it says how its audio is prepared; {}", kAskForFrontEnd);
+}
+
+std::string configured_pooling(const std::vector<ModelFolder>& folders) {
+  const std::string file = "1_Pooling/config.json";
+  for (const ModelFolder& folder : folders) {
+    if (!folder.has(file)) continue;
+    const JsonDocument document = JsonDocument::read(folder.fetch(file));
+    return at_place(folder.name_of(file), [&] { return to_pooling(document.root()); });
+  }
+  return "";
+}
+
+}  // namespace milrun::tasks
