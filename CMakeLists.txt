@@ -59,12 +59,17 @@ target_compile_definitions(milrun_internal INTERFACE MILRUN_VERSION="${PROJECT_V
 set(core_dependencies milrun_internal nlohmann_json::nlohmann_json protozero ZLIB::ZLIB)
 target_link_libraries(milrun PRIVATE ${core_dependencies})
 
-# Audio, tokenizers and the network stay out of the core library.
+# Audio, images, tokenizers and the network stay out of the core library.
 file(GLOB_RECURSE task_sources CONFIGURE_DEPENDS src/tasks/*.cpp)
 add_library(milrun_tasks STATIC ${task_sources})
 target_link_libraries(milrun_tasks PUBLIC milrun milrun_internal nlohmann_json::nlohmann_json
                                    PRIVATE PkgConfig::sndfile PkgConfig::soxr PkgConfig::kissfft PkgConfig::pcre2
-                                           PkgConfig::utf8proc PkgConfig::curl PkgConfig::crypto PkgConfig::mpg123 ZLIB::ZLIB)
+                                           PkgConfig::utf8proc PkgConfig::curl PkgConfig::crypto PkgConfig::mpg123 ZLIB::ZLIB
+                                           GIF::GIF JPEG::JPEG PNG::PNG PkgConfig::lcms PkgConfig::webp heif stb tiff
+                                           ${CMAKE_DL_LIBS})
+# stb_image has functions that go unused, and looks a damaged file's colours up in a palette that it has not filled.
+set_source_files_properties(src/tasks/image/decode_bmp.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON
+                            COMPILE_OPTIONS "-Wno-unused-function;-ftrivial-auto-var-init=zero")
 
 file(GLOB_RECURSE server_sources CONFIGURE_DEPENDS src/server/*.cpp)
 add_library(milrun_server STATIC ${server_sources})
@@ -73,7 +78,7 @@ target_link_libraries(milrun_server PUBLIC milrun_tasks PRIVATE beast PkgConfig:
 file(GLOB_RECURSE cli_sources CONFIGURE_DEPENDS src/cli/*.cpp)
 add_executable(milrun_cli ${cli_sources})
 set_target_properties(milrun_cli PROPERTIES OUTPUT_NAME milrun)
-target_link_libraries(milrun_cli PRIVATE milrun_server CLI11::CLI11 JPEG::JPEG PNG::PNG)
+target_link_libraries(milrun_cli PRIVATE milrun_server CLI11::CLI11 PNG::PNG)
 foreach(target IN ITEMS milrun milrun_tasks milrun_server milrun_cli)
   milrun_precompile(${target})
 endforeach()

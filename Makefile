@@ -22,10 +22,15 @@ CXX := clang++-19
 COMPILER_PACKAGES := clang-19
 endif
 
-BOOST_PACKAGE := libboost$(shell grep -qsx VERSION_CODENAME=bookworm /etc/os-release && echo 1.81)-dev
+IS_DEBIAN_12 := $(shell grep -sx VERSION_CODENAME=bookworm /etc/os-release)
+BOOST_PACKAGE := libboost$(if $(IS_DEBIAN_12),1.81)-dev
+# Later systems package libheif's codecs apart from it.
+HEIF_DECODERS := $(if $(IS_DEBIAN_12),,libheif-plugin-dav1d libheif-plugin-libde265)
+HEIF_ENCODER := libheif-examples $(if $(IS_DEBIAN_12),,libheif-plugin-x265)
 BUILD_PACKAGES := $(COMPILER_PACKAGES) $(BOOST_PACKAGE) g++ cmake ninja-build git ca-certificates python3-dev python3-venv \
   libcli11-dev libfmt-dev libhwy-dev libjpeg-dev libpng-dev libprotozero-dev nlohmann-json3-dev zlib1g-dev \
   pkg-config libcurl4-openssl-dev libkissfft-dev libpcre2-dev libsndfile1-dev libsoxr-dev libssl-dev libutf8proc-dev \
+  libgif-dev libheif-dev liblcms2-dev libstb-dev libtiff-dev libwebp-dev $(HEIF_DECODERS) \
   libmpg123-dev libgmock-dev libgtest-dev librapidcheck-dev
 LINT_PACKAGES := clang-19 clang-format-19 clang-tidy-19
 
@@ -78,7 +83,7 @@ demo: configure $(BUILD)/digits.mlmodelc/model.mil
 	$(VENV)/bin/python examples/digits/read.py $(BUILD)/milrun $(BUILD)/digits.mlmodelc examples/digits/drawings.txt
 
 test: all $(VENV)/has-test
-	@scripts/install_packages.sh ffmpeg strace
+	@scripts/install_packages.sh ffmpeg strace $(HEIF_ENCODER)
 	ctest --test-dir $(BUILD) -j $(JOBS) --output-on-failure --no-tests=error
 	$(VENV)/bin/python -m pytest -q -n $(JOBS) --dist loadfile --cases=$(CASES)
 
@@ -87,7 +92,8 @@ test-cases: all $(VENV)/has-test
 	$(VENV)/bin/python -m pytest -v --cases=$(CASES) -m 'large or not large' tests/python/test_cases.py
 	$(VENV)/bin/python -m pytest -v --cases=$(CASES) -m large tests/python/test_parakeet.py tests/python/test_qwen.py
 
-ARM_LIBRARIES := libfmt-dev libgmock-dev libgtest-dev libhwy-dev libjpeg-dev libpng-dev librapidcheck-dev zlib1g-dev
+ARM_LIBRARIES := libfmt-dev libgif-dev libgmock-dev libgtest-dev libheif-dev libhwy-dev libjpeg-dev libpng-dev \
+  librapidcheck-dev libtiff-dev zlib1g-dev
 ARM_TESTS ?= kernels
 test-aarch64: packages
 	@dpkg --print-foreign-architectures | grep -qx arm64 || \
@@ -204,6 +210,7 @@ test-sanitizers: configure-sanitizers
 # MINUTES is the CPU time of each target, earlier runs included. TARGETS names some; by default all run.
 MINUTES ?= 15
 fuzz: configure configure-sanitizers $(VENV)/has-test
+	@scripts/install_packages.sh $(HEIF_ENCODER)
 	cmake --build $(BUILD) -j $(JOBS) --target milrun_python
 	cmake --build $(BUILD)-asan -j $(JOBS) --target milrun_fuzz
 	PYTHONPATH=tests/python:$(PYTHONPATH) $(VENV)/bin/python -m fuzzing $(BUILD)-asan $(TARGETS) --minutes $(MINUTES) --jobs $(JOBS)

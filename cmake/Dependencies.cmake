@@ -8,7 +8,7 @@ macro(milrun_find name debian_package)
   endif()
 endmacro()
 
-# For a library that is only headers and has no CMake package.
+# For a library that is only headers and has no CMake package, or of which only the headers are needed.
 macro(milrun_find_headers name header debian_package)
   find_path(${name}_INCLUDE_DIR ${header})
   if(${name}_INCLUDE_DIR)
@@ -37,6 +37,13 @@ milrun_find(CLI11 libcli11-dev)
 milrun_find(ZLIB zlib1g-dev)
 milrun_find(PNG libpng-dev)
 milrun_find(JPEG libjpeg-dev)
+milrun_find(GIF libgif-dev)
+milrun_find_module(webp "libwebp;libwebpdemux" libwebp-dev)
+milrun_find_module(lcms lcms2 liblcms2-dev)
+milrun_find_headers(stb stb/stb_image.h libstb-dev)
+# These two are loaded at run time: see src/tasks/image/system_library.h.
+milrun_find_headers(heif libheif/heif.h libheif-dev)
+milrun_find_headers(tiff tiffio.h libtiff-dev)
 milrun_find_headers(protozero protozero/pbf_reader.hpp libprotozero-dev)
 cmake_host_system_information(RESULT release QUERY DISTRIB_VERSION_CODENAME)
 set(boost_package libboost-dev)
@@ -67,4 +74,4 @@ if(missing_packages)
 endif()
 
 # These become part of the binaries through their headers, so every package needs their notices.
-set(header_packages ${boost_package} libcli11-dev libfmt-dev libhwy-dev libprotozero-dev nlohmann-json3-dev)
+set(header_packages ${boost_package} libcli11-dev libfmt-dev libhwy-dev libprotozero-dev libstb-dev nlohmann-json3-dev)

@@ -12,7 +12,7 @@ from . import _native
 from ._arguments import PathLike, Precision, check_name, check_options, encode_path, lasting_name
 from ._arrays import to_array
 from ._errors import InputError
-from ._images import from_image, is_image
+from ._images import from_image, is_image, is_image_file
 from ._info import Classes, Feature, ModelInfo
 from ._regions import Index, to_regions
 
@@ -131,9 +131,9 @@ class Model:
         """Runs the function, and returns its outputs in their declared order and types.
 
         An input is an array of any numeric type and layout, a nested list or a CPU torch tensor. An image input may
-        also be a PIL image, which `resize` lets milrun stretch to fit. Outputs are arrays, but for a classifier's best
-        label. A call that fails, or that Ctrl-C stops, leaves `state` unchanged. One that takes more than `timeout`
-        seconds raises `CallTimeoutError`.
+        also be a PIL image, or an image file or its path or contents, which `resize` lets milrun stretch to fit.
+        Outputs are arrays, but for a classifier's best label. A call that fails, or that Ctrl-C stops, leaves `state`
+        unchanged. One that takes more than `timeout` seconds raises `CallTimeoutError`.
 
         `unread` names the parts of outputs and states that the caller will never read, each by a range along one axis:
         `{"logits": np.s_[:, :-1]}`. They are left unspecified, and work that reaches nothing else is skipped.
@@ -202,7 +202,7 @@ def to_inputs(inputs: Mapping[str, Any], images: Iterable[Feature], resize: bool
     if type(inputs) is not dict and not isinstance(inputs, Mapping):
         raise TypeError(f"inputs must be a dict of arrays by name, not {type(inputs).__name__}")
     for feature in images:
-        if is_image(image := inputs.get(feature.name)):
+        if is_image(image := inputs.get(feature.name)) or is_image_file(image):
             inputs = {**inputs, feature.name: from_image(image, feature, resize)}
     return {check_name(name): to_array(value, "input", name) for name, value in inputs.items()}
 

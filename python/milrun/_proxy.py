@@ -20,7 +20,7 @@ from ._advice import for_coremltools
 from ._convert import convert
 from ._diagnose import Checker, Report
 from ._errors import Error
-from ._images import to_image
+from ._images import bare_pixels, to_image
 from ._mac_inputs import check_shape_pairing, check_value, paired_inputs
 from ._model import Model
 
@@ -74,6 +74,8 @@ class ModelProxy:
         for name, feature in self.model.inputs.items():
             if name in inputs:
                 check_value(inputs[name], feature, "input")
+                if feature.color:
+                    inputs = inputs | {name: bare_pixels(inputs[name], feature)}
         on_fault = ModelProxy.on_fault
         # Callers look for the words that Core ML begins with.
         with _worded_for_coremltools("Unable to compute the prediction using ML Program: "):

@@ -16,6 +16,7 @@
 #include "diagnose.h"
 #include "generator.h"
 #include "gil.h"
+#include "images.h"
 #include "info.h"
 #include "milrun/milrun.h"
 #include "tasks/hub/interrupt.h"
@@ -174,6 +175,7 @@ void define(nb::module_& module) {
   define_transcriber(module);
   define_audio_tasks(module);
   define_convert(module);
+  define_images(module);
   module.def("open_model", open_model);
   module.def("inspect", [](const nb::bytes& path) {
     return to_python(

@@ -4,7 +4,6 @@
 #include <charconv>
 #include <optional>
 
-#include "cli/image.h"
 #include "cli/print.h"
 #include "core/mapped_file.h"
 #include "core/place.h"
@@ -13,6 +12,7 @@
 #include "formats/npy.h"
 #include "formats/zip.h"
 #include "tasks/hub/resolve.h"
+#include "tasks/image/reader.h"
 
 namespace milrun::cli {
 namespace {
@@ -101,10 +101,10 @@ class InputReader {
       if (formats::is_lfs_pointer(file)) fail_input("it is a Git LFS pointer; run 'git lfs pull'");
       if (formats::is_npy(file.text())) {
         tensor = formats::parse_npy(file.text());
-      } else if (is_image_file(file.text())) {
-        tensor = image_input(name, decode_image(file.text()));
+      } else if (tasks::is_image_file(file.text())) {
+        tensor = image_input(name, tasks::decode_image(file.text()));
       } else {
-        fail_input("it is not a .npy, .npz, PNG or JPEG file");
+        fail_input("it is not a .npy, .npz, {} file", tasks::kImageFormats);
       }
     });
     return *tensor;
@@ -117,7 +117,7 @@ class InputReader {
     return arrays.at(name);
   }
 
-  Tensor image_input(const std::string& name, const Image& image) const {
+  Tensor image_input(const std::string& name, const tasks::Image& image) const {
     const Feature* input = find_input(name);
     if (input == nullptr) return to_tensor(image, ColorLayout::kRgb);
     if (input->color == ColorLayout::kNone) {
@@ -130,9 +130,9 @@ class InputReader {
     }
     if (arguments_.resize) return to_tensor(resize(image, shape[3], shape[2]), input->color);
     const bool is_fixed = input->ranges.empty() && input->enumerated_shapes.empty();
-    if (is_fixed && (image.width != shape[3] || image.height != shape[2])) {
-      fail_input("the image is {}x{}, and input '{}' takes {}x{}; pass --resize to stretch it", image.width,
-                 image.height, name, shape[3], shape[2]);
+    if (is_fixed && (image.width() != shape[3] || image.height() != shape[2])) {
+      fail_input("the image is {}x{}, and input '{}' takes {}x{}; pass --resize to stretch it", image.width(),
+                 image.height(), name, shape[3], shape[2]);
     }
     return to_tensor(image, input->color);
   }

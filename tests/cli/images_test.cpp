@@ -101,16 +101,16 @@ class Images : public testing::Test, public Command {
 TEST_F(Images, EveryKindOfPngGivesItsColours) {
   const std::string files[] = {
       png(2, 8, PNG_COLOR_TYPE_RGB, {"\1\2\3\4\5\xFF"}),
-      png(2, 8, PNG_COLOR_TYPE_RGB_ALPHA, {"\1\2\3\0\4\5\xFF\x80"s}),
+      png(2, 8, PNG_COLOR_TYPE_RGB_ALPHA, {"\1\2\3\xFF\4\5\xFF\xFF"}),
       png(2, 16, PNG_COLOR_TYPE_RGB, {"\1\1\2\2\2\xF0\4\4\5\5\xFF\xFF"}),
-      png(2, 1, PNG_COLOR_TYPE_PALETTE, {"\x80"}, chunk("PLTE\4\5\xFF\1\2\3") + chunk("tRNS\x10")),
+      png(2, 1, PNG_COLOR_TYPE_PALETTE, {"\x80"}, chunk("PLTE\4\5\xFF\1\2\3")),
   };
   for (const std::string& file : files) EXPECT_THAT(pixels_of(file, kRgb), ElementsAre(1, 4, 2, 5, 3, 255));
   EXPECT_THAT(pixels_of(files[0], kBgr), ElementsAre(3, 255, 2, 5, 1, 4));
   EXPECT_THAT(pixels_of(read("out/x.png"), kRgb), ElementsAre(1, 4, 2, 5, 3, 255));
   EXPECT_THAT(pixels_of(png(3, 8, PNG_COLOR_TYPE_RGB, {"\xFF\0\0\0\xFF\0\0\0\xFF"s}), kGray), ElementsAre(76, 150, 29));
   EXPECT_THAT(pixels_of(png(2, 2, PNG_COLOR_TYPE_GRAY, {"\x70"}), kRgb), ElementsAre(85, 255, 85, 255, 85, 255));
-  EXPECT_THAT(pixels_of(png(1, 8, PNG_COLOR_TYPE_GRAY_ALPHA, {"\7\1"}), kGray), ElementsAre(7));
+  EXPECT_THAT(pixels_of(png(1, 8, PNG_COLOR_TYPE_GRAY_ALPHA, {"\0\x37"s}), kGray), ElementsAre(200));
 }
 
 TEST_F(Images, ExifOrientationTurnsThePicture) {
@@ -158,7 +158,8 @@ TEST_F(Images, DamagedFilesAreRefused) {
       {good_png.substr(0, good_png.size() - 20), "cut short"},
       {good_jpeg.substr(0, good_jpeg.size() - 20), "Premature end"},
       {png(1'000'000, 8, PNG_COLOR_TYPE_GRAY, std::vector<std::string>(1000)), "cannot be 1000000x1000"},
-      {"GIF89a", "not a .npy, .npz, PNG or JPEG"},
+      {"GIF89a", "cut short"},
+      {"%PDF-1.4", "not a .npy, .npz, PNG, JPEG, "},
   };
   for (const auto& [file, cause] : cases) {
     write("picture", file);

@@ -49,9 +49,9 @@ def test_the_library_recognises_no_model_and_no_tensor():
 
 
 def test_the_library_needs_nothing_for_audio_images_text_or_networks():
-    assert (
-        found_in(LIBRARY, r"#include <(boost|curl|openssl|sndfile|soxr|kiss|mpg123|pcre2|utf8proc|png|jpeg|CLI)") == []
-    )
+    images = "png|jpeg|webp|tiff|gif|libheif|lcms|stb"
+    others = "boost|curl|openssl|sndfile|soxr|kiss|mpg123|pcre2|utf8proc|CLI"
+    assert found_in(LIBRARY, f"#include <({images}|{others})") == []
 
 
 def test_one_file_includes_boost():

@@ -11,6 +11,7 @@
 #include "core/error.h"
 #include "server/json.h"
 #include "server/kserve/tensors.h"
+#include "tasks/image/reader.h"
 
 namespace milrun::server::kserve {
 namespace {
@@ -39,8 +40,23 @@ size_t json_length(const Request& request) {
   return length;
 }
 
-TensorMap read_inputs(const Json& body, std::string_view binary, const FunctionInfo& function,
-                      const Settings& settings) {
+Tensor image_input(std::string_view file, const Feature& input, bool stretches) {
+  // A small file can claim a huge image.
+  constexpr std::int64_t kMaxPixels = std::int64_t{1} << 26;
+  if (input.color == ColorLayout::kNone) fail_input("only an image input takes BYTES");
+  if (input.shape.size() != 4) fail_input("the model declares no size for the image; send a tensor");
+  const tasks::Image image = tasks::decode_image(file, kMaxPixels);
+  const std::int64_t width = input.shape[3];
+  const std::int64_t height = input.shape[2];
+  if (stretches) return to_tensor(resize(image, width, height), input.color);
+  if (input.ranges.empty() && input.enumerated_shapes.empty() && (image.width() != width || image.height() != height)) {
+    fail_input("the image is {}x{}, and the model takes {}x{}; set the request's parameter 'resize' to stretch it",
+               image.width(), image.height(), width, height);
+  }
+  return to_tensor(image, input.color);
+}
+
+TensorMap read_inputs(const Json& body, std::string_view binary, const FunctionInfo& function) {
   const bool resize = parameters_of(body).flag("resize");
   TensorMap inputs;
   for (const Json& input : body.at("inputs").items()) {
@@ -51,10 +67,8 @@ TensorMap read_inputs(const Json& body, std::string_view binary, const FunctionI
     }
     if (inputs.find(name) != nullptr) refuse(kBadRequest, "input '{}' is given twice", name);
     try {
-      inputs.set(name, read_tensor(input, binary, [&](std::string_view file) {
-                   if (feature->color == ColorLayout::kNone) fail_input("only an image input takes BYTES");
-                   return settings.decode_image(file, *feature, resize);
-                 }));
+      inputs.set(
+          name, read_tensor(input, binary, [&](std::string_view file) { return image_input(file, *feature, resize); }));
     } catch (const Error& error) {
       rethrow_at(fmt::format("input '{}'", name), error);
     }
@@ -193,8 +207,7 @@ std::vector<Feature> outputs_of(const FunctionInfo& function) {
   return outputs;
 }
 
-Response infer(const Request& request, const Served& served, const Model& model, Sequences& sequences,
-               const Settings& settings) {
+Response infer(const Request& request, const Served& served, const Model& model, Sequences& sequences) {
   const FunctionInfo& function = model.function();
   const std::string_view bytes = request.body;
   const size_t length = json_length(request);
@@ -204,7 +217,7 @@ Response infer(const Request& request, const Served& served, const Model& model,
   const Json* id = body.find("id");
   OutputWriter writer(fmt::format(R"("model_name":"{}","model_version":{}{})", served.name, json_string(function.name),
                                   id != nullptr ? R"(,"id":)" + json_string(id->string()) : ""));
-  const TensorMap inputs = read_inputs(body, bytes.substr(length), function, settings);
+  const TensorMap inputs = read_inputs(body, bytes.substr(length), function);
   const std::vector<WantedOutput> wanted = choose_outputs(body, function);
 
   const CallOptions options{.cancelled = request.cancellation()};

@@ -5,13 +5,11 @@
 #include "server/catalog.h"
 #include "server/http.h"
 #include "server/sequences.h"
-#include "server/server.h"
 
 namespace milrun::server::kserve {
 
 /// Answers POST /v2/models/NAME/infer.
-Response infer(const Request& request, const Served& served, const Model& model, Sequences& sequences,
-               const Settings& settings);
+Response infer(const Request& request, const Served& served, const Model& model, Sequences& sequences);
 
 /// The function's own, and then a classifier's best label.
 std::vector<Feature> outputs_of(const FunctionInfo& function);

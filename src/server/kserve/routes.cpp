@@ -73,8 +73,7 @@ const Model& choose_function(const Served& served, const std::string& version) {
 
 }  // namespace
 
-Route find_route(std::span<const std::string> path, const Catalog& catalog, Sequences& sequences,
-                 const Settings& settings) {
+Route find_route(std::span<const std::string> path, const Catalog& catalog, Sequences& sequences) {
   if (path.empty()) {
     return metadata_route(fmt::format(
         R"({{"name":"milrun","version":"{}","extensions":["binary_tensor_data","classification","model_configuration",)"
@@ -104,7 +103,7 @@ Route find_route(std::span<const std::string> path, const Catalog& catalog, Sequ
   return {.name = "infer",
           .model = served.name,
           .method = "POST",
-          .answer = [&](const Request& request) { return infer(request, served, model, sequences, settings); },
+          .answer = [&](const Request& request) { return infer(request, served, model, sequences); },
           .needs_worker = true};
 }
 

@@ -11,7 +11,6 @@
 namespace milrun::server::kserve {
 
 /// `path` is what follows /v2. Throws Refusal if it names a model that is not served.
-Route find_route(std::span<const std::string> path, const Catalog& catalog, Sequences& sequences,
-                 const Settings& settings);
+Route find_route(std::span<const std::string> path, const Catalog& catalog, Sequences& sequences);
 
 }  // namespace milrun::server::kserve

@@ -78,7 +78,7 @@ std::string_view only_element(std::string_view bytes, const Shape& shape) {
   std::uint32_t length = 0;
   if (bytes.size() >= sizeof length) std::memcpy(&length, bytes.data(), sizeof length);
   if (shape.count() != 1 || bytes.size() != sizeof length + length) {
-    fail_input("BYTES must have one element: a length of 4 bytes, and then a PNG or JPEG file of that length");
+    fail_input("BYTES must have one element: a length of 4 bytes, and then an image file of that length");
   }
   return bytes.substr(sizeof length);
 }

@@ -1,3 +1,5 @@
+#include <algorithm>
+#include <array>
 #include <csetjmp>
 #include <cstdio>
 
@@ -6,15 +8,16 @@
 #include <jerror.h>
 // clang-format on
 
-#include "cli/image_codecs.h"
 #include "core/buffer.h"
 #include "core/error.h"
+#include "tasks/image/decoders.h"
 
-namespace milrun::cli {
+namespace milrun::tasks {
 namespace {
 
 constexpr int kExifMarker = JPEG_APP0 + 1;
-constexpr std::string_view kExifPrefix("Exif\0\0", 6);
+constexpr int kProfileMarker = JPEG_APP0 + 2;
+constexpr std::string_view kProfilePrefix("ICC_PROFILE\0", 12);
 constexpr int kInks = 4;
 /// A scan of a few bytes can pass over the whole image. Encoders write about ten.
 constexpr int kMostScans = 500;
@@ -37,38 +40,43 @@ class JpegDecoder {
     jpeg_create_decompress(&jpeg_);
     jpeg_.progress = &progress_;
     jpeg_mem_src(&jpeg_, reinterpret_cast<const unsigned char*>(file.data()), file.size());
-    jpeg_save_markers(&jpeg_, kExifMarker, 0xFFFF);
+    for (const int marker : {kExifMarker, kProfileMarker}) jpeg_set_marker_processor(&jpeg_, marker, on_marker);
     jpeg_read_header(&jpeg_, TRUE);
-    for (jpeg_saved_marker_ptr marker = jpeg_.marker_list; marker != nullptr; marker = marker->next) {
-      const std::string_view data(reinterpret_cast<const char*>(marker->data), marker->data_length);
-      if (stored_.exif.empty() && data.starts_with(kExifPrefix)) stored_.exif = data.substr(kExifPrefix.size());
-    }
-    stored_.image = Image(jpeg_.image_width, jpeg_.image_height, max_pixels);
-    // The coefficients of all scans are held until the last has been read.
-    if (jpeg_has_multiple_scans(&jpeg_) != 0)
-      check_allocation(stored_.image.width * stored_.image.height *
-                       (Image::kChannels + jpeg_.num_components * sizeof(JCOEF)));
+    stored_.orientation = orientation_in(exif_);
+    for (const std::string_view part : profile_parts_) stored_.profile += part;
     const bool has_inks = jpeg_.num_components == kInks;
-    jpeg_.out_color_space = has_inks ? JCS_CMYK : JCS_RGB;
+    Image& image = stored_.image;
+    image = Image(jpeg_.image_width, jpeg_.image_height, has_inks ? Image::Layout::kCmyk : Image::Layout::kRgba,
+                  max_pixels);
+    // The coefficients of all scans are held until the last has been read.
+    if (jpeg_has_multiple_scans(&jpeg_) != 0) check_allocation(image.count() * jpeg_.num_components * sizeof(JCOEF));
+    jpeg_.out_color_space = has_inks ? JCS_CMYK : JCS_EXT_RGBA;
     jpeg_start_decompress(&jpeg_);
-    inks_.resize(stored_.image.width * kInks);
-    for (int64_t y = 0; y < stored_.image.height; ++y) {
-      JSAMPROW row = has_inks ? inks_.data() : stored_.image.pixel(0, y);
+    for (int64_t y = 0; y < image.height(); ++y) {
+      JSAMPROW row = image.pixel(0, y);
       jpeg_read_scanlines(&jpeg_, &row, 1);
-      if (has_inks) convert_inks(y);
+      // CMYK files store the light that each ink lets through.
+      if (has_inks) std::transform(row, row + image.width() * kInks, row, [](int light) { return 255 - light; });
     }
     return std::move(stored_);
   }
 
  private:
-  /// CMYK files store the light that each ink lets through.
-  void convert_inks(int64_t y) {
-    for (int64_t x = 0; x < stored_.image.width; ++x) {
-      const std::uint8_t* inks = &inks_[x * kInks];
-      for (int channel = 0; channel < Image::kChannels; ++channel) {
-        stored_.image.pixel(x, y)[channel] = (inks[channel] * inks[kInks - 1] + 127) / 255;
-      }
-    }
+  /// In the place of jpeg_save_markers, whose time grows with the square of their number.
+  static boolean on_marker(j_decompress_ptr jpeg) {
+    auto& decoder = *static_cast<JpegDecoder*>(jpeg->client_data);
+    jpeg_source_mgr& source = *jpeg->src;
+    const JOCTET* start = source.next_input_byte;
+    const size_t length = std::max(source.bytes_in_buffer < 2 ? 0 : start[0] << 8 | start[1], 2);
+    if (length > source.bytes_in_buffer) ERREXIT(jpeg, JERR_INPUT_EOF);
+    source.next_input_byte += length;
+    source.bytes_in_buffer -= length;
+    const std::string_view data(reinterpret_cast<const char*>(start) + 2, length - 2);
+    if (decoder.exif_.empty() && data.starts_with(kExifPrefix)) decoder.exif_ = data;
+    // After the prefix come the part's number and the count of parts.
+    if (const size_t at = kProfilePrefix.size(); data.starts_with(kProfilePrefix) && data.size() > at + 2)
+      decoder.profile_parts_[static_cast<std::uint8_t>(data[at])] = data.substr(at + 2);
+    return TRUE;
   }
 
   [[noreturn]] static void on_error(j_common_ptr jpeg) {
@@ -96,7 +104,8 @@ class JpegDecoder {
   jpeg_progress_mgr progress_ = {.progress_monitor = on_progress};
   std::jmp_buf jump_ = {};
   char cause_[JMSG_LENGTH_MAX] = {};
-  std::vector<std::uint8_t> inks_;
+  std::string_view exif_;
+  std::array<std::string_view, 256> profile_parts_;
   StoredImage stored_;
 };
 
@@ -104,4 +113,4 @@ class JpegDecoder {
 
 StoredImage decode_jpeg(std::string_view file, int64_t max_pixels) { return JpegDecoder().decode(file, max_pixels); }
 
-}  // namespace milrun::cli
+}  // namespace milrun::tasks

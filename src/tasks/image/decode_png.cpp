@@ -1,9 +1,9 @@
 #include <png.h>
 
-#include "cli/image_codecs.h"
 #include "core/error.h"
+#include "tasks/image/decoders.h"
 
-namespace milrun::cli {
+namespace milrun::tasks {
 namespace {
 
 /// libpng reports an error by a jump, which runs no destructor. So all that needs one is kept here.
@@ -21,28 +21,39 @@ class PngDecoder {
     if (info_ == nullptr) fail_environment("out of memory");
     if (setjmp(png_jmpbuf(png_)) != 0) fail_input("the PNG image is damaged: {}", cause_);
     png_set_read_fn(png_, this, on_read);
-    // Text and profiles are compressed, so a small file could inflate gigabytes of them.
+    // Text is compressed, so a small file could inflate gigabytes of it. libpng takes one profile, of up to 8 MB.
     png_set_keep_unknown_chunks(png_, PNG_HANDLE_CHUNK_NEVER, nullptr, -1);
-    png_set_keep_unknown_chunks(png_, PNG_HANDLE_CHUNK_AS_DEFAULT, reinterpret_cast<png_const_bytep>("eXIf"), 1);
+    png_set_keep_unknown_chunks(png_, PNG_HANDLE_CHUNK_AS_DEFAULT, reinterpret_cast<png_const_bytep>("eXIf\0iCCP"), 2);
     png_read_info(png_, info_);
-    png_set_expand(png_);
-    png_set_scale_16(png_);
-    png_set_strip_alpha(png_);
-    png_set_gray_to_rgb(png_);
+    const bool is_fine_gray = png_get_color_type(png_, info_) == PNG_COLOR_TYPE_GRAY &&
+                              png_get_bit_depth(png_, info_) == 16 && png_get_valid(png_, info_, PNG_INFO_tRNS) == 0;
+    if (!is_fine_gray) {
+      png_set_expand(png_);
+      png_set_scale_16(png_);
+      png_set_gray_to_rgb(png_);
+    }
+    png_set_filler(png_, 0xFFFF, PNG_FILLER_AFTER);
     const int passes = png_set_interlace_handling(png_);
     png_read_update_info(png_, info_);
 
     Image& image = stored_.image;
-    image = Image(png_get_image_width(png_, info_), png_get_image_height(png_, info_), max_pixels);
-    if (png_get_rowbytes(png_, info_) != image.width * Image::kChannels)
-      png_error(png_, "its pixels do not convert to RGB");
-    for (int64_t row = 0; row < passes * image.height; ++row)
-      png_read_row(png_, image.pixel(0, row % image.height), nullptr);
+    image = Image(png_get_image_width(png_, info_), png_get_image_height(png_, info_),
+                  is_fine_gray ? Image::Layout::kGrayFloat : Image::Layout::kRgba, max_pixels);
+    if (png_get_rowbytes(png_, info_) != image.width() * Image::kPixelBytes)
+      png_error(png_, "its pixels do not convert to RGBA");
+    for (int64_t row = 0; row < passes * image.height(); ++row)
+      png_read_row(png_, image.pixel(0, row % image.height()), nullptr);
     png_read_end(png_, info_);
+    if (is_fine_gray)
+      image.for_each_pixel(
+          [](png_bytep pixel) { *reinterpret_cast<float*>(pixel) = to_level(png_get_uint_16(pixel)); });
 
     png_uint_32 size = 0;
-    png_bytep exif = nullptr;
-    if (png_get_eXIf_1(png_, info_, &size, &exif) != 0) stored_.exif.assign(exif, exif + size);
+    png_bytep data = nullptr;
+    if (png_get_eXIf_1(png_, info_, &size, &data) != 0)
+      stored_.orientation = orientation_in({reinterpret_cast<const char*>(data), size});
+    png_charp name = nullptr;
+    if (png_get_iCCP(png_, info_, &name, nullptr, &data, &size) != 0) stored_.profile.assign(data, data + size);
     return std::move(stored_);
   }
 
@@ -69,18 +80,4 @@ class PngDecoder {
 
 StoredImage decode_png(std::string_view file, int64_t max_pixels) { return PngDecoder(file).decode(max_pixels); }
 
-std::string encode_png(const Image& image) {
-  png_image png = {.version = PNG_IMAGE_VERSION,
-                   .width = static_cast<png_uint_32>(image.width),
-                   .height = static_cast<png_uint_32>(image.height),
-                   .format = PNG_FORMAT_RGB};
-  png_alloc_size_t size = PNG_IMAGE_PNG_SIZE_MAX(png);
-  std::string file(size, '\0');
-  if (png_image_write_to_memory(&png, file.data(), &size, 0, image.bytes.data(), 0, nullptr) == 0) {
-    fail_environment("cannot make a PNG image: {}", std::string_view(png.message));
-  }
-  file.resize(size);
-  return file;
-}
-
-}  // namespace milrun::cli
+}  // namespace milrun::tasks
