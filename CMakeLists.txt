@@ -37,6 +37,15 @@ add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -Wno-sign-comp
 include(cmake/Dependencies.cmake)
 include(cmake/Precompile.cmake)
 
+# A conda environment may put an older libstdc++ ahead of the system's, so what a wheel holds has a private copy.
+# The sanitizers need the shared one.
+function(milrun_link_own_libstdcxx target)
+  if(NOT CMAKE_CXX_FLAGS MATCHES "-fsanitize")
+    target_link_options(${target} PRIVATE -static-libstdc++ LINKER:--exclude-libs,libstdc++.a LINKER:--wrap=arc4random)
+    target_sources(${target} PRIVATE ${PROJECT_SOURCE_DIR}/cmake/arc4random.cpp)
+  endif()
+endfunction()
+
 if(MILRUN_PREBUILT)
   include(${MILRUN_PREBUILT}/milrun-targets.cmake)
   add_subdirectory(python)
@@ -79,6 +88,7 @@ file(GLOB_RECURSE cli_sources CONFIGURE_DEPENDS src/cli/*.cpp)
 add_executable(milrun_cli ${cli_sources})
 set_target_properties(milrun_cli PROPERTIES OUTPUT_NAME milrun)
 target_link_libraries(milrun_cli PRIVATE milrun_server CLI11::CLI11 PNG::PNG)
+milrun_link_own_libstdcxx(milrun_cli)
 foreach(target IN ITEMS milrun milrun_tasks milrun_server milrun_cli)
   milrun_precompile(${target})
 endforeach()

@@ -6,11 +6,13 @@ if(NOT nanobind_FOUND)
 endif()
 
 file(GLOB module_sources CONFIGURE_DEPENDS src/*.cpp)
-nanobind_add_module(milrun_python STABLE_ABI NB_SUPPRESS_WARNINGS ${module_sources})
+# With a libstdc++ of its own, it must not share nanobind's handlers of exceptions with other extensions.
+nanobind_add_module(milrun_python STABLE_ABI NB_SUPPRESS_WARNINGS NB_DOMAIN milrun ${module_sources})
 set_target_properties(milrun_python PROPERTIES OUTPUT_NAME _native LIBRARY_OUTPUT_DIRECTORY milrun)
 target_link_libraries(milrun_python PRIVATE milrun_tasks)
 # Other extensions in the process may hold other versions of the same libraries.
 target_link_options(milrun_python PRIVATE LINKER:--exclude-libs,ALL)
+milrun_link_own_libstdcxx(milrun_python)
 
 if(SKBUILD)
   install(TARGETS milrun_python LIBRARY DESTINATION milrun COMPONENT python)

@@ -8,6 +8,7 @@ import pytest
 
 from scripts.dist import find_python
 from support import DOUBLE, ROOT, run, write_program
+from test_install import too_new_for_a_wheel
 
 pytestmark = pytest.mark.dist
 
@@ -53,7 +54,9 @@ def check_self_contained(binaries, folder, notices):
     # auditwheel adds a hash to each name.
     assert [name for name in bundled if "/" + re.sub(r"-[0-9a-f]{8}\b", "", name) not in covered] == []
     assert (notices / "common-licenses/LGPL-2.1").exists()
-    assert "libsndfile=" in (notices / "sources.txt").read_text()
+    sources = (notices / "sources.txt").read_text()
+    assert "libsndfile=" in sources
+    assert not re.search("jbigkit|x265", sources), "these are under the GPL"
 
 
 def test_there_are_wheels_and_a_source_package():
@@ -73,6 +76,8 @@ def test_wheel(wheel, tmp_path):
     (packages,) = tmp_path.glob("env/lib/*/site-packages")
     (notices,) = packages.glob("milrun-*.dist-info/licenses")
     check_self_contained([*packages.glob("milrun/_native*.so"), packages / "_milrun/bin/milrun"], packages, notices)
+    binaries = [*packages.glob("milrun*/*.so*"), packages / "_milrun/bin/milrun"]
+    assert [binary.name for binary in binaries if too_new_for_a_wheel(binary)] == []
 
 
 def test_tarball(tmp_path):
@@ -87,6 +92,7 @@ def test_tarball(tmp_path):
 def test_deb():
     (deb,) = (ROOT / "dist").glob(f"milrun_{VERSION}_*.deb")
     assert re.search(r"libc6.*libsndfile1", run("dpkg-deb", "--field", deb, "Depends"))
+    assert "libheif1, libtiff6" in run("dpkg-deb", "--field", deb, "Depends")
     contents = run("dpkg-deb", "--contents", deb)
     for path in ("bin/milrun", "lib/libmilrun.so.0", "lib/pkgconfig/milrun.pc", "share/doc/milrun/copyright"):
         assert f" ./usr/{path}" in contents

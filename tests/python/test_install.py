@@ -1,5 +1,6 @@
 """Installs the build, moves the result, and builds projects outside the checkout against it."""
 
+import platform
 import re
 import shlex
 import shutil
@@ -99,6 +100,25 @@ def test_cpp(prefix, library, tmp_path):
 
 def test_the_command(prefix):
     assert run(prefix / "bin/milrun", "--version") == f"milrun {milrun.__version__}\n"
+
+
+def too_new_for_a_wheel(binary):
+    """The versions of symbols that a binary needs, and that glibc 2.34 or GCC 11's libstdc++ lacks."""
+    newest = {"GLIBC_2": 34, "GLIBCXX_3.4": 29, "CXXABI_1.3": 13}
+    needed = re.findall(rf"\(({'|'.join(newest)})\.(\d+)\)", run("objdump", "--dynamic-syms", binary))
+    return {f"{family}.{number}" for family, number in needed if int(number) > newest[family]}
+
+
+@pytest.mark.parametrize("binary", [MILRUN, milrun._native.__file__], ids=["command", "extension"])
+def test_what_a_wheel_holds_loads_beside_an_older_libstdcxx(binary):
+    assert "libstdc++" not in run("objdump", "--private-headers", binary)
+    # Or else the libraries that it loads would call a mixture of the two copies.
+    assert "__cxa_throw" not in run("nm", "--dynamic", binary)
+    if platform.freedesktop_os_release().get("VERSION_CODENAME") == "bookworm":  # The wheels bundle its libraries.
+        loaded = re.findall(r"=> (/\S+)", run("ldd", binary))
+        libraries = [path for path in loaded if not re.search(r"/lib(c|m|resolv|gcc_s|stdc\+\+)\.so", path)]
+        assert libraries
+        assert [each for each in [binary, *libraries] if too_new_for_a_wheel(each)] == []
 
 
 def test_the_library_exports_the_public_api_and_nothing_else(library):
