@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import io
 import os
 from collections.abc import Mapping
 from dataclasses import asdict
@@ -179,10 +178,12 @@ def _to_input(value: Any, feature: Feature) -> Any:
     # A pixel has at most four channels, so a longer last axis is the width of a tensor without its batch axis.
     shape: tuple[int, ...] = () if isinstance(value, bytes) else np.shape(value)
     is_tensor = len(shape) > 3 or (len(shape) == 3 and (shape[-1] > 4 or shape == tuple(feature.shape[1:])))
+    if feature.color and isinstance(value, bytes):
+        return value
     if feature.color and not is_tensor:
         from PIL import Image
 
-        return Image.open(io.BytesIO(value)) if isinstance(value, bytes) else Image.fromarray(np.asarray(value))
+        return Image.fromarray(np.asarray(value))
     return np.array(value, ndmin=len(feature.shape))
 
 

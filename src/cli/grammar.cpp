@@ -72,7 +72,7 @@ void add_call_options(CLI::App& command, CallArguments& arguments) {
   Options& options = arguments.options;
   add_model(command, arguments.model, options.function);
   not_empty(command.add_option("-i,--input", arguments.inputs,
-                               "NAME=FILE (.npy, .npz, PNG or JPEG), NAME=NUMBER, or a folder or .npz of named arrays"))
+                               "NAME=FILE (.npy, .npz or an image), NAME=NUMBER, or a folder or .npz of named arrays"))
       ->allow_extra_args(false)
       ->type_name("INPUT");
   command.add_flag("--resize", arguments.resize, "Stretch each image to the model's size, or to its --shape");

@@ -8,7 +8,6 @@
 #include <memory>
 #include <utility>
 
-#include "cli/image.h"
 #include "cli/print.h"
 #include "core/error.h"
 #include "core/thread_pool.h"
@@ -60,22 +59,6 @@ std::vector<server::ModelSource> sources_of(const ServeArguments& arguments) {
   return sources;
 }
 
-Tensor image_input(std::string_view file, const Feature& input, bool stretches) {
-  // A small file can claim a huge image.
-  constexpr std::int64_t kMaxPixels = std::int64_t{1} << 26;
-  if (!is_image_file(file)) fail_input("the bytes are not a PNG or JPEG file");
-  const Image image = decode_image(file, kMaxPixels);
-  if (input.shape.size() != 4) fail_input("the model declares no size for the image; send a tensor");
-  const std::int64_t width = input.shape[3];
-  const std::int64_t height = input.shape[2];
-  if (stretches) return to_tensor(resize(image, width, height), input.color);
-  if (input.ranges.empty() && input.enumerated_shapes.empty() && (image.width != width || image.height != height)) {
-    fail_input("the image is {}x{}, and the model takes {}x{}; set the request's parameter 'resize' to stretch it",
-               image.width, image.height, width, height);
-  }
-  return to_tensor(image, input.color);
-}
-
 void add_seconds(CLI::App& command, const std::string& name, server::Seconds& seconds, const std::string& help) {
   const auto set = [name, &seconds](double value) {
     if (!(value > 0) || std::isinf(value)) throw CLI::ValidationError(name + " must be above 0");
@@ -117,7 +100,6 @@ void start(const ServeArguments& arguments) {
     throw CLI::ValidationError("the API key must be printable ASCII, without spaces or line breaks");
   }
   if (settings.options.random_weights) print_message("note", "the weights are random, so the outputs mean nothing");
-  settings.decode_image = image_input;
   settings.report = print_message;
   server::serve(settings);
 }

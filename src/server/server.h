@@ -14,9 +14,6 @@ namespace milrun::server {
 
 using Seconds = std::chrono::duration<double>;
 
-/// From a PNG or JPEG file to the tensor of an image input. `resize` lets it stretch the image to the default size.
-using ImageDecoder = std::function<Tensor(std::string_view file, const Feature& input, bool resize)>;
-
 struct ModelSource {
   std::string name;       ///< What requests call it.
   std::string model;      ///< A model or a bundle, on disk or named with "hf:".
@@ -36,7 +33,6 @@ struct Settings {
   std::size_t max_sequences = 32;
   Seconds timeout{300};
   Seconds sequence_timeout{300};
-  ImageDecoder decode_image;
   /// Tells the operator something. Only the thread that called `serve` calls it.
   std::function<void(std::string_view kind, std::string_view message)> report;
 };

@@ -62,7 +62,7 @@ void Service::admit(const Request& request, bool is_accepted, Route& route) {
 Route Service::find_route(const std::vector<std::string>& path) {
   if (path.empty()) return {};
   const std::span<const std::string> rest = std::span(path).subspan(1);
-  if (path[0] == "v2") return kserve::find_route(rest, catalog_, sequences_, settings_);
+  if (path[0] == "v2") return kserve::find_route(rest, catalog_, sequences_);
   if (path[0] == "v1") return openai::find_route(rest, catalog_);
   if (path[0] == "metrics" && rest.empty()) {
     return {.name = "metrics", .answer = [this](const Request&) { return metrics(); }};

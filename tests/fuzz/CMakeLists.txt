@@ -1,6 +1,6 @@
-add_library(milrun_fuzz_targets STATIC files.cpp models.cpp outcome.cpp requests.cpp targets.cpp)
+add_library(milrun_fuzz_targets STATIC files.cpp images.cpp models.cpp outcome.cpp requests.cpp targets.cpp)
 target_include_directories(milrun_fuzz_targets PUBLIC ..)
-target_link_libraries(milrun_fuzz_targets PUBLIC milrun_server)
+target_link_libraries(milrun_fuzz_targets PUBLIC milrun_server PRIVATE ZLIB::ZLIB)
 target_compile_definitions(milrun_fuzz_targets PUBLIC MILRUN_FUZZ_DIR="${CMAKE_CURRENT_SOURCE_DIR}")
 
 milrun_add_tests(findings replay_test.cpp)

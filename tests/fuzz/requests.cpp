@@ -20,9 +20,6 @@ server::Settings settings_for(Folder& folder) {
   for (const auto& entry : std::filesystem::directory_iterator(root)) {
     settings.models.push_back({entry.path().filename(), entry.path(), ""});
   }
-  settings.decode_image = [](std::string_view /*file*/, const Feature& input, bool /*resize*/) {
-    return Tensor(input.dtype, input.shape);
-  };
   settings.report = [](std::string_view /*kind*/, std::string_view message) {
     throw std::logic_error(std::string(message));
   };

@@ -68,7 +68,7 @@ constexpr Target kTargets[] = {
     {"description", "model.mil", read_model}, {"protobuf", "model.mlmodel", read_model},
     {"arrays", "arrays.npz", read_arrays},    {"tokenizer", "tokenizer.json", use_tokenizer},
     {"template", "chat.jinja", run_template}, {"requests", "head", answer_request},
-    {"run", "model.mil", run_model},
+    {"run", "model.mil", run_model},          {"images", "image", read_image},
 };
 
 }  // namespace

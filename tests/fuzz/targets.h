@@ -22,6 +22,8 @@ const Target& prepare_target(std::string_view name);
 std::string read_model(const Files& files, Folder& folder);
 /// Loads and calls a model in several ways. It invents the weights if no file has them.
 std::string run_model(const Files& files, Folder& folder);
+/// Decodes an image file, and resizes it.
+std::string read_image(const Files& files, Folder& folder);
 /// The first file has the method and path, and a header on each further line. The others make the body.
 std::string answer_request(const Files& files, Folder& folder);
 

@@ -68,7 +68,7 @@ def test_the_scans_of_a_jpeg_have_limits(image_model, tmp_path):
     outcome(1024, 500, status=0)
     assert "past the limit of 500 scans" in outcome(1024, 501, status=1)
     # Its pixels alone would fit.
-    assert "the limit is 16 MB" in outcome(2048, 2, status=1)
+    assert "the limit is 16 MB" in outcome(1800, 2, status=1)
 
 
 MANY = 500_000

@@ -202,6 +202,14 @@ def test_a_raw_request(server):
         assert (status, cause in answer) == (400, True), answer
 
 
+@pytest.mark.parametrize("kind", ["PNG", "WEBP", "TIFF"])
+def test_a_transparent_image_is_laid_on_white(client, kind):
+    pixels = np.zeros((4, 6, 4), np.uint8)
+    pixels[:, 0] = [0, 0, 100, 255]
+    scores = client.infer("colors", inputs(x=picture(pixels, kind))).as_numpy("best_probs")
+    assert scores.ravel().tolist() == [255, 255, 255]
+
+
 def test_images_that_do_not_fit(client):
     large = inputs(x=picture(np.full((10, 20, 3), [0, 0, 255], np.uint8), "JPEG"))
     assert "the image is 20x10, and the model takes 6x4" in refusal(client.infer, "colors", large)[1]

@@ -12,7 +12,7 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-TARGETS = ["run", "weights", "protobuf", "mil", "description", "tokenizer", "template", "requests", "arrays"]
+TARGETS = ["run", "weights", "protobuf", "mil", "description", "tokenizer", "template", "requests", "arrays", "images"]
 ENVIRONMENT = {"UBSAN_OPTIONS": "print_stacktrace=1", "ASAN_OPTIONS": "quarantine_size_mb=32:malloc_context_size=8"}
 # The fuzzer has its own alarm for hangs, which counts CPU time.
 OPTIONS = [
@@ -27,9 +27,9 @@ OPTIONS = [
 
 
 def write_seeds(target, folder):
-    from . import model_seeds, other_seeds
+    from . import image_seeds, model_seeds, other_seeds
 
-    make = getattr(model_seeds, target, None) or getattr(other_seeds, target)
+    make = getattr(model_seeds, target, None) or getattr(image_seeds, target, None) or getattr(other_seeds, target)
     with tempfile.TemporaryDirectory() as scratch:
         seeds = list(make(Path(scratch)))
     (folder / "seeds").mkdir(parents=True)
