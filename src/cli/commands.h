@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "cli/mark.h"
 #include "milrun/model.h"
 
 namespace milrun::cli {
@@ -23,6 +24,7 @@ struct CallArguments {
 
 struct RunArguments : CallArguments {
   std::string output_folder;
+  bool overwrite = false;
 };
 
 struct BenchArguments : CallArguments {
@@ -44,7 +46,7 @@ struct ExecArguments {
   int threads = 0;        ///< So does 0.
 };
 
-void run(const RunArguments& arguments);
+void run(const RunArguments& arguments, const Job& job);
 void bench(const BenchArguments& arguments);
 void inspect(const InspectArguments& arguments);
 [[noreturn]] void exec(ExecArguments arguments);

@@ -6,6 +6,8 @@
 
 #include "cli/call_setup.h"
 #include "cli/input_sets.h"
+#include "cli/job.h"
+#include "cli/job_outputs.h"
 #include "cli/print.h"
 #include "cli/state_file.h"
 #include "cli/time_limit.h"
@@ -20,6 +22,7 @@ struct CheckArguments : CallArguments {
   double min_snr_db = diagnose::CheckOptions().min_snr_db;
   bool json = false;
   std::string html_file;
+  bool overwrite = false;
 };
 
 struct CompareArguments : CallArguments {
@@ -41,8 +44,7 @@ void protect_sources(const CheckArguments& arguments) {
   const std::string extension = lower_case(page.extension().string());
   if (error || extension == ".html" || extension == ".htm") return;
   std::vector<std::string> sources = {arguments.model, arguments.state_file};
-  for (const std::string& input : arguments.inputs)
-    sources.insert(sources.end(), {input, input.substr(input.find('=') + 1)});
+  for (const std::string& input : arguments.inputs) sources.push_back(path_of_input(input));
   for (const std::string& source : sources) {
     for (fs::path place = page; place.has_relative_path(); place = place.parent_path()) {
       if (fs::equivalent(place, source, error))
@@ -51,7 +53,7 @@ void protect_sources(const CheckArguments& arguments) {
   }
 }
 
-void check(CheckArguments& arguments) {
+void check(CheckArguments& arguments, const Job& job) {
   arguments.model = model_path(arguments);
   protect_sources(arguments);
   const Model model = open_model(arguments);
@@ -68,9 +70,12 @@ void check(CheckArguments& arguments) {
   lift_time_limit();
 
   StagedFiles files;
-  if (!arguments.html_file.empty())
-    files.add(arguments.html_file, [&](StagedFiles::Sink write) { write(to_html(report)); });
   print(report, arguments.json);
+  if (!arguments.html_file.empty()) {
+    JobOutputs(job, arguments.overwrite).stage(files, arguments.html_file, [&](StagedFiles::Sink write) {
+      write(to_html(report));
+    });
+  }
   finish_printing();
   files.commit();
   if (report.count(diagnose::Severity::kFault) > 0) throw ExitWith{kFoundFault};
@@ -112,13 +117,14 @@ void add_check(CLI::App& app) {
   add_options(command, *arguments, arguments->json);
   not_empty(command.add_option("--html", arguments->html_file, "Also write the report as a page with a plot"))
       ->type_name("FILE");
+  command.add_flag("--overwrite", arguments->overwrite, "Replace a page that this same job did not write");
   not_empty(command.add_option("--state", arguments->state_file, "Start from this state; it is not changed"))
       ->type_name("FILE.npz");
   command.add_option("--min-snr", arguments->min_snr_db, "A less accurate output is a fault (default: 10)")
       ->type_name("DB");
-  command.callback([arguments] {
+  command.callback([&command, arguments] {
     if (std::isnan(arguments->min_snr_db)) throw CLI::ValidationError("--min-snr must be a number");
-    check(*arguments);
+    check(*arguments, job_of(command, *arguments));
   });
 }
 

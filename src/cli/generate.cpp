@@ -11,7 +11,7 @@
 
 #include "cli/batch/batch.h"
 #include "cli/batch/runner.h"
-#include "cli/batch/text_file.h"
+#include "cli/lists/text_file.h"
 #include "cli/print.h"
 #include "core/error.h"
 #include "tasks/language/generator.h"
@@ -99,8 +99,8 @@ void generate(GenerateArguments arguments) {
   const auto generator = tasks::TextGenerator::open(arguments.model, arguments.model_options, arguments.tokenizer);
   // A fault of the template is reported once, not for each item.
   if (arguments.is_chat) generator.chat_prompt(chat_of(arguments, "Hello"));
-  if (batch.prints_text() && arguments.batch.items.size() == 1 && batch.list().items.size() == 1) {
-    stream(generator, arguments, batch.list().items[0]);
+  if (batch.prints_text() && arguments.batch.items.size() == 1 && batch.list().size == 1) {
+    stream(generator, arguments, batch.list().read()().value());
   } else {
     run_batch(generator, arguments, batch);
   }

@@ -9,6 +9,7 @@
 #include "cli/diagnose.h"
 #include "cli/generate.h"
 #include "cli/grammar.h"
+#include "cli/job.h"
 #include "cli/print.h"
 #include "cli/serve.h"
 #include "cli/text_commands.h"
@@ -26,6 +27,7 @@ void add_run(CLI::App& app, RunArguments& arguments) {
   add_call_options(command, arguments);
   not_empty(command.add_option("-o,--output", arguments.output_folder, "Write NAME.npy for each output, not a summary"))
       ->type_name("DIR");
+  command.add_flag("--overwrite", arguments.overwrite, "Replace files there that this same job did not write");
   not_empty(command.add_option("--state", arguments.state_file, "Keep the state here; it starts as zeros if absent"))
       ->type_name("FILE.npz");
   not_empty(command.add_option("--tap", arguments.options.taps, "Also give this inner tensor, or all that match: 'a*'"))
@@ -35,7 +37,7 @@ void add_run(CLI::App& app, RunArguments& arguments) {
     if (!arguments.shapes.empty() && !arguments.random_inputs && !arguments.resize) {
       throw CLI::ValidationError("--shape needs --random-inputs or --resize");
     }
-    run(arguments);
+    run(arguments, job_of(command, arguments));
   });
 }
 

@@ -1,6 +1,8 @@
 // milrun run
 #include "cli/call_setup.h"
 #include "cli/image.h"
+#include "cli/job_outputs.h"
+#include "cli/old_taps.h"
 #include "cli/print.h"
 #include "cli/state_file.h"
 #include "cli/summary.h"
@@ -20,7 +22,7 @@ void write_label(const Classes& classes, const std::string& label, ByteSink writ
 }
 
 void stage_outputs(const FunctionInfo& function, const TensorMap& outputs, const std::filesystem::path& folder,
-                   StagedFiles& files) {
+                   const JobOutputs& job, StagedFiles& files) {
   const auto path_of = [&](const std::string& name, const char* extension) {
     if (name.find_first_of(std::string_view("/\0", 2)) != std::string::npos) {
       fail("the output '{}' has a name that no file in {} can have", name, folder.string());
@@ -28,35 +30,42 @@ void stage_outputs(const FunctionInfo& function, const TensorMap& outputs, const
     return folder / (name + extension);
   };
   for (const TensorMap::Entry& output : outputs)
-    files.add(path_of(output.first, ".npy"), [&](ByteSink write) { formats::write_npy(output.second, write); });
+    job.stage(files, path_of(output.first, ".npy"), [&](ByteSink write) { formats::write_npy(output.second, write); });
   for (const Feature& output : function.outputs) {
     const Tensor& tensor = outputs.at(output.name);
     if (output.color == ColorLayout::kNone || output.color == ColorLayout::kGrayFloat || tensor.size() == 0) continue;
-    files.add(path_of(output.name, ".png"), [&](ByteSink write) { write(encode_png(to_image(tensor, output.color))); });
+    job.stage(files, path_of(output.name, ".png"),
+              [&](ByteSink write) { write(encode_png(to_image(tensor, output.color))); });
   }
   if (!function.classes || function.classes->label_output.empty()) return;
   const Classes& classes = *function.classes;
-  files.add(path_of(classes.label_output, ".npy"),
+  job.stage(files, path_of(classes.label_output, ".npy"),
             [&](ByteSink write) { write_label(classes, best_label(classes, outputs), write); });
 }
 
 }  // namespace
 
-void run(const RunArguments& arguments) {
+void run(const RunArguments& arguments, const Job& job) {
   const Model model = open_model(arguments);
   const TensorMap inputs = gather_inputs(model, arguments);
-  const StateFile state_file(model, arguments);
+  const StateFile state_file(model, arguments, StateFile::Use::kUpdate);
   State state = model.make_state();
   if (state_file.exists()) state_file.restore(state);
   const TensorMap outputs = model.predict(inputs, {.state = &state});
   lift_time_limit();
 
   StagedFiles files;
-  if (!arguments.output_folder.empty()) stage_outputs(model.function(), outputs, arguments.output_folder, files);
+  std::vector<std::filesystem::path> old_taps;
+  if (!arguments.output_folder.empty()) {
+    const JobOutputs job_outputs(job, arguments.overwrite);
+    stage_outputs(model.function(), outputs, arguments.output_folder, job_outputs, files);
+    old_taps = find_old_taps(model.function(), outputs, arguments, job_outputs);
+  }
   state_file.stage(state, files);
   if (arguments.output_folder.empty()) print_summary(model.function(), outputs);
   // The state moves on only if the caller has the results.
   finish_printing();
+  for (const std::filesystem::path& tap : old_taps) remove_output(tap);
   files.commit();
 }
 

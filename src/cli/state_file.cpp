@@ -45,18 +45,21 @@ std::string mismatch(const formats::Npz& file, const std::vector<Feature>& state
 
 }  // namespace
 
-StateFile::StateFile(const Model& model, const CallArguments& arguments) : path_(arguments.state_file) {
+StateFile::StateFile(const Model& model, const CallArguments& arguments, Use use) : path_(arguments.state_file) {
   if (path_.empty()) return;
   const std::vector<Feature>& states = model.function().states;
   std::error_code error;
-  const bool is_absent = std::filesystem::status(path_, error).type() == std::filesystem::file_type::not_found;
-  if (states.empty() && is_absent) {
+  const auto is_absent = [&] {
+    return std::filesystem::status(path_, error).type() == std::filesystem::file_type::not_found;
+  };
+  if (states.empty() && is_absent()) {
     print_message("note", fmt::format("{} has no state, so --state does nothing", arguments.model));
     path_.clear();
     return;
   }
   stamp_ = stamp_of(arguments);
-  if (is_absent) return;
+  if (use == Use::kUpdate) turn_.emplace(path_, "lock", LockedFile::IfHeld::kWait, 0666);
+  if (is_absent()) return;
   formats::Npz file = formats::read_npz(path_);
   if (const std::string reason = mismatch(file, states, stamp_); !reason.empty()) {
     fail_input("{} is the state of another model than {}: {}. Name another file, or delete it to start from zeros",

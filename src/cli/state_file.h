@@ -4,14 +4,18 @@
 #include <optional>
 
 #include "cli/commands.h"
+#include "cli/locked_file.h"
 #include "core/staged_files.h"
 
 namespace milrun::cli {
 
 class StateFile {
  public:
-  /// Reads the file, if one is named and exists. It throws if that does not belong to the model.
-  StateFile(const Model& model, const CallArguments& arguments);
+  enum class Use : std::uint8_t { kRead, kUpdate };
+
+  /// Reads the file, if one is named and exists. It throws if that does not belong to the model. Those who update one
+  /// file take turns, each for as long as this lives.
+  StateFile(const Model& model, const CallArguments& arguments, Use use = Use::kRead);
 
   bool exists() const { return saved_.has_value(); }
 
@@ -24,6 +28,7 @@ class StateFile {
  private:
   std::string path_;
   std::string stamp_;
+  std::optional<LockedFile> turn_;
   std::optional<TensorMap> saved_;
 };
 

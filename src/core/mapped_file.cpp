@@ -3,12 +3,12 @@
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
-#include <unistd.h>
 
 #include <cerrno>
 #include <system_error>
 
 #include "core/error.h"
+#include "core/file_mapping.h"
 #include "core/memory.h"
 
 namespace milrun {
@@ -32,13 +32,11 @@ SharedBytes SharedBytes::own(std::vector<std::byte> bytes) {
 
 SharedBytes map_file(const std::filesystem::path& path) {
   // Without O_NONBLOCK, opening a named pipe would wait for a writer.
-  const int file = open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-  if (file < 0) fail_to_read(path);
-  const auto close_file = [](const int* descriptor) { close(*descriptor); };
-  const std::unique_ptr<const int, decltype(close_file)> closer(&file);
+  Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+  if (!file.is_open()) fail_to_read(path);
 
   struct stat status = {};
-  if (fstat(file, &status) != 0) fail_to_read(path);
+  if (fstat(file.number(), &status) != 0) fail_to_read(path);
   if (!S_ISREG(status.st_mode)) {
     fail_environment("cannot read {}: it is {}", path.string(),
                      S_ISDIR(status.st_mode) ? "a folder" : "not a regular file");
@@ -46,12 +44,12 @@ SharedBytes map_file(const std::filesystem::path& path) {
   const auto size = static_cast<size_t>(status.st_size);
   if (size == 0) return SharedBytes::own({});
 
-  void* address = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file, 0);
+  void* address = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file.number(), 0);
   if (address == MAP_FAILED && errno == ENOMEM)
     fail_environment("{}: out of memory: cannot map its {} MB{}", path.string(), size >> 20, system_limit_note());
   if (address == MAP_FAILED) fail_to_read(path);
   return {{static_cast<const std::byte*>(address), size},
-          std::shared_ptr<void>(address, [size](void* start) { munmap(start, size); })};
+          FileMapping::adopt(path.string(), std::move(file), status, address)};
 }
 
 }  // namespace milrun

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <sys/param.h>
 #include <sys/stat.h>
+#include <sys/xattr.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -27,15 +28,19 @@ struct CloseFile {
 
 using OpenFile = std::unique_ptr<std::FILE, CloseFile>;
 
-/// A file that has no name yet, so that a kill leaves nothing of it. Null if the system cannot make one and name it
-/// later.
-OpenFile open_nameless(const fs::path& folder) {
-  if (access("/proc/self/fd", X_OK) != 0) return nullptr;
-  const int descriptor = open(folder.empty() ? "." : folder.c_str(), O_TMPFILE | O_WRONLY | O_CLOEXEC, 0666);
+OpenFile open_for_writing(const fs::path& path, int flags, mode_t mode) {
+  const int descriptor = open(path.c_str(), flags | O_WRONLY | O_CLOEXEC, mode);
   if (descriptor < 0) return nullptr;
   OpenFile file(fdopen(descriptor, "wb"));
   if (!file) close(descriptor);
   return file;
+}
+
+/// A file that has no name yet, so that a kill leaves nothing of it. Null if the system cannot make one and name it
+/// later.
+OpenFile open_nameless(const fs::path& folder) {
+  if (access("/proc/self/fd", X_OK) != 0) return nullptr;
+  return open_for_writing(folder.empty() ? "." : folder, O_TMPFILE, 0666);
 }
 
 bool give_name(std::FILE* file, const fs::path& name) {
@@ -43,7 +48,8 @@ bool give_name(std::FILE* file, const fs::path& name) {
                 AT_SYMLINK_FOLLOW) == 0;
 }
 
-/// A link stays, and the file that it leads to is written, whether or not there is one yet.
+}  // namespace
+
 fs::path follow_links(const fs::path& path) {
   std::error_code error;
   fs::path target = path;
@@ -55,7 +61,17 @@ fs::path follow_links(const fs::path& path) {
   return error ? target : folder / target.filename();
 }
 
-}  // namespace
+void inherit_access(const fs::path& old, int descriptor) {
+  constexpr const char* kAccessList = "system.posix_acl_access";
+  struct stat status{};
+  if (stat(old.c_str(), &status) != 0) return;
+  std::string list(XATTR_SIZE_MAX, '\0');
+  if (const ssize_t size = getxattr(old.c_str(), kAccessList, list.data(), list.size()); size > 0)
+    fsetxattr(descriptor, kAccessList, list.data(), size, 0);
+  // What the old group was allowed must not pass to another.
+  if (fchown(descriptor, -1, status.st_gid) != 0) status.st_mode &= ~S_IRWXG | (status.st_mode & S_IRWXO) << 3;
+  fchmod(descriptor, status.st_mode & ALLPERMS);
+}
 
 StagedFiles::~StagedFiles() {
   std::error_code ignored;
@@ -72,7 +88,7 @@ void StagedFiles::make_folder(const fs::path& folder) {
   if (error) fail_to_write(folder, error);
 }
 
-void StagedFiles::add(const fs::path& path, FunctionRef<void(Sink)> produce) {
+fs::path StagedFiles::add(const fs::path& path, FunctionRef<void(Sink)> produce) {
   make_folder(path.parent_path());
   std::error_code error;
   const fs::file_status old = fs::status(path, error);
@@ -94,11 +110,12 @@ void StagedFiles::add(const fs::path& path, FunctionRef<void(Sink)> produce) {
   const bool is_nameless = file != nullptr;
   if (!is_nameless) {
     take_temporary_name([&](const fs::path& name) {
-      file.reset(std::fopen(name.c_str(), "wbxe"));
+      // Whoever could open it now could read it later, whatever its mode by then.
+      file = open_for_writing(name, O_CREAT | O_EXCL, fs::exists(old) ? 0600 : 0666);
       return file != nullptr;
     });
   }
-  if (fs::exists(old)) fchmod(fileno(file.get()), static_cast<mode_t>(old.permissions()));
+  inherit_access(target, fileno(file.get()));
 
   produce([&](std::string_view bytes) {
     if (!bytes.empty() && std::fwrite(bytes.data(), 1, bytes.size(), file.get()) != bytes.size()) fail_to_write(path);
@@ -106,6 +123,7 @@ void StagedFiles::add(const fs::path& path, FunctionRef<void(Sink)> produce) {
   // Without the sync, a power cut could leave an empty file in the place of the old one.
   if (std::fflush(file.get()) != 0 || fsync(fileno(file.get())) != 0) fail_to_write(path);
   if (is_nameless) take_temporary_name([&](const fs::path& name) { return give_name(file.get(), name); });
+  return files_.back().temporary;
 }
 
 void StagedFiles::commit() {

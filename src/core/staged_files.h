@@ -20,8 +20,9 @@ class StagedFiles {
   StagedFiles& operator=(const StagedFiles&) = delete;
   ~StagedFiles();
 
-  /// `produce` passes the file's bytes to its argument, in any number of pieces. Missing folders are made.
-  void add(const std::filesystem::path& path, FunctionRef<void(Sink)> produce);
+  /// `produce` passes the file's bytes to its argument, in any number of pieces. Missing folders are made. It returns
+  /// the temporary name.
+  std::filesystem::path add(const std::filesystem::path& path, FunctionRef<void(Sink)> produce);
 
   /// Each file replaces the old one in one step, in the order they were added.
   void commit();
@@ -38,5 +39,11 @@ class StagedFiles {
   std::set<std::filesystem::path> targets_;
   std::vector<std::filesystem::path> new_folders_;
 };
+
+/// The file that writing to `path` reaches, whether or not there is one yet.
+std::filesystem::path follow_links(const std::filesystem::path& path);
+
+/// Gives a new file or folder the group, mode and access list of the one that it replaces, if there is one.
+void inherit_access(const std::filesystem::path& old, int descriptor);
 
 }  // namespace milrun

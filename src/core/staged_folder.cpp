@@ -9,6 +9,7 @@
 #include <system_error>
 #include <utility>
 
+#include "core/descriptor.h"
 #include "core/error.h"
 
 namespace milrun {
@@ -45,6 +46,7 @@ void StagedFolder::add(const fs::path& path, std::string_view contents) {
 }
 
 void StagedFolder::commit(bool replace) {
+  inherit_access(target_, Descriptor(open(temporary_.c_str(), O_RDONLY | O_CLOEXEC)).number());
   if (replace && renameat2(AT_FDCWD, temporary_.c_str(), AT_FDCWD, target_.c_str(), RENAME_EXCHANGE) == 0) return;
   // Some file systems, NFS among them, cannot exchange two names in one step.
   const fs::path old = workspace_ / (target_.filename().string() + ".old");

@@ -4,6 +4,7 @@
 #include <array>
 #include <map>
 
+#include "core/file_mapping.h"
 #include "formats/byte_reader.h"
 
 namespace milrun::formats {
@@ -79,6 +80,10 @@ class BundledWeights : public WeightFiles {
         rethrow_at(bundle_->name_of(path), error);
       }
     }
+    // A blob that was copied is not checked by the calls.
+    for (const auto& [path, file] : files) {
+      if (const auto mapping = FileMapping::of(file.owner)) mapping->check();
+    }
   }
 
  private:
@@ -87,7 +92,9 @@ class BundledWeights : public WeightFiles {
       fail("the weight file {} is missing; download it too, or pass --random-weights to run without it",
            bundle_->name_of(path));
     }
-    return bundle_->open(path, "the weights");
+    SharedBytes file = bundle_->open(path, "the weights");
+    if (const auto mapping = FileMapping::of(file.owner)) mapping->watch();
+    return file;
   }
 
   std::shared_ptr<const Bundle> bundle_;

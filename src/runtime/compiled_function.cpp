@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "core/file_mapping.h"
 #include "core/tensor_limit.h"
 #include "core/thread_pool.h"
 #include "kernels/convert.h"
@@ -49,6 +50,22 @@ std::vector<ir::ValueId> params_of(const std::vector<Feature>& features, const i
   return ids;
 }
 
+std::set<std::shared_ptr<const FileMapping>> weight_files_of(const ir::Function& function) {
+  std::set<std::shared_ptr<const FileMapping>> files;
+  std::vector<const Constant*> constants;
+  constants.reserve(function.values.size());
+  for (const ir::Value& value : function.values) constants.push_back(value.constant.get());
+  for (size_t i = 0; i < constants.size(); ++i) {
+    if (constants[i] == nullptr) continue;
+    if (const Dense* dense = constants[i]->as<Dense>()) {
+      if (auto file = FileMapping::of(dense->owner)) files.insert(std::move(file));
+    } else {
+      std::ranges::copy(constants[i]->parts(), std::back_inserter(constants));
+    }
+  }
+  return files;
+}
+
 bool is_optimized(const Options& options) { return options.optimize && options.precision != Precision::kFp16; }
 
 Precision precision_of(const Options& options) {
@@ -82,7 +99,7 @@ int thread_count(int asked) {
   return asked > 0 ? asked : std::min(available_cpus(), kMaxThreads);
 }
 
-/// A call reads no files, so nothing else is the environment's fault.
+/// The environment's only other fault in a call is a changed weight file, which ends the second attempt at once.
 bool is_lack_of_memory(const std::exception_ptr& exception) {
   try {
     std::rethrow_exception(exception);
@@ -120,7 +137,8 @@ void store(int threads, const TensorRef& result, const Part& part, Tensor& outpu
 
 CompiledFunction::CompiledFunction(const ir::Function& function, const std::string& source, const Options& options,
                                    passes::CopyBudget& budget, Decisions decisions)
-    : interface_{params_of(function.info.inputs, function, source), params_of(function.info.states, function, source),
+    : weight_files_(weight_files_of(function)),
+      interface_{params_of(function.info.inputs, function, source), params_of(function.info.states, function, source),
                  positions_of(function.info.outputs, function.body.results, function, source)},
       threads_(thread_count(options.threads)),
       precision_(precision_of(options)),
@@ -129,7 +147,8 @@ CompiledFunction::CompiledFunction(const ir::Function& function, const std::stri
 }
 
 CompiledFunction::CompiledFunction(ir::Function function, Interface interface, const CompiledFunction& whole)
-    : interface_(std::move(interface)),
+    : weight_files_(whole.weight_files_),
+      interface_(std::move(interface)),
       threads_(whole.threads_),
       precision_(whole.precision_),
       plan_(std::move(function), whole.plan_.source, precision_) {
@@ -177,6 +196,7 @@ TensorMap CompiledFunction::attempt(std::span<const Tensor> inputs, std::span<St
 TensorMap CompiledFunction::run_on(std::unique_ptr<Executor> executor, std::span<const Tensor> inputs,
                                    std::span<StateBuffer* const> states, const std::function<bool()>& cancelled,
                                    const Reading& reading) const {
+  check_weight_files();
   for (size_t i = 0; i < states.size(); ++i) executor->set_state(interface_.states[i], *states[i]);
   TensorMap outputs;
   try {
@@ -184,6 +204,7 @@ TensorMap CompiledFunction::run_on(std::unique_ptr<Executor> executor, std::span
     give_inputs(*executor, inputs);
     executor->run(cancelled, outline_ ? &*outline_ : nullptr, reading);
     outputs = take_outputs(*executor);
+    check_weight_files();
     executor->finish(true);
   } catch (...) {
     for (StateBuffer* state : states) state->roll_back();
@@ -196,6 +217,10 @@ TensorMap CompiledFunction::run_on(std::unique_ptr<Executor> executor, std::span
   for (StateBuffer* state : states) state->commit();
   idle_.keep(std::move(executor));
   return outputs;
+}
+
+void CompiledFunction::check_weight_files() const {
+  for (const auto& file : weight_files_) file->check();
 }
 
 void CompiledFunction::give_inputs(Executor& executor, std::span<const Tensor> inputs) const {

@@ -2,12 +2,17 @@
 
 #include <memory>
 #include <optional>
+#include <set>
 #include <span>
 
 #include "passes/budget_copies.h"
 #include "runtime/idle_executors.h"
 #include "runtime/padding/outline.h"
 #include "runtime/regions.h"
+
+namespace milrun {
+class FileMapping;
+}
 
 namespace milrun::runtime {
 
@@ -47,9 +52,11 @@ class CompiledFunction {
   TensorMap run_on(std::unique_ptr<Executor> executor, std::span<const Tensor> inputs,
                    std::span<StateBuffer* const> states, const std::function<bool()>& cancelled,
                    const Reading& reading) const;
+  void check_weight_files() const;
   void give_inputs(Executor& executor, std::span<const Tensor> inputs) const;
   TensorMap take_outputs(const Executor& executor) const;
 
+  std::set<std::shared_ptr<const FileMapping>> weight_files_;
   Interface interface_;
   int threads_;
   Precision precision_;

@@ -1,6 +1,6 @@
-add_library(milrun_fuzz_targets STATIC files.cpp images.cpp models.cpp outcome.cpp requests.cpp targets.cpp)
+add_library(milrun_fuzz_targets STATIC audio.cpp files.cpp images.cpp lists.cpp models.cpp outcome.cpp requests.cpp targets.cpp)
 target_include_directories(milrun_fuzz_targets PUBLIC ..)
-target_link_libraries(milrun_fuzz_targets PUBLIC milrun_server PRIVATE ZLIB::ZLIB)
+target_link_libraries(milrun_fuzz_targets PUBLIC milrun_server PRIVATE milrun_lists ZLIB::ZLIB)
 target_compile_definitions(milrun_fuzz_targets PUBLIC MILRUN_FUZZ_DIR="${CMAKE_CURRENT_SOURCE_DIR}")
 
 milrun_add_tests(findings replay_test.cpp)
@@ -11,7 +11,7 @@ if(NOT MILRUN_FUZZ)
   return()
 endif()
 
-foreach(target IN ITEMS milrun milrun_tasks milrun_server)
+foreach(target IN ITEMS milrun milrun_tasks milrun_server milrun_lists)
   target_compile_options(${target} PRIVATE -fsanitize=fuzzer-no-link)
 endforeach()
 # Tracing comparisons finds the magic numbers of a file format, but only slows the loops of a running program.

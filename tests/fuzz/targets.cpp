@@ -69,6 +69,7 @@ constexpr Target kTargets[] = {
     {"arrays", "arrays.npz", read_arrays},    {"tokenizer", "tokenizer.json", use_tokenizer},
     {"template", "chat.jinja", run_template}, {"requests", "head", answer_request},
     {"run", "model.mil", run_model},          {"images", "image", read_image},
+    {"audio", "audio", read_audio},           {"lists", "list.csv", read_items},
 };
 
 }  // namespace

@@ -24,6 +24,10 @@ std::string read_model(const Files& files, Folder& folder);
 std::string run_model(const Files& files, Folder& folder);
 /// Decodes an image file, and resizes it.
 std::string read_image(const Files& files, Folder& folder);
+/// Reads the start of a recording from memory, and a WAV file through a pipe too. It starts no ffmpeg.
+std::string read_audio(const Files& files, Folder& folder);
+/// Reads the list of a batch, with several options.
+std::string read_items(const Files& files, Folder& folder);
 /// The first file has the method and path, and a header on each further line. The others make the body.
 std::string answer_request(const Files& files, Folder& folder);
 

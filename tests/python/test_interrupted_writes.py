@@ -33,13 +33,21 @@ class Writer:
 
 
 def outputs_and_state(folder, request):
-    command = ["run", write_program(folder, COUNTER), "-i", "x=" + str(folder / "x.npy"), "-o", "out"]
+    command = ["run", write_program(folder, COUNTER), "-i", "x=" + str(folder / "x.npy"), "-o", "out", "--overwrite"]
     np.save(folder / "x.npy", np.ones(2))
     return Writer(*([*command, "-i", f"times={times}", "--state", "out/state.npz"] for times in (1, 2)))
 
 
 def report_page(folder, request):
-    command = ["check", write_program(folder, COUNTER), "-i", "x=" + str(folder / "x.npy"), "--html", "out/page.html"]
+    command = [
+        "check",
+        write_program(folder, COUNTER),
+        "-i",
+        "x=" + str(folder / "x.npy"),
+        "--html",
+        "out/page.html",
+        "--overwrite",
+    ]
     np.save(folder / "x.npy", np.ones(2))
     return Writer(*([*command, "-i", f"times={times}"] for times in (1, 2)))
 
@@ -53,7 +61,7 @@ def converted_model(folder, request):
 
 
 def rows(folder, request):
-    command = ["generate", write_model(folder), "--max-tokens", "2", "-o", "out/rows.csv"]
+    command = ["generate", write_model(folder), "--max-tokens", "2", "-o", "out/rows.csv", "--overwrite"]
     return Writer([*command, "a", "b"], [*command, "c", "d", "e"])
 
 

@@ -107,7 +107,7 @@ def test_no_output_replaces_a_recording(tmp_path, audio):
     command = ["vad", write_program(tmp_path, ECHO), "-i", tmp_path / "list.jsonl", "-o", tmp_path, "--overwrite"]
     assert "the path has a NUL" in refusal(*command)
     embedder = "func main<ios18>(tensor<fp32, [1, 16000]> x) { tensor<fp32, [1, 16000]> y = abs(x = x); } -> (y);"
-    command = ["embed", write_program(tmp_path, embedder), audio, "-o", audio, "--format=text"]
+    command = ["embed", write_program(tmp_path, embedder), audio, "-o", audio, "--format=text", "--front-end=samples"]
     assert "would replace the input" in refusal(*command)
     assert audio.read_bytes() == before
 

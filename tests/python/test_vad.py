@@ -108,6 +108,7 @@ def test_a_folder_of_videos(echo, tmp_path):
     names = ["a.AVI", "a.m4v", "a.mts", "a.ts", "a.wmv"]
     for name in names:
         (tmp_path / name).write_bytes(recording.read_bytes())
+    (tmp_path / "player.ts").write_text("export const volume = 1;\n")
     found = [json.loads(line)["file"] for line in run(MILRUN, "vad", echo, tmp_path, "--json").splitlines()]
     assert sorted(found) == [str(tmp_path / name) for name in sorted([*names, "a.wav"])]
 

@@ -9,7 +9,8 @@
 #include <variant>
 #include <vector>
 
-#include "cli/batch/item_list.h"
+#include "cli/lists/item_list.h"
+#include "cli/mark.h"
 
 namespace CLI {
 class App;
@@ -24,15 +25,16 @@ struct BatchArguments {
   std::string format;  ///< Of rows.
   int jobs = 1;
   bool overwrite = false;
-  /// The command's other options, which tell whether an earlier result still holds.
-  std::function<std::string()> settings;
+  bool skip_existing = false;
+  /// All but its source. Call it once the model is loaded.
+  std::function<Job()> job;
 };
 
 /// Adds the positional argument, which must follow the model's.
 void add_items(CLI::App& command, BatchArguments& arguments, const std::string& name, const std::string& help);
-/// Adds -i, --input-format, --column, --no-header, --encoding, -o, --jobs and --overwrite.
+/// Adds -i, --input-format, --column, --no-header, --encoding, -o, --jobs, --overwrite and --skip-existing.
 void add_file_batch_options(CLI::App& command, BatchArguments& arguments);
-/// The same, and --format and --json.
+/// The same but the last, and --format and --json.
 void add_row_batch_options(CLI::App& command, BatchArguments& arguments);
 
 struct FileItem {
@@ -56,7 +58,6 @@ class FileBatch {
   BatchArguments arguments_;
   std::vector<std::string> formats_;
   ItemList list_;
-  std::vector<std::string> mirrored_;  ///< Each item's path under the output folder.
 };
 
 /// In JSON an object; in CSV one column for each, named FIELD.NAME.
@@ -95,9 +96,9 @@ class RowBatch {
   RowBatch() = default;
 
   void choose_format();
-  std::string shared_key() const;
-  /// One for each item. An item's key changes when its result might.
-  std::vector<std::string> keys() const;
+  /// It changes when the item's row might, for the same job and model.
+  std::string key_of(const Item& item) const;
+  Origin source() const;
   void print(const Work& work) const;
   void write_file(const Work& work) const;
 

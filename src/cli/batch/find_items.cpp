@@ -6,11 +6,13 @@
 #include <map>
 #include <set>
 
-#include "cli/batch/item_list.h"
-#include "cli/batch/text_file.h"
+#include "cli/job.h"
+#include "cli/lists/item_list.h"
+#include "cli/lists/text_file.h"
 #include "cli/print.h"
 #include "core/ascii.h"
 #include "core/error.h"
+#include "tasks/audio/extensions.h"
 #include "tasks/tokenizer/unicode.h"
 
 namespace milrun::cli {
@@ -23,11 +25,32 @@ bool is_folder(const fs::path& path) {
   return fs::is_directory(path, error);
 }
 
-Item file_item(const std::string& path) { return {.place = shown_name(path), .values = {path}, .cells = {{path}}}; }
+void print_note(const std::string& note) { print_message("note", note); }
+
+struct Found {
+  std::string path;
+  std::string problem;
+};
+
+/// A list of `count` items, each made when it is read.
+ItemList list_of(std::vector<std::string> columns, size_t count, std::function<Item(size_t)> item_at) {
+  const auto shared = std::make_shared<const decltype(item_at)>(std::move(item_at));
+  return {std::move(columns), count, [shared, count, next = size_t{0}]() mutable {
+            return next < count ? std::optional((*shared)(next++)) : std::nullopt;
+          }};
+}
+
+ItemList list_of_files(std::vector<Found> files) {
+  const size_t count = files.size();
+  return list_of({"path"}, count, [files = std::move(files)](size_t index) {
+    const auto& [path, problem] = files[index];
+    return Item{shown_name(path), {path}, {{path}}, problem};
+  });
+}
 
 /// `above` holds the folders that lead here, so that a link to one of them is not followed for ever.
 void search(const fs::path& folder, const std::vector<std::string>& extensions, std::set<fs::path> above,
-            std::map<fs::path, int>& visits, std::vector<Item>& items) {
+            std::map<fs::path, int>& visits, std::vector<Found>& files) {
   // With two links from each folder to the next, the paths double at every depth.
   constexpr int kMostVisits = 100;
   std::error_code error;
@@ -38,52 +61,56 @@ void search(const fs::path& folder, const std::vector<std::string>& extensions, 
   std::set<fs::path> paths;
   for (fs::directory_iterator entry(folder, error); !error && entry != fs::directory_iterator(); entry.increment(error))
     paths.insert(entry->path());
-  if (error) items.emplace_back(file_item(folder)).problem = "cannot read this folder: " + error.message();
+  if (error) files.push_back({folder, "cannot read this folder: " + error.message()});
   for (const fs::path& path : paths) {
     if (path.filename().string().starts_with('.') || path.filename() == "__MACOSX") continue;
     if (is_folder(path)) {
-      search(path, extensions, above, visits, items);
-    } else if (std::ranges::count(extensions, lower_case(path.extension().string())) > 0) {
-      Item& item = items.emplace_back(file_item(path));
-      if (fs::is_other(path, error)) item.problem = "it is a pipe or a device, which is read only if it is named";
+      search(path, extensions, above, visits, files);
+    } else if (std::ranges::count(extensions, lower_case(path.extension().string())) > 0 &&
+               !tasks::is_source_code(path)) {
+      files.push_back(
+          {path, fs::is_other(path, error) ? "it is a pipe or a device, which is read only if it is named" : ""});
     }
   }
 }
 
-std::vector<Item> files_in(const std::string& folder, const std::vector<std::string>& extensions) {
-  std::vector<Item> items;
+std::vector<Found> files_in(const std::string& folder, const std::vector<std::string>& extensions) {
+  std::vector<Found> files;
   std::map<fs::path, int> visits;
-  search(folder, extensions, {}, visits, items);
-  if (items.empty()) {
-    items.emplace_back(file_item(folder)).problem =
-        fmt::format("no file in this folder ends in {}", fmt::join(extensions, ", "));
-  }
-  return items;
+  search(folder, extensions, {}, visits, files);
+  if (!files.empty()) return files;
+  constexpr size_t kShown = 6;
+  const auto shown = std::span(extensions).first(std::min(extensions.size(), kShown));
+  return {{folder, fmt::format("no file in this folder ends in {}{}", fmt::join(shown, ", "),
+                               extensions.size() > kShown ? " or the like" : "")}};
 }
 
 ItemList read_text_folder(const ListOptions& options) {
-  ItemList list{.columns = {"path"}, .items = files_in(options.path, {".txt"})};
-  for (Item& item : list.items) {
+  ItemList list = list_of_files(files_in(options.path, {".txt"}));
+  list.adjust([encoding = options.encoding](Item& item) {
     try {
-      if (item.problem.empty()) item.values[0] = trimmed(read_text_file(item.values[0], options.encoding));
+      if (item.problem.empty()) item.values[0] = trimmed(read_text_file(item.values[0], encoding));
     } catch (const Error& error) {
       item.problem = error.what();
     }
-  }
+  });
   return list;
 }
 
 ItemList list_arguments(const std::vector<std::string>& arguments, const WantedColumns& wanted) {
-  if (arguments.size() % wanted.required != 0)
-    fail_input("each item takes {} texts, but there are {} in all", wanted.required, arguments.size());
-  ItemList list;
-  for (size_t i = 0; i < wanted.required; ++i) list.columns.push_back(wanted.first_name(i));
-  for (size_t i = 0; i < arguments.size(); ++i) {
-    if (i % wanted.required == 0) list.items.push_back({.place = fmt::format("text {}", i + 1)});
-    list.items.back().values.push_back(arguments[i]);
-    list.items.back().cells.push_back({arguments[i]});
-  }
-  return list;
+  const size_t width = wanted.required;
+  if (arguments.size() % width != 0)
+    fail_input("each item takes {} texts, but there are {} in all", width, arguments.size());
+  std::vector<std::string> columns(width);
+  for (size_t i = 0; i < width; ++i) columns[i] = wanted.first_name(i);
+  return list_of(std::move(columns), arguments.size() / width, [arguments, width](size_t index) {
+    Item item{.place = fmt::format("text {}", index * width + 1)};
+    for (size_t i = index * width; i < (index + 1) * width; ++i) {
+      item.values.push_back(arguments[i]);
+      item.cells.push_back({arguments[i]});
+    }
+    return item;
+  });
 }
 
 void check_utf8(std::string_view text, bool is_from_file, Item& item) {
@@ -114,56 +141,58 @@ void widen_root(fs::path& root, const fs::path& folder) {
 
 }  // namespace
 
-fs::path absolute_path(const fs::path& path) { return (fs::absolute(path) / "").lexically_normal().parent_path(); }
-
 ItemList find_texts(const std::vector<std::string>& arguments, ListOptions options, const WantedColumns& wanted) {
   const bool has_arguments = !arguments.empty() && arguments != std::vector<std::string>{"-"};
   if (!arguments.empty() && !options.path.empty()) fail_input("give the texts as arguments or by --input, not both");
   if (arguments.empty() && options.path.empty() && isatty(STDIN_FILENO) != 0)
     fail_input("there is no text; give it as arguments, by --input FILE, or through a pipe");
   if (options.path.empty()) options.path = "-";
-  ItemList list = has_arguments             ? list_arguments(arguments, wanted)
-                  : is_folder(options.path) ? read_text_folder(options)
-                                            : read_list(options, wanted);
-  if (list.items.empty()) fail_input("{} has no items", shown_name(options.path));
+  const bool has_folder = is_folder(options.path);
+  if (has_folder && wanted.required > 1)
+    fail_input("{}: each item needs {} texts, but a file is one", options.path, wanted.required);
+  ItemList list = has_arguments ? list_arguments(arguments, wanted)
+                  : has_folder  ? read_text_folder(options)
+                                : read_list(options, wanted, print_note);
+  if (list.size == 0) fail_input("{} has no items", shown_name(options.path));
   if (std::error_code error; has_arguments && fs::is_regular_file(arguments[0], error))
     print_message("note", fmt::format("'{0}' is taken as a text; to read that file, write -i {0}", arguments[0]));
-  if (list.items[0].values.size() < wanted.required)
-    fail_input("{}: each item needs {} texts, but a file is one", options.path, wanted.required);
-  for (Item& item : list.items) {
+  list.adjust([has_arguments, has_folder](Item& item) {
     for (const std::string& value : item.values) check_utf8(value, !has_arguments, item);
-    if (has_arguments || is_folder(options.path)) continue;
+    if (has_arguments || has_folder) return;
     for (const Cell& cell : item.cells) check_utf8(cell.text, true, item);
-  }
+  });
   return list;
 }
 
 ItemList find_files(const std::vector<std::string>& arguments, const ListOptions& options,
                     const std::vector<std::string>& extensions) {
   if (!arguments.empty() && !options.path.empty()) fail_input("give the files as arguments or by --input, not both");
-  ItemList list{.columns = {"path"}};
   if (!options.path.empty() && !is_folder(options.path)) {
-    list = read_list(options, {{"path|file|file_name|filename|audio|audio_filepath"}});
-    if (list.items.empty()) fail_input("{} has no items", shown_name(options.path));
-    for (Item& item : list.items) {
-      locate_listed_file(options.path, item);
-      if (item.problem.empty()) widen_root(list.root, absolute_path(item.values[0]).parent_path());
+    ItemList list = read_list(options, {{"path|file|file_name|filename|audio|audio_filepath"}}, print_note);
+    if (list.size == 0) fail_input("{} has no items", shown_name(options.path));
+    list.adjust([path = options.path](Item& item) { locate_listed_file(path, item); });
+    for (const ItemReader next = list.read(); const std::optional<Item> item = next();) {
+      if (item->problem.empty()) widen_root(list.root, absolute_path(item->values[0]).parent_path());
     }
     return list;
   }
   if (arguments.empty() && options.path.empty())
     fail_input("there is no input; name files or folders, or --input LIST");
   if (std::ranges::count(arguments, "-") > 1) fail_input("standard input can be read only once");
+  std::vector<Found> files;
+  fs::path root;
   for (const std::string& path : arguments.empty() ? std::vector{options.path} : arguments) {
     if (path.empty()) fail_input("one of the paths is empty");
     if (path != "-" && is_folder(path)) {
-      std::ranges::move(files_in(path, extensions), std::back_inserter(list.items));
-      widen_root(list.root, absolute_path(path));
+      std::ranges::move(files_in(path, extensions), std::back_inserter(files));
+      widen_root(root, absolute_path(path));
       continue;
     }
-    list.items.push_back(file_item(path));
-    if (path != "-") widen_root(list.root, absolute_path(path).parent_path());
+    files.push_back({path});
+    if (path != "-") widen_root(root, absolute_path(path).parent_path());
   }
+  ItemList list = list_of_files(std::move(files));
+  list.root = root;
   return list;
 }
 

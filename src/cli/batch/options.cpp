@@ -1,30 +1,12 @@
 // The options that all batches take.
-#include <set>
-
 #include "cli/batch/batch.h"
-#include "cli/batch/rerun.h"
 #include "cli/grammar.h"
-#include "core/error.h"
+#include "cli/job.h"
 
 namespace milrun::cli {
 namespace {
 
 constexpr int kMaxJobs = 256;
-
-/// What was given on the command line and may change an item's result. The model is the first positional argument.
-std::string settings_of(const CLI::App& command) {
-  static const std::set<std::string> kHarmless = {"--input",    "--input-format", "--column", "--no-header",
-                                                  "--encoding", "--output",       "--jobs",   "--overwrite",
-                                                  "--threads",  "--format",       "--json",   "--max-memory"};
-  std::string settings = command.get_name();
-  int positionals = 0;
-  for (const CLI::Option* option : command.get_options()) {
-    if ((option->get_positional() && ++positionals > 1) || kHarmless.contains(option->get_name())) continue;
-    for (const std::string& value : option->results())
-      settings += fmt::format("\n{} {} {}", option->get_name(), value, file_version(value));
-  }
-  return settings;
-}
 
 void add_shared_options(CLI::App& command, BatchArguments& arguments, const char* output_type,
                         const char* output_help) {
@@ -41,11 +23,18 @@ void add_shared_options(CLI::App& command, BatchArguments& arguments, const char
              "--no-header", [&list] { list.has_header = false; }, "The list's first row is an item")
       ->group("Batches");
   not_empty(add("--encoding", list.encoding, "NAME", "The list's encoding, such as windows-1252 (default: UTF-8)"));
-  not_empty(add("-o,--output", arguments.output, output_type, output_help));
+  not_empty(add("-o,--output", arguments.output, output_type, output_help))->each([](const std::string&) {
+    start_noting_model_files();
+  });
   add("-j,--jobs", arguments.jobs, "N", "Work on this many items at once, with one copy of the model (default: 1)")
       ->check(CLI::Range(1, kMaxJobs).description(""));
-  command.add_flag("--overwrite", arguments.overwrite, "Do again what an earlier run finished")->group("Batches");
-  arguments.settings = [&command] { return settings_of(command); };
+  command.add_flag("--overwrite", arguments.overwrite, "Do all the items again, and replace whatever is in the way")
+      ->group("Batches");
+  arguments.job = [&command] {
+    Job job = job_of(command);
+    job.model.version = finish_noting_model_files();
+    return job;
+  };
 }
 
 }  // namespace
@@ -63,6 +52,10 @@ void add_items(CLI::App& command, BatchArguments& arguments, const std::string& 
 
 void add_file_batch_options(CLI::App& command, BatchArguments& arguments) {
   add_shared_options(command, arguments, "DIR", "Write each input's results to files here, not to stdout");
+  command
+      .add_flag("--skip-existing", arguments.skip_existing, "Leave each output that exists as it is, whatever it holds")
+      ->excludes("--overwrite")
+      ->group("Batches");
 }
 
 void add_row_batch_options(CLI::App& command, BatchArguments& arguments) {

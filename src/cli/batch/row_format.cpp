@@ -6,7 +6,7 @@
 #include <cmath>
 #include <set>
 
-#include "cli/batch/delimited.h"
+#include "cli/lists/delimited.h"
 #include "tasks/tokenizer/unicode.h"
 
 namespace milrun::cli {
@@ -116,7 +116,7 @@ std::string RowFormat::header(const std::vector<Field>& fields) const {
 std::string RowFormat::row(const Item& item, const RowResult& result) const {
   if (format_ == "jsonl") return json_row(item, result.fields);
   if (!has_header()) {
-    std::string line;
+    std::string line(item.blank_lines, '\n');
     for (const char c : result.text) line += c == '\n' ? "\\n" : c == '\r' ? "\\r" : std::string(1, c);
     return line + '\n';
   }
@@ -128,7 +128,7 @@ std::string RowFormat::row(const Item& item, const RowResult& result) const {
 
 std::string RowFormat::failed_row(const Item& item, const std::string& failure, const std::string& header) const {
   if (format_ == "jsonl") return json_row(item, {{"error", failure}});
-  if (!has_header()) return "\n";
+  if (!has_header()) return std::string(item.blank_lines + 1, '\n');
   std::vector<std::string> cells = cells_of(item);
   if (const std::optional<DelimitedRow> names = DelimitedReader(header, delimiter()).next())
     cells.resize(names->cells.size());

@@ -1,4 +1,5 @@
-// Results as lines of text, JSONL, CSV or TSV. Each function returns whole lines.
+// Results as lines of text, JSONL, CSV or TSV. Each function returns whole lines. Text has no column that names the
+// item, so it keeps the blank lines of a plain list, and each result stays on the line of its item.
 #pragma once
 
 #include <string>

@@ -19,16 +19,20 @@
 namespace milrun::cli {
 namespace {
 
+void print_failures(const std::vector<std::string>& failures) {
+  for (const std::string& failure : failures) print_message("failed", failure);
+}
+
 class Runner {
  public:
-  Runner(const std::vector<Item>& items, const ItemSteps& steps) : items_(items), steps_(steps) {}
+  Runner(const ItemList& list, const ItemSteps& steps) : next_(list.read()), count_(list.size), steps_(steps) {}
 
-  std::vector<std::string> run(int jobs) {
-    if (items_.size() > 1) show_progress();
+  Failures run(int jobs) {
+    if (count_ > 1) show_progress();
     {
       std::vector<std::jthread> others;
       try {
-        for (size_t i = 1; i < std::min<size_t>(jobs, items_.size()); ++i) others.emplace_back([this] { work(); });
+        for (size_t i = 1; i < std::min<size_t>(jobs, count_); ++i) others.emplace_back([this] { work(); });
       } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch): the threads that started do the work
       }
       work();
@@ -44,22 +48,23 @@ class Runner {
     std::unique_lock lock(mutex_);
     while (true) {
       has_room_.wait(lock, [&] { return fatal_ || started_ - delivered_ < kMaxAhead; });
-      if (fatal_ || started_ == items_.size()) return;
+      if (fatal_ || started_ == count_) return;
       const size_t index = started_++;
-      lock.unlock();
-      Outcome outcome = attempt(index);
-      lock.lock();
       try {
-        finish(index, std::move(outcome));
+        Item item = next_().value();
+        lock.unlock();
+        Outcome outcome = attempt(index, item);
+        lock.lock();
+        finish(index, std::move(item), std::move(outcome));
       } catch (...) {
+        if (!lock) lock.lock();
         fatal_ = std::current_exception();
       }
       has_room_.notify_all();
     }
   }
 
-  Outcome attempt(size_t index) {
-    const Item& item = items_[index];
+  Outcome attempt(size_t index, const Item& item) {
     std::string cause = item.problem;
     const auto progress = [&](double part) {
       const std::lock_guard lock(mutex_);
@@ -67,7 +72,7 @@ class Runner {
       show_progress();
     };
     try {
-      if (cause.empty()) return {steps_.work(index, progress)};
+      if (cause.empty()) return {steps_.work(item, progress)};
     } catch (const std::bad_alloc&) {
       cause = out_of_memory_message();
     } catch (const std::exception& error) {
@@ -78,30 +83,39 @@ class Runner {
     return {.failure = names_item ? cause : fmt::format("{}: {}", item.place, cause)};
   }
 
-  void finish(size_t index, Outcome outcome) {
+  void finish(size_t index, Item item, Outcome outcome) {
     if (fatal_) return;
     parts_.erase(index);
-    failed_ += outcome.result ? 0 : 1;
-    waiting_.emplace(index, std::move(outcome));
+    failures_.count += outcome.result ? 0 : 1;
+    waiting_.try_emplace(index, std::move(item), std::move(outcome));
     for (; waiting_.contains(delivered_); ++delivered_) {
-      const Outcome next = std::move(waiting_.extract(delivered_).mapped());
-      if (!next.result) failures_.push_back(next.failure);
+      const auto [next_item, next] = std::move(waiting_.extract(delivered_).mapped());
+      if (!next.result) keep_failure(next.failure);
       if (shares_terminal_) bar_.clear();
-      steps_.deliver(delivered_, next);
+      steps_.deliver(next_item, next);
     }
-    if (delivered_ < items_.size()) show_progress();
+    if (delivered_ < count_) show_progress();
+  }
+
+  void keep_failure(const std::string& failure) {
+    constexpr size_t kMostUnprinted = 10'000;
+    failures_.unprinted.push_back(failure);
+    if (failures_.unprinted.size() < kMostUnprinted) return;
+    bar_.clear();
+    print_failures(std::exchange(failures_.unprinted, {}));
   }
 
   void show_progress() {
     const size_t finished = delivered_ + waiting_.size();
     auto done = static_cast<double>(finished);
     for (const auto& [index, part] : parts_) done += part;
-    bar_.show(done / static_cast<double>(items_.size()),
-              fmt::format("{} of {} done{}", finished, items_.size(),
-                          failed_ > 0 ? fmt::format(", {} failed", failed_) : ""));
+    bar_.show(done / static_cast<double>(count_),
+              fmt::format("{} of {} done{}", finished, count_,
+                          failures_.count > 0 ? fmt::format(", {} failed", failures_.count) : ""));
   }
 
-  const std::vector<Item>& items_;
+  ItemReader next_;
+  const size_t count_;
   const ItemSteps& steps_;
   const bool shares_terminal_ = steps_.prints && isatty(STDOUT_FILENO) != 0;
   tasks::ProgressBar bar_;
@@ -109,24 +123,21 @@ class Runner {
   std::condition_variable has_room_;
   size_t started_ = 0;
   size_t delivered_ = 0;
-  size_t failed_ = 0;
-  std::map<size_t, double> parts_;     ///< Of the items in progress.
-  std::map<size_t, Outcome> waiting_;  ///< Finished before an earlier item.
-  std::vector<std::string> failures_;
+  std::map<size_t, double> parts_;                      ///< Of the items in progress.
+  std::map<size_t, std::pair<Item, Outcome>> waiting_;  ///< Finished before an earlier item.
+  Failures failures_;
   std::exception_ptr fatal_;
 };
 
 }  // namespace
 
-std::vector<std::string> run_items(const std::vector<Item>& items, int jobs, const ItemSteps& steps) {
-  return Runner(items, steps).run(jobs);
-}
+Failures run_items(const ItemList& list, int jobs, const ItemSteps& steps) { return Runner(list, steps).run(jobs); }
 
-void report_failures(const std::vector<std::string>& failures, size_t item_count) {
-  if (failures.empty()) return;
-  if (item_count == 1) fail_input("{}", failures[0]);
-  for (const std::string& failure : failures) print_message("failed", failure);
-  fail_input("{} of {} items failed", failures.size(), item_count);
+void report_failures(const Failures& failures, size_t item_count) {
+  if (failures.count == 0) return;
+  if (item_count == 1) fail_input("{}", failures.unprinted[0]);
+  print_failures(failures.unprinted);
+  fail_input("{} of {} items failed", failures.count, item_count);
 }
 
 void print_results(std::string_view text) {

@@ -54,7 +54,7 @@ class MemoryBytes final : public Bytes {
   }
   std::optional<std::int64_t> size() const override { return std::ssize(memory_); }
   Descriptor to_file() override {
-    Descriptor file(memfd_create("audio", MFD_CLOEXEC), "cannot be copied to a temporary file");
+    Descriptor file = opened(memfd_create("audio", MFD_CLOEXEC), "cannot be copied to a temporary file");
     append(file, memory_.data(), std::ssize(memory_));
     return file;
   }
@@ -75,7 +75,7 @@ class FileBytes final : public Bytes {
     });
   }
   std::optional<std::int64_t> size() const override { return size_; }
-  Descriptor to_file() override { return {fcntl(file_.number(), F_DUPFD_CLOEXEC, 0), "cannot be opened"}; }
+  Descriptor to_file() override { return opened(fcntl(file_.number(), F_DUPFD_CLOEXEC, 0), "cannot be opened"); }
 
  private:
   Descriptor file_;
@@ -97,7 +97,7 @@ class PipeBytes final : public Bytes {
   Descriptor to_file() override {
     const char* folder = std::getenv("TMPDIR");
     std::string name = fmt::format("{}/milrun-XXXXXX", folder && *folder ? folder : "/tmp");
-    Descriptor file(mkostemp(name.data(), O_CLOEXEC), "cannot be copied to a temporary file in TMPDIR");
+    Descriptor file = opened(mkostemp(name.data(), O_CLOEXEC), "cannot be copied to a temporary file in TMPDIR");
     unlink(name.c_str());
     append(file, head_.data(), std::ssize(head_));
     std::vector<std::byte> block(1 << 16);
@@ -121,12 +121,9 @@ class PipeBytes final : public Bytes {
 
 }  // namespace
 
-Descriptor::Descriptor(int number, const char* what) : number_(number) {
+Descriptor opened(int number, const char* what) {
   if (number < 0) fail_environment("{}: {}", what, std::strerror(errno));
-}
-
-Descriptor::~Descriptor() {
-  if (number_ >= 0) close(number_);
+  return Descriptor(number);
 }
 
 std::shared_ptr<Bytes> Bytes::of(std::span<const std::byte> memory) { return std::make_shared<MemoryBytes>(memory); }
@@ -142,7 +139,7 @@ std::shared_ptr<Bytes> Bytes::of(Descriptor file) {
 
 std::shared_ptr<Bytes> Bytes::open(const std::filesystem::path& path) {
   const int number = path == "-" ? fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0) : ::open(path.c_str(), O_RDONLY | O_CLOEXEC);
-  return of(Descriptor(number, "cannot be opened"));
+  return of(opened(number, "cannot be opened"));
 }
 
 std::string Bytes::text(std::int64_t offset, std::int64_t count) {

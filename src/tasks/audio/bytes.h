@@ -9,24 +9,13 @@
 #include <optional>
 #include <span>
 #include <string>
-#include <utility>
+
+#include "core/descriptor.h"
 
 namespace milrun::tasks {
 
-/// Owns a file descriptor.
-class Descriptor {
- public:
-  /// Throws with errno's text after `what` if `number` is negative.
-  Descriptor(int number, const char* what);
-  Descriptor(Descriptor&& other) noexcept : number_(std::exchange(other.number_, -1)) {}
-  Descriptor& operator=(Descriptor&&) = delete;
-  ~Descriptor();
-
-  int number() const { return number_; }
-
- private:
-  int number_;
-};
+/// Throws with errno's text after `what` if `number` is negative.
+Descriptor opened(int number, const char* what);
 
 class Bytes {
  public:

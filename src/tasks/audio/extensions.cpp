@@ -8,13 +8,14 @@
 namespace milrun::tasks {
 
 std::vector<std::string> audio_extensions() {
-  return {".3g2", ".3ga",  ".3gp",  ".3gpp", ".aac",  ".ac3",  ".adts", ".aif",  ".aifc", ".aiff", ".amr",  ".ape",
-          ".asf", ".au",   ".avi",  ".awb",  ".bwf",  ".caf",  ".divx", ".dsf",  ".dss",  ".dts",  ".dv",   ".eac3",
-          ".ec3", ".f4a",  ".f4v",  ".flac", ".flv",  ".m2a",  ".m2t",  ".m2ts", ".m4a",  ".m4b",  ".m4p",  ".m4r",
-          ".m4v", ".mka",  ".mkv",  ".mov",  ".mp1",  ".mp2",  ".mp3",  ".mp4",  ".mpa",  ".mpc",  ".mpe",  ".mpeg",
-          ".mpg", ".mpga", ".mts",  ".mxf",  ".nut",  ".oga",  ".ogg",  ".ogm",  ".ogv",  ".ogx",  ".opus", ".qt",
-          ".qta", ".ra",   ".rf64", ".rm",   ".rmvb", ".shn",  ".snd",  ".sph",  ".spx",  ".tak",  ".thd",  ".ts",
-          ".tta", ".vob",  ".voc",  ".w64",  ".wav",  ".wave", ".weba", ".webm", ".wma",  ".wmv",  ".wtv",  ".wv"};
+  // The commonest come first, since a message shows those.
+  return {".wav",  ".mp3",  ".flac", ".m4a",  ".ogg", ".mp4",  ".3g2",  ".3ga",  ".3gp", ".3gpp", ".aac", ".ac3",
+          ".adts", ".aif",  ".aifc", ".aiff", ".amr", ".ape",  ".asf",  ".au",   ".avi", ".awb",  ".bwf", ".caf",
+          ".divx", ".dsf",  ".dss",  ".dts",  ".dv",  ".eac3", ".ec3",  ".f4a",  ".f4v", ".flv",  ".m2a", ".m2t",
+          ".m2ts", ".m4b",  ".m4p",  ".m4r",  ".m4v", ".mka",  ".mkv",  ".mov",  ".mp1", ".mp2",  ".mpa", ".mpc",
+          ".mpe",  ".mpeg", ".mpg",  ".mpga", ".mts", ".mxf",  ".nut",  ".oga",  ".ogm", ".ogv",  ".ogx", ".opus",
+          ".qt",   ".qta",  ".ra",   ".rf64", ".rm",  ".rmvb", ".shn",  ".snd",  ".sph", ".spx",  ".tak", ".thd",
+          ".ts",   ".tta",  ".vob",  ".voc",  ".w64", ".wave", ".weba", ".webm", ".wma", ".wmv",  ".wtv", ".wv"};
 }
 
 bool is_source_code(const std::filesystem::path& path) {

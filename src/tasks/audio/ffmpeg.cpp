@@ -77,7 +77,7 @@ std::optional<LogLine> parse_line(std::string_view line) {
 
 }  // namespace
 
-Ffmpeg::Ffmpeg() : log_(memfd_create("ffmpeg", MFD_CLOEXEC), kCannotStart) {}
+Ffmpeg::Ffmpeg() : log_(opened(memfd_create("ffmpeg", MFD_CLOEXEC), kCannotStart)) {}
 
 Ffmpeg::~Ffmpeg() {
   if (process_ == 0) return;
@@ -95,9 +95,9 @@ std::unique_ptr<Ffmpeg> Ffmpeg::start(const Descriptor& file, const std::vector<
 
   int ends[2] = {-1, -1};
   const int made = pipe2(ends, O_CLOEXEC);
-  Descriptor output(made == 0 ? ends[0] : -1, kCannotStart);
+  Descriptor output = opened(made == 0 ? ends[0] : -1, kCannotStart);
   std::unique_ptr<Ffmpeg> run(new Ffmpeg);
-  run->process_ = spawn(std::move(arguments), file, Descriptor(ends[1], kCannotStart), run->log_);
+  run->process_ = spawn(std::move(arguments), file, opened(ends[1], kCannotStart), run->log_);
   if (run->process_ == 0) return nullptr;
   run->output_ = Bytes::of(std::move(output));
   return run;
@@ -112,7 +112,7 @@ bool Ffmpeg::finish() {
 }
 
 FfmpegLog Ffmpeg::log() const {
-  const auto bytes = Bytes::of(Descriptor(fcntl(log_.number(), F_DUPFD_CLOEXEC, 0), kCannotStart));
+  const auto bytes = Bytes::of(opened(fcntl(log_.number(), F_DUPFD_CLOEXEC, 0), kCannotStart));
   std::istringstream lines(bytes->text(0, *bytes->size()));
   FfmpegLog log;
   for (std::string text; std::getline(lines, text);) {

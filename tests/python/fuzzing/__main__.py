@@ -12,7 +12,8 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-TARGETS = ["run", "weights", "protobuf", "mil", "description", "tokenizer", "template", "requests", "arrays", "images"]
+TARGETS = ["run", "weights", "protobuf", "mil", "description", "tokenizer", "template", "requests", "arrays"]
+TARGETS += ["images", "audio", "lists"]
 ENVIRONMENT = {"UBSAN_OPTIONS": "print_stacktrace=1", "ASAN_OPTIONS": "quarantine_size_mb=32:malloc_context_size=8"}
 # The fuzzer has its own alarm for hangs, which counts CPU time.
 OPTIONS = [
@@ -27,9 +28,10 @@ OPTIONS = [
 
 
 def write_seeds(target, folder):
-    from . import image_seeds, model_seeds, other_seeds
+    from . import audio_seeds, image_seeds, model_seeds, other_seeds
 
-    make = getattr(model_seeds, target, None) or getattr(image_seeds, target, None) or getattr(other_seeds, target)
+    modules = model_seeds, image_seeds, audio_seeds, other_seeds
+    make = next(getattr(module, target) for module in modules if hasattr(module, target))
     with tempfile.TemporaryDirectory() as scratch:
         seeds = list(make(Path(scratch)))
     (folder / "seeds").mkdir(parents=True)

@@ -1,4 +1,4 @@
-"""Seeds for the targets that take arrays, tokenizers, chat templates and requests."""
+"""Seeds for the targets that take arrays, tokenizers, chat templates, lists and requests."""
 
 import base64
 import gzip
@@ -13,6 +13,7 @@ import zlib
 import numpy as np
 
 from test_chat_templates import FAMILIES, SNIPPETS
+from test_lists import BAD_LISTS, DOUBTFUL_LISTS, LISTS
 from toy_language_model import CHATML
 
 from .model_seeds import zipped
@@ -39,6 +40,12 @@ def arrays(_):
     with_extensions = zipped({"a.npy": npy(values), "b.npy": npy(values)}, zipfile.ZIP_DEFLATED)
     zipfile.ZIP64_LIMIT, zipfile.ZIP_FILECOUNT_LIMIT = limits
     yield {"a.npz": with_extensions}
+
+
+def lists(_):
+    for name, contents, *_ in (*LISTS.items(), *DOUBTFUL_LISTS, *BAD_LISTS):
+        if len(contents) < 1000:
+            yield {name.replace(" ", "-"): contents}
 
 
 def step(kind, **fields):

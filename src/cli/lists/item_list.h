@@ -2,6 +2,8 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -9,7 +11,7 @@ namespace milrun::cli {
 
 struct ListOptions {
   std::string path;    ///< "-" is standard input.
-  std::string format;  ///< "lines", "csv", "tsv" or "jsonl". Empty leaves it to the extension.
+  std::string format;  ///< "lines", "csv", "tsv" or "jsonl". Empty leaves it to the extension and the contents.
   std::string encoding;
   std::vector<std::string> columns;  ///< Names, or numbers from 1.
   bool has_header = true;
@@ -25,16 +27,28 @@ struct Item {
   std::vector<std::string> values;
   std::vector<Cell> cells;  ///< What is copied to the output, one for each column of the list.
   std::string problem;      ///< Why this item cannot be worked on, if so.
+  size_t blank_lines = 0;   ///< Just above it, in a list of plain lines.
 };
 
+/// Gives the items in order, and then nothing.
+using ItemReader = std::function<std::optional<Item>()>;
+
+/// Items take many times the room of their text, so a list keeps that, and parses it anew for each pass.
 struct ItemList {
   std::vector<std::string> columns;
-  std::vector<Item> items;
+  size_t size = 0;
+  ItemReader start;       ///< It is never called, only copied.
+  std::string first_gap;  ///< In a table or JSONL: the place of the first item that has a blank row above it.
   /// For files: the deepest folder that holds all that was named, as an absolute path.
   std::filesystem::path root;
+
+  ItemReader read() const { return start; }
+  /// Has every reader pass its items through `change`.
+  void adjust(std::function<void(Item&)> change);
 };
 
-/// The usual names of an item's values, with "|" between the alternatives, and how many of the values it must have.
+/// The usual names of an item's values, with "|" between the alternatives, and how many of the values it must have. The
+/// alternatives go together by position, as "query" does with "passage".
 struct WantedColumns {
   std::vector<std::string> names;
   size_t required = 1;
@@ -42,7 +56,10 @@ struct WantedColumns {
   std::string first_name(size_t column) const { return names[column].substr(0, names[column].find('|')); }
 };
 
-ItemList read_list(const ListOptions& options, const WantedColumns& wanted);
+/// Hears of each doubtful reading.
+using Note = std::function<void(const std::string&)>;
+
+ItemList read_list(const ListOptions& options, const WantedColumns& wanted, const Note& note);
 
 /// From the arguments, or else a list, a folder of .txt files, or standard input.
 ItemList find_texts(const std::vector<std::string>& arguments, ListOptions options, const WantedColumns& wanted);
@@ -50,8 +67,5 @@ ItemList find_texts(const std::vector<std::string>& arguments, ListOptions optio
 /// From the arguments, which are files or folders, and from a list of paths.
 ItemList find_files(const std::vector<std::string>& arguments, const ListOptions& options,
                     const std::vector<std::string>& extensions);
-
-/// Without "." and "..", but with links left as they are.
-std::filesystem::path absolute_path(const std::filesystem::path& path);
 
 }  // namespace milrun::cli

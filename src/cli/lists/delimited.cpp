@@ -1,4 +1,4 @@
-#include "cli/batch/delimited.h"
+#include "cli/lists/delimited.h"
 
 #include <algorithm>
 #include <charconv>
@@ -39,14 +39,14 @@ std::optional<std::string> DelimitedReader::take_quoted_cell() {
     const size_t end = std::min(rest_.find_first_not_of(' ', quote + 1), rest_.size());
     if (end < rest_.size() && rest_[end] != delimiter_ && rest_[end] != '\n') return std::nullopt;
     rest_.remove_prefix(end);
-    line_ += static_cast<int>(std::ranges::count(cell, '\n'));
+    line_ += std::ranges::count(cell, '\n');
     return cell;
   }
 }
 
-std::string DelimitedReader::take_cell(DelimitedRow& row) {
+std::string DelimitedReader::take_cell(DelimitedRow& row, Quotes quotes) {
   rest_.remove_prefix(std::min(rest_.find_first_not_of(' '), rest_.size()));
-  if (rest_.starts_with('"')) {
+  if (quotes == Quotes::kEnclose && rest_.starts_with('"')) {
     if (std::optional<std::string> cell = take_quoted_cell()) return *std::move(cell);
     row.has_stray_quote = true;
   }
@@ -55,11 +55,11 @@ std::string DelimitedReader::take_cell(DelimitedRow& row) {
   return std::string(trimmed(cell));
 }
 
-std::optional<DelimitedRow> DelimitedReader::next() {
-  while (!rest_.empty()) {
-    DelimitedRow row{.line = line_};
+std::optional<DelimitedRow> DelimitedReader::next(Quotes quotes) {
+  for (bool follows_gap = false; !rest_.empty(); follows_gap = true) {
+    DelimitedRow row{.line = line_, .follows_gap = follows_gap};
     for (bool has_ended = false; !has_ended;) {
-      row.cells.push_back(take_cell(row));
+      row.cells.push_back(take_cell(row, quotes));
       has_ended = rest_.empty() || rest_[0] == '\n';
       if (!rest_.empty()) rest_.remove_prefix(1);
     }
@@ -67,6 +67,17 @@ std::optional<DelimitedRow> DelimitedReader::next() {
     if (!std::ranges::all_of(row.cells, &std::string::empty)) return row;
   }
   return std::nullopt;
+}
+
+size_t even_width(std::string_view text, char delimiter) {
+  DelimitedReader reader(text, delimiter);
+  size_t width = 0;
+  size_t rows = 0;
+  for (; const std::optional<DelimitedRow> row = reader.next(); ++rows) {
+    if (rows > 0 && row->cells.size() != width) return 0;
+    width = row->cells.size();
+  }
+  return rows > 1 ? width : 0;
 }
 
 std::string text_cell(std::string_view text) {

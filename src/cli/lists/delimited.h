@@ -1,6 +1,7 @@
 // CSV and TSV.
 #pragma once
 
+#include <cstdint>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -8,31 +9,43 @@
 
 namespace milrun::cli {
 
+inline constexpr std::string_view kDelimiters = "\t,;|";
+
+enum class Quotes : std::uint8_t { kEnclose, kText };
+
 struct DelimitedRow {
-  int line = 0;  ///< Where it starts, from 1.
+  size_t line = 0;  ///< Where it starts, from 1.
   std::vector<std::string> cells;
   /// A cell starts with a quote that does not enclose it. The cell is then read as it stands.
   bool has_stray_quote = false;
+  bool follows_gap = false;  ///< The row above it is blank.
 };
 
 class DelimitedReader {
  public:
   /// With '\n' as the delimiter, each row is one cell.
-  DelimitedReader(std::string_view text, char delimiter) : rest_(text), delimiter_(delimiter) {}
+  DelimitedReader(std::string_view text, char delimiter, size_t first_line = 1)
+      : rest_(text), delimiter_(delimiter), line_(first_line) {}
 
   /// The next row that is not blank. Cells lose the spaces around them, unless those are within quotes.
-  std::optional<DelimitedRow> next();
+  std::optional<DelimitedRow> next(Quotes quotes = Quotes::kEnclose);
 
+  /// The line that comes next.
+  size_t line() const { return line_; }
+  char delimiter() const { return delimiter_; }
   void set_delimiter(char delimiter) { delimiter_ = delimiter; }
 
  private:
   std::optional<std::string> take_quoted_cell();
-  std::string take_cell(DelimitedRow& row);
+  std::string take_cell(DelimitedRow& row, Quotes quotes);
 
   std::string_view rest_;
   char delimiter_;
-  int line_ = 1;
+  size_t line_;
 };
+
+/// The number of cells of each row, if there are several rows and all have as many. Otherwise 0.
+size_t even_width(std::string_view text, char delimiter);
 
 /// Text as a cell that a spreadsheet never runs as a formula. It is in quotes if it could be taken for anything else.
 std::string text_cell(std::string_view text);

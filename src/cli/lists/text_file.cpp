@@ -1,20 +1,25 @@
-#include "cli/batch/text_file.h"
+#include "cli/lists/text_file.h"
 
 #include <iconv.h>
 
 #include <cerrno>
 #include <cstdint>
 #include <cstdio>
+#include <filesystem>
 #include <memory>
 #include <string_view>
 #include <system_error>
 
-#include "core/error.h"
+#include "core/buffer.h"
+#include "core/place.h"
 
 namespace milrun::cli {
 namespace {
 
 using namespace std::string_view_literals;
+
+constexpr size_t kBlockBytes = 1 << 16;
+constexpr std::string_view kUtf8Mark = "\xEF\xBB\xBF";
 
 std::string read_bytes(const std::string& path) {
   const auto fail_to_read = [&] {
@@ -25,8 +30,17 @@ std::string read_bytes(const std::string& path) {
   std::FILE* file = path == "-" ? stdin : opened.get();
   if (file == nullptr) fail_to_read();
   std::string bytes;
-  char block[1 << 16];
-  while (const size_t count = std::fread(block, 1, sizeof block, file)) bytes.append(block, count);
+  std::error_code error;
+  const auto make_room = [&](size_t size) {
+    at_place(shown_name(path), [&] { check_allocation(size); });
+    bytes.reserve(size);
+  };
+  if (const size_t size = opened ? std::filesystem::file_size(path, error) : 0; !error) make_room(size);
+  char block[kBlockBytes];
+  while (const size_t count = std::fread(block, 1, sizeof block, file)) {
+    if (bytes.size() + count > bytes.capacity()) make_room(2 * (bytes.size() + count));
+    bytes.append(block, count);
+  }
   if (std::ferror(file) != 0) fail_to_read();
   return bytes;
 }
@@ -35,32 +49,44 @@ std::string to_utf8(std::string bytes, const std::string& encoding, const std::s
   iconv_t converter = iconv_open("UTF-8", encoding.c_str());
   if (reinterpret_cast<std::intptr_t>(converter) == -1)
     fail_input("there is no encoding '{}'; 'iconv --list' names those there are", encoding);
-  std::string text(bytes.size() * 4, '\0');
+  std::string text;
   char* from = bytes.data();
-  char* to = text.data();
   size_t from_left = bytes.size();
-  size_t to_left = text.size();
-  iconv(converter, &from, &from_left, &to, &to_left);
-  iconv(converter, nullptr, nullptr, &to, &to_left);
+  // With no input, it gives what it has held back.
+  const auto fills_block = [&](char** input) {
+    char block[kBlockBytes];
+    char* to = block;
+    size_t to_left = sizeof block;
+    const bool is_full =
+        iconv(converter, input, &from_left, &to, &to_left) == static_cast<size_t>(-1) && errno == E2BIG;
+    text.append(block, to);
+    return is_full;
+  };
+  while (fills_block(&from)) {
+  }
+  fills_block(nullptr);
   iconv_close(converter);
   if (from_left > 0) fail_input("{}: byte {} is not valid {}", name, bytes.size() - from_left + 1, encoding);
-  text.resize(text.size() - to_left);
   return text;
 }
 
-std::string with_plain_line_ends(std::string_view text) {
-  std::string plain;
-  plain.reserve(text.size());
-  for (size_t i = 0; i < text.size(); ++i) {
-    if (text.substr(i, 2) != "\r\n") plain += text[i] == '\r' ? '\n' : text[i];
+/// Python's csv module on Windows ends lines in CR CR LF, and files that were joined have a byte order mark each.
+void make_lines_plain(std::string& text) {
+  size_t size = 0;
+  for (std::string_view rest = text; !rest.empty();) {
+    if ((size == 0 || text[size - 1] == '\n') && rest.starts_with(kUtf8Mark)) {
+      rest.remove_prefix(kUtf8Mark.size());
+      continue;
+    }
+    if (!rest.starts_with("\r\n") && !rest.starts_with("\r\r\n")) text[size++] = rest[0] == '\r' ? '\n' : rest[0];
+    rest.remove_prefix(1);
   }
-  return plain;
+  text.resize(size);
 }
 
 }  // namespace
 
 std::string read_text_file(const std::string& path, const std::string& encoding) {
-  constexpr std::string_view kUtf8Mark = "\xEF\xBB\xBF";
   const std::string name = shown_name(path);
   std::string text = read_bytes(path);
   if (text.starts_with("\xFF\xFE\0\0"sv) || text.starts_with("\0\0\xFE\xFF"sv)) {
@@ -74,9 +100,8 @@ std::string read_text_file(const std::string& path, const std::string& encoding)
     fail_input("{} is a workbook or a compressed file, not text; save it as CSV, or unpack it", name);
   if (text.find('\0') != std::string::npos)
     fail_input("{} has NUL bytes, so it is not UTF-8 text; if it is UTF-16, add --encoding utf-16le or utf-16be", name);
-  std::string_view body = text;
-  while (body.starts_with(kUtf8Mark)) body.remove_prefix(kUtf8Mark.size());
-  return with_plain_line_ends(body);
+  make_lines_plain(text);
+  return text;
 }
 
 std::string shown_name(const std::string& path) { return path == "-" ? "standard input" : path; }

@@ -1,0 +1,97 @@
+// Finds the format of a list, and reads one of plain lines.
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "cli/lists/delimited.h"
+#include "cli/lists/list_source.h"
+#include "cli/lists/text_file.h"
+#include "core/ascii.h"
+#include "core/error.h"
+
+namespace milrun::cli {
+namespace {
+
+ItemList read_lines(const ListSource& source) {
+  if (!source.options.columns.empty() || source.wanted.required > 1) {
+    fail_input("{} is read as plain lines, which have no columns; add --input-format csv, tsv or jsonl", source.name);
+  }
+  ItemList list{.columns = {source.wanted.first_name(0)}};
+  LineReader lines(*source.text);
+  list.start = [source, lines]() mutable -> std::optional<Item> {
+    const std::optional<std::string_view> line = lines.next();
+    if (!line) return std::nullopt;
+    return Item{
+        .place = source.place(lines.number()), .cells = {{std::string(*line)}}, .blank_lines = lines.blanks_above()};
+  };
+  while (lines.next()) ++list.size;
+  take_values({0}, list);
+  return list;
+}
+
+bool is_json_row(std::string_view line, const ListSource& source) {
+  if (!line.starts_with('{')) return false;
+  const auto row = nlohmann::json::parse(line, nullptr, false);
+  if (!row.is_object()) return false;
+  Names names;
+  for (const auto& member : row.items()) names.push_back(member.key());
+  return !choose_columns(names, source).empty();
+}
+
+/// For a pipe or a name such as NAME.txt, which is also what Excel calls a table with tabs.
+std::string format_of_contents(const ListSource& source) {
+  const std::string_view text = *source.text;
+  LineReader lines(text);
+  const std::string_view first = lines.next().value_or("");
+  const auto read_as = [&](const std::string& format) {
+    source.note(
+        fmt::format("{} is read as {}, since its first line names the column; if each line is an "
+                    "item, add --input-format lines",
+                    source.name, format));
+    return format;
+  };
+  if (is_json_row(first, source)) return read_as("jsonl");
+  if (!source.options.has_header) return "lines";
+  bool may_be_header = false;
+  for (const char delimiter : kDelimiters) {
+    const Names header = DelimitedReader(text, delimiter).next().value_or(DelimitedRow()).cells;
+    if (choose_columns(header, source).empty()) continue;
+    // Commas and semicolons stand in sentences too, so they must divide every row alike.
+    if (header.size() > 1 && (delimiter == '\t' || even_width(text, delimiter) > 1))
+      return read_as(delimiter == '\t' ? "tsv" : "csv");
+    may_be_header = true;
+  }
+  if (first.find('\t') != std::string_view::npos && even_width(text, '\t') > 1) {
+    fail_input(
+        "{} looks like a table with tabs; add --input-format tsv and --column, or --input-format lines if each "
+        "whole line is an item",
+        source.name);
+  }
+  if (may_be_header && source.options.columns.empty() && lines.next()) {
+    source.note(fmt::format("the first line of {} is taken as an item; if it is a header, add --input-format csv",
+                            source.name));
+  }
+  return "lines";
+}
+
+}  // namespace
+
+ItemList read_list(const ListOptions& options, const WantedColumns& wanted, const Note& note) {
+  const size_t given = options.columns.size();
+  if (given > wanted.names.size()) fail_input("--column is given {} times; the most is {}", given, wanted.names.size());
+  if (given > 0 && given < wanted.required) fail_input("--column must be given {} times", wanted.required);
+  const ListSource source{shown_name(options.path),
+                          std::make_shared<const std::string>(read_text_file(options.path, options.encoding)), options,
+                          wanted, note};
+  std::string format = options.format;
+  if (format.empty()) {
+    const std::string extension = lower_case(std::filesystem::path(options.path).extension().string());
+    format = extension == ".csv"                                                       ? "csv"
+             : extension == ".tsv" || extension == ".tab"                              ? "tsv"
+             : extension == ".jsonl" || extension == ".ndjson" || extension == ".json" ? "jsonl"
+                                                                                       : format_of_contents(source);
+  }
+  if (format == "jsonl") return read_json_list(source);
+  return format == "lines" ? read_lines(source) : read_table(source, format == "tsv");
+}
+
+}  // namespace milrun::cli
