@@ -62,7 +62,7 @@ class TextGenerator:
     """A language model that keeps its keys and values in Core ML state. Any number of threads may call it at once.
 
     `model` is a path or an "hf:" name. The tokenizer is `tokenizer`, or else the one beside the model, or else it is
-    fetched from the repository that the model names.
+    fetched from the repository that the model names. `tokenizer_class` is as for `Tokenizer`.
     """
 
     def __init__(
@@ -70,6 +70,7 @@ class TextGenerator:
         model: PathLike,
         *,
         tokenizer: PathLike | None = None,
+        tokenizer_class: str | None = None,
         function: str | None = None,
         precision: Precision = "auto",
         threads: int | None = None,
@@ -78,6 +79,7 @@ class TextGenerator:
         self._native = _native.open_generator(
             encode_path(model),
             encode_path(tokenizer or ""),
+            check_name(tokenizer_class or ""),
             check_name(function or ""),
             precision,
             int(threads or 0),
@@ -100,24 +102,30 @@ class TextGenerator:
         temperature: float | None = None,
         top_k: int | None = None,
         top_p: float | None = None,
+        min_p: float | None = None,
+        repetition_penalty: float | None = None,
         seed: int = 0,
         stop: str | Iterable[str] = (),
+        use_generation_config: bool = True,
         stream: bool = False,
     ) -> Generation:
         """Continues a text, or answers a chat given as [{"role": "user", "content": ...}, ...].
 
-        The temperature is 0, the likeliest token, unless `top_k` or `top_p` is given, which makes it 1. With `stream`,
-        no token is made until the result is iterated.
+        What is not given comes from the model's generation_config.json. A temperature of 0 takes the likeliest token,
+        as does a call for which neither asks for sampling. With `stream`, no token is made until the result is iterated.
         """
         if not 0 <= operator.index(seed) <= _INT64_MAX:
             raise InputError(f"seed is {seed}; expected a number from 0 to 2**63 - 1")
         options = _native.generate_options(
             _to_count(max_tokens),
-            None if temperature is None else float(temperature),
+            _to_float(temperature),
             _to_count(top_k),
-            None if top_p is None else float(top_p),
+            _to_float(top_p),
+            _to_float(min_p),
             int(seed),
             [_check_text(text) for text in ([stop] if isinstance(stop, str) else stop)],
+            _to_float(repetition_penalty),
+            bool(use_generation_config),
         )
         if isinstance(prompt, str):
             generation = Generation(self._native.continue_text(_check_text(prompt), options))
@@ -131,6 +139,10 @@ class TextGenerator:
 
 def _to_count(count: int | None) -> int | None:
     return None if count is None else max(-_INT64_MAX, min(operator.index(count), _INT64_MAX))
+
+
+def _to_float(value: float | None) -> float | None:
+    return None if value is None else float(value)
 
 
 def _check_text(text: str) -> str:

@@ -16,7 +16,8 @@ class Classifier:
 
     `model` is a model, its folder, or an "hf:" name. The tokenizer is `tokenizer`, or else the one beside the model, or
     else it is fetched. `classes` replaces the id2label of config.json. A text that is too long raises InputError,
-    unless `truncate` is set. Without `function`, each text gets the smallest that fits.
+    unless `truncate` is set. Without `function`, each text gets the smallest that fits. `tokenizer_class`, `pad_id`
+    and `first_position` replace what the model's files say, and are needed where those do not.
     """
 
     def __init__(
@@ -24,13 +25,18 @@ class Classifier:
         model: PathLike,
         *,
         tokenizer: PathLike | None = None,
+        tokenizer_class: str | None = None,
+        pad_id: int | None = None,
+        first_position: int | None = None,
         classes: Iterable[str] | None = None,
         truncate: bool = False,
         function: str | None = None,
         precision: Precision = "auto",
         threads: int | None = None,
     ) -> None:
-        bundle = text_bundle(model, tokenizer, truncate, function, precision, threads)
+        bundle = text_bundle(
+            model, tokenizer, truncate, function, precision, threads, tokenizer_class, pad_id, first_position
+        )
         self._native = _native.open_text_classifier(bundle, [] if classes is None else _to_names(classes))
 
     @property
@@ -73,20 +79,30 @@ class Phonemizer:
         model: PathLike,
         *,
         tokenizer: PathLike | None = None,
+        tokenizer_class: str | None = None,
         truncate: bool = False,
         precision: Precision = "auto",
         threads: int | None = None,
     ) -> None:
-        self._native = _native.open_phonemizer(text_bundle(model, tokenizer, truncate, None, precision, threads))
+        self._native = _native.open_phonemizer(
+            text_bundle(model, tokenizer, truncate, None, precision, threads, tokenizer_class)
+        )
 
-    def phonemize(self, text: str, *, language: str | None = None, max_tokens: int | None = None) -> Phonemes:
+    def phonemize(
+        self,
+        text: str,
+        *,
+        language: str | None = None,
+        max_tokens: int | None = None,
+        use_generation_config: bool = True,
+    ) -> Phonemes:
         """Reads each word alone, by default as eng-us. With a tokenizer and no `language`, it reads the whole text."""
         if max_tokens is not None and not 1 <= operator.index(max_tokens) <= INT_MAX:
             raise InputError(f"max_tokens is {max_tokens}; expected a positive number, or None")
-        code = check_name(language or "")
-        if warning := self._native.check(code):
+        options = check_name(language or ""), int(max_tokens or 0), bool(use_generation_config)
+        if warning := self._native.check(*options):
             warnings.warn(warning, stacklevel=2)
-        phonemes, tokens, finished = self._native.phonemize(to_utf8(text), code, int(max_tokens or 0))
+        phonemes, tokens, finished = self._native.phonemize(to_utf8(text), *options)
         return Phonemes(phonemes, tuple(tokens), finished)
 
 
@@ -97,10 +113,28 @@ def text_bundle(
     function: str | None,
     precision: Precision,
     threads: int | None,
+    tokenizer_class: str | None = None,
+    pad_id: int | None = None,
+    first_position: int | None = None,
 ) -> _native.TextBundle:
     check_options(precision, threads)
     paths = encode_path(model), encode_path(tokenizer or "")
-    return _native.TextBundle(*paths, bool(truncate), check_name(function or ""), precision, int(threads or 0))
+    return _native.TextBundle(
+        *paths,
+        bool(truncate),
+        check_name(function or ""),
+        precision,
+        int(threads or 0),
+        check_name(tokenizer_class or ""),
+        _to_index("pad_id", pad_id),
+        _to_index("first_position", first_position),
+    )
+
+
+def _to_index(name: str, value: int | None) -> int | None:
+    if value is not None and not 0 <= operator.index(value) <= INT_MAX:
+        raise InputError(f"{name} is {value}; expected a number from 0 to {INT_MAX}, or None")
+    return None if value is None else int(value)
 
 
 def _to_names(names: Iterable[str]) -> list[bytes]:

@@ -4,17 +4,18 @@ import operator
 from collections.abc import Iterable
 
 from . import _native
-from ._arguments import INT_MAX, PathLike, encode_path
+from ._arguments import INT_MAX, PathLike, check_name, encode_path
 
 
 class Tokenizer:
-    """Gives the ids that Hugging Face `tokenizers` gives, but never truncates or pads. Threads may share it.
+    """Gives the ids that transformers gives, but never truncates or pads. Threads may share it.
 
     `path` is a tokenizer.json, a vocab.json with merges.txt beside it, a vocab.txt, their folder, or an "hf:" name.
+    `tokenizer_class`, such as "roberta", is needed for a vocabulary whose rules no file gives.
     """
 
-    def __init__(self, path: PathLike) -> None:
-        self._native = _native.open_tokenizer(encode_path(path))
+    def __init__(self, path: PathLike, *, tokenizer_class: str | None = None) -> None:
+        self._native = _native.open_tokenizer(encode_path(path), check_name(tokenizer_class or ""))
 
     def encode(self, text: str, pair: str | None = None, *, add_special_tokens: bool = True) -> list[int]:
         return self._native.encode(to_utf8(text), None if pair is None else to_utf8(pair), bool(add_special_tokens))

@@ -42,9 +42,11 @@ nb::dict to_dict(const tasks::Scores& scores) {
 }
 
 tasks::TextBundle text_bundle(const nb::bytes& name, const nb::bytes& tokenizer, bool truncate,
-                              const std::string& function, const std::string& precision, int threads) {
+                              const std::string& function, const std::string& precision, int threads,
+                              const std::string& tokenizer_class, std::optional<tasks::TokenId> padding_id,
+                              std::optional<std::int32_t> first_position) {
   const Options options{.function = function, .precision = parse_precision(precision), .threads = threads};
-  return {to_string(name), options, to_string(tokenizer), truncate};
+  return {to_string(name), options, to_string(tokenizer), truncate, tokenizer_class, padding_id, first_position};
 }
 
 tasks::TokenIds encode(const tasks::Tokenizer& self, const nb::bytes& text, const std::optional<nb::bytes>& pair,
@@ -70,8 +72,8 @@ void define_tokenizer(nb::module_& module) {
       .def("find", [](const Tokenizer& self, const nb::bytes& token) { return self.find(to_string(token)); })
       .def("token", [](const Tokenizer& self, tasks::TokenId id) { return to_text(self.token(id)); })
       .def("size", &Tokenizer::size);
-  module.def("open_tokenizer", [](const nb::bytes& name) {
-    return without_gil([path = to_string(name)] { return tasks::open_tokenizer(path); });
+  module.def("open_tokenizer", [](const nb::bytes& name, const std::string& tokenizer_class) {
+    return without_gil([&, path = to_string(name)] { return tasks::open_tokenizer(path, tokenizer_class); });
   });
 }
 
@@ -104,18 +106,27 @@ void define_embedder(nb::module_& module) {
         [&, words = to_string(text)](const Cancelled& cancelled) { return self.embed(words, cancelled); });
     return to_array(Tensor({std::ssize(embedding.values)}, embedding.values));
   });
-  module.def("open_text_embedder", [](const tasks::TextBundle& bundle, const std::string& pooling, bool normalize) {
-    return without_gil([&] { return TextEmbedder(bundle, {pooling, normalize}); });
-  });
+  module.def(
+      "open_text_embedder",
+      [](const tasks::TextBundle& bundle, const std::string& pooling, std::optional<bool> normalize,
+         const std::optional<nb::bytes>& prompt) {
+        const tasks::TextEmbedderOptions options = {pooling, normalize, to_string(prompt)};
+        return without_gil([&] { return TextEmbedder(bundle, options); });
+      },
+      "bundle"_a, "pooling"_a, "normalize"_a.none(), "prompt"_a = nb::none());
 }
 
 void define_phonemizer(nb::module_& module) {
   using tasks::Phonemizer;
   nb::class_<Phonemizer>(module, "Phonemizer")
-      .def("check", [](const Phonemizer& self, const std::string& language) { return self.check({language}); })
-      .def("phonemize", [](const Phonemizer& self, const nb::bytes& text, const std::string& language, int max_tokens) {
+      .def("check",
+           [](const Phonemizer& self, const std::string& language, int max_tokens, bool use_generation_config) {
+             return self.check({language, max_tokens, use_generation_config});
+           })
+      .def("phonemize", [](const Phonemizer& self, const nb::bytes& text, const std::string& language, int max_tokens,
+                           bool use_generation_config) {
         const tasks::Phonemes phonemes = interruptibly([&, words = to_string(text)](const Cancelled& cancelled) {
-          return self.phonemize(words, {language, max_tokens}, cancelled);
+          return self.phonemize(words, {language, max_tokens, use_generation_config}, cancelled);
         });
         return nb::make_tuple(to_text(phonemes.text), phonemes.tokens, phonemes.finished);
       });
@@ -126,7 +137,9 @@ void define_phonemizer(nb::module_& module) {
 }  // namespace
 
 void define_text_tasks(nb::module_& module) {
-  nb::class_<tasks::TextBundle>(module, "TextBundle").def(nb::new_(&text_bundle));
+  nb::class_<tasks::TextBundle>(module, "TextBundle")
+      .def(nb::new_(&text_bundle), "name"_a, "tokenizer"_a, "truncate"_a, "function"_a, "precision"_a, "threads"_a,
+           "tokenizer_class"_a, "padding_id"_a.none(), "first_position"_a.none());
   define_tokenizer(module);
   define_classifier(module);
   define_embedder(module);

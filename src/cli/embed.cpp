@@ -34,8 +34,13 @@ void embed_recordings(const EmbedArguments& arguments) {
   if (!bundle.tokenizer.empty() || bundle.truncate) {
     fail_input("{} takes no token ids, and --tokenizer and --truncate are for text", bundle.name);
   }
-  const tasks::AudioEmbedder embedder(bundle.name, bundle.options,
-                                      {arguments.front_end, arguments.options.pooling, arguments.options.normalize});
+  if (!bundle.tokenizer_class.empty() || bundle.padding_id || bundle.first_position || arguments.options.prompt) {
+    fail_input("{} takes no token ids, and --tokenizer-class, --pad-id, --first-position and --prompt are for text",
+               bundle.name);
+  }
+  const tasks::AudioEmbedder embedder(
+      bundle.name, bundle.options,
+      {arguments.front_end, arguments.options.pooling, arguments.options.normalize.value_or(true)});
   RowBatch::of_files(arguments.batch, tasks::audio_extensions()).run([&](const std::vector<std::string>& paths) {
     tasks::AudioSource audio = tasks::AudioSource::from_file(paths[0]);
     const tasks::AudioEmbedding embedding = embedder.embed(audio);
@@ -61,17 +66,27 @@ void add_embed(CLI::App& app) {
   const auto arguments = std::make_shared<EmbedArguments>();
   add_model_and_items(command, *arguments, "ITEM", "Texts (default: the lines of stdin), or audio files and folders");
   command
-      .add_option("--pooling", arguments->options.pooling, "mean, cls, max or last (default: the model's own, or mean)")
+      .add_option("--pooling", arguments->options.pooling,
+                  "mean, cls, max or last, if the model and its files do not say")
       ->check(CLI::IsMember({"mean", "cls", "max", "last"}).description(""))
       ->type_name("KIND");
-  command.add_flag_callback(
-      "--no-normalize", [arguments] { arguments->options.normalize = false; }, "Do not scale to a length of 1");
-  not_empty(
-      command.add_option("--front-end", arguments->front_end,
-                         "For audio: kaldi (the default), whisper or parakeet, with any ',KEY=VALUE'; or samples"))
+  CLI::Option* normalize = command.add_flag_callback(
+      "--normalize", [arguments] { arguments->options.normalize = true; },
+      "Scale to a length of 1 (default: unless the model's modules.json does not)");
+  command
+      .add_flag_callback(
+          "--no-normalize", [arguments] { arguments->options.normalize = false; }, "Do not scale to a length of 1")
+      ->excludes(normalize);
+  command
+      .add_option_function<std::string>(
+          "--prompt", [arguments](const std::string& prompt) { arguments->options.prompt = prompt; },
+          "Put this before each text (default: the model's default prompt)")
+      ->type_name("TEXT");
+  not_empty(command.add_option(
+                "--front-end", arguments->front_end,
+                "For a model of audio features: kaldi, whisper or parakeet, with any ',KEY=VALUE'; or samples"))
       ->type_name("SPEC");
-  command.add_option("--function", arguments->bundle.options.function, "Default: the smallest that fits each text")
-      ->type_name("NAME");
+  add_encoder_options(command, arguments->bundle);
   add_text_options(command, *arguments);
   command.callback([arguments] {
     if (!arguments->front_end.empty() || takes_audio(arguments->bundle)) return embed_recordings(*arguments);

@@ -13,6 +13,7 @@
 #include "cli/batch/runner.h"
 #include "cli/batch/text_file.h"
 #include "cli/print.h"
+#include "cli/text_commands.h"
 #include "core/error.h"
 #include "tasks/language/generator.h"
 #include "tasks/text/text_model.h"
@@ -23,6 +24,7 @@ namespace {
 struct GenerateArguments {
   std::string model;
   std::string tokenizer;
+  std::string tokenizer_class;
   Options model_options;
   tasks::GenerateOptions options;
   bool is_chat = false;
@@ -50,6 +52,9 @@ void stream(const tasks::TextGenerator& generator, const GenerateArguments& argu
   if (generation.finish_reason() == "context") {
     print_message("note", fmt::format("the text stops here because the model's context of {} tokens is full",
                                       generator.context()));
+  } else if (generation.finish_reason() == "length" && !arguments.options.max_tokens) {
+    print_message("note",
+                  "the text stops at the length that the model's configuration sets; --max-tokens overrides it");
   } else if (generation.text().empty() && generation.finish_reason() == "stop" && !arguments.is_chat &&
              generator.has_chat_template()) {
     print_message("note", "the model has nothing to add; to have it answer the prompt, add --chat");
@@ -58,6 +63,7 @@ void stream(const tasks::TextGenerator& generator, const GenerateArguments& argu
 
 void run_batch(const tasks::TextGenerator& generator, const GenerateArguments& arguments, const RowBatch& batch) {
   std::atomic_flag has_noted;
+  std::atomic_flag has_noted_length;
   batch.run([&](const std::vector<std::string>& values) {
     tasks::Generation generation = start(generator, arguments, values[0]);
     while (generation.next()) {
@@ -66,6 +72,9 @@ void run_batch(const tasks::TextGenerator& generator, const GenerateArguments& a
       print_message("note", fmt::format("some texts stop because the model's context of {} tokens is full; --json "
                                         "shows which",
                                         generator.context()));
+    }
+    if (generation.finish_reason() == "length" && !arguments.options.max_tokens && !has_noted_length.test_and_set()) {
+      print_message("note", "some texts stop at the length that the model's configuration sets; --json shows which");
     }
     const std::string text(generation.text());
     return RowResult{text,
@@ -96,7 +105,9 @@ void generate(GenerateArguments arguments) {
   if (arguments.system) arguments.is_chat = true;
   take_piped_prompt(arguments.batch);
   const RowBatch batch(arguments.batch, {"prompt|text"});
-  const auto generator = tasks::TextGenerator::open(arguments.model, arguments.model_options, arguments.tokenizer);
+  const auto generator = tasks::TextGenerator::open(arguments.model, arguments.model_options, arguments.tokenizer,
+                                                    arguments.tokenizer_class);
+  generator.check(arguments.options);
   // A fault of the template is reported once, not for each item.
   if (arguments.is_chat) generator.chat_prompt(chat_of(arguments, "Hello"));
   if (batch.prints_text() && arguments.batch.items.size() == 1 && batch.list().items.size() == 1) {
@@ -116,21 +127,26 @@ void add_generate(CLI::App& app) {
   add_items(command, arguments->batch, "PROMPT", "One or more (default: all of stdin)");
   command.add_flag("--chat", arguments->is_chat, "Put the prompt into the tokenizer's chat template");
   command.add_option("--system", arguments->system, "A system message; implies --chat")->type_name("TEXT");
-  command.add_option("--max-tokens", options.max_tokens, "Default: until the model ends, or its context is full")
+  command.add_option("--max-tokens", options.max_tokens, "Default: the model's limit, or until its context is full")
       ->type_name("N");
   command.add_option("--stop", options.stop, "End before this text; may be repeated")
       ->allow_extra_args(false)
       ->type_name("TEXT");
-  command.add_option("--temperature", options.sampling.temperature, "Default: 0, or 1 with --top-k or --top-p")
+  command
+      .add_option("--temperature", options.sampling.temperature, "0 takes the likeliest token (default: the model's)")
       ->type_name("T");
   command.add_option("--top-k", options.sampling.top_k, "Draw from the K likeliest tokens")->type_name("K");
   command.add_option("--top-p", options.sampling.top_p, "Draw from the likeliest tokens that together reach P")
       ->type_name("P");
+  command.add_option("--min-p", options.sampling.min_p, "Drop tokens that are less likely than P times the likeliest")
+      ->type_name("P");
+  command.add_option("--repetition-penalty", options.repetition_penalty, "1 is none (default: the model's)")
+      ->type_name("R");
   command.add_option("--seed", options.sampling.seed, "For the draws (default: 0)")
       ->check(CLI::Range(int64_t{0}, INT64_MAX).description(""))
       ->type_name("N");
-  not_empty(command.add_option("--tokenizer", arguments->tokenizer, "Default: the one beside the model, or fetch it"))
-      ->type_name("PATH");
+  add_no_generation_config(command, options.use_generation_config);
+  add_tokenizer_options(command, arguments->tokenizer, arguments->tokenizer_class);
   add_model_options(command, arguments->model_options);
   add_row_batch_options(command, arguments->batch);
   command.callback([arguments] { generate(*arguments); });

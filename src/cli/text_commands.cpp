@@ -92,10 +92,33 @@ void add_model_and_items(CLI::App& command, TextArguments& arguments, const std:
   add_items(command, arguments.batch, item, help);
 }
 
+void add_tokenizer_options(CLI::App& command, std::string& tokenizer, std::string& tokenizer_class) {
+  not_empty(command.add_option("--tokenizer", tokenizer, "Default: the one beside the model, or fetch it"))
+      ->type_name("PATH");
+  not_empty(command.add_option("--tokenizer-class", tokenizer_class, "Such as bert, gpt2 or clip, if no file says"))
+      ->type_name("NAME");
+}
+
+void add_encoder_options(CLI::App& command, tasks::TextBundle& bundle) {
+  command.add_option("--function", bundle.options.function, "Default: the smallest that fits each text")
+      ->type_name("NAME");
+  command.add_option("--pad-id", bundle.padding_id, "The token that pads a text, if no file says")
+      ->check(CLI::Range(0, INT32_MAX).description(""))
+      ->type_name("N");
+  command.add_option("--first-position", bundle.first_position, "Where position ids start, if no file says")
+      ->check(CLI::Range(0, INT32_MAX).description(""))
+      ->type_name("N");
+}
+
+void add_no_generation_config(CLI::App& command, bool& use_generation_config) {
+  command.add_flag_callback(
+      "--no-generation-config", [&use_generation_config] { use_generation_config = false; },
+      "Take only the end tokens from the model's generation_config.json");
+}
+
 void add_text_options(CLI::App& command, TextArguments& arguments) {
   tasks::TextBundle& bundle = arguments.bundle;
-  not_empty(command.add_option("--tokenizer", bundle.tokenizer, "Default: the one beside the model, or fetch it"))
-      ->type_name("PATH");
+  add_tokenizer_options(command, bundle.tokenizer, bundle.tokenizer_class);
   command.add_flag("--truncate", bundle.truncate, "Cut a text that is longer than the model takes");
   add_model_options(command, bundle.options);
   add_row_batch_options(command, arguments.batch);
@@ -113,8 +136,7 @@ void add_classify(CLI::App& app) {
   command.add_flag("--multi-label", zero_shot.multi_label, "Judge each of the labels alone")->needs(labels);
   command.add_flag("--pair", arguments->pair, "Take the texts two at a time")->excludes(labels);
   add_names(command, "--classes", arguments->classes, "The model's classes in order (default: config.json's id2label)");
-  command.add_option("--function", arguments->bundle.options.function, "Default: the smallest that fits each text")
-      ->type_name("NAME");
+  add_encoder_options(command, arguments->bundle);
   add_text_options(command, *arguments);
   command.callback([arguments] { classify(*arguments); });
 }
@@ -125,10 +147,10 @@ void add_phonemize(CLI::App& app) {
   add_model_and_items(command, *arguments, "WORD", "Words or phrases (default: the lines of stdin)");
   not_empty(command.add_option("--language", arguments->options.language, "Such as eng-us (the default), spa or ger"))
       ->type_name("CODE");
-  command
-      .add_option("--max-tokens", arguments->options.max_tokens, "For each word (default: all that the decoder takes)")
+  command.add_option("--max-tokens", arguments->options.max_tokens, "For each word (default: the model's limit)")
       ->check(CLI::Range(1, INT32_MAX).description(""))
       ->type_name("N");
+  add_no_generation_config(command, arguments->options.use_generation_config);
   add_text_options(command, *arguments);
   command.callback([arguments] { phonemize(*arguments); });
 }

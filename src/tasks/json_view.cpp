@@ -1,5 +1,6 @@
 #include "tasks/json_view.h"
 
+#include <algorithm>
 #include <array>
 #include <charconv>
 #include <nlohmann/json.hpp>
@@ -132,6 +133,14 @@ std::int64_t JsonView::integer() const {
   return value;
 }
 
+double JsonView::number() const {
+  std::string number(digits());
+  std::ranges::replace(number, ',', '.');  // The parser writes the decimal point of the locale.
+  double value = 0;                        // It stays so on underflow. The parser has refused overflow.
+  std::from_chars(number.data(), number.data() + number.size(), value);
+  return value;
+}
+
 bool JsonView::flag_or(bool fallback) const {
   if (is_null()) return fallback;
   expect(Kind::kBool);
@@ -141,6 +150,7 @@ bool JsonView::flag_or(bool fallback) const {
 JsonDocument::JsonDocument(std::string_view text, std::string name) {
   if (text.size() > kLargestFile) fail("it is over 1 GiB, too large for a JSON file");
   if (text.starts_with("version https://git-lfs")) fail("it is a Git LFS pointer, not the file; run 'git lfs pull'");
+  if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF")) fail("it is in UTF-16; save it as UTF-8");
   auto tape = std::make_shared<JsonTape>();
   if (!name.empty()) tape->error_prefix = std::move(name) + ": ";
   tape->characters.reserve(text.size());
@@ -158,9 +168,9 @@ JsonDocument JsonDocument::read(const std::filesystem::path& path, std::string n
   }
 }
 
-JsonDocument JsonDocument::read_if_present(const std::filesystem::path& path) {
+JsonDocument JsonDocument::read_if_present(const std::filesystem::path& path, std::string name) {
   std::error_code ignored;
-  return std::filesystem::exists(path, ignored) ? read(path) : JsonDocument();
+  return std::filesystem::exists(path, ignored) ? read(path, std::move(name)) : JsonDocument();
 }
 
 }  // namespace milrun::tasks

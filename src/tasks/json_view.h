@@ -33,12 +33,14 @@ class JsonView {
 
   std::string_view text() const;
   std::int64_t integer() const;
+  double number() const;
   /// A number as the file spells it.
   std::string_view digits() const;
 
   // Null gives the fallback.
   std::string_view text_or(std::string_view fallback) const { return is_null() ? fallback : text(); }
   std::int64_t integer_or(std::int64_t fallback) const { return is_null() ? fallback : integer(); }
+  double number_or(double fallback) const { return is_null() ? fallback : number(); }
   bool flag_or(bool fallback) const;
 
  private:
@@ -63,7 +65,7 @@ class JsonDocument {
   /// Its errors name the file.
   static JsonDocument read(const std::filesystem::path& path, std::string name = "");
   /// The root is null if there is no such file.
-  static JsonDocument read_if_present(const std::filesystem::path& path);
+  static JsonDocument read_if_present(const std::filesystem::path& path, std::string name = "");
 
   JsonView root() const { return {tape_.get(), 0, "the top level"}; }
   JsonView operator[](std::string_view key) const { return root()[key]; }

@@ -187,9 +187,11 @@ def test_threads_share_a_pipeline(nli):
 
 def test_pooling(tmp_path):
     model, states = write_encoder(tmp_path, "last_hidden_state"), hidden_states("A good cat")
-    for pooling, wanted in {None: states.mean(0), "cls": states[0], "max": states.max(0), "last": states[-1]}.items():
+    for pooling, wanted in {"mean": states.mean(0), "cls": states[0], "max": states.max(0), "last": states[-1]}.items():
         vector = milrun.Embedder(model, pooling=pooling, normalize=False).embed("A good cat")
         np.testing.assert_allclose(vector, wanted, atol=1e-6)
+
+    assert "choose a --pooling of mean, cls, max or last" in run(MILRUN, "embed", model, "cat", status=1)
 
     (tmp_path / "1_Pooling").mkdir()
     (tmp_path / "1_Pooling/config.json").write_text(

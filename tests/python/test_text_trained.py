@@ -89,13 +89,16 @@ def test_inference_and_zero_shot(converted):
 @pytest.mark.trained
 @pytest.mark.parametrize("name", ["minilm", "minilm-tokens"])
 def test_embeddings(converted, name):
+    from huggingface_hub import snapshot_download
     from transformers import AutoTokenizer
 
     from scripts.trained import minilm
 
     tokens = AutoTokenizer.from_pretrained(minilm.NAME)(TEXTS, padding=True, return_tensors="pt")
     wanted = minilm.Encoder().eval()(tokens.input_ids, tokens.attention_mask).detach().numpy()
-    rows = [json.loads(line) for line in run(MILRUN, "embed", converted(name), *TEXTS, "--json").splitlines()]
+    source = snapshot_download(minilm.NAME, allow_patterns="*.json", ignore_patterns=["onnx/*", "openvino/*"])
+    said = run(MILRUN, "embed", converted(name), *TEXTS, "--tokenizer", source, "--json")
+    rows = [json.loads(line) for line in said.splitlines()]
     assert [row["tokens"] for row in rows] == tokens.attention_mask.sum(1).tolist()
     worst = min(cosine(row["embedding"], vector) for row, vector in zip(rows, wanted, strict=True))
     print(f"{name}: cosine {worst:.7f}")

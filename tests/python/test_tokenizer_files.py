@@ -94,9 +94,12 @@ def test_the_longest_tokens(parts, tmp_path):
         ({"tokenizer.json": ""}, "tokenizer.json: it is not valid JSON"),
         ({"tokenizer.json": "[" * 300_000 + "]" * 300_000}, "it is no tokenizer"),
         ({"tokenizer.json": "version https://git-lfs.github.com/spec/v1\n"}, "git lfs pull"),
-        ({"vocab.json": '{"a": 0}', "merges.txt": "a a"}, "merges.txt: merge 1 needs 'aa'"),
+        (
+            {"vocab.json": '{"a": 0}', "merges.txt": "a a", "config.json": '{"model_type": "gpt2"}'},
+            "merges.txt: merge 1 needs 'aa'",
+        ),
         ({"vocab.txt": "a", "tokenizer_config.json": '{"tokenizer_class": "OtherTokenizer"}'}, "'other' tokenizer"),
-        ({"vocab.txt": "a"}, r"lacks the token .\[(CLS|SEP)\]"),
+        ({"vocab.txt": "a"}, "lacks the usual (cls|sep)_token"),
     ],
     ids=range(7),
 )

@@ -26,6 +26,18 @@ WORDS = [
 TABLE = np.random.default_rng(0).normal(size=(len(WORDS), 3)).round(2)
 
 
+def write_files(folder, files, windows=False):
+    """Each is bytes, a text, or a value for JSON. With `windows`, they have a byte order mark and CRLF."""
+    for name, content in files.items():
+        (path := folder / name).parent.mkdir(exist_ok=True)
+        if isinstance(content, bytes):
+            path.write_bytes(content)
+            continue
+        text = content if isinstance(content, str) else json.dumps(content, indent=1)
+        path.write_text(text, "utf-8-sig" if windows else "utf-8", newline="\r\n" if windows else "\n")
+    return folder
+
+
 def constant(name, value, dtype="int32"):
     kind = f"tensor<{dtype}, {list(np.shape(value))}>"
     return f"{kind} {name} = const()[val = {kind}({json.dumps(np.asarray(value).tolist())})];"

@@ -33,12 +33,13 @@ std::span<const Json> texts_of(const Json& input) {
   return texts;
 }
 
-/// Keeps the first values, and scales them to unit length again.
-void shorten(std::vector<float>& values, std::uint64_t count) {
+/// Keeps the first values.
+void shorten(std::vector<float>& values, std::uint64_t count, bool normalize) {
   if (count == 0 || count > values.size())
     refuse(kBadRequest, "'dimensions' must be from 1 to {}, not {}", values.size(), count);
   if (count == values.size()) return;
   values.resize(count);
+  if (!normalize) return;
   const double length = std::sqrt(std::inner_product(values.begin(), values.end(), values.begin(), 0.0));
   for (float& value : values) value /= length > 0 ? length : 1;
 }
@@ -80,7 +81,7 @@ Response embeddings(Request& request, const Catalog& catalog) {
     }
     tokens += embedding.tokens;
     std::vector<float>& values = embedding.values;
-    if (dimensions != nullptr) shorten(values, dimensions->whole_number());
+    if (dimensions != nullptr) shorten(values, dimensions->whole_number(), served.embedder->normalizes());
     append_item(answer, fmt::format(R"({{"object":"embedding","index":{},"embedding":)", index));
     if (is_base64) {
       answer += base64_string(values);

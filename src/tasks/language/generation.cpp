@@ -4,25 +4,16 @@
 #include <utility>
 
 #include "core/error.h"
-#include "tasks/tokenizer/unicode.h"
 
 namespace milrun::tasks {
 
-void GenerateOptions::check() const {
-  sampling.check();
-  if (max_tokens && *max_tokens < 1) fail_input("the most tokens to make is {}; expected 1 or more", *max_tokens);
-  for (const std::string& text : stop) {
-    if (text.empty() || valid_utf8_length(text) < text.size()) fail_input("a stop text is empty, or not valid UTF-8");
-  }
-}
-
-Generation::Generation(LanguageModel model, const Tokenizer& tokenizer, Prompt prompt, GenerateOptions options)
+Generation::Generation(LanguageModel model, const Tokenizer& tokenizer, Prompt prompt, Decoding decoding)
     : model_(std::move(model)),
       prompt_(std::move(prompt)),
-      options_(std::move(options)),
-      sampler_(options_.sampling),
-      stream_(tokenizer) {
-  options_.check();
+      decoding_(std::move(decoding)),
+      sampler_(decoding_.sampling),
+      stream_(tokenizer),
+      ids_(prompt_.ids) {
   const TokenIds& ids = prompt_.ids;
   if (ids.empty()) fail_input("the prompt is empty");
   if (std::ssize(ids) > model_.context())
@@ -32,7 +23,7 @@ Generation::Generation(LanguageModel model, const Tokenizer& tokenizer, Prompt p
                model_.vocabulary());
   }
   // Special tokens never reach the text.
-  for (const std::string& text : options_.stop) {
+  for (const std::string& text : decoding_.stop) {
     if (const std::optional<TokenId> id = tokenizer.find(text); id && tokenizer.is_special(*id))
       prompt_.end_tokens.insert(*id);
   }
@@ -45,9 +36,10 @@ Generation::Generation(LanguageModel model, const Tokenizer& tokenizer, Prompt p
 std::optional<std::string> Generation::next(const std::function<bool()>& cancelled) {
   if (!finish_.empty()) return std::nullopt;
   if (!state_) state_ = model_.make_state();
-  const std::span<const TokenId> fresh = tokens_.empty() ? prompt_.ids : std::span<const TokenId>(tokens_).last(1);
-  const auto past = static_cast<std::int64_t>(prompt_.ids.size() + tokens_.size() - fresh.size());
-  add_token(sampler_.choose(model_.extend(fresh, past, *state_, cancelled)));
+  const std::span<const TokenId> fresh = std::span(ids_).last(tokens().empty() ? ids_.size() : 1);
+  std::vector<float> logits = model_.extend(fresh, std::ssize(ids_) - std::ssize(fresh), *state_, cancelled);
+  decoding_.rules.apply(logits, ids_, prompt_.ids.size(), prompt_.end_tokens);
+  add_token(sampler_.choose(logits));
   if (!finish_.empty()) text_ += stream_.finish();
   cut_at_stop_text();
   if (!finish_.empty()) state_.reset();
@@ -56,22 +48,22 @@ std::optional<std::string> Generation::next(const std::function<bool()>& cancell
 }
 
 void Generation::add_token(TokenId token) {
-  tokens_.push_back(token);
+  ids_.push_back(token);
   if (prompt_.end_tokens.contains(token)) {
     finish_ = "stop";
     return;
   }
   text_ += stream_.push(token);
-  if (std::ssize(tokens_) == options_.max_tokens) {
+  if (std::ssize(tokens()) == decoding_.max_tokens) {
     finish_ = "length";
-  } else if (std::ssize(prompt_.ids) + std::ssize(tokens_) > model_.context()) {
+  } else if (std::ssize(ids_) > model_.context()) {
     finish_ = "context";
   }
 }
 
 void Generation::cut_at_stop_text() {
   size_t first = std::string::npos;
-  for (const std::string& stop : options_.stop) first = std::min(first, text_.find(stop, released_));
+  for (const std::string& stop : decoding_.stop) first = std::min(first, text_.find(stop, released_));
   if (first == std::string::npos) return;
   text_.resize(first);
   finish_ = "stop";
@@ -80,7 +72,7 @@ void Generation::cut_at_stop_text() {
 size_t Generation::held_back() const {
   for (size_t begin = released_; begin < text_.size(); ++begin) {
     const std::string_view tail = std::string_view(text_).substr(begin);
-    if (std::ranges::any_of(options_.stop, [&](const std::string& stop) { return stop.starts_with(tail); }))
+    if (std::ranges::any_of(decoding_.stop, [&](const std::string& stop) { return stop.starts_with(tail); }))
       return tail.size();
   }
   return 0;

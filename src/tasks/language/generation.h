@@ -8,20 +8,12 @@
 #include <string_view>
 #include <vector>
 
+#include "tasks/language/generation_config.h"
 #include "tasks/language/language_model.h"
 #include "tasks/language/sampler.h"
 #include "tasks/tokenizer/tokenizer.h"
 
 namespace milrun::tasks {
-
-struct GenerateOptions {
-  std::optional<std::int64_t> max_tokens;  ///< By default, as many as the context has room for.
-  SamplingOptions sampling;
-  std::vector<std::string> stop;  ///< The text ends before the first of these.
-
-  /// Throws an input error for a value out of range.
-  void check() const;
-};
 
 /// The continuation of one prompt, made a token at a time. It belongs to one caller.
 class Generation {
@@ -33,7 +25,7 @@ class Generation {
   };
 
   /// Throws if the prompt is empty, or longer than the context.
-  Generation(LanguageModel model, const Tokenizer& tokenizer, Prompt prompt, GenerateOptions options);
+  Generation(LanguageModel model, const Tokenizer& tokenizer, Prompt prompt, Decoding decoding);
 
   /// Makes one token, and returns the whole characters that it adds. Text that may begin a stop text is held back.
   /// Nothing once it has finished. After a call that throws, the next one tries the same token again.
@@ -41,7 +33,7 @@ class Generation {
 
   const TokenIds& prompt() const { return prompt_.ids; }
   /// With the end token, if one came.
-  const TokenIds& tokens() const { return tokens_; }
+  std::span<const TokenId> tokens() const { return std::span(ids_).subspan(prompt_.ids.size()); }
   std::string_view text() const { return std::string_view(text_).substr(0, released_); }
   /// "stop" for an end token or a stop text, "length" for `max_tokens`, "context" if that is full; or not yet
   /// "".
@@ -54,11 +46,11 @@ class Generation {
 
   LanguageModel model_;
   Prompt prompt_;
-  GenerateOptions options_;
+  Decoding decoding_;
   TokenSampler sampler_;
   TextStream stream_;
   std::optional<State> state_;
-  TokenIds tokens_;
+  TokenIds ids_;  ///< The prompt's, and then the new ones.
   std::string text_;
   size_t released_ = 0;
   std::string_view finish_;

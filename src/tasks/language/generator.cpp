@@ -7,31 +7,22 @@
 #include "core/error.h"
 #include "core/place.h"
 #include "tasks/json_view.h"
+#include "tasks/text/configuration.h"
 #include "tasks/text/text_model.h"
 #include "tasks/tokenizer/lookup.h"
 
 namespace milrun::tasks {
 namespace {
 
-/// Calls `read` with the root of the nearest file of that name, if there is one.
-template <class Read>
-void read_nearest(const std::vector<ModelFolder>& folders, const std::string& file, const Read& read) {
-  const auto folder = std::ranges::find_if(folders, [&](const ModelFolder& each) { return each.has(file); });
-  if (folder == folders.end()) return;
-  const JsonDocument document = JsonDocument::read(folder->fetch(file));
-  at_place(folder->name_of(file), [&] { read(document.root()); });
-}
-
 std::set<TokenId> find_end_tokens(const Tokenizer& tokenizer, const std::vector<ModelFolder>& folders) {
   std::set<TokenId> ids;
   if (const std::optional<TokenId> id = tokenizer.find(tokenizer.special_token("eos_token"))) ids.insert(*id);
   for (const char* file : {"generation_config.json", "config.json"}) {
-    read_nearest(folders, file, [&](JsonView root) {
-      const JsonView value = root["eos_token_id"];
-      for (const JsonView id : value.kind() == JsonView::Kind::kNumber ? std::vector{value} : value.elements()) {
-        if (std::in_range<TokenId>(id.integer())) ids.insert(static_cast<TokenId>(id.integer()));
-      }
-    });
+    const JsonDocument config = read_configuration(folders, file);
+    const JsonView value = config["eos_token_id"];
+    for (const JsonView id : value.kind() == JsonView::Kind::kNumber ? std::vector{value} : value.elements()) {
+      if (std::in_range<TokenId>(id.integer())) ids.insert(static_cast<TokenId>(id.integer()));
+    }
   }
   return ids;
 }
@@ -40,11 +31,10 @@ std::int64_t find_window(const ModelInfo& info, const std::vector<ModelFolder>& 
   if (const auto found = info.metadata.find("co.huggingface.exporters.sliding_window"); found != info.metadata.end())
     return std::strtoll(found->second.c_str(), nullptr, 10);
   std::int64_t window = 0;
-  read_nearest(folders, "config.json", [&](JsonView root) {
-    for (const JsonView value : {root["text_config"]["sliding_window"], root["sliding_window"]}) {
-      if (value.kind() == JsonView::Kind::kNumber) window = value.integer();
-    }
-  });
+  const JsonDocument config = read_configuration(folders, "config.json");
+  for (const JsonView value : {config["text_config"]["sliding_window"], config["sliding_window"]}) {
+    if (value.kind() == JsonView::Kind::kNumber) window = value.integer();
+  }
   return window;
 }
 
@@ -86,22 +76,29 @@ std::string with_chat_template(const Tokenizer& tokenizer, const Use& use) {
 
 }  // namespace
 
-TextGenerator TextGenerator::open(const std::string& name, const Options& options, const std::string& tokenizer) {
+TextGenerator TextGenerator::open(const std::string& name, const Options& options, const std::string& tokenizer,
+                                  const std::string& tokenizer_class) {
   const ModelFolder place = only_model(ModelFolder(name));
   // Gigabytes of weights are fetched only once all else is known to be there.
   const ModelInfo info = inspect(place.fetch_without_weights());
   if (const FunctionInfo* function = find_function(info, options.function))
     at_place(place.name_of(), [&] { LanguageModel::check_interface(*function); });
-  const auto [words, source] = locate_tokenizer({tokenizer, place, info.metadata});
+  const auto [words, source] = locate_tokenizer({tokenizer, place, info.metadata, "", tokenizer_class});
   std::vector<ModelFolder> folders = folders_beside(place);
   folders.insert(tokenizer.empty() ? folders.end() : folders.begin(), source);
   const std::int64_t window = find_window(info, folders);
   std::set<TokenId> end_tokens = find_end_tokens(words, folders);
+  GenerationConfig config(folders);
 
   const Model opened(place.fetch(), options);
   const LanguageModel model = at_place(place.name_of(), [&] { return LanguageModel(opened, window); });
   check_vocabulary(model, words);
-  return {model, words, std::move(end_tokens)};
+  return {model, words, std::move(end_tokens), std::move(config)};
+}
+
+Generation TextGenerator::start(Generation::Prompt prompt, const GenerateOptions& options) const {
+  Decoding decoding = config_.decoding_for(options, std::ssize(prompt.ids));
+  return {model_, tokenizer_, std::move(prompt), std::move(decoding)};
 }
 
 std::string TextGenerator::chat_prompt(std::span<const ChatMessage> messages) const {
@@ -113,14 +110,14 @@ Generation TextGenerator::continue_text(std::string_view text, const GenerateOpt
   // A prompt that was written out with its first special token does not get a second.
   const std::string_view bos = tokenizer_.special_token("bos_token");
   const bool is_framed = !bos.empty() && text.starts_with(bos);
-  return {model_, tokenizer_, {tokenizer_.encode(text, !is_framed), end_tokens_}, options};
+  return start({tokenizer_.encode(text, !is_framed), end_tokens_}, options);
 }
 
 Generation TextGenerator::answer(std::span<const ChatMessage> messages, const GenerateOptions& options) const {
   Generation::Prompt prompt{tokenizer_.encode(chat_prompt(messages), false), end_tokens_, true};
   const std::string end = with_chat_template(tokenizer_, [](const ChatTemplate& chat) { return chat.end_of_answer(); });
   if (const std::optional<TokenId> id = tokenizer_.find(end)) prompt.end_tokens.insert(*id);
-  return {model_, tokenizer_, std::move(prompt), options};
+  return start(std::move(prompt), options);
 }
 
 }  // namespace milrun::tasks

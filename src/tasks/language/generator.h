@@ -15,7 +15,11 @@ namespace milrun::tasks {
 class TextGenerator {
  public:
   /// `name` is a model or a folder with one, on disk or on the Hub. An empty `tokenizer` leaves it to `find_tokenizer`.
-  static TextGenerator open(const std::string& name, const Options& options, const std::string& tokenizer);
+  static TextGenerator open(const std::string& name, const Options& options, const std::string& tokenizer,
+                            const std::string& tokenizer_class);
+
+  /// Throws what would be thrown for every prompt with these options.
+  void check(const GenerateOptions& options) const { config_.decoding_for(options, 0); }
 
   std::int64_t context() const { return model_.context(); }
   bool has_chat_template() const { return !tokenizer_.chat_template().empty(); }
@@ -26,12 +30,18 @@ class TextGenerator {
   Generation answer(std::span<const ChatMessage> messages, const GenerateOptions& options) const;
 
  private:
-  TextGenerator(LanguageModel model, Tokenizer tokenizer, std::set<TokenId> end_tokens)
-      : model_(std::move(model)), tokenizer_(std::move(tokenizer)), end_tokens_(std::move(end_tokens)) {}
+  TextGenerator(LanguageModel model, Tokenizer tokenizer, std::set<TokenId> end_tokens, GenerationConfig config)
+      : model_(std::move(model)),
+        tokenizer_(std::move(tokenizer)),
+        end_tokens_(std::move(end_tokens)),
+        config_(std::move(config)) {}
+
+  Generation start(Generation::Prompt prompt, const GenerateOptions& options) const;
 
   LanguageModel model_;
   Tokenizer tokenizer_;
   std::set<TokenId> end_tokens_;
+  GenerationConfig config_;
 };
 
 }  // namespace milrun::tasks

@@ -29,12 +29,11 @@ void SamplingOptions::check() const {
     fail_input("the temperature is {}; expected 0 or more", *temperature);
   if (top_k && *top_k < 1) fail_input("top-k is {}; expected 1 or more", *top_k);
   if (top_p && !(*top_p > 0 && *top_p <= 1)) fail_input("top-p is {}; expected above 0, and at most 1", *top_p);
+  if (min_p && !(*min_p >= 0 && *min_p <= 1)) fail_input("min-p is {}; expected from 0 to 1", *min_p);
 }
 
 TokenSampler::TokenSampler(const SamplingOptions& options)
-    : options_(options),
-      temperature_(options.temperature.value_or(options.top_k || options.top_p ? 1 : 0)),
-      random_(options.seed) {
+    : options_(options), temperature_(options.effective_temperature()), random_(options.seed) {
   options.check();
 }
 
@@ -66,6 +65,8 @@ std::int32_t TokenSampler::choose(std::span<const float> logits) {
   for (std::int32_t id = 0; id < std::ssize(logits); ++id)
     candidates_[id] = {std::exp(static_cast<float>((logits[id] - logits[best]) / temperature_)), id};
   keep_likeliest();
+  // The likeliest token weighs 1.
+  if (options_.min_p) std::erase_if(candidates_, [&](const Candidate& each) { return each.weight < *options_.min_p; });
   double total = 0;
   for (const Candidate& candidate : candidates_) total += candidate.weight;
   // The standard's distributions differ between libraries.

@@ -9,17 +9,19 @@
 namespace milrun::tasks {
 
 struct SamplingOptions {
-  /// 0 takes the likeliest token. That is the default too, unless `top_k` or `top_p` is set, which makes it 1.
+  /// 0 takes the likeliest token. That is the default too, unless one of the next three is set, which makes it 1.
   std::optional<double> temperature;
   std::optional<std::int64_t> top_k;
   std::optional<double> top_p;
+  std::optional<double> min_p;
   std::uint64_t seed = 0;
 
+  double effective_temperature() const { return temperature.value_or(top_k || top_p || min_p ? 1 : 0); }
   /// Throws an input error for a value out of range.
   void check() const;
 };
 
-/// Applies the temperature, then top-k, then top-p. A seed gives the same draws on every platform.
+/// Applies the temperature, then top-k, top-p and min-p. A seed gives the same draws on every platform.
 class TokenSampler {
  public:
   explicit TokenSampler(const SamplingOptions& options);

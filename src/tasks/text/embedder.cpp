@@ -2,10 +2,10 @@
 
 #include <algorithm>
 #include <cmath>
-#include <map>
 #include <utility>
 
 #include "core/error.h"
+#include "core/place.h"
 #include "tasks/tokenizer/lookup.h"
 
 namespace milrun::tasks {
@@ -31,20 +31,6 @@ const Feature* best_output(const FunctionInfo& function, bool wants_tokens) {
   return best;
 }
 
-std::vector<float> pool(const std::vector<float>& rows, size_t count, bool take_largest) {
-  const size_t width = rows.size() / count;
-  std::vector<double> pooled(rows.begin(), rows.begin() + width);
-  for (size_t row = 1; row < count; ++row) {
-    for (size_t i = 0; i < width; ++i) {
-      const double value = rows[row * width + i];
-      pooled[i] = take_largest ? std::max(pooled[i], value) : pooled[i] + value;
-    }
-  }
-  std::vector<float> values(width);
-  for (size_t i = 0; i < width; ++i) values[i] = take_largest ? pooled[i] : pooled[i] / count;
-  return values;
-}
-
 void scale_to_unit_length(std::vector<float>& values) {
   double squares = 0;
   for (const double value : values) squares += value * value;
@@ -54,45 +40,42 @@ void scale_to_unit_length(std::vector<float>& values) {
 
 }  // namespace
 
-TextEmbedder::TextEmbedder(const TextBundle& bundle, TextEmbedderOptions options)
-    : model_(bundle), options_(std::move(options)) {
-  std::string& pooling = options_.pooling;
-  if (!pooling.empty() && pooling != "mean" && pooling != "cls" && pooling != "max" && pooling != "last") {
-    fail_input("the pooling '{}' is unknown; expected mean, cls, max or last", pooling);
+TextEmbedder::TextEmbedder(const TextBundle& bundle, const TextEmbedderOptions& options)
+    : model_(bundle), config_(at_place(model_.name(), [&] { return SentenceConfig::read(model_.folders()); })) {
+  choose_pooling(options.pooling);
+  config_.normalize = options.normalize.value_or(config_.normalize);
+  normalizes_last_ = options.normalize.value_or(false);
+  config_.prompt = canonical_text(options.prompt.value_or(config_.prompt));
+  if (config_.lower_case) model_.lower_case();
+  model_.limit_length(config_.max_tokens);
+  if (!config_.pools_prompt && !config_.prompt.empty()) {
+    const TokenIds ids = model_.encode(config_.prompt).ids;
+    unpooled_tokens_ = std::ssize(ids) - (model_.tokenizer().is_special(ids.back()) ? 1 : 0);
+  }
+}
+
+void TextEmbedder::choose_pooling(const std::string& given) {
+  if (!given.empty() && given != "mean" && given != "cls" && given != "max" && given != "last") {
+    fail_input("the pooling '{}' is unknown; expected mean, cls, max or last", given);
   }
   if (best_output(model().function(), false) == nullptr) {
     fail("{}: none of its outputs is an embedding; 'milrun classify' runs classifiers", model_.name());
   }
-  const Feature* output = best_output(model().function(), !pooling.empty());
+  const Feature* output = best_output(model().function(), !given.empty());
   if (output == nullptr) fail_input("{} gives one vector for a whole text, so there is nothing to pool", model_.name());
   output_ = output->name;
-  if (is_per_token(*output) && pooling.empty()) pooling = configured_pooling();
-}
-
-std::string TextEmbedder::configured_pooling() const {
-  const JsonDocument modules = model_.configuration("modules.json");
-  for (const JsonView& module : modules.root().elements()) {
-    if (!module["type"].text_or("").ends_with(".Dense")) continue;
+  if (!is_per_token(*output)) {
+    config_.poolings.clear();
+  } else if (!given.empty()) {
+    config_.poolings = {find_pooling(given).value_or(Pooling::kLast)};
+  } else if (!config_.unsupported.empty()) {
+    fail("{}: {}; convert the model with it, or choose a --pooling to go without", model_.name(), config_.unsupported);
+  } else if (config_.poolings.empty()) {
     fail(
-        "{}: modules.json lists a dense layer after the pooling, which the model lacks; convert that too, or choose a "
-        "--pooling to go without",
+        "{} gives a vector for each token, and no 1_Pooling/config.json says how to pool them; put the files of "
+        "sentence-transformers beside it, or choose a --pooling of mean, cls, max or last",
         model_.name());
   }
-  static const std::map<std::string_view, std::string> kModes = {{"pooling_mode_mean_tokens", "mean"},
-                                                                 {"pooling_mode_cls_token", "cls"},
-                                                                 {"pooling_mode_max_tokens", "max"},
-                                                                 {"pooling_mode_lasttoken", "last"}};
-  const JsonDocument config = model_.configuration("1_Pooling/config.json");
-  std::string chosen;
-  for (const JsonView& mode : config.root().members()) {
-    if (!mode.key().starts_with("pooling_mode") || (mode.kind() == JsonView::Kind::kBool && !mode.flag_or(false)))
-      continue;
-    if (!chosen.empty() || !kModes.contains(mode.key())) {
-      fail("{}: the pooling of 1_Pooling/config.json is not supported; choose a --pooling", model_.name());
-    }
-    chosen = kModes.at(mode.key());
-  }
-  return chosen.empty() ? "mean" : chosen;
 }
 
 bool TextEmbedder::reads_text(const FunctionInfo& function) {
@@ -113,19 +96,30 @@ bool TextEmbedder::fits(const ModelFolder& bundle) {
   return function.states.empty() && reads_text(function) && best_output(function, false) != nullptr;
 }
 
+std::vector<float> TextEmbedder::pooled(const Encoding& tokens, const Cancelled& cancelled) const {
+  std::int64_t begin = unpooled_tokens_;
+  std::int64_t end = std::ssize(tokens.ids);
+  if (begin >= end) fail_input("the text is empty");
+  // The model can then skip work on the other rows.
+  if (config_.poolings == std::vector{Pooling::kCls}) end = begin + 1;
+  if (config_.poolings == std::vector{Pooling::kLast}) begin = end - 1;
+  const std::vector<float> rows = model_.run_rows(tokens, output_, begin, end, cancelled);
+  std::vector<float> values;
+  for (const Pooling pooling : config_.poolings) pool(pooling, rows, rows.size() / (end - begin), begin, values);
+  return values;
+}
+
 TextEmbedding TextEmbedder::embed(std::string_view text, const Cancelled& cancelled) const {
-  const Encoding tokens = model_.encode(text);
-  TextEmbedding embedding = {.tokens = std::ssize(tokens.ids)};
-  if (options_.pooling.empty()) {
-    embedding.values = model_.run(tokens, output_, cancelled);
-  } else {
-    const std::int64_t begin = options_.pooling == "last" ? embedding.tokens - 1 : 0;
-    const std::int64_t end = options_.pooling == "cls" ? 1 : embedding.tokens;
-    embedding.values =
-        pool(model_.run_rows(tokens, output_, begin, end, cancelled), end - begin, options_.pooling == "max");
+  const Encoding tokens =
+      config_.prompt.empty() ? model_.encode(text) : model_.encode(config_.prompt + canonical_text(text));
+  std::vector<float> values =
+      config_.poolings.empty() ? model_.run(tokens, output_, cancelled) : pooled(tokens, cancelled);
+  if (config_.normalize) scale_to_unit_length(values);
+  if (std::ssize(values) > config_.dimensions) {
+    values.resize(config_.dimensions);
+    if (normalizes_last_) scale_to_unit_length(values);
   }
-  if (options_.normalize) scale_to_unit_length(embedding.values);
-  return embedding;
+  return {std::move(values), std::ssize(tokens.ids)};
 }
 
 }  // namespace milrun::tasks

@@ -2,19 +2,21 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "tasks/text/sentence_config.h"
 #include "tasks/text/text_model.h"
 
 namespace milrun::tasks {
 
+/// Each replaces what the files of sentence-transformers say.
 struct TextEmbedderOptions {
-  /// "mean", "cls", "max" or "last". Empty takes the model's own vector, else the configuration's pooling, else the
-  /// mean.
-  std::string pooling;
-  bool normalize = true;
+  std::string pooling;            ///< "mean", "cls", "max" or "last". Empty prefers the model's own vector.
+  std::optional<bool> normalize;  ///< Without those files, it is on.
+  std::optional<std::string> prompt;
 };
 
 struct TextEmbedding {
@@ -25,7 +27,7 @@ struct TextEmbedding {
 /// Any number of threads may use it.
 class TextEmbedder {
  public:
-  explicit TextEmbedder(const TextBundle& bundle, TextEmbedderOptions options = {});
+  explicit TextEmbedder(const TextBundle& bundle, const TextEmbedderOptions& options = {});
 
   /// Whether a model takes token ids.
   static bool reads_text(const FunctionInfo& function);
@@ -35,12 +37,17 @@ class TextEmbedder {
   TextEmbedding embed(std::string_view text, const Cancelled& cancelled = {}) const;
 
   const Model& model() const { return model_.model(); }
+  /// Whether a vector that is cut short should be scaled to length 1 again.
+  bool normalizes() const { return config_.normalize; }
 
  private:
-  std::string configured_pooling() const;
+  void choose_pooling(const std::string& given);
+  std::vector<float> pooled(const Encoding& tokens, const Cancelled& cancelled) const;
 
   TextModel model_;
-  TextEmbedderOptions options_;  ///< Its pooling stays empty if the model does that itself.
+  SentenceConfig config_;             ///< It has no poolings if the model does that itself.
+  bool normalizes_last_ = false;      ///< After the vector is cut to its dimensions.
+  std::int64_t unpooled_tokens_ = 0;  ///< At the start, for a prompt that is left out.
   std::string output_;
 };
 

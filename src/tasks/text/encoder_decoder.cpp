@@ -40,7 +40,9 @@ const Feature& output_named(const Model& model, std::string_view word) {
 }  // namespace
 
 EncoderDecoder::EncoderDecoder(const ModelFolder& folder, const Options& options)
-    : encoder_(open_part(folder, "encoder", options)), decoder_(open_part(folder, "decoder", options)) {
+    : encoder_(open_part(folder, "encoder", options)),
+      decoder_(open_part(folder, "decoder", options)),
+      config_({&folder, 1}) {
   at_place(folder.name_of(), [&] {
     read_interfaces();
     read_special_ids(folder);
@@ -80,7 +82,7 @@ void EncoderDecoder::read_special_ids(const ModelFolder& folder) {
     if (ends.is_null()) continue;
     ends_.clear();
     for (const JsonView& end : ends.kind() == JsonView::Kind::kArray ? ends.elements() : std::vector{ends}) {
-      ends_.push_back(read_id(end));
+      ends_.insert(read_id(end));
     }
   }
 }
@@ -97,7 +99,7 @@ Model EncoderDecoder::bind(const TokenIds& input, const Cancelled& cancelled) co
   }
   if (!length) fail_input("the encoder and the decoder share no length that holds {} tokens", input.size());
   const TensorMap encoded =
-      encoder_.predict(encoder_inputs_->make({input}, *length, padding_), {.cancelled = cancelled});
+      encoder_.predict(encoder_inputs_->make({input}, *length, {.padding = padding_}), {.cancelled = cancelled});
   TensorMap fixed = {{states_input_, encoded.at(states_output_)}};
   if (!states_mask_.empty()) {
     std::vector<std::int32_t> mask(input.size(), 1);
@@ -114,7 +116,8 @@ std::vector<float> EncoderDecoder::next_logits(const Model& bound, const TokenId
   CallOptions options = {.cancelled = cancelled};
   // Some decoders give the last row alone.
   if (logits_.shape[1] != 1) options.unread = {{logits_.name, 1, 0, count - 1}, {logits_.name, 1, count}};
-  const Tensor logits = bound.predict(decoder_inputs_->make({ids}, length, padding_), options).at(logits_.name);
+  const Tensor logits =
+      bound.predict(decoder_inputs_->make({ids}, length, {.padding = padding_}), options).at(logits_.name);
   const std::vector<std::int64_t>& shape = logits.shape();
   if (shape.size() != 3 || shape[0] == 0 || (shape[1] != length && shape[1] != 1)) {
     fail("the decoder's output '{}' does not have a row for each token", logits_.name);
@@ -123,17 +126,29 @@ std::vector<float> EncoderDecoder::next_logits(const Model& bound, const TokenId
   return finite_values(logits, logits_.name, row * shape[2], (row + 1) * shape[2]);
 }
 
-Decoded EncoderDecoder::decode(const TokenIds& input, std::int64_t max_tokens, const Cancelled& cancelled) const {
+Decoding EncoderDecoder::decoding_for(const GenerateOptions& options) const {
+  Decoding decoding = config_.decoding_for(options, 1);
+  if (!decoding.stop.empty()) {
+    fail("'stop_strings' are not supported for an encoder and a decoder. To go without, add --no-generation-config");
+  }
+  return decoding;
+}
+
+Decoded EncoderDecoder::decode(const TokenIds& input, const Decoding& decoding, const Cancelled& cancelled) const {
   const Model bound = bind(input, cancelled);
-  const std::int64_t steps = std::min(max_tokens > 0 ? max_tokens : kMostTokens, decoder_inputs_->lengths().longest());
+  const std::int64_t steps = std::min(decoding.max_tokens.value_or(kMostTokens), decoder_inputs_->lengths().longest());
+  TokenSampler sampler(decoding.sampling);
   TokenIds ids = {start_};
   bool finished = false;
   while (!finished && std::ssize(ids) <= steps) {
-    const std::vector<float> logits = next_logits(bound, ids, cancelled);
-    const TokenId best = std::ranges::max_element(logits) - logits.begin();
-    finished = std::ranges::find(ends_, best) != ends_.end();
-    if (!finished) ids.push_back(best);
+    std::vector<float> logits = next_logits(bound, ids, cancelled);
+    decoding.rules.apply(logits, ids, 1, ends_);
+    const TokenId next = sampler.choose(logits);
+    finished = ends_.contains(next);
+    if (!finished) ids.push_back(next);
   }
+  // An end that the limit forced is none of the model's.
+  if (!decoding.rules.forced_last.empty() && std::ssize(ids) == decoding.max_tokens) finished = false;
   return {{ids.begin() + 1, ids.end()}, finished};
 }
 

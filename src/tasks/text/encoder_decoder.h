@@ -1,11 +1,13 @@
-// Greedy decoding with an encoder and a decoder that has no cache, as T5 and its kin are converted.
+// Decoding with an encoder and a decoder that has no cache, as T5 and its kin are converted.
 #pragma once
 
 #include <cstdint>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
+#include "tasks/language/generation_config.h"
 #include "tasks/text/text_model.h"
 
 namespace milrun::tasks {
@@ -26,8 +28,9 @@ class EncoderDecoder {
   std::int64_t vocabulary_size() const { return vocabulary_size_; }
   std::int64_t longest_input() const;
 
-  /// A `max_tokens` of 0 means as many as the decoder takes.
-  Decoded decode(const TokenIds& input, std::int64_t max_tokens, const Cancelled& cancelled) const;
+  /// Completes the options from the folder's generation_config.json. Throws if that cannot be followed.
+  Decoding decoding_for(const GenerateOptions& options) const;
+  Decoded decode(const TokenIds& input, const Decoding& decoding, const Cancelled& cancelled) const;
 
  private:
   void read_interfaces();
@@ -45,11 +48,12 @@ class EncoderDecoder {
   std::string states_mask_;  ///< Empty if the decoder takes none.
   Lengths states_lengths_;
   Feature logits_;
+  GenerationConfig config_;
   std::int64_t vocabulary_size_ = 0;
   // T5's, unless a configuration says otherwise.
   TokenId padding_ = 0;
   TokenId start_ = 0;
-  TokenIds ends_ = {1};
+  std::set<TokenId> ends_ = {1};
 };
 
 }  // namespace milrun::tasks

@@ -36,12 +36,19 @@ Phonemizer::Phonemizer(const TextBundle& bundle) : Phonemizer(bundle, ModelFolde
 Phonemizer::Phonemizer(const TextBundle& bundle, const ModelFolder& folder)
     : model_(folder, bundle.options), truncate_(bundle.truncate) {
   if (!bundle.tokenizer.empty() || !tokenizer_file_in(folder).empty() || model_.vocabulary_size() > kByteVocabulary) {
-    tokenizer_ = find_tokenizer({bundle.tokenizer, folder, model_.encoder().info().metadata});
+    tokenizer_ =
+        find_tokenizer({bundle.tokenizer, folder, model_.encoder().info().metadata, "", bundle.tokenizer_class});
   }
+}
+
+Decoding Phonemizer::decoding_for(const PhonemizeOptions& options) const {
+  return model_.decoding_for({.max_tokens = options.max_tokens > 0 ? std::optional(options.max_tokens) : std::nullopt,
+                              .use_generation_config = options.use_generation_config});
 }
 
 std::string Phonemizer::check(const PhonemizeOptions& options) const {
   if (options.max_tokens < 0) fail_input("the limit on tokens is {}; expected a positive number", options.max_tokens);
+  decoding_for(options);
   const std::string& code = options.language;
   if (code.empty()) return "";
   if (code.find_first_not_of("abcdefghijklmnopqrstuvwxyz-") != std::string::npos || code.find('-') < 3 ||
@@ -71,6 +78,7 @@ TokenIds Phonemizer::encode(std::string_view prefix, std::string_view text) cons
                  tokenizer_ ? "tokens" : "bytes", model_.longest_input());
     }
     while (!tokenizer_ && !starts_character(whole[room])) --room;
+    if (tokenizer_ && tokenizer_->truncates_left() && prefix.empty()) ids.erase(ids.begin(), ids.end() - room);
     ids.resize(room);
   }
   return tokenizer_ ? tokenizer_->frame(ids).ids : ids;
@@ -98,9 +106,10 @@ Phonemes Phonemizer::phonemize(std::string_view text, const PhonemizeOptions& op
   for (const std::string_view part : parts)
     inputs.push_back(encode(language.empty() ? "" : "<" + language + ">: ", part));
 
+  const Decoding decoding = decoding_for(options);
   Phonemes phonemes;
   for (const TokenIds& input : inputs) {
-    const Decoded decoded = model_.decode(input, options.max_tokens, cancelled);
+    const Decoded decoded = model_.decode(input, decoding, cancelled);
     if (&input != inputs.data()) phonemes.text += ' ';
     phonemes.text += decode(decoded.ids);
     phonemes.tokens.insert(phonemes.tokens.end(), decoded.ids.begin(), decoded.ids.end());

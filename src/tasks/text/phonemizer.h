@@ -12,7 +12,8 @@ namespace milrun::tasks {
 
 struct PhonemizeOptions {
   std::string language;  ///< Empty means eng-us, or for a model with a tokenizer that nothing goes before the text.
-  std::int64_t max_tokens = 0;  ///< For each word. 0 means as many as the decoder takes.
+  std::int64_t max_tokens = 0;  ///< For each word. 0 leaves it to the model's files, or the decoder's length.
+  bool use_generation_config = true;
 };
 
 struct Phonemes {
@@ -34,6 +35,7 @@ class Phonemizer {
  private:
   Phonemizer(const TextBundle& bundle, const ModelFolder& folder);
 
+  Decoding decoding_for(const PhonemizeOptions& options) const;
   TokenIds encode(std::string_view prefix, std::string_view text) const;
   std::string decode(const TokenIds& ids) const;
 

@@ -1,6 +1,7 @@
 // A model that reads a text in one call, with its tokenizer and configuration.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <functional>
 #include <memory>
@@ -25,6 +26,10 @@ struct TextBundle {
   Options options;        ///< Without a function, each text gets the smallest that fits.
   std::string tokenizer;  ///< Empty leaves it to `find_tokenizer`.
   bool truncate = false;  ///< Cut a text that is too long, which is otherwise an error.
+  // Each of these replaces what the files say, and is needed where they do not.
+  std::string tokenizer_class;
+  std::optional<TokenId> padding_id;
+  std::optional<std::int32_t> first_position;
 };
 
 /// One form for a text however it was saved: NFC, line feeds, and no byte order mark. Throws on invalid UTF-8.
@@ -47,10 +52,14 @@ class TextModel {
   const std::string& name() const { return name_; }
   const Model& model() const { return model_; }
   const Tokenizer& tokenizer() const { return *tokenizer_; }
-  /// A file beside the model, or else beside its tokenizer. Its root is null if there is none.
-  JsonDocument configuration(const std::string& file) const;
+  /// Where its configuration may be: beside the model, and then beside its tokenizer.
+  const std::vector<ModelFolder>& folders() const { return folders_; }
 
-  /// Truncation takes from the end of the longer text, or with `keep_second` only from the first.
+  // For a pipeline's constructor.
+  void lower_case() { tokenizer_ = tokenizer_->with_lower_case(); }
+  void limit_length(std::int64_t tokens) { longest_ = std::min(longest_, tokens); }
+
+  /// Truncation takes from the longer text, or with `keep_second` only from the first.
   Encoding encode(std::string_view first, std::optional<std::string_view> second = {}, bool keep_second = false) const;
 
   /// The whole of an output that describes the text.
@@ -64,8 +73,10 @@ class TextModel {
 
   TextModel(const TextBundle& bundle, const ModelFolder& place);
   void find_variants(bool all_functions);
+  void choose_layout(const TextBundle& bundle, JsonView config);
   Variant& smallest_for(const Encoding& tokens) const;
-  Tensor predict(const Encoding& tokens, const std::string& output, CallOptions options) const;
+  std::int64_t padded_length(const Encoding& tokens) const;
+  Tensor predict(const Encoding& tokens, const RowLayout& layout, const std::string& output, CallOptions options) const;
 
   std::string name_;
   bool truncate_;
@@ -74,7 +85,8 @@ class TextModel {
   std::int64_t longest_ = 0;
   std::optional<Tokenizer> tokenizer_;
   std::vector<ModelFolder> folders_;
-  TokenId padding_ = 0;
+  RowLayout layout_;
+  bool knows_padding_ = false;
   std::int64_t vocabulary_size_ = INT64_MAX;
 };
 

@@ -1,7 +1,6 @@
 #include "tasks/text/token_inputs.h"
 
 #include <algorithm>
-#include <numeric>
 
 #include "core/ascii.h"
 #include "core/error.h"
@@ -52,23 +51,28 @@ TokenInputs::TokenInputs(const std::vector<Feature>& inputs) {
   if (ids_->shape.size() == 2) rows_ = Lengths(*ids_, 0).fit(1).value_or(1);
 }
 
-TensorMap TokenInputs::make(const Encoding& tokens, std::int64_t length, TokenId padding) const {
+TensorMap TokenInputs::make(const Encoding& tokens, std::int64_t length, const RowLayout& layout) const {
+  const std::int64_t count = std::ssize(tokens.ids);
+  const std::int64_t start = layout.pads_left ? length - count : 0;
+  const auto padded = [&](const std::vector<std::int32_t>& values, std::int64_t at, std::int32_t filler) {
+    return at >= start && at - start < std::ssize(values) ? values[at - start] : filler;
+  };
   TensorMap tensors;
-  const auto add = [&](const std::optional<Feature>& input, const std::vector<std::int32_t>& values,
-                       std::int32_t filler) {
+  const auto add = [&](const std::optional<Feature>& input, const auto& value_at) {
     if (!input) return;
     Tensor tensor(DType::kInt32, input->shape.size() == 1 ? std::vector{length} : std::vector{rows_, length});
     auto* elements = static_cast<std::int32_t*>(tensor.data());
-    for (std::int64_t i = 0; i < tensor.size(); ++i)
-      elements[i] = i % length < values.size() ? values[i % length] : filler;
+    for (std::int64_t i = 0; i < tensor.size(); ++i) elements[i] = i < length ? value_at(i) : elements[i - length];
     tensors.set(input->name, tensor);
   };
-  std::vector<std::int32_t> positions(tokens.ids.size());
-  std::iota(positions.begin(), positions.end(), 0);
-  add(ids_, tokens.ids, padding);
-  add(mask_, std::vector<std::int32_t>(tokens.ids.size(), 1), 0);
-  add(types_, tokens.type_ids, 0);
-  add(positions_, positions, 0);
+  add(ids_, [&](std::int64_t at) { return padded(tokens.ids, at, layout.padding); });
+  add(mask_, [&](std::int64_t at) { return at >= start && at - start < count ? 1 : 0; });
+  add(types_, [&](std::int64_t at) { return padded(tokens.type_ids, at, 0); });
+  std::int32_t next_position = layout.first_position;
+  add(positions_, [&](std::int64_t at) {
+    if (layout.first_position == 0) return mask_ && at < start ? 0 : next_position++;
+    return padded(tokens.ids, at, layout.padding) == layout.padding ? layout.first_position - 1 : next_position++;
+  });
   return tensors;
 }
 

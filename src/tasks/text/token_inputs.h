@@ -32,6 +32,14 @@ class Lengths {
   std::vector<DimRange> ranges_;
 };
 
+/// Where a text's tokens go in a row that is longer, and how their positions are numbered.
+struct RowLayout {
+  TokenId padding = 0;
+  bool pads_left = false;
+  /// If above 0, the position before it is that of all padding, as in RoBERTa.
+  std::int32_t first_position = 0;
+};
+
 class TokenInputs {
  public:
   /// Throws if there are no ids, or if a required input is of no known kind.
@@ -41,8 +49,10 @@ class TokenInputs {
   /// How many rows the function takes at least. Each gets the same tokens.
   std::int64_t rows() const { return rows_; }
 
-  /// Padded on the right.
-  TensorMap make(const Encoding& tokens, std::int64_t length, TokenId padding) const;
+  bool has_mask() const { return mask_.has_value(); }
+  bool has_positions() const { return positions_.has_value(); }
+
+  TensorMap make(const Encoding& tokens, std::int64_t length, const RowLayout& layout) const;
 
  private:
   std::optional<Feature> ids_;

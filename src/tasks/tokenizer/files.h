@@ -7,6 +7,7 @@
 #include <memory>
 #include <set>
 #include <string>
+#include <string_view>
 
 #include "tasks/tokenizer/added_tokens.h"
 #include "tasks/tokenizer/steps.h"
@@ -31,8 +32,15 @@ struct Tokenizer::Parts {
 
   std::map<std::string, std::string, std::less<>> roles;
   std::string chat_template;
+  bool finds_special_tokens = true;  ///< In a text.
+  bool pads_left = false;
+  bool truncates_left = false;
 };
 
-std::shared_ptr<const Tokenizer::Parts> read_tokenizer(const std::filesystem::path& path);
+std::shared_ptr<const Tokenizer::Parts> read_tokenizer(const std::filesystem::path& path,
+                                                       std::string_view tokenizer_class);
+
+/// Reads the four stages around the model from an object that is laid out as a tokenizer.json.
+void read_stages(Tokenizer::Parts& parts, JsonView json);
 
 }  // namespace milrun::tasks

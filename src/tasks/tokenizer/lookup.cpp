@@ -12,18 +12,19 @@ namespace milrun::tasks {
 namespace {
 
 void fetch_companions(const ModelFolder& folder, const std::filesystem::path& file) {
-  std::vector<std::string> names = {"tokenizer_config.json", "special_tokens_map.json", "chat_template.jinja"};
-  if (file.stem() == "vocab") names.insert(names.end(), {"merges.txt", "added_tokens.json", "config.json"});
+  std::vector<std::string> names = {"tokenizer_config.json", "special_tokens_map.json", "added_tokens.json",
+                                    "config.json", "chat_template.jinja"};
+  if (file.stem() == "vocab") names.emplace_back("merges.txt");
   for (const std::string& name : names) {
     if (folder.has(file.parent_path() / name)) folder.fetch(file.parent_path() / name);
   }
 }
 
-std::optional<Tokenizer> tokenizer_in(const ModelFolder& folder) {
+std::optional<Tokenizer> tokenizer_in(const ModelFolder& folder, std::string_view tokenizer_class) {
   const std::string file = tokenizer_file_in(folder);
   if (file.empty()) return std::nullopt;
   fetch_companions(folder, file);
-  return Tokenizer(folder.fetch(file));
+  return Tokenizer(folder.fetch(file), tokenizer_class);
 }
 
 /// A bundle comes from a stranger, so it may name a repository and nothing else.
@@ -51,16 +52,16 @@ std::vector<std::string> source_repositories(const TokenizerSearch& search) {
   return names;
 }
 
-std::pair<Tokenizer, ModelFolder> open_named(const std::string& name) {
+std::pair<Tokenizer, ModelFolder> open_named(const std::string& name, std::string_view tokenizer_class) {
   const ModelFolder folder(name);
-  if (std::optional<Tokenizer> tokenizer = tokenizer_in(folder)) return {*tokenizer, folder};
+  if (std::optional<Tokenizer> tokenizer = tokenizer_in(folder, tokenizer_class)) return {*tokenizer, folder};
   const std::optional<ModelFolder> parent = folder.parent();
   if (!folder.entries().empty() || !parent) {
     fail_environment("{} has no tokenizer.json, no vocab.json with merges.txt, and no vocab.txt", name);
   }
   const std::filesystem::path file = folder.fetch();
   fetch_companions(*parent, file.filename());
-  return {Tokenizer(file), *parent};
+  return {Tokenizer(file, tokenizer_class), *parent};
 }
 
 }  // namespace
@@ -72,7 +73,9 @@ std::string tokenizer_file_in(const ModelFolder& folder) {
   return "";
 }
 
-Tokenizer open_tokenizer(const std::string& name) { return open_named(name).first; }
+Tokenizer open_tokenizer(const std::string& name, std::string_view tokenizer_class) {
+  return open_named(name, tokenizer_class).first;
+}
 
 Tokenizer find_tokenizer(const TokenizerSearch& search) { return locate_tokenizer(search).first; }
 
@@ -89,14 +92,14 @@ std::vector<ModelFolder> folders_beside(const ModelFolder& bundle) {
 }
 
 std::pair<Tokenizer, ModelFolder> locate_tokenizer(const TokenizerSearch& search) {
-  if (!search.given.empty()) return open_named(search.given);
+  if (!search.given.empty()) return open_named(search.given, search.tokenizer_class);
   for (const ModelFolder& folder : folders_beside(search.bundle)) {
-    if (std::optional<Tokenizer> tokenizer = tokenizer_in(folder)) return {*tokenizer, folder};
+    if (std::optional<Tokenizer> tokenizer = tokenizer_in(folder, search.tokenizer_class)) return {*tokenizer, folder};
   }
   std::string failure;
   for (const std::string& repository : source_repositories(search)) {
     try {
-      return open_named("hf:" + repository);
+      return open_named("hf:" + repository, search.tokenizer_class);
     } catch (const Error& error) {
       if (error.kind() != Error::Kind::kEnvironment) throw;
       if (failure.empty())

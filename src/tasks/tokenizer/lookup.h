@@ -3,6 +3,7 @@
 
 #include <map>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -12,13 +13,14 @@
 namespace milrun::tasks {
 
 /// A file or a folder, on disk or named with "hf:".
-Tokenizer open_tokenizer(const std::string& name);
+Tokenizer open_tokenizer(const std::string& name, std::string_view tokenizer_class = "");
 
 struct TokenizerSearch {
   std::string given;                            ///< The user's --tokenizer. If set, nothing else is tried.
   ModelFolder bundle;                           ///< One model, or a folder of them.
   std::map<std::string, std::string> metadata;  ///< The model's.
   std::string repository;                       ///< "OWNER/REPO", for when the bundle names none that can be had.
+  std::string tokenizer_class;                  ///< Replaces the one that the files name.
 };
 
 /// The given one; else one beside the bundle; else that of the repository which the metadata, the bundle's config.json

@@ -114,6 +114,8 @@ Normalizer read_step(JsonView json) {
 
 }  // namespace
 
+std::string unicode_lower_case(std::string_view text) { return each_character(append_lowercase)(text); }
+
 Normalizer read_normalizer(JsonView json) {
   std::vector<Normalizer> steps;
   for (const JsonView& step : flatten_steps(json, "normalizers")) {

@@ -55,8 +55,8 @@ Step split(Pattern pattern, Behavior behavior, bool invert = false) {
   };
 }
 
-void add_byte_level_steps(JsonView json, std::vector<Step>& steps) {
-  if (json["add_prefix_space"].flag_or(true)) {
+void add_byte_level_steps(JsonView json, std::optional<bool> add_prefix_space, std::vector<Step>& steps) {
+  if (add_prefix_space.value_or(json["add_prefix_space"].flag_or(true))) {
     steps.emplace_back([](Word word, WordSink take) {
       if (!word.text.starts_with(' ')) word.text.insert(0, " ");
       take(std::move(word));
@@ -81,10 +81,10 @@ void add_metaspace_steps(JsonView json, std::vector<Step>& steps) {
   if (json["split"].flag_or(true)) steps.push_back(split(literal_pattern(mark), Behavior::kMergedWithNext));
 }
 
-void add_steps(JsonView json, std::vector<Step>& steps) {
+void add_steps(JsonView json, std::optional<bool> add_prefix_space, std::vector<Step>& steps) {
   const std::string_view type = json["type"].text();
   if (type == "ByteLevel") {
-    add_byte_level_steps(json, steps);
+    add_byte_level_steps(json, add_prefix_space, steps);
   } else if (type == "Metaspace") {
     add_metaspace_steps(json, steps);
   } else if (type == "BertPreTokenizer") {
@@ -126,9 +126,9 @@ struct Run {
 
 }  // namespace
 
-PreTokenizer read_pre_tokenizer(JsonView json) {
+PreTokenizer read_pre_tokenizer(JsonView json, std::optional<bool> add_prefix_space) {
   std::vector<Step> steps;
-  for (const JsonView& step : flatten_steps(json, "pretokenizers")) add_steps(step, steps);
+  for (const JsonView& step : flatten_steps(json, "pretokenizers")) add_steps(step, add_prefix_space, steps);
   return [steps = std::move(steps)](Word text, WordSink take) {
     Run run = {steps, take, text.text.size(), std::vector<size_t>(steps.size() + 1)};
     run.pass(std::move(text), 0);

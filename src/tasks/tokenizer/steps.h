@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -16,6 +17,7 @@ namespace milrun::tasks {
 
 using Normalizer = std::function<std::string(std::string_view text)>;
 Normalizer read_normalizer(JsonView json);
+std::string unicode_lower_case(std::string_view text);
 /// SentencePiece's table of replacements, in base 64.
 Normalizer precompiled_normalizer(std::string_view table);
 
@@ -27,7 +29,8 @@ struct Word {
 using WordSink = FunctionRef<void(Word&& word)>;
 /// Hands each word on as it is found, so that a long text is never held as a list of them.
 using PreTokenizer = std::function<void(Word text, WordSink take)>;
-PreTokenizer read_pre_tokenizer(JsonView json);
+/// `add_prefix_space` replaces that of each ByteLevel step.
+PreTokenizer read_pre_tokenizer(JsonView json, std::optional<bool> add_prefix_space = {});
 
 /// Where the texts go among the special tokens.
 struct Frame {

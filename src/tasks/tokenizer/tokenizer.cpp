@@ -24,23 +24,6 @@ void encode_stretch(const Parts& parts, std::string_view text, bool starts_text,
   }
 }
 
-TokenIds encode_text(const Parts& parts, std::string_view text, bool find_special) {
-  require_utf8(text);
-  TokenIds ids;
-  try {
-    for (const AddedTokenFinder::Part& part : parts.before_normalizing.split(text, find_special)) {
-      if (part.id >= 0) {
-        ids.push_back(part.id);
-      } else {
-        encode_stretch(parts, part.text, part.text.data() == text.data(), find_special, ids);
-      }
-    }
-  } catch (const Error& error) {
-    rethrow_at(parts.path.string(), error);
-  }
-  return ids;
-}
-
 std::vector<std::string> tokens_of(const Tokenizer& tokenizer, std::span<const TokenId> ids, bool skip_special_tokens) {
   std::vector<std::string> tokens;
   for (const TokenId id : ids) {
@@ -52,14 +35,41 @@ std::vector<std::string> tokens_of(const Tokenizer& tokenizer, std::span<const T
 
 }  // namespace
 
-Tokenizer::Tokenizer(const std::filesystem::path& path) : parts_(read_tokenizer(path)) {}
+Tokenizer::Tokenizer(const std::filesystem::path& path, std::string_view tokenizer_class)
+    : parts_(read_tokenizer(path, tokenizer_class)) {}
+
+Tokenizer Tokenizer::with_lower_case() const {
+  Tokenizer copy = *this;
+  copy.lowers_case_ = true;
+  return copy;
+}
+
+TokenIds Tokenizer::encode_text(std::string_view text, bool find_special) const {
+  require_utf8(text);
+  TokenIds ids;
+  try {
+    for (const AddedTokenFinder::Part& part : parts_->before_normalizing.split(text, find_special)) {
+      const bool starts_text = part.text.data() == text.data();
+      if (part.id >= 0) {
+        ids.push_back(part.id);
+      } else if (lowers_case_) {
+        encode_stretch(*parts_, unicode_lower_case(part.text), starts_text, find_special, ids);
+      } else {
+        encode_stretch(*parts_, part.text, starts_text, find_special, ids);
+      }
+    }
+  } catch (const Error& error) {
+    rethrow_at(parts_->path.string(), error);
+  }
+  return ids;
+}
 
 TokenIds Tokenizer::encode(std::string_view text, bool add_special_tokens) const {
-  const TokenIds ids = encode_text(*parts_, text, true);
+  const TokenIds ids = encode_text(text, parts_->finds_special_tokens);
   return add_special_tokens ? frame(ids).ids : ids;
 }
 
-TokenIds Tokenizer::encode_plain(std::string_view text) const { return encode_text(*parts_, text, false); }
+TokenIds Tokenizer::encode_plain(std::string_view text) const { return encode_text(text, false); }
 
 Encoding Tokenizer::frame(std::span<const TokenId> first, std::optional<std::span<const TokenId>> second) const {
   Encoding encoding;
@@ -101,6 +111,10 @@ std::string_view Tokenizer::special_token(std::string_view role) const {
   const auto found = parts_->roles.find(role);
   return found == parts_->roles.end() ? std::string_view() : found->second;
 }
+
+bool Tokenizer::pads_left() const { return parts_->pads_left; }
+
+bool Tokenizer::truncates_left() const { return parts_->truncates_left; }
 
 const std::string& Tokenizer::chat_template() const { return parts_->chat_template; }
 

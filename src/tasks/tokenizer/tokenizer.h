@@ -24,9 +24,12 @@ struct Encoding {
 /// Immutable: any number of threads may use it, and copies are cheap. It never truncates or pads.
 class Tokenizer {
  public:
-  /// A tokenizer.json, a vocab.json with merges.txt beside it, or a vocab.txt. A tokenizer_config.json beside it is
-  /// read too. For a folder, see `open_tokenizer`.
-  explicit Tokenizer(const std::filesystem::path& path);
+  /// A tokenizer.json, a vocab.json with merges.txt beside it, or a vocab.txt. The settings of transformers beside it
+  /// are read too, and `tokenizer_class` replaces the class that they name. For a folder, see `open_tokenizer`.
+  explicit Tokenizer(const std::filesystem::path& path, std::string_view tokenizer_class = "");
+
+  /// One that puts a text in lower case first, but for the special tokens in it.
+  Tokenizer with_lower_case() const;
 
   /// `add_special_tokens` puts the model's frame, such as [CLS] and [SEP], around the text. Special tokens that are
   /// spelled out in the text get their ids either way. Invalid UTF-8 is an error.
@@ -51,6 +54,9 @@ class Tokenizer {
 
   /// The token that the configuration names for "bos_token", "eos_token", "pad_token" and so on. Empty if none.
   std::string_view special_token(std::string_view role) const;
+  /// The sides on which transformers would pad and truncate.
+  bool pads_left() const;
+  bool truncates_left() const;
   /// The Jinja source. Empty if there is none.
   const std::string& chat_template() const;
   /// The file that holds the vocabulary.
@@ -59,7 +65,10 @@ class Tokenizer {
   struct Parts;
 
  private:
+  TokenIds encode_text(std::string_view text, bool find_special) const;
+
   std::shared_ptr<const Parts> parts_;
+  bool lowers_case_ = false;
 };
 
 /// Decodes ids as they come, in constant time each. Special tokens are left out.

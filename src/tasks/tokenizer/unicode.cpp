@@ -98,6 +98,12 @@ void require_utf8(std::string_view text) {
              static_cast<unsigned char>(text[at]));
 }
 
+std::string_view utf8_file_text(std::string_view bytes) {
+  if (bytes.starts_with("\xFF\xFE") || bytes.starts_with("\xFE\xFF")) fail("it is in UTF-16; save it as UTF-8");
+  require_utf8(bytes);
+  return bytes.substr(bytes.starts_with("\uFEFF") ? 3 : 0);
+}
+
 std::string to_valid_utf8(std::string_view bytes) {
   std::string text;
   while (true) {

@@ -15,6 +15,8 @@ inline bool starts_character(char byte) { return (byte & 0xC0) != 0x80; }
 size_t valid_utf8_length(std::string_view text);
 /// Throws an input error that names the first bad byte.
 void require_utf8(std::string_view text);
+/// The bytes of a file without their byte order mark. Throws unless they are UTF-8.
+std::string_view utf8_file_text(std::string_view bytes);
 /// Has U+FFFD in place of each broken character, as Python's "replace" does.
 std::string to_valid_utf8(std::string_view bytes);
 /// How many bytes at the end are the start of a character that more bytes could complete.

@@ -1,0 +1,15 @@
+// The JSON files that go with a model, such as its config.json.
+#pragma once
+
+#include <span>
+#include <string>
+
+#include "tasks/hub/resolve.h"
+#include "tasks/json_view.h"
+
+namespace milrun::tasks {
+
+/// From the first folder that has the file. Its root is null if none does. Errors about its values name it.
+JsonDocument read_configuration(std::span<const ModelFolder> folders, const std::string& file);
+
+}  // namespace milrun::tasks
