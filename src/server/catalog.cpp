@@ -49,6 +49,7 @@ Served Catalog::open(const ModelSource& source, const Settings& settings) {
       // Whoever names a tokenizer wants the embeddings. For others they are a bonus.
       if (!source.tokenizer.empty()) throw;
       settings.report("note", fmt::format("'{}' gives no embeddings: {}", source.name, error.what()));
+      served.why_no_embedder = "the server's log says why, such as a pooling that no file settles";
     }
   }
   served.functions =

@@ -20,6 +20,7 @@ struct Served {
   std::string name;
   std::vector<Model> functions;  ///< The default one first. Empty for a bundle of speech models.
   std::shared_ptr<const tasks::TextEmbedder> embedder;
+  std::string why_no_embedder = "that takes token ids in, vectors out, and a tokenizer";
   std::shared_ptr<const tasks::Transcriber> transcriber;
 };
 

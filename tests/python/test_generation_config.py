@@ -83,6 +83,11 @@ def test_min_p(tmp_path):
     assert set(generator.generate("x", min_p=0.1).text) == set("abc")
 
 
+def test_a_forced_end_is_a_limit(tmp_path):
+    result = milrun.TextGenerator(write(tmp_path, {"forced_eos_token_id": EOS})).generate("x", max_tokens=3)
+    assert (result.tokens, result.finish_reason) == ([A, A, EOS], "length")
+
+
 def test_lengths_and_stop_strings(tmp_path):
     model = write(tmp_path, {"max_length": 5})
     said = run(MILRUN, "generate", model, "x").splitlines()

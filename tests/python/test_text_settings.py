@@ -97,7 +97,7 @@ def test_truncation_on_the_left(tmp_path):
 
 
 def modules(*names):
-    paths = {"Pooling": "1_Pooling"}
+    paths = {"Pooling": "1_Pooling", "Dense": "2_Dense"}
     return [{"type": f"sentence_transformers.models.{name}", "path": paths.get(name, "")} for name in names]
 
 
@@ -121,6 +121,14 @@ def test_pooling_files(tmp_path, config, wanted):
     assert embed(write_sentence_model(tmp_path, LEFT | {"1_Pooling/config.json": config}), "A good cat") == list(wanted)
 
 
+def test_a_vector_that_lacks_its_dense_layer(tmp_path):
+    files = {"modules.json": modules("Transformer", "Pooling", "Dense"), "2_Dense/config.json": {"out_features": 2}}
+    model = write_sentence_model(tmp_path, files, "embedding")
+    assert "gives 3 values, so it lacks the dense layer" in run(MILRUN, "embed", model, "cat", status=1)
+    write_files(model, {"2_Dense/config.json": {"out_features": 3}})
+    assert embed(model, "A good cat") == STATES.sum(0).tolist()
+
+
 def test_the_normalize_module(tmp_path):
     model = write_sentence_model(tmp_path, {}, "embedding")
     assert embed(model, "A good cat") == STATES.sum(0).tolist()
@@ -133,7 +141,12 @@ def test_the_normalize_module(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "files", [{"sentence_bert_config.json": {"max_seq_length": 4}}, {"tokenizer_config.json": {"model_max_length": 4}}]
+    "files",
+    [
+        {"sentence_bert_config.json": {"max_seq_length": 4}},
+        {"sentence_albert_config.json": {"max_seq_length": 4}},
+        {"tokenizer_config.json": {"model_max_length": 4}},
+    ],
 )
 def test_max_seq_length(tmp_path, files):
     model = write_sentence_model(tmp_path, files)
@@ -164,6 +177,7 @@ def test_lower_case_and_prompts(tmp_path, windows):
         ({"modules.json": [{"type": "a.Pooling", "path": "../1_Pooling"}]}, "outside the model's"),
         ({"1_Pooling/config.json": {"pooling_mode": "median"}}, "the pooling 'median', which is not supported"),
         ({"sentence_bert_config.json": {"max_seq_length": "9"}}, "sentence_bert_config.json: 'max_seq_length' holds"),
+        ({"sentence_bert_config.json": {"modality_config": {"message": {"method": "forward"}}}}, "sets 'message'"),
         ({"config_sentence_transformers.json": {"default_prompt_name": "a"}}, "'a', which its prompts lack"),
     ],
 )

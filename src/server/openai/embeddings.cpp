@@ -59,8 +59,7 @@ Response embeddings(Request& request, const Catalog& catalog) {
   const Served& served = catalog.at(body.at("model").string());
   request.model = served.name;
   if (!served.embedder) {
-    refuse(kBadRequest, "model '{}' does not embed text: that takes token ids in, vectors out, and a tokenizer",
-           served.name);
+    refuse(kBadRequest, "model '{}' does not embed text: {}", served.name, served.why_no_embedder);
   }
   const Json* dimensions = body.find("dimensions");
   const Json* format = body.find("encoding_format");

@@ -50,7 +50,8 @@ std::optional<std::string> Generation::next(const std::function<bool()>& cancell
 void Generation::add_token(TokenId token) {
   ids_.push_back(token);
   if (prompt_.end_tokens.contains(token)) {
-    finish_ = "stop";
+    const bool is_forced = !decoding_.rules.forced_last.empty() && std::ssize(tokens()) == decoding_.max_tokens;
+    finish_ = is_forced ? "length" : "stop";
     return;
   }
   text_ += stream_.push(token);

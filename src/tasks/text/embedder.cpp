@@ -66,6 +66,11 @@ void TextEmbedder::choose_pooling(const std::string& given) {
   output_ = output->name;
   if (!is_per_token(*output)) {
     config_.poolings.clear();
+    const std::int64_t width = output->shape.empty() ? -1 : output->shape.back();
+    if (width > 0 && config_.dense_width > 0 && width != config_.dense_width) {
+      fail("{} gives {} values, so it lacks the dense layer of modules.json, which gives {}; convert the model with it",
+           model_.name(), width, config_.dense_width);
+    }
   } else if (!given.empty()) {
     config_.poolings = {find_pooling(given).value_or(Pooling::kLast)};
   } else if (!config_.unsupported.empty()) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <optional>
 #include <utility>
 
 #include "core/error.h"
@@ -18,13 +19,12 @@ std::int64_t limit_of(JsonView json) {
   return limit >= 1 && limit <= INT32_MAX ? static_cast<std::int64_t>(limit) : INT64_MAX;
 }
 
-/// The path of a file in a module's folder.
-std::string file_of(JsonView module, std::string_view name) {
-  const std::filesystem::path folder = module["path"].text_or("");
+std::filesystem::path folder_of(JsonView module) {
+  std::filesystem::path folder = module["path"].text_or("");
   if (folder.is_absolute() || std::ranges::find(folder, "..") != folder.end()) {
     fail("modules.json names the folder '{}', which is outside the model's", folder.string());
   }
-  return (folder / name).string();
+  return folder;
 }
 
 std::vector<std::string_view> pooling_names(JsonView config) {
@@ -70,25 +70,51 @@ void read_pooling(SentenceConfig& result, std::span<const ModelFolder> folders, 
   }
 }
 
-/// Returns the names of the files of the transformer and of the pooling.
-std::pair<std::string, std::string> read_modules(SentenceConfig& result, JsonView modules) {
-  std::pair<std::string, std::string> files = {"sentence_bert_config.json", "1_Pooling/config.json"};
+struct ModulePaths {
+  std::filesystem::path transformer;
+  std::filesystem::path pooling = "1_Pooling";
+};
+
+ModulePaths read_modules(SentenceConfig& result, std::span<const ModelFolder> folders, JsonView modules) {
+  ModulePaths paths;
+  std::optional<std::filesystem::path> last_dense;
   if (!modules.is_null()) result.normalize = false;
   for (const JsonView& module : modules.elements()) {
     const std::string_view type = module["type"].text_or("");
     const std::string_view name = type.substr(type.rfind('.') + 1);
     if (name == "Transformer") {
-      files.first = file_of(module, "sentence_bert_config.json");
+      paths.transformer = folder_of(module);
     } else if (name == "Pooling") {
-      files.second = file_of(module, "config.json");
+      paths.pooling = folder_of(module);
     } else if (name == "Normalize") {
       result.normalize = true;
+    } else if (name == "Dense") {
+      result.unsupported = "modules.json lists a dense layer, which the model lacks";
+      last_dense = folder_of(module);
     } else if (name != "Dropout") {
-      result.unsupported = fmt::format("modules.json lists {}, which the model lacks",
-                                       name == "Dense" ? "a dense layer" : fmt::format("the module '{}'", type));
+      result.unsupported = fmt::format("modules.json lists the module '{}', which the model lacks", type);
     }
   }
-  return files;
+  if (last_dense && !last_dense->empty())
+    result.dense_width = read_configuration(folders, *last_dense / "config.json")["out_features"].integer_or(0);
+  return paths;
+}
+
+void read_transformer(SentenceConfig& result, std::span<const ModelFolder> folders, const std::filesystem::path& path) {
+  // Early versions named the file after the architecture.
+  for (const char* kind : {"bert", "roberta", "distilbert", "camembert", "albert", "xlm-roberta", "xlnet"}) {
+    const std::string file = path / fmt::format("sentence_{}_config.json", kind);
+    const JsonDocument config = read_configuration(folders, file);
+    if (config.root().is_null()) continue;
+    result.lower_case = config["do_lower_case"].flag_or(false);
+    if (!config["max_seq_length"].is_null()) result.max_tokens = limit_of(config["max_seq_length"]);
+    for (const JsonView other : {config["tokenizer_args"], config["processor_kwargs"], config["processing_kwargs"],
+                                 config["modality_config"]["message"]}) {
+      if (!other.members().empty())
+        fail("{} sets '{}', which changes the tokens and is not supported; remove it to go without", file, other.key());
+    }
+    return;
+  }
 }
 
 }  // namespace
@@ -96,16 +122,12 @@ std::pair<std::string, std::string> read_modules(SentenceConfig& result, JsonVie
 SentenceConfig SentenceConfig::read(std::span<const ModelFolder> folders) {
   SentenceConfig result;
   const JsonDocument modules = read_configuration(folders, "modules.json");
-  const auto [transformer_file, pooling_file] = read_modules(result, modules.root());
-  read_pooling(result, folders, pooling_file);
-
-  const JsonDocument transformer = read_configuration(folders, transformer_file);
-  result.lower_case = transformer["do_lower_case"].flag_or(false);
-  result.max_tokens = limit_of(transformer["max_seq_length"]);
+  const ModulePaths paths = read_modules(result, folders, modules.root());
+  read_pooling(result, folders, paths.pooling / "config.json");
   // Since version 5.4 the tokenizer keeps the limit.
-  if (!modules.root().is_null() && transformer["max_seq_length"].is_null()) {
+  if (!modules.root().is_null())
     result.max_tokens = limit_of(read_configuration(folders, "tokenizer_config.json")["model_max_length"]);
-  }
+  read_transformer(result, folders, paths.transformer);
 
   const JsonDocument model = read_configuration(folders, "config_sentence_transformers.json");
   result.dimensions = limit_of(model["truncate_dim"]);

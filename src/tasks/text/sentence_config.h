@@ -23,6 +23,7 @@ struct SentenceConfig {
   bool pools_prompt = true;
   /// What milrun cannot do between the tokens' rows and the vector, for an error. Empty if it can do it all.
   std::string unsupported;
+  std::int64_t dense_width = 0;  ///< Of the vector that the last dense layer gives, if known.
   bool normalize = true;
   std::int64_t dimensions = INT64_MAX;  ///< How many of the values are kept.
 };
