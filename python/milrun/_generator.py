@@ -112,7 +112,8 @@ class TextGenerator:
         """Continues a text, or answers a chat given as [{"role": "user", "content": ...}, ...].
 
         What is not given comes from the model's generation_config.json. A temperature of 0 takes the likeliest token,
-        as does a call for which neither asks for sampling. With `stream`, no token is made until the result is iterated.
+        which is the default unless either asks for sampling. With `stream`, no token is made until the result is
+        iterated.
         """
         if not 0 <= operator.index(seed) <= _INT64_MAX:
             raise InputError(f"seed is {seed}; expected a number from 0 to 2**63 - 1")

@@ -61,6 +61,8 @@ KINDS = {
     "spaced": lambda: byte_pairs([END], pre_tokenizer=pre.ByteLevel(add_prefix_space=True)),
     "neox": lambda: byte_pairs([END, "<|padding|>"], normalizer=norm.NFC()),
     "roberta": lambda: byte_pairs(ROBERTA, post_processor=processors.RobertaProcessing(("</s>", 2), ("<s>", 0))),
+    "deberta": lambda: byte_pairs([*BERT[:4], AddedToken("[MASK]", lstrip=True, special=True)]),
+    "cohere": lambda: byte_pairs(["<UNK>", "<BOS_TOKEN>", "<|END_OF_TURN_TOKEN|>"]),
     "languages": lambda: byte_pairs(ROBERTA + LANGUAGES),
     "qwen": lambda: byte_pairs(
         [END],
@@ -156,6 +158,8 @@ CASES = [
     ),
     Case("PreTrainedTokenizerFast", "gpt2", PREFIXES[1]),
     Case("GPT2Tokenizer", "gpt2", ENDS[0]),
+    Case("DebertaTokenizer", "deberta", PREFIXES[1], five_differs=True),
+    Case("CohereTokenizerFast", "cohere", PREFIXES[1] | ENDS[0], five_differs=True),
     Case("BloomTokenizerFast", "bloom", PREFIXES[1], five_differs=True),
     *(Case("GPTNeoXTokenizer", "neox", settings) for settings in PREFIXES),
     Case("GPTNeoXTokenizer", "neox", ENDS[0], five_differs=True),

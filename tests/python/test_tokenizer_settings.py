@@ -31,6 +31,7 @@ def open_with(folder, files, **options):
         ({"tokenizer_class": "LlamaTokenizerFast", "add_bos_token": True}, [0, 4, 5]),
         ({"tokenizer_class": "LlamaTokenizer", "add_bos_token": False, "add_eos_token": True}, [4, 5, 1]),
         ({"tokenizer_class": "PreTrainedTokenizerFast", "add_bos_token": True, "bos_token": "<s>"}, [4, 5]),
+        ({"tokenizer_class": "T5Tokenizer", "add_prefix_space": False}, [4, 5]),
         ({"added_tokens_decoder": {"6": {"content": "o w"}}}, [2, 6, 2]),
         ({"image_token": "o w", "extra_special_tokens": {"other_token": "ld"}}, [2, 6, 2, 7]),
     ],

@@ -65,13 +65,6 @@ void apply_text_settings(Parts& parts, JsonView file, const TokenizerSettings& s
       if (!prefix.is_null() && file["model"]["byte_fallback"].flag_or(false))
         set_llama_prefix(parts, prefix.flag_or(true), settings["legacy"].flag_or(true));
       break;
-    case kT5:
-      if (!prefix.flag_or(true)) {
-        const JsonDocument step(R"({"type": "Metaspace", "replacement": "▁", "prepend_scheme": "never"})");
-        parts.split = read_pre_tokenizer(step.root());
-        parts.decode = read_decoder(step.root());
-      }
-      break;
     default:
       break;
   }
