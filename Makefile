@@ -122,7 +122,7 @@ UPSTREAM_PYTHON = PYTHONPATH=$(abspath $(CACHE))/transformers-5:$(PYTHONPATH) $(
 .PHONY: test-upstream
 test-upstream: all $(CACHE)/transformers-5
 	$(UPSTREAM_PYTHON) -m pytest -q -m upstream --models=$(MODELS) tests/python/test_speech_upstream.py \
-	  tests/python/test_audio_embed.py
+	  tests/python/test_audio_embed.py tests/python/test_tokenizer_classes.py
 
 .PHONY: test-writes
 test-writes: all $(VENV)/has-test

@@ -17,8 +17,9 @@ from ._tokenizer import to_utf8
 class Embedder:
     """Turns texts into vectors. Any number of threads may call it at once.
 
-    `model`, `tokenizer`, `truncate` and `function` are as for `Classifier`. Without `pooling`, the vector is the
-    model's own, else pooled as its sentence-transformers files say, else the mean. `normalize` scales it to length 1.
+    `pooling`, `normalize` and `prompt` replace what the model's sentence-transformers files say. Without such files, a
+    vector is scaled to length 1, and a model that gives a row for each token needs a `pooling`. The other options are
+    as for `Classifier`.
     """
 
     def __init__(
@@ -26,15 +27,25 @@ class Embedder:
         model: PathLike,
         *,
         tokenizer: PathLike | None = None,
+        tokenizer_class: str | None = None,
+        pad_id: int | None = None,
+        first_position: int | None = None,
         pooling: Literal["mean", "cls", "max", "last"] | None = None,
-        normalize: bool = True,
+        normalize: bool | None = None,
+        prompt: str | None = None,
         truncate: bool = False,
         function: str | None = None,
         precision: Precision = "auto",
         threads: int | None = None,
     ) -> None:
-        bundle = text_bundle(model, tokenizer, truncate, function, precision, threads)
-        self._native = _native.open_text_embedder(bundle, check_name(pooling or ""), bool(normalize))
+        self._native = _native.open_text_embedder(
+            text_bundle(
+                model, tokenizer, truncate, function, precision, threads, tokenizer_class, pad_id, first_position
+            ),
+            check_name(pooling or ""),
+            None if normalize is None else bool(normalize),
+            None if prompt is None else to_utf8(prompt),
+        )
 
     def embed(self, text: str | Iterable[str]) -> NDArray[np.float32]:
         """A vector for one text, or a row for each of several."""

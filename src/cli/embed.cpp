@@ -2,11 +2,13 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <atomic>
 #include <memory>
 #include <string>
 #include <vector>
 
 #include "cli/grammar.h"
+#include "cli/print.h"
 #include "cli/text_commands.h"
 #include "core/error.h"
 #include "tasks/audio/embedder.h"
@@ -52,8 +54,16 @@ void embed_recordings(const EmbedArguments& arguments) {
 void embed_texts(const EmbedArguments& arguments) {
   const RowBatch batch(arguments.batch, {"text|sentence|input"});
   const tasks::TextEmbedder embedder(arguments.bundle, arguments.options);
+  std::atomic_flag has_noted;
   batch.run([&](const std::vector<std::string>& texts) {
     const tasks::TextEmbedding embedding = embedder.embed(texts[0]);
+    if (embedding.reached_limit && !has_noted.test_and_set()) {
+      print_message(
+          "note",
+          fmt::format(
+              "texts are cut to {} tokens, the limit in the model's files of sentence-transformers; --json shows which",
+              embedding.tokens));
+    }
     return RowResult{fmt::format("{}", fmt::join(embedding.values, " ")),
                      {{"tokens", embedding.tokens}, {"embedding", embedding.values}}};
   });
@@ -82,9 +92,9 @@ void add_embed(CLI::App& app) {
           "--prompt", [arguments](const std::string& prompt) { arguments->options.prompt = prompt; },
           "Put this before each text (default: the model's default prompt)")
       ->type_name("TEXT");
-  not_empty(command.add_option(
-                "--front-end", arguments->front_end,
-                "For a model of audio features: kaldi, whisper or parakeet, with any ',KEY=VALUE'; or samples"))
+  not_empty(command.add_option("--front-end", arguments->front_end,
+                               "For audio: kaldi, whisper, parakeet or samples, with any ',KEY=VALUE' (default: as "
+                               "preprocessor_config.json says)"))
       ->type_name("SPEC");
   add_encoder_options(command, arguments->bundle);
   add_text_options(command, *arguments);

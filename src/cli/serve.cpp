@@ -5,6 +5,7 @@
 #include <cctype>
 #include <cmath>
 #include <cstdlib>
+#include <functional>
 #include <memory>
 #include <utility>
 
@@ -18,9 +19,16 @@ namespace {
 
 constexpr const char* kKeyVariable = "MILRUN_API_KEY";
 
+/// An option that was given as NAME=VALUE, for one of the models.
+struct ModelOption {
+  std::string flag;
+  std::string model;
+  std::function<void(server::ModelSource&)> apply;
+};
+
 struct ServeArguments {
   std::vector<std::string> models;
-  std::vector<std::string> tokenizers;
+  std::vector<ModelOption> model_options;
   server::Settings settings;
 };
 
@@ -33,7 +41,7 @@ bool is_plain_name(std::string_view name) {
 std::pair<std::string, std::string> split_name(const std::string& argument, std::string_view value) {
   const size_t equals = argument.find('=');
   const std::string name = argument.substr(0, equals);
-  if (equals == std::string::npos || equals + 1 == argument.size() || !is_plain_name(name)) {
+  if (equals == std::string::npos || (equals + 1 == argument.size() && value != "TEXT") || !is_plain_name(name)) {
     throw CLI::ValidationError(fmt::format(
         "'{}' is not of the form NAME={}, with a NAME of letters, digits, '.', '_' and '-'", argument, value));
   }
@@ -50,13 +58,44 @@ std::vector<server::ModelSource> sources_of(const ServeArguments& arguments) {
     if (find(name) != sources.end()) throw CLI::ValidationError(fmt::format("two models are named '{}'", name));
     sources.push_back({name, model});
   }
-  for (const std::string& argument : arguments.tokenizers) {
-    const auto [name, tokenizer] = split_name(argument, "PATH");
+  for (const auto& [flag, name, apply] : arguments.model_options) {
     if (find(name) == sources.end())
-      throw CLI::ValidationError(fmt::format("--tokenizer names '{}', which is not served", name));
-    find(name)->tokenizer = tokenizer;
+      throw CLI::ValidationError(fmt::format("{} names '{}', which is not served", flag, name));
+    apply(*find(name));
   }
   return sources;
+}
+
+template <class Value, class Field>
+void add_model_option(CLI::App& command, ServeArguments& arguments, const std::string& flag,
+                      Field server::ModelSource::* field, const std::string& kind, const std::string& help) {
+  const auto add = [=, &arguments](const std::vector<std::string>& given) {
+    for (const std::string& argument : given) {
+      const auto [name, text] = split_name(argument, kind);
+      Value value{};
+      if (!CLI::detail::lexical_cast(text, value))
+        throw CLI::ValidationError(fmt::format("{}: '{}' is not a number", flag, text));
+      arguments.model_options.push_back({flag, name, [=](server::ModelSource& source) { source.*field = value; }});
+    }
+  };
+  command.add_option_function<std::vector<std::string>>(flag, add, help)
+      ->allow_extra_args(false)
+      ->type_name("NAME=" + kind);
+}
+
+void add_embedding_options(CLI::App& command, ServeArguments& arguments) {
+  using Source = server::ModelSource;
+  add_model_option<std::string>(command, arguments, "--tokenizer", &Source::tokenizer, "PATH",
+                                "That of one model, if it is not beside it");
+  add_model_option<std::string>(command, arguments, "--tokenizer-class", &Source::tokenizer_class, "CLASS",
+                                "As for embed");
+  add_model_option<std::string>(command, arguments, "--pooling", &Source::pooling, "KIND", "As for embed");
+  add_model_option<std::string>(command, arguments, "--prompt", &Source::prompt, "TEXT", "As for embed");
+  add_model_option<std::int32_t>(command, arguments, "--pad-id", &Source::padding_id, "N", "As for embed");
+  add_model_option<std::int32_t>(command, arguments, "--first-position", &Source::first_position, "N", "As for embed");
+  command.add_flag("--normalize", arguments.settings.normalize, "Scale every embedding to a length of 1");
+  command.add_flag("--truncate", arguments.settings.truncate,
+                   "Cut a text that is too long to embed, rather than refuse it");
 }
 
 void add_seconds(CLI::App& command, const std::string& name, server::Seconds& seconds, const std::string& help) {
@@ -121,10 +160,7 @@ void add_serve(CLI::App& app) {
                                fmt::format("Clients must send it as a bearer token (default: ${})", kKeyVariable)))
       ->type_name("KEY");
   add_limits(command, settings);
-  command.add_option("--tokenizer", arguments->tokenizers, "That of one model, if it is not beside it")
-      ->allow_extra_args(false)
-      ->type_name("NAME=PATH");
-  command.add_flag("--truncate", settings.truncate, "Cut a text that is too long to embed, rather than refuse it");
+  add_embedding_options(command, *arguments);
   command.add_option("--function", options.function, "The function for requests that name none")->type_name("NAME");
   add_model_options(command, options);
   command.add_flag("--random-weights", options.random_weights, "Invent the weights; the outputs then mean nothing");

@@ -175,7 +175,7 @@ Npz read_npz(const std::filesystem::path& path) {
   Npz npz{{}, std::string(archive.comment())};
   for (const std::string& entry : archive.paths()) {
     if (!entry.ends_with(kExtension)) fail_input("{} is not a .npz file: it holds '{}'", path.string(), entry);
-    const SharedBytes array = archive.checked_contents(entry);
+    const SharedBytes array = archive.contents(entry);
     at_place(archive.name_of(entry),
              [&] { npz.arrays.set(entry.substr(0, entry.size() - kExtension.size()), parse_npy(array.text())); });
   }

@@ -33,7 +33,6 @@ constexpr U16 kStored = 0;
 constexpr U16 kDeflated = 8;
 constexpr int kMaxFolderDepth = 32;
 constexpr U64 kMaxDeflateRatio = 1032;
-constexpr U64 kMaxCheckedStoredBytes = U64{64} << 20;
 
 void expect(ByteReader& reader, std::string_view signature) {
   if (reader.take(signature.size()) != signature)
@@ -156,17 +155,15 @@ bool ZipArchive::has(const std::string& path) const { return entries_.contains(n
 
 std::string ZipArchive::name_of(const std::string& path) const { return without_slash(name_ + "/" + path); }
 
-SharedBytes ZipArchive::contents(const std::string& path) const { return read(path, kMaxCheckedStoredBytes); }
-
-SharedBytes ZipArchive::read(const std::string& path, U64 max_checked_bytes) const {
+SharedBytes ZipArchive::contents(const std::string& path) const {
   const auto entry = entries_.find(normal_path(path));
   if (entry == entries_.end()) fail("{} is missing", name_of(path));
   SharedBytes file;
-  at_place(name_of(path), [&] { file = extract(entry->second, max_checked_bytes); });
+  at_place(name_of(path), [&] { file = extract(entry->second); });
   return file;
 }
 
-SharedBytes ZipArchive::extract(const Entry& entry, U64 max_checked_bytes) const {
+SharedBytes ZipArchive::extract(const Entry& entry) const {
   if ((entry.flags & kEncryptedFlag) != 0) fail("the entry is encrypted; unzip the archive first");
   if (entry.method != kStored && entry.method != kDeflated) {
     fail("the entry is compressed by method {}, and milrun reads only deflate; unzip the archive first", entry.method);
@@ -181,7 +178,7 @@ SharedBytes ZipArchive::extract(const Entry& entry, U64 max_checked_bytes) const
   const bool is_stored = entry.method == kStored;
   SharedBytes file =
       is_stored ? SharedBytes{std::as_bytes(std::span(packed)), file_.owner} : inflate_all(packed, entry.size);
-  if ((!is_stored || packed.size() <= max_checked_bytes) && crc_of(file.text()) != entry.crc) {
+  if (crc_of(file.text()) != entry.crc) {
     fail("the zip archive is damaged: the entry's checksum is wrong");
   }
   return file;

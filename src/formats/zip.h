@@ -27,9 +27,7 @@ class ZipArchive : public Bundle {
 
   bool has(const std::string& path) const override;
   std::string name_of(const std::string& path) const override;
-  /// The checksum of a large stored entry is not compared, as that would read all the weights before the first call.
   SharedBytes contents(const std::string& path) const override;
-  SharedBytes checked_contents(const std::string& path) const { return read(path, UINT64_MAX); }
 
  private:
   struct Entry {
@@ -42,8 +40,7 @@ class ZipArchive : public Bundle {
   };
 
   void read_directory();
-  SharedBytes read(const std::string& path, std::uint64_t max_checked_bytes) const;
-  SharedBytes extract(const Entry& entry, std::uint64_t max_checked_bytes) const;
+  SharedBytes extract(const Entry& entry) const;
 
   SharedBytes file_;
   std::string name_;

@@ -24,6 +24,12 @@ std::vector<Model> with_other_functions(const Model& first, const Settings& sett
   return functions;
 }
 
+/// Whoever gives one of these options wants the embeddings. For others they are a bonus.
+bool asks_for_embeddings(const ModelSource& source) {
+  return !source.tokenizer.empty() || !source.tokenizer_class.empty() || !source.pooling.empty() || source.prompt ||
+         source.padding_id || source.first_position;
+}
+
 }  // namespace
 
 Catalog::Catalog(const Settings& settings) {
@@ -41,13 +47,15 @@ Served Catalog::open(const ModelSource& source, const Settings& settings) {
   const tasks::ModelFolder place = tasks::only_model(folder);
   const std::filesystem::path path = settings.options.random_weights ? place.fetch_without_weights() : place.fetch();
   names_of_paths_.emplace_back(path.string(), source.name);
-  if (!source.tokenizer.empty() || tasks::TextEmbedder::fits(place)) {
+  if (asks_for_embeddings(source) || tasks::TextEmbedder::fits(place)) {
     try {
       served.embedder = std::make_shared<const tasks::TextEmbedder>(
-          tasks::TextBundle{source.model, settings.options, source.tokenizer, settings.truncate});
+          tasks::TextBundle{source.model, settings.options, source.tokenizer, settings.truncate, source.tokenizer_class,
+                            source.padding_id, source.first_position},
+          tasks::TextEmbedderOptions{source.pooling, settings.normalize ? std::optional(true) : std::nullopt,
+                                     source.prompt});
     } catch (const Error& error) {
-      // Whoever names a tokenizer wants the embeddings. For others they are a bonus.
-      if (!source.tokenizer.empty()) throw;
+      if (asks_for_embeddings(source)) throw;
       settings.report("note", fmt::format("'{}' gives no embeddings: {}", source.name, error.what()));
       served.why_no_embedder = "the server's log says why, such as a pooling that no file settles";
     }

@@ -4,6 +4,7 @@
 #include <chrono>
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -18,12 +19,19 @@ struct ModelSource {
   std::string name;       ///< What requests call it.
   std::string model;      ///< A model or a bundle, on disk or named with "hf:".
   std::string tokenizer;  ///< Empty looks beside it.
+  // For embeddings, as the options of `milrun embed`.
+  std::string tokenizer_class;
+  std::string pooling;
+  std::optional<std::string> prompt;
+  std::optional<std::int32_t> padding_id;
+  std::optional<std::int32_t> first_position;
 };
 
 struct Settings {
   std::vector<ModelSource> models;
   Options options;
-  bool truncate = false;  ///< Cut a text that is too long to embed, which is otherwise refused.
+  bool truncate = false;   ///< Cut a text that is too long to embed, which is otherwise refused.
+  bool normalize = false;  ///< Scale embeddings to length 1 even where a model's files do not.
   std::string host = "127.0.0.1";
   std::uint16_t port = 8000;
   std::string api_key;  ///< Empty lets anyone in.

@@ -93,7 +93,7 @@ class Images : public testing::Test, public Command {
   Floats pixels_of(const std::string& file, int color_space, const std::string& options = "") const {
     write_model(color_space);
     write("picture", file);
-    output_of("run m.mlmodel -i picture -o out " + options);
+    output_of("run m.mlmodel -i picture -o out --overwrite " + options);
     return load("out/x.npy").to_floats();
   }
 };
@@ -196,7 +196,7 @@ TEST_F(Images, SuppressionKeepsTheBestOfOverlappingBoxes) {
     write("n.mlmodel", int_field(1, 3) + field(2, description) + field(610, settings));
   };
   const auto kept = [&](const std::string& options = "") {
-    output_of("run n.mlmodel -i in -o out " + options);
+    output_of("run n.mlmodel -i in -o out --overwrite " + options);
     return load("out/scores.npy").to_floats();
   };
   // The first three boxes overlap, by 0.6 or more. The last is apart, and exactly at the confidence threshold.

@@ -34,9 +34,9 @@ std::string describe(tasks::AudioSource source) {
 /// Only what fits in the pipe's buffer is sent.
 std::string describe_piped(const std::string& bytes) {
   int ends[2] = {-1, -1};
-  const tasks::Descriptor output(pipe2(ends, O_NONBLOCK) == 0 ? ends[0] : -1, "pipe");
+  const Descriptor output = tasks::opened(pipe2(ends, O_NONBLOCK) == 0 ? ends[0] : -1, "pipe");
   {
-    const tasks::Descriptor input(ends[1], "pipe");
+    const Descriptor input = tasks::opened(ends[1], "pipe");
     if (write(input.number(), bytes.data(), bytes.size()) < 0) throw std::runtime_error("cannot fill the pipe");
   }
   // As the standard input, it has the same name in every message.

@@ -147,7 +147,7 @@ def test_samples_from_the_files(tmp_path):
     np.testing.assert_array_equal(embed(do_normalize=False), np.pad(audio, (0, 200)))
     with pytest.raises(milrun.InputError, match=r"preprocessor_config\.json: the model takes 24000 samples a second"):
         embed(sampling_rate=24000)
-    with pytest.raises(milrun.InputError, match="does not know the feature extractor 'Other'; give the --front-end"):
+    with pytest.raises(milrun.InputError, match="does not know the feature extractor 'Other'; set front_end="):
         embed("Other")
 
 
@@ -177,7 +177,7 @@ def test_pooling_from_the_files(tmp_path):
 
     for settings in {"pooling_mode": "max"}, {"pooling_mode_mean_tokens": False, "pooling_mode_max_tokens": True}:
         np.testing.assert_array_equal(embed(settings), embed({}, pooling="max"))
-    with pytest.raises(milrun.InputError, match=r"config\.json: .* give --pooling"):
+    with pytest.raises(milrun.InputError, match=r"config\.json: .* set pooling="):
         embed({"pooling_mode": "cls"})
 
 
@@ -188,7 +188,7 @@ def test_rows_that_are_not_frames_need_a_pooling(tmp_path):
             tensor<fp32, [40, 75]> y = reshape(x = x, shape = tensor<int32, [2]>([40, 75]));
         } -> (y);""",
     )
-    with pytest.raises(milrun.InputError, match=r"shape \[40, 75\].* give --pooling"):
+    with pytest.raises(milrun.InputError, match=r"shape \[40, 75\].* set pooling="):
         milrun.AudioEmbedder(model, front_end="kaldi")
 
 
@@ -198,7 +198,7 @@ def test_errors(tmp_path):
         ({"front_end": "samples"}, r"shape \[98, 8\], so it takes features"),
         ({"front_end": "kaldi,bands=40"}, "does not take 40 bands"),
         ({"front_end": "samples,gain=2"}, "a front end of samples is"),
-        ({}, "no preprocessor_config.json beside it .* give the --front-end"),
+        ({}, "no preprocessor_config.json beside it .* set front_end="),
         ({"pooling": "cls"}, "'mean' or 'max'"),
     ]:
         with pytest.raises(milrun.InputError, match=message):

@@ -68,6 +68,16 @@ def test_a_batch_of_pairs_goes_on_after_a_failure(nli, tmp_path):
         assert float(row["score"]) == pytest.approx(softmax(logits(row["premise"], row["hypothesis"])).max(), abs=1e-5)
 
 
+def test_a_passage_is_not_taken_for_a_second_text_unasked(nli, tmp_path):
+    def scores(header, *options):
+        (source := tmp_path / "in.csv").write_text(f"{header}\ngood,bad\n")
+        return run(MILRUN, "classify", nli, "-i", source, *options)
+
+    assert scores("query,passage") == scores("text,hypothesis") == scores("text,passage", "--pair")
+    assert scores("query,passage") != scores("text,passage", "--column", "text")
+    assert "may be a pair or not" in run(MILRUN, "classify", nli, "-i", tmp_path / "in.csv", status=1)
+
+
 def test_zero_shot(nli):
     labels = ["good", "bad", "cat"]
     each = np.array([logits("A film", f"This example is {label} .") for label in labels])

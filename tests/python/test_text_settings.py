@@ -150,7 +150,8 @@ def test_the_normalize_module(tmp_path):
 )
 def test_max_seq_length(tmp_path, files):
     model = write_sentence_model(tmp_path, files)
-    assert "has 5 tokens, and the model takes at most 4" in run(MILRUN, "embed", model, "A good cat", status=1)
+    assert "texts are cut to 4 tokens" in run(MILRUN, "embed", model, "A good cat")
+    assert milrun.Embedder(model).embed("A good cat") == pytest.approx(hidden_states("A good").mean(0), abs=1e-5)
     assert embed(model, "A good cat", truncate=True) == hidden_states("A good").mean(0).tolist()
 
 

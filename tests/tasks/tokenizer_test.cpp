@@ -53,7 +53,7 @@ TEST(Tokenizer, ReadsTheConfiguration) {
     "chat_template": [{"name": "tools", "template": "T"}, {"name": "default", "template": "D"}]})");
   folder.write("special_tokens_map.json", R"({"bos_token": "a", "eos_token": "s"})");
   const Tokenizer tokenizer = llama_like(folder);
-  EXPECT_EQ(tokenizer.special_token("bos_token"), "<s>");
+  EXPECT_EQ(tokenizer.special_token("bos_token"), "a");  // As in transformers, the older file overrules the newer.
   EXPECT_EQ(tokenizer.special_token("eos_token"), "s");
   EXPECT_EQ(tokenizer.special_token("pad_token"), "");
   EXPECT_EQ(tokenizer.chat_template(), "D");

@@ -47,8 +47,7 @@ struct ItemList {
   void adjust(std::function<void(Item&)> change);
 };
 
-/// The usual names of an item's values, with "|" between the alternatives, and how many of the values it must have. The
-/// alternatives go together by position, as "query" does with "passage".
+/// The usual names of an item's values, with "|" between the alternatives, and how many of the values it must have.
 struct WantedColumns {
   std::vector<std::string> names;
   size_t required = 1;

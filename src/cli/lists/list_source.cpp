@@ -17,18 +17,10 @@ std::optional<size_t> find_given_column(const Names& header, const std::string& 
   return number - 1;
 }
 
-Names alternatives(const std::string& names) {
-  Names each;
+std::optional<size_t> find_usual_column(const Names& header, const std::string& names) {
   for (size_t begin = 0, end = 0; begin < names.size(); begin = end + 1) {
     end = std::min(names.find('|', begin), names.size());
-    each.push_back(names.substr(begin, end - begin));
-  }
-  return each;
-}
-
-std::optional<size_t> find_usual_column(const Names& header, const std::string& names) {
-  for (const std::string& name : alternatives(names)) {
-    if (const std::optional<size_t> index = find_name(header, name)) return index;
+    if (const std::optional<size_t> index = find_name(header, names.substr(begin, end - begin))) return index;
   }
   return std::nullopt;
 }
@@ -65,14 +57,13 @@ Indices choose_columns(const Names& header, const ListSource& source) {
 
 void check_choice(const Names& header, const Indices& chosen, const ListSource& source) {
   const Names& given = source.options.columns;
-  const auto usual_position = [&](size_t i) {
-    return find_name(alternatives(source.wanted.names[i]), header[chosen[i]]);
-  };
   for (size_t i = 0; i < chosen.size(); ++i) {
     const std::string& name = header[chosen[i]];
     if ((given.empty() || find_name(header, given[i])) && std::ranges::count(header, name) > 1)
       fail_input("{}: several columns are named '{}'; choose one by its number, with --column", source.name, name);
-    if (given.empty() && i >= source.wanted.required && usual_position(i) != usual_position(0)) {
+    // The other names of a second text say what it is. Many tables have a passage that is only more data.
+    const bool is_implied = given.empty() && i >= source.wanted.required;
+    if (is_implied && same_letters(name, "passage") && !same_letters(header[chosen[0]], "query")) {
       fail_input("{0}: '{1}' and '{2}' may be a pair or not; add --pair if they are, or else --column {1}", source.name,
                  header[chosen[0]], name);
     }

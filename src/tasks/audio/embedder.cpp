@@ -177,8 +177,8 @@ void AudioEmbedder::choose_output(const std::vector<ModelFolder>& folders) {
   // Other rows, such as a class token and patches, or the speakers of a meeting, have no natural mean.
   if (options_.pooling.empty() && !output_time_comes_last_ && !may_be_time(chosen->shape[axes[0]])) {
     fail_input(
-        "its output '{}' has shape [{}], which is not one vector, nor one for each frame; to pool its rows, give "
-        "--pooling mean or max (pooling= in Python)",
+        "its output '{}' has shape [{}], which is not one vector, nor one for each frame; to pool its rows, choose a "
+        "--pooling of mean or max",
         output_, fmt::join(chosen->shape, ", "));
   }
 }

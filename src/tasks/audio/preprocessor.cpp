@@ -9,7 +9,7 @@ namespace milrun::tasks {
 namespace {
 
 constexpr std::string_view kAskForFrontEnd =
-    "give the --front-end (front_end= in Python) that the model was trained with: kaldi, whisper, parakeet or samples";
+    "set --front-end to the one that the model was trained with: kaldi, whisper, parakeet or samples";
 
 /// The defaults are those of each class. Dither is left out, as it is random noise.
 std::string to_front_end(const JsonView& settings) {
@@ -51,7 +51,7 @@ std::string to_pooling(const JsonView& settings) {
   }
   if (modes == "mean" || modes == "pooling_mode_mean_tokens") return "mean";
   if (modes == "max" || modes == "pooling_mode_max_tokens") return "max";
-  fail_input("audio is pooled only by the mean or the maximum; to use one of those instead, give --pooling");
+  fail_input("audio is pooled only by the mean or the maximum; to use one of those instead, choose a --pooling");
 }
 
 }  // namespace

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <fstream>
 #include <set>
+#include <sstream>
 
 #include "core/error.h"
 #include "core/mapped_file.h"
@@ -26,6 +27,13 @@ void write_if_possible(const fs::path& path, std::string_view text) {
   } catch (const Error&) {
     return;
   }
+}
+
+/// It is not mapped, or a batch would count it among the model's files whenever the Hub is out of reach.
+std::string read_listing(const fs::path& path) {
+  std::ostringstream text;
+  text << std::ifstream(path, std::ios::binary).rdbuf();
+  return std::move(text).str();
 }
 
 Listing files_below(const fs::path& folder) {
@@ -87,8 +95,8 @@ bool Repository::read_cached_listing() {
   try {
     std::error_code error;
     files_ = fs::exists(listing_path(), error)
-                 ? parse_listing(map_file(listing_path()).text())
-                 : parse_tree_cache(map_file(folder_ / "trees" / (commit_ + ".json")).text());
+                 ? parse_listing(read_listing(listing_path()))
+                 : parse_tree_cache(read_listing(folder_ / "trees" / (commit_ + ".json")));
     return true;
   } catch (const Error&) {
     return false;

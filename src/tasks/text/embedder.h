@@ -21,7 +21,8 @@ struct TextEmbedderOptions {
 
 struct TextEmbedding {
   std::vector<float> values;
-  std::int64_t tokens = 0;  ///< That the model read, with its special ones.
+  std::int64_t tokens = 0;     ///< That the model read, with its special ones.
+  bool reached_limit = false;  ///< The max_seq_length of its files, which cuts texts though nobody asked to truncate.
 };
 
 /// Any number of threads may use it.
@@ -45,8 +46,9 @@ class TextEmbedder {
   std::vector<float> pooled(const Encoding& tokens, const Cancelled& cancelled) const;
 
   TextModel model_;
-  SentenceConfig config_;             ///< It has no poolings if the model does that itself.
-  bool normalizes_last_ = false;      ///< After the vector is cut to its dimensions.
+  SentenceConfig config_;         ///< It has no poolings if the model does that itself.
+  bool normalizes_last_ = false;  ///< After the vector is cut to its dimensions.
+  bool cuts_unasked_ = false;
   std::int64_t unpooled_tokens_ = 0;  ///< At the start, for a prompt that is left out.
   std::string output_;
 };

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <mutex>
+#include <utility>
 
 #include "core/error.h"
 #include "core/place.h"
@@ -153,6 +154,12 @@ void TextModel::find_variants(bool all_functions) {
     if (all_functions && alike && other.name != main.name) variants_.push_back(std::make_shared<Variant>(other));
   }
   for (const auto& variant : variants_) longest_ = std::max(longest_, variant->inputs.lengths().longest());
+}
+
+bool TextModel::cut_at(std::int64_t tokens) {
+  if (tokens >= longest_) return false;
+  longest_ = tokens;
+  return !std::exchange(truncate_, true);
 }
 
 Encoding TextModel::encode(std::string_view first, std::optional<std::string_view> second, bool keep_second) const {

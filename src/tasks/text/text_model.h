@@ -1,7 +1,6 @@
 // A model that reads a text in one call, with its tokenizer and configuration.
 #pragma once
 
-#include <algorithm>
 #include <cstdint>
 #include <functional>
 #include <memory>
@@ -57,7 +56,9 @@ class TextModel {
 
   // For a pipeline's constructor.
   void lower_case() { tokenizer_ = tokenizer_->with_lower_case(); }
-  void limit_length(std::int64_t tokens) { longest_ = std::min(longest_, tokens); }
+  /// If the model takes more tokens than that, texts are cut there whether or not truncation was allowed.
+  /// Returns whether this makes a difference.
+  bool cut_at(std::int64_t tokens);
 
   /// Truncation takes from the longer text, or with `keep_second` only from the first.
   Encoding encode(std::string_view first, std::optional<std::string_view> second = {}, bool keep_second = false) const;

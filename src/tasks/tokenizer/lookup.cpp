@@ -12,12 +12,17 @@ namespace milrun::tasks {
 namespace {
 
 void fetch_companions(const ModelFolder& folder, const std::filesystem::path& file) {
-  std::vector<std::string> names = {"tokenizer_config.json", "special_tokens_map.json", "added_tokens.json",
-                                    "config.json", "chat_template.jinja"};
-  if (file.stem() == "vocab") names.emplace_back("merges.txt");
-  for (const std::string& name : names) {
-    if (folder.has(file.parent_path() / name)) folder.fetch(file.parent_path() / name);
-  }
+  const auto fetch = [&](const char* name) {
+    return folder.has(file.parent_path() / name) ? folder.fetch(file.parent_path() / name) : std::filesystem::path();
+  };
+  const JsonDocument config = JsonDocument::read_if_present(fetch("tokenizer_config.json"));
+  fetch("special_tokens_map.json");
+  fetch("chat_template.jinja");
+  const bool is_bare = file.stem() == "vocab";
+  if (is_bare) fetch("merges.txt");
+  // Only what will be read, so that a cache without the rest opens offline.
+  if (config["added_tokens_decoder"].is_null()) fetch("added_tokens.json");
+  if (is_bare || config["tokenizer_class"].is_null()) fetch("config.json");
 }
 
 std::optional<Tokenizer> tokenizer_in(const ModelFolder& folder, std::string_view tokenizer_class) {

@@ -15,7 +15,7 @@ constexpr const char* kTokenizerRepository = "aufklarer/Qwen3-ASR-0.6B-MLX-4bit"
 }  // namespace
 
 Chat::Chat(const SpeechBundle& bundle)
-    : tokenizer_(find_tokenizer({bundle.tokenizer, bundle.folder, {}, kTokenizerRepository})),
+    : tokenizer_(find_tokenizer({bundle.tokenizer, bundle.folder, {}, kTokenizerRepository, "qwen2"})),
       document_end_(require("<|endoftext|>")),
       turn_start_(require("<|im_start|>")),
       turn_end_(require("<|im_end|>")),
