@@ -1,7 +1,10 @@
 #include "cli/job.h"
 
+#include <fcntl.h>
 #include <fmt/ranges.h>
+#include <sys/stat.h>
 
+#include <map>
 #include <mutex>
 #include <set>
 
@@ -15,7 +18,12 @@ namespace milrun::cli {
 namespace {
 
 std::mutex model_files_mutex;
-std::set<std::string> model_file_versions;
+/// The checksum of each file, by its inode and version, since a model's archive is mapped several times.
+std::map<std::string, std::string> model_files;
+
+std::string full_name(const std::string& value) {
+  return !tasks::is_hub_name(value) ? absolute_path(value).string() : value;
+}
 
 }  // namespace
 
@@ -28,12 +36,13 @@ Job job_of(const CLI::App& command) {
   Job job{.command = command.get_name()};
   tasks::Digest options;
   for (const CLI::Option* option : command.get_options()) {
-    if (kNotOptions.contains(option->get_name())) continue;
+    const std::string name = option->get_name();
+    if (kNotOptions.contains(name)) continue;
     for (const std::string& value : option->results()) {
-      if (!option->get_positional()) {
-        options.add_part(option->get_name()).add_part(value);
-      } else if (job.model.name.empty()) {
-        job.model.name = tasks::is_hub_name(value) ? value : absolute_path(value).string();
+      if (option->get_positional()) {
+        if (job.model.name.empty()) job.model.name = full_name(value);
+      } else if (name != "--precision" || value != "auto") {
+        options.add_part(name).add_part(name == "--tokenizer" ? full_name(value) : value);
       }
     }
   }
@@ -56,15 +65,28 @@ Job job_of(const CLI::App& command, const CallArguments& arguments) {
 void start_noting_model_files() {
   observe_mapped_files([](int descriptor) {
     const std::lock_guard lock(model_files_mutex);
-    model_file_versions.insert(file_version(descriptor));
+    struct stat status{};
+    fstat(descriptor, &status);
+    const auto [file, is_new] =
+        model_files.try_emplace(fmt::format("{}:{} {}", status.st_dev, status.st_ino, file_version(descriptor)));
+    if (is_new) file->second = file_checksum(descriptor);
   });
 }
 
 std::string finish_noting_model_files() {
   observe_mapped_files(nullptr);
-  tasks::Digest digest;
-  for (const std::string& version : model_file_versions) digest.add_part(version);
-  return digest.finish();
+  std::set<std::string> checksums;
+  for (const auto& file : model_files) checksums.insert(file.second);
+  return tasks::Digest().add(fmt::format("{}", fmt::join(checksums, " "))).finish();
+}
+
+std::uint32_t file_identity(const std::filesystem::path& path) {
+  struct statx status{};
+  statx(AT_FDCWD, path.c_str(), 0, STATX_INO | STATX_BTIME, &status);
+  // The number of an inode is used again at once, but not with the same time of birth.
+  const std::string identity =
+      fmt::format("{} {}.{}", status.stx_ino, status.stx_btime.tv_sec, status.stx_btime.tv_nsec);
+  return std::stoul(tasks::Digest().add(identity).finish().substr(0, 8), nullptr, 16);
 }
 
 std::filesystem::path path_of_input(const std::string& argument) {

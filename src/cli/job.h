@@ -21,9 +21,12 @@ Job job_of(const CLI::App& command);
 Job job_of(const CLI::App& command, const CallArguments& arguments);
 
 /// The files that are mapped between these two calls count as the model: programs, weights, tokenizer and settings,
-/// wherever they were found. The second returns one version for them all.
+/// wherever they were found. The second returns one version for all their contents.
 void start_noting_model_files();
 std::string finish_noting_model_files();
+
+/// Stays the same while a file is edited in place or renamed. A new file of the same name has another.
+std::uint32_t file_identity(const std::filesystem::path& path);
 
 /// The file or folder of an argument of -i, which may start with "NAME=". Empty if it names none.
 std::filesystem::path path_of_input(const std::string& argument);

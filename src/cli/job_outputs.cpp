@@ -1,5 +1,7 @@
 #include "cli/job_outputs.h"
 
+#include <algorithm>
+
 #include "core/error.h"
 #include "core/mapped_file.h"
 #include "tasks/digest.h"
@@ -42,7 +44,13 @@ ExistingOutput JobOutputs::examine(const fs::path& output) const {
       mark->is_whole && is_unchanged(mark->job.model, job_.model) && is_unchanged(mark->job.source, job_.source);
   if (digest_of_file(output) != mark->contents)
     return refuse(is_current ? Standing::kEdited : Standing::kInDoubt, "has been changed since milrun wrote it");
-  return {is_current ? Standing::kFinished : Standing::kReplaceable};
+  if (is_current) return {Standing::kFinished};
+  // A recorder gives each day's files the same names.
+  if (!is_unchanged(mark->job.source, job_.source) && !std::ranges::includes(job_.source.files, mark->job.source.files))
+    return refuse(Standing::kInDoubt, "holds the result for a recording that has since been removed or replaced");
+  if ((fs::status(output, error).permissions() & fs::perms::owner_write) == fs::perms::none)
+    return refuse(Standing::kInDoubt, "is read-only");
+  return {};
 }
 
 void JobOutputs::stage(StagedFiles& files, const fs::path& output, FunctionRef<void(StagedFiles::Sink)> produce,
@@ -55,6 +63,8 @@ void JobOutputs::stage(StagedFiles& files, const fs::path& output, FunctionRef<v
     });
   });
   const Mark mark{job_, digest.finish(), is_whole};
+  // Another job may be about to write the same new file.
+  if (std::error_code error; !overwrite_ && !fs::exists(output, error)) files.forbid_replacing();
   // This comes last, since the file may have been edited while the work went on.
   const ExistingOutput old = examine(output);
   if (!old.objection.empty() && digest_of_file(output) != mark.contents) fail_input("{}", old.objection);

@@ -15,7 +15,7 @@ enum class Standing : std::uint8_t {
   kReplaceable,  ///< Nothing, or this job's result from before its model or source changed.
   kFinished,
   kEdited,   ///< It was finished, and then changed.
-  kInDoubt,  ///< It has no mark, or it is both edited and out of date.
+  kInDoubt,  ///< It has no mark, or it is out of date and holds something that would be lost.
   kOtherJob,
 };
 

@@ -3,7 +3,9 @@
 #include <linux/limits.h>
 #include <sys/xattr.h>
 
+#include <algorithm>
 #include <array>
+#include <iomanip>
 #include <sstream>
 
 #include "core/error.h"
@@ -17,7 +19,8 @@ namespace fs = std::filesystem;
 
 constexpr const char* kAttribute = "user.milrun.job";
 
-/// They are stored in this order, each in quotes on a line. A last line says "whole" or "partial".
+/// They are stored in this order, each in quotes on a line. A last line says "whole" or "partial", and
+/// lists the files of the source.
 auto fields_of(auto& mark) {
   auto& job = mark.job;
   return std::array{&job.command,     &job.options,        &job.model.name, &job.model.version,
@@ -42,19 +45,26 @@ std::optional<Mark> read_mark(const fs::path& output) {
   std::string extent;
   if (!(text >> extent)) return std::nullopt;
   mark.is_whole = extent == "whole";
+  for (std::uint32_t file = 0; text >> file;) mark.job.source.files.push_back(file);
   return mark;
 }
 
 void stage_mark(StagedFiles& files, const fs::path& output, const fs::path& temporary, const Mark& mark) {
   std::ostringstream stream;
   for (const std::string* field : fields_of(mark)) stream << std::quoted(*field) << '\n';
-  const std::string text = stream.str() + (mark.is_whole ? "whole\n" : "partial\n");
+  stream << (mark.is_whole ? "whole" : "partial");
+  // On ext4, all the attributes of a file share 4 KB.
+  constexpr size_t kMostFiles = 100;
+  const std::vector<std::uint32_t>& sources = mark.job.source.files;
+  for (size_t i = 0; i < std::min(sources.size(), kMostFiles); ++i) stream << ' ' << sources[i];
+  const std::string text = stream.str();
   const fs::path hidden = hidden_companion(output, "mark");
+  std::error_code ignored;
   if (setxattr(temporary.c_str(), kAttribute, text.data(), text.size(), 0) == 0) {
-    std::error_code ignored;
     fs::remove(hidden, ignored);
   } else {
-    files.add(hidden, [&](StagedFiles::Sink write) { write(text); });
+    const fs::path staged = files.add(hidden, [&](StagedFiles::Sink write) { write(text); });
+    fs::permissions(staged, fs::status(temporary, ignored).permissions(), ignored);
   }
 }
 

@@ -1,20 +1,24 @@
 // What milrun records about each file of results, so that a later run knows whose it is.
 #pragma once
 
+#include <cstdint>
 #include <filesystem>
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "core/staged_files.h"
 
 namespace milrun::cli {
 
-/// Something that results are made from. It stays the same thing while either member does: so it may be edited, or
-/// moved. An empty member matches nothing.
+/// Something that results are made from. It stays the same thing while its name or its version does: so it may be
+/// edited, or moved. An empty name or version matches nothing.
 struct Origin {
   std::string name;
   std::string version;
+  /// Of recordings: the sorted identities of their files. A mark keeps the first few.
+  std::vector<std::uint32_t> files;
 };
 
 /// One command line's work.

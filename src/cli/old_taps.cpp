@@ -1,6 +1,7 @@
 #include "cli/old_taps.h"
 
 #include <algorithm>
+#include <map>
 #include <set>
 
 #include "cli/call_setup.h"
@@ -13,16 +14,18 @@ namespace {
 
 namespace fs = std::filesystem;
 
-std::set<std::string> computed_tensors(const RunArguments& arguments, const std::string& function_name) {
-  std::set<std::string> names;
+/// The function's tensors by name, each with whether an op computes it.
+std::map<std::string, bool> tensors_of(const RunArguments& arguments, const std::string& function_name) {
+  std::map<std::string, bool> is_computed;
   const formats::ModelFile file = formats::read_model(model_path(arguments));
   for (const ir::Function& function : file.program.functions) {
     if (function.info.name != function_name) continue;
+    for (const ir::Value& value : function.values) is_computed[value.name] = false;
     for (const ir::Op& op : function.body.ops) {
-      for (const ir::ValueId id : op.outputs) names.insert(function.values[id].name);
+      for (const ir::ValueId id : op.outputs) is_computed[function.values[id].name] = true;
     }
   }
-  return names;
+  return is_computed;
 }
 
 }  // namespace
@@ -48,11 +51,13 @@ std::vector<fs::path> find_old_taps(const FunctionInfo& function, const TensorMa
   }
   if (files.empty()) return {};
 
-  const std::set<std::string> computed = computed_tensors(arguments, function.name);
+  const std::map<std::string, bool> tensors = tensors_of(arguments, function.name);
   std::erase_if(files, [&](const fs::path& file) {
+    const auto tensor = tensors.find(file.stem());
+    if (tensor == tensors.end()) return true;
+    // An array with the name of an input is most likely the user's, unless a run tapped it.
     const std::optional<Mark> mark = read_mark(file);
-    return !computed.contains(file.stem()) &&
-           !(mark && mark->job.model.name == job.job().model.name && mark->job.options == job.job().options);
+    return !tensor->second && !(mark && mark->job.model.name == job.job().model.name);
   });
   std::ranges::sort(files);
   for (const fs::path& file : files) {

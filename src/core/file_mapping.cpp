@@ -84,8 +84,17 @@ FileMapping::FileMapping(std::string path, Descriptor file, const struct stat& s
     : path_(std::move(path)),
       file_(std::move(file)),
       bytes_(static_cast<const std::byte*>(address), status.st_size),
-      modified_ns_(nanoseconds(status.st_mtim)),
-      inode_changed_ns_(nanoseconds(status.st_ctim)) {}
+      modified_ns_(nanoseconds(status.st_mtim)) {}
+
+FileMapping::Stamp FileMapping::stamp_of(const struct stat& status) const {
+  std::error_code error;
+  const std::string name =
+      std::filesystem::read_symlink(fmt::format("/proc/self/fd/{}", file_.number()), error).filename();
+  const std::string attributes =
+      fmt::format("{} {} {} {} {}", status.st_nlink, status.st_uid, status.st_gid, status.st_mode, name);
+  return {static_cast<std::uint32_t>(nanoseconds(status.st_ctim)),
+          static_cast<std::uint32_t>(std::hash<std::string>()(attributes))};
+}
 
 FileMapping::~FileMapping() {
   if (guard_ != nullptr) {
@@ -110,6 +119,9 @@ std::shared_ptr<FileMapping> FileMapping::of(const std::shared_ptr<const void>& 
 
 void FileMapping::watch() {
   if (guard_ != nullptr) return;
+  struct stat status{};
+  fstat(file_.number(), &status);
+  stamp_ = stamp_of(status);
   version_ = file_version(file_.number());
   guard_ = take_range();
   guard_->has_lost_pages = false;
@@ -121,11 +133,12 @@ bool FileMapping::is_unchanged() const {
   struct stat status{};
   if (guard_->has_lost_pages || fstat(file_.number(), &status) != 0) return false;
   if (status.st_size != std::ssize(bytes_) || nanoseconds(status.st_mtim) != modified_ns_) return false;
-  // A writer can put the time back, but not the inode's. That also moves with a new name or mode, so look inside.
-  const std::int64_t inode_changed_ns = nanoseconds(status.st_ctim);
-  if (inode_changed_ns == inode_changed_ns_) return true;
-  if (file_version(file_.number()) != version_) return false;
-  inode_changed_ns_ = inode_changed_ns;
+  const Stamp seen = stamp_;
+  if (static_cast<std::uint32_t>(nanoseconds(status.st_ctim)) == seen.inode_changed) return true;
+  // A writer can put the time back, but not the inode's. That may move only with a new name, owner or mode.
+  const Stamp now = stamp_of(status);
+  if (now.attributes == seen.attributes || file_version(file_.number()) != version_) return false;
+  stamp_ = now;
   return true;
 }
 
@@ -133,7 +146,8 @@ void FileMapping::check() const {
   if (guard_ == nullptr || (!has_changed_ && is_unchanged())) return;
   has_changed_ = true;
   fail_environment(
-      "{} was written to, or could not be read, after the model was loaded; load the model again. To update a model "
+      "{} was written to or touched, or could not be read, after the model was loaded; load the model again. To update "
+      "a model "
       "that is in use, write a new file and rename it",
       path_);
 }

@@ -35,15 +35,22 @@ class FileMapping {
   void check() const;
 
  private:
+  /// Small enough to change without a lock.
+  struct alignas(8) Stamp {
+    std::uint32_t inode_changed;  ///< The low bits of that time in nanoseconds.
+    std::uint32_t attributes;     ///< A hash of the name, links, owner and mode.
+  };
+
   FileMapping(std::string path, Descriptor file, const struct stat& status, const void* address);
 
+  Stamp stamp_of(const struct stat& status) const;
   bool is_unchanged() const;
 
   std::string path_;
   Descriptor file_;
   std::span<const std::byte> bytes_;
   std::int64_t modified_ns_;
-  mutable std::atomic<std::int64_t> inode_changed_ns_;
+  mutable std::atomic<Stamp> stamp_;
   mutable std::atomic<bool> has_changed_ = false;
   std::string version_;
   GuardedRange* guard_ = nullptr;

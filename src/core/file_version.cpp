@@ -7,6 +7,7 @@
 #include <zlib.h>
 
 #include <algorithm>
+#include <vector>
 
 #include "core/descriptor.h"
 
@@ -30,6 +31,15 @@ std::string file_version(const std::filesystem::path& path) {
   // To open a named pipe and close it again would end its writer.
   if (std::error_code error; !std::filesystem::is_regular_file(path, error)) return "";
   return file_version(Descriptor(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)).number());
+}
+
+std::string file_checksum(int descriptor) {
+  std::vector<Bytef> block(1 << 17);
+  uLong checksum = 0;
+  off_t size = 0;
+  for (ssize_t count = 0; (count = pread(descriptor, block.data(), block.size(), size)) > 0; size += count)
+    checksum = crc32(checksum, block.data(), count);
+  return fmt::format("{}#{:x}", size, checksum);
 }
 
 }  // namespace milrun

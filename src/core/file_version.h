@@ -10,4 +10,7 @@ namespace milrun {
 std::string file_version(int descriptor);
 std::string file_version(const std::filesystem::path& path);
 
+/// The size, and a checksum of all the bytes. Reading them adds nothing to the resident memory.
+std::string file_checksum(int descriptor);
+
 }  // namespace milrun

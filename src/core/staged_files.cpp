@@ -66,8 +66,9 @@ void inherit_access(const fs::path& old, int descriptor) {
   struct stat status{};
   if (stat(old.c_str(), &status) != 0) return;
   std::string list(XATTR_SIZE_MAX, '\0');
-  if (const ssize_t size = getxattr(old.c_str(), kAccessList, list.data(), list.size()); size > 0)
-    fsetxattr(descriptor, kAccessList, list.data(), size, 0);
+  const ssize_t size = getxattr(old.c_str(), kAccessList, list.data(), list.size());
+  // The folder may have given the new file a list that the old one lacks.
+  size > 0 ? fsetxattr(descriptor, kAccessList, list.data(), size, 0) : fremovexattr(descriptor, kAccessList);
   // What the old group was allowed must not pass to another.
   if (fchown(descriptor, -1, status.st_gid) != 0) status.st_mode &= ~S_IRWXG | (status.st_mode & S_IRWXO) << 3;
   fchmod(descriptor, status.st_mode & ALLPERMS);
@@ -128,6 +129,11 @@ fs::path StagedFiles::add(const fs::path& path, FunctionRef<void(Sink)> produce)
 
 void StagedFiles::commit() {
   for (const File& file : files_) {
+    if (!file.may_replace) {
+      if (renameat2(AT_FDCWD, file.temporary.c_str(), AT_FDCWD, file.target.c_str(), RENAME_NOREPLACE) == 0) continue;
+      // Some file systems, NFS among them, lack that flag.
+      if (errno != EINVAL && errno != ENOSYS) fail_to_write(file.target);
+    }
     std::error_code error;
     fs::rename(file.temporary, file.target, error);
     if (error) fail_to_write(file.target, error);

@@ -24,6 +24,9 @@ class StagedFiles {
   /// the temporary name.
   std::filesystem::path add(const std::filesystem::path& path, FunctionRef<void(Sink)> produce);
 
+  /// For the file that was added last: `commit` fails if one of its name has appeared by then.
+  void forbid_replacing() { files_.back().may_replace = false; }
+
   /// Each file replaces the old one in one step, in the order they were added.
   void commit();
 
@@ -31,6 +34,7 @@ class StagedFiles {
   struct File {
     std::filesystem::path temporary;
     std::filesystem::path target;
+    bool may_replace = true;
   };
 
   void make_folder(const std::filesystem::path& folder);

@@ -1,7 +1,6 @@
 """A weight file that changes under a loaded model gives an error: never other answers, and never a crash."""
 
 import os
-import shutil
 import signal
 import struct
 import zipfile
@@ -54,9 +53,10 @@ def rewrite(file):
     file.write_bytes(weights(2))
 
 
-def rewrite_and_keep_the_time(file):
+def change_one_value_and_keep_the_time(file):
     changed = file.stat().st_ctime_ns
-    rewrite(file)
+    contents = weights(1)
+    file.write_bytes(contents[:10_000] + bytes(4) + contents[10_004:])
     os.utime(file, (0, 0))
     while file.stat().st_ctime_ns == changed:  # The kernel's clock moves in ticks.
         os.utime(file, (0, 0))
@@ -70,7 +70,7 @@ def truncate(file):
     os.truncate(file, 0)
 
 
-@pytest.mark.parametrize("change", [rewrite, rewrite_and_keep_the_time, move_and_rewrite, truncate])
+@pytest.mark.parametrize("change", [rewrite, change_one_value_and_keep_the_time, move_and_rewrite, truncate])
 def test_a_change_between_calls(file, change):
     model = milrun.Model(file.with_name("model.mil"))
     state = model.make_state()
@@ -98,10 +98,10 @@ def test_a_change_to_an_archive(file):
 
 def test_a_new_name_or_mode_is_no_change(file):
     model = milrun.Model(file.with_name("model.mil"))
-    file.chmod(0o400)
-    rewrite(file.with_name("new"))
-    shutil.move(file.with_name("new"), file)
-    assert model.predict({"times": [1]}, state=model.make_state())["y"] == 1
+    old = file.with_name("old")
+    for change in lambda: file.chmod(0o400), lambda: file.rename(old), lambda: rewrite(file), old.unlink:
+        change()
+        assert model.predict({"times": [1]}, state=model.make_state())["y"] == 1
     model = milrun.Model(file.with_name("model.mil"))
     assert model.predict({"times": [1]}, state=model.make_state())["y"] == 2
 

@@ -445,6 +445,7 @@ def test_a_cached_file_that_has_changed_is_fetched_again(hub, blob, data):
     damage(blob, data)
     assert "weight.bin has been changed or damaged in the cache" in run(*RUN, status=1, env={"HF_HUB_OFFLINE": "1"})
     assert weight_of(NAME) == 1
+    assert [path.read_bytes() for path in blob.parents[1].glob(".milrun/changed/*/weight.bin")] == [data]
 
 
 def write_unchecked_cache(cache, files, listing, absent=()):

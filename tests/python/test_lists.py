@@ -113,6 +113,8 @@ DOUBTFUL_LISTS = [
     ("a.csv", b'id,text\n1,"a\n2,b"\n', ["a\n2,b"], "line 2 starts a quoted cell that goes on"),
     ("a.csv", b"text,id\ntwo\nlines,1\n", ["two", "lines"], "line 2 has fewer cells"),
     ("a.csv", b"id,text\n1,a\nid,text\n2,b\n", ["a", "b"], "line 3 repeats the header"),
+    ("a.tsv", b'id\ttext\n1\t"a\n\tb"\n', ["a\n\tb"], "line 2 starts a quoted cell that goes on"),
+    ("a.csv", b'text\n""\na\n', ["", "a"], ""),
     ("a.txt", b"id;text\n1;a\n", ["a"], "a.txt is read as csv"),
     ("a.txt", b"text\na\n", ["text", "a"], "the first line of a.txt is taken as an item"),
     ("a.txt", b"Call, text, or write\nBye\n", ["Call, text, or write", "Bye"], "is taken as an item"),
@@ -147,6 +149,8 @@ def test_a_result_stays_on_the_line_of_its_item(generate, tmp_path):
     (tmp_path / "a.csv").write_text("id,text\n1,a\n,\n2,b\n")
     assert "a.csv, line 4 follows a blank row" in generate("-i", "a.csv").stderr
     assert generate("-i", "a.csv", "--json").stderr == ""
+    (tmp_path / "a.csv").write_text("text\n\na\n")
+    assert "a.csv, line 3 follows a blank row" in generate("-i", "a.csv").stderr
 
 
 @pytest.mark.parametrize(

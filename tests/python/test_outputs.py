@@ -146,6 +146,26 @@ def test_edits_outlive_a_changed_recording_and_a_new_format(transcribe, tmp_path
     assert (tmp_path / "out/x.wav.txt").read_text() == "corrected"
 
 
+def test_a_new_recording_under_an_old_name(transcribe, tmp_path):
+    transcribe("in/b", "-o", "out")
+    (tmp_path / "in/b/x.wav").rename(tmp_path / "archived.wav")
+    write_wav(tmp_path / "in/b/x.wav", level(1, 1))
+    assert "has since been removed or replaced" in transcribe("in/b", "-o", "out", status=1)
+    assert outputs(tmp_path / "out") == {"x.wav.txt": "3.\n"}
+
+
+def test_rows_outlive_their_recordings(tmp_path):
+    program = "func main<ios18>(tensor<fp32, [1, 16000]> x) { tensor<fp32, [1, 16000]> y = abs(x = x); } -> (y);"
+    command = [MILRUN, "embed", write_program(tmp_path, program), "--front-end=samples", "in", "-o", "out.jsonl"]
+    (tmp_path / "in").mkdir()
+    for number in 1, 2:
+        write_wav(tmp_path / f"in/{number}.wav", level(number, 1))
+        run(*command, cwd=tmp_path)
+    (tmp_path / "in/1.wav").unlink()
+    assert "has since been removed or replaced" in run(*command, cwd=tmp_path, status=1)
+    assert len((tmp_path / "out.jsonl").read_text().splitlines()) == 2
+
+
 def test_a_second_recording_on_stdin(transcribe, tmp_path):
     for name, status in ("a", 0), ("b", 1):
         with (tmp_path / "in" / name / "x.wav").open("rb") as stdin:
@@ -220,15 +240,27 @@ def test_run_replaces_only_its_own_outputs(call, tmp_path):
     np.save(tmp_path / "x.npy", [2.0])
     call("run", "-i", tmp_path / "x.npy", "-o", "out")
     assert "out/y.npy holds the result for" in call("run", "-i", "x=5", "-o", "out", status=1)
+    (tmp_path / "out/y.npy").chmod(0o444)
+    np.save(tmp_path / "x.npy", [3.0])
+    assert "out/y.npy is read-only" in call("run", "-i", "x.npy", "-o", "out", "--precision", "auto", status=1)
     assert np.load(tmp_path / "out/y.npy") == pytest.approx(np.e)
+
+
+def test_of_jobs_that_race_for_a_new_file_one_wins(tmp_path):
+    command = [MILRUN, "run", write_program(tmp_path, CHAIN), "-o"]
+    for attempt in range(10):
+        folder = tmp_path / str(attempt)
+        runs = [subprocess.Popen([*command, folder, "-i", f"x={x}"], stderr=subprocess.DEVNULL) for x in range(4)]
+        [winner] = [x for x, each in enumerate(runs) if each.wait() == 0]
+        assert np.load(folder / "y.npy") == pytest.approx(np.exp(winner / 2))
 
 
 def test_old_taps_do_not_stay(call, tmp_path):
     call("run", "-i", "x.npy", "-o", "out", "--tap", "inner", "--tap", "x")
-    np.save(tmp_path / "out/unrelated.npy", [1.0])
+    (tmp_path / "out/y.npy").rename(tmp_path / "out/renamed.npy")
     shutil.copyfile(tmp_path / "out/inner.npy", tmp_path / "copy.npy")
     call("run", "-i", "x.npy", "-o", "out")
-    assert sorted(path.name for path in (tmp_path / "out").glob("*.npy")) == ["unrelated.npy", "y.npy"]
+    assert sorted(path.name for path in (tmp_path / "out").glob("*.npy")) == ["renamed.npy", "y.npy"]
     shutil.copyfile(tmp_path / "copy.npy", tmp_path / "out/inner.npy")
     assert "inner.npy would pass for a tensor of this run" in call("run", "-i", "x.npy", "-o", "out", status=1)
     call("run", "-i", "x=out/inner.npy", "-o", "out", "--overwrite")
@@ -263,6 +295,10 @@ def test_a_replaced_file_is_open_to_no_more_people(call, tmp_path):
     os.chown(output, -1, group)
     call("run", "-i", "x=2", "-o", "out", "--overwrite")
     assert (output.stat().st_gid, os.getxattr(output, "system.posix_acl_access")) == (group, access_list)
+    os.removexattr(output, "system.posix_acl_access")
+    os.setxattr(output.parent, "system.posix_acl_default", access_list)
+    call("run", "-i", "x=3", "-o", "out", "--overwrite")
+    assert "system.posix_acl_access" not in os.listxattr(output)
 
 
 def test_runs_that_share_a_state_take_turns(tmp_path):

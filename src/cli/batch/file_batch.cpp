@@ -95,7 +95,10 @@ void FileBatch::run(const std::function<std::vector<std::string>(const FileItem&
     Job job = batch_job;
     // What a pipe holds is new each time, so it has neither a name nor a version.
     if (item.path != "-") job.source.version = file_version(item.path);
-    if (!job.source.version.empty()) job.source.name = absolute_path(item.path);
+    if (!job.source.version.empty()) {
+      job.source.name = absolute_path(item.path);
+      job.source.files = {file_identity(item.path)};
+    }
     const JobOutputs outputs(std::move(job), arguments_.overwrite, true);
     const fs::path stem = fs::path(arguments_.output) / mirrored_name(item.path, list_.root);
     std::vector<fs::path> paths(formats_.size(), stem);

@@ -168,14 +168,21 @@ Origin RowBatch::source() const {
   // Texts from arguments or a pipe have no name, so only the very same ones are the same source.
   const bool is_named = !names.empty() && std::ranges::none_of(names, [](const std::string& name) {
     std::error_code error;
-    return name == "-" || name.starts_with("/dev/") || fs::is_other(name, error);
+    return name == "-" || name == "/dev/stdin" || name.starts_with("/dev/fd/") || fs::is_other(name, error);
   });
   for (std::string& name : names) name = absolute_path(name);
   for (const std::string& column : list.columns) names.push_back("column " + column);
   tasks::Digest version;
   version.add_part(arguments_.format).add_part(digest_of(list_.columns));
-  for (const ItemReader next = list_.read(); const std::optional<Item> item = next();) version.add(key_of(*item));
-  return {is_named ? joint_name(names) : "", version.finish()};
+  std::vector<std::uint32_t> files;
+  for (const ItemReader next = list_.read(); const std::optional<Item> item = next();) {
+    version.add(key_of(*item));
+    if (std::error_code error; items_are_files_ && fs::is_regular_file(item->values[0], error))
+      files.push_back(file_identity(item->values[0]));
+  }
+  std::ranges::sort(files);
+  files.erase(std::unique(files.begin(), files.end()), files.end());
+  return {is_named ? joint_name(names) : "", version.finish(), std::move(files)};
 }
 
 void RowBatch::print(const Work& work) const {

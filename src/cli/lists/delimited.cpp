@@ -58,13 +58,15 @@ std::string DelimitedReader::take_cell(DelimitedRow& row, Quotes quotes) {
 std::optional<DelimitedRow> DelimitedReader::next(Quotes quotes) {
   for (bool follows_gap = false; !rest_.empty(); follows_gap = true) {
     DelimitedRow row{.line = line_, .follows_gap = follows_gap};
+    // That is how a writer tells an empty value in a single column from a blank line.
+    const bool is_empty_value = rest_.starts_with("\"\"\n") || rest_ == "\"\"";
     for (bool has_ended = false; !has_ended;) {
       row.cells.push_back(take_cell(row, quotes));
       has_ended = rest_.empty() || rest_[0] == '\n';
       if (!rest_.empty()) rest_.remove_prefix(1);
     }
     ++line_;
-    if (!std::ranges::all_of(row.cells, &std::string::empty)) return row;
+    if (is_empty_value || !std::ranges::all_of(row.cells, &std::string::empty)) return row;
   }
   return std::nullopt;
 }

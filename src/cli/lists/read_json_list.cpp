@@ -114,7 +114,8 @@ ItemList read_json_list(const ListSource& source) {
   JsonRows rows(source);
   ItemList list{.start = rows};
   while (const std::optional<Item> item = rows()) {
-    if (++list.size > 1 && rows.follows_gap() && list.first_gap.empty()) list.first_gap = item->place;
+    ++list.size;
+    if (rows.follows_gap() && list.first_gap.empty()) list.first_gap = item->place;
     list.columns.insert(list.columns.end(), rows.columns().begin() + std::ssize(list.columns), rows.columns().end());
     check_cell_count(list, source);
   }

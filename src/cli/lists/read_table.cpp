@@ -108,7 +108,7 @@ class TableRows {
   TableRows(const ListSource& source, const Header& header, size_t width, bool is_tsv)
       : source_(source), rows_(header.body), header_(header.row.cells), width_(width) {
     const bool is_one_column = source.options.has_header && width_ == 1;
-    may_lack_quoting_ = is_tsv || (!is_one_column && rows_.delimiter() == '\t');
+    may_lack_quoting_ = is_tsv || (!is_one_column && rows_.delimiter() == '\t' && source.options.format.empty());
     if (is_one_column) rows_.set_delimiter('\n');
   }
 
@@ -148,7 +148,8 @@ class TableRows {
     const bool lines_are_rows = each_line_is_a_row(before);
     if (may_lack_quoting_ && lines_are_rows && width_ > 1) {
       doubt(source_.place(row->line),
-            "has a quote that is taken as text, since each line up to the next is a whole row");
+            "has a quote that is taken as text, since each line up to the next is a whole row; --input-format csv "
+            "takes such quotes to enclose a cell");
       rows_ = before;
       return rows_.next(Quotes::kText);
     }
@@ -163,7 +164,8 @@ class TableRows {
   bool each_line_is_a_row(DelimitedReader lines) const {
     while (lines.line() < rows_.line()) {
       const std::optional<DelimitedRow> row = lines.next(Quotes::kText);
-      if (!row || row->cells.size() != header_.size()) return false;
+      // A line that starts with the delimiter is more likely an indented one.
+      if (!row || row->cells.size() != header_.size() || row->cells[0].empty()) return false;
     }
     return true;
   }
@@ -203,7 +205,8 @@ ItemList read_table(const ListSource& source, bool is_tsv) {
     if (said.insert(what).second) source.note(fmt::format("{} {}", place, what));
   };
   while (const std::optional<Item> item = rows.next(say_once)) {
-    if (++list.size > 1 && rows.follows_gap() && list.first_gap.empty()) list.first_gap = item->place;
+    ++list.size;
+    if (rows.follows_gap() && list.first_gap.empty()) list.first_gap = item->place;
   }
   check_cell_count(list, source);
   take_values(header.chosen, list);

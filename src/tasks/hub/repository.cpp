@@ -6,6 +6,7 @@
 #include <sstream>
 
 #include "core/error.h"
+#include "core/file_version.h"
 #include "core/mapped_file.h"
 #include "core/staged_files.h"
 #include "tasks/hub/blob.h"
@@ -141,13 +142,17 @@ void Repository::fetch(const std::vector<std::string>& paths) const {
   for (const std::string& path : paths) {
     const HubFile& file = files_.at(path);
     if (is_intact(snapshot() / path, file, stamp_of(file))) continue;
+    if (may_download_) set_aside(path);
     unlinked.push_back(path);
-    if (!file.digest.empty() && is_intact(folder_ / "blobs" / file.digest, file, stamp_of(file))) continue;
+    std::error_code error;
+    const bool has_changed = fs::exists(snapshot() / path, error);
+    if ((may_download_ || !has_changed) && !file.digest.empty() &&
+        is_intact(folder_ / "blobs" / file.digest, file, stamp_of(file)))
+      continue;
     if (!may_download_) {
-      std::error_code error;
       fail_environment("{} {} the cache {}, and {}", name_of(path),
-                       fs::exists(snapshot() / path, error) ? "has been changed or damaged in" : "is not in",
-                       settings_.cache.string(), offline_cause_);
+                       has_changed ? "has been changed or damaged in" : "is not in", settings_.cache.string(),
+                       offline_cause_);
     }
     if (file.digest.empty()) {
       fail_environment(
@@ -160,6 +165,19 @@ void Repository::fetch(const std::vector<std::string>& paths) const {
   if (!absent.empty()) download_blobs(absent);
   for (const std::string& path : unlinked) link(path);
   if (offline_cause_.empty()) remember_revision();
+}
+
+void Repository::set_aside(const std::string& path) const {
+  const fs::path changed = snapshot() / path;
+  const std::string version = file_version(changed);
+  if (version.empty()) return;
+  const fs::path copy = folder_ / ".milrun" / "changed" / version / changed.filename();
+  make_folders(copy.parent_path());
+  std::error_code error;
+  fs::copy_file(changed, copy, fs::copy_options::overwrite_existing, error);
+  if (error) fail_environment("cannot write {}: {}", copy.string(), error.message());
+  print_note(fmt::format("{} has been changed or damaged in the cache, so the Hub's replaces it; it is kept as {}",
+                         name_of(path), copy.string()));
 }
 
 void Repository::download_blobs(const std::vector<std::string>& paths) const {

@@ -51,6 +51,8 @@ class Repository {
   void ask_hub(HubApi& api);
   void use_cache();
   void remember_revision() const;
+  /// Copies a cached file that is not the listed one, if there is any, since someone may have edited it.
+  void set_aside(const std::string& path) const;
   void download_blobs(const std::vector<std::string>& paths) const;
   void link(const std::string& path) const;
 
