@@ -144,6 +144,7 @@ def test_samples_from_the_files(tmp_path):
         return milrun.AudioEmbedder(model, normalize=False).embed(audio, sample_rate=RATE)
 
     np.testing.assert_allclose(embed(), np.pad((audio - audio.mean()) / audio.std(), (0, 200)), atol=1e-4)
+    np.testing.assert_array_equal(embed(None, feature_size=1, do_normalize=True), embed())
     np.testing.assert_array_equal(embed(do_normalize=False), np.pad(audio, (0, 200)))
     with pytest.raises(milrun.InputError, match=r"preprocessor_config\.json: the model takes 24000 samples a second"):
         embed(sampling_rate=24000)

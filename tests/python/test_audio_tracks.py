@@ -42,6 +42,32 @@ def test_late_start(make, name):
     assert onsets(make(f"{VIDEO.format(5)} -itsoffset 1.5 -i a.wav -c:v mpeg2video -ar 48000 {name}")) == near(3.5)
 
 
+@pytest.mark.parametrize(
+    ("first", "second", "ending"),
+    [
+        ("-ar 22050", "-ar 44100", "aac"),
+        ("-ar 48000", "-ar 44100", "aac"),
+        ("-ac 2", "-ac 1", "ogg"),
+        ("-ac 1", "-ac 2", "ogg"),
+        ("-ac 1", "-ac 1", "opus"),
+    ],
+)
+def test_joined_streams_without_a_clock(make, first, second, ending):
+    parts = [make(f"-i a.wav {options} a.{ending}").read_bytes() for options in (first, second)]
+    assert len(milrun.read_audio(b"".join(parts))) == pytest.approx(
+        sum(len(milrun.read_audio(p)) for p in parts), abs=800
+    )
+    assert onsets(b"".join(parts)) == pytest.approx([2, 5], abs=0.2)
+
+
+def test_a_damaged_chain_of_ogg_streams(make):
+    part = make("-i tone.wav -page_duration 200000 a.ogg").read_bytes()
+    damaged = part[:-900] + bytes(100) + part[-800:]
+    for chain in part + damaged, damaged + part:
+        with pytest.raises(milrun.InputError, match="truncated or damaged"):
+            milrun.read_audio(chain)
+
+
 @pytest.mark.parametrize(("name", "gap"), [("a.webm", 0.3), ("a.webm", 100), ("a.ts", 20), ("a.flv", 5)])
 def test_gap(make, name, gap):
     assert onsets(

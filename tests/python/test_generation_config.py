@@ -30,6 +30,13 @@ def write(folder, config, name="generation_config.json", windows=False):
     return write_files(write_model(folder, bias=BIAS, context=300), {name: config}, windows)
 
 
+def test_the_models_file_comes_before_the_tokenizers(tmp_path):
+    for name in "ab":
+        (tmp_path / name).mkdir()
+    model, other = write(tmp_path / "a", {"max_new_tokens": 2}), write(tmp_path / "b", {"max_new_tokens": 4})
+    assert milrun.TextGenerator(model, tokenizer=other).generate("x").text == "aa"
+
+
 @pytest.mark.parametrize(("config", "text"), GREEDY)
 def test_rules(tmp_path, config, text):
     generator = milrun.TextGenerator(write(tmp_path, config))

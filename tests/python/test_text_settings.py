@@ -129,6 +129,14 @@ def test_a_vector_that_lacks_its_dense_layer(tmp_path):
     assert embed(model, "A good cat") == STATES.sum(0).tolist()
 
 
+def test_a_pooler_is_not_taken_for_the_files_pooling(tmp_path):
+    model = write_sentence_model(tmp_path, {}, "embedding")
+    [program] = model.rglob("model.mil")
+    program.write_text(program.read_text().replace("embedding", "pooler_output"))
+    assert "gives only 'pooler_output'" in run(MILRUN, "embed", model, "cat", status=1)
+    assert embed(model, "A good cat", pooling="cls") == STATES.sum(0).tolist()
+
+
 def test_the_normalize_module(tmp_path):
     model = write_sentence_model(tmp_path, {}, "embedding")
     assert embed(model, "A good cat") == STATES.sum(0).tolist()
@@ -145,6 +153,7 @@ def test_the_normalize_module(tmp_path):
     [
         {"sentence_bert_config.json": {"max_seq_length": 4}},
         {"sentence_albert_config.json": {"max_seq_length": 4}},
+        {"sentence_bert_config.json": {"tokenizer_args": {"trust_remote_code": True, "model_max_length": 4}}},
         {"tokenizer_config.json": {"model_max_length": 4}},
     ],
 )
@@ -178,7 +187,7 @@ def test_lower_case_and_prompts(tmp_path, windows):
         ({"modules.json": [{"type": "a.Pooling", "path": "../1_Pooling"}]}, "outside the model's"),
         ({"1_Pooling/config.json": {"pooling_mode": "median"}}, "the pooling 'median', which is not supported"),
         ({"sentence_bert_config.json": {"max_seq_length": "9"}}, "sentence_bert_config.json: 'max_seq_length' holds"),
-        ({"sentence_bert_config.json": {"modality_config": {"message": {"method": "forward"}}}}, "sets 'message'"),
+        ({"sentence_bert_config.json": {"modality_config": {"message": {"method": "forward"}}}}, "in 'message'"),
         ({"config_sentence_transformers.json": {"default_prompt_name": "a"}}, "'a', which its prompts lack"),
     ],
 )

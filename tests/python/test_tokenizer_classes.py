@@ -141,6 +141,7 @@ CASES = [
         for settings in BERT_SETTINGS
     ),
     *(Case("MPNetTokenizer", "mpnet", settings, bare=bare) for settings in BERT_SETTINGS[:3] for bare in (False, True)),
+    Case("BertTokenizer", "cased", {"unk_token": "[MASK]"}, bare=True),
     *(Case("PreTrainedTokenizerFast", "cased", settings) for settings in [*BERT_SETTINGS[2:], ENDS[0]]),
     *(
         # transformers 5 does not let the mask of a bare vocabulary take the space before it.

@@ -37,10 +37,17 @@ std::istringstream after(std::string_view label, const std::string& text) {
 struct Container {
   /// A broadcast has no header and no end: a capture starts and stops anywhere, even inside a frame.
   bool is_broadcast() const { return format == "mpegts" || format == "mpeg" || format == "wtv"; }
+  /// A bare stream has no timestamps, and those that ffmpeg makes up go wrong where the rate changes. In an Ogg file of
+  /// only sound, each stream of a chain counts from 0.
+  bool has_clock() const {
+    constexpr std::string_view kBareStreams[] = {"aac", "ac3", "dts", "eac3", "loas", "mp3", "truehd"};
+    return std::ranges::count(kBareStreams, format) == 0 && (format != "ogg" || has_video);
+  }
 
   std::string format;
   double start = 0;  ///< Of its earliest track, in seconds.
   std::optional<double> duration;
+  bool has_video = false;
   int track = -1;  ///< The audio that a player would choose.
 };
 
@@ -70,6 +77,8 @@ Container describe(const FfmpegLog& log) {
       if (after("Duration: ", text) >> hours >> colon >> minutes >> colon >> seconds)
         container.duration = (hours * 60 + minutes) * 60 + seconds;
       after("start: ", text) >> container.start;
+    } else if (contains(text, ": Video: ") && !contains(text, "(attached pic)")) {
+      container.has_video = true;
     } else if (contains(text, ": Audio: ") && text.find("Stream #0:") == text.find_first_not_of(' ')) {
       // A broadcast may announce a track that it does not carry.
       const int rank = contains(text, ", 0 channels") ? 0 : contains(text, " (default)") ? 2 : 1;
@@ -83,14 +92,15 @@ Container describe(const FfmpegLog& log) {
   return container;
 }
 
-/// The first line that may explain missing audio. Those of a video's decoder do not, nor do remarks on an MP4's index.
-/// ffmpeg 8.0 fails to parse an Opus packet header at the end of every WebM file.
+/// The first line that may explain missing audio. Those of a video's decoder do not, nor do remarks on an MP4's index
+/// or on an Ogg chain's length. ffmpeg 8.0 fails to parse an Opus packet header at the end of every WebM file.
 const LogLine* find_complaint(const FfmpegLog& log, const Container& container) {
   const std::string corrupt_packet = fmt::format("Packet corrupt (stream = {},", container.track);
   bool is_open = false;
   for (const LogLine& line : log) {
     is_open = is_open || line.text.starts_with(kInputHeading);
-    const bool is_from_demuxer = line.source == container.format && !container.format.starts_with("mov");
+    const bool is_from_demuxer =
+        line.source == container.format && !container.format.starts_with("mov") && container.format != "ogg";
     if ((line.is_error && (is_open || is_from_demuxer) && !contains(line.text, "Opus packet header")) ||
         line.text.starts_with(corrupt_packet)) {
       return &line;
@@ -167,7 +177,7 @@ class FfmpegDecoder final : public Decoder {
     if (is_after_hole && !first_hole_) first_hole_ = seconds();
     end_ = (time + static_cast<double>(count)) / rate;
     if (!timeline_) timeline_.emplace(rate, container_.is_broadcast() || container_.format == "ogg");
-    left_ = timeline_->place(time, count);
+    left_ = timeline_->place(container_.has_clock() ? time : timeline_->seconds() * rate, count);
   }
 
   double seconds() const { return timeline_ ? timeline_->seconds() : 0; }
@@ -181,7 +191,9 @@ class FfmpegDecoder final : public Decoder {
     const LogLine* complaint = find_complaint(log, container_);
     // A broadcast sends pictures a second or two ahead of their sound.
     const double slack = container_.is_broadcast() ? 3 : 0.03;
-    const bool may_end_early = container_.duration ? end_ < *container_.duration - slack : !container_.is_broadcast();
+    // In a chain of Ogg streams, neither the timestamps nor the stated length would show a loss.
+    const bool may_end_early = container_.format == "ogg" ||
+                               (container_.duration ? end_ < *container_.duration - slack : !container_.is_broadcast());
     if (succeeded && !(complaint && (first_hole_ || may_end_early))) return;
     const std::string cause = complaint ? "ffmpeg: " + complaint->text : "ffmpeg stopped early";
     if (!timeline_) fail_input("is not audio, or is damaged or truncated ({})", cause);
@@ -214,7 +226,8 @@ std::unique_ptr<Decoder> open_with_ffmpeg(Bytes& bytes) {
   // Without -copyts, ffmpeg would move the start of a broadcast's audio to 0. Without -err_detect, some decoders would
   // conceal a damaged frame.
   std::vector<std::string> input_options{"-copyts", "-err_detect:a", "crccheck+explode"};
-  if (!container.is_broadcast()) input_options.emplace_back("-xerror");
+  // -xerror would end a chain of Ogg streams where the timestamps start anew.
+  if (!container.is_broadcast() && container.format != "ogg") input_options.emplace_back("-xerror");
   std::unique_ptr<Ffmpeg> ffmpeg = Ffmpeg::start(file, input_options,
                                                  {"-map", fmt::format("0:{}", container.track), "-af",
                                                   kRisingTimestamps, "-c:a", "pcm_f32le", "-f", "tee", kTimedPackets});

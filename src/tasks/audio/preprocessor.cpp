@@ -4,19 +4,22 @@
 #include "core/place.h"
 #include "tasks/audio/source.h"
 #include "tasks/json_view.h"
+#include "tasks/text/sentence_config.h"
 
 namespace milrun::tasks {
 namespace {
 
 constexpr std::string_view kAskForFrontEnd =
-    "set --front-end to the one that the model was trained with: kaldi, whisper, parakeet or samples";
+    "set --front-end to the one that the model was trained with: kaldi, whisper, parakeet, samples, or "
+    "samples,normalize=mean-deviation";
 
 /// The defaults are those of each class. Dither is left out, as it is random noise.
 std::string to_front_end(const JsonView& settings) {
   if (const std::int64_t rate = settings["sampling_rate"].integer_or(kSampleRate); rate != kSampleRate)
     fail_input("the model takes {} samples a second, and milrun gives only {}", rate, kSampleRate);
   const std::string_view type = settings["feature_extractor_type"].text_or("");
-  if (type == "Wav2Vec2FeatureExtractor")
+  // Early files name no class. One value for each step is the samples themselves.
+  if (type == "Wav2Vec2FeatureExtractor" || (type.empty() && settings["feature_size"].integer_or(0) == 1))
     return std::string(settings["do_normalize"].flag_or(true) ? kNormalizedSamples : kPlainSamples);
 
   const auto sizes = [&](std::int64_t window, std::int64_t fft) {
@@ -39,18 +42,8 @@ std::string to_front_end(const JsonView& settings) {
 }
 
 std::string to_pooling(const JsonView& settings) {
-  std::string modes;
-  for (const JsonView& member : settings.members()) {
-    if (member.key() == "pooling_mode" && member.kind() == JsonView::Kind::kString) {
-      modes += member.text();
-    } else if (member.key() == "pooling_mode") {
-      for (const JsonView& mode : member.elements()) modes += mode.text();
-    } else if (member.key().starts_with("pooling_mode_") && member.flag_or(false)) {
-      modes += member.key();
-    }
-  }
-  if (modes == "mean" || modes == "pooling_mode_mean_tokens") return "mean";
-  if (modes == "max" || modes == "pooling_mode_max_tokens") return "max";
+  const std::vector<std::string_view> modes = pooling_names(settings);
+  if (modes.size() == 1 && (modes[0] == "mean" || modes[0] == "max")) return std::string(modes[0]);
   fail_input("audio is pooled only by the mean or the maximum; to use one of those instead, choose a --pooling");
 }
 

@@ -85,10 +85,12 @@ TextGenerator TextGenerator::open(const std::string& name, const Options& option
     at_place(place.name_of(), [&] { LanguageModel::check_interface(*function); });
   const auto [words, source] = locate_tokenizer({tokenizer, place, info.metadata, "", tokenizer_class});
   std::vector<ModelFolder> folders = folders_beside(place);
-  folders.insert(tokenizer.empty() ? folders.end() : folders.begin(), source);
+  folders.push_back(source);
+  GenerationConfig config(folders);
+  // Ids go with the tokenizer that was asked for.
+  if (!tokenizer.empty()) std::ranges::rotate(folders, folders.end() - 1);
   const std::int64_t window = find_window(info, folders);
   std::set<TokenId> end_tokens = find_end_tokens(words, folders);
-  GenerationConfig config(folders);
 
   const Model opened(place.fetch(), options);
   const LanguageModel model = at_place(place.name_of(), [&] { return LanguageModel(opened, window); });

@@ -9,4 +9,9 @@ JsonDocument read_configuration(std::span<const ModelFolder> folders, const std:
   return {};
 }
 
+std::int64_t limit_of(JsonView json) {
+  const double limit = json.number_or(0);
+  return limit >= 1 && limit <= INT32_MAX ? static_cast<std::int64_t>(limit) : INT64_MAX;
+}
+
 }  // namespace milrun::tasks

@@ -12,4 +12,7 @@ namespace milrun::tasks {
 /// From the first folder that has the file. Its root is null if none does. Errors about its values name it.
 JsonDocument read_configuration(std::span<const ModelFolder> folders, const std::string& file);
 
+/// No limit, which files write as null, as -1 or as 1e30, is INT64_MAX.
+std::int64_t limit_of(JsonView json);
+
 }  // namespace milrun::tasks

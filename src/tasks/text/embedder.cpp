@@ -62,6 +62,16 @@ void TextEmbedder::choose_pooling(const std::string& given) {
     fail("{}: none of its outputs is an embedding; 'milrun classify' runs classifiers", model_.name());
   }
   const Feature* output = best_output(model().function(), !given.empty());
+  // BERT's pooler is a layer on the first token, which sentence-transformers never uses.
+  const Feature* own = best_output(model().function(), false);
+  const bool has_only_pooler = !is_per_token(*own) && mentions(own->name, {"pooler"});
+  if (has_only_pooler && given == "cls") output = own;
+  if (has_only_pooler && given.empty() && !config_.poolings.empty()) {
+    fail(
+        "{} gives only '{}', and its files ask for a pooling of the tokens' rows; convert it with those rows as an "
+        "output, or choose a --pooling of cls to take that one",
+        model_.name(), own->name);
+  }
   if (output == nullptr) fail_input("{} gives one vector for a whole text, so there is nothing to pool", model_.name());
   output_ = output->name;
   if (!is_per_token(*output)) {

@@ -13,45 +13,12 @@ namespace {
 
 using Kind = JsonView::Kind;
 
-/// No limit is written as null, as -1, or as 1e30.
-std::int64_t limit_of(JsonView json) {
-  const double limit = json.number_or(0);
-  return limit >= 1 && limit <= INT32_MAX ? static_cast<std::int64_t>(limit) : INT64_MAX;
-}
-
 std::filesystem::path folder_of(JsonView module) {
   std::filesystem::path folder = module["path"].text_or("");
   if (folder.is_absolute() || std::ranges::find(folder, "..") != folder.end()) {
     fail("modules.json names the folder '{}', which is outside the model's", folder.string());
   }
   return folder;
-}
-
-std::vector<std::string_view> pooling_names(JsonView config) {
-  std::vector<std::string_view> names;
-  if (const JsonView modes = config["pooling_mode"]; !modes.is_null()) {
-    for (const JsonView mode : modes.kind() == Kind::kArray ? modes.elements() : std::vector{modes}) {
-      names.push_back(mode.text());
-    }
-    return names;
-  }
-  // Before version 5.4 each mode had a flag, and their results came in this order.
-  static constexpr std::pair<std::string_view, std::string_view> kFlags[] = {
-      {"pooling_mode_cls_token", "cls"},
-      {"pooling_mode_max_tokens", "max"},
-      {"pooling_mode_mean_tokens", "mean"},
-      {"pooling_mode_mean_sqrt_len_tokens", "mean_sqrt_len_tokens"},
-      {"pooling_mode_weightedmean_tokens", "weightedmean"},
-      {"pooling_mode_lasttoken", "lasttoken"}};
-  for (const auto& [flag, name] : kFlags) {
-    if (config[flag].flag_or(false)) names.push_back(name);
-  }
-  for (const JsonView& other : config.members()) {
-    const bool is_known = std::ranges::any_of(kFlags, [&](const auto& flag) { return flag.first == other.key(); });
-    if (!is_known && other.key().starts_with("pooling_mode_") && other.flag_or(false)) names.push_back(other.key());
-  }
-  if (names.empty()) names.emplace_back("mean");
-  return names;
 }
 
 void read_pooling(SentenceConfig& result, std::span<const ModelFolder> folders, const std::string& file) {
@@ -110,14 +77,51 @@ void read_transformer(SentenceConfig& result, std::span<const ModelFolder> folde
     if (!config["max_seq_length"].is_null()) result.max_tokens = limit_of(config["max_seq_length"]);
     for (const JsonView other : {config["tokenizer_args"], config["processor_kwargs"], config["processing_kwargs"],
                                  config["modality_config"]["message"]}) {
-      if (!other.members().empty())
-        fail("{} sets '{}', which changes the tokens and is not supported; remove it to go without", file, other.key());
+      for (const JsonView argument : other.members()) {
+        constexpr std::string_view kForLoading[] = {"cache_dir", "local_files_only",  "revision",
+                                                    "token",     "trust_remote_code", "use_fast"};
+        if (argument.key() == "model_max_length") {
+          if (config["max_seq_length"].is_null()) result.max_tokens = limit_of(argument);
+        } else if (std::ranges::count(kForLoading, argument.key()) == 0) {
+          fail(
+              "{} sets '{}' in '{}', which changes the tokens and is not supported; remove it from a copy of the "
+              "folder to go without",
+              file, argument.key(), other.key());
+        }
+      }
     }
     return;
   }
 }
 
 }  // namespace
+
+std::vector<std::string_view> pooling_names(JsonView config) {
+  std::vector<std::string_view> names;
+  if (const JsonView modes = config["pooling_mode"]; !modes.is_null()) {
+    for (const JsonView mode : modes.kind() == Kind::kArray ? modes.elements() : std::vector{modes}) {
+      names.push_back(mode.text());
+    }
+    return names;
+  }
+  // Before version 5.4 each mode had a flag, and their results came in this order.
+  static constexpr std::pair<std::string_view, std::string_view> kFlags[] = {
+      {"pooling_mode_cls_token", "cls"},
+      {"pooling_mode_max_tokens", "max"},
+      {"pooling_mode_mean_tokens", "mean"},
+      {"pooling_mode_mean_sqrt_len_tokens", "mean_sqrt_len_tokens"},
+      {"pooling_mode_weightedmean_tokens", "weightedmean"},
+      {"pooling_mode_lasttoken", "lasttoken"}};
+  for (const auto& [flag, name] : kFlags) {
+    if (config[flag].flag_or(false)) names.push_back(name);
+  }
+  for (const JsonView& other : config.members()) {
+    const bool is_known = std::ranges::any_of(kFlags, [&](const auto& flag) { return flag.first == other.key(); });
+    if (!is_known && other.key().starts_with("pooling_mode_") && other.flag_or(false)) names.push_back(other.key());
+  }
+  if (names.empty()) names.emplace_back("mean");
+  return names;
+}
 
 SentenceConfig SentenceConfig::read(std::span<const ModelFolder> folders) {
   SentenceConfig result;

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "tasks/hub/resolve.h"
+#include "tasks/json_view.h"
 #include "tasks/text/pooling.h"
 
 namespace milrun::tasks {
@@ -27,5 +28,8 @@ struct SentenceConfig {
   bool normalize = true;
   std::int64_t dimensions = INT64_MAX;  ///< How many of the values are kept.
 };
+
+/// The modes of a pooling module's config.json, in the order of their results.
+std::vector<std::string_view> pooling_names(JsonView config);
 
 }  // namespace milrun::tasks

@@ -58,9 +58,6 @@ std::optional<std::int32_t> first_position_of(JsonView config) {
   return (config["pad_token_id"].is_null() ? 1 : read_id(config["pad_token_id"])) + 1;
 }
 
-/// Configurations write -1 for no limit.
-std::int64_t limit_of(JsonView json) { return json.integer_or(0) > 0 ? json.integer() : INT64_MAX; }
-
 }  // namespace
 
 std::string canonical_text(std::string_view text) {

@@ -20,6 +20,8 @@ TokenizerFamily family_of(std::string_view short_name) {
       {kBert,
        " bert convbert distilbert dpr dprcontextencoder dprquestionencoder dprreader electra ernie layoutlm lxmert"
        " megatronbert mobilebert nezha nomicbert qdqbert retribert squeezebert "},
+      {kBertWords, " funnel layoutlmv2 splinter "},
+      {kBlenderbot, " blenderbot "},
       {kBloom, " bloom "},
       {kClip, " clip clipseg cliptextmodel groupvit owlv2 owlvit xclip "},
       {kCohere, " cohere cohere2 "},
@@ -80,6 +82,8 @@ std::map<std::string_view, std::string_view> default_roles(TokenizerFamily famil
       return {{"bos_token", "<BOS_TOKEN>"}, {"eos_token", "<|END_OF_TURN_TOKEN|>"}, {"unk_token", "<UNK>"}};
     case kT5:
       return {{"eos_token", "</s>"}, {"pad_token", "<pad>"}, {"unk_token", "<unk>"}};
+    case kBertWords:
+    case kBlenderbot:
     case kXlnet:
     case kOther:
       break;

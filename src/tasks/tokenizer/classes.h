@@ -12,6 +12,8 @@ namespace milrun::tasks {
 enum class TokenizerFamily : std::uint8_t {
   kOther,
   kBert,
+  kBertWords,  ///< They split words as BERT does, and frame a text in another way.
+  kBlenderbot,
   kBloom,
   kClip,
   kCohere,

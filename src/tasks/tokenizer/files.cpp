@@ -44,10 +44,12 @@ void apply_text_settings(Parts& parts, JsonView file, const TokenizerSettings& s
   const JsonView prefix = settings["add_prefix_space"];
   switch (settings.family) {
     case kBert:
+    case kBertWords:
     case kMpnet:
       if (file["normalizer"]["type"].text_or("") == "BertNormalizer")
         parts.normalize = bert_normalizer(settings, true, file["normalizer"]["clean_text"].flag_or(true));
       break;
+    case kBlenderbot:
     case kDeberta:
     case kGpt2:
     case kGptNeox:

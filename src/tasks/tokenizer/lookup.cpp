@@ -72,8 +72,10 @@ std::pair<Tokenizer, ModelFolder> open_named(const ModelFolder& folder, std::str
 }  // namespace
 
 std::string tokenizer_file_in(const ModelFolder& folder) {
-  for (const std::string_view file : {"tokenizer.json", "vocab.json", "vocab.txt", "tokenizer/tokenizer.json"}) {
-    if (folder.has(std::string(file)) && (file != "vocab.json" || folder.has("merges.txt"))) return std::string(file);
+  for (const std::string place : {"", "tokenizer/"}) {
+    for (const std::string file : {"tokenizer.json", "vocab.json", "vocab.txt"}) {
+      if (folder.has(place + file) && (file != "vocab.json" || folder.has(place + "merges.txt"))) return place + file;
+    }
   }
   return "";
 }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <initializer_list>
+#include <nlohmann/json.hpp>
 #include <vector>
 
 #include "core/error.h"
@@ -135,7 +136,6 @@ void read_vocab_txt(Parts& parts, TokenizerSettings& settings) {
   at_place(parts.path.string(), [&] {
     Vocabulary& vocabulary = parts.vocabulary;
     for (const std::string_view line : lines_of(file.text())) vocabulary.add(line, vocabulary.size());
-    parts.encode_word = word_piece_model({}, vocabulary);
     const JsonDocument stages(R"({"pre_tokenizer": {"type": "BertPreTokenizer"}, "decoder": {"type": "WordPiece"}})");
     read_stages(parts, stages.root());
     const bool is_configured = settings.has_config() && !settings.class_name.empty();
@@ -147,6 +147,12 @@ void read_vocab_txt(Parts& parts, TokenizerSettings& settings) {
     }
     require_family(settings, {kBert, kMpnet}, "bert or mpnet");
     add_tokens(parts, settings);
+    const auto unknown = parts.roles.find("unk_token");
+    const JsonDocument options(unknown == parts.roles.end()
+                                   ? "{}"
+                                   : nlohmann::json{{"unk_token", unknown->second}}.dump(
+                                         -1, ' ', false, nlohmann::json::error_handler_t::replace));
+    parts.encode_word = word_piece_model(options.root(), vocabulary);
     set_frame(parts, settings.family == kBert ? "BertProcessing" : "RobertaProcessing", "cls_token", "sep_token");
   });
 }
