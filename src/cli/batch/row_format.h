@@ -2,7 +2,10 @@
 // item, so it keeps the blank lines of a plain list, and each result stays on the line of its item.
 #pragma once
 
+#include <functional>
+#include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "cli/batch/batch.h"
@@ -30,6 +33,37 @@ class RowFormat {
 
   std::string format_;
   std::vector<std::string> columns_;
+};
+
+/// Makes the pieces of the output from the outcomes of the items, which come in order. The header is known only from a
+/// result, so rows that fail before the first one wait for it.
+class RowWriter {
+ public:
+  using Write = std::function<void(const std::string&)>;
+
+  RowWriter(const ItemList& list, const RowFormat& format, Write write)
+      : list_(list), format_(format), write_(std::move(write)) {}
+
+  void add_failure(const Item& item, const std::string& failure) {
+    header_ ? write_(format_.failed_row(item, failure, *header_)) : early_failures_.push_back(failure);
+  }
+
+  /// Call it before writing a result.
+  void start(const std::string& header) {
+    if (header_) return;
+    write_(header_.emplace(header));
+    const ItemReader next = list_.read();
+    for (const std::string& failure : std::exchange(early_failures_, {})) add_failure(next().value(), failure);
+  }
+
+  bool has_started() const { return header_.has_value(); }
+
+ private:
+  const ItemList& list_;
+  const RowFormat& format_;
+  Write write_;
+  std::optional<std::string> header_;
+  std::vector<std::string> early_failures_;
 };
 
 }  // namespace milrun::cli

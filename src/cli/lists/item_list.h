@@ -28,6 +28,7 @@ struct Item {
   std::vector<Cell> cells;  ///< What is copied to the output, one for each column of the list.
   std::string problem;      ///< Why this item cannot be worked on, if so.
   size_t blank_lines = 0;   ///< Just above it, in a list of plain lines.
+  std::string key;          ///< Under which a journal keeps its row.
 };
 
 /// Gives the items in order, and then nothing.
