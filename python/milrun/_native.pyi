@@ -85,6 +85,7 @@ class Transcriber:
         translate: bool,
         timestamps: str,
         temperature: float | None,
+        reference_decoding: bool,
     ) -> str: ...
 
 def open_transcriber(bundle: bytes, tokenizer: bytes, precision: str, threads: int, /) -> Transcriber: ...

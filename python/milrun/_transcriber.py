@@ -94,6 +94,7 @@ class Transcriber:
         translate: bool = False,
         timestamps: Literal["auto", "none", "segment", "word"] = "auto",
         temperature: float | None = None,
+        reference_decoding: bool = False,
     ) -> Transcript:
         """`audio` is a path, the bytes of a file, a binary file object, or an array of samples with its `sample_rate`.
 
@@ -107,6 +108,7 @@ class Transcriber:
                 bool(translate),
                 check_name(timestamps),
                 None if temperature is None else float(temperature),
+                bool(reference_decoding),
             )
         )
         return Transcript(**result | {"segments": tuple(map(_to_segment, result["segments"]))})

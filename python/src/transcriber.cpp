@@ -27,8 +27,9 @@ std::unique_ptr<tasks::Transcriber> open_bundle(const nb::bytes& bundle, const n
 /// Gives JSON.
 nb::object transcribe(const tasks::Transcriber& transcriber, const nb::tuple& audio, const std::string& language,
                       const std::string& prompt, bool translate, const std::string& timestamps,
-                      std::optional<double> temperature) {
-  tasks::TranscribeOptions options{language, prompt, translate, tasks::parse_timestamps(timestamps), temperature};
+                      std::optional<double> temperature, bool reference_decoding) {
+  tasks::TranscribeOptions options{
+      language, prompt, translate, tasks::parse_timestamps(timestamps), temperature, reference_decoding};
   return to_text(with_audio(audio, [&](tasks::AudioSource& source, const std::function<bool()>& cancelled) {
     options.cancelled = cancelled;
     return tasks::format_transcript(transcriber.transcribe(source, options), tasks::TranscriptFormat::kJson);
@@ -55,7 +56,7 @@ void define_transcriber(nb::module_& module) {
              return codes;
            })
       .def("transcribe", transcribe, "audio"_a, "language"_a, "prompt"_a, "translate"_a, "timestamps"_a,
-           "temperature"_a.none());
+           "temperature"_a.none(), "reference_decoding"_a);
   module.def("open_transcriber", open_bundle);
   module.def("format_cues", format_cues);
 }

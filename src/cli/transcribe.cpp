@@ -104,6 +104,8 @@ void add_transcribe(CLI::App& app) {
           "Decode once, at this temperature (default: 0, and Whisper retries poor results hotter)")
       ->check(CLI::Range(0.0, 2.0).description(""))
       ->type_name("T");
+  command.add_flag("--reference-decoding", options.reference_decoding,
+                   "Decode as the model's reference code does, pauses and noise too");
   not_empty(command.add_option("--tokenizer", arguments->tokenizer, "Default: the one beside the bundle, or fetch it"))
       ->type_name("PATH");
   add_model_options(command, arguments->model_options);

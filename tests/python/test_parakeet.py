@@ -8,7 +8,7 @@ import pytest
 
 import milrun
 from support import MILRUN, run, write_program
-from whisper_bundles import write_wav
+from whisper_bundles import syllables, write_wav
 
 RATE = 16000
 FRAME = 1280
@@ -40,7 +40,7 @@ func main<ios18>(tensor<int32, [1, 1]> targets, tensor<fp32, [1, 1, 1]> h_in, te
     "JointDecision": """
 func main<ios18>(tensor<fp32, [1, {width}, 1]> encoder_step, tensor<fp32, [1, 1, 1]> decoder_step) {{
     {choice}
-    tensor<fp32, [1, 1, 1]> token_prob = add(x = decoder_step, y = fp32(0.5));
+    tensor<fp32, [1, 1, 1]> token_prob = add(x = decoder_step, y = fp32({probability}));
     tensor<int32, [1]> duration = identity(x = tensor<int32, [1]>([{duration}]));
 }} -> (token_id, token_prob, duration);""",
 }
@@ -52,12 +52,14 @@ SPELLED = f"""
 """
 
 
-def write_bundle(folder, duration=1, width=1, choice=SPELLED, parts=PROGRAMS):
-    gains = [64, 64, *[128] * 183, 64, 64, 64]
+def write_bundle(folder, duration=1, width=1, choice=SPELLED, parts=PROGRAMS, deaf=(), probability=0.5):
+    gains = [0 if frame in deaf else gain for frame, gain in enumerate([64, 64, *[128] * 183, 64, 64, 64])]
     for name in parts:
         (folder / f"{name}.mlmodelc").mkdir()
         values = {"firsts": list(range(0, 1501, 8)), "gains": gains, "duration": duration, "width": width}
-        write_program(folder / f"{name}.mlmodelc", PROGRAMS[name].format(choice=choice, **values))
+        write_program(
+            folder / f"{name}.mlmodelc", PROGRAMS[name].format(choice=choice, probability=probability, **values)
+        )
     (folder / "parakeet_vocab.json").write_text(json.dumps(PIECES))
     return folder
 
@@ -102,6 +104,27 @@ def test_long_audio_loses_and_repeats_nothing(bundle, seed):
     starts = [word.start for segment in transcript.segments for word in segment.words]
     expected = [(at + 1) * 0.08 for at, character in enumerate(text) if character != " " and (" " + text)[at] == " "]
     assert starts == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    ("middle", "probability", "text"),
+    [("de fg hi", 0.9, "ab de fg hi xy"), ("de fg hi", 0.5, "ab xy"), ("d", 0.9, "ab xy")],
+)
+def test_a_sound_without_text_is_decoded_again_on_its_own(tmp_path, middle, probability, text):
+    transcriber = milrun.Transcriber(write_bundle(tmp_path, deaf=range(50, 90), probability=probability))
+    audio = spoken(("ab".ljust(60) + middle).ljust(120) + "xy ")
+    audio[62 * FRAME : 72 * FRAME] += syllables(0.8) / 8
+    got = transcriber.transcribe(audio, sample_rate=RATE, timestamps="word")
+    assert got.text == text
+    starts = {word.text: word.start for segment in got.segments for word in segment.words}
+    assert starts.get("de", 4.88) == 4.88
+    assert transcriber.transcribe(audio, sample_rate=RATE, reference_decoding=True).text == "ab xy"
+
+
+@pytest.mark.parametrize(("said", "text"), [("uh", ""), ("six of us", "six of us")])
+def test_an_unsure_word_on_its_own_is_dropped(tmp_path, said, text):
+    transcriber = milrun.Transcriber(write_bundle(tmp_path, probability=0.3))
+    assert transcriber.transcribe(spoken(said), sample_rate=RATE).text == text
 
 
 def test_next_to_nothing(bundle):

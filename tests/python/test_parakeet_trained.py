@@ -133,6 +133,13 @@ def test_the_command_writes_the_words_of_the_conversation(models, upstream, conv
     assert_near(f"{name}, the conversation", [text], [upstream(milrun.read_audio(conversation))["text"]])
 
 
+def test_a_word_alone_in_a_long_silence_is_heard(models, conversation):
+    audio = np.pad(milrun.read_audio(conversation)[107200:114400] * 4, (12 * RATE, RATE * 3 // 2))
+    (segment,) = milrun.Transcriber(models / FP16).transcribe(audio, sample_rate=RATE).segments
+    assert segment.text.lower().startswith("hello")
+    assert segment.start == pytest.approx(12, abs=0.5)
+
+
 def test_the_conversation_has_the_tokens_of_its_three_windows(models, upstream, conversation):
     """So where it differs from what transformers hears in one piece, the cause is the model's narrower context."""
     audio = milrun.read_audio(conversation)

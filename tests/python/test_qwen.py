@@ -114,18 +114,25 @@ def test_silence_and_a_whole_piece(tmp_path):
 
 def test_a_text_that_does_not_end_is_split_and_marked(tmp_path):
     transcriber = milrun.Transcriber(saying(tmp_path, "no " * 200))
-    audio = noise(16)
-    audio[7 * RATE : 8 * RATE] = 0
+    audio = noise(9)
+    audio[3 * RATE : 4 * RATE] = audio[6 * RATE : 7 * RATE] = 0
     # The prompt leaves room for about 300 tokens.
     transcript = transcriber.transcribe(audio, sample_rate=RATE, prompt="x" * 330)
-    assert [(segment.start, segment.end) for segment in transcript.segments] == [(0, 7), (7, 16)]
+    assert [(segment.start, segment.end) for segment in transcript.segments] == [(0, 3), (3, 6), (6, 9)]
     assert all(segment.text.startswith("no ") and segment.text.endswith("[…]") for segment in transcript.segments)
     assert len(transcript.text) < 30
+
+
+@pytest.mark.parametrize(("seconds", "count"), [(4, 1), (10, 25)])
+def test_repeats_stay_if_there_was_time_to_say_them(tmp_path, seconds, count):
+    transcript = milrun.Transcriber(saying(tmp_path, "no " * 25)).transcribe(noise(seconds), sample_rate=RATE)
+    assert transcript.text.split() == ["no"] * count
 
 
 def test_errors(tmp_path):
     transcriber = milrun.Transcriber(saying(tmp_path, "Hi."))
     for options, message in [
+        ({"prompt": "x" * 70000}, "at most 65536 bytes"),
         ({"prompt": "x" * 400}, "the prompt is 52 tokens too long"),
         ({"language": "Welsh"}, "does not know the language"),
         ({"timestamps": "word"}, "does not offer word timestamps"),

@@ -9,7 +9,7 @@ import pytest
 import milrun
 from serving import ENDLESS, Server, tensor
 from support import COUNTER, DOUBLE, MILRUN, run, write_program
-from whisper_bundles import RATE, random_weights, write_random_bundle, write_tokenizer, write_wav
+from whisper_bundles import RATE, random_weights, syllables, write_random_bundle, write_tokenizer, write_wav
 
 KEY = "secret"
 AUTHORIZATION = {"Authorization": f"Bearer {KEY}"}
@@ -48,7 +48,7 @@ def encoder(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def recording(tmp_path_factory):
-    samples = np.random.default_rng(0).uniform(-0.5, 0.5, 5 * RATE // 2)
+    samples = np.random.default_rng(0).uniform(-0.5, 0.5, 5 * RATE // 2) * syllables(2.5)
     return write_wav(tmp_path_factory.mktemp("audio") / "noise.wav", samples)
 
 
@@ -148,6 +148,17 @@ def test_transcriptions(client, bundle, recording):
     ]
     words = [(w.start, w.end, w.text) for s in expected.segments for w in s.words]
     assert [(w.start, w.end, w.word) for w in verbose.words] == words != []
+
+
+def test_the_end_of_a_long_prompt_counts(client, recording):
+    def tokens(prompt):
+        answer = client.audio.transcriptions.create(
+            model="speech", file=recording, prompt=prompt, response_format="verbose_json"
+        )
+        return [segment.tokens for segment in answer.segments]
+
+    ending = "The meeting is in Zürich, on Friday."
+    assert tokens("Grüße. " * 20000 + ending) == tokens(ending) != tokens(ending + "Grüße. " * 20000)
 
 
 @pytest.mark.parametrize(

@@ -121,7 +121,7 @@ def test_python_takes_paths_bytes_and_arrays(bundle, wav):
     for audio in (str(wav), wav.read_bytes(), io.BytesIO(wav.read_bytes())):
         assert transcriber.transcribe(audio) == expected
     stereo = np.stack([level(0, 2), level(2, 2)])
-    integers = np.full(2 * RATE, 2048, np.int16), np.full(2 * RATE, 136, np.uint8)
+    integers = (level(1, 2) * 32768).astype(np.int16), np.round(128 + level(1, 2) * 128).astype(np.uint8)
     for samples in (stereo, stereo.T, level(1, 2).tolist(), *integers):
         assert transcriber.transcribe(samples, sample_rate=RATE) == expected
     assert transcriber.transcribe(level(1, 2), sample_rate=4 * RATE).duration == 0.5

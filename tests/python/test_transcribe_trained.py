@@ -2,6 +2,7 @@
 
 import json
 import sys
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ import milrun
 from scripts.trained import speech
 from scripts.trained.case import creating, remembered
 from support import run
+from whisper_bundles import BACKGROUNDS, background
 
 pytestmark = pytest.mark.trained
 
@@ -68,7 +70,7 @@ def assert_same(got, expected):
     ],
 )
 def test_same_answers_as_pytorch(transcriber, upstream, clips, clip, ours, theirs):
-    got = transcriber.transcribe(clips[clip], sample_rate=16000, temperature=0, **ours)
+    got = transcriber.transcribe(clips[clip], sample_rate=16000, temperature=0, reference_decoding=True, **ours)
     expected = upstream(clips[clip], temperature=0, **theirs)
     print(f"{clip} {ours}: {got.language}, {got.text}")
     assert_same(got, expected)
@@ -76,7 +78,7 @@ def test_same_answers_as_pytorch(transcriber, upstream, clips, clip, ours, their
 
 def test_the_model_for_english_alone(converted, upstream, clips):
     transcriber = milrun.Transcriber(converted("whisper-tiny.en"))
-    got = transcriber.transcribe(clips["conversation"], sample_rate=16000, temperature=0)
+    got = transcriber.transcribe(clips["conversation"], sample_rate=16000, temperature=0, reference_decoding=True)
     assert_same(got, upstream(clips["conversation"], "en", "whisper-tiny.en", temperature=0))
     assert transcriber.languages == ["en"]
     with pytest.raises(milrun.InputError, match="does not offer translation"):
@@ -86,7 +88,7 @@ def test_the_model_for_english_alone(converted, upstream, clips):
 @pytest.mark.parametrize("clip", ["conversation", "english"])
 def test_word_times_are_near_upstream(transcriber, upstream, clips, clip):
     """They cannot be equal: upstream scales each head's attention, and a bundle gives only the mean of the heads."""
-    got = transcriber.transcribe(clips[clip], sample_rate=16000, timestamps="word")
+    got = transcriber.transcribe(clips[clip], sample_rate=16000, timestamps="word", reference_decoding=True)
     words = [word for segment in got.segments for word in segment.words]
     expected = [
         word for segment in upstream(clips[clip], word_timestamps=True)["segments"] for word in segment["words"]
@@ -110,10 +112,82 @@ def test_the_published_spectrogram_gives_the_same_text(bundle, transcriber, corp
     assert "This is Diane in New Jersey." in theirs.text == ours.text
 
 
-def test_speech_after_a_long_silence_keeps_its_language_and_time(transcriber, clips):
-    got = transcriber.transcribe(np.concatenate([np.zeros(16000 * 60), clips["german"]]), sample_rate=16000)
-    assert got.language == "de"
-    assert 60 <= got.segments[0].start <= 61
+@pytest.mark.parametrize("clip", ["conversation", "monologue", "english"])
+def test_ordinary_speech_keeps_the_words_of_the_reference(transcriber, clips, clip):
+    ours, theirs = (
+        transcriber.transcribe(clips[clip], sample_rate=16000, reference_decoding=is_reference).text
+        for is_reference in (False, True)
+    )
+    lost = Counter(speech.words_of(theirs)) - Counter(speech.words_of(ours))
+    print(f"{clip}: {speech.word_edits(ours, theirs)} of {len(speech.words_of(theirs))} words differ; lost: {lost}")
+    assert lost.total() <= 0.1 * len(speech.words_of(theirs))
+
+
+SENTENCE = "you are currently the only person in this conference"
+
+
+@pytest.fixture(scope="module")
+def sentence():
+    """3 s of a recorded voice, with a power of 1."""
+    samples = speech.decode((speech.PROMPTS / "conf-onlyperson.g722").read_bytes(), "-f", "g722")
+    return samples / samples.std()
+
+
+def mix(kind, decibels, seconds, *parts):
+    """Each part is samples and the time at which they start."""
+    audio = background(kind, seconds) * 10 ** (decibels / 20)
+    for samples, start in parts:
+        audio[start * 16000 :][: len(samples)] += samples
+    return audio
+
+
+@pytest.mark.parametrize("decibels", [-60, -30])
+@pytest.mark.parametrize("kind", [*BACKGROUNDS, "knocks"])
+def test_no_text_is_invented(transcriber, kind, decibels):
+    assert transcriber.transcribe(mix(kind, decibels, 10), sample_rate=16000).text == ""
+
+
+@pytest.mark.parametrize(
+    ("kind", "noise", "voice", "start"),
+    [
+        ("zeros", 0, -22, 15),
+        ("zeros", 0, -22, 28),
+        ("white", -60, -22, 29),
+        ("hum", -40, -22, 28),
+        ("clicks", -45, -22, 59),
+        ("white", -85, -60, 15),
+        ("pink", -35, -25, 28),
+    ],
+)
+def test_speech_among_pauses_keeps_its_words_and_times(transcriber, sentence, kind, noise, voice, start):
+    audio = mix(kind, noise, start + 15, (sentence * 10 ** (voice / 20), start))
+    got = transcriber.transcribe(audio, sample_rate=16000)
+    assert (speech.words_of(got.text), got.language) == (SENTENCE.split(), "en")
+    assert (got.segments[0].start, got.segments[-1].end) == pytest.approx((start, start + 3), abs=0.5)
+
+
+@pytest.mark.parametrize("start", [28, 29, 60])
+def test_german_after_a_long_silence(transcriber, clips, start):
+    got = transcriber.transcribe(mix("zeros", 0, start + 10, (clips["german"], start)), sample_rate=16000)
+    assert (speech.words_of(got.text)[:2], got.language) == (["guten", "morgen"], "de")
+    assert got.segments[0].start == pytest.approx(start, abs=0.3)
+
+
+@pytest.mark.parametrize("start", [4, 10])
+def test_quiet_speech_after_loud_speech(transcriber, clips, sentence, start):
+    loud = speech.speak(speech.SENTENCES[:1])
+    got = transcriber.transcribe(mix("white", -85, 20, (loud, 0), (sentence / 1000, start)), sample_rate=16000)
+    assert speech.words_of(got.text) == speech.words_of(speech.SENTENCES[0]) + SENTENCE.split()
+
+
+def test_a_word_takes_the_language_of_what_follows(transcriber, clips):
+    audio = mix("white", -60, 25, (speech.speak(["Ja."], "de"), 2), (clips["german"], 15))
+    assert speech.words_of(transcriber.transcribe(audio, sample_rate=16000).text)[:3] == ["ja", "guten", "morgen"]
+
+
+def test_a_real_thank_you_stays(transcriber):
+    thanks = speech.decode((speech.PROMPTS / "auth-thankyou.g722").read_bytes(), "-f", "g722")
+    assert transcriber.transcribe(mix("pink", -50, 20, (thanks, 9)), sample_rate=16000).text == "Thank you."
 
 
 def test_faint_noise_has_no_text_and_one_word_has(transcriber, clips):
@@ -135,7 +209,7 @@ def published_tiny(request, shared, bundle):
 
 @pytest.mark.parametrize("clip", ["conversation", "monologue", "german"])
 def test_the_published_tiny_programs(published_tiny, upstream, clips, clip):
-    got = published_tiny.transcribe(clips[clip], sample_rate=16000, temperature=0)
+    got = published_tiny.transcribe(clips[clip], sample_rate=16000, temperature=0, reference_decoding=True)
     print(f"published tiny, {clip}: {got.language}, {len(speech.words_of(got.text))} words")
     assert_same(got, upstream(clips[clip], temperature=0, published=True))
 
@@ -158,7 +232,7 @@ def test_the_published_turbo_programs(request, shared, clips):
             )
     original = remembered(folder / "upstream/original.json", hear)["text"]
 
-    got = milrun.Transcriber(folder).transcribe(clip, sample_rate=16000, temperature=0)
+    got = milrun.Transcriber(folder).transcribe(clip, sample_rate=16000, temperature=0, reference_decoding=True)
     edits, words = speech.word_edits(got.text, original), len(speech.words_of(original))
     print(f"published turbo: {edits} of {words} words differ from those of the original weights: {got.text}")
     assert_same(got, json.loads((folder / "upstream/rounded.json").read_text()))

@@ -9,10 +9,10 @@ from scipy.special import log_softmax
 
 import milrun
 import whisper_bundles as bundles
-from whisper_bundles import ID, RATE, level, scene
+from whisper_bundles import ID, RATE, level, scene, syllables
 
 WEIGHTS = bundles.random_weights(frames=100)
-NOISE = np.random.default_rng(1).uniform(-0.5, 0.5, 5 * RATE).astype(np.float32)
+NOISE = np.random.default_rng(1).uniform(-0.5, 0.5, 5 * RATE).astype(np.float32) * syllables(5)
 
 
 @pytest.fixture(scope="module")
@@ -39,6 +39,7 @@ def spans(items):
         ({}, [], "transcribe"),
         ({"language": "Japanese", "translate": True}, [], "translate"),
         ({"prompt": "Hi <|de|>\n"}, [ID["startofprev"], *b" Hi <|de|>"], "transcribe"),
+        ({"prompt": "é" * 9999 + "x" * 30 + "yz "}, [ID["startofprev"], *b"x" * 21, *b"yz"], "transcribe"),
     ],
 )
 def test_steps_with_a_cache_equal_the_whole_sequence(random_bundle, options, before, task):
@@ -49,7 +50,9 @@ def test_steps_with_a_cache_equal_the_whole_sequence(random_bundle, options, bef
     first = bundles.reference_logits(WEIGHTS, encoded, [ID["startoftranscript"]])
     language = "ja" if "language" in options else max(bundles.LANGUAGES, key=lambda code: first[ID[code]])
 
-    got = milrun.Transcriber(random_bundle).transcribe(audio, sample_rate=RATE, temperature=0, **options)
+    got = milrun.Transcriber(random_bundle).transcribe(
+        audio, sample_rate=RATE, temperature=0, reference_decoding=True, **options
+    )
     assert got.language == language
     start = [*before, ID["startoftranscript"]]
     no_speech = log_softmax(bundles.reference_logits(WEIGHTS, encoded, start))[ID["nospeech"]]
@@ -71,7 +74,7 @@ def test_threads_share_a_transcriber_and_sampling_repeats(random_bundle):
 def test_the_next_window_starts_after_the_last_whole_segment(hear):
     first = scene(0.2, " One.", 0.6, 0.8, " Two.", 1.5, 1.6, " Thr", language="de")
     audio = np.concatenate([level(1, 1.5), level(2, 2), level(3, 0.5)])
-    got = hear([first, scene(0.1, " Three.", 1.0), scene(0.0, "Four", 1.9)], audio)
+    got = hear([first, scene(0.1, " Three.", 1.0), scene(0.0, "Four", 1.9)], audio, reference_decoding=True)
     assert spans(got.segments) == [(0.2, 0.6, "One."), (0.8, 1.5, "Two."), (1.6, 2.5, "Three."), (3.5, 4, "Four")]
     assert (got.text, got.language, got.duration) == ("One. Two. Three.Four", "de", 4)
 
@@ -89,7 +92,7 @@ def test_the_next_window_starts_after_the_last_whole_segment(hear):
     ],
 )
 def test_timestamp_rules(hear, parts, expected):
-    assert spans(hear([scene(*parts)]).segments) == expected
+    assert spans(hear([scene(*parts)], reference_decoding=True).segments) == expected
 
 
 def test_suppressed_tokens(hear, tmp_path):
@@ -123,7 +126,7 @@ def test_the_likeliest_is_kept_if_all_are_poor(hear):
 def test_no_speech_counts_only_if_the_text_is_improbable_or_very_short(hear):
     texts = [(UNSURE, "en"), (["you"], "en"), (["Nein"], "de")]
     scenes = [scene(0.0, *text, 1.0, no_speech=True, language=language) for text, language in texts]
-    got = hear(scenes, np.concatenate([level(1, 2), level(2, 2), level(3, 2)]))
+    got = hear(scenes, np.concatenate([level(1, 2), level(2, 2), level(3, 2)]), reference_decoding=True)
     assert (spans(got.segments), got.language) == ([(4, 5, "Nein")], "de")
 
 
@@ -132,9 +135,13 @@ def test_a_filler_is_as_short_without_timestamps(hear, text, kept):
     assert hear([scene({}, text, no_speech=True)], timestamps="none").text == kept
 
 
-@pytest.mark.parametrize("audio", [level(1, 0), level(1, 0.05), level(0, 5), level(0.001, 3)])
-def test_empty_short_and_silent_audio_has_no_text(hear, audio):
-    assert hear([scene(0.0, "you", 1.0)], audio) == milrun.Transcript("", None, len(audio) / RATE, ())
+@pytest.mark.parametrize("reference_decoding", [False, True])
+@pytest.mark.parametrize("audio", [level(1, 0), level(1, 0.05), np.zeros(5 * RATE), np.full(3 * RATE, 6e-5)])
+def test_empty_short_and_silent_audio_has_no_text(tmp_path, audio, reference_decoding):
+    says = scene(0.0, "you", 1.0)
+    transcriber = milrun.Transcriber(bundles.write_scripted_bundle(tmp_path, says, silence=says))
+    got = transcriber.transcribe(audio, sample_rate=RATE, reference_decoding=reference_decoding)
+    assert got == milrun.Transcript("", None, len(audio) / RATE, ())
 
 
 def test_text_that_outgrows_the_cache_is_not_lost(hear):
@@ -174,7 +181,6 @@ def test_logits_that_are_not_finite(hear):
     [
         ({"language": "French"}, "does not know the language 'French'; it takes de, en, ja"),
         ({"language": "Elvish"}, "does not know the language 'Elvish'"),
-        ({"prompt": "x" * 31}, "the prompt has 32 tokens, and this WhisperKit bundle takes at most 31"),
         ({"timestamps": "word"}, "does not offer word timestamps"),
         ({"timestamps": "letter"}, "not 'letter'"),
         ({"temperature": float("nan")}, "the temperature is nan"),

@@ -113,14 +113,14 @@ def reference_logits(weights, encoded, tokens, heads=2):
     return table @ norm(x[-1], "decoder.layer_norm")
 
 
-# A scripted bundle has windows of 2 s. The first sample of a window, in sixteenths, picks a scene, and the decoder's
-# position picks one of that scene's steps. The third step, after the task, attends to the first 0.2 s, and so on.
+# In a scripted bundle, one sample of a window, in sixteenths, picks a scene, and the decoder's position picks one of
+# that scene's steps. By default, the third step, after the task, attends to the first 0.2 s, and so on.
 SLOTS = 64
 CHOICES = 4
 SCRIPTED = {
     "MelSpectrogram": """
-func main<ios18>(tensor<fp32, [32000]> audio) {{
-    tensor<fp32, [1]> melspectrogram_features = gather(x = audio, indices = tensor<int32, [1]>([0]));
+func main<ios18>(tensor<fp32, [{samples}]> audio) {{
+    tensor<fp32, [1]> melspectrogram_features = gather(x = audio, indices = tensor<int32, [1]>([{probe}]));
 }} -> (melspectrogram_features);""",
     "AudioEncoder": """
 func main<ios18>(tensor<fp32, [1]> melspectrogram_features) {{
@@ -141,7 +141,7 @@ func main<ios18>(tensor<int32, [1]> input_ids, tensor<int32, [1]> cache_length,
         axis = int32(1), mode = string("max"));
     tensor<fp16, [1]> key_cache_updates = cast(x = input_ids, dtype = string("fp16"));
     tensor<fp16, [1]> value_cache_updates = cast(x = row, dtype = string("fp16"));
-    tensor<bool, [100]> {alignment} = equal(x = tensor<int32, [100]>({attended}), y = cache_length);
+    tensor<bool, [{frames}]> {alignment} = equal(x = tensor<int32, [{frames}]>({attended}), y = cache_length);
 }} -> (logits, key_cache_updates, value_cache_updates, {alignment});""",
 }
 
@@ -164,20 +164,56 @@ def scene(*parts, language="en", no_speech=False):
     return steps
 
 
+def syllables(seconds):
+    """A tone that swells every 0.4 s, as speech does. It is zero wherever a window can start."""
+    times = np.arange(round(seconds * RATE)) / RATE
+    return (np.sin(2 * np.pi * 500 * times) * np.sin(np.pi * 2.5 * times) ** 2).astype(np.float32)
+
+
+BACKGROUNDS = ["zeros", "white", "pink", "brown", "hum", "clicks", "swell", "switched"]
+
+
+def background(kind, seconds):
+    """What a room has when nobody speaks, with a power of 1 unless it is zeros."""
+    times = np.arange(round(seconds * RATE)) / RATE
+    white = np.random.default_rng(0).normal(size=len(times))
+
+    def coloured(slope):
+        hertz = np.fft.rfftfreq(len(times), 1 / RATE).clip(20)
+        return np.fft.irfft(np.fft.rfft(white) / hertz**slope, len(times))
+
+    samples = {
+        "zeros": lambda: 0 * white,
+        "white": lambda: white,
+        "pink": lambda: coloured(0.5),
+        "brown": lambda: coloured(1),
+        "hum": lambda: times * 59.97 % 1 - 0.5 + white / 100,
+        "clicks": lambda: white * (0.01 + np.exp(-(times % 0.7) / 0.0005)),
+        "swell": lambda: white * 1.4 ** np.sin(times),
+        "switched": lambda: white * (times % 7 > 3),
+        "knocks": lambda: coloured(1) * (0.01 + np.exp(-(times % 1.3) / 0.04)),
+    }[kind]()
+    return samples / (samples.std() or 1)
+
+
 def level(number, seconds):
-    """Audio that picks the scene with this number, counted from 1."""
-    return np.full(round(seconds * RATE), number / 16, np.float32)
+    """A sound that picks the scene with this number, counted from 1."""
+    return np.float32(number / 16) + syllables(seconds) / 64
 
 
-def write_scripted_bundle(folder, *scenes, alignment="alignment_heads_weights"):
+def write_scripted_bundle(
+    folder, *scenes, alignment="alignment_heads_weights", silence=(), seconds=2, probe=0, attended=None
+):
+    """`silence` is scene 0, `probe` is the time of the sample that picks, and `attended` has a step for each frame."""
     ids, values = [], []
-    for steps in ([], *scenes):
+    for steps in (list(silence), *scenes):
         for step in (steps + [{}] * SLOTS)[:SLOTS]:
             choices = (list(step.items()) + [("endoftext", -30)] * CHOICES)[:CHOICES]
             ids.append([to_id(token) for token, _ in choices])
             values.append([logit for _, logit in choices])
-    sizes = {"slots": SLOTS, "choices": CHOICES, "rows": len(ids), "size": FIRST_TIME + 101}
-    attended = [2 + frame // 10 for frame in range(100)]
+    sizes = {"slots": SLOTS, "choices": CHOICES, "rows": len(ids), "size": FIRST_TIME + 50 * seconds + 1}
+    sizes |= {"samples": seconds * RATE, "frames": 50 * seconds, "probe": round(probe * RATE)}
+    attended = attended or [2 + frame // 10 for frame in range(50 * seconds)]
     for name, program in SCRIPTED.items():
         (folder / f"{name}.mlmodelc").mkdir(parents=True)
         text = program.format(ids=ids, values=values, alignment=alignment, attended=attended, **sizes)

@@ -16,8 +16,6 @@ namespace {
 using tasks::Transcript;
 
 constexpr std::string_view kPlainText = "text/plain; charset=utf-8";
-/// Models read only its last few hundred tokens, and a longer one would cost time that cannot be cancelled.
-constexpr size_t kMaxPromptBytes = 64 << 10;
 
 double parse_temperature(std::string_view text) {
   double value = 0;
@@ -31,8 +29,6 @@ double parse_temperature(std::string_view text) {
 tasks::TranscribeOptions read_options(const Form& form, std::string_view format) {
   tasks::TranscribeOptions options{.language = std::string(form.find("language").value_or("")),
                                    .prompt = std::string(form.find("prompt").value_or(""))};
-  if (options.prompt.size() > kMaxPromptBytes)
-    refuse(kBadRequest, "'prompt' may take at most {} bytes", kMaxPromptBytes);
   // To OpenAI, 0 means starting there and retrying hotter, which is the default here.
   if (const double temperature = parse_temperature(form.find("temperature").value_or("0")); temperature > 0) {
     options.temperature = temperature;

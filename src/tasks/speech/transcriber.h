@@ -34,6 +34,8 @@ struct TranscribeOptions {
   Timestamps timestamps = Timestamps::kAuto;
   /// Decodes once, at this temperature; 0 is greedy. By default, Whisper starts at 0 and retries poor windows hotter.
   std::optional<double> temperature;
+  /// Decodes as the model's reference code does: pauses are not skipped, and the text is not held to the sounds.
+  bool reference_decoding = false;
   /// As in CallOptions.
   std::function<bool()> cancelled;
   /// Gets each segment as soon as it is known, on the calling thread.

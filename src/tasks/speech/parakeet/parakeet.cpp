@@ -13,6 +13,7 @@
 #include "tasks/audio/loudness.h"
 #include "tasks/audio/mel.h"
 #include "tasks/parts.h"
+#include "tasks/speech/parakeet/gaps.h"
 #include "tasks/speech/parakeet/tokens.h"
 #include "tasks/speech/parakeet/vocabulary.h"
 #include "tasks/speech/parakeet/windows.h"
@@ -74,11 +75,21 @@ class Parakeet final : public Transcriber {
     const CallOptions call{.cancelled = options.cancelled};
     AudioBuffer audio(source);
     Sentences sentences(emit);
+    SoundFinder finder(audio, source.position());
+    const auto hear_window = [&](const Window& window) {
+      std::vector<Token> heard = hear(audio, window.begin, window.end, call);
+      if (options.reference_decoding) return heard;
+      if (is_invented(heard)) heard.clear();
+      for (const Sound& gap : find_gaps(window, heard, finder.between(window.begin, window.end))) {
+        fill_gap(heard, hear(audio, gap.begin, gap.end, call));
+      }
+      return heard;
+    };
     Window window = first_window(audio, window_samples_);
-    std::vector<Token> tokens = hear(audio, window, call);
+    std::vector<Token> tokens = hear_window(window);
     while (!window.is_last) {
       const Window next = next_window(audio, window, window_samples_);
-      merge_windows(tokens, hear(audio, next, call), next.shared_from / kFrameSamples, window.end / kFrameSamples);
+      merge_windows(tokens, hear_window(next), next.shared_from / kFrameSamples, window.end / kFrameSamples);
       // No later window can change what lies before this one.
       const auto open =
           std::ranges::find_if(tokens, [&](const Token& t) { return t.frame * kFrameSamples >= next.begin; });
@@ -92,11 +103,11 @@ class Parakeet final : public Transcriber {
     return {.duration = seconds_of(source.position())};
   }
 
-  std::vector<Token> hear(AudioBuffer& audio, const Window& window, const CallOptions& call) const {
+  std::vector<Token> hear(AudioBuffer& audio, std::int64_t begin, std::int64_t end, const CallOptions& call) const {
     throw_if_cancelled(call.cancelled);
-    const std::span<const float> samples = audio.view(window.begin, window.end);
+    const std::span<const float> samples = audio.view(begin, end);
     if (is_silent(samples)) return {};
-    return at_place(name_, [&] { return decode(encode(samples, call), window.begin / kFrameSamples, call); });
+    return at_place(name_, [&] { return decode(encode(samples, call), begin / kFrameSamples, call); });
   }
 
   /// The encoder's inputs.

@@ -46,7 +46,7 @@ void Sentences::add(const Token& token) {
   word.text += token.text;
   word.probability += (token.probability - word.probability) / ++word_tokens_;
   // Punctuation may come only when the next sentence starts, and has no sound of its own.
-  if (starts_word || token.text.find_first_not_of(".,?!:;") != std::string_view::npos) {
+  if (starts_word || token.has_sound()) {
     segment_.end = word.end = std::max(end, word.end);
   }
   segment_.text += token.text;

@@ -14,6 +14,8 @@ namespace milrun::tasks::parakeet {
 inline constexpr std::int64_t kFrameSamples = 1280;
 
 struct Token {
+  bool has_sound() const { return text.find_first_not_of(".,?!:;") != std::string_view::npos; }
+
   std::int32_t id = 0;
   std::string_view text;   ///< With a space first if it starts a word. The vocabulary holds it.
   std::int64_t frame = 0;  ///< From the recording's start.

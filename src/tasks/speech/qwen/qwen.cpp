@@ -23,6 +23,8 @@ constexpr std::int64_t kShortestPiece = kSampleRate / 2;
 constexpr std::int64_t kMostTokens = 448;
 /// A prompt must leave room for this many tokens after a whole piece of audio.
 constexpr std::int64_t kLeastRoom = 128;
+/// Far more than a cache holds. The tokenizer cannot be cancelled.
+constexpr std::size_t kMostPromptBytes = 64 << 10;
 /// Ends a text that the model would not finish.
 constexpr std::string_view kUnfinished = " [\u2026]";
 
@@ -73,6 +75,7 @@ class Qwen final : public Transcriber {
 
   void check(const TranscribeOptions& options) const override {
     Transcriber::check(options);
+    if (options.prompt.size() > kMostPromptBytes) fail_input("the prompt may take at most {} bytes", kMostPromptBytes);
     const std::int64_t room = room_after(chat_.prompt(options.prompt, language_code(options.language)));
     if (options.prompt.empty() && room < 1) fail("{}: the decoder's cache has no room to name the language", name_);
     const std::int64_t excess = kLeastRoom - room;
@@ -89,7 +92,7 @@ class Qwen final : public Transcriber {
     Job job{AudioBuffer(source), options, emit, chat_.prompt(options.prompt, options.language)};
     for (std::int64_t begin = 0, end = 0; (end = job.audio.reach(begin + piece_samples_ + 1)) > begin; begin = end) {
       if (end - begin > piece_samples_) end = find_cut(job.audio, end - 1 - piece_samples_ / 6, end - 1);
-      write_down(job, begin, end, /*may_split=*/end - begin > piece_samples_ / 2);
+      write_down(job, begin, end);
       job.audio.drop_before(end);
     }
     const auto most =
@@ -97,18 +100,22 @@ class Qwen final : public Transcriber {
     return {most == job.samples_by_language.end() ? options.language : most->first, seconds_of(source.position())};
   }
 
-  void write_down(Job& job, std::int64_t begin, std::int64_t end, bool may_split) const {
+  void write_down(Job& job, std::int64_t begin, std::int64_t end) const {
     throw_if_cancelled(job.options.cancelled);
     const std::span<const float> samples = job.audio.view(begin, end);
     if (is_silent(samples)) return;
     Reply reply = at_place(name_, [&] { return reply_to(samples, job); });
-    if (!reply.is_finished && may_split) {  // Fast speech in a script of many tokens, or a loop.
+    if (!reply.is_finished &&
+        end - begin >
+            std::max(piece_samples_ / 8, 3 * kShortestPiece)) {  // Fast speech in a script of many tokens, or a loop.
       const std::int64_t cut = find_cut(job.audio, (2 * begin + end) / 3, (begin + 2 * end) / 3);
-      write_down(job, begin, cut, false);
-      write_down(job, cut, end, false);
+      write_down(job, begin, cut);
+      write_down(job, cut, end);
       return;
     }
-    std::string text = collapse_repeats(chat_.tokenizer().decode(reply.tokens));
+    const bool may_be_spoken = reply.is_finished && !job.options.reference_decoding;
+    std::string text =
+        collapse_repeats(chat_.tokenizer().decode(reply.tokens), may_be_spoken ? seconds_of(end - begin) : 0);
     if (!reply.is_finished) text += kUnfinished;
     if (!reply.language.empty() && !text.empty()) job.samples_by_language[reply.language] += end - begin;
     job.emit({.start = seconds_of(begin),

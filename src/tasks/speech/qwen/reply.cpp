@@ -10,6 +10,7 @@ namespace milrun::tasks::qwen {
 namespace {
 
 constexpr std::size_t kRepeats = 20;
+constexpr double kMostRepeatsInSecond = 5;
 constexpr std::size_t kLongestPattern = 20;
 
 /// How many times in a row `text` starts with its first `length` characters.
@@ -40,11 +41,12 @@ std::string language_of(std::string_view header) {
   return language_code(one_line(header.substr(0, header.find('\n'))));
 }
 
-std::string collapse_repeats(std::string_view text) {
+std::string collapse_repeats(std::string_view text, double seconds) {
+  const std::size_t repeats = std::max(kRepeats, static_cast<std::size_t>(seconds * kMostRepeatsInSecond));
   std::u32string characters;
   for (std::size_t at = 0; at < text.size();) characters += next_character(text, at);
   std::string result;
-  for (const char32_t character : collapse(collapse(characters, 1, kRepeats + 1), kLongestPattern, kRepeats)) {
+  for (const char32_t character : collapse(collapse(characters, 1, repeats + 1), kLongestPattern, repeats)) {
     append_character(result, character);
   }
   return result;

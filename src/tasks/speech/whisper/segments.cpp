@@ -68,14 +68,32 @@ void add_words(Segments& segments, const std::vector<std::size_t>& firsts, const
   for (std::size_t i = 0; i < firsts.size(); ++i) {
     Segment& segment = segments.whole[i];
     segment.words = find_words(segment, firsts[i], starts, hypothesis, vocabulary);
-    segment.start = segment.words.front().start;
-    segment.end = segment.words.back().end;
   }
+}
+
+/// The first and the last word take the time of the music or noise beside them, and no word is that slow.
+void shorten_outer_words(std::vector<SpokenWord>& words) {
+  const auto longest = [](const SpokenWord& word) { return 0.7 + 0.1 * static_cast<double>(word.text.size()); };
+  words.front().start = std::max(words.front().start, words.front().end - longest(words.front()));
+  words.back().end = std::min(words.back().end, words.back().start + longest(words.back()));
+}
+
+/// Timestamps are the better guide, unless they stretch the segment over sounds that are no speech.
+void correct_by_words(Segment& segment) {
+  constexpr double kMostSlack = 1.5;
+  constexpr double kShortestToken = 0.08;
+  const double start = segment.words.front().start;
+  const double end = segment.words.back().end;
+  const bool is_plausible = std::min(end, segment.end) - std::max(start, segment.start) >=
+                            kShortestToken * static_cast<double>(segment.tokens.size());
+  if (is_plausible && start > segment.start + kMostSlack) segment.start = start;
+  if (is_plausible && end < segment.end - kMostSlack) segment.end = end;
 }
 
 }  // namespace
 
-Segments find_segments(const Hypothesis& hypothesis, const Vocabulary& vocabulary, const WindowPlace& place) {
+Segments find_segments(const Hypothesis& hypothesis, const Vocabulary& vocabulary, const WindowPlace& place,
+                       bool wants_words) {
   const std::vector<std::int32_t>& tokens = hypothesis.tokens;
   const auto is_time = [&](std::int32_t token) { return vocabulary.is_time(token); };
   const auto time_of = [&](std::int32_t token) {
@@ -93,6 +111,7 @@ Segments find_segments(const Hypothesis& hypothesis, const Vocabulary& vocabular
                     .tokens = {first, last},
                     .scores = hypothesis.scores};
     segment.text = vocabulary.bytes_of(segment.tokens);
+    result.end = segment.end;
     firsts.push_back(first - tokens.begin());
     result.whole.push_back(std::move(segment));
     // A closing timestamp and then the end of text mean that the rest of the window has no speech.
@@ -100,7 +119,18 @@ Segments find_segments(const Hypothesis& hypothesis, const Vocabulary& vocabular
     result.resume_frame = is_final ? std::nullopt : std::optional<std::int64_t>(*last - vocabulary.first_time);
     first = last;
   }
-  if (!firsts.empty() && !hypothesis.alignments[0].empty()) add_words(result, firsts, hypothesis, vocabulary, place);
+  if (firsts.empty() || hypothesis.alignments[0].empty()) return result;
+  add_words(result, firsts, hypothesis, vocabulary, place);
+  result.end = std::max(result.end, result.whole.back().words.back().end);
+  for (Segment& segment : result.whole) {
+    shorten_outer_words(segment.words);
+    if (wants_words) {
+      segment.start = segment.words.front().start;
+      segment.end = segment.words.back().end;
+    } else {
+      correct_by_words(segment);
+    }
+  }
   return result;
 }
 

@@ -22,11 +22,14 @@ struct WindowPlace {
 
 struct Segments {
   std::vector<Segment> whole;
+  double end = 0;  ///< Of the last of them, by its timestamp or its last word, whichever is later.
   /// If the window's end cut a segment short, the frame where the next window must start.
   std::optional<std::int64_t> resume_frame;
 };
 
-/// They have words if the hypothesis has alignments.
-Segments find_segments(const Hypothesis& hypothesis, const Vocabulary& vocabulary, const WindowPlace& place);
+/// With `wants_words`, the hypothesis must have alignments. Any that it has also correct timestamps that are far
+/// from their words.
+Segments find_segments(const Hypothesis& hypothesis, const Vocabulary& vocabulary, const WindowPlace& place,
+                       bool wants_words);
 
 }  // namespace milrun::tasks::whisper

@@ -1,16 +1,18 @@
-// Slides a window over the recording. Each starts where the last whole segment of the one before it ended.
+// Slides a window over the sounds of a recording. Each starts after the last whole segment of the one before it.
 #include "tasks/speech/whisper/whisper.h"
 
 #include <algorithm>
 #include <cmath>
+#include <mutex>
+#include <optional>
 #include <span>
 #include <utility>
 
 #include "core/error.h"
-#include "tasks/audio/buffer.h"
 #include "tasks/parts.h"
-#include "tasks/speech/one_line.h"
 #include "tasks/speech/whisper/decoder.h"
+#include "tasks/speech/whisper/invention.h"
+#include "tasks/speech/whisper/passages.h"
 #include "tasks/speech/whisper/segments.h"
 #include "tasks/speech/whisper/vocabulary.h"
 #include "tasks/speech/whisper/window.h"
@@ -20,14 +22,17 @@ namespace milrun::tasks {
 namespace whisper {
 namespace {
 
-constexpr std::int64_t kFrameSamples = kSampleRate / 50;
+/// What one call of `run` carries from window to window.
+struct Job {
+  Passages passages;
+  TextDecoder decoder;
+  const TranscribeOptions& options;
+  FunctionRef<void(Segment)> emit;
+  Request request;
+  std::string language;  ///< That of the latest text.
+};
 
-/// Whisper invents words for silence, and for a sound too short to be one.
-bool may_be_speech(std::span<const float> samples) {
-  constexpr float kSilence = 1e-4F;  // -80 dB, a little above the dither of 16 bits.
-  return std::ssize(samples) >= kSampleRate / 10 &&
-         std::ranges::any_of(samples, [](float sample) { return std::abs(sample) > kSilence; });
-}
+bool is_only_dots(const Segment& segment) { return segment.text.find_first_not_of(" .") == std::string::npos; }
 
 /// The last dimension of a float input or output.
 std::int64_t length_of(const Feature& feature, std::int64_t least, const SpeechBundle& bundle) {
@@ -66,21 +71,23 @@ class WhisperKit final : public Transcriber {
 
   void check(const TranscribeOptions& options) const override {
     Transcriber::check(options);
-    encode_prompt(options.prompt);
+    at_place("the prompt", [&] { require_utf8(options.prompt); });
   }
 
  private:
-  std::vector<std::int32_t> encode_prompt(const std::string& prompt) const {
-    at_place("the prompt", [&] { require_utf8(prompt); });
+  /// As in OpenAI's code, only the end of a long prompt counts: it is the text that the audio follows.
+  std::vector<std::int32_t> encode_prompt(std::string_view prompt) const {
+    const std::int64_t most = slots_ / 2 - 1;
+    prompt = prompt.substr(0, prompt.find_last_not_of(" \t\r\n") + 1);
+    // The tokenizer cannot be cancelled, so it gets no more than those tokens could hold.
+    constexpr std::int64_t kMostTokenBytes = 64;
+    prompt.remove_prefix(std::max<std::int64_t>(std::ssize(prompt) - most * kMostTokenBytes, 0));
+    while (!prompt.empty() && (prompt[0] & 0xC0) == 0x80) prompt.remove_prefix(1);  // The rest of a character.
     const std::size_t first = prompt.find_first_not_of(" \t\r\n");
     if (first == std::string::npos) return {};
-    std::vector<std::int32_t> tokens =
-        vocabulary_.tokenizer.encode_plain(" " + prompt.substr(first, prompt.find_last_not_of(" \t\r\n") + 1 - first));
-    const std::int64_t most = slots_ / 2 - 1;
-    if (std::ssize(tokens) > most) {
-      fail_input("the prompt has {} tokens, and this WhisperKit bundle takes at most {}", tokens.size(), most);
-    }
-    return tokens;
+    const std::vector<std::int32_t> tokens =
+        vocabulary_.tokenizer.encode_plain(" " + std::string(prompt.substr(first)));
+    return {tokens.end() - std::min(std::ssize(tokens), most), tokens.end()};
   }
 
   Tensor encode(std::span<const float> samples, const TranscribeOptions& options) const {
@@ -91,51 +98,88 @@ class WhisperKit final : public Transcriber {
     return encoder_.predict({{"melspectrogram_features", features}}, call).at("encoder_output_embeds");
   }
 
-  /// Passes on the segments of one window, and returns how many of its samples are done with.
-  std::int64_t transcribe_window(std::span<const float> samples, double start, bool is_last, TextDecoder& decoder,
-                                 Request& request, const TranscribeOptions& options,
-                                 FunctionRef<void(Segment)> emit) const {
-    decoder.listen_to(encode(samples, options));
-    // Only timestamps tell where to go on without cutting a word in two.
-    request.is_timed = options.timestamps != Timestamps::kNone || !is_last;
-    Hypothesis hypothesis = decode_window(decoder, vocabulary_, request);
-    const auto was_cut = [&] {
-      return !hypothesis.has_ended && !hypothesis.is_repetitive() && !hypothesis.is_silence();
-    };
-    if (was_cut() && !request.is_timed) {
-      request.is_timed = true;
-      hypothesis = decode_window(decoder, vocabulary_, request);
-    }
-    if (hypothesis.is_silence()) return std::ssize(samples);
+  Tensor encoded_silence(const TranscribeOptions& options) const {
+    std::unique_lock lock(silence_mutex_);
+    if (silence_) return *silence_;
+    lock.unlock();  // A thread that waited for the encoder could not be cancelled.
+    Tensor encoded = encode({}, options);
+    lock.lock();
+    return *(silence_ = std::move(encoded));
+  }
 
-    Segments segments =
-        find_segments(hypothesis, vocabulary_, {start, seconds_of(std::ssize(samples)), seconds_of(kFrameSamples)});
-    if (was_cut() && !segments.resume_frame && std::ssize(samples) > kSampleRate) {
+  /// A word or two do not tell their language, so the sounds after a short passage are heard with it.
+  std::string language_in_context(const Passage& passage, Job& job) const {
+    if (passage.sound_after(passage.begin) >= window_ / 3) return "";
+    const std::vector<float> sounds = job.passages.with_later_sounds(passage);
+    if (sounds.empty()) return "";
+    job.decoder.listen_to(encode(sounds, job.options));
+    return detect_language(job.decoder, vocabulary_);
+  }
+
+  Hypothesis decode(const Passage& passage, Job& job) const {
+    Request request = job.request;
+    if (request.language.empty()) request.language = language_in_context(passage, job);
+    job.decoder.listen_to(encode(job.passages.samples_of(passage), job.options));
+    // Only timestamps tell where to go on without cutting a word in two.
+    request.is_timed = job.options.timestamps != Timestamps::kNone || passage.is_cut;
+    Hypothesis hypothesis = decode_window(job.decoder, vocabulary_, request);
+    if (!hypothesis.lacked_room() || request.is_timed) return hypothesis;
+    request.is_timed = true;
+    return decode_window(job.decoder, vocabulary_, request);
+  }
+
+  /// Passes on the segments of one passage, and returns where the next starts.
+  std::int64_t transcribe_passage(const Passage& passage, Job& job) const {
+    const Hypothesis hypothesis = decode(passage, job);
+    Segments segments = find_segments(
+        hypothesis, vocabulary_, {seconds_of(passage.begin), seconds_of(passage.length()), seconds_of(kFrameSamples)},
+        job.options.timestamps == Timestamps::kWord);
+    if (hypothesis.lacked_room() && !segments.resume_frame && passage.length() > kSampleRate) {
       // One segment took more tokens than there is room for.
-      return transcribe_window(samples.first(samples.size() / 2), start, false, decoder, request, options, emit);
+      return transcribe_passage(passage.until(passage.begin + passage.length() / 2), job);
     }
-    if (!segments.whole.empty()) request.language = hypothesis.language;
-    for (Segment& segment : segments.whole) emit(std::move(segment));
-    return std::min<std::int64_t>(segments.resume_frame.value_or(INT32_MAX) * kFrameSamples, std::ssize(samples));
+    const bool checks_text = !job.options.reference_decoding;
+    if (checks_text) std::erase_if(segments.whole, is_only_dots);
+    if (hypothesis.is_silence() || segments.whole.empty() ||
+        (checks_text &&
+         is_invented(hypothesis, job.decoder, vocabulary_, [&] { return encoded_silence(job.options); }))) {
+      // Speech that starts late in a window of other sounds is too little for the model to notice.
+      return passage.end - (checks_text && passage.is_cut ? passage.length() / 6 : 0);
+    }
+
+    job.language = hypothesis.language;
+    constexpr std::int64_t kTokensThatSettleLanguage = 12;
+    if (hypothesis.text_tokens >= kTokensThatSettleLanguage) job.request.language = hypothesis.language;
+    for (Segment& segment : segments.whole) {
+      passage.trim(segment);
+      job.emit(std::move(segment));
+    }
+    if (segments.resume_frame) return std::min(passage.begin + *segments.resume_frame * kFrameSamples, passage.end);
+    // The model says that no more is spoken, and it is often wrong if more can be heard.
+    const std::int64_t text_end = std::llround(segments.end * kSampleRate);
+    const bool left_sound = passage.sound_after(text_end) > (passage.is_cut ? 0 : kSampleRate);
+    return left_sound && text_end > passage.begin ? text_end : passage.end;
   }
 
   Heard run(AudioSource& audio, const TranscribeOptions& options, FunctionRef<void(Segment)> emit) const override {
-    Request request{.prompt = encode_prompt(options.prompt),
-                    .language = vocabulary_.is_multilingual() ? options.language : "en",
-                    .translate = options.translate,
-                    .temperature = options.temperature};
-    TextDecoder decoder(decoder_, options.timestamps == Timestamps::kWord, options.cancelled);
+    const std::string language = vocabulary_.is_multilingual() ? options.language : "en";
+    const bool wants_alignment =
+        options.timestamps == Timestamps::kWord || (offers_.word_times && !options.reference_decoding);
     std::int64_t position = audio.position();
-    AudioBuffer buffer(audio);
+    Job job{.passages = {audio, window_, options.reference_decoding},
+            .decoder = {decoder_, wants_alignment, options.cancelled},
+            .options = options,
+            .emit = emit,
+            .request = {.prompt = encode_prompt(options.prompt),
+                        .language = language,
+                        .translate = options.translate,
+                        .temperature = options.temperature},
+            .language = language};
     while (true) {
       throw_if_cancelled(options.cancelled);
-      buffer.drop_before(position);
-      const bool is_last = buffer.reach(position + window_ + 1) <= position + window_;
-      const std::span<const float> samples = buffer.view(position, position + window_);
-      if (samples.empty()) return {request.language, seconds_of(position)};
-      position += may_be_speech(samples)
-                      ? transcribe_window(samples, seconds_of(position), is_last, decoder, request, options, emit)
-                      : std::ssize(samples);
+      const Passage passage = job.passages.at(position);
+      if (passage.end == position) return {job.language, seconds_of(position)};
+      position = passage.length() > 0 ? transcribe_passage(passage, job) : passage.end;
     }
   }
 
@@ -145,6 +189,8 @@ class WhisperKit final : public Transcriber {
   std::int64_t window_;  ///< In samples.
   std::int64_t slots_;
   Vocabulary vocabulary_;
+  mutable std::mutex silence_mutex_;
+  mutable std::optional<Tensor> silence_;
 };
 
 }  // namespace

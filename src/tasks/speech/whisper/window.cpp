@@ -38,7 +38,7 @@ std::string likeliest_language(const std::vector<float>& logits, const Vocabular
 
 Hypothesis attempt(TextDecoder& decoder, const Vocabulary& vocabulary, std::vector<std::int32_t> sequence,
                    bool is_timed, double temperature) {
-  Hypothesis result;
+  Hypothesis result{.prefix = sequence};
   // The same audio gives the same text.
   std::mt19937 random(std::lround(temperature * 1000));
   double sum = 0;
@@ -75,6 +75,10 @@ bool Hypothesis::is_silence() const {
 }
 
 bool Hypothesis::is_repetitive() const { return scores.compression_ratio > kMostCompression; }
+
+std::string detect_language(TextDecoder& decoder, const Vocabulary& vocabulary) {
+  return likeliest_language(decoder.after({&vocabulary.start, 1}).logits, vocabulary);
+}
 
 Hypothesis decode_window(TextDecoder& decoder, const Vocabulary& vocabulary, const Request& request) {
   std::vector<std::int32_t> sequence{vocabulary.start};

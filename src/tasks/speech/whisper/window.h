@@ -21,6 +21,7 @@ struct Request {
 };
 
 struct Hypothesis {
+  std::vector<std::int32_t> prefix;  ///< The prompt and the task, which `tokens` follow.
   std::vector<std::int32_t> tokens;  ///< Text and timestamps, without the end of text.
   std::int64_t text_tokens = 0;
   std::vector<double> probabilities;
@@ -32,7 +33,11 @@ struct Hypothesis {
 
   bool is_silence() const;
   bool is_repetitive() const;
+  bool lacked_room() const { return !has_ended && !is_repetitive() && !is_silence(); }
 };
+
+/// The code of the language that the model takes its window for.
+std::string detect_language(TextDecoder& decoder, const Vocabulary& vocabulary);
 
 /// Greedy at first, and hotter for as long as the result is improbable or repeats itself.
 Hypothesis decode_window(TextDecoder& decoder, const Vocabulary& vocabulary, const Request& request);

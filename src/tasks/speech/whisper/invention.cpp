@@ -1,0 +1,55 @@
+#include "tasks/speech/whisper/invention.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+#include <span>
+#include <vector>
+
+#include "tasks/speech/whisper/choice.h"
+
+namespace milrun::tasks::whisper {
+namespace {
+
+/// The log probabilities of the first `count` tokens of text. Suppressed tokens compete too: for a sound that is no
+/// speech, the model would rather write "[Music]", and the token chosen instead is improbable.
+std::vector<double> score_text(const Hypothesis& hypothesis, std::int64_t count, TextDecoder& decoder,
+                               const Vocabulary& vocabulary) {
+  std::vector<double> scores;
+  std::vector<std::int32_t> sequence = hypothesis.prefix;
+  for (const std::int32_t token : hypothesis.tokens) {
+    if (std::ssize(scores) == count) break;
+    if (!vocabulary.is_time(token)) {
+      const std::vector<float> logits = decoder.after(sequence).logits;
+      scores.push_back(std::log(probability_of(token, std::span(logits).first(vocabulary.end + 1))));
+    }
+    sequence.push_back(token);
+  }
+  return scores;
+}
+
+double sum_of(const std::vector<double>& values) { return std::accumulate(values.begin(), values.end(), 0.0); }
+
+}  // namespace
+
+bool is_invented(const Hypothesis& hypothesis, TextDecoder& decoder, const Vocabulary& vocabulary,
+                 FunctionRef<Tensor()> encoded_silence) {
+  const std::int64_t count = hypothesis.text_tokens;
+  constexpr std::int64_t kLongText = 32;  // Whisper invents no more without repeating itself or needing retries.
+  if (count == 0 || (count > kLongText && hypothesis.scores.temperature == 0 && !hypothesis.is_repetitive()))
+    return false;
+  // The comparison takes as long as the decoding, so a text that the model was sure of is spared it.
+  constexpr std::int64_t kShortText = 8;
+  std::vector<double> scores = score_text(hypothesis, count <= kShortText ? count : 1, decoder, vocabulary);
+  if (sum_of(scores) > std::log(count <= kShortText ? 0.6 : 0.15)) return false;
+  if (count > kShortText) scores = score_text(hypothesis, count, decoder, vocabulary);
+
+  decoder.listen_to(encoded_silence());
+  const double evidence = sum_of(scores) - sum_of(score_text(hypothesis, count, decoder, vocabulary));
+  // A spoken token gains about 2, and an invented one next to nothing. The less the model wanted to start the text,
+  // the more it must gain.
+  constexpr double kLeastGain = 0.2;
+  return evidence < kLeastGain * static_cast<double>(std::max<std::int64_t>(count - 4, 0)) - scores[0];
+}
+
+}  // namespace milrun::tasks::whisper
