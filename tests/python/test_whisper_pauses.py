@@ -95,6 +95,24 @@ def test_sound_after_the_last_segment_is_decoded(hear):
     assert texts(got) == ["One.", "Two."]
 
 
+def test_a_sound_between_two_segments_is_decoded_on_its_own(hear):
+    audio = np.concatenate([level(1, 2), pause(2, 2), level(2, 2), pause(2, 0.5), pause(3, 1.5), level(3, 2)])
+    first = scene(0.0, " One.", 2.0, 8.0, " Three.", 10.0)
+    got = hear(audio, first, scene(0.0, " Two."), scene(0.0, " Three."))
+    assert texts(got) == ["One.", "Two.", "Three."]
+    np.testing.assert_allclose(times(got), [(0, 2), (4, 6), (8, 10)], atol=0.25)
+
+
+def test_the_longest_sound_of_a_window_without_text_is_decoded_on_its_own(hear):
+    audio = np.concatenate([level(1, 1.2), pause(2, 3), level(2, 2)])
+    np.testing.assert_allclose(times(hear(audio, scene(0.0), ANYTHING)), [(4.2, 6.2)], atol=0.25)
+
+
+def test_a_sure_text_is_doubted_if_the_model_heard_no_speech(hear):
+    says = scene(0.0, " Thanks for watching.", 2.0, no_speech=True)
+    assert hear(level(1, 2), says, silence=says).text == ""
+
+
 def test_the_end_of_a_window_without_speech_is_heard_again(hear):
     got = hear(np.concatenate([level(1, 25), level(2, 4), level(3, 6)]), scene(0.0, no_speech=True), ANYTHING)
     np.testing.assert_allclose(times(got), [(25, 35)], atol=0.25)

@@ -188,8 +188,8 @@ def background(kind, seconds):
         "pink": lambda: coloured(0.5),
         "brown": lambda: coloured(1),
         "hum": lambda: times * 59.97 % 1 - 0.5 + white / 100,
-        "clicks": lambda: white * (0.01 + np.exp(-(times % 0.7) / 0.0005)),
-        "swell": lambda: white * 1.4 ** np.sin(times),
+        "clicks": lambda: white * (0.01 + np.exp(-(times % 0.7) / 0.002)),
+        "swell": lambda: white * 2 ** np.sin(times / 4),
         "switched": lambda: white * (times % 7 > 3),
         "knocks": lambda: coloured(1) * (0.01 + np.exp(-(times % 1.3) / 0.04)),
     }[kind]()

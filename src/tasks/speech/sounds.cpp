@@ -33,6 +33,7 @@ constexpr float kSoundRise = 4.8F;
 constexpr float kEdgeRise = 3.3F;
 
 // In samples.
+constexpr std::int64_t kShortestSound = kSampleRate * 16 / 100;  // The smoothing alone gives a click 0.11 s.
 constexpr std::int64_t kShortestPause = kSampleRate * 3 / 10;
 constexpr std::int64_t kBlock = 20 * kSampleRate;
 constexpr std::int64_t kContext = (kSteady + 2 * kSyllable) * kHop;
@@ -112,6 +113,7 @@ std::vector<Sound> SoundFinder::between(std::int64_t begin, std::int64_t end) {
   std::vector<Sound> found;
   for (const Sound& sound : sounds_) {
     if (sound.begin >= end) break;
+    if (sound.length() < kShortestSound) continue;
     found.push_back({std::max(sound.begin, begin), std::min(sound.end, end)});
   }
   return found;

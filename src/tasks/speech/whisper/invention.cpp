@@ -41,15 +41,18 @@ bool is_invented(const Hypothesis& hypothesis, TextDecoder& decoder, const Vocab
   // The comparison takes as long as the decoding, so a text that the model was sure of is spared it.
   constexpr std::int64_t kShortText = 8;
   std::vector<double> scores = score_text(hypothesis, count <= kShortText ? count : 1, decoder, vocabulary);
-  if (sum_of(scores) > std::log(count <= kShortText ? 0.6 : 0.15)) return false;
+  // The model can be sure of a stock phrase, and also that nobody speaks. Twice the log odds of that count against it.
+  const double no_speech = std::clamp(hypothesis.scores.no_speech_prob, 0.5, 0.99);
+  const double doubt = 2 * std::log(no_speech / (1 - no_speech));
+  if (sum_of(scores) - doubt > std::log(count <= kShortText ? 0.6 : 0.15)) return false;
   if (count > kShortText) scores = score_text(hypothesis, count, decoder, vocabulary);
 
   decoder.listen_to(encoded_silence());
   const double evidence = sum_of(scores) - sum_of(score_text(hypothesis, count, decoder, vocabulary));
-  // A spoken token gains about 2, and an invented one next to nothing. The less the model wanted to start the text,
-  // the more it must gain.
+  // A spoken token gains about 2, and an invented one next to nothing. The less the model wanted to start a text,
+  // the more that must gain.
   constexpr double kLeastGain = 0.2;
-  return evidence < kLeastGain * static_cast<double>(std::max<std::int64_t>(count - 4, 0)) - scores[0];
+  return evidence < kLeastGain * static_cast<double>(std::max<std::int64_t>(count - 4, 0)) - scores[0] + doubt;
 }
 
 }  // namespace milrun::tasks::whisper

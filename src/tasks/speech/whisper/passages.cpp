@@ -48,6 +48,22 @@ Passage Passage::until(std::int64_t position) const {
   return part;
 }
 
+std::optional<Passage> Passage::around_sounds(std::int64_t earliest, std::int64_t latest) const {
+  Passage part;
+  for (const Sound& sound : sounds) {
+    if (sound.begin < earliest - kRemnant || sound.end > latest + kRemnant) continue;
+    if (sound.length() >= kSampleRate || !part.sounds.empty()) part.sounds.push_back(sound);
+  }
+  if (part.sounds.empty()) return std::nullopt;
+  const std::int64_t first = part.sounds.front().begin;
+  const std::int64_t last = part.sounds.back().end;
+  part.begin = std::min(std::max(first - kMargin, earliest), first);
+  part.end = std::max(std::min(last + kMargin, latest), last);
+  part.is_cut = is_cut && last == end;
+  if (part.length() > length() - kSampleRate) return std::nullopt;
+  return part;
+}
+
 void Passage::trim(Segment& segment) const {
   // Timestamps are loose, so a segment may touch the sounds of its neighbours.
   const auto belongs = [&](const Sound& sound) {

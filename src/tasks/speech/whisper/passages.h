@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "tasks/audio/buffer.h"
@@ -21,6 +22,8 @@ struct Passage {
   std::int64_t sound_after(std::int64_t position) const;
   /// Its part before `position`.
   Passage until(std::int64_t position) const;
+  /// Its part around the sounds of a second or more that lie from `earliest` to `latest`, if that is much shorter.
+  std::optional<Passage> around_sounds(std::int64_t earliest, std::int64_t latest) const;
   /// Takes the pauses off both ends of a segment.
   void trim(Segment& segment) const;
 

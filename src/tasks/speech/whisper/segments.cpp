@@ -121,7 +121,6 @@ Segments find_segments(const Hypothesis& hypothesis, const Vocabulary& vocabular
   }
   if (firsts.empty() || hypothesis.alignments[0].empty()) return result;
   add_words(result, firsts, hypothesis, vocabulary, place);
-  result.end = std::max(result.end, result.whole.back().words.back().end);
   for (Segment& segment : result.whole) {
     shorten_outer_words(segment.words);
     if (wants_words) {
@@ -131,6 +130,7 @@ Segments find_segments(const Hypothesis& hypothesis, const Vocabulary& vocabular
       correct_by_words(segment);
     }
   }
+  result.end = std::max(result.end, result.whole.back().words.back().end);
   return result;
 }
 

@@ -32,6 +32,8 @@ struct Job {
   std::string language;  ///< That of the latest text.
 };
 
+std::int64_t samples_in(double seconds) { return std::llround(seconds * kSampleRate); }
+
 bool is_only_dots(const Segment& segment) { return segment.text.find_first_not_of(" .") == std::string::npos; }
 
 /// The last dimension of a float input or output.
@@ -128,6 +130,16 @@ class WhisperKit final : public Transcriber {
     return decode_window(job.decoder, vocabulary_, request);
   }
 
+  /// The model overlooks speech that is a small part of its window, and may still hear it on its own.
+  std::int64_t go_on_without_text(const Passage& passage, Job& job) const {
+    if (!passage.sounds.empty()) {
+      const Sound longest = std::ranges::max(passage.sounds, {}, &Sound::length);
+      const auto part = passage.around_sounds(std::max(longest.begin - kSampleRate / 2, passage.begin), passage.end);
+      if (part) return transcribe_passage(*part, job);
+    }
+    return passage.end - (passage.is_cut ? passage.length() / 6 : 0);
+  }
+
   /// Passes on the segments of one passage, and returns where the next starts.
   std::int64_t transcribe_passage(const Passage& passage, Job& job) const {
     const Hypothesis hypothesis = decode(passage, job);
@@ -143,20 +155,27 @@ class WhisperKit final : public Transcriber {
     if (hypothesis.is_silence() || segments.whole.empty() ||
         (checks_text &&
          is_invented(hypothesis, job.decoder, vocabulary_, [&] { return encoded_silence(job.options); }))) {
-      // Speech that starts late in a window of other sounds is too little for the model to notice.
-      return passage.end - (checks_text && passage.is_cut ? passage.length() / 6 : 0);
+      return checks_text ? go_on_without_text(passage, job) : passage.end;
     }
 
     job.language = hypothesis.language;
     constexpr std::int64_t kTokensThatSettleLanguage = 12;
     if (hypothesis.text_tokens >= kTokensThatSettleLanguage) job.request.language = hypothesis.language;
+    std::int64_t written = passage.begin;
     for (Segment& segment : segments.whole) {
       passage.trim(segment);
+      // The model passes over speech that differs from the rest, in voice or in loudness.
+      if (const auto skipped = passage.around_sounds(written, samples_in(segment.start))) {
+        return transcribe_passage(*skipped, job);
+      }
+      written = samples_in(segment.end);
       job.emit(std::move(segment));
     }
     if (segments.resume_frame) return std::min(passage.begin + *segments.resume_frame * kFrameSamples, passage.end);
     // The model says that no more is spoken, and it is often wrong if more can be heard.
-    const std::int64_t text_end = std::llround(segments.end * kSampleRate);
+    if (const auto rest = passage.around_sounds(written, passage.end); rest && rest->begin > passage.begin)
+      return rest->begin;
+    const std::int64_t text_end = samples_in(segments.end);
     const bool left_sound = passage.sound_after(text_end) > (passage.is_cut ? 0 : kSampleRate);
     return left_sound && text_end > passage.begin ? text_end : passage.end;
   }
