@@ -99,6 +99,7 @@ class Transcriber:
         """`audio` is a path, the bytes of a file, a binary file object, or an array of samples with its `sample_rate`.
 
         The shorter axis of a 2-D array is its channels. An option that the bundle does not offer raises InputError.
+        `reference_decoding` decodes as the model's reference code does, without the handling of pauses and noise.
         """
         result = json.loads(
             self._native.transcribe(

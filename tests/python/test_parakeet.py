@@ -72,7 +72,9 @@ def spoken(text):
             levels += [3, 4]
         else:
             levels.append(0 if character == " " else 1 + PIECES.index("\u2581" * (before == " ") + character))
-    return np.repeat(np.float32(levels) / 128, FRAME)
+    samples = np.repeat(np.float32(levels) / 128, FRAME)
+    tone = np.sin(np.arange(len(samples)) * np.pi / 16).astype(np.float32)  # Zero where a frame starts.
+    return samples + tone / 16 * (samples > 0)
 
 
 @pytest.fixture(scope="module")
@@ -127,12 +129,20 @@ def test_an_unsure_word_on_its_own_is_dropped(tmp_path, said, text):
     assert transcriber.transcribe(spoken(said), sample_rate=RATE).text == text
 
 
+def test_a_word_without_a_sound_is_dropped(bundle):
+    transcriber, audio = milrun.Transcriber(bundle), spoken(" " * 20 + "a" + " " * 20)
+    assert transcriber.transcribe(audio, sample_rate=RATE).text == "a"
+    click = audio * (np.arange(len(audio)) % FRAME == 0)
+    assert transcriber.transcribe(click, sample_rate=RATE).text == ""
+    assert transcriber.transcribe(click, sample_rate=RATE, reference_decoding=True).text == "a"
+
+
 def test_next_to_nothing(bundle):
     transcriber = milrun.Transcriber(bundle)
     for count in (0, 1, 100, 40 * RATE):
         transcript = transcriber.transcribe(np.zeros(count), sample_rate=RATE)
         assert (transcript.text, transcript.duration) == ("", pytest.approx(count / RATE, abs=1e-3))
-    assert transcriber.transcribe(spoken("a")[: 2 * FRAME + 1], sample_rate=RATE).text == "a"
+    assert transcriber.transcribe(spoken("a")[: 2 * FRAME + 1], sample_rate=RATE, reference_decoding=True).text == "a"
 
 
 def test_leaves_a_frame_after_ten_tokens(tmp_path):

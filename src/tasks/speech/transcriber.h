@@ -63,7 +63,7 @@ class Transcriber {
   /// Throws Error::Kind::kInput for an option that this bundle does not offer. `transcribe` does so too.
   virtual void check(const TranscribeOptions& options) const;
 
-  /// Reads `audio` to its end, and holds only a window of it at a time.
+  /// Reads `audio` to its end, and holds only a few windows of it at a time.
   Transcript transcribe(AudioSource& audio, const TranscribeOptions& options = {}) const;
 
  protected:

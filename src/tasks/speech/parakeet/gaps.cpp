@@ -11,19 +11,38 @@ constexpr std::int64_t kShortestWord = kSampleRate / 4;
 /// Less of a sound than this may be the end of a long word, or half a word at the window's edge.
 constexpr std::int64_t kShortestPart = kSampleRate * 3 / 2;
 
+std::int64_t end_of(const Token& token) { return (token.frame + std::max(token.frames, 1)) * kFrameSamples; }
+
 double mean_probability(std::span<const Token> tokens) {
   double sum = 0;
   for (const Token& token : tokens) sum += token.probability;
   return sum / static_cast<double>(tokens.size());
 }
 
+/// `run` is the tokens between two pauses.
+bool is_invented(std::span<const Token> run, std::span<const Sound> sounds) {
+  constexpr std::size_t kMostTokens = 5;
+  if (run.size() > kMostTokens || !run[0].has_sound()) return false;
+  const auto second_word =
+      std::find_if(run.begin() + 1, run.end(), [](const Token& token) { return token.text.starts_with(' '); });
+  const auto is_near = [&](const Sound& sound) {
+    return sound.end > run.front().frame * kFrameSamples - kMargin && sound.begin < end_of(run.back()) + kMargin;
+  };
+  return mean_probability({run.begin(), second_word}) < 0.4 || std::ranges::none_of(sounds, is_near);
+}
+
 }  // namespace
 
-bool is_invented(std::span<const Token> tokens) {
-  if (tokens.empty() || tokens.size() > 5) return false;
-  const auto second_word =
-      std::find_if(tokens.begin() + 1, tokens.end(), [](const Token& token) { return token.text.starts_with(' '); });
-  return mean_probability({tokens.begin(), second_word}) < 0.4;
+void drop_invented(std::vector<Token>& tokens, std::span<const Sound> sounds) {
+  constexpr std::int64_t kPause = kSampleRate * 3 / 2;
+  const auto is_pause = [](const Token& before, const Token& after) {
+    return after.has_sound() && after.frame * kFrameSamples - end_of(before) >= kPause;
+  };
+  for (auto first = tokens.begin(); first != tokens.end();) {
+    auto end = std::adjacent_find(first, tokens.end(), is_pause);
+    if (end != tokens.end()) ++end;
+    first = is_invented({first, end}, sounds) ? tokens.erase(first, end) : end;
+  }
 }
 
 std::vector<Sound> find_gaps(const Window& window, std::span<const Token> tokens, std::span<const Sound> sounds) {
@@ -46,15 +65,17 @@ std::vector<Sound> find_gaps(const Window& window, std::span<const Token> tokens
     // Punctuation may come only when the next sentence starts.
     if (!token.has_sound()) continue;
     search(begin, token.frame * kFrameSamples - kMargin);
-    begin = (token.frame + std::max(token.frames, 1)) * kFrameSamples + kMargin;
+    begin = end_of(token) + kMargin;
   }
   search(begin, window.is_last ? window.end : window.end - kMargin);
   return gaps;
 }
 
 void fill_gap(std::vector<Token>& tokens, std::span<const Token> found) {
-  // A breath on its own comes out as "Uh" or "Oh", in one token.
-  if (std::ranges::count_if(found, &Token::has_sound) < 2 || mean_probability(found) < 0.6) return;
+  std::size_t bytes = 0;
+  for (const Token& token : found) bytes += token.has_sound() ? token.text.size() : 0;
+  // A breath or a knock on its own comes out as " Uh" or " Oh".
+  if (bytes <= 3 || mean_probability(found) < 0.6) return;
   const auto next = std::ranges::find_if(
       tokens, [&](const Token& token) { return token.frame > found[0].frame && token.has_sound(); });
   tokens.insert(next, found.begin(), found.end());

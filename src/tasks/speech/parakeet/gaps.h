@@ -10,8 +10,8 @@
 
 namespace milrun::tasks::parakeet {
 
-/// Whether all that a window gave is a word or two that the model was unsure of.
-bool is_invented(std::span<const Token> tokens);
+/// Drops a word or two between pauses, if there is no sound there or the model was unsure.
+void drop_invented(std::vector<Token>& tokens, std::span<const Sound> sounds);
 
 /// The stretches to decode again on their own, in order. Each starts at a whole frame, and lies between words.
 std::vector<Sound> find_gaps(const Window& window, std::span<const Token> tokens, std::span<const Sound> sounds);

@@ -79,8 +79,9 @@ class Parakeet final : public Transcriber {
     const auto hear_window = [&](const Window& window) {
       std::vector<Token> heard = hear(audio, window.begin, window.end, call);
       if (options.reference_decoding) return heard;
-      if (is_invented(heard)) heard.clear();
-      for (const Sound& gap : find_gaps(window, heard, finder.between(window.begin, window.end))) {
+      const std::vector<Sound> sounds = finder.between(window.begin, window.end);
+      drop_invented(heard, sounds);
+      for (const Sound& gap : find_gaps(window, heard, sounds)) {
         fill_gap(heard, hear(audio, gap.begin, gap.end, call));
       }
       return heard;
