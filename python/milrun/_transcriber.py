@@ -94,10 +94,12 @@ class Transcriber:
         translate: bool = False,
         timestamps: Literal["auto", "none", "segment", "word"] = "auto",
         temperature: float | None = None,
+        reference_decoding: bool = False,
     ) -> Transcript:
         """`audio` is a path, the bytes of a file, a binary file object, or an array of samples with its `sample_rate`.
 
         The shorter axis of a 2-D array is its channels. An option that the bundle does not offer raises InputError.
+        `reference_decoding` decodes as the model's reference code does, without the handling of pauses and noise.
         """
         result = json.loads(
             self._native.transcribe(
@@ -107,6 +109,7 @@ class Transcriber:
                 bool(translate),
                 check_name(timestamps),
                 None if temperature is None else float(temperature),
+                bool(reference_decoding),
             )
         )
         return Transcript(**result | {"segments": tuple(map(_to_segment, result["segments"]))})

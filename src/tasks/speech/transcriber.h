@@ -34,6 +34,8 @@ struct TranscribeOptions {
   Timestamps timestamps = Timestamps::kAuto;
   /// Decodes once, at this temperature; 0 is greedy. By default, Whisper starts at 0 and retries poor windows hotter.
   std::optional<double> temperature;
+  /// Decodes as the model's reference code does: pauses are not skipped, and the text is not held to the sounds.
+  bool reference_decoding = false;
   /// As in CallOptions.
   std::function<bool()> cancelled;
   /// Gets each segment as soon as it is known, on the calling thread.
@@ -61,7 +63,7 @@ class Transcriber {
   /// Throws Error::Kind::kInput for an option that this bundle does not offer. `transcribe` does so too.
   virtual void check(const TranscribeOptions& options) const;
 
-  /// Reads `audio` to its end, and holds only a window of it at a time.
+  /// Reads `audio` to its end, and holds only a few windows of it at a time.
   Transcript transcribe(AudioSource& audio, const TranscribeOptions& options = {}) const;
 
  protected:
