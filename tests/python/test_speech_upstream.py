@@ -83,7 +83,7 @@ def test_parakeet(models, speech, tmp_path, encoder, preprocessor):
         result = model.generate(**extractor(clip, sampling_rate=RATE, return_tensors="pt"), max_new_tokens=600)
         ids, steps = result.sequences[0].numpy(), result.durations[0].numpy()
         spoken = ids != parakeet.BLANK
-        transcript = transcriber.transcribe(clip, sample_rate=RATE, timestamps="word")
+        transcript = transcriber.transcribe(clip, sample_rate=RATE, timestamps="word", reference_decoding=True)
         assert [token for segment in transcript.segments for token in segment.tokens] == ids[spoken].tolist()
 
         pieces = [parakeet.PIECES[token].replace("\u2581", " ").replace("<unk>", "") for token in ids[spoken]]
@@ -135,7 +135,9 @@ def test_qwen(models, speech, language, prompt):
         assert written.pop() in model.config.eos_token_id
         if not language and (start := tokenizer.convert_tokens_to_ids("<asr_text>")) in written:
             written = written[written.index(start) + 1 :]
-        transcript = transcriber.transcribe(clip, sample_rate=RATE, language=language, prompt=prompt)
+        transcript = transcriber.transcribe(
+            clip, sample_rate=RATE, language=language, prompt=prompt, reference_decoding=True
+        )
         assert [token for segment in transcript.segments for token in segment.tokens] == written
         text = _parse_single_output(f"<asr_text>{tokenizer.decode(written, skip_special_tokens=True)}")["transcription"]
         assert [*filter(str.isalpha, transcript.text)] == [*filter(str.isalpha, text)]
