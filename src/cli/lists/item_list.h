@@ -38,7 +38,7 @@ using ItemReader = std::function<std::optional<Item>()>;
 struct ItemList {
   std::vector<std::string> columns;
   size_t size = 0;
-  ItemReader start;       ///< It is never called, only copied.
+  ItemReader start = [] { return std::optional<Item>(); };  ///< It is never called, only copied.
   std::string first_gap;  ///< In a table or JSONL: the place of the first item that has a blank row above it.
   /// For files: the deepest folder that holds all that was named, as an absolute path.
   std::filesystem::path root;

@@ -64,8 +64,9 @@ std::string profile_of(const heif_image_handle* handle) {
     return profile;
   }
   heif_color_profile_nclx* found = nullptr;
-  if (lib().heif_image_handle_get_nclx_color_profile(handle, &found).code != heif_error_Ok) return {};
-  const auto nclx = owned(found, lib().heif_nclx_color_profile_free);
+  const heif_error error = lib().heif_image_handle_get_nclx_color_profile(handle, &found);
+  const auto nclx = owned(found, lib().heif_nclx_color_profile_free);  // It may be made even with an error.
+  if (error.code != heif_error_Ok) return {};
   if (nclx->transfer_characteristics == heif_transfer_characteristic_ITU_R_BT_2100_0_PQ ||
       nclx->transfer_characteristics == heif_transfer_characteristic_ITU_R_BT_2100_0_HLG) {
     fail_input("the image has the tone curve of HDR (PQ or HLG); export it in SDR");

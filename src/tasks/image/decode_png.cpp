@@ -67,6 +67,9 @@ class PngDecoder {
     std::string_view& unread = static_cast<PngDecoder*>(png_get_io_ptr(png))->unread_;
     if (count > unread.size()) png_error(png, "the file is cut short");
     unread.remove_prefix(unread.copy(reinterpret_cast<char*>(target), count));
+    // libpng would allocate what a chunk claims to hold before it finds the file too short.
+    if ((png_get_io_state(png) & PNG_IO_CHUNK_HDR) != 0 && png_get_uint_32(target) > unread.size())
+      png_error(png, "the file is cut short");
   }
 
   std::string_view unread_;

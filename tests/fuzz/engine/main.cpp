@@ -161,6 +161,9 @@ size_t LLVMFuzzerCustomMutator(char* data, size_t size, size_t max_size, unsigne
   return next_input({data, size}, random).copy(data, max_size);
 }
 
+/// libheif 1.15 does not hand back a few bytes that it gave dav1d, if an AVIF stream is damaged.
+const char* __lsan_default_suppressions() { return "leak:libdav1d.so"; }
+
 /// UBSan reports each place once and goes on, which saves a restart for each, so libFuzzer keeps no input for it.
 void __ubsan_on_report() {
   static int count = 0;
