@@ -65,6 +65,7 @@ def transcribe(
     translate: bool = False,
     timestamps: Literal["auto", "none", "segment", "word"] = "auto",
     temperature: float | None = None,
+    reference_decoding: bool = False,
     tokenizer: PathLike | None = None,
     precision: Precision = "auto",
     threads: int = 1,
@@ -91,6 +92,7 @@ def transcribe(
         "translate": translate,
         "timestamps": timestamps,
         "temperature": temperature,
+        "reference_decoding": reference_decoding,
     }
     return _add_stage(dataset, _Transcribe, (loading, column, options, keep_going), threads, workers, ray_options)
 

@@ -142,7 +142,8 @@ def test_transcripts_are_those_of_one_process(cluster, bundle, tmp_path, kills):
         if row["error"]:
             continue
         expected = transcriber.transcribe(file, timestamps="word", temperature=0)
-        assert (row["text"], row["language"], row["duration"]) == (expected.text, expected.language, expected.duration)
+        assert (row["text"], row["duration"]) == (expected.text, expected.duration)
+        assert row["language"] == (expected.language or "")
         assert [(s["start"], s["end"], s["text"], [w["end"] for w in s["words"]]) for s in row["segments"]] == [
             (s.start, s.end, s.text, [w.end for w in s.words]) for s in expected.segments
         ]

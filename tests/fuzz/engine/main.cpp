@@ -161,8 +161,9 @@ size_t LLVMFuzzerCustomMutator(char* data, size_t size, size_t max_size, unsigne
   return next_input({data, size}, random).copy(data, max_size);
 }
 
-/// libheif 1.15 does not hand back a few bytes that it gave dav1d, if an AVIF stream is damaged.
-const char* __lsan_default_suppressions() { return "leak:libdav1d.so"; }
+/// libheif 1.15 loses what it got from dav1d if an AVIF stream is damaged, and libsndfile 1.2 what it got from
+/// libvorbis if a header is. A handle of either library that milrun failed to close would still show.
+const char* __lsan_default_suppressions() { return "leak:libdav1d.so\nleak:libvorbis.so"; }
 
 /// UBSan reports each place once and goes on, which saves a restart for each, so libFuzzer keeps no input for it.
 void __ubsan_on_report() {
