@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import milrun
+from serving import Server, tensor
 from support import run_python, write_program
 
 COUNT = 1 << 18
@@ -137,3 +138,14 @@ def test_a_bus_error_elsewhere_still_ends_the_process(file):
         print(mapped[0])
     """
     run_python(code, file.with_name("model.mil"), status=-signal.SIGBUS)
+
+
+def test_the_server_answers_with_an_error_and_goes_on(file):
+    request = {"inputs": [tensor("times", [1], datatype="INT32")]}
+    request["parameters"] = {"sequence_id": 1, "sequence_start": True, "sequence_end": True}
+    with Server(f"m={file.with_name('model.mil')}") as server:
+        assert server.post("/v2/models/m/infer", request)[0] == 200
+        truncate(file)
+        status, answer = server.post("/v2/models/m/infer", request)
+        assert (status, "was written to" in answer["error"]) == (500, True)
+        assert server.request("GET", "/v2/health/live")[0] == 200
