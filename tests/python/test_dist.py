@@ -49,7 +49,9 @@ def check_self_contained(binaries, folder, notices):
         assert [name for name in libraries.keys() - inside if not SYSTEM_LIBRARIES.fullmatch(name)] == []
         bundled |= inside
     packages = [path.parent.name for path in notices.glob("*/copyright") if path.stat().st_size > 0]
-    covered = run("dpkg-query", "--listfiles", *packages)
+    # After `make test-aarch64`, a bare name may stand for two packages.
+    installed = run("dpkg-query", "--show", "--showformat=${binary:Package} ", *packages).split()
+    covered = run("dpkg-query", "--listfiles", *installed)
     assert bundled
     # auditwheel adds a hash to each name.
     assert [name for name in bundled if "/" + re.sub(r"-[0-9a-f]{8}\b", "", name) not in covered] == []
