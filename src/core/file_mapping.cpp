@@ -131,11 +131,15 @@ void FileMapping::watch() {
 
 bool FileMapping::is_unchanged() const {
   struct stat status{};
-  if (guard_->has_lost_pages || fstat(file_.number(), &status) != 0) return false;
-  if (status.st_size != std::ssize(bytes_) || nanoseconds(status.st_mtim) != modified_ns_) return false;
+  if (guard_->has_lost_pages || fstat(file_.number(), &status) != 0 || status.st_size != std::ssize(bytes_) ||
+      nanoseconds(status.st_mtim) != modified_ns_) {
+    has_changed_ = true;
+  }
+  if (has_changed_) return false;
   const Stamp seen = stamp_;
   if (static_cast<std::uint32_t>(nanoseconds(status.st_ctim)) == seen.inode_changed) return true;
-  // A writer can put the time back, but not the inode's. That may move only with a new name, owner or mode.
+  // A writer can put the time back, but not the inode's. That may move only with a new name, owner or mode. The next
+  // check looks again, since a rename moves the time just before the name.
   const Stamp now = stamp_of(status);
   if (now.attributes == seen.attributes || file_version(file_.number()) != version_) return false;
   stamp_ = now;
@@ -143,12 +147,10 @@ bool FileMapping::is_unchanged() const {
 }
 
 void FileMapping::check() const {
-  if (guard_ == nullptr || (!has_changed_ && is_unchanged())) return;
-  has_changed_ = true;
+  if (guard_ == nullptr || is_unchanged()) return;
   fail_environment(
       "{} was written to or touched, or could not be read, after the model was loaded; load the model again. To update "
-      "a model "
-      "that is in use, write a new file and rename it",
+      "a model that is in use, write a new file and rename it",
       path_);
 }
 

@@ -31,7 +31,7 @@ class FileMapping {
 
   /// From now on, pages that the file has lost read as zeros. So call `check` before trusting what was read.
   void watch();
-  /// Throws if a watched file has been written to, and from then on always. To rename or delete it is no change.
+  /// Throws if a watched file has been written to. To rename or delete it is no change.
   void check() const;
 
  private:
