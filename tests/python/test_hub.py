@@ -1,81 +1,24 @@
 """Models named "hf:...", against a Hub on loopback."""
 
-import contextlib
-import email.utils
-import fcntl
-import itertools
 import json
 import os
 import pickle
 import signal
 import ssl
-import struct
 import subprocess
 import sys
 import threading
-import time
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import milrun
-from mock_hub import HANG_UP, MockHub, Server, digest, is_lfs
-from support import MILRUN, run, run_on_terminal, run_python
+from hubs import DIGEST, FILES, NAME, WEIGHTS, empty_cache, files_in, model_files, running_hub, weight_of, weights_blob  # noqa: F401
+from mock_hub import MockHub
+from support import MILRUN, run, run_on_terminal
 from toy_language_model import continuation, write_model
-from whisper_bundles import level, scene, write_scripted_bundle, write_tokenizer, write_wav
-
-COUNT = 4096
-PROGRAM = f"""program(1.3)
-{{ func main<ios18>(tensor<fp32, [1]> x) {{
-    tensor<fp32, [{COUNT}]> w = const()[val = tensor<fp32, [{COUNT}]>(
-        BLOBFILE(path = string("@model_path/weights/weight.bin"), offset = uint64(64)))];
-    tensor<fp32, [{COUNT}]> y = add(x = x, y = w);
-}} -> (y); }}
-""".encode()
-NAME = "hf:owner/repo/small/Net.mlmodelc"
-WEIGHTS = "small/Net.mlmodelc/weights/weight.bin"
-
-
-def model_files(folder, value):
-    header = struct.pack("<II56xIIQQ40x", 1, 2, 0xDEADBEEF, 2, 4 * COUNT, 128)
-    weights = header + np.full(COUNT, value, np.float32).tobytes()
-    files = {"model.mil": PROGRAM, "weights/weight.bin": weights, "analytics/coremldata.bin": b"unused"}
-    return {folder + path: data for path, data in files.items()}
-
-
-FILES = model_files("small/Net.mlmodelc/", 1) | model_files("large é #1/Net.mlmodelc/", 2) | {"README.md": b"Hello"}
-DIGEST = digest(WEIGHTS, FILES[WEIGHTS])
-
-
-@pytest.fixture
-def cache(tmp_path, monkeypatch):
-    for name in list(os.environ):
-        if name.startswith(("HF_", "HUGGING", "TRANSFORMERS_")) or name.lower().endswith("_proxy"):
-            monkeypatch.delenv(name)
-    monkeypatch.setenv("HF_HOME", str(tmp_path / "home"))
-    monkeypatch.setenv("MILRUN_HUB_MAX_WAIT", "0")
-    return tmp_path / "home/hub"
-
-
-@pytest.fixture
-def hub(cache, monkeypatch):
-    hub = MockHub()
-    hub.commit(FILES)
-    monkeypatch.setenv("HF_ENDPOINT", hub.api.url)
-    yield hub
-    hub.close()
-
-
-@pytest.fixture
-def blob(cache):
-    return cache / "models--owner--repo/blobs" / DIGEST
-
-
-def weight_of(name):
-    y = milrun.Model(name).predict({"x": [0]})["y"]
-    assert (y == y[0]).all()
-    return y[0]
+from whisper_bundles import level, scene, write_scripted_bundle, write_wav
 
 
 def test_only_the_named_model_is_fetched_and_only_once(hub, cache, blob, tmp_path):
@@ -110,10 +53,6 @@ def test_a_branch_that_moves_while_it_is_listed(hub, cache):
     assert "'main' moved while its files were listed" in run(MILRUN, "run", NAME, status=1)
     assert not [path for path in cache.rglob("*") if path.is_file()]
     assert weight_of(NAME) == 7
-
-
-def files_in(folder, prefix):
-    return {f"{prefix}{path.relative_to(folder)}": path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
 def test_every_command_takes_a_name(hub, tmp_path):
@@ -268,242 +207,6 @@ def test_each_form_of_link_leads_to_the_next_page(hub, links):
     assert weight_of("hf:owner/repo/large é #1") == 2
 
 
-def failing(*failures):
-    """An edit that gives these answers first. None lets the real one through."""
-    remaining = iter(failures)
-    return lambda *answer: next(remaining, None) or answer
-
-
-FAILURES = [HANG_UP, *((status, {}, b"") for status in (408, 429, 500, 503))]
-RUN = MILRUN, "run", NAME, "-i", "x=0"
-
-
-def test_each_request_is_retried_five_times(hub):
-    answers = itertools.cycle([*FAILURES, None])
-    hub.edit_answer = lambda *answer: next(answers) or answer
-    assert weight_of(NAME) == 1
-
-
-@pytest.mark.parametrize("server", ["api", "storage"])
-@pytest.mark.parametrize(("failure", "tries"), [(HANG_UP, 6), ((503, {}, b""), 6), ((403, {}, b""), 1)])
-def test_retries_end(hub, server, failure, tries):
-    setattr(hub, "edit_answer" if server == "api" else "edit_download", lambda *answer: failure)
-    assert run(*RUN, status=1).count("; retry ") == tries - 1
-    assert len(getattr(hub, server).requests) == tries
-
-
-@contextlib.contextmanager
-def started(*command, max_wait=""):
-    environment = os.environ | {"MILRUN_HUB_MAX_WAIT": max_wait, "HF_HUB_DISABLE_PROGRESS_BARS": "1"}
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=environment) as process:
-        try:
-            yield process
-        finally:
-            process.kill()
-
-
-def test_the_waits_grow(hub):
-    hub.edit_answer = lambda *answer: HANG_UP
-    with started(*RUN) as process:
-        waits = [process.stderr.readline().split("; ")[-1] for _ in range(3)]
-    assert waits == ["retry 1 of 5 in 1 s\n", "retry 2 of 5 in 2 s\n", "retry 3 of 5 in 4 s\n"]
-
-
-@pytest.mark.parametrize("edit", ["edit_answer", "edit_download"])
-@pytest.mark.parametrize(
-    ("status", "headers", "said"),
-    [
-        (429, {"RateLimit": '"api";r=0;t=300'}, " and asks for a wait of 300 s; retry 1 of 5 in 301 s"),
-        (429, {"RateLimit": '"a";r=5;t=99, "b"; t=55; r=0'}, " and asks for a wait of 55 s; retry 1 of 5 in 56 s"),
-        (503, {"RateLimit": '"api";r=10;t=55'}, "; retry 1 of 5 in 1 s"),
-        (503, {"Retry-After": 120}, " and asks for a wait of 120 s; retry 1 of 5 in 121 s"),
-        (429, {"Retry-After": "soon", "RateLimit": ";r=0;t=-5"}, "; retry 1 of 5 in 1 s"),
-    ],
-)
-def test_the_server_may_ask_for_a_longer_wait(hub, edit, status, headers, said):
-    setattr(hub, edit, lambda *answer: (status, headers, b""))
-    with started(*RUN) as process:
-        note = process.stderr.readline()
-    assert note.startswith("note: hf:owner/repo")
-    assert note.endswith(f"answered HTTP {status}{said}\n")
-
-
-@pytest.mark.parametrize(
-    "headers",
-    [
-        {"Retry-After": 361},
-        {"Retry-After": email.utils.formatdate(time.time() + 86_400, usegmt=True)},
-        {"RateLimit": '"api";r=0;t=' + "9" * 30},
-    ],
-    ids=["seconds", "date", "huge"],
-)
-def test_too_long_a_wait_is_an_error(hub, headers):
-    hub.edit_answer = lambda *answer: (429, headers, b"")
-    assert "more than the 360 s of MILRUN_HUB_MAX_WAIT" in run(*RUN, status=1, env={"MILRUN_HUB_MAX_WAIT": ""})
-    assert len(hub.api.requests) == 1
-    assert "expected a whole number of seconds" in run(*RUN, status=1, env={"MILRUN_HUB_MAX_WAIT": "5m"})
-
-
-def test_ctrl_c_stops_a_wait(hub):
-    hub.edit_answer = lambda *answer: (429, {"Retry-After": 300}, b"")
-    code = f"import milrun, signal; signal.signal(signal.SIGINT, signal.default_int_handler); milrun.Model({NAME!r})"
-    with started(sys.executable, "-c", code) as process:
-        assert "in 301 s" in process.stderr.readline()
-        process.send_signal(signal.SIGINT)
-        assert process.communicate(timeout=60)[1].endswith("KeyboardInterrupt\n")
-
-
-def test_a_proxy_that_refuses_is_not_asked_again(cache):
-    with contextlib.closing(Server(lambda request: (403, {}, b""))) as proxy:
-        env = {"https_proxy": proxy.url, "HF_ENDPOINT": proxy.url.replace("http:", "https:")}
-        assert "403" in run(*RUN, status=1, env=env)
-    assert len(proxy.requests) == 1
-
-
-@pytest.mark.parametrize(
-    ("failure", "tries"), [(HANG_UP, 2), ((503, {}, b""), 2), ((429, {"RateLimit": '"api";r=0;t=55'}, b""), 1)]
-)
-def test_a_cached_model_does_not_wait(hub, failure, tries):
-    assert weight_of(NAME) == 1
-    hub.downloads()
-    hub.edit_answer = lambda *answer: failure
-    output = run(*RUN, env={"MILRUN_HUB_MAX_WAIT": "", "HF_HUB_DISABLE_PROGRESS_BARS": "1"})
-    assert f"using the cached copy of hf:owner/repo, at commit {hub.revisions['main'][:7]}" in output
-    assert "retry" not in output
-    assert len(hub.api.requests) == tries
-
-
-@pytest.mark.parametrize("failures", [[HANG_UP], [None, *FAILURES]], ids=["first request", "listing"])
-def test_a_passing_failure_does_not_bring_back_the_old_commit(hub, failures):
-    assert weight_of(NAME) == 1
-    hub.commit(model_files("small/Net.mlmodelc/", 7))
-    hub.edit_answer = failing(*failures)
-    assert weight_of(NAME) == 7
-
-
-@pytest.mark.parametrize(("name", "weight"), [(NAME, 1), ("hf:owner/repo/large é #1", 2)])
-def test_what_the_cache_lacks_is_waited_for(hub, name, weight):
-    milrun.inspect(NAME)
-    hub.edit_answer = failing(*FAILURES)
-    assert weight_of(name) == weight
-
-
-def test_a_broken_connection_is_resumed(hub):
-    hub.edit_download = lambda status, headers, body: (status, headers | {"Content-Length": len(body)}, body[:6000])
-    assert weight_of(NAME) == 1
-    assert [request.headers.get("Range") for request in hub.storage.requests] == [None, "bytes=6000-", "bytes=12000-"]
-
-
-@pytest.mark.parametrize(
-    ("left", "honours_ranges", "ranges"),
-    [
-        (FILES[WEIGHTS][:100], True, ["bytes=100-"]),
-        (FILES[WEIGHTS][:100], False, ["bytes=100-"]),
-        (b"wrong", True, ["bytes=5-", None]),
-        (FILES[WEIGHTS], True, []),
-        (FILES[WEIGHTS] + b"more", True, [None]),
-    ],
-    ids=["start", "no ranges", "damaged", "whole", "too long"],
-)
-def test_what_an_earlier_run_left_is_used_if_right(hub, blob, left, honours_ranges, ranges):
-    blob.parent.mkdir(parents=True)
-    blob.with_suffix(".incomplete").write_bytes(left)
-    hub.honours_ranges = honours_ranges
-    assert weight_of(NAME) == 1
-    assert [request.headers.get("Range") for request in hub.storage.requests] == ranges
-    assert not blob.with_suffix(".incomplete").exists()
-
-
-@pytest.mark.parametrize(
-    ("edit", "message"), [(lambda body: body[:-1] + b"!", "checksum"), (lambda body: body + b"!", "more than the")]
-)
-def test_a_wrong_download_is_discarded(hub, blob, edit, message):
-    hub.edit_download = lambda status, headers, body: (status, headers, edit(body))
-    output = run(MILRUN, "run", NAME, status=1)
-    assert message in output
-    assert WEIGHTS in output
-    assert list(blob.parent.glob(f"{DIGEST}*")) == []
-
-
-def test_a_small_file_is_verified_too(hub):
-    hub.edit_listing = lambda entries: [entry | {"oid": "2" * 40} for entry in entries]
-    assert "model.mil: what arrived does not have the checksum" in run(MILRUN, "inspect", NAME, status=1)
-
-
-def damage(blob, data):
-    modified = blob.stat().st_mtime_ns
-    blob.write_bytes(data)
-    os.utime(blob, ns=(modified, modified + 10**9))  # The clock may not have ticked yet.
-
-
-OTHER_WEIGHTS = model_files("", 9)["weights/weight.bin"]
-
-
-@pytest.mark.parametrize("data", [b"short", OTHER_WEIGHTS], ids=["cut", "same size"])
-def test_a_cached_file_that_has_changed_is_fetched_again(hub, blob, data):
-    run(*RUN)
-    damage(blob, data)
-    assert "weight.bin has been changed or damaged in the cache" in run(*RUN, status=1, env={"HF_HUB_OFFLINE": "1"})
-    assert weight_of(NAME) == 1
-    assert [path.read_bytes() for path in blob.parents[1].glob(".milrun/changed/*/weight.bin")] == [data]
-
-
-def write_unchecked_cache(cache, files, listing, absent=()):
-    """As milrun 0.1 leaves it, or huggingface_hub with or without its own listing."""
-    folder, commit = cache / "models--owner--repo", "c" * 40
-    present = {path: data for path, data in files.items() if path not in absent}
-    written = {f"blobs/{digest(path, data)}": data for path, data in present.items()} | {"refs/main": commit.encode()}
-    ours, theirs = [], {}
-    for path, data in files.items():
-        oid, size = digest(path, data), len(data)
-        blob = {"oid": oid, "size": size}
-        ours.append({"path": path, "type": "file"} | ({"lfs": blob} if is_lfs(path) else blob))
-        pointer = {"blob_id": "1" * 40, "lfs_sha256": oid, "lfs_size": size}
-        theirs[path] = {"size": size} | (pointer if is_lfs(path) else {"blob_id": oid})
-    if listing:
-        contents = {".milrun": ours, "trees": {"format_version": 1, "files": theirs}}[listing]
-        written[f"{listing}/{commit}.json"] = json.dumps(contents).encode()
-    for path, data in written.items():
-        (folder / path).parent.mkdir(parents=True, exist_ok=True)
-        (folder / path).write_bytes(data)
-    for path, data in present.items():
-        (link := folder / "snapshots" / commit / path).parent.mkdir(parents=True, exist_ok=True)
-        link.symlink_to(os.path.relpath(folder / "blobs" / digest(path, data), link.parent))
-
-
-@pytest.mark.parametrize("listing", [".milrun", "trees", None])
-def test_a_cache_from_elsewhere_opens_and_is_checked(cache, blob, monkeypatch, listing):
-    write_unchecked_cache(cache, FILES, listing)
-    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
-    assert weight_of(NAME) == 1
-    assert (blob.parents[1] / ".milrun/checked" / DIGEST).stat().st_mtime_ns == blob.stat().st_mtime_ns
-    damage(blob, OTHER_WEIGHTS)
-    assert "changed or damaged" in run(*RUN, status=1)
-
-
-@pytest.fixture
-def tokenizer_files(tmp_path, monkeypatch, cache):
-    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
-    write_tokenizer(tmp_path)
-    return {
-        "tokenizer.json": (tmp_path / "tokenizer.json").read_bytes(),
-        "tokenizer_config.json": b'{"tokenizer_class": "WhisperTokenizer", "added_tokens_decoder": {}}',
-        "added_tokens.json": b"{}",
-        "config.json": b'{"model_type": "whisper"}',
-    }
-
-
-def test_a_tokenizer_that_version_0_1_cached_opens_offline(cache, tokenizer_files):
-    write_unchecked_cache(cache, tokenizer_files, ".milrun", absent=["added_tokens.json", "config.json"])
-    assert milrun.Tokenizer("hf:owner/repo").encode("a", add_special_tokens=False) == [ord("a")]
-
-
-def test_settings_that_huggingface_hub_left_out_are_missed_offline(cache, tokenizer_files):
-    write_unchecked_cache(cache, tokenizer_files, "trees", absent=["tokenizer_config.json"])
-    with pytest.raises(milrun.Error, match=r"tokenizer_config\.json is not in the cache"):
-        milrun.Tokenizer("hf:owner/repo")
-
-
 @pytest.mark.parametrize("source", ["HF_TOKEN", "file"])
 def test_the_token_goes_to_the_hub_alone(hub, cache, monkeypatch, source):
     hub.token = "made-up"
@@ -557,34 +260,6 @@ def test_https_needs_a_trusted_certificate_and_stays_https(cache, tmp_path, monk
     hub.close()
 
 
-@pytest.mark.parametrize(
-    ("variables", "folder"),
-    [
-        ({"HOME": "{}"}, ".cache/huggingface/hub"),
-        ({"XDG_CACHE_HOME": "{}/x"}, "x/huggingface/hub"),
-        ({"HOME": "{}", "HF_HOME": "~/h"}, "h/hub"),
-        ({"BASE": "{}", "HF_HUB_CACHE": "$BASE/c", "HUGGINGFACE_HUB_CACHE": "{}/old"}, "c"),
-    ],
-)
-def test_where_the_cache_is(hub, tmp_path, monkeypatch, variables, folder):
-    monkeypatch.delenv("HF_HOME")
-    monkeypatch.delenv("XDG_CACHE_HOME", raising=False)
-    run(MILRUN, "inspect", NAME, env={name: value.format(tmp_path) for name, value in variables.items()})
-    assert (tmp_path / folder / "models--owner--repo/refs/main").is_file()
-
-
-def test_it_waits_for_the_holder_of_the_lock(hub, cache, blob):
-    (locks := cache / ".locks/models--owner--repo").mkdir(parents=True)
-    with (locks / f"{DIGEST}.lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        process = subprocess.Popen([MILRUN, "run", NAME, "-i", "x=0"], stderr=subprocess.PIPE, text=True)
-        assert "waiting for another process" in process.stderr.readline()
-        blob.write_bytes(FILES[WEIGHTS])
-    process.communicate()
-    assert process.returncode == 0
-    assert hub.storage.requests == []
-
-
 def test_progress_is_shown_on_a_terminal(hub, tmp_path):
     assert "% " in run_on_terminal(MILRUN, "run", NAME, "-i", "x=0")
     quiet = {"HF_HUB_CACHE": str(tmp_path / "other"), "HF_HUB_DISABLE_PROGRESS_BARS": "1"}
@@ -608,33 +283,3 @@ def test_a_pickle_is_fetched_where_it_is_loaded(hub, tmp_path, monkeypatch):
     monkeypatch.setenv("HF_HOME", str(tmp_path / "elsewhere"))
     assert pickle.loads(pickled).predict({"x": [1]})["y"][0] == 2
     assert len(hub.storage.requests) == 2
-
-
-@pytest.mark.torch
-def test_huggingface_hub_reads_what_milrun_fetched(hub):
-    assert weight_of(NAME) == 1
-    code = """
-        import sys, huggingface_hub as hf
-        assert open(hf.hf_hub_download("owner/repo", sys.argv[1]), "rb").read(4) == bytes([1, 0, 0, 0])
-        cache = hf.scan_cache_dir()
-        assert not cache.warnings and [(repo.nb_files, list(repo.refs)) for repo in cache.repos] == [(2, ["main"])]
-    """
-    for offline in "01":
-        run_python(code, WEIGHTS, env={"HF_HUB_OFFLINE": offline})
-    assert len(hub.storage.requests) == 1
-
-
-@pytest.mark.torch
-def test_a_listing_alone_is_no_damage_to_huggingface_hub(hub):
-    assert len(milrun.list_models(f"hf:owner/repo@{hub.revisions['main']}")) == 2
-    run_python("import huggingface_hub as hf; cache = hf.scan_cache_dir(); assert cache.repos and not cache.warnings")
-
-
-@pytest.mark.torch
-def test_milrun_reads_what_huggingface_hub_fetched(hub, monkeypatch):
-    run_python("import huggingface_hub as hf; hf.snapshot_download('owner/repo', allow_patterns='small/*')")
-    hub.downloads()
-    for offline in "10":
-        monkeypatch.setenv("HF_HUB_OFFLINE", offline)
-        assert weight_of(NAME) == 1
-    assert hub.downloads() == []

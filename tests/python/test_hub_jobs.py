@@ -7,15 +7,13 @@ import pickle
 import pytest
 
 import milrun
+from hubs import NAME, empty_cache, files_in, model_files, running_hub  # noqa: F401
 from mock_hub import HANG_UP
 from serving import Server
 from support import MILRUN, run
-from test_hub import NAME, cache, files_in, hub, model_files  # noqa: F401
 from text_models import write_cipher, write_encoder
 from toy_language_model import write_model
 from whisper_bundles import level, scene, write_scripted_bundle, write_wav
-
-# ruff: noqa: F811
 
 
 @pytest.fixture

@@ -11,9 +11,9 @@ from dataclasses import dataclass, field
 import numpy as np
 import pytest
 
+from hubs import model_files
 from mock_hub import MockHub
 from support import COUNTER, DOUBLE, MILRUN, run, write_program
-from test_hub import model_files
 from toy_language_model import write_model
 from whisper_bundles import level, scene, write_scripted_bundle, write_wav
 
