@@ -113,7 +113,7 @@ void define_embedder(nb::module_& module) {
         const tasks::TextEmbedderOptions options = {pooling, normalize, to_string(prompt)};
         return without_gil([&] { return TextEmbedder(bundle, options); });
       },
-      "bundle"_a, "pooling"_a, "normalize"_a.none(), "prompt"_a = nb::none());
+      "bundle"_a, "pooling"_a, "normalize"_a.none(), "prompt"_a.none());
 }
 
 void define_phonemizer(nb::module_& module) {

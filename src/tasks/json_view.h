@@ -30,6 +30,10 @@ class JsonView {
   /// Null counts as empty.
   std::vector<JsonView> elements() const { return children(Kind::kArray); }
   std::vector<JsonView> members() const { return children(Kind::kObject); }
+  /// The elements of a list, or one value that stands for a list of one.
+  std::vector<JsonView> as_list() const {
+    return is_null() || kind() == Kind::kArray ? elements() : std::vector{*this};
+  }
 
   std::string_view text() const;
   std::int64_t integer() const;

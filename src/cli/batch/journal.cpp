@@ -71,7 +71,6 @@ std::optional<Journal::Position> Journal::find(std::string_view key) const {
 
 Journal::Position Journal::add(std::string_view key, std::string_view value) {
   const std::string record = fmt::format("{} {}\n{}\n", key, value.size(), value);
-  const std::lock_guard lock(mutex_);
   for (size_t written = 0; written < record.size();) {
     const ssize_t count = pwrite(file_.descriptor(), record.data() + written, record.size() - written, end_ + written);
     if (count < 0) file_.fail_to_write();

@@ -2,7 +2,6 @@
 
 #include <cstdint>
 #include <filesystem>
-#include <mutex>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -14,7 +13,7 @@
 namespace milrun::cli {
 
 /// The finished rows of an output that is not yet whole, in a hidden file that only its owner can read. One process at
-/// a time may hold it, and any of its threads may use it.
+/// a time may hold it, and one thread at a time may change it, while others read.
 class Journal {
  public:
   /// Where a record starts.
@@ -38,7 +37,6 @@ class Journal {
   LockedFile file_;
   /// The hash of each key of the earlier runs, sorted.
   std::vector<std::pair<size_t, Position>> index_;
-  std::mutex mutex_;
   Position start_ = 0;
   Position end_ = 0;
 };

@@ -23,8 +23,8 @@ void add_shared_options(CLI::App& command, BatchArguments& arguments, const char
              "--no-header", [&list] { list.has_header = false; }, "The list's first row is an item")
       ->group("Batches");
   not_empty(add("--encoding", list.encoding, "NAME", "The list's encoding, such as windows-1252 (default: UTF-8)"));
-  not_empty(add("-o,--output", arguments.output, output_type, output_help))->each([](const std::string&) {
-    start_noting_model_files();
+  not_empty(add("-o,--output", arguments.output, output_type, output_help))->each([](const std::string& output) {
+    if (output != "-") start_noting_model_files();
   });
   add("-j,--jobs", arguments.jobs, "N", "Work on this many items at once, with one copy of the model (default: 1)")
       ->check(CLI::Range(1, kMaxJobs).description(""));

@@ -52,10 +52,8 @@ void RowBatch::choose_format() {
     protect(arguments_.list.path);
     protect("/dev/stdin");
     for (const std::string& argument : arguments_.items) protect(argument);
-    for (const ItemReader next = list_.read(); items_are_files_;) {
-      const std::optional<Item> item = next();
-      if (!item) break;
-      protect(item->values[0]);
+    if (items_are_files_) {
+      for (const ItemReader next = list_.read(); const std::optional<Item> item = next();) protect(item->values[0]);
     }
   }
   if (output.ends_with('/') || fs::is_directory(output, error))

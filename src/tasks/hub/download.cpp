@@ -10,6 +10,7 @@
 #include <system_error>
 #include <vector>
 
+#include "core/descriptor.h"
 #include "core/error.h"
 #include "tasks/hub/backoff.h"
 #include "tasks/hub/blob.h"
@@ -24,28 +25,18 @@ namespace fs = std::filesystem;
   fail_environment("cannot write {}: {}", path.string(), error.message());
 }
 
-class OpenFile {
- public:
-  explicit OpenFile(const fs::path& path) {
-    make_folders(path.parent_path());
-    descriptor_ = open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0666);
-    if (descriptor_ < 0) fail_to_write(path);
-  }
-  OpenFile(const OpenFile&) = delete;
-  OpenFile& operator=(const OpenFile&) = delete;
-  ~OpenFile() { close(descriptor_); }
-
-  int get() const { return descriptor_; }
-
- private:
-  int descriptor_;
-};
+Descriptor open_or_create(const fs::path& path) {
+  make_folders(path.parent_path());
+  Descriptor file(open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0666));
+  if (!file.is_open()) fail_to_write(path);
+  return file;
+}
 
 /// The lock lasts as long as the file is open. On a file system without locks, the digest still guards the blob.
-std::unique_ptr<OpenFile> take_lock(const Download& task) {
+Descriptor take_lock(const Download& task) {
   for (bool has_waited = false;; has_waited = true) {
-    auto held = std::make_unique<OpenFile>(task.lock);
-    const int file = held->get();
+    Descriptor held = open_or_create(task.lock);
+    const int file = held.number();
     struct stat status{};
     if (flock(file, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK) {
       // Some versions of Python's filelock remove the file as they release it.
@@ -60,9 +51,12 @@ std::unique_ptr<OpenFile> take_lock(const Download& task) {
 class PartialBlob {
  public:
   explicit PartialBlob(const Download& task)
-      : task_(task), path_(task.blob.string() + ".incomplete"), file_(path_), digest_(start_digest(task.file)) {
+      : task_(task),
+        path_(task.blob.string() + ".incomplete"),
+        file_(open_or_create(path_)),
+        digest_(start_digest(task.file)) {
     std::vector<char> block(1 << 20);
-    for (ssize_t count = 0; (count = read(file_.get(), block.data(), block.size())) > 0; size_ += count) {
+    for (ssize_t count = 0; (count = read(file_.number(), block.data(), block.size())) > 0; size_ += count) {
       digest_.add({block.data(), static_cast<size_t>(count)});
       throw_if_interrupted();
     }
@@ -77,7 +71,7 @@ class PartialBlob {
   std::int64_t size() const { return size_; }
 
   void restart() {
-    if (ftruncate(file_.get(), 0) != 0) fail_to_write(path_);
+    if (ftruncate(file_.number(), 0) != 0) fail_to_write(path_);
     size_ = 0;
     digest_ = start_digest(task_.file);
   }
@@ -89,7 +83,7 @@ class PartialBlob {
     }
     digest_.add(bytes);
     while (!bytes.empty()) {
-      const ssize_t count = pwrite(file_.get(), bytes.data(), bytes.size(), size_);
+      const ssize_t count = pwrite(file_.number(), bytes.data(), bytes.size(), size_);
       if (count < 0) fail_to_write(path_);
       size_ += count;
       bytes.remove_prefix(count);
@@ -103,7 +97,7 @@ class PartialBlob {
       restart();
       return false;
     }
-    if (fsync(file_.get()) != 0 || rename(path_.c_str(), task_.blob.c_str()) != 0) fail_to_write(task_.blob);
+    if (fsync(file_.number()) != 0 || rename(path_.c_str(), task_.blob.c_str()) != 0) fail_to_write(task_.blob);
     std::error_code error;
     write_stamp(task_.stamp, fs::last_write_time(task_.blob, error));
     return true;
@@ -112,7 +106,7 @@ class PartialBlob {
  private:
   const Download& task_;
   fs::path path_;
-  OpenFile file_;
+  Descriptor file_;
   Digest digest_;
   std::int64_t size_ = 0;
 };
@@ -156,7 +150,7 @@ void fetch_rest(const Download& task, HttpClient& client, const HubSettings& set
 }  // namespace
 
 void download(const Download& task, HttpClient& client, const HubSettings& settings) {
-  const std::unique_ptr<OpenFile> lock = take_lock(task);
+  const Descriptor lock = take_lock(task);
   if (is_intact(task.blob, task.file, task.stamp)) return;
   PartialBlob blob(task);
   // The fault may lie in what an earlier run left.

@@ -48,14 +48,9 @@ bool is_set(JsonView value, double neutral) {
   return value.kind() == Kind::kArray ? !value.elements().empty() : !value.is_null();
 }
 
-/// A list, or one value that stands for a list of one.
-std::vector<JsonView> as_list(JsonView json) {
-  return json.is_null() || json.kind() == Kind::kArray ? json.elements() : std::vector{json};
-}
-
 TokenIds read_ids(JsonView json) {
   TokenIds ids;
-  for (const JsonView id : as_list(json)) ids.push_back(read_id(id));
+  for (const JsonView id : json.as_list()) ids.push_back(read_id(id));
   return ids;
 }
 
@@ -112,7 +107,7 @@ Decoding complete(GenerateOptions options, JsonView file, std::int64_t prompt_to
   fill_max_tokens(options.max_tokens, file, prompt_tokens);
   fill(options.repetition_penalty, file["repetition_penalty"]);
   if (options.stop.empty()) {
-    for (const JsonView text : as_list(file["stop_strings"])) options.stop.emplace_back(text.text());
+    for (const JsonView text : file["stop_strings"].as_list()) options.stop.emplace_back(text.text());
   }
   options.check();
   for (const auto& [key, neutral, only_sampling] : kUnsupported) {

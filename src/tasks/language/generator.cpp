@@ -19,8 +19,7 @@ std::set<TokenId> find_end_tokens(const Tokenizer& tokenizer, const std::vector<
   if (const std::optional<TokenId> id = tokenizer.find(tokenizer.special_token("eos_token"))) ids.insert(*id);
   for (const char* file : {"generation_config.json", "config.json"}) {
     const JsonDocument config = read_configuration(folders, file);
-    const JsonView value = config["eos_token_id"];
-    for (const JsonView id : value.kind() == JsonView::Kind::kNumber ? std::vector{value} : value.elements()) {
+    for (const JsonView id : config["eos_token_id"].as_list()) {
       if (std::in_range<TokenId>(id.integer())) ids.insert(static_cast<TokenId>(id.integer()));
     }
   }

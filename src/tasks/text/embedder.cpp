@@ -58,12 +58,12 @@ void TextEmbedder::choose_pooling(const std::string& given) {
   if (!given.empty() && given != "mean" && given != "cls" && given != "max" && given != "last") {
     fail_input("the pooling '{}' is unknown; expected mean, cls, max or last", given);
   }
-  if (best_output(model().function(), false) == nullptr) {
+  const Feature* own = best_output(model().function(), false);
+  if (own == nullptr) {
     fail("{}: none of its outputs is an embedding; 'milrun classify' runs classifiers", model_.name());
   }
-  const Feature* output = best_output(model().function(), !given.empty());
+  const Feature* output = given.empty() ? own : best_output(model().function(), true);
   // BERT's pooler is a layer on the first token, which sentence-transformers never uses.
-  const Feature* own = best_output(model().function(), false);
   const bool has_only_pooler = !is_per_token(*own) && mentions(own->name, {"pooler"});
   if (has_only_pooler && given == "cls") output = own;
   if (has_only_pooler && given.empty() && !config_.poolings.empty()) {

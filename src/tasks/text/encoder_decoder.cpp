@@ -81,7 +81,7 @@ void EncoderDecoder::read_special_ids(const ModelFolder& folder) {
     const JsonView ends = config["eos_token_id"];
     if (ends.is_null()) continue;
     ends_.clear();
-    for (const JsonView& end : ends.kind() == JsonView::Kind::kArray ? ends.elements() : std::vector{ends}) {
+    for (const JsonView& end : ends.as_list()) {
       ends_.insert(read_id(end));
     }
   }

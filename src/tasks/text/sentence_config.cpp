@@ -11,8 +11,6 @@
 namespace milrun::tasks {
 namespace {
 
-using Kind = JsonView::Kind;
-
 std::filesystem::path folder_of(JsonView module) {
   std::filesystem::path folder = module["path"].text_or("");
   if (folder.is_absolute() || std::ranges::find(folder, "..") != folder.end()) {
@@ -99,7 +97,7 @@ void read_transformer(SentenceConfig& result, std::span<const ModelFolder> folde
 std::vector<std::string_view> pooling_names(JsonView config) {
   std::vector<std::string_view> names;
   if (const JsonView modes = config["pooling_mode"]; !modes.is_null()) {
-    for (const JsonView mode : modes.kind() == Kind::kArray ? modes.elements() : std::vector{modes}) {
+    for (const JsonView mode : modes.as_list()) {
       names.push_back(mode.text());
     }
     return names;
