@@ -9,7 +9,13 @@ fi
 
 missing=
 for package in "$@"; do
-  dpkg-query -W -f '${db:Status-Status}\n' "$package" 2>/dev/null | grep -qx installed || missing="$missing $package"
+  # A bare name also finds the copies for other architectures, which a cross build leaves.
+  case $package in
+    *:*) architecture=${package#*:} ;;
+    *) architecture=$(dpkg --print-architecture) ;;
+  esac
+  dpkg-query -W -f '${Architecture} ${db:Status-Status}\n' "$package" 2>/dev/null |
+    grep -qxE "($architecture|all) installed" || missing="$missing $package"
 done
 [ -n "$missing" ] || exit 0
 
