@@ -8,7 +8,6 @@
 #include "core/mapped_file.h"
 #include "core/place.h"
 #include "core/shape.h"
-#include "formats/bundle.h"
 #include "formats/npy.h"
 #include "formats/zip.h"
 #include "tasks/hub/resolve.h"
@@ -98,7 +97,7 @@ class InputReader {
     if (formats::is_zip(file.text())) return array_in_npz(name, path);
     std::optional<Tensor> tensor;
     at_place(path.string(), [&] {
-      if (formats::is_lfs_pointer(file)) fail_input("it is a Git LFS pointer; run 'git lfs pull'");
+      if (is_lfs_pointer(file.text())) fail_input("it is a Git LFS pointer; run 'git lfs pull'");
       if (formats::is_npy(file.text())) {
         tensor = formats::parse_npy(file.text());
       } else if (tasks::is_image_file(file.text())) {

@@ -7,7 +7,7 @@
 #include "cli/call_setup.h"
 #include "cli/job.h"
 #include "core/error.h"
-#include "formats/model_file.h"
+#include "importers/model_file.h"
 
 namespace milrun::cli {
 namespace {
@@ -17,7 +17,7 @@ namespace fs = std::filesystem;
 /// The function's tensors by name, each with whether an op computes it.
 std::map<std::string, bool> tensors_of(const RunArguments& arguments, const std::string& function_name) {
   std::map<std::string, bool> is_computed;
-  const formats::ModelFile file = formats::read_model(model_path(arguments));
+  const importers::ModelFile file = importers::read_model(model_path(arguments));
   for (const ir::Function& function : file.program.functions) {
     if (function.info.name != function_name) continue;
     for (const ir::Value& value : function.values) is_computed[value.name] = false;

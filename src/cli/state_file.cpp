@@ -5,9 +5,8 @@
 #include "cli/print.h"
 #include "core/place.h"
 #include "core/shape.h"
-#include "formats/fingerprint.h"
-#include "formats/model_file.h"
 #include "formats/npy.h"
+#include "importers/model_file.h"
 
 namespace milrun::cli {
 namespace {
@@ -16,10 +15,10 @@ constexpr std::string_view kStampPrefix = "milrun state of model ";
 
 /// Two parts of one network often have states of the same names and shapes, so only their weights tell them apart.
 std::string stamp_of(const CallArguments& arguments) {
-  formats::ModelFile file = formats::read_model(arguments.model);
+  importers::ModelFile file = importers::read_model(arguments.model);
   const Options& options = arguments.options;
-  if (!options.random_weights) file.weights->bind(file.program);
-  return fmt::format("{}{:016x}{}", kStampPrefix, formats::fingerprint(file.program),
+  if (!options.random_weights) file.weights.bind(file.program);
+  return fmt::format("{}{:016x}{}", kStampPrefix, importers::fingerprint(file.program),
                      options.random_weights ? fmt::format(" with random weights {}", options.seed) : "");
 }
 

@@ -26,4 +26,7 @@ struct SharedBytes {
 /// Maps a whole regular file, following links. Its pages are read on first use, and shared between processes.
 SharedBytes map_file(const std::filesystem::path& path);
 
+/// Whether a file that starts so is the stub that a clone without Git LFS has in the place of a large file.
+inline bool is_lfs_pointer(std::string_view start) { return start.starts_with("version https://git-lfs"); }
+
 }  // namespace milrun

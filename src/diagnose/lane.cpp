@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "formats/model_file.h"
+#include "importers/model_file.h"
 #include "ops/evaluate.h"
 #include "ops/registry.h"
 #include "passes/verify.h"
@@ -31,14 +31,14 @@ class Watcher : public runtime::Observer {
 }  // namespace
 
 Subject::Subject(const std::filesystem::path& path, const Options& options) : name(path.string()) {
-  formats::ModelFile file = formats::read_model(path);
+  importers::ModelFile file = importers::read_model(path);
   source = file.program.source;
   const size_t index = runtime::choose_function(runtime::describe(file.program), options.function, name);
   passes::check_ops_exist(file.program.functions[index], source);
   if (options.random_weights) {
     runtime::bind_random_weights(file.program, options.seed);
   } else {
-    file.weights->bind(file.program);
+    file.weights.bind(file.program);
   }
   function = std::move(file.program.functions[index]);
 }

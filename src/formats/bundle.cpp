@@ -42,11 +42,11 @@ void Bundle::stream(const std::string& path, FunctionRef<void(std::string_view)>
   for (size_t at = 0; at < file.bytes.size(); at += kPieceBytes) take(file.text().substr(at, kPieceBytes));
 }
 
-bool Bundle::is_readable(const std::string& path) const { return has(path) && !is_lfs_pointer(contents(path)); }
+bool Bundle::is_readable(const std::string& path) const { return has(path) && !is_lfs_pointer(contents(path).text()); }
 
 SharedBytes Bundle::open(const std::string& path, std::string_view role) const {
   SharedBytes file = contents(path);
-  if (is_lfs_pointer(file)) {
+  if (is_lfs_pointer(file.text())) {
     fail("{} is a Git LFS pointer, not {}; run 'git lfs pull'", name_of(path), role);
   }
   return file;
@@ -55,8 +55,6 @@ SharedBytes Bundle::open(const std::string& path, std::string_view role) const {
 std::shared_ptr<const Bundle> open_folder(const std::filesystem::path& folder) {
   return std::make_shared<Folder>(folder);
 }
-
-bool is_lfs_pointer(const SharedBytes& file) { return file.text().starts_with("version https://git-lfs"); }
 
 std::string without_slash(std::string path) {
   while (path.size() > 1 && path.ends_with('/')) path.pop_back();

@@ -37,8 +37,6 @@ std::shared_ptr<const Bundle> open_folder(const std::filesystem::path& folder);
 /// Whether a path that a file names can only lead down from its folder.
 bool stays_inside(std::string_view path);
 
-bool is_lfs_pointer(const SharedBytes& file);
-
 /// The path without the slashes that end it.
 std::string without_slash(std::string path);
 

@@ -1,108 +1,125 @@
 #include "formats/description.h"
 
-#include <algorithm>
-#include <utility>
-
-#include "formats/classifier.h"
+#include "formats/checked_growth.h"
 #include "formats/interface.h"
+#include "formats/proto_fields.h"
 
 namespace milrun::formats {
 namespace {
 
-bool lists(const std::vector<Feature>& features, std::string_view name) {
-  return std::ranges::find(features, name, &Feature::name) != features.end();
+using namespace fields;
+
+DimRange read_range(const ProtoMessage& range) {
+  return {range.integer(RangeField::kLow), range.integer(RangeField::kHigh)};
 }
 
-/// Takes the described features out of `features`, in the description's order.
-std::vector<Feature> take_described(const std::vector<Feature>& described, std::vector<Feature>& features,
-                                    std::string_view role) {
-  std::vector<Feature> taken;
-  for (const Feature& entry : described) {
-    const auto found = std::ranges::find(features, entry.name, &Feature::name);
-    if (found == features.end()) fail("it describes the {} '{}', which the program lacks", role, entry.name);
-    Feature& feature = taken.emplace_back(std::move(*found));
-    features.erase(found);
-    feature.description = entry.description;
-    if (entry.color != ColorLayout::kNone) feature.color = entry.color;
+DType array_dtype(int64_t code) {
+  for (const auto& [known, dtype] : kArrayTypes) {
+    if (known == code) return dtype;
   }
-  return taken;
+  return DType::kFp32;
 }
 
-void describe_params(const std::vector<Feature>& described, std::vector<Feature>& features, std::string_view role) {
-  std::vector<Feature> ordered = take_described(described, features, role);
-  for (size_t i = 0; i < ordered.size(); ++i) {
-    const Feature& entry = described[i];
-    if (entry.default_value && !ordered[i].default_value) ordered[i].default_value = entry.default_value;
-    if (entry.shape.empty() || role == "state") continue;
-    ordered[i].shape = entry.shape;
-    if (entry.ranges.empty() && entry.enumerated_shapes.empty()) continue;
-    ordered[i].ranges = entry.ranges;
-    ordered[i].enumerated_shapes = entry.enumerated_shapes;
-  }
-  features.insert(features.begin(), ordered.begin(), ordered.end());
-}
-
-/// The compiler puts the probabilities in the place of the label and the dictionary, under a name that is not
-/// described.
-void restore_classifier(const FunctionDescription& described, ir::Function& function) {
-  if (function.body.results.empty()) fail("it describes a classifier, and the program returns nothing");
-  const auto found = std::ranges::find_if(
-      function.body.results, [&](ir::ValueId id) { return !lists(described.outputs, function.values[id].name); });
-  make_classifier(function, found == function.body.results.end() ? function.body.results[0] : *found,
-                  described.classes);
-}
-
-void describe_outputs(const FunctionDescription& described, ir::Function& function) {
-  FunctionInfo& info = function.info;
-  if (!described.classes.labels.empty() && !info.classes) restore_classifier(described, function);
-  std::vector<Feature> tensors;
-  for (const Feature& entry : described.outputs) {
-    const bool is_label = info.classes && entry.name == info.classes->label_output;
-    if (!is_label && !lists(tensors, entry.name)) tensors.push_back(entry);
-  }
-  if (tensors.empty()) return;
-  // Core ML returns only what is described.
-  info.outputs = take_described(tensors, info.outputs, "output");
-  if (info.classes && !lists(info.outputs, info.classes->scores_output)) info.classes.reset();
-  const std::vector<ir::ValueId> results = std::exchange(function.body.results, {});
-  for (const Feature& output : info.outputs) {
-    function.body.results.push_back(
-        *std::ranges::find(results, output.name, [&](ir::ValueId id) { return function.values[id].name; }));
-  }
-}
-
-void check_images(const std::vector<Feature>& features) {
-  for (const Feature& image : features) {
-    if (image.color == ColorLayout::kNone) continue;
-    if (image.shape.size() != 4 || !fits({1, channels_of(image.color)}, Shape::of(image.shape).slice(0, 2))) {
-      fail("it describes '{}' as an image of {} channels, and its tensor is {}", image.name, channels_of(image.color),
-           to_string(image.shape));
+void read_array(const ProtoMessage& array, Feature& feature) {
+  feature.dtype = array_dtype(array.integer(ArrayField::kDataType));
+  feature.shape = array.integers(ArrayField::kShape);
+  const int flexibility = array.case_of({ArrayField::kEnumerated, ArrayField::kRanges});
+  for (const ProtoMessage& allowed : array.message(flexibility).messages(kContents)) {
+    if (flexibility == ArrayField::kRanges) {
+      feature.ranges.push_back(read_range(allowed));
+    } else {
+      append_checked(feature.enumerated_shapes, allowed.integers(kContents));
     }
   }
+  if (feature.shape.empty()) feature.shape.assign(feature.ranges.size(), kUnknownDim);
+  if (feature.shape.empty() && !feature.enumerated_shapes.empty()) feature.shape = feature.enumerated_shapes.front();
+
+  if (!feature.default_value) return;
+  const int field = array.case_of({ArrayField::kIntDefault, ArrayField::kFloatDefault, ArrayField::kDoubleDefault});
+  if (field == ArrayField::kFloatDefault) {
+    for (const float value : array.floats(field)) feature.default_value = value;
+  } else if (field == ArrayField::kDoubleDefault) {
+    for (const double value : array.doubles(field)) feature.default_value = value;
+  } else {
+    feature.default_value = static_cast<int32_t>(array.integer(field));
+  }
+}
+
+ColorLayout color_layout(int64_t code) {
+  for (const auto& [known, color] : kColorSpaces) {
+    if (known == code) return color;
+  }
+  fail("an image has the unknown colour space {}", code);
+}
+
+void read_image(const ProtoMessage& image, Feature& feature) {
+  feature.color = color_layout(image.integer(ImageField::kColorSpace));
+  feature.dtype = feature.color == ColorLayout::kGrayFloat ? DType::kFp16 : DType::kFp32;
+  const int64_t channels = channels_of(feature.color);
+  const auto shape_of = [&](const ProtoMessage& size) {
+    return std::vector<int64_t>{1, channels, size.integer(ImageField::kHeight), size.integer(ImageField::kWidth)};
+  };
+  feature.shape = shape_of(image);
+  if (image.case_of({ImageField::kEnumerated, ImageField::kRanges}) != ImageField::kRanges) {
+    for (const ProtoMessage& size : image.message(ImageField::kEnumerated).messages(kContents)) {
+      append_checked(feature.enumerated_shapes, shape_of(size));
+    }
+    return;
+  }
+  const ProtoMessage ranges = image.message(ImageField::kRanges);
+  feature.ranges = {{1, 1},
+                    {channels, channels},
+                    read_range(ranges.message(ImageField::kHeight)),
+                    read_range(ranges.message(ImageField::kWidth))};
+}
+
+Feature read_feature(const ProtoMessage& message) {
+  Feature feature{.name = std::string(message.text(FeatureField::kName)),
+                  .description = std::string(message.text(FeatureField::kDescription)),
+                  .dtype = DType::kString};
+  const ProtoMessage type = message.message(FeatureField::kType);
+  if (type.integer(FeatureTypeField::kIsOptional) != 0) feature.default_value = 0;
+  const int field = type.case_of({FeatureTypeField::kInt64, FeatureTypeField::kDouble, FeatureTypeField::kString,
+                                  FeatureTypeField::kImage, FeatureTypeField::kArray, FeatureTypeField::kDictionary,
+                                  FeatureTypeField::kSequence, FeatureTypeField::kState});
+  if (field == FeatureTypeField::kInt64) feature.dtype = DType::kInt64;
+  if (field == FeatureTypeField::kDouble) feature.dtype = DType::kFp64;
+  if (field == FeatureTypeField::kImage) read_image(type.message(FeatureTypeField::kImage), feature);
+  if (field == FeatureTypeField::kArray) read_array(type.message(FeatureTypeField::kArray), feature);
+  if (field == FeatureTypeField::kState) read_array(type.message(FeatureTypeField::kState).message(kContents), feature);
+  return feature;
+}
+
+FunctionDescription read_function(const ProtoMessage& message, const FunctionFields& fields) {
+  FunctionDescription function;
+  for (const ProtoMessage& input : message.messages(fields.inputs))
+    append_checked(function.inputs, read_feature(input));
+  for (const ProtoMessage& output : message.messages(fields.outputs))
+    append_checked(function.outputs, read_feature(output));
+  for (const ProtoMessage& state : message.messages(fields.states))
+    append_checked(function.states, read_feature(state));
+  function.classes.label_output = message.text(fields.label_output);
+  function.classes.scores_output = message.text(fields.scores_output);
+  return function;
 }
 
 }  // namespace
 
-void apply_description(const ModelDescription& description, ir::Program& program) {
-  program.metadata = description.metadata;
-  if (!description.default_function.empty() && !make_default(program, description.default_function)) {
-    fail("it names the default function '{}', which the program lacks", description.default_function);
+ModelDescription read_description(const ProtoMessage& message) {
+  ModelDescription description;
+  for (const ProtoMessage& function : message.messages(DescriptionField::kFunctions)) {
+    append_checked(description.functions, read_function(function, kInFunction));
+    description.functions.back().name = function.text(kContents);
   }
-  for (const FunctionDescription& described : description.functions) {
-    const auto function = std::ranges::find_if(program.functions, [&](const ir::Function& candidate) {
-      return described.name.empty() || candidate.info.name == described.name;
-    });
-    if (function == program.functions.end())
-      fail("it describes the function '{}', which the program lacks", described.name);
-    describe_params(described.inputs, function->info.inputs, "input");
-    describe_params(described.states, function->info.states, "state");
-    describe_outputs(described, *function);
+  if (description.functions.empty()) description.functions.push_back(read_function(message, kInModel));
+  description.default_function = message.text(DescriptionField::kDefaultFunction);
+
+  const ProtoMessage metadata = message.message(DescriptionField::kMetadata);
+  for (const auto& [key, value] : metadata.map(kUserDefined)) description.metadata.emplace(key, value.bytes());
+  for (const auto& [number, key] : kMetadataFields) {
+    if (const std::string_view value = metadata.text(number); !value.empty()) description.metadata.emplace(key, value);
   }
-  for (ir::Function& function : program.functions) {
-    settle_input_shapes(function);
-    check_images(function.info.inputs);
-    check_images(function.info.outputs);
-  }
+  return description;
 }
 
 }  // namespace milrun::formats

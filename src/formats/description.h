@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "formats/proto_message.h"
+#include "formats/protobuf.h"
 #include "ir/program.h"
 
 namespace milrun::formats {
@@ -28,8 +28,5 @@ struct ModelDescription {
 
 /// Reads a `ModelDescription` of Model.proto.
 ModelDescription read_description(const ProtoMessage& message);
-
-/// Completes the program's interfaces. It throws if the description is of another program.
-void apply_description(const ModelDescription& description, ir::Program& program);
 
 }  // namespace milrun::formats

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "formats/builder.h"
+#include "formats/mil_reading.h"
 
 namespace milrun::formats {
 namespace {

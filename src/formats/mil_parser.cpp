@@ -1,17 +1,89 @@
+// A recursive-descent parser of model.mil. mil_scanner.h gives it tokens, and mil_values.h types and literals.
 #include "formats/mil_parser.h"
 
+#include <algorithm>
+#include <cmath>
+#include <map>
 #include <utility>
 
-#include "formats/builder.h"
 #include "formats/checked_growth.h"
-#include "formats/classifier.h"
 #include "formats/interface.h"
-#include "formats/mil_attributes.h"
 #include "formats/mil_scanner.h"
 #include "formats/mil_values.h"
 
 namespace milrun::formats {
 namespace {
+
+using Dims = std::vector<int64_t>;
+
+void for_each_entry(const Literal& dictionary, FunctionRef<void(const std::string&, const Literal&)> visit) {
+  for (const Literal& entry : dictionary.items) {
+    if (entry.items.size() != 2) fail("an attribute has an entry that is not a key and a value");
+    visit(entry.items[0].text, entry.items[1]);
+  }
+}
+
+Dims dims_of(const Literal& literal) {
+  Dims dims;
+  for (const Literal& item : literal.items) {
+    if (!(std::abs(item.number) < 0x1p53) || item.number != std::trunc(item.number) || !item.items.empty()) {
+      fail("a flexible shape holds something other than sizes");
+    }
+    dims.push_back(static_cast<int64_t>(item.number));
+  }
+  return dims;
+}
+
+Feature& input_named(std::vector<Feature>& inputs, const std::string& name) {
+  Feature* input = find_feature(inputs, name);
+  if (input == nullptr) fail("an attribute describes '{}', which is not an input", name);
+  return *input;
+}
+
+void apply_ranges(const Literal& literal, Feature& input) {
+  for (const Literal& item : literal.items) {
+    const Dims ends = dims_of(item);
+    if (ends.size() != 2) fail("a range of input '{}' has {} ends", input.name, ends.size());
+    input.ranges.push_back({ends[0], ends[1]});
+  }
+}
+
+void apply_enumerated(const Literal& literal, std::vector<Feature>& inputs) {
+  std::vector<std::map<std::string, Dims>> combinations;
+  for_each_entry(literal, [&](const std::string& /*label*/, const Literal& shapes) {
+    auto& combination = combinations.emplace_back();
+    for_each_entry(shapes, [&](const std::string& name, const Literal& dims) { combination[name] = dims_of(dims); });
+  });
+  // The file orders them by a hash.
+  std::ranges::sort(combinations);
+  for (const auto& combination : combinations) {
+    for (const auto& [name, dims] : combination) {
+      // A combination lists the states too.
+      if (Feature* input = find_feature(inputs, name)) input->enumerated_shapes.push_back(dims);
+    }
+  }
+}
+
+/// The attribute FlexibleShapeInformation: default shapes, ranges and enumerated shapes.
+void apply_flexible_shapes(const Literal& attribute, std::vector<Feature>& inputs) {
+  for_each_entry(attribute, [&](const std::string& key, const Literal& table) {
+    if (key == "EnumeratedShapes") apply_enumerated(table, inputs);
+    if (key != "DefaultShapes" && key != "RangeDims") return;
+    for_each_entry(table, [&](const std::string& name, const Literal& value) {
+      Feature* input = find_feature(inputs, name);
+      if (input == nullptr) return;  // A state, whose shape is fixed.
+      if (key == "RangeDims") return apply_ranges(value, *input);
+      input->shape = dims_of(value);
+    });
+  });
+}
+
+/// The attribute CoreML_InputDefaultValues.
+void apply_default_values(const Literal& attribute, std::vector<Feature>& inputs) {
+  for_each_entry(attribute, [&](const std::string& name, const Literal& value) {
+    input_named(inputs, name).default_value = value.number;
+  });
+}
 
 /// Calls `read_value` with the name of each attribute, if there is a list of them.
 void parse_attributes(MilScanner& scanner, FunctionRef<void(std::string_view)> read_value) {
@@ -25,7 +97,8 @@ void parse_attributes(MilScanner& scanner, FunctionRef<void(std::string_view)> r
 
 class FunctionParser {
  public:
-  FunctionParser(MilScanner& scanner, BlobTable& blobs) : scanner_(scanner), blobs_(blobs) {}
+  FunctionParser(MilScanner& scanner, BlobTable& blobs, const OpRules& rules)
+      : scanner_(scanner), blobs_(blobs), rules_(rules) {}
 
   ir::Function parse() && {
     scanner_.expect("func");
@@ -52,7 +125,7 @@ class FunctionParser {
     parse_body(function_.body);
     scanner_.expect(';');
 
-    lower_classify(function_);
+    rules_.lower(function_);
     derive_interface(function_);
     apply_flexible_shapes(flexible_shapes, function_.info.inputs);
     apply_default_values(default_values, function_.info.inputs);
@@ -82,7 +155,7 @@ class FunctionParser {
     scanner_.expect('(');
     scanner_.list(')', [&] {
       const Declaration param = parse_declaration(scanner_.name("a type"));
-      params.push_back(builder_.define(param.name, param.type));
+      params.push_back(symbols_.define(param.name, param.type));
     });
     return params;
   }
@@ -92,23 +165,23 @@ class FunctionParser {
     while (!scanner_.accept('}')) parse_op(block);
     scanner_.expect("->");
     scanner_.expect('(');
-    scanner_.list(')', [&] { append_checked(block.results, builder_.find(scanner_.name())); });
+    scanner_.list(')', [&] { append_checked(block.results, symbols_.find(scanner_.name())); });
   }
 
   ir::Block parse_nested_block() {
     ir::Block block;
-    builder_.enter_block();
+    symbols_.enter_block();
     if (scanner_.peek() == '(') block.params = parse_params();
     parse_body(block);
-    builder_.leave_block();
+    symbols_.leave_block();
     return block;
   }
 
   ir::ValueId parse_operand() {
     const std::string_view word = scanner_.name("an operand");
     // No word is reserved: a value may be called `state` or `fp16`.
-    if (scanner_.peek() != '<' && scanner_.peek() != '(') return builder_.find(word);
-    return builder_.add_literal(parse_constant(scanner_, word, blobs_));
+    if (scanner_.peek() != '<' && scanner_.peek() != '(') return symbols_.find(word);
+    return symbols_.add_literal(parse_constant(scanner_, word, blobs_));
   }
 
   void parse_arg(ir::Op& op) {
@@ -144,8 +217,8 @@ class FunctionParser {
     parse_attributes(scanner_, [&](std::string_view key) {
       if (is_const && key == "val") {
         value = parse_constant(scanner_, scanner_.name("a type"), blobs_);
-      } else if (key != "name" && takes_attributes(op.kind)) {
-        add_arg(op, key, {builder_.add_literal(parse_constant(scanner_, scanner_.name("a type"), blobs_))});
+      } else if (key != "name" && rules_.takes_attributes(op.kind)) {
+        add_arg(op, key, {symbols_.add_literal(parse_constant(scanner_, scanner_.name("a type"), blobs_))});
       } else {
         skip_value(scanner_);
       }
@@ -155,16 +228,17 @@ class FunctionParser {
 
     if (is_const) {
       if (!value || results.size() != 1) fail("a const needs one result and a 'val' attribute");
-      return builder_.define_constant(results[0].name, results[0].type, std::move(value));
+      return symbols_.define_constant(results[0].name, results[0].type, std::move(value));
     }
-    for (const Declaration& result : results) op.outputs.push_back(builder_.define(result.name, result.type));
+    for (const Declaration& result : results) op.outputs.push_back(symbols_.define(result.name, result.type));
     append_checked(block.ops, std::move(op));
   }
 
   MilScanner& scanner_;
   BlobTable& blobs_;
+  const OpRules& rules_;
   ir::Function function_;
-  FunctionBuilder builder_{function_};
+  SymbolTable symbols_{function_};
 };
 
 /// Throws if a text that does not start as a program shows how it came to be that way.
@@ -185,7 +259,7 @@ void explain_foreign_text(std::string_view text) {
   }
 }
 
-void parse_program(MilScanner& scanner, ir::Program& program) {
+void parse_program(MilScanner& scanner, const OpRules& rules, ir::Program& program) {
   scanner.expect("program");
   scanner.expect('(');
   const double version = scanner.number();
@@ -196,7 +270,7 @@ void parse_program(MilScanner& scanner, ir::Program& program) {
   BlobTable blobs(program);
   scanner.expect('{');
   while (program.functions.empty() || scanner.peek_name() == "func") {
-    add_function(program, FunctionParser(scanner, blobs).parse());
+    add_function(program, FunctionParser(scanner, blobs, rules).parse());
   }
   scanner.expect('}');
   if (!scanner.at_end()) scanner.fail_expecting("the end of the text");
@@ -205,13 +279,13 @@ void parse_program(MilScanner& scanner, ir::Program& program) {
 
 }  // namespace
 
-ir::Program parse_mil(std::string_view text, std::string source) {
+ir::Program parse_mil(std::string_view text, std::string source, const OpRules& rules) {
   ir::Program program;
   program.source = std::move(source);
   MilScanner scanner(text);
   try {
     if (scanner.peek_name() != "program") explain_foreign_text(text);
-    parse_program(scanner, program);
+    parse_program(scanner, rules, program);
   } catch (const Error& error) {
     rethrow_at(fmt::format("{}:{}", program.source, scanner.place()), error);
   }

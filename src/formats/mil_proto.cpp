@@ -2,17 +2,15 @@
 
 #include <algorithm>
 
-#include "formats/builder.h"
 #include "formats/checked_growth.h"
-#include "formats/classifier.h"
 #include "formats/element_packer.h"
 #include "formats/interface.h"
-#include "formats/mil_fields.h"
+#include "formats/proto_fields.h"
 
 namespace milrun::formats {
 namespace {
 
-using namespace mil_fields;
+using namespace fields;
 
 DType dtype_of(int64_t code) {
   for (const auto& [known, dtype] : kDataTypes) {
@@ -108,7 +106,7 @@ ConstantPtr read_constant(const ProtoMessage& value, BlobTable& blobs) {
 
 class FunctionReader {
  public:
-  explicit FunctionReader(BlobTable& blobs) : blobs_(blobs) {}
+  FunctionReader(BlobTable& blobs, const OpRules& rules) : blobs_(blobs), rules_(rules) {}
 
   ir::Function read(std::string_view name, const ProtoMessage& message) && {
     const std::string_view opset = message.text(FunctionField::kOpset);
@@ -119,7 +117,7 @@ class FunctionReader {
     const auto body = std::ranges::find_if(bodies, [&](const auto& entry) { return entry.first == opset; });
     if (body == bodies.end()) fail("it has no body for its opset, {}", opset);
     read_body(body->second, function_.body);
-    lower_classify(function_);
+    rules_.lower(function_);
     derive_interface(function_);
     return std::move(function_);
   }
@@ -130,7 +128,7 @@ class FunctionReader {
     params.reserve(declarations.size());
     for (const ProtoMessage& param : declarations) {
       params.push_back(
-          builder_.define(param.text(NamedTypeField::kName), read_type(param.message(NamedTypeField::kType))));
+          symbols_.define(param.text(NamedTypeField::kName), read_type(param.message(NamedTypeField::kType))));
     }
     return params;
   }
@@ -146,16 +144,16 @@ class FunctionReader {
       }
     }
     for (const ProtoMessage& name : message.messages(BlockField::kOutputs)) {
-      block.results.push_back(builder_.find(name.bytes()));
+      block.results.push_back(symbols_.find(name.bytes()));
     }
   }
 
   ir::Block read_nested_block(const ProtoMessage& message) {
     ir::Block block;
-    builder_.enter_block();
+    symbols_.enter_block();
     block.params = read_params(message.messages(BlockField::kInputs));
     read_body(message, block);
-    builder_.leave_block();
+    symbols_.leave_block();
     return block;
   }
 
@@ -164,14 +162,14 @@ class FunctionReader {
       std::vector<ir::ValueId> values;
       for (const ProtoMessage& binding : argument.messages(kContents)) {
         values.push_back(binding.case_of({BindingField::kName, BindingField::kValue}) == BindingField::kValue
-                             ? builder_.add_literal(read_constant(binding.message(BindingField::kValue), blobs_))
-                             : builder_.find(binding.text(BindingField::kName)));
+                             ? symbols_.add_literal(read_constant(binding.message(BindingField::kValue), blobs_))
+                             : symbols_.find(binding.text(BindingField::kName)));
       }
       add_arg(op, name, std::move(values));
     }
-    if (!takes_attributes(op.kind)) return;
+    if (!rules_.takes_attributes(op.kind)) return;
     for (const auto& [name, value] : message.map(OperationField::kAttributes)) {
-      if (name != "name") add_arg(op, name, {builder_.add_literal(read_constant(value, blobs_))});
+      if (name != "name") add_arg(op, name, {symbols_.add_literal(read_constant(value, blobs_))});
     }
   }
 
@@ -182,8 +180,8 @@ class FunctionReader {
     }
     if (!constant || results.size() != 1) fail("a const needs one result and a 'val' attribute");
     const std::string_view name = results[0].text(NamedTypeField::kName);
-    builder_.forget(name);
-    builder_.define_constant(name, read_type(results[0].message(NamedTypeField::kType)), std::move(constant));
+    symbols_.forget(name);
+    symbols_.define_constant(name, read_type(results[0].message(NamedTypeField::kType)), std::move(constant));
   }
 
   void read_op(const ProtoMessage& message, ir::Block& block) {
@@ -197,26 +195,27 @@ class FunctionReader {
     for (const ProtoMessage& result : results) {
       const std::string_view name = result.text(NamedTypeField::kName);
       const ProtoMessage type = result.message(NamedTypeField::kType);
-      builder_.forget(name);
+      symbols_.forget(name);
       op.outputs.push_back(
-          builder_.define(name, case_of_type(type) == TypeField::kDictionary ? dictionary_type() : read_type(type)));
+          symbols_.define(name, case_of_type(type) == TypeField::kDictionary ? dictionary_type() : read_type(type)));
     }
     append_checked(block.ops, std::move(op));
   }
 
   BlobTable& blobs_;
+  const OpRules& rules_;
   ir::Function function_;
-  FunctionBuilder builder_{function_};
+  SymbolTable symbols_{function_};
 };
 
 }  // namespace
 
-ir::Program read_mil_proto(const ProtoMessage& message) {
+ir::Program read_mil_proto(const ProtoMessage& message, const OpRules& rules) {
   ir::Program program;
   BlobTable blobs(program);
   for (const auto& [name, function] : message.map(ProgramField::kFunctions)) {
     try {
-      add_function(program, FunctionReader(blobs).read(name, function));
+      add_function(program, FunctionReader(blobs, rules).read(name, function));
     } catch (const Error& error) {
       rethrow_at(fmt::format("function '{}'", name), error);
     }

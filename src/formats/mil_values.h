@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include "formats/builder.h"
+#include "formats/mil_reading.h"
 #include "formats/mil_scanner.h"
 
 namespace milrun::formats {

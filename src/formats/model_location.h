@@ -7,9 +7,17 @@
 #include <string>
 
 #include "formats/bundle.h"
-#include "formats/model_file.h"
 
 namespace milrun::formats {
+
+// The files of a compiled model.
+inline constexpr const char* kProgramFile = "model.mil";
+inline constexpr const char* kArchiveFile = "coremldata.bin";
+inline constexpr const char* kMetadataFile = "metadata.json";
+inline constexpr const char* kNeuralNetworkFile = "model.espresso.net";
+
+/// Where a compiled pipeline keeps a stage.
+inline std::string stage_folder(std::uint64_t index) { return "model" + std::to_string(index) + "/"; }
 
 struct ModelLocation {
   enum Form : std::uint8_t { kCompiled, kText, kProtobuf };
@@ -22,10 +30,11 @@ struct ModelLocation {
   SharedBytes file;
 };
 
+/// `folder` is "", or a path that ends in "/".
+bool is_compiled_model(const Bundle& bundle, const std::string& folder);
+/// Whether it is a compiled model or a package.
 bool is_model_folder(const Bundle& bundle, const std::string& folder);
 
 ModelLocation locate_model(const std::filesystem::path& path);
-
-ModelFile read_model(const ModelLocation& location);
 
 }  // namespace milrun::formats

@@ -2,14 +2,13 @@
 
 #include <algorithm>
 
-#include "formats/description.h"
-#include "formats/mil_proto.h"
+#include "core/error.h"
+#include "formats/proto_fields.h"
 
 namespace milrun::formats {
 namespace {
 
 constexpr int kFirstKind = 200;
-constexpr int64_t kNewestSpecification = 10;
 
 constexpr std::pair<int, std::string_view> kOtherKinds[] = {
     {300, "a linear regressor"},
@@ -42,32 +41,13 @@ constexpr std::pair<int, std::string_view> kOtherKinds[] = {
     {2006, "an audio feature extractor built into Apple's systems"},
     {3000, "a model in a format private to Apple"}};
 
-ir::Program read_pipeline(const std::vector<ProtoMessage>& models, const FunctionDescription& described,
-                          StageBudget& budget) {
-  std::vector<ir::Program> stages;
-  for (const ProtoMessage& stage : models) {
-    budget.spend();
-    try {
-      stages.push_back(read_model_proto(stage, budget));
-    } catch (const Error& error) {
-      rethrow_at(fmt::format("stage {}", stages.size()), error);
-    }
-  }
-  return join_stages(std::move(stages), described);
-}
-
 }  // namespace
 
-void refuse_kind(int64_t kind) {
-  if (kind == kNeuralNetwork || kind == kNeuralNetworkClassifier || kind == kNeuralNetworkRegressor) {
-    fail(
-        "this is an older NeuralNetwork model, and milrun runs ML Programs. Convert the original PyTorch or TensorFlow "
-        "model again with coremltools.convert(..., convert_to=\"mlprogram\")");
-  }
+std::string_view name_of_kind(int64_t kind) {
   for (const auto& [number, name] : kOtherKinds) {
-    if (number == kind) fail("this is {}; milrun runs only ML Programs", name);
+    if (number == kind) return name;
   }
-  fail("this is a Core ML model of kind {}; milrun runs only ML Programs", kind);
+  return {};
 }
 
 int kind_of(const ProtoMessage& model) {
@@ -84,37 +64,7 @@ int kind_of(const ProtoMessage& model) {
 ProtoMessage pipeline_of(const ProtoMessage& model) {
   const int kind = kind_of(model);
   const ProtoMessage contents = model.message(kind);
-  return kind == kPipeline ? contents : contents.message(kPipelineField);
-}
-
-ir::Program read_model_proto(const ProtoMessage& model, StageBudget& budget) {
-  const int64_t version = model.integer(ModelField::kSpecificationVersion);
-  if (version > kNewestSpecification) {
-    fail(
-        "its specification version is {}, newer than the {} (iOS 26) that milrun reads; update milrun, or convert with "
-        "an older minimum_deployment_target",
-        version, kNewestSpecification);
-  }
-  const int kind = kind_of(model);
-  const ProtoMessage contents = model.message(kind);
-  const ModelDescription description = read_description(model.message(ModelField::kDescription));
-  const FunctionDescription& described = description.functions.front();
-  ir::Program program;
-  if (kind == kMlProgram) {
-    program = read_mil_proto(contents);
-  } else if (kind == kSuppression) {
-    program = read_suppression(contents, described);
-  } else if (is_pipeline(kind)) {
-    program = read_pipeline(pipeline_of(model).messages(kStagesField), described, budget);
-  } else {
-    refuse_kind(kind);
-  }
-  try {
-    apply_description(description, program);
-  } catch (const Error& error) {
-    rethrow_at("the description", error);
-  }
-  return program;
+  return kind == kPipeline ? contents : contents.message(fields::kContents);
 }
 
 }  // namespace milrun::formats

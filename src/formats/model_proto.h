@@ -1,12 +1,10 @@
-// A `Model` of Model.proto: what a .mlmodel file holds.
+// The kinds of `Model` in Model.proto, which is what a .mlmodel file holds.
 #pragma once
 
 #include <cstdint>
-#include <vector>
+#include <string_view>
 
-#include "formats/pipeline.h"
-#include "formats/proto_message.h"
-#include "ir/program.h"
+#include "formats/protobuf.h"
 
 namespace milrun::formats {
 
@@ -22,14 +20,6 @@ enum ModelKind : std::uint16_t {
   kSuppression = 610,
 };
 
-struct ModelField {
-  enum : std::uint8_t { kSpecificationVersion = 1, kDescription };
-};
-/// The `Pipeline` of a pipeline that is a classifier or a regressor, and the fields of a `Pipeline`.
-inline constexpr int kPipelineField = 1;
-inline constexpr int kStagesField = 1;
-inline constexpr int kStageNamesField = 2;
-
 int kind_of(const ProtoMessage& model);
 
 /// The `Pipeline` of a pipeline of any kind.
@@ -37,9 +27,7 @@ ProtoMessage pipeline_of(const ProtoMessage& model);
 
 inline bool is_pipeline(int64_t kind) { return kind >= kPipelineClassifier && kind <= kPipeline; }
 
-/// Says what a model of that kind is, and what to do about it.
-[[noreturn]] void refuse_kind(int64_t kind);
-
-ir::Program read_model_proto(const ProtoMessage& model, StageBudget& budget);
+/// Such as "a tree ensemble". Empty for the kinds in ModelKind, and for an unknown one.
+std::string_view name_of_kind(int64_t kind);
 
 }  // namespace milrun::formats

@@ -58,49 +58,6 @@ SharedBytes read_blob(const SharedBytes& file, std::uint64_t offset, const Tenso
   return is_aligned ? SharedBytes{bytes, file.owner} : SharedBytes::own({bytes.begin(), bytes.end()});
 }
 
-class BundledWeights : public WeightFiles {
- public:
-  BundledWeights(std::shared_ptr<const Bundle> bundle, std::string folder)
-      : bundle_(std::move(bundle)), folder_(std::move(folder)) {}
-
-  void bind(ir::Program& program) const override {
-    std::map<std::string, SharedBytes> files;
-    for (const std::shared_ptr<Constant>& constant : program.blobs) {
-      auto& dense = std::get<Dense>(constant->form);
-      const BlobRef& blob = dense.blob.value();
-      const std::string path = folder_ + blob.path.substr(kModelPath.size());
-      const auto [file, is_new] = files.try_emplace(path);
-      if (is_new) file->second = open(path);
-      try {
-        if (is_new) check_header(file->second);
-        SharedBytes data = read_blob(file->second, blob.offset, *constant);
-        dense.bytes = data.bytes;
-        dense.owner = std::move(data.owner);
-      } catch (const Error& error) {
-        rethrow_at(bundle_->name_of(path), error);
-      }
-    }
-    // A blob that was copied is not checked by the calls.
-    for (const auto& [path, file] : files) {
-      if (const auto mapping = FileMapping::of(file.owner)) mapping->check();
-    }
-  }
-
- private:
-  SharedBytes open(const std::string& path) const {
-    if (!bundle_->has(path)) {
-      fail("the weight file {} is missing; download it too, or pass --random-weights to run without it",
-           bundle_->name_of(path));
-    }
-    SharedBytes file = bundle_->open(path, "the weights");
-    if (const auto mapping = FileMapping::of(file.owner)) mapping->watch();
-    return file;
-  }
-
-  std::shared_ptr<const Bundle> bundle_;
-  std::string folder_;
-};
-
 }  // namespace
 
 std::string empty_weight_file() {
@@ -109,8 +66,37 @@ std::string empty_weight_file() {
   return header;
 }
 
-std::shared_ptr<const WeightFiles> weight_files(std::shared_ptr<const Bundle> bundle, std::string folder) {
-  return std::make_shared<BundledWeights>(std::move(bundle), std::move(folder));
+void WeightFiles::bind(ir::Program& program) const {
+  std::map<std::string, SharedBytes> files;
+  for (const std::shared_ptr<Constant>& constant : program.blobs) {
+    auto& dense = std::get<Dense>(constant->form);
+    const BlobRef& blob = dense.blob.value();
+    const std::string path = folder_ + blob.path.substr(kModelPath.size());
+    const auto [file, is_new] = files.try_emplace(path);
+    if (is_new) file->second = open(path);
+    try {
+      if (is_new) check_header(file->second);
+      SharedBytes data = read_blob(file->second, blob.offset, *constant);
+      dense.bytes = data.bytes;
+      dense.owner = std::move(data.owner);
+    } catch (const Error& error) {
+      rethrow_at(bundle_->name_of(path), error);
+    }
+  }
+  // A blob that was copied is not checked by the calls.
+  for (const auto& [path, file] : files) {
+    if (const auto mapping = FileMapping::of(file.owner)) mapping->check();
+  }
+}
+
+SharedBytes WeightFiles::open(const std::string& path) const {
+  if (!bundle_->has(path)) {
+    fail("the weight file {} is missing; download it too, or pass --random-weights to run without it",
+         bundle_->name_of(path));
+  }
+  SharedBytes file = bundle_->open(path, "the weights");
+  if (const auto mapping = FileMapping::of(file.owner)) mapping->watch();
+  return file;
 }
 
 }  // namespace milrun::formats

@@ -4,7 +4,7 @@
 #include <set>
 #include <unordered_set>
 
-#include "formats/model_file.h"
+#include "importers/model_file.h"
 #include "milrun/model.h"
 #include "ops/registry.h"
 
@@ -85,6 +85,6 @@ size_t choose_function(const ModelInfo& info, const std::string& name, std::stri
 
 }  // namespace runtime
 
-ModelInfo inspect(const std::filesystem::path& path) { return runtime::describe(formats::read_model(path).program); }
+ModelInfo inspect(const std::filesystem::path& path) { return runtime::describe(importers::read_model(path).program); }
 
 }  // namespace milrun

@@ -8,8 +8,7 @@
 #include "core/place.h"
 #include "core/start_thread.h"
 #include "core/stop_check.h"
-#include "formats/builder.h"
-#include "formats/model_file.h"
+#include "importers/model_file.h"
 #include "kernels/targets.h"
 #include "passes/verify.h"
 #include "runtime/bound_inputs.h"
@@ -34,12 +33,12 @@ struct OpenModel {
 };
 
 std::shared_ptr<OpenModel> open_model(const std::filesystem::path& path, const Options& options) {
-  formats::ModelFile file = formats::read_model(path);
+  importers::ModelFile file = importers::read_model(path);
   auto model = std::make_shared<OpenModel>();
   model->name = path.string();
   model->program = std::move(file.program);
   for (const ir::Function& function : model->program.functions)
-    at_place(model->name, [&] { model->charge.add(formats::estimated_bytes(function)); });
+    at_place(model->name, [&] { model->charge.add(importers::estimated_bytes(function)); });
   model->info = runtime::describe(model->program);
   // These faults come first, as fetching the weights would not mend them.
   passes::check_ops_exist(
@@ -48,7 +47,7 @@ std::shared_ptr<OpenModel> open_model(const std::filesystem::path& path, const O
   if (options.random_weights) {
     runtime::bind_random_weights(model->program, options.seed);
   } else {
-    file.weights->bind(model->program);
+    file.weights.bind(model->program);
   }
   return model;
 }
@@ -101,7 +100,7 @@ struct Model::Impl {
                         [this] {
                           // A copy of the function, its plan and an executor.
                           return std::make_shared<const MemoryCharge>(
-                              3 * formats::estimated_bytes(this->model->program.functions[index]));
+                              3 * importers::estimated_bytes(this->model->program.functions[index]));
                         })),
         compiled(std::make_shared<const runtime::BindableFunction>(
             runtime::with_taps(this->model->program.functions[index], options.taps, this->model->name),

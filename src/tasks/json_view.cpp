@@ -149,7 +149,7 @@ bool JsonView::flag_or(bool fallback) const {
 
 JsonDocument::JsonDocument(std::string_view text, std::string name) {
   if (text.size() > kLargestFile) fail("it is over 1 GiB, too large for a JSON file");
-  if (text.starts_with("version https://git-lfs")) fail("it is a Git LFS pointer, not the file; run 'git lfs pull'");
+  if (is_lfs_pointer(text)) fail("it is a Git LFS pointer, not the file; run 'git lfs pull'");
   if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF")) fail("it is in UTF-16; save it as UTF-8");
   auto tape = std::make_shared<JsonTape>();
   if (!name.empty()) tape->error_prefix = std::move(name) + ": ";

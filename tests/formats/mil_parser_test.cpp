@@ -1,9 +1,8 @@
-#include "formats/mil_parser.h"
-
 #include <cmath>
 #include <limits>
 
 #include "core/mapped_file.h"
+#include "importers/coreml.h"
 #include "kernels/decode.h"
 #include "support/errors.h"
 #include "support/shared.h"
@@ -11,6 +10,7 @@
 namespace milrun::formats {
 namespace {
 
+using importers::read_mil_text;
 using testing::ElementsAre;
 using Dims = std::vector<int64_t>;
 
@@ -19,7 +19,7 @@ std::string program_with(const std::string& ops, const std::string& attributes =
 }
 
 ir::Function parse_function(const std::string& ops, const std::string& attributes = "") {
-  return parse_mil(program_with(ops, attributes), "m.mil").functions.at(0);
+  return read_mil_text(program_with(ops, attributes), "m.mil").functions.at(0);
 }
 
 ConstantPtr constant(const std::string& type, const std::string& literal) {
@@ -98,7 +98,7 @@ TEST(MilParser, ReadsFlexibleShapesAndDefaults) {
 TEST(MilParser, PutsMainFirstAndSharesBlobs) {
   const std::string body = R"(<ios15>() { tensor<fp16, [2]> w = const()[val = tensor<fp16, [2]>(BLOBFILE(
       path = tensor<string, []>("@model_path/w.bin"), offset = tensor<uint64, []>(64)))]; } -> (w);)";
-  const ir::Program program = parse_mil("program(1.0) { func other" + body + "func main" + body + "}", "m.mil");
+  const ir::Program program = read_mil_text("program(1.0) { func other" + body + "func main" + body + "}", "m.mil");
   EXPECT_EQ(program.functions.at(0).info.name, "main");
   ASSERT_EQ(program.blobs.size(), 1);
   EXPECT_EQ(program.blobs[0]->as<Dense>()->blob->offset, 64);
@@ -133,17 +133,19 @@ TEST(MilParser, NamesThePlaceAndTheCause) {
       {nested, "nested more than 32 deep"},
   };
   for (const auto& bad : cases) EXPECT_ERROR(parse_function(bad.first), bad.second);
-  EXPECT_ERROR(parse_mil("program(1.3) { func f<ios40>() {} -> (); }", "m.mil"), "the opset 'ios40' is unknown");
+  EXPECT_ERROR(read_mil_text("program(1.3) { func f<ios40>() {} -> (); }", "m.mil"), "the opset 'ios40' is unknown");
   std::string results = "x";
   for (int i = 0; i < 5000; ++i) results += ", x";
-  EXPECT_ERROR(parse_mil("program(1.3) { func f<ios18>(fp32 x) {} -> (" + results + "); }", "m.mil"), "more than 4096");
-  EXPECT_ERROR(parse_mil("<!DOCTYPE html>", "m.mil"), "a web page");
-  EXPECT_ERROR(parse_mil("", "m.mil"), "empty");
+  EXPECT_ERROR(read_mil_text("program(1.3) { func f<ios18>(fp32 x) {} -> (" + results + "); }", "m.mil"),
+               "more than 4096");
+  EXPECT_ERROR(read_mil_text("<!DOCTYPE html>", "m.mil"), "a web page");
+  EXPECT_ERROR(read_mil_text("", "m.mil"), "empty");
 }
 
 TEST(MilParser, RefusesEveryPrefixOfAProgram) {
   const std::string text = program_with(R"(fp32 y = f(x = tensor<fp16, [1]>([0x1p-1]))[name = string("y")];)");
-  for (size_t size = 0; size < text.size(); ++size) EXPECT_ERROR(parse_mil(text.substr(0, size), "m.mil"), "m.mil:");
+  for (size_t size = 0; size < text.size(); ++size)
+    EXPECT_ERROR(read_mil_text(text.substr(0, size), "m.mil"), "m.mil:");
 }
 
 using SharedPrograms = test::SharedTest;
@@ -152,7 +154,7 @@ TEST_F(SharedPrograms, EveryUndamagedOneParses) {
   int count = 0;
   for (const auto& entry : std::filesystem::recursive_directory_iterator(test::shared_folder())) {
     if (entry.path().extension() != ".mil" || entry.path().parent_path().filename() == "damaged") continue;
-    EXPECT_EQ(test::error_of([&] { parse_mil(map_file(entry.path()).text(), entry.path().string()); }), "no error");
+    EXPECT_EQ(test::error_of([&] { read_mil_text(map_file(entry.path()).text(), entry.path().string()); }), "no error");
     ++count;
   }
   EXPECT_GT(count, 40);

@@ -15,7 +15,7 @@ foreach(target IN ITEMS milrun milrun_tasks milrun_server milrun_lists)
   target_compile_options(${target} PRIVATE -fsanitize=fuzzer-no-link)
 endforeach()
 # Tracing comparisons finds the magic numbers of a file format, but only slows the loops of a running program.
-list(FILTER library_sources EXCLUDE REGEX "/src/formats/")
+list(FILTER library_sources EXCLUDE REGEX "/src/(formats|importers)/")
 set_source_files_properties(${library_sources} TARGET_DIRECTORY milrun
                             PROPERTIES COMPILE_OPTIONS -fno-sanitize-coverage=trace-cmp)
 

@@ -8,9 +8,9 @@
 
 #include "core/dtype.h"
 #include "core/error.h"
+#include "exporters/coreml/model_writer.h"
 #include "formats/bundle.h"
 #include "formats/model_location.h"
-#include "formats/write/model_writer.h"
 #include "fuzz/outcome.h"
 #include "fuzz/targets.h"
 #include "milrun/model.h"
@@ -103,9 +103,10 @@ std::string read_model(const Files& files, Folder& folder) {
     const ModelInfo info = inspect(path);
     const auto ignore = [](const std::string& /*path*/, std::string_view /*contents*/) {};
     std::string outcome = '\n' + outcome_of("convert", [&] {
-                            const formats::ModelTree tree = formats::read_model_tree(formats::locate_model(path));
-                            formats::write_package(tree, ignore);
-                            formats::write_compiled_model(tree, "", ignore);
+                            const exporters::coreml::ModelTree tree =
+                                exporters::coreml::read_model_tree(formats::locate_model(path));
+                            exporters::coreml::write_package(tree, ignore);
+                            exporters::coreml::write_compiled_model(tree, "", ignore);
                             return std::string("done");
                           });
     Options options = options_for(files);

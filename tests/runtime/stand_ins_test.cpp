@@ -3,7 +3,7 @@
 #include <numeric>
 #include <set>
 
-#include "formats/mil_parser.h"
+#include "importers/coreml.h"
 #include "kernels/decode.h"
 #include "runtime/describe.h"
 #include "runtime/random_inputs.h"
@@ -24,7 +24,7 @@ using testing::Pair;
 using Dims = std::vector<int64_t>;
 
 ir::Program program_of(const std::string& signature, const std::string& ops) {
-  return formats::parse_mil("program(1.3) { func main<ios18>" + signature + " {" + ops + "} -> (y); }", "m.mil");
+  return importers::read_mil_text("program(1.3) { func main<ios18>" + signature + " {" + ops + "} -> (y); }", "m.mil");
 }
 
 std::vector<float> elements_of(const Constant& constant) {

@@ -4,7 +4,7 @@
 #include <limits>
 #include <regex>
 
-#include "formats/mil_parser.h"
+#include "importers/coreml.h"
 #include "passes/pipeline.h"
 #include "passes/verify.h"
 #include "runtime/random_weights.h"
@@ -60,7 +60,7 @@ Model Program::open(Options options) const {
 }
 
 std::string Program::optimized_ops() const {
-  ir::Program program = formats::parse_mil(mil_, "model.mil");
+  ir::Program program = importers::read_mil_text(mil_, "model.mil");
   runtime::bind_random_weights(program, 0);
   ir::Function& function = program.functions.front();
   passes::verify(function, program.source);

@@ -5,6 +5,7 @@
 #include <bit>
 
 #include "core/error.h"
+#include "core/mapped_file.h"
 
 namespace milrun::tasks {
 namespace {
@@ -90,7 +91,7 @@ std::int64_t skip_tags(Bytes& bytes) {
 std::unique_ptr<Decoder> open_decoder(const std::shared_ptr<Bytes>& bytes) {
   const std::string start = bytes->text(0, 64);
   if (start.empty()) fail_input("is empty");
-  if (start.starts_with("version https://git-lfs")) fail_input("is a Git LFS pointer, not audio; run 'git lfs pull'");
+  if (is_lfs_pointer(start)) fail_input("is a Git LFS pointer, not audio; run 'git lfs pull'");
   if (auto decoder = open_plain_wav(bytes)) return decoder;
   if (!bytes->size()) return open_decoder(Bytes::of(bytes->to_file()));
 

@@ -4,6 +4,7 @@
 #include <fstream>
 
 #include "core/ascii.h"
+#include "core/mapped_file.h"
 
 namespace milrun::tasks {
 
@@ -29,7 +30,7 @@ bool is_source_code(const std::filesystem::path& path) {
   std::string start(4096, '\0');
   start.resize(file.read(start.data(), std::ssize(start)).gcount());
   // A Git LFS pointer stands for a recording, and reading it says so.
-  return !start.starts_with("version https://git-lfs") &&
+  return !is_lfs_pointer(start) &&
          std::ranges::none_of(start, [](unsigned char byte) { return byte < '\t' || byte == 0xFF; });
 }
 

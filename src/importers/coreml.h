@@ -1,0 +1,37 @@
+// Each form of a Core ML model, read into a program of MIL ops. A kind of model that is not MIL is lowered to it.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "formats/bundle.h"
+#include "formats/protobuf.h"
+#include "ir/program.h"
+
+namespace milrun::importers {
+
+/// Bounds the work that a file of nested pipelines can ask for.
+class StageBudget {
+ public:
+  void spend() {
+    if (++spent_ > kMaxStages) fail("the pipeline has more than {} stages", kMaxStages);
+  }
+
+ private:
+  static constexpr int kMaxStages = 128;
+  int spent_ = 0;
+};
+
+/// Whether the op's attributes, other than its name, are operands.
+inline bool takes_attributes(std::string_view op_kind) { return op_kind.starts_with("constexpr_"); }
+
+/// The text of model.mil, with no description beside it. `source` names it in messages.
+ir::Program read_mil_text(std::string_view text, std::string source);
+
+/// A `Model` of Model.proto.
+ir::Program read_model_proto(const formats::ProtoMessage& model, StageBudget& budget);
+
+/// The folder that Apple's compiler writes, X.mlmodelc. `folder` is "", or a path that ends in "/".
+ir::Program read_compiled_model(const formats::Bundle& bundle, const std::string& folder, StageBudget& budget);
+
+}  // namespace milrun::importers

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "formats/description.h"
+#include "ir/program.h"
+
+namespace milrun::importers {
+
+/// Completes the program's interfaces. It throws if the description is of another program.
+void apply_description(const formats::ModelDescription& description, ir::Program& program);
+
+}  // namespace milrun::importers

@@ -1,0 +1,173 @@
+#include "importers/pipeline.h"
+
+#include <algorithm>
+#include <map>
+
+#include "formats/interface.h"
+#include "formats/mil_reading.h"
+#include "ir/older_opset.h"
+
+namespace milrun::importers {
+namespace {
+
+void renumber(ir::Block& block, const std::vector<ir::ValueId>& new_ids) {
+  const auto renumber_all = [&](std::vector<ir::ValueId>& ids) {
+    for (ir::ValueId& id : ids) id = new_ids[id];
+  };
+  renumber_all(block.params);
+  renumber_all(block.results);
+  for (ir::Op& op : block.ops) {
+    if (op.line > 0) op.line = formats::kNoLine;  // The pipeline has no one text.
+    renumber_all(op.outputs);
+    for (ir::Arg& arg : op.args) renumber_all(arg.values);
+    for (ir::Block& nested : op.blocks) renumber(nested, new_ids);
+  }
+}
+
+void mark_as_older(ir::Function& stage, ir::Block& block) {
+  for (ir::Op& op : block.ops) {
+    if (op.line != 0) op.set_arg(ir::kOlderOpsetMark, stage.add_constant(make_bool(true)));
+    for (ir::Block& nested : op.blocks) mark_as_older(stage, nested);
+  }
+}
+
+bool can_feed(const ir::Type& given, const ir::Type& wanted) {
+  if (given.kind != wanted.kind) return false;
+  if (!given.has_rank || !wanted.has_rank) return true;
+  return std::ranges::equal(given.shape, wanted.shape,
+                            [](int64_t a, int64_t b) { return a == b || a == kUnknownDim || b == kUnknownDim; });
+}
+
+bool holds_bytes(const Feature* feature) {
+  return feature != nullptr && feature->color != ColorLayout::kNone && feature->color != ColorLayout::kGrayFloat;
+}
+
+class Joiner {
+ public:
+  explicit Joiner(const formats::FunctionDescription& described) : described_(described) { joined_.info.name = "main"; }
+
+  void add_stage(ir::Function stage) {
+    joined_.opset = std::max(joined_.opset, stage.opset);
+    std::vector<ir::ValueId> new_ids(stage.values.size(), ir::kNoValue);
+    for (const ir::ValueId id : stage.body.params) new_ids[id] = feed(stage.values[id], stage.info);
+    for (size_t id = 0; id < new_ids.size(); ++id) {
+      if (new_ids[id] != ir::kNoValue) continue;
+      new_ids[id] = static_cast<ir::ValueId>(joined_.values.size());
+      joined_.values.push_back(stage.values[id]);
+    }
+    renumber(stage.body, new_ids);
+    std::ranges::move(stage.body.ops, std::back_inserter(joined_.body.ops));
+    for (const ir::ValueId id : stage.body.results) {
+      const std::string name = joined_.values[id].name;
+      features_[name] = id;
+      has_bytes_[name] = holds_bytes(formats::find_feature(stage.info.outputs, name));
+    }
+    if (stage.info.classes) joined_.info.classes = std::move(stage.info.classes);
+  }
+
+  ir::Function finish() && {
+    for (const Feature& input : described_.inputs) {
+      // An input that no stage takes has only the description's type.
+      if (!taken_.contains(input.name)) add_param({input.name, {{input.dtype, Shape::of(input.shape)}}}, input);
+    }
+    for (const Feature& output : described_.outputs) {
+      if (joined_.info.classes && output.name == joined_.info.classes->label_output) continue;
+      if (!features_.contains(output.name)) fail("no stage gives the output '{}'", output.name);
+      joined_.body.results.push_back(features_[output.name]);
+    }
+    formats::derive_interface(joined_);
+    for (Feature& input : joined_.info.inputs) input = taken_[input.name];
+    return std::move(joined_);
+  }
+
+ private:
+  ir::ValueId add_param(const ir::Value& value, const Feature& feature) {
+    formats::check_countable(value.type.shape);
+    const ir::ValueId id = joined_.add_value(value.name, value.type);
+    joined_.body.params.push_back(id);
+    features_.emplace(value.name, id);
+    taken_[value.name] = feature;
+    return id;
+  }
+
+  ir::ValueId add_default(const Feature& input) {
+    const std::vector<int32_t> dims(input.shape.begin(), input.shape.end());
+    const ir::ValueId value = joined_.add_constant(make_float(static_cast<float>(input.default_value.value_or(0))));
+    if (dims.empty()) return value;
+    const ir::ValueId shape = joined_.add_constant(make_ints({std::ssize(dims)}, dims));
+    return add_op("fill", {{"shape", {shape}}, {"value", {value}}}, {input.name, {{DType::kFp32, Shape::of(dims)}}});
+  }
+
+  /// What an image of 8 bits keeps of a stage's result.
+  ir::ValueId add_pixels(ir::ValueId id) {
+    const ir::Value value = joined_.values[id];
+    if (!is_float(value.type.dtype)) return id;
+    const auto bound = [&](float level) { return joined_.add_constant(make_float(level)); };
+    const ir::ValueId clipped =
+        add_op("clip", {{"x", {id}}, {"alpha", {bound(0)}}, {"beta", {bound(UINT8_MAX)}}}, value);
+    return add_op("round", {{"x", {clipped}}}, value);
+  }
+
+  ir::ValueId add_op(std::string kind, std::vector<ir::Arg> args, const ir::Value& result) {
+    const ir::ValueId id = joined_.add_value(result.name, result.type);
+    joined_.body.ops.push_back({.kind = std::move(kind), .args = std::move(args), .outputs = {id}});
+    return id;
+  }
+
+  /// The value that a stage's parameter stands for.
+  ir::ValueId feed(const ir::Value& param, FunctionInfo& stage) {
+    const Feature* input = formats::find_feature(stage.inputs, param.name);
+    ir::ValueId id = ir::kNoValue;
+    if (const auto known = features_.find(param.name); known != features_.end()) {
+      const auto result = has_bytes_.find(param.name);
+      const bool is_image = result != has_bytes_.end() && (result->second || holds_bytes(input));
+      id = is_image ? add_pixels(known->second) : known->second;
+    } else if (input == nullptr ||
+               std::ranges::find(described_.inputs, param.name, &Feature::name) != described_.inputs.end()) {
+      return add_param(param, input != nullptr ? *input : Feature{});
+    } else if (input->default_value) {
+      id = add_default(*input);
+    } else {
+      fail("it takes '{}', which is neither an input of the pipeline nor an output of an earlier stage", param.name);
+    }
+
+    ir::Type given = joined_.type(id);
+    if (!can_feed(given, param.type)) {
+      fail("it takes '{}' as {}, and is given {}", param.name, to_string(param.type), to_string(given));
+    }
+    if (is_float(given.dtype) == is_float(param.type.dtype)) return id;
+    given.dtype = param.type.dtype;
+    const ir::ValueId dtype = joined_.add_constant(make_string(std::string(to_string(given.dtype))));
+    return add_op("cast", {{"dtype", {dtype}}, {"x", {id}}}, {param.name, given});
+  }
+
+  const formats::FunctionDescription& described_;
+  ir::Function joined_;
+  std::map<std::string, ir::ValueId> features_;  ///< The latest value of each name.
+  std::map<std::string, bool> has_bytes_;        ///< For the stages' results: whether each is an image of 8 bits.
+  std::map<std::string, Feature> taken_;         ///< The pipeline's parameters, as their first stage describes them.
+};
+
+}  // namespace
+
+ir::Program join_stages(std::vector<ir::Program> stages, const formats::FunctionDescription& described) {
+  if (stages.empty()) fail("the pipeline has no stage");
+  ir::Program program;
+  Joiner joiner(described);
+  const auto is_revised = [](const ir::Program& stage) { return stage.functions.front().opset >= ir::kRevisedOpset; };
+  const bool has_revised = std::ranges::any_of(stages, is_revised);
+  for (size_t i = 0; i < stages.size(); ++i) {
+    ir::Function& stage = stages[i].functions.front();
+    if (has_revised && !is_revised(stages[i])) mark_as_older(stage, stage.body);
+    try {
+      joiner.add_stage(std::move(stage));
+    } catch (const Error& error) {
+      rethrow_at(fmt::format("stage {}", i), error);
+    }
+    program.blobs.insert(program.blobs.end(), stages[i].blobs.begin(), stages[i].blobs.end());
+  }
+  program.functions.push_back(std::move(joiner).finish());
+  return program;
+}
+
+}  // namespace milrun::importers
