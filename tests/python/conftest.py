@@ -1,8 +1,10 @@
 import fcntl
+import functools
 import os
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from support import ROOT, run
@@ -43,6 +45,38 @@ def reference_case(request, shared):
         return case
 
     return reference_case
+
+
+@pytest.fixture(scope="session")
+def small_model(tmp_path_factory):
+    """A generated model in the form of a reference program, by its name in `small_models.GENERATORS`."""
+    from small_models import GENERATORS
+
+    return functools.cache(lambda name: GENERATORS[name]().save(tmp_path_factory.mktemp(name)))
+
+
+@pytest.fixture
+def model_in_form(request, small_model):
+    """The path of a small model or of a reference program, for a test that is parametrized with names of both."""
+    from small_models import GENERATORS
+
+    if request.param in GENERATORS:
+        return small_model(request.param).path
+    return request.getfixturevalue("reference_case")(request.param) / "model.mlmodelc"
+
+
+@pytest.fixture
+def recording(request):
+    """30 s of sound at 16 kHz: real speech if the test has a reference program, and otherwise tones that wander."""
+    import milrun
+    from small_models import GENERATORS
+
+    if request.node.callspec.params["model_in_form"] not in GENERATORS:
+        return milrun.read_audio(request.getfixturevalue("corpus") / "silero-256ms-v6.2.1/02_pyannote_sample.wav")
+    random = np.random.default_rng(0)
+    pitches = np.repeat(random.uniform(100, 3000, (3, 300)), 1600, axis=1)
+    sound = np.sin(2 * np.pi * pitches.cumsum(1) / 16000).mean(0) / 2 + random.normal(0, 0.01, 480000)
+    return np.float32(np.rint(sound * 32768) / 32768)
 
 
 @pytest.fixture(scope="session")

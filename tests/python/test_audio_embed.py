@@ -76,9 +76,11 @@ def test_flexible_length(ct, tmp_path):
     np.testing.assert_allclose(found, milrun.log_mel(noise(20000), "kaldi,bands=8", sample_rate=RATE).mean(1), 1e-5)
 
 
-def test_conformer(reference_case, corpus, tmp_path):
-    model = reference_case("conformer-int8") / "model.mlmodelc"
-    speech = milrun.read_audio(corpus / "silero-256ms-v6.2.1/02_pyannote_sample.wav")[-2 * 31920 :]
+@pytest.mark.parametrize(
+    ("model_in_form", "width"), [("conformer", 96), ("conformer-int8", 144)], indirect=["model_in_form"]
+)
+def test_conformer(model_in_form, width, recording, tmp_path):
+    model, speech = model_in_form, recording[-2 * 31920 :]
     front_end = "kaldi,normalize=mean"
     direct = milrun.Model(model)
     frames = [
@@ -96,7 +98,7 @@ def test_conformer(reference_case, corpus, tmp_path):
     )
     assert (
         len(run(MILRUN, "embed", model, write_wav(tmp_path / "silent.wav", [0.0]), "--front-end", "kaldi").split())
-        == 144
+        == width
     )
 
 

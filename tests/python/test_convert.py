@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import milrun
+from small_models import GENERATORS
 from support import COUNTER, DOUBLE, MILRUN, run, write_program
 
 BUNDLES = [
@@ -49,6 +50,19 @@ def rebuild_programs(model):
 
 def files_of(folder):
     return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+@pytest.mark.parametrize("name", GENERATORS)
+def test_a_generated_bundle_becomes_a_package_and_comes_back(small_model, name, ct, tmp_path):
+    model = small_model(name)
+    milrun.convert(model.path, package := tmp_path / "a.mlpackage")
+    milrun.convert(package, bundle := tmp_path / "b.mlmodelc")
+    rebuild_programs(ct.models.MLModel(str(package), skip_model_load=True))
+    call = model.calls[0]
+    models = [milrun.Model(path, call.function.name) for path in (model.path, package, bundle)]
+    original, *copies = (each.predict(call.inputs, each.make_state() if each.states else None) for each in models)
+    for copy in copies:
+        np.testing.assert_equal(copy, original)
 
 
 @pytest.mark.parametrize("name", BUNDLES)
@@ -92,17 +106,26 @@ def test_coremltools_reads_each_construct(corpus, ct, tmp_path):
         rebuild_programs(ct.models.MLModel(str(tmp_path / f"{number}.mlpackage"), skip_model_load=True))
 
 
-def test_coremltools_compresses_a_converted_bundle(corpus, ct, tmp_path):
-    (bundle,) = (corpus / "layout-reranker").glob("*.mlmodelc")
+def assert_coremltools_compresses(bundle, inputs, output, ct, tmp_path):
     milrun.convert(bundle, tmp_path / "a.mlpackage")
     tools = ct.optimize.coreml
     config = tools.OptimizationConfig(global_config=tools.OpLinearQuantizerConfig())
     smaller = tools.linear_quantize_weights(ct.models.MLModel(str(tmp_path / "a.mlpackage")), config)
+    expected = milrun.Model(bundle).predict(inputs)[output]
+    got = smaller.predict(inputs)[output]
+    assert 0 < np.abs(got - expected).max() < 0.05 * np.abs(expected).max()
+
+
+def test_coremltools_compresses_a_converted_bundle(small_model, ct, tmp_path):
+    model = small_model("parakeet")
+    assert_coremltools_compresses(model.path, model.calls[0].inputs, "encoder", ct, tmp_path)
+
+
+def test_coremltools_compresses_a_real_converted_bundle(corpus, ct, tmp_path):
+    (bundle,) = (corpus / "layout-reranker").glob("*.mlmodelc")
     rng = np.random.default_rng(0)
     inputs = {"byte_ids": rng.integers(1, 200, (6, 192), np.int32), "candidate_features": rng.random((6, 12))}
-    expected = milrun.Model(bundle).predict(inputs)["candidate_embeddings"]
-    got = smaller.predict(inputs)["candidate_embeddings"]
-    assert 0 < np.abs(got - expected).max() < 0.05 * np.abs(expected).max()
+    assert_coremltools_compresses(bundle, inputs, "candidate_embeddings", ct, tmp_path)
 
 
 def test_a_classifier_of_images_keeps_its_description(ct, tmp_path):
@@ -180,10 +203,9 @@ def test_only_a_model_is_overwritten_and_only_on_request(tmp_path):
 
 
 @pytest.fixture
-def endless(corpus, tmp_path):
+def endless(small_model, tmp_path):
     """A bundle whose weight file ends in a hole of 8 GB, and an empty folder for the result."""
-    (bundle,) = (corpus / "silero-32ms").glob("*.mlmodelc")
-    shutil.copytree(bundle, tmp_path / "a.mlmodelc", copy_function=shutil.copyfile)
+    shutil.copytree(small_model("conformer").path, tmp_path / "a.mlmodelc")
     with (tmp_path / "a.mlmodelc/weights/weight.bin").open("r+b") as weights:
         weights.truncate(8 << 30)
     (tmp_path / "out").mkdir()

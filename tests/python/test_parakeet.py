@@ -169,11 +169,12 @@ def test_missing_parts(tmp_path):
     assert "has no parakeet_vocab.json" in run(MILRUN, "transcribe", tmp_path, tmp_path / "a.wav", status=1)
 
 
-@pytest.mark.large
-def test_published_encoder(reference_case, corpus, tmp_path):
-    """parakeet-lut2 on stand-in weights. The joint picks the channel that is furthest above its mean."""
-    encoder = reference_case("parakeet-lut2") / "model.mlmodelc"
-    speech = milrun.read_audio(corpus / "silero-256ms-v6.2.1/02_pyannote_sample.wav")
+@pytest.mark.parametrize(
+    "model_in_form", ["parakeet", pytest.param("parakeet-lut2", marks=pytest.mark.large)], indirect=True
+)
+def test_a_whole_encoder(model_in_form, recording, tmp_path):
+    """Its weights are stand-ins. The joint picks the channel that is furthest above its mean."""
+    encoder, speech = model_in_form, recording
     mel = np.pad(milrun.log_mel(speech[-5 * RATE :], "parakeet,bands=128", sample_rate=RATE), ((0, 0), (0, 1001)))
     outputs = milrun.Model(encoder, precision="fp32").predict({"mel": mel[None], "mel_length": [500]})
     channels = outputs["encoder"][0, :BLANK, :63]
@@ -186,7 +187,7 @@ def test_published_encoder(reference_case, corpus, tmp_path):
         size = tensor<int32, [3]>([1, {BLANK}, 1]));
     tensor<fp32, [1, {BLANK}, 1]> logits = sub(x = channels, y = tensor<fp32, [{BLANK}, 1]>({means.tolist()}));
     tensor<int32, [1, 1]> token_id = reduce_argmax(x = logits, axis = int32(1));"""
-    write_bundle(tmp_path, width=1024, choice=choice, parts=["Decoder", "JointDecision"])
+    write_bundle(tmp_path, width=outputs["encoder"].shape[1], choice=choice, parts=["Decoder", "JointDecision"])
     (tmp_path / "Encoder.mlmodelc").symlink_to(encoder)
     transcript = milrun.Transcriber(tmp_path, precision="fp32").transcribe(speech[-5 * RATE :], sample_rate=RATE)
     assert [token for segment in transcript.segments for token in segment.tokens] == expected

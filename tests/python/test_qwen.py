@@ -149,10 +149,12 @@ def test_errors(tmp_path):
         milrun.Transcriber(tmp_path)
 
 
-@pytest.mark.large
-def test_published_decoder(reference_case, corpus, tmp_path):
-    """qwen3-asr-decoder on stand-in weights, against whole calls that are made by hand and skip nothing."""
-    speech = milrun.read_audio(corpus / "silero-256ms-v6.2.1/02_pyannote_sample.wav")[-10 * RATE :]
+@pytest.mark.parametrize(
+    "model_in_form", ["qwen", pytest.param("qwen3-asr-decoder", marks=pytest.mark.large)], indirect=True
+)
+def test_a_whole_decoder(model_in_form, recording, tmp_path):
+    """On stand-in weights, against whole calls that are made by hand and skip nothing."""
+    speech = recording[-10 * RATE :]
     before = [257, *b"system\n", END, *b"\n", 257, *b"user\n", 259]
     after = [260, END, *b"\n", 257, *b"assistant\n"]
     last = len(before) + 130 + len(after) + 7
@@ -167,7 +169,7 @@ def test_published_decoder(reference_case, corpus, tmp_path):
     tensor<fp32, [1, 1, {SIZE}]> logits = select(cond = is_done, b = all,
         a = tensor<fp32, [{SIZE}]>({np.eye(SIZE)[END].tolist()}));"""
     write_bundle(tmp_path, head, first=None)
-    (tmp_path / "decoder_part1.mlmodelc").symlink_to(reference_case("qwen3-asr-decoder") / "model.mlmodelc")
+    (tmp_path / "decoder_part1.mlmodelc").symlink_to(model_in_form)
     text = milrun.Transcriber(tmp_path, precision="fp32").transcribe(speech, sample_rate=RATE).text
 
     model = milrun.Model(tmp_path / "decoder_part1.mlmodelc", precision="fp32")

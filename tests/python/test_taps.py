@@ -56,10 +56,16 @@ def test_a_tap_must_match(tmp_path, program, tap, message):
 
 @pytest.mark.parametrize(
     "name",
-    ["silero-32ms/silero-vad-unified-v6.0.0.mlmodelc", "case-two-states/model.mil", "mnist-classifier/MNIST.mlpackage"],
+    [
+        "byt5",
+        "conformer",
+        "silero-32ms/silero-vad-unified-v6.0.0.mlmodelc",
+        "case-two-states/model.mil",
+        "mnist-classifier/MNIST.mlpackage",
+    ],
 )
-def test_tapping_everything_gives_what_the_program_says(corpus, tmp_path, name):
-    path = corpus / name
+def test_tapping_everything_gives_what_the_program_says(request, small_model, tmp_path, name):
+    path = request.getfixturevalue("corpus") / name if "/" in name else small_model(name).path
     command = [MILRUN, "run", path, "--random-inputs", "--random-weights", "--precision", "fp32", "--tap", "*", "-o"]
     run(*command, tmp_path / "fused")
     run(*command, tmp_path / "plain", "--no-optimize")

@@ -140,8 +140,9 @@ def test_byt5_with_random_weights(converted):
     assert len(results) == len(WORDS)
 
 
-def test_the_reference_byt5_decoder(reference_case, tmp_path):
-    decoder = reference_case("byt5-decoder") / "model.mlmodelc"
+@pytest.mark.parametrize("model_in_form", ["byt5", "byt5-decoder"], indirect=True)
+def test_a_whole_byt5_decoder(model_in_form, tmp_path):
+    decoder = model_in_form
     write_byte_encoder(tmp_path, None, 256)
     (tmp_path / "MultilingualG2PDecoder.mlmodelc").symlink_to(decoder)
     phonemizer, plain = milrun.Phonemizer(tmp_path), milrun.Model(decoder, optimize=False)

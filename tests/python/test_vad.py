@@ -130,9 +130,9 @@ def test_a_transcript_is_not_replaced(echo, tmp_path):
     assert (tmp_path / "out/a.wav.txt").read_text() == ""
 
 
-def test_other_models(corpus):
+def test_other_models(small_model):
     with pytest.raises(milrun.ModelError, match="not a whole Silero model: it has no input 'audio_input'"):
-        milrun.VoiceDetector(corpus / "add")
+        milrun.VoiceDetector(small_model("conformer").path.parent)
 
 
 def test_another_function(tmp_path):
