@@ -1,42 +1,31 @@
 #include "formats/json_files.h"
 
-#include <nlohmann/json.hpp>
-
 #include "core/buffer.h"
+#include "core/json.h"
 #include "formats/bundle.h"
 
 namespace milrun::formats {
 namespace {
 
-using Json = nlohmann::json;
-
-Json parse(std::string_view text) {
+JsonDocument parse_within_limit(std::string_view text) {
   // At worst, each byte opens an array.
   constexpr size_t kMostGrowth = 64;
   check_allocation(kMostGrowth * text.size());
-  try {
-    return Json::parse(text);
-  } catch (const Json::exception& error) {
-    const std::string_view message = error.what();
-    fail("it is not valid JSON: {}", message.substr(message.find(' ') + 1));
-  }
+  return JsonDocument(text);
 }
 
-/// Null if there is none. It makes no copy, which would recurse as deep as the file nests.
-const Json& member(const Json& object, const std::string& key) {
-  static const Json null;
-  const auto found = object.find(key);
-  return found == object.end() ? null : *found;
+// Apple documents neither file, so a value of another type than the usual one counts as absent.
+std::string text_at(JsonView object, std::string_view key) {
+  return std::string(object[key].is_string() ? object[key].text() : "");
 }
 
-std::string text_at(const Json& object, const std::string& key) {
-  const Json& value = member(object, key);
-  return value.is_string() ? value.get<std::string>() : std::string();
+std::vector<JsonView> list_at(JsonView object, std::string_view key) {
+  return object[key].is_array() ? object[key].elements() : std::vector<JsonView>();
 }
 
-std::vector<Feature> read_schema(const Json& schema) {
+std::vector<Feature> read_schema(JsonView function, std::string_view key) {
   std::vector<Feature> features;
-  for (const Json& entry : schema) {
+  for (const JsonView& entry : list_at(function, key)) {
     Feature& feature = features.emplace_back();
     feature.name = text_at(entry, "name");
     feature.description = text_at(entry, "shortDescription");
@@ -49,51 +38,58 @@ std::vector<Feature> read_schema(const Json& schema) {
   return features;
 }
 
-Classes read_classes(const Json& function) {
+Classes read_json_classes(JsonView function) {
   Classes classes;
-  for (const Json& output : member(function, "outputSchema")) {
+  for (const JsonView& output : list_at(function, "outputSchema")) {
     const std::string type = text_at(output, "type");
     if (type == "Dictionary") classes.scores_output = text_at(output, "name");
     if (type == "String" || type == "Int64") classes.label_output = text_at(output, "name");
     if (type == "Int64") classes.labels_are_integers = true;
   }
   if (classes.label_output.empty()) return {};
-  for (const Json& label : member(function, "classLabels")) {
-    if (label.is_string()) classes.labels.push_back(label.get<std::string>());
-    if (label.is_number_integer()) classes.labels.push_back(std::to_string(label.get<int64_t>()));
-    if (!label.is_number_integer()) classes.labels_are_integers = false;
+  for (const JsonView& label : list_at(function, "classLabels")) {
+    if (label.is_string()) classes.labels.emplace_back(label.text());
+    if (label.is_integer()) classes.labels.push_back(std::to_string(label.integer()));
+    if (!label.is_integer()) classes.labels_are_integers = false;
   }
   return classes;
 }
 
-FunctionDescription read_function(const Json& function, std::string name) {
-  return {std::move(name), read_schema(member(function, "inputSchema")), read_schema(member(function, "outputSchema")),
-          read_schema(member(function, "stateSchema")), read_classes(function)};
+FunctionDescription read_json_function(JsonView function, std::string name) {
+  return {.name = std::move(name),
+          .inputs = read_schema(function, "inputSchema"),
+          .outputs = read_schema(function, "outputSchema"),
+          .states = read_schema(function, "stateSchema"),
+          .classes = read_json_classes(function)};
 }
 
 }  // namespace
 
 std::string root_model_path(std::string_view manifest) {
-  const Json root = parse(manifest);
+  const JsonDocument document = parse_within_limit(manifest);
+  const JsonView root = document.root();
   const std::string identifier = text_at(root, "rootModelIdentifier");
   if (identifier.empty()) fail("it has no rootModelIdentifier");
-  const std::string path = text_at(member(member(root, "itemInfoEntries"), identifier), "path");
+  const std::string path = text_at(root["itemInfoEntries"][identifier], "path");
   if (path.empty()) fail("its itemInfoEntries give no path for the root model, {}", identifier);
   if (!stays_inside(path)) fail("the path '{}' leaves the bundle", path);
   return "Data/" + path;
 }
 
 ModelDescription read_metadata_json(std::string_view text) {
-  const Json root = parse(text);
-  const Json& model = root.is_array() && !root.empty() ? root.front() : root;
+  const JsonDocument document = parse_within_limit(text);
+  const std::vector<JsonView> models = document.root().as_list();
+  const JsonView model = models.empty() ? JsonView() : models.front();
   ModelDescription description;
   description.default_function = text_at(model, "defaultFunctionName");
-  for (const Json& function : member(model, "functions")) {
-    description.functions.push_back(read_function(function, text_at(function, "name")));
+  for (const JsonView& function : list_at(model, "functions")) {
+    description.functions.push_back(read_json_function(function, text_at(function, "name")));
   }
-  if (description.functions.empty()) description.functions.push_back(read_function(model, ""));
-  for (const auto& entry : member(model, "userDefinedMetadata").items()) {
-    if (entry.value().is_string()) description.metadata[entry.key()] = entry.value().get<std::string>();
+  if (description.functions.empty()) description.functions.push_back(read_json_function(model, ""));
+  if (const JsonView metadata = model["userDefinedMetadata"]; metadata.is_object()) {
+    for (const JsonView& entry : metadata.members()) {
+      if (entry.is_string()) description.metadata[std::string(entry.key())] = entry.text();
+    }
   }
   for (const std::string key : {"description", "version", "author", "license"}) {
     std::string value = text_at(model, key == "description" ? "shortDescription" : key);

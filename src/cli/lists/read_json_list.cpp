@@ -4,14 +4,13 @@
 
 #include "cli/lists/list_source.h"
 #include "core/ascii.h"
+#include "core/json.h"
 #include "core/place.h"
-#include "tasks/json_view.h"
 #include "tasks/tokenizer/unicode.h"
 
 namespace milrun::cli {
 namespace {
 
-using tasks::JsonView;
 using Kind = JsonView::Kind;
 
 constexpr int kMaxDepth = 100;
@@ -34,10 +33,10 @@ std::string json_text(JsonView value, int depth) {
   return is_object ? '{' + text + '}' : '[' + text + ']';
 }
 
-tasks::JsonDocument parse(std::string_view text) {
+JsonDocument parse(std::string_view text) {
   if (tasks::valid_utf8_length(text) < text.size())
     fail_input("it is not valid UTF-8; name the file's encoding with --encoding");
-  return tasks::JsonDocument(text);
+  return JsonDocument(text);
 }
 
 /// Takes the next element off what follows the "[" of a valid array. Empty after the last.

@@ -1,9 +1,9 @@
 #include "tasks/audio/preprocessor.h"
 
 #include "core/error.h"
+#include "core/json.h"
 #include "core/place.h"
 #include "tasks/audio/source.h"
-#include "tasks/json_view.h"
 #include "tasks/text/sentence_config.h"
 
 namespace milrun::tasks {

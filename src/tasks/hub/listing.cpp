@@ -1,18 +1,16 @@
 #include "tasks/hub/listing.h"
 
 #include <algorithm>
-#include <nlohmann/json.hpp>
 
 #include "core/ascii.h"
 #include "core/error.h"
+#include "core/json.h"
 #include "tasks/hub/backoff.h"
 #include "tasks/hub/name.h"
 #include "tasks/progress.h"
 
 namespace milrun::tasks {
 namespace {
-
-using Json = nlohmann::json;
 
 constexpr size_t kSha1Digits = 40;
 constexpr size_t kSha256Digits = 64;
@@ -21,16 +19,21 @@ bool is_hex(std::string_view text, size_t digits) {
   return text.size() == digits && text.find_first_not_of("0123456789abcdef") == std::string_view::npos;
 }
 
-void add_entry(const Json& entry, Listing& listing) {
-  if (entry.at("type") != "file") return;
-  const auto path = entry.at("path").get<std::string>();
+void add_file(std::string_view path, JsonView size, JsonView digest, size_t digest_digits, Listing& listing) {
   if (!is_plain_path(path)) fail_environment("the Hub lists a file outside the repository, '{:.100}'", path);
-  const bool is_lfs = entry.contains("lfs") && !entry["lfs"].is_null();
-  const Json& blob = is_lfs ? entry["lfs"] : entry;
-  HubFile file{blob.at("size").get<std::int64_t>(), blob.value("oid", "")};
+  HubFile file{size.integer(), std::string(digest.text_or(""))};
   if (file.size < 0) fail_environment("the Hub lists '{:.100}' with the size {}", path, file.size);
-  if (!is_hex(file.digest, is_lfs ? kSha256Digits : kSha1Digits)) file.digest.clear();
-  listing[path] = file;
+  if (!is_hex(file.digest, digest_digits)) file.digest.clear();
+  listing[std::string(path)] = file;
+}
+
+/// For the Hub's answers, where a proxy's page may stand in the place of JSON. The root is then null.
+JsonDocument parse_answer(std::string_view text) { return is_valid_json(text) ? JsonDocument(text) : JsonDocument(); }
+
+/// The JSON reader blames a model for a wrong value, and here the fault is the Hub's or the cache's.
+[[noreturn]] void rethrow_as_malformed(const Error& error) {
+  if (error.kind() != Error::Kind::kModel) throw error;
+  fail_environment("the list of files is malformed: {}", error.what());
 }
 
 /// From a header such as `<https://...>; rel="next"`, which may have other links too.
@@ -62,37 +65,52 @@ bool is_plain_path(std::string_view path) {
 
 Listing parse_listing(std::string_view json) {
   Listing listing;
-  const Json entries = Json::parse(json, nullptr, false);
-  if (!entries.is_array()) fail_environment("the list of files is not a JSON array");
+  const JsonDocument entries = parse_answer(json);
+  if (!entries.root().is_array()) fail_environment("the list of files is not a JSON array");
   try {
-    for (const Json& entry : entries) add_entry(entry, listing);
-  } catch (const Json::exception& error) {
-    fail_environment("the list of files is malformed: {}", error.what());
+    for (const JsonView& entry : entries.root().elements()) {
+      if (entry["type"].text() != "file") continue;
+      const bool is_lfs = !entry["lfs"].is_null();
+      const JsonView blob = is_lfs ? entry["lfs"] : entry;
+      add_file(entry["path"].text(), blob["size"], blob["oid"], is_lfs ? kSha256Digits : kSha1Digits, listing);
+    }
+  } catch (const Error& error) {
+    rethrow_as_malformed(error);
   }
   return listing;
 }
 
 std::string listing_json(const Listing& listing) {
-  Json entries = Json::array();
+  JsonWriter json;
+  json.begin_array();
   for (const auto& [path, file] : listing) {
-    Json& entry = entries.emplace_back(Json{{"type", "file"}, {"path", path}});
-    (file.digest.size() == kSha256Digits ? entry["lfs"] : entry).update({{"size", file.size}, {"oid", file.digest}});
+    json.begin_object();
+    if (file.digest.size() == kSha256Digits) {
+      json.key("lfs").begin_object().member("oid", file.digest).member("size", file.size).end_object();
+      json.member("path", path);
+    } else {
+      json.member("oid", file.digest).member("path", path).member("size", file.size);
+    }
+    json.member("type", "file").end_object();
   }
-  return entries.dump();
+  return std::move(json.end_array()).text();
 }
 
 Listing parse_tree_cache(std::string_view json) {
   Listing listing;
   try {
-    const Json tree = Json::parse(json);
-    if (tree.at("format_version") != 1) fail_environment("the list of files is in an unknown format");
-    for (const auto& [path, file] : tree.at("files").items()) {
-      Json entry = {{"type", "file"}, {"path", path}, {"size", file.at("size")}, {"oid", file.at("blob_id")}};
-      if (file.contains("lfs_sha256")) entry["lfs"] = {{"size", file.at("lfs_size")}, {"oid", file["lfs_sha256"]}};
-      add_entry(entry, listing);
+    const JsonDocument tree(json);
+    if (tree["format_version"].integer() != 1) fail_environment("the list of files is in an unknown format");
+    if (tree["files"].is_null()) fail("it has no 'files'");
+    for (const JsonView& file : tree["files"].members()) {
+      if (file["lfs_sha256"].is_null()) {
+        add_file(file.key(), file["size"], file["blob_id"], kSha1Digits, listing);
+      } else {
+        add_file(file.key(), file["lfs_size"], file["lfs_sha256"], kSha256Digits, listing);
+      }
     }
-  } catch (const Json::exception& error) {
-    fail_environment("the list of files is malformed: {}", error.what());
+  } catch (const Error& error) {
+    rethrow_as_malformed(error);
   }
   return listing;
 }
@@ -126,11 +144,11 @@ std::string HubApi::get(const std::string& url) {
 }
 
 std::string HubApi::commit_of(const std::string& revision) {
-  const Json answer = Json::parse(get(fmt::format("{}/revision/{}", base_, url_escaped(revision))), nullptr, false);
-  const auto sha = answer.find("sha");
-  if (sha == answer.end() || !sha->is_string() || !is_commit_hash(sha->get<std::string>()))
+  const JsonDocument answer = parse_answer(get(fmt::format("{}/revision/{}", base_, url_escaped(revision))));
+  const JsonView sha = answer["sha"];
+  if (!sha.is_string() || !is_commit_hash(sha.text()))
     fail_environment("the answer of {} names no commit; a proxy may be in the way", origin_of(base_));
-  return *sha;
+  return std::string(sha.text());
 }
 
 Listing HubApi::listing_of(const std::string& commit, const std::string& revision) {

@@ -7,8 +7,8 @@
 #include <string>
 #include <vector>
 
+#include "core/json.h"
 #include "tasks/hub/resolve.h"
-#include "tasks/json_view.h"
 #include "tasks/language/logit_rules.h"
 #include "tasks/language/sampler.h"
 

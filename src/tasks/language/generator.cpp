@@ -5,8 +5,8 @@
 #include <map>
 
 #include "core/error.h"
+#include "core/json.h"
 #include "core/place.h"
-#include "tasks/json_view.h"
 #include "tasks/text/configuration.h"
 #include "tasks/text/text_model.h"
 #include "tasks/tokenizer/lookup.h"

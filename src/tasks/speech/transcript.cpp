@@ -2,51 +2,42 @@
 
 #include <algorithm>
 #include <cmath>
-#include <nlohmann/json.hpp>
 
 #include "core/error.h"
+#include "core/json.h"
 #include "tasks/speech/one_line.h"
 
 namespace milrun::tasks {
 namespace {
 
-using Json = nlohmann::ordered_json;
-
 double rounded(double value, double scale = 1e3) { return std::round(value * scale) / scale; }
 
-std::string dump(const Json& json) { return json.dump(-1, ' ', false, Json::error_handler_t::replace); }
-
-Json to_json(const Segment& segment) {
-  Json json{{"start", rounded(segment.start)},
-            {"end", rounded(segment.end)},
-            {"text", segment.text},
-            {"tokens", segment.tokens}};
+void write_segment(const Segment& segment, JsonWriter& json) {
+  json.begin_object().member("start", rounded(segment.start)).member("end", rounded(segment.end));
+  json.member("text", segment.text).member("tokens", segment.tokens);
   if (const auto& scores = segment.scores) {
-    json["temperature"] = rounded(scores->temperature);
-    json["avg_logprob"] = rounded(scores->avg_logprob, 1e4);
-    json["compression_ratio"] = rounded(scores->compression_ratio, 1e4);
-    json["no_speech_prob"] = rounded(scores->no_speech_prob, 1e4);
+    json.member("temperature", rounded(scores->temperature));
+    json.member("avg_logprob", rounded(scores->avg_logprob, 1e4));
+    json.member("compression_ratio", rounded(scores->compression_ratio, 1e4));
+    json.member("no_speech_prob", rounded(scores->no_speech_prob, 1e4));
   }
-  for (const SpokenWord& word : segment.words) {
-    json["words"].push_back({{"start", rounded(word.start)},
-                             {"end", rounded(word.end)},
-                             {"text", word.text},
-                             {"probability", rounded(word.probability, 1e4)}});
+  if (!segment.words.empty()) {
+    json.key("words").array(segment.words, [&](const SpokenWord& word) {
+      json.begin_object().member("start", rounded(word.start)).member("end", rounded(word.end));
+      json.member("text", word.text).member("probability", rounded(word.probability, 1e4)).end_object();
+    });
   }
-  return json;
+  json.end_object();
 }
 
-/// A segment at a time, as a tree of all would take many times the size of the text.
 std::string to_json_text(const Transcript& transcript, std::string_view file) {
-  std::string text = file.empty() ? "{" : fmt::format(R"({{"file":{},)", dump(file));
-  text +=
-      fmt::format(R"("text":{},"language":{},"duration":{},"segments":[)", dump(transcript.text),
-                  transcript.language.empty() ? "null" : dump(transcript.language), dump(rounded(transcript.duration)));
-  for (const Segment& segment : transcript.segments) {
-    if (&segment != transcript.segments.data()) text += ',';
-    text += dump(to_json(segment));
-  }
-  return text + "]}\n";
+  JsonWriter json;
+  json.begin_object();
+  if (!file.empty()) json.member("file", file);
+  json.member("text", transcript.text).member_or_null("language", !transcript.language.empty(), transcript.language);
+  json.member("duration", rounded(transcript.duration));
+  json.key("segments").array(transcript.segments, [&](const Segment& segment) { write_segment(segment, json); });
+  return std::move(json.end_object()).text() + '\n';
 }
 
 std::string clock_time(std::int64_t ms, char decimal_mark) {

@@ -4,8 +4,8 @@
 #include <span>
 #include <string>
 
+#include "core/json.h"
 #include "tasks/hub/resolve.h"
-#include "tasks/json_view.h"
 
 namespace milrun::tasks {
 

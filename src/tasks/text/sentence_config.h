@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
+#include "core/json.h"
 #include "tasks/hub/resolve.h"
-#include "tasks/json_view.h"
 #include "tasks/text/pooling.h"
 
 namespace milrun::tasks {

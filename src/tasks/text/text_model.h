@@ -9,9 +9,9 @@
 #include <string_view>
 #include <vector>
 
+#include "core/json.h"
 #include "milrun/model.h"
 #include "tasks/hub/resolve.h"
-#include "tasks/json_view.h"
 #include "tasks/text/token_inputs.h"
 #include "tasks/tokenizer/tokenizer.h"
 

@@ -4,7 +4,7 @@
 #include <optional>
 
 #include "core/error.h"
-#include "tasks/json_view.h"
+#include "core/json.h"
 #include "tasks/tokenizer/pattern.h"
 #include "tasks/tokenizer/unicode.h"
 

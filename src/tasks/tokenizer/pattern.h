@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-#include "tasks/json_view.h"
+#include "core/json.h"
 
 namespace milrun::tasks {
 

@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "tasks/json_view.h"
+#include "core/json.h"
 #include "tasks/tokenizer/classes.h"
 #include "tasks/tokenizer/files.h"
 

@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "core/function_ref.h"
-#include "tasks/json_view.h"
+#include "core/json.h"
 #include "tasks/tokenizer/tokenizer.h"
 
 namespace milrun::tasks {

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <initializer_list>
-#include <nlohmann/json.hpp>
 #include <vector>
 
 #include "core/error.h"
@@ -150,8 +149,7 @@ void read_vocab_txt(Parts& parts, TokenizerSettings& settings) {
     const auto unknown = parts.roles.find("unk_token");
     const JsonDocument options(unknown == parts.roles.end()
                                    ? "{}"
-                                   : nlohmann::json{{"unk_token", unknown->second}}.dump(
-                                         -1, ' ', false, nlohmann::json::error_handler_t::replace));
+                                   : json_text(std::map<std::string, std::string>{{"unk_token", unknown->second}}));
     parts.encode_word = word_piece_model(options.root(), vocabulary);
     set_frame(parts, settings.family == kBert ? "BertProcessing" : "RobertaProcessing", "cls_token", "sep_token");
   });

@@ -6,7 +6,7 @@
 #include <string_view>
 #include <utility>
 
-#include "tasks/json_view.h"
+#include "core/json.h"
 #include "tasks/tokenizer/vocabulary.h"
 
 namespace milrun::tasks {

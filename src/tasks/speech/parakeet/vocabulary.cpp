@@ -6,8 +6,8 @@
 #include <string_view>
 
 #include "core/error.h"
+#include "core/json.h"
 #include "core/place.h"
-#include "tasks/json_view.h"
 
 namespace milrun::tasks::parakeet {
 namespace {

@@ -3,8 +3,8 @@
 #include <string_view>
 
 #include "core/error.h"
+#include "core/json.h"
 #include "core/place.h"
-#include "tasks/json_view.h"
 #include "tasks/tokenizer/lookup.h"
 
 namespace milrun::tasks::whisper {
