@@ -27,12 +27,18 @@ double rate(int threads, double amount, FunctionRef<void(int64_t)> task) {
 double gflops(int threads) {
   constexpr int64_t kRepeats = 10'000;
   const MicroKernels& kernels = micro_kernels();
-  return rate(threads, static_cast<double>(2 * kRepeats * kStripLines * kernels.width * kBlockWords), [&](int64_t) {
+  return rate(threads, static_cast<double>(2 * kRepeats * kStripRows * kernels.width * kBlockWords), [&](int64_t) {
     alignas(64) const Word zeros[kBlockWords * kMaxPanelWidth] = {};
-    float out[kStripLines * kMaxPanelWidth];
-    const PanelProduct product{kBlockWords, zeros,         kBlockWords, kStripLines, nullptr,
-                               zeros,       kernels.width, nullptr,     out,         kMaxPanelWidth};
-    for (int64_t i = 0; i < kRepeats; ++i) kernels.floats.multiply(product);
+    float out[kStripRows * kMaxPanelWidth];
+    const MicroGemm job{.words = kBlockWords,
+                        .a = zeros,
+                        .a_stride = kBlockWords,
+                        .rows = kStripRows,
+                        .panel = zeros,
+                        .columns = kernels.width,
+                        .out = out,
+                        .out_stride = kMaxPanelWidth};
+    for (int64_t i = 0; i < kRepeats; ++i) kernels.fp32.gemm(job);
   });
 }
 
@@ -43,9 +49,9 @@ double gigabytes_per_second(int threads) {
   const Buffer memory(threads * kFloats * sizeof(float));
   std::fill_n(memory.as<float>(), threads * kFloats, 1.0F);
   return rate(threads, kFloats * sizeof(float), [&](int64_t thread) {
-    const Matrix matrix = Matrix::rows(memory.as<float>() + thread * kFloats, kSide);
+    const Matrix matrix = Matrix::row_major(memory.as<float>() + thread * kFloats, kSide);
     std::vector<float> out(kSide);
-    multiply({}, {1, kSide, kSide, matrix, matrix, out.data(), kSide});
+    matmul({}, {.m = 1, .n = kSide, .k = kSide, .a = matrix, .b = matrix, .out = out.data(), .out_stride = kSide});
   });
 }
 

@@ -8,7 +8,6 @@
 
 #include "core/buffer.h"
 #include "core/thread_pool.h"
-#include "kernels/attention/rows.h"
 #include "kernels/attention/tile.h"
 #include "kernels/matmul/methods.h"
 #include "kernels/matmul/micro_kernels.h"
@@ -27,7 +26,7 @@ class TiledAttention {
  public:
   TiledAttention(const Context& context, const Attention& attention)
       : a_(attention),
-        kernels_(attention_row_kernels()),
+
         rank_(a_.out.rank() - 2),
         batch_(a_.out.shape.slice(0, rank_)),
         rows_(a_.out.shape[rank_]),
@@ -66,17 +65,17 @@ class TiledAttention {
   }
 
   /// Lines are positions.
-  Matrix matrix_of(const AttentionMemory& memory, Shape index) const {
+  Matrix matrix_of(const KvTensor& memory, Shape index) const {
     if (rank_ > 0) index.back() /= a_.group;
     const Shape& strides = memory.tensor.strides;
     const int64_t offset = offset_of(index, strides);
     if (!memory.is_fp16) return {memory.tensor.floats() + offset, strides[rank_], strides.back()};
-    return {.line_stride = strides[rank_],
-            .depth_stride = strides.back(),
-            .halves = static_cast<const uint16_t*>(memory.tensor.data) + offset};
+    return {.row_stride = strides[rank_],
+            .k_stride = strides.back(),
+            .fp16 = static_cast<const uint16_t*>(memory.tensor.data) + offset};
   }
 
-  bool has_only_zeros(const Shape& index, Range rows, const LiveSpan& span) const {
+  bool has_only_zeros(const Shape& index, Range rows, const UnmaskedSpan& span) const {
     for (int64_t row = rows.first; row < (a_.mask->strides[rank_] == 0 ? rows.first + 1 : rows.end()); ++row) {
       if (sum_of_squares(row_of(*a_.mask, index, row) + span.begin, span.end - span.begin) != 0) return false;
     }
@@ -95,28 +94,28 @@ class TiledAttention {
                       for (int64_t i = begin; i < end; ++i) {
                         const Shape index = unflatten(i / tiles_, masks);
                         const Range rows = rows_of(i % tiles_);
-                        LiveSpan all{positions_, 0, -kInf};
+                        UnmaskedSpan all{positions_, 0, -kInf};
                         for (int64_t row = rows.first;
                              row < (a_.mask->strides[rank_] == 0 ? rows.first + 1 : rows.end()); ++row) {
-                          const LiveSpan span = kernels_.find_live(row_of(*a_.mask, index, row), positions_, kMaskGap);
+                          const UnmaskedSpan span = find_unmasked(row_of(*a_.mask, index, row), positions_, kMaskGap);
                           all = {std::min(all.begin, span.begin), std::max(all.end, span.end),
-                                 std::max(all.skipped_top, span.skipped_top)};
+                                 std::max(all.max_outside, span.max_outside)};
                         }
                         // Whole vectors are quicker than fewer positions.
-                        spans_[i] = {all.begin / 8 * 8, std::min(positions_, round_up(all.end, 8)), all.skipped_top};
+                        spans_[i] = {all.begin / 8 * 8, std::min(positions_, round_up(all.end, 8)), all.max_outside};
                         adds_zeros_[i] = static_cast<char>(has_only_zeros(index, rows, spans_[i]));
                       }
                     });
-    const int64_t begin = std::ranges::min(spans_, {}, &LiveSpan::begin).begin;
-    likely_ = {begin, std::ranges::max(spans_, {}, &LiveSpan::end).end - begin};
-    const int64_t latest = std::ranges::max(spans_, {}, &LiveSpan::begin).begin;
-    always_ = {latest, std::max<int64_t>(0, std::ranges::min(spans_, {}, &LiveSpan::end).end - latest)};
+    const int64_t begin = std::ranges::min(spans_, {}, &UnmaskedSpan::begin).begin;
+    likely_ = {begin, std::ranges::max(spans_, {}, &UnmaskedSpan::end).end - begin};
+    const int64_t latest = std::ranges::max(spans_, {}, &UnmaskedSpan::begin).begin;
+    always_ = {latest, std::max<int64_t>(0, std::ranges::min(spans_, {}, &UnmaskedSpan::end).end - latest)};
   }
 
   float longest_line(const Matrix& memory, Range positions, int64_t features) const {
-    if (memory.data != nullptr && is_line_major(memory)) {
-      const float* first = memory.data + positions.first * memory.line_stride;
-      return std::sqrt(kernels_.top_squares(first, positions.count, memory.line_stride, features));
+    if (memory.data != nullptr && is_row_major(memory)) {
+      const float* first = memory.data + positions.first * memory.row_stride;
+      return std::sqrt(max_squared_norm(first, positions.count, memory.row_stride, features));
     }
     constexpr int64_t kLines = 32;
     thread_local Buffer scratch;
@@ -124,8 +123,8 @@ class TiledAttention {
     float top = 0;
     for (int64_t first = positions.first; first < positions.end() && !std::isnan(top); first += kLines) {
       const int64_t count = std::min(kLines, positions.end() - first);
-      read_lines(memory, {first, count}, {0, features}, lines, features);
-      top = std::max(kernels_.top_squares(lines, count, features, features), top);
+      read_rows(memory, {first, count}, {0, features}, lines, features);
+      top = std::max(max_squared_norm(lines, count, features, features), top);
     }
     return std::sqrt(top);
   }
@@ -135,7 +134,7 @@ class TiledAttention {
     thread_local std::uint64_t checked_id = 0;
     thread_local bool answer = false;
     if (std::exchange(checked_id, tile.memory_id) == tile.memory_id) return answer;
-    const auto is_finite_outside = [&](const AttentionMemory& memory, const Matrix& lines) {
+    const auto is_finite_outside = [&](const KvTensor& memory, const Matrix& lines) {
       const int64_t features = memory.tensor.shape.back();
       return memory.is_known_finite ||
              (std::isfinite(longest_line(lines, {0, always_.first}, features)) &&
@@ -154,7 +153,7 @@ class TiledAttention {
     AttentionTile tile{.rows = rows.count,
                        .features = features_,
                        .value_features = a_.out.shape.back(),
-                       .query = Matrix::rows(row_of(a_.query, index, rows.first), a_.query.strides[rank_]),
+                       .query = Matrix::row_major(row_of(a_.query, index, rows.first), a_.query.strides[rank_]),
                        .keys = matrix_of(a_.keys, index),
                        .values = matrix_of(a_.values, index),
                        .memory_id = memory_id,
@@ -166,7 +165,7 @@ class TiledAttention {
                        .out = const_cast<float*>(row_of(a_.out, index, rows.first)),
                        .out_stride = a_.out.strides[rank_]};
     const int64_t at = skips_ ? offset_of(index, span_steps_) * tiles_ + number : 0;
-    const LiveSpan span = skips_ ? spans_[at] : LiveSpan{0, positions_};
+    const UnmaskedSpan span = skips_ ? spans_[at] : UnmaskedSpan{0, positions_};
     const Addend mask = tile.mask;
     const auto attend_over = [&](Range live) {
       tile.live = live;
@@ -176,20 +175,20 @@ class TiledAttention {
     };
     if (span.end - span.begin < positions_ && is_finite(tile)) {
       const float least_top = attend_over({span.begin, span.end - span.begin});
-      if (span.skipped_top == -kInf) return;
+      if (span.max_outside == -kInf) return;
       thread_local std::uint64_t measured_id = 0;
       thread_local float longest_key = 0;
       if (measured_id != memory_id) longest_key = longest_line(tile.keys, {0, positions_}, features_);
       measured_id = memory_id;
       const float longest_query =
-          std::sqrt(kernels_.top_squares(tile.query.data, rows.count, tile.query.line_stride, features_));
-      if (span.skipped_top + longest_query * longest_key * std::abs(a_.scale) < least_top - kUnderflow) return;
+          std::sqrt(max_squared_norm(tile.query.data, rows.count, tile.query.row_stride, features_));
+      if (span.max_outside + longest_query * longest_key * std::abs(a_.scale) < least_top - kUnderflow) return;
     }
     attend_over({0, positions_});
   }
 
   const Attention& a_;
-  AttentionRowKernels kernels_;
+
   int rank_;
   Shape batch_;
   int64_t rows_;
@@ -203,7 +202,7 @@ class TiledAttention {
   Range always_;
   int64_t tile_rows_;
   int64_t tiles_;
-  std::vector<LiveSpan> spans_;
+  std::vector<UnmaskedSpan> spans_;
   std::vector<char> adds_zeros_;  ///< Within each of `spans_`.
   Shape span_steps_;
 };

@@ -11,7 +11,7 @@ namespace milrun::kernels {
 inline constexpr float kHighestFill = -1e30F;
 
 /// The keys or the values: [batch..., positions, features], with a stride of 1 on either of the last two axes.
-struct AttentionMemory {
+struct KvTensor {
   TensorRef tensor;
   bool is_fp16 = false;  ///< The elements are fp16, as a state stores them, and not words.
   bool is_known_finite = false;
@@ -21,8 +21,8 @@ struct AttentionMemory {
 /// Every tensor has the same batch axes, with strides of 0 where it is broadcast.
 struct Attention {
   TensorRef query;  ///< [batch..., rows, features], with dense rows.
-  AttentionMemory keys;
-  AttentionMemory values;
+  KvTensor keys;
+  KvTensor values;
   /// This many successive heads, on the last batch axis, share one head of the keys and values.
   int64_t group = 1;
   float scale = 1;
@@ -36,5 +36,18 @@ struct Attention {
 /// It skips the positions that the mask rules out, once it has shown that they are finite and that no score could
 /// outweigh the mask.
 void attend(const Context& context, const Attention& attention);
+
+/// Positions [begin, end) of a row of a mask, and the largest mask value outside them.
+struct UnmaskedSpan {
+  int64_t begin;
+  int64_t end;
+  float max_outside;
+};
+
+/// The shortest span outside which every value is more than `gap` below the row's largest.
+UnmaskedSpan find_unmasked(const float* mask, int64_t count, float gap);
+
+/// The largest sum of squares of any of `rows` rows, or NaN if one is NaN.
+float max_squared_norm(const float* values, int64_t rows, int64_t stride, int64_t count);
 
 }  // namespace milrun::kernels

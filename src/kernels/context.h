@@ -12,7 +12,7 @@ enum class Arithmetic : std::uint8_t {
   kRounded,  ///< fp32, and the runtime rounds the results to fp16 afterwards.
 };
 
-inline bool may_round(Arithmetic arithmetic) {
+inline bool may_quantize(Arithmetic arithmetic) {
   return arithmetic == Arithmetic::kAsFp16 || arithmetic == Arithmetic::kAsInt8;
 }
 

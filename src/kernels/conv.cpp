@@ -9,6 +9,7 @@
 #include "kernels/conv/depthwise.h"
 #include "kernels/conv/unfold.h"
 #include "kernels/conv/winograd.h"
+#include "kernels/prepack.h"
 #include "kernels/share.h"
 
 namespace milrun::kernels {
@@ -39,7 +40,7 @@ Band choose_band(const Convolution& conv) {
 
   // A band should stay in half of L2, yet be wide enough to pay for reading the weights, or for decoding them.
   constexpr int64_t kBandFloats = 48 << 10;
-  const bool decodes = conv.weight.stored != nullptr && !may_pack(*conv.weight.stored);
+  const bool decodes = conv.weight.stored != nullptr && !may_prepack(*conv.weight.stored, Prepack::kGemm);
   const int64_t outputs = std::clamp<int64_t>(kBandFloats / floats_per_output,
                                               std::max<int64_t>(decodes ? 512 : 96, conv.outputs), 2048 + conv.outputs);
   constexpr int64_t kPanel = 16;
@@ -59,20 +60,20 @@ void multiply_group(const Context& context, const Convolution& conv, int64_t ima
   const int64_t depth = conv.inputs * conv.taps();
   const int64_t row = (image * conv.groups + group) * conv.outputs;
   const auto shifted = [&](const Tile& tile) {
-    (*conv.finish)({row + tile.row, tile.rows, first + tile.column, tile.columns});
+    (*conv.epilogue)({row + tile.row, tile.rows, first + tile.column, tile.columns});
   };
-  const FunctionRef<void(const Tile&)> finish(shifted);
-  multiply(context, {conv.outputs, count, depth, conv.weights_of(group, depth, 1), input,
-                     conv.out + row * conv.output_size() + first, conv.output_size(),
-                     conv.bias != nullptr ? conv.bias + group * conv.outputs : nullptr, nullptr,
-                     conv.finish != nullptr ? &finish : nullptr});
+  const TileCallback finish(shifted);
+  matmul(context, {conv.outputs, count, depth, conv.weights_of(group, depth, 1), input,
+                   conv.out + row * conv.output_size() + first, conv.output_size(),
+                   conv.bias != nullptr ? conv.bias + group * conv.outputs : nullptr, nullptr,
+                   conv.epilogue != nullptr ? &finish : nullptr});
 }
 
 void convolve_pointwise(const Context& context, const Convolution& conv) {
   const int64_t size = conv.output_size();
   share_tasks(context, conv.batch * conv.groups, conv.inputs * conv.outputs * size, [&](const Context& own, int64_t i) {
-    multiply_group(own, conv, i / conv.groups, i % conv.groups, Matrix::columns(conv.x + i * conv.inputs * size, size),
-                   0, size);
+    multiply_group(own, conv, i / conv.groups, i % conv.groups,
+                   Matrix::column_major(conv.x + i * conv.inputs * size, size), 0, size);
   });
 }
 

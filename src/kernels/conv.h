@@ -30,16 +30,16 @@ struct Convolution {
   const float* bias = nullptr;  ///< May be null.
   float* out = nullptr;
   /// May be null. Called once for each finished tile of `out`, seen as one row per image and channel.
-  const FunctionRef<void(const Tile&)>* finish = nullptr;
+  const TileCallback* epilogue = nullptr;
 
   int64_t taps() const { return axes[0].taps * axes[1].taps * axes[2].taps; }
   int64_t input_size() const { return axes[0].input * axes[1].input * axes[2].input; }
   int64_t output_size() const { return axes[0].output * axes[1].output * axes[2].output; }
 
   /// The weights of one group, with the given strides.
-  Matrix weights_of(int64_t group, int64_t line_stride, int64_t depth_stride) const {
+  Matrix weights_of(int64_t group, int64_t row_stride, int64_t k_stride) const {
     const int64_t first = group * inputs * outputs * taps();
-    return {weight.stored != nullptr ? nullptr : weight.data + first, line_stride, depth_stride, weight.stored, first};
+    return {weight.stored != nullptr ? nullptr : weight.data + first, row_stride, k_stride, weight.stored, first};
   }
 };
 

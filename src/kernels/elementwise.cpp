@@ -22,17 +22,17 @@ using Dims = std::array<int64_t, Shape::kMaxRank + 1>;
 /// Room for a tile and a repeated value per step.
 Word* scratch_words() {
   thread_local Buffer scratch;
-  return scratch.reserve_for<Word>(kMaxSteps * (kMinColumns + kTileRoom));
+  return scratch.reserve_for<Word>(kMaxInstructions * (kMinColumns + kTileRoom));
 }
 
 /// The short way, for a result of at most one tile whose inputs are all dense like it or single values. Many of a
 /// model's ops are like that, and planning their loops would take longer than running them.
-bool try_one_tile(const StepLoop* loops, std::span<const Step> steps, std::span<const FormulaInput> inputs,
+bool try_one_tile(const StepLoop* loops, std::span<const Instruction> steps, std::span<const ElementwiseInput> inputs,
                   const TensorRef& out) {
   const int64_t count = out.count();
   if (count > kTile) return false;
   const int64_t columns = std::max(count, kMinColumns);
-  std::array<TileOperand, kMaxSteps> values;
+  std::array<TileOperand, kMaxInstructions> values;
   Word* tile = scratch_words();
   for (size_t i = 0; i < steps.size(); ++i) {
     if (arity(steps[i].opcode) != 0) continue;
@@ -64,7 +64,7 @@ bool try_one_tile(const StepLoop* loops, std::span<const Step> steps, std::span<
 /// The result's axes, innermost first, merged wherever every input allows. Axis 0 has the columns and axis 1 the rows.
 /// The arrays are not cleared, which would take longer than a small op does.
 struct Layout {
-  Layout(std::span<const FormulaInput> inputs, const Shape& shape) {
+  Layout(std::span<const ElementwiseInput> inputs, const Shape& shape) {
     for (int back = 0; back < shape.rank(); ++back) {
       const int64_t size = shape[shape.rank() - 1 - back];
       if (size == 1) continue;
@@ -130,13 +130,13 @@ struct Layout {
 /// One thread's run over a part of the result.
 class Interpreter {
  public:
-  Interpreter(const StepLoop* loops, std::span<const Step> steps, std::span<const FormulaInput> inputs,
+  Interpreter(const StepLoop* loops, std::span<const Instruction> steps, std::span<const ElementwiseInput> inputs,
               const Layout& layout, Word* out)
       : loops_(loops), steps_(steps), inputs_(inputs), layout_(layout), out_(out) {
     Word* splats = scratch_words();
-    assign_tiles(splats + kMaxSteps * kMinColumns);
+    assign_tiles(splats + kMaxInstructions * kMinColumns);
     for (size_t i = 0; i < steps.size(); ++i) {
-      const Step& step = steps[i];
+      const Instruction& step = steps[i];
       if (step.opcode == Opcode::kInput && !layout.follows_result(step.value, 0)) {
         varying_[varying_count_++] = i;
       } else if (arity(step.opcode) == 0) {
@@ -197,7 +197,7 @@ class Interpreter {
 
   /// Gives each step the first tile whose value is no longer needed, so that few tiles are touched.
   void assign_tiles(Word* tiles) {
-    std::array<std::uint8_t, kMaxSteps> slots;
+    std::array<std::uint8_t, kMaxInstructions> slots;
     std::uint64_t free_slots = ~std::uint64_t{0};
     std::uint64_t assigned = 0;
     const auto assign = [&](size_t step) {
@@ -256,7 +256,7 @@ class Interpreter {
 
   void run_steps(int64_t rows, int64_t columns, Word* out) {
     for (size_t i = 0; i < steps_.size(); ++i) {
-      const Step& step = steps_[i];
+      const Instruction& step = steps_[i];
       const StepLoop loop = loops_[static_cast<size_t>(step.opcode)];
       if (loop == nullptr) continue;
       Word* target = i + 1 == steps_.size() ? out : tiles_[i];
@@ -266,20 +266,20 @@ class Interpreter {
   }
 
   const StepLoop* loops_;
-  std::span<const Step> steps_;
-  std::span<const FormulaInput> inputs_;
+  std::span<const Instruction> steps_;
+  std::span<const ElementwiseInput> inputs_;
   const Layout& layout_;
   Word* out_;
-  std::array<TileOperand, kMaxSteps> values_;
-  std::array<Word*, kMaxSteps> tiles_;
-  std::array<std::uint8_t, kMaxSteps> varying_;  ///< The steps that are inputs of more than one value.
+  std::array<TileOperand, kMaxInstructions> values_;
+  std::array<Word*, kMaxInstructions> tiles_;
+  std::array<std::uint8_t, kMaxInstructions> varying_;  ///< The steps that are inputs of more than one value.
   size_t varying_count_ = 0;
 };
 
 }  // namespace
 
-void run_formula(const Context& context, std::span<const Step> steps, std::span<const FormulaInput> inputs,
-                 const TensorRef& out) {
+void run_elementwise(const Context& context, std::span<const Instruction> steps,
+                     std::span<const ElementwiseInput> inputs, const TensorRef& out) {
   const StepLoop* loops = step_loops(context.arithmetic);
   if (out.count() == 0 || try_one_tile(loops, steps, inputs, out)) return;
   const Layout layout(inputs, out.shape);
@@ -287,7 +287,7 @@ void run_formula(const Context& context, std::span<const Step> steps, std::span<
   bool has_long_rows = width >= kMinColumns;
   for (size_t i = 0; i < inputs.size(); ++i) has_long_rows &= layout.strides[i][0] == 0 || layout.strides[i][0] == 1;
   int64_t work = 0;
-  for (const Step& step : steps) work += cost(step.opcode);
+  for (const Instruction& step : steps) work += cost(step.opcode);
 
   if (has_long_rows) {
     const int64_t pieces = (width - kMinColumns) / kTile + 1;

@@ -81,7 +81,7 @@ namespace milrun::kernels {
 HWY_EXPORT(finish_tile);
 
 void apply_epilogue(Arithmetic arithmetic, const Epilogue& epilogue, const Tile& tile, float* out, int64_t stride) {
-  HWY_DYNAMIC_DISPATCH(finish_tile)(may_round(arithmetic), epilogue, tile, out, stride);
+  HWY_DYNAMIC_DISPATCH(finish_tile)(may_quantize(arithmetic), epilogue, tile, out, stride);
 }
 
 }  // namespace milrun::kernels

@@ -101,7 +101,7 @@ Shape strides_for(const Shape& shape, Axes axes, int64_t step, int64_t line_step
 
 }  // namespace
 
-int64_t line_length(const Shape& shape, Axes axes) {
+int64_t slice_size(const Shape& shape, Axes axes) {
   int64_t length = 1;
   for (int axis = 0; axis < shape.rank(); ++axis) length = axes[axis] ? checked_mul(length, shape[axis]) : length;
   return length;
@@ -114,7 +114,7 @@ void for_each_batch(const Context& context, const TensorRef& x, Axes axes, LineR
     return;
   }
   // Long lines are copied into rows, and short ones into columns, with columns of zeros if they are too few.
-  const int64_t length = line_length(x.shape, axes);
+  const int64_t length = slice_size(x.shape, axes);
   const int64_t count = x.count() / length;
   const bool as_rows = length >= kMinLines;
   const int64_t padded = as_rows ? count : std::max(count, kMinLines);

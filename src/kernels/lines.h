@@ -1,15 +1,11 @@
 // Reductions, softmax and norms all work on lines: the elements that differ only along some axes.
 #pragma once
 
-#include <bitset>
-
 #include "core/function_ref.h"
 #include "core/tensor_ref.h"
-#include "kernels/context.h"
+#include "kernels/reduce.h"
 
 namespace milrun::kernels {
-
-using Axes = std::bitset<Shape::kMaxRank>;
 
 /// The lanes of the widest vector.
 inline constexpr int64_t kMinLines = 16;
@@ -33,9 +29,6 @@ struct LineBatch {
 };
 
 enum class LineResult : std::uint8_t { kOneValue, kWholeLine };
-
-/// The number of elements in a line.
-int64_t line_length(const Shape& shape, Axes axes);
 
 /// Calls `kernel`, on several threads, for batches that cover all lines of `x`, and so fills the dense `out`. `x` may
 /// have any strides and must not be empty. `cost` is the time of one element, in additions.

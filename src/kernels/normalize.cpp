@@ -1,5 +1,6 @@
 #include "kernels/normalize.h"
 
+#include "kernels/lines.h"
 #include "kernels/targets.h"
 
 #undef HWY_TARGET_INCLUDE

@@ -1,7 +1,7 @@
-// Kernels that rescale each line of a tensor. `x` may have any strides, and `out` is dense.
+// Kernels that rescale each slice of a tensor. `x` may have any strides, and `out` is dense.
 #pragma once
 
-#include "kernels/lines.h"
+#include "kernels/reduce.h"
 
 namespace milrun::kernels {
 
@@ -13,10 +13,10 @@ struct Norm {
   bool centered = true;
   float divisor = 1;
   float epsilon = 0;
-  /// Each has one value per position in a line, or is null.
+  /// Each has one value per position in a slice, or is null.
   const float* gamma = nullptr;
   const float* beta = nullptr;
-  /// If it is not 0, they have this many values instead, and successive lines take them in turn.
+  /// If it is not 0, they have this many values instead, and successive slices take them in turn.
   int64_t channels = 0;
 };
 

@@ -13,14 +13,14 @@ struct PoolAxis {
   std::int64_t output = 1;
   std::int64_t window = 1;
   std::int64_t stride = 1;
-  std::int64_t before = 0;  ///< Padding. The last window may reach past `after`.
+  std::int64_t before = 0;  ///< The pad on each side. The last window may reach past `after`.
   std::int64_t after = 0;
 };
 
 enum class Pooling : std::uint8_t {
   kMax,
-  kAverage,             ///< Over the elements of the input.
-  kAverageWithPadding,  ///< The padding counts as zeros.
+  kAverage,         ///< Over the elements of the input.
+  kAverageWithPad,  ///< The pad counts as zeros.
   kL2,
 };
 

@@ -126,7 +126,7 @@ class Stepper {
   /// `input` has the products of this step's input.
   void step(const float* input, float* sequence) const {
     const int64_t hidden = layer_.hidden;
-    const Matrix state = Matrix::rows(layer_.state, layer_.row_stride);
+    const Matrix state = Matrix::row_major(layer_.state, layer_.row_stride);
     if (layer_.cell == Cell::kGru) {
       float* reset_state = recurrent_ + layer_.batch * width_;
       multiply_gates(state, 0, 1);
@@ -135,7 +135,7 @@ class Stepper {
         HWY_DYNAMIC_DISPATCH(apply_reset)(layer_, input + i * width_, recurrent_ + i * width_,
                                           layer_.state + i * layer_.row_stride, reset_state + i * hidden);
       });
-      multiply_gates(Matrix::rows(reset_state, hidden), 1, 1);
+      multiply_gates(Matrix::row_major(reset_state, hidden), 1, 1);
     } else {
       multiply_gates(state, 0, gates_of(layer_.cell));
     }
@@ -149,17 +149,17 @@ class Stepper {
  private:
   void multiply_gates(const Matrix& state, int64_t first_gate, int64_t gates) const {
     const int64_t first = first_gate * layer_.hidden;
-    Product product{layer_.batch,          gates * layer_.hidden, layer_.hidden, state,
-                    layer_.hidden_weights, recurrent_ + first,    width_};
-    product.right.first += first * product.right.line_stride;
-    if (product.right.data != nullptr) product.right.data += first * product.right.line_stride;
-    if (layer_.hidden_bias != nullptr) product.column_bias = layer_.hidden_bias + first;
-    multiply(context_, product);
+    Matmul problem{layer_.batch,          gates * layer_.hidden, layer_.hidden, state,
+                   layer_.hidden_weights, recurrent_ + first,    width_};
+    problem.b.first += first * problem.b.row_stride;
+    if (problem.b.data != nullptr) problem.b.data += first * problem.b.row_stride;
+    if (layer_.hidden_bias != nullptr) problem.column_bias = layer_.hidden_bias + first;
+    matmul(context_, problem);
   }
 
   void finish(const float* input, float* recurrent, int64_t row) const {
     if (layer_.cell == Cell::kLstm) {
-      return HWY_DYNAMIC_DISPATCH(step_lstm)(layer_, input, recurrent, layer_.state + row, layer_.memory + row);
+      return HWY_DYNAMIC_DISPATCH(step_lstm)(layer_, input, recurrent, layer_.state + row, layer_.cell_state + row);
     }
     if (layer_.cell == Cell::kGruResetAfter) {
       HWY_DYNAMIC_DISPATCH(apply_reset)(layer_, input, recurrent, recurrent + layer_.hidden, recurrent + layer_.hidden);
@@ -181,20 +181,26 @@ class Stepper {
 
 }  // namespace
 
-void recur(const Context& context, const Recurrence& layer) {
-  if (layer.steps == 0 || layer.batch == 0 || layer.hidden == 0) return;
+void run_recurrent(const Context& context, const Recurrence& layer) {
+  if (layer.time_steps == 0 || layer.batch == 0 || layer.hidden == 0) return;
   const int64_t width = gates_of(layer.cell) * layer.hidden;
   const int64_t step_size = checked_mul(layer.batch, width);
   thread_local Buffer scratch;
-  auto* inputs = reinterpret_cast<float*>(scratch.reserve(Shape{layer.steps + 2, step_size, sizeof(float)}.count()));
-  Product projection{layer.steps * layer.batch, width,  layer.inputs, Matrix::rows(layer.x, layer.inputs),
-                     layer.input_weights,       inputs, width};
+  auto* inputs =
+      reinterpret_cast<float*>(scratch.reserve(Shape{layer.time_steps + 2, step_size, sizeof(float)}.count()));
+  Matmul projection{layer.time_steps * layer.batch,
+                    width,
+                    layer.inputs,
+                    Matrix::row_major(layer.x, layer.inputs),
+                    layer.input_weights,
+                    inputs,
+                    width};
   projection.column_bias = layer.input_bias;
-  multiply(context, projection);
+  matmul(context, projection);
 
-  const Stepper stepper(context, layer, inputs + layer.steps * step_size);
-  for (int64_t step = 0; step < layer.steps; ++step) {
-    stepper.step(inputs + (layer.reverse ? layer.steps - 1 - step : step) * step_size,
+  const Stepper stepper(context, layer, inputs + layer.time_steps * step_size);
+  for (int64_t step = 0; step < layer.time_steps; ++step) {
+    stepper.step(inputs + (layer.reverse ? layer.time_steps - 1 - step : step) * step_size,
                  layer.sequence != nullptr ? layer.sequence + step * layer.sequence_stride : nullptr);
   }
 }

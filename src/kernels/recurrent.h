@@ -10,8 +10,8 @@ namespace milrun::kernels {
 
 enum class Cell : std::uint8_t {
   kPlain,
-  kGru,            ///< Gates: reset, candidate, update. The reset gate scales the state before its product.
-  kGruResetAfter,  ///< The reset gate scales the product, bias included.
+  kGru,            ///< Gates: reset, candidate, update. The reset gate scales the state before its matmul.
+  kGruResetAfter,  ///< The reset gate scales the matmul's result, bias included.
   kLstm,           ///< Gates: input, forget, output, candidate.
 };
 
@@ -25,14 +25,14 @@ enum class CellActivation : std::uint8_t { kTanh, kSigmoid, kHardSigmoid, kRelu,
 /// One direction of a recurrent layer.
 struct Recurrence {
   Cell cell = Cell::kPlain;
-  int64_t steps = 0;
+  int64_t time_steps = 0;
   int64_t batch = 0;
   int64_t inputs = 0;
   int64_t hidden = 0;
-  const float* x = nullptr;  ///< [steps, batch, inputs]
-  bool reverse = false;      ///< Whether to start at the last step of `x`.
+  const float* x = nullptr;  ///< [time_steps, batch, inputs]
+  bool reverse = false;      ///< Whether to start at the last time step of `x`.
 
-  // The weights have `hidden` lines for each gate. The biases and the peepholes may be null.
+  // The weights have `hidden` rows for each gate. The biases and the peepholes may be null.
   Matrix input_weights;
   Matrix hidden_weights;
   const float* input_bias = nullptr;
@@ -41,18 +41,18 @@ struct Recurrence {
 
   CellActivation gate = CellActivation::kSigmoid;
   CellActivation candidate = CellActivation::kTanh;     ///< The only one of a plain cell.
-  CellActivation output = CellActivation::kTanh;        ///< Of an LSTM's memory.
-  float clip = std::numeric_limits<float>::infinity();  ///< Of an LSTM's memory.
+  CellActivation output = CellActivation::kTanh;        ///< Of an LSTM's cell state.
+  float clip = std::numeric_limits<float>::infinity();  ///< Of an LSTM's cell state.
 
   // The states are updated in place. Each has a row for each member of the batch, `row_stride` apart.
   float* state = nullptr;
-  float* memory = nullptr;
+  float* cell_state = nullptr;
   int64_t row_stride = 0;
-  /// May be null. The state after each step is copied here, the next one `sequence_stride` further on.
+  /// May be null. The state after each time step is copied here, the next one `sequence_stride` further on.
   float* sequence = nullptr;
   int64_t sequence_stride = 0;
 };
 
-void recur(const Context& context, const Recurrence& layer);
+void run_recurrent(const Context& context, const Recurrence& layer);
 
 }  // namespace milrun::kernels

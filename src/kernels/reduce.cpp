@@ -95,7 +95,7 @@ void reduce(const Context& context, Reduction reduction, const TensorRef& x, Axe
     return;
   }
   const bool in_vectors =
-      x.is_float() && (reduction < Reduction::kArgMax || line_length(x.shape, axes) <= kExactPositions);
+      x.is_float() && (reduction < Reduction::kArgMax || slice_size(x.shape, axes) <= kExactPositions);
   const int cost = !in_vectors ? kScalarCost : reduction >= Reduction::kLogSumExp ? 4 : 1;
   for_each_batch(context, x, axes, LineResult::kOneValue, cost, out.words(), [&](const LineBatch& batch) {
     if (in_vectors) {

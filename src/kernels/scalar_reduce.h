@@ -1,6 +1,6 @@
 #pragma once
 
-#include "kernels/reduce.h"
+#include "kernels/lines.h"
 
 namespace milrun::kernels {
 

@@ -176,7 +176,7 @@ template <Opcode kOp, bool kAsFp16>
 constexpr StepLoop loop_of() {
   if constexpr (arity(kOp) == 0) {
     return nullptr;
-  } else if constexpr (is_scalar_step(kOp)) {
+  } else if constexpr (is_scalar_opcode(kOp)) {
     return &scalar_loop<kOp>;
   } else {
     return &vector_loop < kOp, kAsFp16 && has_fp16_form(kOp) > ;
@@ -204,7 +204,7 @@ namespace milrun::kernels {
 
 HWY_EXPORT(loop_table);
 
-const StepLoop* step_loops(Arithmetic arithmetic) { return HWY_DYNAMIC_DISPATCH(loop_table)(may_round(arithmetic)); }
+const StepLoop* step_loops(Arithmetic arithmetic) { return HWY_DYNAMIC_DISPATCH(loop_table)(may_quantize(arithmetic)); }
 
 }  // namespace milrun::kernels
 #endif

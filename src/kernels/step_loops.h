@@ -3,7 +3,7 @@
 
 #include "core/tensor_ref.h"
 #include "kernels/context.h"
-#include "kernels/formula.h"
+#include "kernels/elementwise.h"
 
 namespace milrun::kernels {
 

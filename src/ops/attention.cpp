@@ -25,7 +25,7 @@ Shape memory_shape(const Call& call, const MemoryKeys& keys) {
   return swap_last_two(shape, call.flag(keys.is_transposed));
 }
 
-float element_of(const kernels::AttentionMemory& memory, const Shape& index) {
+float element_of(const kernels::KvTensor& memory, const Shape& index) {
   float element = 0;
   kernels::widen(memory.is_fp16 ? DType::kFp16 : DType::kFp32, memory.tensor.data,
                  offset_of(index, memory.tensor.strides), 1, &element);
@@ -33,7 +33,7 @@ float element_of(const kernels::AttentionMemory& memory, const Shape& index) {
 }
 
 /// Writes out a tiling that the kernel cannot follow.
-TensorRef write_out(const Call& call, const MemoryKeys& keys, const kernels::AttentionMemory& memory, Buffer& buffer) {
+TensorRef write_out(const Call& call, const MemoryKeys& keys, const kernels::KvTensor& memory, Buffer& buffer) {
   const Shape& tiled = call.shape(keys.tiled);
   auto* out = buffer.reserve_for<float>(tiled.count());
   for (int64_t i = 0; i < tiled.count(); ++i) {
@@ -45,9 +45,8 @@ TensorRef write_out(const Call& call, const MemoryKeys& keys, const kernels::Att
   return TensorRef::dense(DType::kFp32, call.shape(keys.reshaped), out);
 }
 
-kernels::AttentionMemory memory_of(const Call& call, const MemoryKeys& keys, Shape batch, int64_t group,
-                                   Buffer& spare) {
-  kernels::AttentionMemory memory{call.tensor(keys.tensor)};
+kernels::KvTensor memory_of(const Call& call, const MemoryKeys& keys, Shape batch, int64_t group, Buffer& spare) {
+  kernels::KvTensor memory{call.tensor(keys.tensor)};
   TensorRef& tensor = memory.tensor;
   if (const Operand* state = call.optional(keys.state)) {
     memory.is_fp16 = state->dtype == DType::kFp16;
@@ -69,7 +68,7 @@ kernels::AttentionMemory memory_of(const Call& call, const MemoryKeys& keys, Sha
 }
 
 /// An addend can broadcast the scores of a single key to many positions.
-void repeat_single_key(kernels::AttentionMemory& keys, int64_t positions, Buffer& buffer) {
+void repeat_single_key(kernels::KvTensor& keys, int64_t positions, Buffer& buffer) {
   TensorRef& tensor = keys.tensor;
   const int axis = tensor.rank() - 2;
   if (tensor.shape[axis] == positions) return;

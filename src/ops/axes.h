@@ -1,6 +1,6 @@
 #pragma once
 
-#include "kernels/lines.h"
+#include "kernels/reduce.h"
 #include "ops/call.h"
 
 namespace milrun::ops {

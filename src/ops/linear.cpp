@@ -21,7 +21,7 @@ std::string canonical_equation(std::string_view equation) {
 
 namespace {
 
-/// A batch of matrices as [batch..., lines, depth].
+/// A batch of matrices as [batch..., rows, K].
 struct Batch {
   const Operand& operand;
   Shape shape;
@@ -38,18 +38,18 @@ struct Batch {
   }
 
   Shape outer() const { return shape.slice(0, shape.rank() - 2); }
-  int64_t lines() const { return shape[shape.rank() - 2]; }
+  int64_t rows() const { return shape[shape.rank() - 2]; }
   int64_t depth() const { return shape.back(); }
-  int64_t line_stride() const { return lines() == 1 && depth_stride() != 1 ? 1 : strides[shape.rank() - 2]; }
-  int64_t depth_stride() const { return depth() == 1 ? 1 : strides.back(); }
+  int64_t row_stride() const { return rows() == 1 && k_stride() != 1 ? 1 : strides[shape.rank() - 2]; }
+  int64_t k_stride() const { return depth() == 1 ? 1 : strides.back(); }
   Shape steps_in(const Shape& batch) const {
     return TensorRef{{operand.dtype, outer()}, strides}.broadcast_to(batch).strides;
   }
-  kernels::Matrix matrix(int64_t offset) const { return matrix_of(operand, offset, line_stride(), depth_stride()); }
+  kernels::Matrix matrix(int64_t offset) const { return matrix_of(operand, offset, row_stride(), k_stride()); }
 
-  /// Makes the lines of all its matrices those of one, if they are evenly spaced.
-  void join_lines() {
-    for (int axis = shape.rank() - 3; axis >= 0 && depth_stride() == 1; --axis) {
+  /// Makes the rows of all its matrices those of one, if they are evenly spaced.
+  void join_rows() {
+    for (int axis = shape.rank() - 3; axis >= 0 && k_stride() == 1; --axis) {
       int64_t& count = shape[shape.rank() - 2];
       int64_t& stride = strides[shape.rank() - 2];
       if (count == 1) stride = strides[axis];
@@ -74,13 +74,13 @@ void multiply_integers(const Batch& x, int64_t x_offset, const Batch& y, int64_t
   const bool is_mixed = x.operand.is_float() || y.operand.is_float();
   const Word* left = words(x.operand) + x_offset;
   const Word* right = words(y.operand) + y_offset;
-  for (int64_t i = 0; i < x.lines(); ++i) {
-    for (int64_t j = 0; j < y.lines(); ++j) {
+  for (int64_t i = 0; i < x.rows(); ++i) {
+    for (int64_t j = 0; j < y.rows(); ++j) {
       Word wrapped = bias != nullptr ? bias[j] : 0;
       double sum = number(y, wrapped);
       for (int64_t k = 0; k < x.depth(); ++k) {
-        const Word a = left[i * x.line_stride() + k * x.depth_stride()];
-        const Word b = right[j * y.line_stride() + k * y.depth_stride()];
+        const Word a = left[i * x.row_stride() + k * x.k_stride()];
+        const Word b = right[j * y.row_stride() + k * y.k_stride()];
         wrapped += a * b;
         sum += number(x, a) * number(y, b);
       }
@@ -96,19 +96,24 @@ void multiply_integers(const Batch& x, int64_t x_offset, const Batch& y, int64_t
 
 void multiply_batches(const kernels::Context& context, Batch x, const Batch& y, const float* bias,
                       const TensorRef& out) {
-  if (y.outer().count() == 1) x.join_lines();
+  if (y.outer().count() == 1) x.join_rows();
   const Shape batch = broadcast(x.outer(), y.outer());
   const Shape x_steps = x.steps_in(batch);
   const Shape y_steps = y.steps_in(batch);
-  const int64_t size = x.lines() * y.lines();
+  const int64_t size = x.rows() * y.rows();
   const auto multiply_one = [&](int64_t i, int threads) {
     const Shape index = unflatten(i, batch);
     const int64_t x_offset = offset_of(index, x_steps);
     const int64_t y_offset = offset_of(index, y_steps);
     if (x.operand.is_float() && y.operand.is_float()) {
-      kernels::multiply({threads, context.arithmetic},
-                        {x.lines(), y.lines(), x.depth(), x.matrix(x_offset), y.matrix(y_offset),
-                         out.floats() + i * size, y.lines(), nullptr, bias});
+      kernels::matmul({threads, context.arithmetic}, {.m = x.rows(),
+                                                      .n = y.rows(),
+                                                      .k = x.depth(),
+                                                      .a = x.matrix(x_offset),
+                                                      .b = y.matrix(y_offset),
+                                                      .out = out.floats() + i * size,
+                                                      .out_stride = y.rows(),
+                                                      .column_bias = bias});
     } else {
       multiply_integers(x, x_offset, y, y_offset, reinterpret_cast<const Word*>(bias), out.is_float(),
                         out.words() + i * size);
@@ -164,8 +169,8 @@ struct Matmul {
       fail("x {} and y {} differ in the dimension that is summed over: {} and {}", x.operand.shape, y.operand.shape,
            x.depth(), y.depth());
     Shape shape = broadcast(x.outer(), y.outer());
-    if (x.operand.rank() > 1) shape.push_back(x.lines());
-    if (y.operand.rank() > 1) shape.push_back(y.lines());
+    if (x.operand.rank() > 1) shape.push_back(x.rows());
+    if (y.operand.rank() > 1) shape.push_back(y.rows());
     // A constant factor may have another type than the result.
     return {{(x.operand.constant != nullptr && y.operand.constant == nullptr ? y : x).operand.dtype, shape}};
   }
@@ -207,17 +212,21 @@ struct Einsum {
     const TensorRef y = values[1].broadcast_to({shape[0], depth, shape[2], shape[3]});
     for (int64_t n = 0; n < shape[0]; ++n) {
       parallel_for(shape[2] > 1 ? call.context().threads : 1, shape[2], [&](int64_t h) {
-        kernels::Matrix left = kernels::Matrix::rows(x.floats() + n * x.strides[0] + h * x.strides[2], x.strides[1]);
+        kernels::Matrix left =
+            kernels::Matrix::row_major(x.floats() + n * x.strides[0] + h * x.strides[2], x.strides[1]);
         std::vector<float> repeated;
         if (x.strides[3] == 0) {
-          for (int64_t c = 0; c < shape[1]; ++c)
-            repeated.insert(repeated.end(), depth, left.data[c * left.line_stride]);
-          left = kernels::Matrix::rows(repeated.data(), depth);
+          for (int64_t c = 0; c < shape[1]; ++c) repeated.insert(repeated.end(), depth, left.data[c * left.row_stride]);
+          left = kernels::Matrix::row_major(repeated.data(), depth);
         }
-        kernels::multiply(call.context(),
-                          {shape[1], shape[3], depth, left,
-                           kernels::Matrix::columns(y.floats() + n * y.strides[0] + h * y.strides[2], y.strides[1]),
-                           out[0].floats() + (n * shape[1] * shape[2] + h) * shape[3], shape[2] * shape[3]});
+        kernels::matmul(call.context(), {.m = shape[1],
+                                         .n = shape[3],
+                                         .k = depth,
+                                         .a = left,
+                                         .b = kernels::Matrix::column_major(
+                                             y.floats() + n * y.strides[0] + h * y.strides[2], y.strides[1]),
+                                         .out = out[0].floats() + (n * shape[1] * shape[2] + h) * shape[3],
+                                         .out_stride = shape[2] * shape[3]});
       });
     }
   }

@@ -1,5 +1,5 @@
-// An element-wise op is one function, which writes the op as steps of a formula and checks its operands on the way.
-// Its shape rule, its evaluation and its part in a fused chain all follow from that function.
+// An element-wise op is one function, which checks its operands and lowers the op to instructions of the fused
+// element-wise kernel. Its shape rule, its evaluation and its part in a fused chain all follow from that function.
 #pragma once
 
 #include <array>
@@ -12,16 +12,16 @@ namespace milrun::ops {
 
 using kernels::Opcode;
 
-/// A step of the formula, with the type of its value.
+/// The result of an instruction, with its type.
 struct Term {
-  std::uint8_t step = 0;
+  std::uint8_t instruction = 0;
   DType dtype = DType::kFp32;
 
   bool is_float() const { return milrun::is_float(dtype); }
-  Term as(DType other) const { return {step, other}; }
+  Term as(DType other) const { return {instruction, other}; }
 };
 
-/// A formula being written. Its arrays are not cleared, which would take longer than a small op does.
+/// A list of instructions being written. Its arrays are not cleared, which would take longer than a small op does.
 class Lowering {
  public:
   /// The elements of an operand, which broadcast after `trailing_axes` axes of size 1 are put behind its own.
@@ -37,11 +37,11 @@ class Lowering {
 
   /// Makes `read` give `term` for an operand that an earlier op of the same chain computes.
   void define(const Operand& operand, Term term);
-  /// Makes `result` the last step.
+  /// Makes `result` the last instruction.
   void finish(Term result);
 
-  std::span<const kernels::Step> steps() const { return {steps_.data(), step_count_}; }
-  std::span<const kernels::FormulaInput> inputs() const { return {inputs_.data(), input_count_}; }
+  std::span<const kernels::Instruction> instructions() const { return {instructions_.data(), instruction_count_}; }
+  std::span<const kernels::ElementwiseInput> inputs() const { return {inputs_.data(), input_count_}; }
   /// The highest rank among the operands that were read, single values included.
   int rank() const { return rank_; }
 
@@ -49,28 +49,28 @@ class Lowering {
   struct Known {
     const Operand* operand;
     int trailing_axes;
-    std::uint8_t step;
+    std::uint8_t instruction;
   };
 
-  Term add(const kernels::Step& step, DType dtype);
+  Term add(const kernels::Instruction& instruction, DType dtype);
 
-  std::array<kernels::Step, kernels::kMaxSteps> steps_;
-  std::array<kernels::FormulaInput, kernels::kMaxInputs> inputs_;
-  std::array<Known, 2 * kernels::kMaxSteps> known_;
-  size_t step_count_ = 0;
+  std::array<kernels::Instruction, kernels::kMaxInstructions> instructions_;
+  std::array<kernels::ElementwiseInput, kernels::kMaxInputs> inputs_;
+  std::array<Known, 2 * kernels::kMaxInstructions> known_;
+  size_t instruction_count_ = 0;
   size_t input_count_ = 0;
   size_t known_count_ = 0;
   int rank_ = 0;
 };
 
 /// The shape, of that rank or more, that the inputs broadcast to. It throws if there is none.
-Shape broadcast_inputs(std::span<const kernels::FormulaInput> inputs, int rank);
+Shape broadcast_inputs(std::span<const kernels::ElementwiseInput> inputs, int rank);
 
 /// Whether the operand is one value that is known before a call.
 bool is_known_scalar(const Operand& operand);
 
 /// A scalar or a vector with one value for each position along `axis` of `x`.
-Term read_along(const Call& call, Lowering& formula, Key key, const Operand& x, int axis);
+Term read_along(const Call& call, Lowering& lowering, Key key, const Operand& x, int axis);
 
 using Lower = Term (*)(const Call&, Lowering&);
 
@@ -88,12 +88,12 @@ constexpr OpDef elementwise(std::string_view name, std::span<const Param> params
 
 inline constexpr Param kFloatX[] = {{"x", kFloat | kStrided}};
 
-inline Term read_x(const Call& call, Lowering& formula) { return formula.read(call.tensor("x")); }
+inline Term read_x(const Call& call, Lowering& lowering) { return lowering.read(call.tensor("x")); }
 
-/// An op that is one step on `x`.
+/// An op that is one instruction on `x`.
 template <Opcode kOpcode>
-Term one_step(const Call& call, Lowering& formula) {
-  return formula.apply(kOpcode, read_x(call, formula));
+Term one_instruction(const Call& call, Lowering& lowering) {
+  return lowering.apply(kOpcode, read_x(call, lowering));
 }
 
 }  // namespace milrun::ops

@@ -3,7 +3,7 @@
 
 #include "core/buffer.h"
 #include "kernels/normalize.h"
-#include "kernels/running_sum.h"
+#include "kernels/reduce.h"
 #include "ops/axes.h"
 #include "ops/lowering.h"
 
@@ -42,7 +42,7 @@ Types infer_per_channel(const Call& call) {
 void standardize(const Call& call, kernels::Axes axes, bool centered, int64_t channels, const Operand& out) {
   const Operand& x = call.tensor("x");
   const kernels::Norm norm{.centered = centered,
-                           .divisor = static_cast<float>(kernels::line_length(x.shape, axes)),
+                           .divisor = static_cast<float>(kernels::slice_size(x.shape, axes)),
                            .epsilon = static_cast<float>(call.number("epsilon", 1e-5)),
                            .gamma = floats_or_null(call, "gamma"),
                            .beta = floats_or_null(call, "beta"),
@@ -80,7 +80,7 @@ struct LayerNorm {
 
   static Types infer(const Call& call) {
     const Shape& shape = call.shape("x");
-    const int64_t length = kernels::line_length(shape, axes_of(call, shape.rank()));
+    const int64_t length = kernels::slice_size(shape, axes_of(call, shape.rank()));
     check_count(call, "gamma", length);
     check_count(call, "beta", length);
     call.number("epsilon", 0);
@@ -162,7 +162,7 @@ struct BatchNorm {
     const Term centered = f.apply(Opcode::kSub, input, f.read(mean, spatial));
     const Term shift = call.has("beta") ? f.read(beta, spatial) : f.number(0);
     f.apply(Opcode::kMulAdd, centered, f.read(scale, spatial), shift);
-    kernels::run_formula(call.context(), f.steps(), f.inputs(), out[0]);
+    kernels::run_elementwise(call.context(), f.instructions(), f.inputs(), out[0]);
   }
 };
 
@@ -193,7 +193,7 @@ struct LocalResponseNorm {
     const Term weight = f.number(call.number("alpha", 1e-4) / static_cast<double>(size));
     const Term base = f.apply(Opcode::kMulAdd, sums, weight, f.number(call.number("k", 1)));
     f.apply(Opcode::kDiv, input, f.apply(Opcode::kPow, base, f.number(call.number("beta", 0.75))));
-    kernels::run_formula(call.context(), f.steps(), f.inputs(), out[0]);
+    kernels::run_elementwise(call.context(), f.instructions(), f.inputs(), out[0]);
   }
 };
 

@@ -60,8 +60,8 @@ constexpr Param kParams[] = {{"x", kFloat},
 
 template <Pooling kPooling>
 struct Pool {
-  static constexpr std::span<const Param> params{
-      kParams, std::size(kParams) - (kPooling == Pooling::kAverageWithPadding ? 0 : 1)};
+  static constexpr std::span<const Param> params{kParams,
+                                                 std::size(kParams) - (kPooling == Pooling::kAverageWithPad ? 0 : 1)};
 
   static Types infer(const Call& call) {
     const auto axes = axes_of(call);
@@ -86,7 +86,7 @@ struct L2Pool : Pool<Pooling::kL2> {
   static constexpr std::string_view name = "l2_pool";
 };
 
-struct AvgPool : Pool<Pooling::kAverageWithPadding> {
+struct AvgPool : Pool<Pooling::kAverageWithPad> {
   static constexpr std::string_view name = "avg_pool";
 };
 

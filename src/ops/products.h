@@ -7,9 +7,9 @@
 namespace milrun::ops {
 
 /// A kStored operand's matrix that starts `offset` elements in, with those strides.
-inline kernels::Matrix matrix_of(const Operand& operand, int64_t offset, int64_t line_stride, int64_t depth_stride) {
-  if (operand.constant != nullptr) return {nullptr, line_stride, depth_stride, operand.constant, offset};
-  return {operand.floats() + offset, line_stride, depth_stride};
+inline kernels::Matrix matrix_of(const Operand& operand, int64_t offset, int64_t row_stride, int64_t k_stride) {
+  if (operand.constant != nullptr) return {nullptr, row_stride, k_stride, operand.constant, offset};
+  return {operand.floats() + offset, row_stride, k_stride};
 }
 
 /// Checks the operands of `linear`.

@@ -1,5 +1,5 @@
 // The ops that draw random values. With a seed, every call gives the same ones; with none, or with -1, new ones.
-#include "kernels/sampling.h"
+#include "kernels/random.h"
 #include "ops/op.h"
 
 namespace milrun::ops {

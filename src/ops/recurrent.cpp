@@ -84,7 +84,7 @@ struct Recurrent {
     check_initial_state(call, "initial_h", state.shape);
     if (kCell == Cell::kLstm) check_initial_state(call, "initial_c", state.shape);
     Types types(kCell == Cell::kLstm ? 3 : 2, state);
-    types[0].shape.insert(0, call.flag("output_sequence") ? layer.steps : 1);
+    types[0].shape.insert(0, call.flag("output_sequence") ? layer.time_steps : 1);
     return types;
   }
 
@@ -107,12 +107,12 @@ struct Recurrent {
       layer.hidden_bias = floats_or_null(call, keys.bias);
       layer.peepholes = floats_or_null(call, keys.peepholes);
       layer.state = out[1].floats() + half * layer.hidden;
-      if (kCell == Cell::kLstm) layer.memory = out[2].floats() + half * layer.hidden;
-      if (keeps_sequence && layer.steps > 0) {
-        layer.sequence = out[0].floats() + half * ((layer.steps - 1) * state_size + layer.hidden);
+      if (kCell == Cell::kLstm) layer.cell_state = out[2].floats() + half * layer.hidden;
+      if (keeps_sequence && layer.time_steps > 0) {
+        layer.sequence = out[0].floats() + half * ((layer.time_steps - 1) * state_size + layer.hidden);
         layer.sequence_stride = half == 0 ? state_size : -state_size;
       }
-      kernels::recur(call.context(), layer);
+      kernels::run_recurrent(call.context(), layer);
     }
     if (!keeps_sequence) std::copy_n(out[1].floats(), state_size, out[0].floats());
   }

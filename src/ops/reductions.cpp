@@ -1,6 +1,5 @@
 // The ops that sum or search along axes.
 #include "kernels/reduce.h"
-#include "kernels/running_sum.h"
 #include "ops/axes.h"
 #include "ops/op.h"
 
@@ -40,7 +39,7 @@ struct OverOneAxis {
 
   static Types infer(const Call& call) {
     const bool is_narrow = call.choice("output_dtype", {"int32", "uint16"}) == 1;
-    const int64_t length = kernels::line_length(call.shape("x"), axes(call));
+    const int64_t length = kernels::slice_size(call.shape("x"), axes(call));
     const Shape shape = reduced_shape(call, axes(call));
     if (length == 0 && shape.count() > 0) fail("'x' has shape {}, with nothing to choose from", call.shape("x"));
     if (is_narrow && length > UINT16_MAX + 1) fail("the axis has {} positions, too many for uint16", length);
@@ -64,7 +63,7 @@ struct Cumsum {
   static constexpr Param params[] = {
       {"x", kNumber}, {"axis", kInt | kOptional}, {"exclusive", kBool | kOptional}, {"reverse", kBool | kOptional}};
 
-  static kernels::RunningSum settings(const Call& call) {
+  static kernels::CumSum settings(const Call& call) {
     return {call.axis("axis", call.shape("x").rank(), 0), call.flag("exclusive"), call.flag("reverse")};
   }
 
@@ -74,7 +73,7 @@ struct Cumsum {
   }
 
   static void run(const Call& call, Outputs out) {
-    kernels::running_sum(call.context(), call.tensor("x"), settings(call), out[0].words());
+    kernels::cumsum(call.context(), call.tensor("x"), settings(call), out[0].words());
   }
 };
 

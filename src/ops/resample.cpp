@@ -1,7 +1,7 @@
 // The ops that read images at points that their operands give.
 #include <cmath>
 
-#include "kernels/sample.h"
+#include "kernels/grid_sample.h"
 #include "ops/grid.h"
 #include "ops/moves.h"
 
@@ -18,12 +18,12 @@ const Shape& images_shape(const Call& call) {
 }
 
 /// Fills a result whose last three axes are channel, row and column, from point(crop, row, column).
-void sample_into(const Call& call, const kernels::Sampling& sampling,
+void sample_into(const Call& call, const kernels::GridSampling& sampling,
                  FunctionRef<ImagePoint(int64_t, int64_t, int64_t)> point, const TensorRef& out) {
   const int rank = out.rank();
   const int64_t width = out.shape.back();
   const Shape flat{out.shape.count(0, rank - 3), out.shape[rank - 3], out.shape.count(rank - 2, rank)};
-  kernels::sample(
+  kernels::grid_sample(
       call.context(), call.tensor("x"), sampling,
       [&](int64_t crop, int64_t i) { return point(crop, i / width, i % width); },
       TensorRef::dense(out.dtype, flat, out.data));
@@ -41,7 +41,7 @@ class Lookup {
         aligned_(call.flag("align_corners")),
         images_(images_shape(call)) {}
 
-  const kernels::Sampling& sampling() const { return sampling_; }
+  const kernels::GridSampling& sampling() const { return sampling_; }
 
   ImagePoint point(int64_t image, double x, double y) const {
     return {image, to_pixel(x, images_[3]), to_pixel(y, images_[2])};
@@ -65,7 +65,7 @@ class Lookup {
     return aligned_ ? share * static_cast<double>(size - 1) : share * static_cast<double>(size) - 0.5;
   }
 
-  kernels::Sampling sampling_;
+  kernels::GridSampling sampling_;
   Range range_;
   bool aligned_;
   const Shape& images_;
@@ -155,7 +155,7 @@ class BoxGrid {
   const Shape& crop() const { return crop_; }
 
   /// Apple's test of this mode has a box outside the image, and finds the image's mirror there.
-  Outside outside() const { return grid_ == Grid::kUnalignCorners ? Outside::kSymmetric : Outside::kCutOff; }
+  Outside outside() const { return grid_ == Grid::kUnalignCorners ? Outside::kSymmetric : Outside::kExtrapolated; }
 
   /// Where pixel `i` of the crop lies along the height (axis 0) or the width. The box starts at element `first`.
   double position(const TensorRef& boxes, int64_t first, int axis, int64_t i) const {

@@ -6,7 +6,7 @@
 #include <utility>
 #include <vector>
 
-#include "kernels/lines.h"
+#include "kernels/reduce.h"
 #include "passes/graph.h"
 
 namespace milrun::passes {

@@ -3,11 +3,8 @@
 #include <algorithm>
 #include <map>
 
-#include "kernels/conv/winograd.h"
 #include "kernels/decode.h"
-#include "kernels/matmul.h"
-#include "kernels/matmul/interleaved.h"
-#include "kernels/matmul/methods.h"
+#include "kernels/prepack.h"
 #include "ops/registry.h"
 #include "passes/graph.h"
 
@@ -34,34 +31,29 @@ bool may_widen(const Constant& constant, CopyBudget& budget) {
   return true;
 }
 
-int64_t packed_bytes(const Graph& graph, const Op& op, const Constant& weight) {
-  const Shape& shape = weight.shape;
-  bool may_transform =
-      op.kind.ends_with("conv") && shape.rank() >= 4 && shape.slice(shape.rank() - 2, shape.rank()) == Shape{3, 3};
-  if (may_transform && graph.type(op.outputs[0]).is_static()) {
-    const Shape& result = graph.type(op.outputs[0]).shape;
-    may_transform = result.count(2, result.rank()) >= kernels::kLeastWinogradOutputs;
-  }
-  return checked_mul(shape.count(), may_transform ? kernels::kWinogradBytes : int64_t{sizeof(Word)});
-}
-
-/// A function with a state and flexible shapes mostly takes one token a call.
-bool has_few_rows(const ir::Function& function, const Op& op, const Constant& weight) {
+kernels::WeightUse use_of(const ir::Function& function, const Op& op, const Constant& weight, bool may_quantize) {
+  kernels::WeightUse use{.may_quantize = may_quantize};
+  if (!is_one_of(op, {"conv", "fused_conv", "fused_linear", "linear"})) return use;
   const ir::Type& result = function.type(op.outputs[0]);
-  if (!is_one_of(op, {"conv", "fused_conv", "fused_linear", "linear"})) return false;
-  if (!result.is_static()) return !function.info.states.empty();
-  return result.shape.count() / kernels::kMaxThinLines <= weight.shape[0];
+  if (op.kind.ends_with("conv"))
+    use.conv_outputs = result.is_static() ? result.shape.count(2, result.shape.rank()) : kUnknownDim;
+  if (result.is_static()) {
+    use.rows = result.shape.count() / std::max<int64_t>(weight.shape[0], 1);
+  } else if (!function.info.states.empty()) {
+    // A function with a state and flexible shapes mostly takes one token a call.
+    use.rows = 1;
+  }
+  return use;
 }
 
-void interleave_if_it_pays(const ir::Function& function, const Op& op, const Constant& weight, CopyBudget& budget) {
-  const int64_t bytes = kernels::interleaved_bytes(weight);
-  if (bytes > 0 && has_few_rows(function, op, weight) && !kernels::may_interleave(weight) && spend(budget, bytes))
-    kernels::allow_interleaving(weight);
+void prepack_if_it_fits(const Constant& weight, const kernels::PrepackedCopy& copy, CopyBudget& budget) {
+  if (!kernels::may_prepack(weight, copy.layout) && spend(budget, copy.bytes))
+    kernels::allow_prepack(weight, copy.layout);
 }
 
 }  // namespace
 
-void budget_copies(ir::Function& function, std::string_view source, CopyBudget& budget, bool may_round) {
+void budget_copies(ir::Function& function, std::string_view source, CopyBudget& budget, bool may_quantize) {
   std::multimap<int64_t, const Constant*> weights_by_size;
   Graph::edit_blocks(function, source, [&](Graph& graph) {
     graph.for_each_op([&](const Op& op) {
@@ -75,8 +67,16 @@ void budget_copies(ir::Function& function, std::string_view source, CopyBudget& 
           const Constant* constant = graph.constant(id);
           if (constant == nullptr || (flags & ops::kShapeOnly) != 0) continue;
           if ((flags & ops::kStored) != 0) {
-            if (!op.kind.starts_with("gather")) weights_by_size.emplace(packed_bytes(graph, op, *constant), constant);
-            if (may_round) interleave_if_it_pays(function, op, *constant, budget);
+            if (op.kind.starts_with("gather")) continue;
+            for (const auto& copy :
+                 kernels::prepacked_copies(*constant, use_of(function, op, *constant, may_quantize))) {
+              // The int4 copies come first, as they are small and every token reads them.
+              if (copy.layout == kernels::Prepack::kInt4Gemv) {
+                prepack_if_it_fits(*constant, copy, budget);
+              } else {
+                weights_by_size.emplace(copy.bytes, constant);
+              }
+            }
           } else if (!may_widen(*constant, budget)) {
             id = graph.add_op(op, "decode", {{"x", {id}}}, graph.type(id));
             changed = true;
@@ -86,9 +86,9 @@ void budget_copies(ir::Function& function, std::string_view source, CopyBudget& 
       if (changed) graph.replace(op, op.kind, std::move(args));
     });
   });
-  // A small product gains the most from packing, as its weights are used the least for each time they are decoded.
+  // A small matmul gains the most from prepacking, as its weights are used the least for each time they are decoded.
   for (const auto& [bytes, weight] : weights_by_size) {
-    if (!kernels::may_pack(*weight) && spend(budget, bytes)) kernels::allow_packing(*weight);
+    prepack_if_it_fits(*weight, {kernels::Prepack::kGemm, bytes}, budget);
   }
 }
 

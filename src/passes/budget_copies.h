@@ -8,13 +8,13 @@
 
 namespace milrun::passes {
 
-/// The bytes that a model may still spend on lasting copies of its constants. Its functions share one.
+/// The bytes that a model may still spend on widened or prepacked copies of its constants. Its functions share one.
 struct CopyBudget {
   std::atomic<std::int64_t> bytes = std::int64_t{64} << 20;
 };
 
-/// Decides which constants get a widened or packed copy. The others are decoded on each call. Unless a step
-/// `may_round` its activations, it has no use for an interleaved copy.
-void budget_copies(ir::Function& function, std::string_view source, CopyBudget& budget, bool may_round);
+/// Decides which constants get a widened or prepacked copy. The others are decoded on each call. Unless a step
+/// `may_quantize` its activations, it has no use for the int4 GEMV's copy.
+void budget_copies(ir::Function& function, std::string_view source, CopyBudget& budget, bool may_quantize);
 
 }  // namespace milrun::passes

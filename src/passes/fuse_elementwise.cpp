@@ -1,5 +1,5 @@
-// Joins element-wise ops into one formula, so that the values between them never leave the L1 cache. A chain is any
-// group of them in which only the last result is read from outside.
+// Joins element-wise ops into one fused kernel, so that the values between them never leave the L1 cache. A chain is
+// any group of them in which only the last result is read from outside.
 #include <algorithm>
 #include <numeric>
 
@@ -13,7 +13,7 @@ namespace {
 /// For a result this small, doing a broadcast operand's work over and over costs less than a step of its own.
 constexpr int64_t kTinyResult = 256;
 
-/// Writes ops as one formula.
+/// Lowers ops to one list of instructions.
 class Writer {
  public:
   /// `chain` is in the order the ops run.
@@ -26,14 +26,14 @@ class Writer {
     for (const ValueId id : ids_) table_.push_back(ops::operand_of(graph.function().values[id]));
     ops::Term last;
     for (size_t i = 0; i < chain.size(); ++i) {
-      last = bindings[i].def->lower(ops::Call(bindings[i], table_.data(), {}), formula_);
-      formula_.define(table_[place(chain[i]->outputs[0])], last);
+      last = bindings[i].def->lower(ops::Call(bindings[i], table_.data(), {}), lowering_);
+      lowering_.define(table_[place(chain[i]->outputs[0])], last);
     }
-    formula_.finish(last);
+    lowering_.finish(last);
   }
 
-  const ops::Lowering& formula() const { return formula_; }
-  ValueId value_of(const kernels::FormulaInput& input) const {
+  const ops::Lowering& lowering() const { return lowering_; }
+  ValueId value_of(const kernels::ElementwiseInput& input) const {
     return ids_[static_cast<const ops::Operand*>(input.tensor) - table_.data()];
   }
 
@@ -46,7 +46,7 @@ class Writer {
 
   std::vector<ValueId> ids_;
   std::vector<ops::Operand> table_;
-  ops::Lowering formula_;
+  ops::Lowering lowering_;
 };
 
 /// Whether the op is element-wise, with known ranks and with constants for its settings.
@@ -60,8 +60,8 @@ bool is_fusable(const Graph& graph, const Op& op) {
   });
 }
 
-/// Whether a formula for `result` would work out each element of `part` several times. Unknown sizes are taken to be
-/// equal, which at worst costs time.
+/// Whether a fused kernel for `result` would work out each element of `part` several times. Unknown sizes are taken to
+/// be equal, which at worst costs time.
 bool is_repeated(const Shape& part, const Shape& result) {
   if (result.is_static() && result.count() <= kTinyResult) return false;
   const int skipped = result.rank() - part.rank();
@@ -71,22 +71,24 @@ bool is_repeated(const Shape& part, const Shape& result) {
   return false;
 }
 
-/// The longest chain that ends in `last` and is sure to fit a formula.
+/// The longest chain that ends in `last` and is sure to fit one fused kernel.
 std::vector<const Op*> find_chain(const Graph& graph, const Op& last) {
   std::vector<const Op*> chain;
-  size_t steps = 0;
+  size_t instructions = 0;
   size_t inputs = 1;
   const auto try_add = [&](const Op* op) {
     const Writer alone(graph, {&op, 1});
-    // A formula runs as exactly as its result's type asks, which must not lower the standard of an fp32 op.
+    // A fused kernel runs as exactly as its result's type asks, which must not lower the standard of an fp32 op.
     const auto is_fp16 = [&](const Op& member) { return graph.type(member.outputs[0]).dtype == DType::kFp16; };
     if (is_fp16(last) && !is_fp16(*op) &&
-        std::ranges::any_of(alone.formula().steps(), kernels::has_fp16_form, &kernels::Step::opcode))
+        std::ranges::any_of(alone.lowering().instructions(), kernels::has_fp16_form, &kernels::Instruction::opcode))
       return;
     // Its result is one input less.
-    const size_t more_inputs = inputs - 1 + alone.formula().inputs().size();
-    if (steps + alone.formula().steps().size() > kernels::kMaxSteps || more_inputs > kernels::kMaxInputs) return;
-    steps += alone.formula().steps().size();
+    const size_t more_inputs = inputs - 1 + alone.lowering().inputs().size();
+    if (instructions + alone.lowering().instructions().size() > kernels::kMaxInstructions ||
+        more_inputs > kernels::kMaxInputs)
+      return;
+    instructions += alone.lowering().instructions().size();
     inputs = more_inputs;
     chain.push_back(op);
   };
@@ -109,10 +111,10 @@ std::vector<const Op*> find_chain(const Graph& graph, const Op& last) {
 
 void replace_chain(Graph& graph, std::span<const Op* const> chain) {
   const Writer writer(graph, chain);
-  const ops::Lowering& formula = writer.formula();
+  const ops::Lowering& lowering = writer.lowering();
   std::vector<ValueId> inputs;
   std::vector<int32_t> trailing_axes;
-  for (const kernels::FormulaInput& input : formula.inputs()) {
+  for (const kernels::ElementwiseInput& input : lowering.inputs()) {
     inputs.push_back(writer.value_of(input));
     trailing_axes.push_back(input.trailing_axes);
   }
@@ -120,14 +122,14 @@ void replace_chain(Graph& graph, std::span<const Op* const> chain) {
   const auto add_ints = [&](std::span<const int32_t> values) {
     return graph.add_constant(make_ints({std::ssize(values)}, values));
   };
-  const std::span steps(reinterpret_cast<const int32_t*>(formula.steps().data()),
-                        formula.steps().size_bytes() / sizeof(int32_t));
+  const std::span instructions(reinterpret_cast<const int32_t*>(lowering.instructions().data()),
+                               lowering.instructions().size_bytes() / sizeof(int32_t));
   const auto dtype = static_cast<int32_t>(graph.type(chain.back()->outputs[0]).dtype);
-  graph.replace(*chain.back(), "formula",
+  graph.replace(*chain.back(), "fused_elementwise",
                 {{"inputs", inputs},
                  {"trailing_axes", {add_ints(trailing_axes)}},
-                 {"steps", {add_ints(steps)}},
-                 {"rank", {graph.add_constant(make_int(formula.rank()))}},
+                 {"instructions", {add_ints(instructions)}},
+                 {"rank", {graph.add_constant(make_int(lowering.rank()))}},
                  {"dtype", {graph.add_constant(make_int(dtype))}}});
 }
 

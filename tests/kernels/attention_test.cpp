@@ -4,7 +4,7 @@
 #include <limits>
 
 #include "core/half.h"
-#include "kernels/rotary.h"
+#include "kernels/rope.h"
 #include "support/property.h"
 
 namespace milrun::kernels {
@@ -55,7 +55,7 @@ struct Memory {
     if (Trial::flip()) tensor.strides = {shape[1] * shape[2], 1, shape[1]};
   }
 
-  AttentionMemory as(bool is_fp16) const {
+  KvTensor as(bool is_fp16) const {
     return {
         {{tensor.dtype, tensor.shape}, tensor.strides, is_fp16 ? const_cast<uint16_t*>(halves.data()) : tensor.data},
         is_fp16};
@@ -151,8 +151,8 @@ TEST(Rotate, MatchesDoublePrecision) {
     }
     test::on_every_target([&](const Context& context) {
       std::vector<float> out(x.size());
-      rotate(context, TensorRef::dense(DType::kFp32, shape, x.data()), cos_table,
-             TensorRef::dense(DType::kFp32, table_shape, sin.data()).broadcast_to(shape), out.data());
+      rope(context, TensorRef::dense(DType::kFp32, shape, x.data()), cos_table,
+           TensorRef::dense(DType::kFp32, table_shape, sin.data()).broadcast_to(shape), out.data());
       test::require_close(out, expected, 1e-4, 1e-5);
     });
   });

@@ -4,6 +4,7 @@
 
 #include "core/shape.h"
 #include "kernels/conv/winograd.h"
+#include "kernels/prepack.h"
 #include "support/property.h"
 
 namespace milrun::kernels {
@@ -73,7 +74,7 @@ void check(Trial& trial, Convolution conv, bool transposed, bool with_extremes, 
   conv.bias = bias.data();
   const std::vector<double> expected = reference(conv, transposed);
   const ConstantPtr stored = make_floats({std::ssize(weight)}, weight);
-  allow_packing(*stored);
+  allow_prepack(*stored, Prepack::kGemm);
   if (is_stored) {
     conv.weight.stored = stored.get();
     EXPECT_TRUE(suits_winograd(conv));
@@ -86,9 +87,9 @@ void check(Trial& trial, Convolution conv, bool transposed, bool with_extremes, 
         std::copy_n(&out[i * conv.output_size() + tile.column], tile.columns,
                     &finished[i * conv.output_size() + tile.column]);
     };
-    const FunctionRef<void(const Tile&)> finish(copy_tile);
+    const TileCallback finish(copy_tile);
     conv.out = out.data();
-    conv.finish = &finish;
+    conv.epilogue = &finish;
     (transposed ? convolve_transposed : convolve)(context, conv);
     test::require_close(finished, expected, 1e-4, 3e-4);
   });

@@ -10,8 +10,8 @@
 namespace milrun::test {
 namespace {
 
+using kernels::Instruction;
 using kernels::Opcode;
-using kernels::Step;
 using enum Opcode;
 
 constexpr float kInf = std::numeric_limits<float>::infinity();
@@ -24,9 +24,9 @@ std::vector<Out> run_step(const kernels::Context& context, Opcode opcode, const 
   const auto ref = [&](const void* data) { return TensorRef::dense(DType::kFp32, {std::ssize(a)}, data); };
   const TensorRef x = ref(a.data());
   const TensorRef y = ref(b.data());
-  const Step steps[] = {{kInput, {}, 0}, {kInput, {}, 1}, {opcode, {0, 1, 0}}};
-  const kernels::FormulaInput inputs[] = {{&x, 0}, {&y, 0}};
-  kernels::run_formula(context, steps, inputs, ref(out.data()));
+  const Instruction steps[] = {{kInput, {}, 0}, {kInput, {}, 1}, {opcode, {0, 1, 0}}};
+  const kernels::ElementwiseInput inputs[] = {{&x, 0}, {&y, 0}};
+  kernels::run_elementwise(context, steps, inputs, ref(out.data()));
   return out;
 }
 
@@ -204,12 +204,12 @@ float exact_step(Opcode opcode, float a, float b, float c) {
   }
 }
 
-TEST(Elementwise, AnyFormulaOnAnyLayout) {
+TEST(Elementwise, AnyInstructionsOnAnyLayout) {
   check_property([](Trial& trial) {
     const Shape shape = any_shape();
     std::vector<PaddedTensor> tensors;
     std::vector<int> trailing;
-    std::vector<Step> steps = {{kConstant, {}, std::bit_cast<Word>(0.75F)}};
+    std::vector<Instruction> steps = {{kConstant, {}, std::bit_cast<Word>(0.75F)}};
     for (int64_t left = Trial::between(1, 3); left > 0; --left) {
       Shape own = shape;
       if (Trial::flip()) {
@@ -241,12 +241,12 @@ TEST(Elementwise, AnyFormulaOnAnyLayout) {
       expected.push_back(values.back());
     }
     std::vector<TensorRef> refs(tensors.size());
-    std::vector<kernels::FormulaInput> inputs;
+    std::vector<kernels::ElementwiseInput> inputs;
     inputs.reserve(tensors.size());
     for (size_t i = 0; i < tensors.size(); ++i) inputs.push_back({&(refs[i] = tensors[i].ref()), trailing[i]});
     on_every_target([&](const kernels::Context& context) {
       std::vector<float> out(shape.count(), -123);
-      kernels::run_formula(context, steps, inputs, TensorRef::dense(DType::kFp32, shape, out.data()));
+      kernels::run_elementwise(context, steps, inputs, TensorRef::dense(DType::kFp32, shape, out.data()));
       require_close(out, expected, 0, 0);
     });
   });

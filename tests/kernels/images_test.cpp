@@ -2,9 +2,9 @@
 #include <algorithm>
 #include <cmath>
 
+#include "kernels/grid_sample.h"
 #include "kernels/pool.h"
 #include "kernels/resize.h"
-#include "kernels/sample.h"
 #include "support/property.h"
 
 namespace milrun::kernels {
@@ -141,7 +141,8 @@ TEST(Resize, MatchesTheDefinition) {
 int64_t fold(int64_t index, int64_t size, Outside outside) {
   if (outside == Outside::kBorder || (outside == Outside::kReflection && size == 1))
     return std::clamp<int64_t>(index, 0, size - 1);
-  if (outside == Outside::kConstant || outside == Outside::kCutOff) return index >= 0 && index < size ? index : -1;
+  if (outside == Outside::kConstant || outside == Outside::kExtrapolated)
+    return index >= 0 && index < size ? index : -1;
   const int64_t repeat = outside == Outside::kSymmetric ? 1 : 0;
   while (index < 0 || index >= size) index = index < 0 ? -index - repeat : 2 * (size - 1) + repeat - index;
   return index;
@@ -151,7 +152,7 @@ TEST(Sample, MatchesTheDefinition) {
   test::check_property([](Trial& trial) {
     const Shape from{2, Trial::between(1, 3), Trial::between(1, 5), Trial::between(1, 5)};
     const Shape to{Trial::between(0, 3), from[1], Trial::between(0, 140)};
-    const Sampling sampling{Trial::flip(), static_cast<Outside>(Trial::between(0, 4)), 3};
+    const GridSampling sampling{Trial::flip(), static_cast<Outside>(Trial::between(0, 4)), 3};
     const std::vector<float> x = any_pixels(trial, from.count());
     const std::vector<int32_t> fifths = trial.integers(2 * to[0] * to[2], -50, 70);
     const auto point = [&](int64_t i, int64_t j) {
@@ -167,7 +168,7 @@ TEST(Sample, MatchesTheDefinition) {
         return index.is_static() ? x.at(offset_of(index, dense_strides(from))) : sampling.constant;
       };
       const bool is_outside = at.x < 0 || at.y < 0 || std::ceil(at.x) >= from[3] || std::ceil(at.y) >= from[2];
-      if (sampling.outside == Outside::kCutOff && is_outside) {
+      if (sampling.outside == Outside::kExtrapolated && is_outside) {
         expected.push_back(sampling.constant);
       } else {
         expected.push_back(sampling.nearest ? pixel(std::llround(at.y), std::llround(at.x))
@@ -176,8 +177,8 @@ TEST(Sample, MatchesTheDefinition) {
     }
     for (int threads = 1; threads <= 3; ++threads) {
       std::vector<float> got(expected.size(), 77);
-      sample({threads}, TensorRef::dense(DType::kFp32, from, x.data()), sampling, point,
-             TensorRef::dense(DType::kFp32, to, got.data()));
+      grid_sample({threads}, TensorRef::dense(DType::kFp32, from, x.data()), sampling, point,
+                  TensorRef::dense(DType::kFp32, to, got.data()));
       test::require_close(got, expected, 1e-5, 1e-5);
     }
   });

@@ -6,7 +6,6 @@
 
 #include "kernels/normalize.h"
 #include "kernels/reduce.h"
-#include "kernels/running_sum.h"
 #include "support/padded_tensor.h"
 
 namespace milrun::test {
@@ -173,7 +172,7 @@ TEST(Lines, Normalize) {
   check_property([](Trial& trial) {
     Problem problem(trial);
     trial.add_extremes(problem.x.values);
-    const int64_t length = kernels::line_length(problem.shape, problem.axes);
+    const int64_t length = kernels::slice_size(problem.shape, problem.axes);
     kernels::Norm norm{Trial::flip(), Trial::flip() ? static_cast<float>(length) : 1, 0.01F};
     norm.channels = Trial::one_of({0, 0, 1, 5});
     const std::vector<float> gamma = trial.normal(norm.channels != 0 ? norm.channels : length);
@@ -197,12 +196,11 @@ TEST(Lines, Normalize) {
   });
 }
 
-TEST(Lines, RunningSum) {
+TEST(Lines, CumSum) {
   check_property([](Trial& trial) {
     Shape shape = any_shape();
     if (shape.rank() == 0) shape = {1};
-    const kernels::RunningSum settings{static_cast<int>(Trial::between(0, shape.rank() - 1)), Trial::flip(),
-                                       Trial::flip()};
+    const kernels::CumSum settings{static_cast<int>(Trial::between(0, shape.rank() - 1)), Trial::flip(), Trial::flip()};
     Problem problem(trial, shape, 1U << settings.axis);
     trial.add_extremes(problem.x.values);
     const std::vector<float> x = problem.dense();
@@ -214,8 +212,8 @@ TEST(Lines, RunningSum) {
       return line;
     });
     std::vector<float> out(x.size(), -123);
-    kernels::running_sum({static_cast<int>(Trial::between(1, 3))}, TensorRef::dense(DType::kFp32, shape, x.data()),
-                         settings, reinterpret_cast<Word*>(out.data()));
+    kernels::cumsum({static_cast<int>(Trial::between(1, 3))}, TensorRef::dense(DType::kFp32, shape, x.data()), settings,
+                    reinterpret_cast<Word*>(out.data()));
     require_close(out, expected, 1e-7, 0);
   });
 }

@@ -8,6 +8,7 @@
 #include "kernels/decode.h"
 #include "kernels/matmul/interleaved.h"
 #include "kernels/matmul/methods.h"
+#include "kernels/prepack.h"
 #include "kernels/targets.h"
 #include "milrun/memory.h"
 #include "support/op_runner.h"
@@ -83,28 +84,28 @@ struct Factor {
   Matrix matrix;
 
   Factor(std::vector<float> elements, int64_t depth)
-      : values(std::move(elements)), matrix(Matrix::rows(values.data(), depth)) {}
-  explicit Factor(const ConstantPtr& weights, bool is_line_major = true)
+      : values(std::move(elements)), matrix(Matrix::row_major(values.data(), depth)) {}
+  explicit Factor(const ConstantPtr& weights, bool is_row_major = true)
       : values(weights->shape.count()), constant(weights) {
     decode_floats(*weights, 0, std::ssize(values), values.data());
-    matrix =
-        is_line_major ? Matrix::rows(*weights, 0, weights->shape[1]) : Matrix::columns(*weights, 0, weights->shape[1]);
+    matrix = is_row_major ? Matrix::row_major(*weights, 0, weights->shape[1])
+                          : Matrix::column_major(*weights, 0, weights->shape[1]);
   }
 
-  double at(int64_t line, int64_t k) const { return values[line * matrix.line_stride + k * matrix.depth_stride]; }
+  double at(int64_t line, int64_t k) const { return values[line * matrix.row_stride + k * matrix.k_stride]; }
 };
 
 Factor any_factor(Trial& trial, Form form, int64_t lines, int64_t depth) {
-  const bool is_line_major = form == Form::kTernary || Trial::between(0, 2) > 0;
-  const Shape shape = is_line_major ? Shape{lines, depth} : Shape{depth, lines};
+  const bool is_row_major = form == Form::kTernary || Trial::between(0, 2) > 0;
+  const Shape shape = is_row_major ? Shape{lines, depth} : Shape{depth, lines};
   if (form != Form::kVariable && shape.count() > 0) {
-    Factor factor(stored(trial, form, shape), is_line_major);
-    if (Trial::flip()) allow_packing(*factor.constant);
+    Factor factor(stored(trial, form, shape), is_row_major);
+    if (Trial::flip()) allow_prepack(*factor.constant, Prepack::kGemm);
     return factor;
   }
   const int64_t stride = shape[1] + Trial::between(0, 3);
   Factor factor(trial.normal(shape[0] * stride), stride);
-  if (!is_line_major) factor.matrix = Matrix::columns(factor.values.data(), stride);
+  if (!is_row_major) factor.matrix = Matrix::column_major(factor.values.data(), stride);
   return factor;
 }
 
@@ -142,10 +143,10 @@ void check_product(Trial& trial, int64_t rows, int64_t columns, int64_t depth, c
       for (int64_t i = tile.row; i < tile.row + tile.rows; ++i)
         std::copy_n(&out[i * stride + tile.column], tile.columns, &finished[i * stride + tile.column]);
     };
-    const FunctionRef<void(const Tile&)> finish(copy_tile);
-    multiply({context.threads, arithmetic}, {rows, columns, depth, left.matrix, right.matrix, out.data(), stride,
-                                             row_bias.empty() ? nullptr : row_bias.data(),
-                                             column_bias.empty() ? nullptr : column_bias.data(), &finish});
+    const TileCallback finish(copy_tile);
+    matmul({context.threads, arithmetic},
+           {rows, columns, depth, left.matrix, right.matrix, out.data(), stride,
+            row_bias.empty() ? nullptr : row_bias.data(), column_bias.empty() ? nullptr : column_bias.data(), &finish});
     if (context.threads == 1) {
       one_thread = out;
       for (size_t i = 0; i < out.size(); ++i) test::require_close({&out[i], 1}, {&expected[i], 1}, 0, allowed[i]);
@@ -200,16 +201,16 @@ TEST(Multiply, AProductThatIsStoppedLeavesNothingHalfMade) {
     const int64_t rows = left % 4 == 0 ? 1 : 5;
     const Factor activations(trial.normal(rows * kDepth), kDepth);
     const Factor weights(stored(trial, static_cast<Form>(1 + left / 4), {kLines, kDepth}));
-    if (left % 4 == 1) allow_packing(*weights.constant);
-    if (interleaved_bytes(*weights.constant) > 0) allow_interleaving(*weights.constant);
+    if (left % 4 == 1) allow_prepack(*weights.constant, Prepack::kGemm);
+    if (interleaved_bytes(*weights.constant) > 0) allow_prepack(*weights.constant, Prepack::kInt4Gemv);
     std::vector<float> out(rows * kLines);
     const auto stop = [](const Tile& /*tile*/) { fail("stopped"); };
-    const FunctionRef<void(const Tile&)> finish(stop);
+    const TileCallback finish(stop);
     test::on_every_target([&](const Context& /*context*/) {
       for (const size_t limit : {1, 0}) {
         set_max_memory(limit);
-        EXPECT_THROW(multiply({1, Arithmetic::kAsFp16}, {rows, kLines, kDepth, activations.matrix, weights.matrix,
-                                                         out.data(), kLines, nullptr, nullptr, &finish}),
+        EXPECT_THROW(matmul({1, Arithmetic::kAsFp16}, {rows, kLines, kDepth, activations.matrix, weights.matrix,
+                                                       out.data(), kLines, nullptr, nullptr, &finish}),
                      Error);
       }
     });
@@ -245,7 +246,8 @@ TEST(Multiply, FewRowsMatchDoublePrecisionForAnyBlockOfScales) {
         {DType::kFp16, shape},
         Affine{integers(shape), test::typed(DType::kFp16, blocks, as_doubles(trial.normal(blocks.count(), 0.1F))),
                Trial::flip() ? integers(blocks) : nullptr}));
-    if (interleaved_bytes(*weights.constant) > 0 && Trial::between(0, 3) > 0) allow_interleaving(*weights.constant);
+    if (interleaved_bytes(*weights.constant) > 0 && Trial::between(0, 3) > 0)
+      allow_prepack(*weights.constant, Prepack::kInt4Gemv);
     const int64_t rows = Trial::between(1, 2);
     Factor activations(trial.normal(rows * depth), depth);
     if (Trial::flip()) trial.add_extremes(activations.values);
@@ -269,26 +271,26 @@ TEST(Multiply, InterleavedWeightsDeclineAHugeChannelThatMeetsZeros) {
                                      Affine{test::typed(DType::kInt4, {kLines, kDepth}, as_doubles(integers)),
                                             test::typed(DType::kFp16, {1, 1}, {0.3})}));
     if (interleaved_bytes(*weights.constant) == 0) continue;
-    allow_interleaving(*weights.constant);
+    allow_prepack(*weights.constant, Prepack::kInt4Gemv);
     std::vector<float> x = trial.normal(kDepth);
     std::vector<float> exact(kLines);
     std::vector<float> out(kLines);
-    Product product{1, kLines, kDepth, Matrix::rows(x.data(), kDepth), weights.matrix, exact.data(), kLines};
-    multiply({}, product);
-    product.out = out.data();
+    Matmul problem{1, kLines, kDepth, Matrix::row_major(x.data(), kDepth), weights.matrix, exact.data(), kLines};
+    matmul({}, problem);
+    problem.out = out.data();
     const Context rounding{1, Arithmetic::kAsFp16};
-    EXPECT_TRUE(multiply_interleaved(rounding, product, false, x.data(), kDepth));
+    EXPECT_TRUE(multiply_interleaved(rounding, problem, false, x.data(), kDepth));
     EXPECT_GT(test::snr_db(out, exact), 85);
     x[3] = 1000;
-    EXPECT_FALSE(multiply_interleaved(rounding, product, false, x.data(), kDepth));
-    multiply(rounding, product);
+    EXPECT_FALSE(multiply_interleaved(rounding, problem, false, x.data(), kDepth));
+    matmul(rounding, problem);
     EXPECT_GT(test::snr_db(out, exact), 75);
   }
   force_target(0);
 }
 
 /// The accuracy of a method, less that of fp16 inputs and results, with four huge channels whose weights get a factor.
-double margin_over_fp16(bool is_ternary, float weight_factor, bool (*method)(const Context&, const Product&)) {
+double margin_over_fp16(bool is_ternary, float weight_factor, bool (*method)(const Context&, const Matmul&)) {
   constexpr int64_t kRows = 24;
   constexpr int64_t kLines = 128;
   constexpr int64_t kDepth = 512;
@@ -319,7 +321,7 @@ double margin_over_fp16(bool is_ternary, float weight_factor, bool (*method)(con
   }
   std::vector<float> out(exact.size(), 1);
   EXPECT_TRUE(method({2, Arithmetic::kAsFp16},
-                     {kRows, kLines, kDepth, Matrix::rows(x.data(), kDepth), weights.matrix, out.data(), kLines}));
+                     {kRows, kLines, kDepth, Matrix::row_major(x.data(), kDepth), weights.matrix, out.data(), kLines}));
   EXPECT_EQ(std::count(out.begin(), out.begin() + kLines, 0.0F), kLines) << "a row of zeros gives zeros";
   return test::snr_db(out, exact) - test::snr_db(fp16, exact);
 }
@@ -340,10 +342,10 @@ TEST(Multiply, SumTablesDeclineWhatWouldDrownTheOtherChannels) {
   for (int64_t j = 0; j < kLines; ++j) indices[j * kDepth] = j == 0 ? 2 : 1;
   const Factor weights(ternary(trial, {kLines, kDepth}, indices, 1));
   std::vector<float> out(8 * kLines);
-  const Product product{8, kLines, kDepth, Matrix::rows(x.data(), kDepth), weights.matrix, out.data(), kLines};
-  EXPECT_TRUE(multiply_ternary({}, product));
+  const Matmul problem{8, kLines, kDepth, Matrix::row_major(x.data(), kDepth), weights.matrix, out.data(), kLines};
+  EXPECT_TRUE(multiply_ternary({}, problem));
   x[0] = 1000;
-  EXPECT_FALSE(multiply_ternary({}, product));
+  EXPECT_FALSE(multiply_ternary({}, problem));
 }
 
 TEST(Multiply, NoIntegerSumOverflowsWhenBothLinesPointTheSameWay) {

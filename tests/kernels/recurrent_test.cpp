@@ -21,8 +21,8 @@ double activate(CellActivation activation, double x) {
 template <class T>
 double product(const Matrix& weights, const float* bias, int64_t line, const T* values) {
   double sum = bias != nullptr ? bias[line] : 0;
-  for (int64_t k = 0; k < weights.line_stride; ++k)
-    sum += double{weights.data[line * weights.line_stride + k]} * values[k];
+  for (int64_t k = 0; k < weights.row_stride; ++k)
+    sum += double{weights.data[line * weights.row_stride + k]} * values[k];
   return sum;
 }
 
@@ -60,15 +60,15 @@ TEST(Recurrent, MatchesTheDefinition) {
     Recurrence layer{Trial::one_of({Cell::kPlain, Cell::kGru, Cell::kGruResetAfter, Cell::kLstm}), Trial::between(0, 4),
                      Trial::between(0, 3), Trial::between(1, 9), Trial::between(1, 35)};
     const int64_t width = gates_of(layer.cell) * layer.hidden;
-    std::vector<float> x = trial.normal(layer.steps * layer.batch * layer.inputs);
+    std::vector<float> x = trial.normal(layer.time_steps * layer.batch * layer.inputs);
     if (!x.empty() && Trial::between(0, 3) == 0) x[Trial::between(0, std::ssize(x) - 1)] = NAN;
     const auto input_weights = trial.normal(width * layer.inputs, 0.3F);
     const auto hidden_weights = trial.normal(width * layer.hidden, 0.15F);
     const auto vectors = trial.normal(3 * width, 0.5F);
     layer.x = x.data();
     layer.reverse = Trial::flip();
-    layer.input_weights = Matrix::rows(input_weights.data(), layer.inputs);
-    layer.hidden_weights = Matrix::rows(hidden_weights.data(), layer.hidden);
+    layer.input_weights = Matrix::row_major(input_weights.data(), layer.inputs);
+    layer.hidden_weights = Matrix::row_major(hidden_weights.data(), layer.hidden);
     if (Trial::flip()) layer.input_bias = vectors.data();
     if (Trial::flip()) layer.hidden_bias = vectors.data() + width;
     if (Trial::flip()) layer.peepholes = vectors.data() + 2 * width;
@@ -81,12 +81,12 @@ TEST(Recurrent, MatchesTheDefinition) {
     layer.sequence_stride = size;
 
     // The state, the memory and the sequence lie one after another, so that a stray write shows.
-    const std::vector<float> initial = trial.normal((2 + layer.steps) * size);
+    const std::vector<float> initial = trial.normal((2 + layer.time_steps) * size);
     Doubles expected(initial.begin(), initial.end());
-    for (int64_t t = 0; t < layer.steps; ++t) {
+    for (int64_t t = 0; t < layer.time_steps; ++t) {
       for (int64_t i = 0; i < layer.batch; ++i) {
         double* state = expected.data() + i * layer.row_stride;
-        step(layer, x.data() + ((layer.reverse ? layer.steps - 1 - t : t) * layer.batch + i) * layer.inputs, state,
+        step(layer, x.data() + ((layer.reverse ? layer.time_steps - 1 - t : t) * layer.batch + i) * layer.inputs, state,
              state + size);
         std::copy_n(state, layer.hidden, state + (2 + t) * size);
       }
@@ -94,9 +94,9 @@ TEST(Recurrent, MatchesTheDefinition) {
     test::on_every_target([&](const Context& context) {
       std::vector<float> got = initial;
       layer.state = got.data();
-      layer.memory = got.data() + size;
+      layer.cell_state = got.data() + size;
       layer.sequence = got.data() + 2 * size;
-      recur(context, layer);
+      run_recurrent(context, layer);
       test::require_close(got, expected, 1e-4, 1e-4);
     });
   });

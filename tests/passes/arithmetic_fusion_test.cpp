@@ -30,7 +30,9 @@ constexpr const char* kGated = R"((f32[?, 80] x) {
   f32[?, 40] y = mul(x = s, y = g);
 } -> (y))";
 
-TEST(FuseElementwise, JoinsAGateOnStridedHalves) { EXPECT_EQ(fused(kGated, {{"x", {70, 80}}}), "split formula"); }
+TEST(FuseElementwise, JoinsAGateOnStridedHalves) {
+  EXPECT_EQ(fused(kGated, {{"x", {70, 80}}}), "split fused_elementwise");
+}
 
 TEST(FuseElementwise, KeepsAValueThatIsReadOutside) {
   EXPECT_EQ(fused(with(kGated, "(y)", "(y, s)"), {{"x", {3, 80}}}), "split silu mul");
@@ -45,7 +47,7 @@ TEST(FuseElementwise, JoinsMasksCastsAndSharedValues) {
     i32[2, 3, 50] k = select(cond = m, a = n, b = -7);
     i32[1, 2, 3, 50] y = floor_div(x = k, y = i32[1, 1, 1, 1]([[[[3]]]]));
   } -> (y))"),
-            "formula");
+            "fused_elementwise");
 }
 
 TEST(FuseElementwise, DoesNotRepeatWorkOnABroadcastOperand) {
@@ -55,7 +57,7 @@ TEST(FuseElementwise, DoesNotRepeatWorkOnABroadcastOperand) {
     f32[40, 50] p = mul(x = x, y = e);
     f32[40, 50] y = relu(x = p);
   } -> (y))"),
-            "formula formula");
+            "fused_elementwise fused_elementwise");
 }
 
 TEST(FuseElementwise, LeavesAnOpWhoseSettingVaries) {
@@ -84,7 +86,7 @@ TEST(FuseElementwise, ReportsShapesThatDoNotBroadcast) {
   EXPECT_ERROR(model.predict(model.with_random_inputs({}, 1, {{"x", {2}}, {"t", {3}}})), "[3]");
 }
 
-TEST(FuseElementwise, CutsLongRandomGraphsIntoFormulasThatFit) {
+TEST(FuseElementwise, SplitsLongRandomGraphsIntoKernelsThatFit) {
   const char* const kinds[] = {"add", "sub", "maximum", "minimum", "softsign", "sin", "relu6"};
   std::mt19937 random(1);
   for (const int constant_share : {0, 3, 9}) {
@@ -169,7 +171,7 @@ TEST(ExpandBatchNorms, LetsAChainTakeItInUnlessItsStatisticsVary) {
     f32[2, 3, 20] n = batch_norm(x = x, mean = random f32[3], variance = f32[3]([1, 2, 3]), beta = random f32[3]);
     f32[2, 3, 20] y = relu(x = n);
   } -> (y))";
-  EXPECT_EQ(fused(text), "formula");
+  EXPECT_EQ(fused(text), "fused_elementwise");
   EXPECT_EQ(fused(with(text, "mean = random f32[3]", "mean = m")), "batch_norm relu");
 }
 
@@ -202,7 +204,7 @@ TEST(FuseActivations, LeavesNearMisses) {
   for (const std::string& text : {with(kErfGelu, "1.41421356", "1.414"), with(kErfGelu, "x = 1.0", "x = 1.5"),
                                   with(kErfGelu, "y = 0.5", "y = 0.6"), with(kErfGelu, "mul(x = x", "mul(x = z"),
                                   with(kTanhGelu, "y = 3.0", "y = 2.0"), with(kTanhGelu, "0.044715", "0.045")}) {
-    EXPECT_EQ(fused(text), "formula") << text;
+    EXPECT_EQ(fused(text), "fused_elementwise") << text;
   }
 }
 

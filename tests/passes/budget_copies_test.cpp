@@ -2,7 +2,7 @@
 
 #include <gtest/gtest.h>
 
-#include "kernels/matmul/interleaved.h"
+#include "kernels/prepack.h"
 #include "support/op_runner.h"
 
 namespace milrun::passes {
@@ -14,7 +14,7 @@ ConstantPtr four_bit_weights() {
                             test::typed(DType::kFp16, {1, 1}, {1.0})});
 }
 
-bool interleaves(int64_t rows, bool has_state, int64_t bytes = 1 << 20, bool may_round = true) {
+bool interleaves(int64_t rows, bool has_state, int64_t bytes = 1 << 20, bool may_quantize = true) {
   const ConstantPtr weights = four_bit_weights();
   ir::Function function;
   function.opset = 18;
@@ -23,13 +23,13 @@ bool interleaves(int64_t rows, bool has_state, int64_t bytes = 1 << 20, bool may
   const ir::ValueId y = function.add_value("y", {{DType::kFp16, {rows, 32}}});
   function.body = {{x}, {{"linear", {{"x", {x}}, {"weight", {function.add_constant(weights)}}}, {y}}}, {y}};
   CopyBudget budget{bytes};
-  budget_copies(function, "test", budget, may_round);
-  return kernels::may_interleave(*weights);
+  budget_copies(function, "test", budget, may_quantize);
+  return kernels::may_prepack(*weights, kernels::Prepack::kInt4Gemv);
 }
 
 TEST(BudgetCopies, InterleavesOnlyWeightsThatMeetFewRows) {
-  const int64_t bytes = kernels::interleaved_bytes(*four_bit_weights());
-  if (bytes == 0) GTEST_SKIP() << "this CPU has no such kernel";
+  const auto [layout, bytes] = kernels::prepacked_copies(*four_bit_weights(), {.rows = 1, .may_quantize = true})[0];
+  if (layout != kernels::Prepack::kInt4Gemv) GTEST_SKIP() << "this CPU has no such kernel";
   EXPECT_TRUE(interleaves(4, false));
   EXPECT_FALSE(interleaves(5, false));
   EXPECT_TRUE(interleaves(kUnknownDim, true));

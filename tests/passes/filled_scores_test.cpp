@@ -23,9 +23,9 @@ std::string ops_of(const std::string& choices) {
 }
 
 TEST(FilledScores, ALowFillBecomesTheMaskOfAttention) {
-  EXPECT_EQ(ops_of("a = -inf, b = scores"), "formula attention");
-  EXPECT_EQ(ops_of("a = -0x1p127, b = scores"), "formula attention");
-  EXPECT_EQ(ops_of("a = scores, b = -inf"), "formula attention");
+  EXPECT_EQ(ops_of("a = -inf, b = scores"), "fused_elementwise attention");
+  EXPECT_EQ(ops_of("a = -0x1p127, b = scores"), "fused_elementwise attention");
+  EXPECT_EQ(ops_of("a = scores, b = -inf"), "fused_elementwise attention");
 }
 
 TEST(FilledScores, AFillHidesAScoreThatIsNotFinite) {

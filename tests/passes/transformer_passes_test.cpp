@@ -226,9 +226,9 @@ TEST(Passes, Epilogues) {
     expect_ops(replaced(text, "silu(x = sum)", activation), "fused_linear");
   }
   expect_ops(replaced(text, "silu(x = sum)", "gelu(x = sum, mode = \"SIGMOID_APPROXIMATION\")"),
-             "fused_linear formula");
+             "fused_linear fused_elementwise");
   expect_ops(replaced(text, "mul(x = active, y = skip)", "add(x = active, y = skip)"), "fused_linear add");
-  expect_ops(replaced(text, "-> (y)", "-> (y, product)"), "linear formula");
+  expect_ops(replaced(text, "-> (y)", "-> (y, product)"), "linear fused_elementwise");
   expect_ops(R"((f32[2, 6, 9] x) {
     f32[2, 6, 9] product = conv(x = x, weight = random f16[6, 6, 3], pad_type = "same");
     f32[2, 6, 9] sum = add(x = product, y = x);

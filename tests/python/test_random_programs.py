@@ -124,7 +124,7 @@ def test_the_programs_set_off_the_fusions(tmp_path):
     assert kinds >= {
         "add_to_state_slots",
         "attention",
-        "formula",
+        "fused_elementwise",
         "fused_conv",
         "fused_linear",
         "rms_norm",

@@ -20,8 +20,8 @@ class FloatLines {
                    Range wider_depth) {
     // Lines that are a multiple of this apart compete for a few cache sets.
     constexpr int64_t kBadStride = 512;
-    if (floats_of(matrix) != nullptr && is_line_major(matrix) && matrix.line_stride % kBadStride != 0) {
-      stride_ = matrix.line_stride;
+    if (floats_of(matrix) != nullptr && is_row_major(matrix) && matrix.row_stride % kBadStride != 0) {
+      stride_ = matrix.row_stride;
       id_ = 0;
       return reinterpret_cast<const Word*>(matrix.data) + lines.first * stride_ + depth.first;
     }
@@ -30,7 +30,7 @@ class FloatLines {
       lines_ = contains(wider_lines, lines) ? wider_lines : lines;
       depth_ = contains(wider_depth, depth) ? wider_depth : depth;
       stride_ = round_up(depth_.count, 16) | (depth_.count > 128 ? 16 : 0);
-      read_lines(matrix, lines_, depth_, copy_.reserve_for<float>(lines_.count * stride_), stride_);
+      read_rows(matrix, lines_, depth_, copy_.reserve_for<float>(lines_.count * stride_), stride_);
       id_ = id;
     }
     return copy_.as<Word>() + (lines.first - lines_.first) * stride_ + (depth.first - depth_.first);
@@ -75,7 +75,7 @@ float attend_by_lanes(const AttentionTile& tile) {
   float* mask = bias + kBlockPositions * width;
   float* scores = mask + kBlockPositions * width;
   if (tile.rows < lanes) std::fill(query, scores, 0.0F);
-  read_depths(tile.query, {0, tile.rows}, {0, tile.features}, query, width);
+  read_columns(tile.query, {0, tile.rows}, {0, tile.features}, query, width);
 
   thread_local FloatLines keys;
   thread_local FloatLines values;
@@ -90,25 +90,25 @@ float attend_by_lanes(const AttentionTile& tile) {
   // A block at a time, so that the scores stay in L1. A larger score in a later block scales down what came before.
   for (int64_t first = 0; first < live.count; first += kBlockPositions) {
     const Range block{live.first + first, std::min(kBlockPositions, live.count - first)};
-    PanelProduct job{tile.features, key_words + first * keys.stride(),
-                     keys.stride(), block.count,
-                     nullptr,       reinterpret_cast<const Word*>(query),
-                     lanes,         nullptr,
-                     scores,        width};
-    products.floats.multiply(job);
+    MicroGemm job{tile.features, key_words + first * keys.stride(),
+                  keys.stride(), block.count,
+                  nullptr,       reinterpret_cast<const Word*>(query),
+                  lanes,         nullptr,
+                  scores,        width};
+    products.fp32.gemm(job);
     kernels.adjust(softmax, scores, block.count, in_lanes(tile.bias, tile.rows, block, width, bias),
                    in_lanes(tile.mask, tile.rows, block, width, mask));
     kernels.weigh(softmax, scores, block.count, results, first > 0 ? tile.value_features : 0);
-    PanelProduct weighing{block.count,     value_words + first,
-                          values.stride(), tile.value_features,
-                          nullptr,         reinterpret_cast<const Word*>(scores),
-                          lanes,           nullptr,
-                          results,         width,
-                          first > 0};
-    weighing.upcoming = reinterpret_cast<const std::byte*>(job.lines + block.count * keys.stride());
+    MicroGemm weighing{block.count,     value_words + first,
+                       values.stride(), tile.value_features,
+                       nullptr,         reinterpret_cast<const Word*>(scores),
+                       lanes,           nullptr,
+                       results,         width,
+                       first > 0};
+    weighing.upcoming = reinterpret_cast<const std::byte*>(job.a + block.count * keys.stride());
     weighing.upcoming_bytes =
         std::min(kBlockPositions, live.count - first - block.count) * keys.stride() * int64_t{sizeof(Word)};
-    products.floats.multiply(weighing);
+    products.fp32.gemm(weighing);
   }
   kernels.normalize(softmax, results, tile.value_features);
   transpose(results, width, tile.value_features, tile.rows, tile.out, tile.out_stride);

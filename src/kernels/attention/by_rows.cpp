@@ -18,10 +18,10 @@ const float* row_of(const Addend& addend, int64_t row, Range live, float* spare)
 }
 
 Matrix from_line(Matrix matrix, int64_t line) {
-  if (matrix.halves != nullptr) {
-    matrix.halves += line * matrix.line_stride;
+  if (matrix.fp16 != nullptr) {
+    matrix.fp16 += line * matrix.row_stride;
   } else {
-    matrix.data += line * matrix.line_stride;
+    matrix.data += line * matrix.row_stride;
   }
   return matrix;
 }
@@ -29,9 +29,9 @@ Matrix from_line(Matrix matrix, int64_t line) {
 /// A state has mostly left the caches since the last call, and its first lines are too few for the CPU to foresee.
 void prefetch_start(const Matrix& matrix, Range live) {
   constexpr int64_t kMostHalves = 4096;
-  if (matrix.halves == nullptr || !is_line_major(matrix)) return;
-  for (int64_t i = 0; i < std::min(kMostHalves, live.count * matrix.line_stride); i += 32)
-    __builtin_prefetch(matrix.halves + live.first * matrix.line_stride + i);
+  if (matrix.fp16 == nullptr || !is_row_major(matrix)) return;
+  for (int64_t i = 0; i < std::min(kMostHalves, live.count * matrix.row_stride); i += 32)
+    __builtin_prefetch(matrix.fp16 + live.first * matrix.row_stride + i);
 }
 
 }  // namespace
@@ -47,7 +47,7 @@ float attend_by_rows(const AttentionTile& tile) {
   auto* scores = scratch.reserve_for<float>((tile.rows + 2) * stride + tile.rows);
   float* spare = scores + tile.rows * stride;
   float* sums = spare + 2 * stride;
-  multiply({}, {tile.rows, live.count, tile.features, tile.query, from_line(tile.keys, live.first), scores, stride});
+  matmul({}, {tile.rows, live.count, tile.features, tile.query, from_line(tile.keys, live.first), scores, stride});
   float least_top = std::numeric_limits<float>::infinity();
   for (int64_t i = 0; i < tile.rows; ++i) {
     const Weights weights = kernels.weigh(scores + i * stride, live.count, row_of(tile.bias, i, live, spare),
@@ -55,8 +55,8 @@ float attend_by_rows(const AttentionTile& tile) {
     sums[i] = weights.sum;
     least_top = std::min(least_top, weights.top);
   }
-  multiply({}, {tile.rows, tile.value_features, live.count, Matrix::rows(scores, stride),
-                transposed(from_line(tile.values, live.first)), tile.out, tile.out_stride});
+  matmul({}, {tile.rows, tile.value_features, live.count, Matrix::row_major(scores, stride),
+              transposed(from_line(tile.values, live.first)), tile.out, tile.out_stride});
   for (int64_t i = 0; i < tile.rows && live.count > 0; ++i)
     kernels.scale(tile.out + i * tile.out_stride, tile.value_features, 1 / sums[i]);
   return least_top;

@@ -60,7 +60,7 @@ Weights weigh(float* scores, int64_t count, const float* bias, float scale, cons
   return {top, hn::GetLane(hn::SumOfLanes(d, sums))};
 }
 
-LiveSpan find_live(const float* mask, int64_t count, float gap) {
+UnmaskedSpan find_unmasked_span(const float* mask, int64_t count, float gap) {
   const Floats d;
   const float least = largest(mask, count) - gap;
   const auto is_dead = [&](int64_t i)
@@ -82,7 +82,7 @@ void scale_row(float* values, int64_t count, float factor) {
   for (; i < count; ++i) values[i] *= factor;
 }
 
-float top_squares(const float* values, int64_t rows, int64_t stride, int64_t count) {
+float find_max_squared_norm(const float* values, int64_t rows, int64_t stride, int64_t count) {
   const Floats d;
   auto top = hn::Zero(d);
   for (int64_t row = 0; row < rows; ++row, values += stride) {
@@ -99,7 +99,7 @@ float top_squares(const float* values, int64_t rows, int64_t stride, int64_t cou
 
 }  // namespace
 
-AttentionRowKernels row_kernels() { return {&weigh, &find_live, &scale_row, &top_squares}; }
+AttentionRowKernels row_kernels() { return {&weigh, &scale_row}; }
 
 }  // namespace milrun::kernels::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -108,6 +108,16 @@ HWY_AFTER_NAMESPACE();
 namespace milrun::kernels {
 
 HWY_EXPORT(row_kernels);
+HWY_EXPORT(find_unmasked_span);
+HWY_EXPORT(find_max_squared_norm);
+
+UnmaskedSpan find_unmasked(const float* mask, int64_t count, float gap) {
+  return HWY_DYNAMIC_DISPATCH(find_unmasked_span)(mask, count, gap);
+}
+
+float max_squared_norm(const float* values, int64_t rows, int64_t stride, int64_t count) {
+  return HWY_DYNAMIC_DISPATCH(find_max_squared_norm)(values, rows, stride, count);
+}
 
 AttentionRowKernels attention_row_kernels() { return HWY_DYNAMIC_DISPATCH(row_kernels)(); }
 

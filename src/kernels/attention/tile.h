@@ -3,7 +3,7 @@
 
 #include <utility>
 
-#include "kernels/matmul/matrix.h"
+#include "kernels/matmul.h"
 
 namespace milrun::kernels {
 
@@ -35,7 +35,7 @@ struct AttentionTile {
 };
 
 inline Matrix transposed(Matrix matrix) {
-  std::swap(matrix.line_stride, matrix.depth_stride);
+  std::swap(matrix.row_stride, matrix.k_stride);
   return matrix;
 }
 

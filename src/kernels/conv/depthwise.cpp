@@ -121,7 +121,8 @@ void convolve_depthwise(const Context& context, const Convolution& conv) {
                unfolded, unfolding.row_stride(), band_rows, band_columns,
                conv.out + (input * conv.outputs + i) * conv.output_size() + first, width.output);
       }
-      if (conv.finish != nullptr) (*conv.finish)({input * conv.outputs, conv.outputs, first, band_rows * band_columns});
+      if (conv.epilogue != nullptr)
+        (*conv.epilogue)({input * conv.outputs, conv.outputs, first, band_rows * band_columns});
     }
   });
 }

@@ -53,15 +53,16 @@ void convolve_group(const Context& context, const Convolution& conv, int64_t ind
   auto* shares = scratch.reserve_for<float>(checked_mul(lines, band));
   for (int64_t first = 0; first < conv.input_size(); first += band) {
     const int64_t count = std::min(band, conv.input_size() - first);
-    const Matrix input = Matrix::columns(conv.x + index * conv.inputs * conv.input_size() + first, conv.input_size());
-    multiply(context, {lines, count, conv.inputs, conv.weights_of(group, 1, lines), input, shares, count});
+    const Matrix input =
+        Matrix::column_major(conv.x + index * conv.inputs * conv.input_size() + first, conv.input_size());
+    matmul(context, {lines, count, conv.inputs, conv.weights_of(group, 1, lines), input, shares, count});
     parallel_ranges(context.threads, conv.outputs, ceil_div(kStreamGrain, conv.taps() * count),
                     [&](int64_t begin, int64_t end) {
                       for (int64_t c = begin; c < end; ++c)
                         add_shares(conv, shares + c * conv.taps() * count, first, count, out + c * size);
                     });
   }
-  if (conv.finish != nullptr) (*conv.finish)({index * conv.outputs, conv.outputs, 0, size});
+  if (conv.epilogue != nullptr) (*conv.epilogue)({index * conv.outputs, conv.outputs, 0, size});
 }
 
 }  // namespace

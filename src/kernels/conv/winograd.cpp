@@ -8,6 +8,7 @@
 #include "kernels/conv/unfold.h"
 #include "kernels/decode.h"
 #include "kernels/matmul/exact_operands.h"
+#include "kernels/prepack.h"
 #include "kernels/share.h"
 #include "kernels/targets.h"
 
@@ -102,7 +103,7 @@ PointWeights transform_weights(const Constant& weights) {
     }
   }
   PointWeights result{make_floats({kPoints, filters}, points)};
-  allow_packing(*result.constant);
+  allow_prepack(*result.constant, Prepack::kGemm);
   return result;
 }
 
@@ -133,28 +134,28 @@ bool convolve_band(const Context& context, const Convolution& conv, const Convol
     }
   });
   const auto product_at = [&](int64_t point) {
-    const Matrix left = Matrix::rows(weights, point * conv.outputs * conv.inputs, conv.inputs);
-    return Product{conv.outputs,
-                   columns,
-                   conv.inputs,
-                   left,
-                   Matrix::columns(points + point * point_stride, room),
-                   sums + point * sum_stride,
-                   room};
+    const Matrix left = Matrix::row_major(weights, point * conv.outputs * conv.inputs, conv.inputs);
+    return Matmul{conv.outputs,
+                  columns,
+                  conv.inputs,
+                  left,
+                  Matrix::column_major(points + point * point_stride, room),
+                  sums + point * sum_stride,
+                  room};
   };
   // These two points take in a tile's four inner inputs, so a huge input shows in them. Checking the noise of all
   // points would cost ResNet-18 over 5% of its time.
   constexpr int64_t kFirstChecked = 5;
   bool was_noisy[2] = {};
   parallel_for(context.threads, 2, [&](int64_t i) {
-    Product product = product_at(kFirstChecked + i);
-    product.was_noisy = &was_noisy[i];
-    multiply({1, context.arithmetic}, product);
+    Matmul problem = product_at(kFirstChecked + i);
+    problem.was_noisy = &was_noisy[i];
+    matmul({1, context.arithmetic}, problem);
   });
   parallel_for(context.threads, kPoints - 2, [&](int64_t i) {
-    Product product = product_at(i < kFirstChecked ? i : i + 2);
-    product.skips_noise_check = !was_noisy[0] && !was_noisy[1];
-    multiply({1, context.arithmetic}, product);
+    Matmul problem = product_at(i < kFirstChecked ? i : i + 2);
+    problem.skips_noise_check = !was_noisy[0] && !was_noisy[1];
+    matmul({1, context.arithmetic}, problem);
   });
 
   const int64_t width = conv.axes[2].output;
@@ -170,8 +171,8 @@ bool convolve_band(const Context& context, const Convolution& conv, const Convol
       for (int64_t y = 0; y < output_rows; ++y)
         std::copy_n(&pairs[2 * (y % 2 * room + y / 2 * across)], width, out + y * width);
     }
-    if (conv.finish != nullptr)
-      (*conv.finish)({image * conv.outputs + begin, end - begin, 2 * first_row * width, output_rows * width});
+    if (conv.epilogue != nullptr)
+      (*conv.epilogue)({image * conv.outputs + begin, end - begin, 2 * first_row * width, output_rows * width});
   });
   return is_finite;
 }
@@ -185,7 +186,7 @@ bool suits_winograd(const Convolution& conv) {
     return axis.taps == 3 && axis.stride == 1 && axis.dilation == 1 && axis.output > 1;
   };
   const ConvAxis& depth = conv.axes[0];
-  return conv.weight.stored != nullptr && may_pack(*conv.weight.stored) && conv.groups == 1 &&
+  return conv.weight.stored != nullptr && may_prepack(*conv.weight.stored, Prepack::kGemm) && conv.groups == 1 &&
          std::min(conv.inputs, conv.outputs) >= kLeastChannels && depth.taps * depth.input * depth.output == 1 &&
          depth.pad == 0 && is_plain(conv.axes[1]) && is_plain(conv.axes[2]) &&
          conv.output_size() >= kLeastWinogradOutputs;

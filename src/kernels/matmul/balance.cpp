@@ -6,8 +6,8 @@
 #include <ranges>
 
 #include "core/thread_pool.h"
-#include "kernels/matmul/matrix.h"
 #include "kernels/matmul/methods.h"
+#include "kernels/matrix.h"
 #include "kernels/squares.h"
 
 namespace milrun::kernels {
@@ -46,7 +46,7 @@ Balance measure(const Context& context, const Matrix& weights, int64_t lines, in
     double* sums = squares.data() + part * depth;
     for (int64_t line = lines * part / kParts, end = lines * (part + 1) / kParts; line < end; line += kLines) {
       if (end - line < kLines) std::ranges::fill(values, 0.0F);
-      read_lines(weights, {line, std::min(kLines, end - line)}, {0, depth}, values.data(), depth);
+      read_rows(weights, {line, std::min(kLines, end - line)}, {0, depth}, values.data(), depth);
       add_column_squares({values.data(), depth, kLines, depth}, 1, sums);
       for (int64_t i = 0; i < kLines; ++i) {
         unused.at(part) = std::max(unused.at(part), unused_share(&values[i * depth], depth));

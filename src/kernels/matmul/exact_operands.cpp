@@ -6,7 +6,7 @@
 #include <cmath>
 
 #include "kernels/decode.h"
-#include "kernels/matmul/matrix.h"
+#include "kernels/matrix.h"
 
 namespace milrun::kernels {
 namespace {
@@ -33,16 +33,16 @@ Scan scan_run(const float* values, int64_t count) {
 template <bool kTest(float)>
 bool holds_for_all(const Matrix& matrix, int64_t lines, int64_t depth) {
   std::array<float, 64> strip{};
-  const bool is_by_line = is_line_major(matrix);
+  const bool is_by_line = is_row_major(matrix);
   const int64_t length = is_by_line ? depth : lines;
   Scan scan = Scan::kZeros;
   for (int64_t outer = 0; outer < (is_by_line ? lines : depth); ++outer) {
     for (int64_t first = 0; first < length; first += std::ssize(strip)) {
       const Range inner{first, std::min(std::ssize(strip), length - first)};
       if (is_by_line) {
-        read_lines(matrix, {outer, 1}, inner, strip.data(), inner.count);
+        read_rows(matrix, {outer, 1}, inner, strip.data(), inner.count);
       } else {
-        read_depths(matrix, inner, {outer, 1}, strip.data(), inner.count);
+        read_columns(matrix, inner, {outer, 1}, strip.data(), inner.count);
       }
       scan = std::max(scan, scan_run<kTest>(strip.data(), inner.count));
       if (scan == Scan::kFails) return false;
@@ -72,17 +72,17 @@ const WeightKind& kind_of(const Constant& weights) {
 
 }  // namespace
 
-bool has_exact_terms(const Product& product) {
-  const bool is_left = product.left.stored != nullptr;
-  const Matrix& activations = is_left ? product.right : product.left;
-  const int64_t positions = is_left ? product.columns : product.rows;
-  return holds_for_all<is_coarse>(activations, positions, product.depth) ||
-         (kind_of(*(is_left ? product.left : product.right).stored).is_coarse &&
-          holds_for_all<is_fp16_value>(activations, positions, product.depth));
+bool has_exact_terms(const Matmul& problem) {
+  const bool is_left = problem.a.stored != nullptr;
+  const Matrix& activations = is_left ? problem.b : problem.a;
+  const int64_t positions = is_left ? problem.n : problem.m;
+  return holds_for_all<is_coarse>(activations, positions, problem.k) ||
+         (kind_of(*(is_left ? problem.a : problem.b).stored).is_coarse &&
+          holds_for_all<is_fp16_value>(activations, positions, problem.k));
 }
 
 bool are_fp16_values(const float* values, int64_t count) {
-  return holds_for_all<is_fp16_value>(Matrix::rows(values, count), 1, count);
+  return holds_for_all<is_fp16_value>(Matrix::row_major(values, count), 1, count);
 }
 
 bool has_negative(const Constant& weights) { return kind_of(weights).has_negative; }

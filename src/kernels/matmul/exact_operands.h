@@ -8,7 +8,7 @@ namespace milrun::kernels {
 
 /// Whether all activations are whole or have four significant bits at most, as in one-hot rows, counts and masks; or
 /// the weights are such, and the activations are fp16 values. One operand is stored.
-bool has_exact_terms(const Product& product);
+bool has_exact_terms(const Matmul& problem);
 
 /// Whether all `count` values are fp16 ones, and some are not zero.
 bool are_fp16_values(const float* values, int64_t count);

@@ -17,6 +17,7 @@
 #include "kernels/matmul/noise_guard.h"
 #include "kernels/matmul/read_ahead.h"
 #include "kernels/matmul/thin_affine.h"
+#include "kernels/prepack.h"
 #include "kernels/squares.h"
 
 namespace milrun::kernels {
@@ -24,8 +25,6 @@ namespace {
 
 constexpr int64_t kBlock = kInterleavedBlock;
 constexpr int64_t kBlockWeightWords = kBlock / 8;
-
-struct MayInterleave {};
 
 struct Copy {
   int64_t strip_lines = 0;
@@ -78,28 +77,28 @@ void fill_strip(const Constant& weights, const Copy& copy, Range lines, std::byt
   }
 }
 
-Copy make_copy(const Context& context, const Product& product, int64_t strip_lines) {
-  const Constant& weights = *product.right.stored;
+Copy make_copy(const Context& context, const Matmul& problem, int64_t strip_lines) {
+  const Constant& weights = *problem.b.stored;
   const Affine& affine = *weights.as<Affine>();
-  const int64_t blocks = product.depth / kBlock;
+  const int64_t blocks = problem.k / kBlock;
   Copy copy{strip_lines,
             strip_lines * blocks * block_bytes(affine),
-            {nullptr, ceil_div(product.columns, strip_lines), blocks, affine.offset != nullptr,
+            {nullptr, ceil_div(problem.n, strip_lines), blocks, affine.offset != nullptr,
              is_signed_integer(affine.data->dtype) ? 8.0F : 0.0F}};
   const int64_t bytes = copy.strips.count * copy.strip_bytes;
-  const Buffer buffer(bytes + check_bytes(product.depth));
+  const Buffer buffer(bytes + check_bytes(problem.k));
   parallel_for(context.threads, copy.strips.count, [&](int64_t strip) {
     const int64_t line = strip * strip_lines;
-    fill_strip(weights, copy, {line, std::min(strip_lines, product.columns - line)},
+    fill_strip(weights, copy, {line, std::min(strip_lines, problem.n - line)},
                buffer.data() + strip * copy.strip_bytes);
   });
-  const Balance& balance = balance_of(context, product.right, product.columns, product.depth);
+  const Balance& balance = balance_of(context, problem.b, problem.n, problem.k);
   copy.most_unused = balance.most_unused;
   copy.has_whole_lines = !balance.whole_lines.empty();
   float* powers = std::ranges::copy(balance.for_activations, reinterpret_cast<float*>(buffer.data() + bytes)).out;
   for (int64_t block = 0; block < blocks; ++block)
     powers[block] = static_cast<float>(sum_of_squares(&balance.for_activations[block * kBlock], kBlock));
-  copy.memory = lasting_copy({buffer.data(), static_cast<size_t>(bytes + check_bytes(product.depth))});
+  copy.memory = lasting_copy({buffer.data(), static_cast<size_t>(bytes + check_bytes(problem.k))});
   copy.strips.bytes = copy.memory.get();
   return copy;
 }
@@ -126,36 +125,30 @@ int64_t interleaved_bytes(const Constant& weights) {
   const auto fits = [](const ConstantPtr& entries) {
     return !entries || entries->dtype == DType::kFp16 || bits_of(entries->dtype) <= 8;
   };
-  if (!has_affine_dots(Matrix::rows(weights, 0, depth), depth) || bits_of(affine->data->dtype) != 4 ||
+  if (!has_affine_dots(Matrix::row_major(weights, 0, depth), depth) || bits_of(affine->data->dtype) != 4 ||
       depth / affine->scale->shape[1] % kBlock != 0 || !fits(affine->scale) || !fits(affine->offset))
     return 0;
   return round_up(shape[0], interleaved_kernels().lines) * (depth / kBlock) * block_bytes(*affine) + check_bytes(depth);
 }
 
-void allow_interleaving(const Constant& weights) {
-  weights.derived.get<MayInterleave>([] { return MayInterleave{}; });
-}
-
-bool may_interleave(const Constant& weights) { return weights.derived.find<MayInterleave>() != nullptr; }
-
-bool multiply_interleaved(const Context& context, const Product& product, bool is_exchanged, const float* few,
+bool multiply_interleaved(const Context& context, const Matmul& problem, bool is_exchanged, const float* few,
                           int64_t stride) {
-  const Constant* weights = product.right.stored;
-  if (weights == nullptr || !may_round(context.arithmetic) || !is_line_major(product.right) ||
-      product.columns != weights->shape[0] || product.columns * product.depth != weights->shape.count())
+  const Constant* weights = problem.b.stored;
+  if (weights == nullptr || !may_quantize(context.arithmetic) || !is_row_major(problem.b) ||
+      problem.n != weights->shape[0] || problem.n * problem.k != weights->shape.count())
     return false;
   const InterleavedKernels& kernels = interleaved_kernels();
   const Copy* copy = weights->derived.find<Copy>();
   if (copy == nullptr) {
-    if (kernels.lines == 0 || !may_interleave(*weights)) return false;
-    copy = &weights->derived.get<Copy>([&] { return make_copy(context, product, kernels.lines); });
+    if (kernels.lines == 0 || !may_prepack(*weights, Prepack::kInt4Gemv)) return false;
+    copy = &weights->derived.get<Copy>([&] { return make_copy(context, problem, kernels.lines); });
   }
   if (copy->strip_lines != kernels.lines || copy->has_whole_lines) return false;
 
   const int64_t blocks = copy->strips.blocks;
   thread_local Buffer scratch;
-  auto* rounded = scratch.reserve_for<RoundedBlock>(product.rows * blocks);
-  for (int64_t i = 0; i < product.rows; ++i) {
+  auto* rounded = scratch.reserve_for<RoundedBlock>(problem.m * blocks);
+  for (int64_t i = 0; i < problem.m; ++i) {
     if (!kernels.round(few + i * stride, blocks, rounded + i * blocks)) return false;
   }
 
@@ -163,7 +156,7 @@ bool multiply_interleaved(const Context& context, const Product& product, bool i
   constexpr int64_t kMostLines = 512;
   constexpr int64_t kPieceBytes = 32 << 10;
   const int64_t strips = copy->strips.count;
-  const int threads = threads_for(context, 4 * product.columns * product.depth);
+  const int threads = threads_for(context, 4 * problem.n * problem.k);
   const int64_t per_piece = std::clamp<int64_t>(kPieceBytes / copy->strip_bytes, 1, kMostLines / kernels.lines);
   const int64_t share = ceil_div(strips, per_piece * threads);
   const int64_t pieces = share * threads;
@@ -179,15 +172,15 @@ bool multiply_interleaved(const Context& context, const Product& product, bool i
       note_reading({part.bytes, static_cast<size_t>((start_of(piece + share) - first) * copy->strip_bytes)});
     if (part.count == 0) return;
     const int64_t column = first * kernels.lines;
-    const Tile tile{0, product.rows, column, std::min(part.count * kernels.lines, product.columns - column)};
+    const Tile tile{0, problem.m, column, std::min(part.count * kernels.lines, problem.n - column)};
     float sums[kMaxThinLines * kMostLines];
-    start_sums(product, tile, sums, kMostLines);
-    for (int64_t i = 0; i < product.rows; ++i) {
+    start_sums(problem, tile, sums, kMostLines);
+    for (int64_t i = 0; i < problem.m; ++i) {
       std::fill(sums + i * kMostLines + tile.columns, sums + i * kMostLines + part.count * kernels.lines, 0.0F);
       kernels.add_dots(rounded + i * blocks, part, sums + i * kMostLines);
     }
-    store_sums(product, is_exchanged, tile, sums, kMostLines);
-    for (int64_t i = 0; i < product.rows && first + part.count == strips; ++i)
+    store_sums(problem, is_exchanged, tile, sums, kMostLines);
+    for (int64_t i = 0; i < problem.m && first + part.count == strips; ++i)
       is_accurate = is_accurate && keeps_accuracy(few + i * stride, rounded + i * blocks, *copy);
   });
   return is_accurate;

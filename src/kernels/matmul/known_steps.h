@@ -4,7 +4,7 @@
 #include <memory>
 #include <vector>
 
-#include "kernels/matmul/matrix.h"
+#include "kernels/matrix.h"
 
 namespace milrun::kernels {
 

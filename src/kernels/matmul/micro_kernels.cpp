@@ -19,13 +19,13 @@ namespace {
 constexpr int64_t kLanes = hn::MaxLanes(Floats());
 constexpr int64_t kWidth = 2 * kLanes;
 /// With 32 registers, a strip may be twice as tall, which halves the loads of the panel.
-constexpr int kTallStrip = HWY_TARGET == HWY_AVX3 ? 2 * kStripLines : kStripLines;
-constexpr int kMiddleStrip = HWY_TARGET == HWY_AVX3 ? 8 : kStripLines;
+constexpr int kTallStrip = HWY_TARGET == HWY_AVX3 ? 2 * kStripRows : kStripRows;
+constexpr int kMiddleStrip = HWY_TARGET == HWY_AVX3 ? 8 : kStripRows;
 
 /// For every four words. A middling strip may be the only one of its panel, and then has to fetch a whole next one.
 constexpr int fetches_of(int64_t rows) { return HWY_TARGET == HWY_AVX3 && rows > 4 && rows <= kMiddleStrip ? 8 : 2; }
 
-/// The part of a PanelProduct that differs from strip to strip.
+/// The part of a MicroGemm that differs from strip to strip.
 struct Strip {
   int64_t row;
   const float* start;  ///< What the sums are added to.
@@ -37,15 +37,15 @@ struct Strip {
 };
 
 template <class Sum, int kRows, int kVectors>
-void multiply_strip(const PanelProduct& product, const Strip& strip) {
+void multiply_strip(const MicroGemm& product, const Strip& strip) {
   const Floats d;
   // One pointer and the stride reach three lines without further arithmetic.
   constexpr int kTrios = (kRows + 2) / 3;
-  const int64_t stride = product.line_stride * int64_t{sizeof(float)};
+  const int64_t stride = product.a_stride * int64_t{sizeof(float)};
   const std::byte* trios[kTrios];
 #pragma GCC unroll 4
   for (int i = 0; i < kTrios; ++i)
-    trios[i] = reinterpret_cast<const std::byte*>(product.lines) + (strip.row + 3 * i) * stride;
+    trios[i] = reinterpret_cast<const std::byte*>(product.a) + (strip.row + 3 * i) * stride;
   const auto line = [&](int i) { return reinterpret_cast<const float*>(trios[i / 3] + i % 3 * stride); };
   const auto* panel = reinterpret_cast<const float*>(product.panel);
   Sum sums[kRows][kVectors];
@@ -92,7 +92,7 @@ void multiply_strip(const PanelProduct& product, const Strip& strip) {
   }
 
   const float* row_bias = product.accumulates ? nullptr : product.row_bias;
-  const float* line_scales = product.line_scales;
+  const float* line_scales = product.a_scales;
   const float* panel_scales = product.panel_scales;
   const Strip place = strip;
 #pragma GCC unroll 12
@@ -112,14 +112,14 @@ void multiply_strip(const PanelProduct& product, const Strip& strip) {
   }
 }
 
-using StripKernel = void (*)(const PanelProduct&, const Strip&);
+using StripKernel = void (*)(const MicroGemm&, const Strip&);
 
 template <class Sum, int kVectors>
 StripKernel strip_kernel(int64_t rows) {
-  static constexpr StripKernel kShort[kStripLines] = {
+  static constexpr StripKernel kShort[kStripRows] = {
       &multiply_strip<Sum, 1, kVectors>, &multiply_strip<Sum, 2, kVectors>, &multiply_strip<Sum, 3, kVectors>,
       &multiply_strip<Sum, 4, kVectors>, &multiply_strip<Sum, 5, kVectors>, &multiply_strip<Sum, 6, kVectors>};
-  if (rows <= kStripLines) return kShort[rows - 1];
+  if (rows <= kStripRows) return kShort[rows - 1];
   return rows == kMiddleStrip ? &multiply_strip<Sum, kMiddleStrip, kVectors>
                               : &multiply_strip<Sum, kTallStrip, kVectors>;
 }
@@ -128,18 +128,18 @@ StripKernel strip_kernel(int64_t rows) {
 int64_t strip_height(int64_t left, int64_t tallest) {
   if (left == kMiddleStrip || left == 2 * kMiddleStrip) return kMiddleStrip;
   if (left == tallest || left >= tallest + 3) return tallest;
-  return left > kStripLines && left < 2 * kStripLines ? (left + 1) / 2 : std::min(left, kStripLines);
+  return left > kStripRows && left < 2 * kStripRows ? (left + 1) / 2 : std::min(left, kStripRows);
 }
 
 template <class Sum>
-void multiply_panel(const PanelProduct& product) {
+void multiply_panel(const MicroGemm& product) {
   if (product.rows == 0) return;
   constexpr int64_t kCacheLine = 64;
   static constexpr float kZeros[kWidth] = {};
   const auto kernel_for = product.columns > kLanes ? strip_kernel<Sum, 2> : strip_kernel<Sum, 1>;
   const bool is_whole = product.columns % kLanes == 0;
   // More than eight lines that are a multiple of 4 kB apart would evict each other from L1.
-  const int64_t tall = product.line_stride % 1024 == 0 ? kMiddleStrip : kTallStrip;
+  const int64_t tall = product.a_stride % 1024 == 0 ? kMiddleStrip : kTallStrip;
   const int64_t first_height = strip_height(product.rows, tall);
   const int64_t fetches = ceil_div(product.rows, first_height) * (product.words / 4 * fetches_of(first_height));
   Strip strip{0, product.column_bias != nullptr ? product.column_bias : kZeros, 0};

@@ -16,16 +16,16 @@ inline constexpr int64_t kBlockWords = 256;
 /// The most elements in a block. In int16, rounding leaves each operand 77 dB of accuracy, and fp16 leaves 74.
 inline constexpr int64_t kLongBlock = 512;
 /// Six lines by two vectors fill the sixteen registers of AVX2.
-inline constexpr int64_t kStripLines = 6;
+inline constexpr int64_t kStripRows = 6;
 inline constexpr int64_t kMaxPanelWidth = 32;
 
 /// One block of some lines times one block of one panel.
-struct PanelProduct {
+struct MicroGemm {
   int64_t words = 0;  ///< Per line.
-  const Word* lines = nullptr;
-  int64_t line_stride = 0;
+  const Word* a = nullptr;
+  int64_t a_stride = 0;
   int64_t rows = 0;
-  const float* line_scales = nullptr;
+  const float* a_scales = nullptr;
   const Word* panel = nullptr;
   int64_t columns = 0;
   const float* panel_scales = nullptr;
@@ -42,8 +42,8 @@ struct PanelProduct {
 /// A stretch of one line, to be rounded block by block.
 struct LineToRound {
   const float* floats = nullptr;
-  const std::uint16_t* halves = nullptr;  ///< In place of `floats`.
-  const float* factors = nullptr;         ///< One for each element, applied first.
+  const std::uint16_t* fp16 = nullptr;  ///< In place of `floats`.
+  const float* factors = nullptr;       ///< One for each element, applied first.
   int64_t count = 0;
   int64_t block = 0;
   Word* words = nullptr;
@@ -64,7 +64,7 @@ struct PanelSource {
 /// The kernels for one kind of word. The rounding ones return false if a value is too large or not finite.
 struct WordKernels {
   int64_t per_word = 1;
-  void (*multiply)(const PanelProduct&) = nullptr;  ///< Null if the CPU gains nothing from this kind.
+  void (*gemm)(const MicroGemm&) = nullptr;  ///< Null if the CPU gains nothing from this kind.
   bool (*round_line)(const LineToRound&) = nullptr;
   bool (*round_panel_line)(const LineToRound&) = nullptr;  ///< For a line that goes into a panel.
   bool (*round_panel)(const PanelSource&, const float* factors, Word* panel, float* scales) = nullptr;
@@ -74,7 +74,7 @@ struct MicroKernels {
   int64_t target = 0;
   int64_t width = 0;  ///< The lines of a panel. Integer blocks are padded with zeros to whole vectors of words.
   void (*copy_panel)(const PanelSource&, Word* panel) = nullptr;
-  WordKernels floats;
+  WordKernels fp32;
   WordKernels int16;
   WordKernels int8;
 };

@@ -26,11 +26,11 @@ constexpr int64_t kGroup = 16;
 constexpr double kLeastNoise = 0x1p-48 / 12;
 
 const float* at_depth(const Matrix& matrix, int64_t k) {
-  return matrix.data + (matrix.depth_offsets != nullptr ? matrix.depth_offsets[k] : k * matrix.depth_stride);
+  return matrix.data + (matrix.k_offsets != nullptr ? matrix.k_offsets[k] : k * matrix.k_stride);
 }
 
 void read_line(const Matrix& matrix, int64_t line, int64_t depth, float* out) {
-  if (matrix.data == nullptr || is_line_major(matrix)) return read_lines(matrix, {line, 1}, {0, depth}, out, depth);
+  if (matrix.data == nullptr || is_row_major(matrix)) return read_rows(matrix, {line, 1}, {0, depth}, out, depth);
   for (int64_t k = 0; k < depth; ++k) out[k] = at_depth(matrix, k)[line];
 }
 
@@ -45,28 +45,28 @@ void prefetch(const Matrix& weights, int64_t line, Range part, int64_t depth) {
 bool is_too_many(std::span<const int64_t> some, int64_t channels) { return std::ssize(some) > channels / 4; }
 
 /// Computes some rows of the result in fp32, or else some columns.
-void compute_again(const Context& context, const Product& given, bool are_rows, std::span<const int64_t> lines) {
-  const Product product = are_rows ? given : exchanged(given);
+void compute_again(const Context& context, const Matmul& given, bool are_rows, std::span<const int64_t> lines) {
+  const Matmul problem = are_rows ? given : exchanged(given);
   // In pieces, so that the copies of operands and results stay small.
   constexpr int64_t kPiece = 48;
   for (; !lines.empty(); lines = lines.subspan(std::min(kPiece, std::ssize(lines)))) {
-    Product piece = product;
-    piece.rows = std::min(kPiece, std::ssize(lines));
-    const Buffer scratch(piece.rows * (piece.depth + 1 + piece.columns) * sizeof(float));
+    Matmul piece = problem;
+    piece.m = std::min(kPiece, std::ssize(lines));
+    const Buffer scratch(piece.m * (piece.k + 1 + piece.n) * sizeof(float));
     auto* values = scratch.as<float>();
-    float* biases = values + piece.rows * piece.depth;
-    for (int64_t i = 0; i < piece.rows; ++i) {
-      read_line(product.left, lines[i], piece.depth, values + i * piece.depth);
-      biases[i] = product.row_bias != nullptr ? product.row_bias[lines[i]] : 0;
+    float* biases = values + piece.m * piece.k;
+    for (int64_t i = 0; i < piece.m; ++i) {
+      read_line(problem.a, lines[i], piece.k, values + i * piece.k);
+      biases[i] = problem.row_bias != nullptr ? problem.row_bias[lines[i]] : 0;
     }
-    piece.left = Matrix::rows(values, piece.depth);
+    piece.a = Matrix::row_major(values, piece.k);
     piece.row_bias = biases;
-    piece.out = biases + piece.rows;
-    piece.out_stride = piece.columns;
-    piece.finish = nullptr;
-    multiply({context.threads, Arithmetic::kFp32}, piece);
-    for (int64_t i = 0; i < piece.rows; ++i)
-      store_sums(given, !are_rows, {lines[i], 1, 0, piece.columns}, piece.out + i * piece.columns, piece.columns);
+    piece.out = biases + piece.m;
+    piece.out_stride = piece.n;
+    piece.epilogue = nullptr;
+    matmul({context.threads, Arithmetic::kFp32}, piece);
+    for (int64_t i = 0; i < piece.m; ++i)
+      store_sums(given, !are_rows, {lines[i], 1, 0, piece.n}, piece.out + i * piece.n, piece.n);
   }
 }
 
@@ -97,7 +97,7 @@ void NoiseGuard::Ledger::add_noise(Range channels, const float* scales, double f
 
 void NoiseGuard::Ledger::add_results(Range channels, const float* results, int64_t stride, bool has_channel_rows) {
   // A shallow matmul has less noise in proportion, so a part of its results covers it. That keeps the cost near 1%.
-  const int64_t period = kGroup * std::max<int64_t>(1, kLongBlock / guard_.product_.depth);
+  const int64_t period = kGroup * std::max<int64_t>(1, kLongBlock / guard_.problem_.k);
   const int64_t run = period == kGroup && has_channel_rows ? positions_.end() : kGroup;
   double* allowed = guard_.allowed(slot_) + channels.first;
   for (int64_t start = positions_.first / period * period; start < positions_.end(); start += std::max(period, run)) {
@@ -112,24 +112,24 @@ void NoiseGuard::Ledger::add_results(Range channels, const float* results, int64
   }
 }
 
-bool NoiseGuard::run(const Context& context, const Product& product, const Balance& balance, Method method) {
+bool NoiseGuard::run(const Context& context, const Matmul& problem, const Balance& balance, Method method) {
   if (context.arithmetic == Arithmetic::kAsInt8) return method(nullptr).has_value();
-  const bool has_channel_rows = product.left.stored != nullptr;
-  if (is_too_many(balance.whole_lines, has_channel_rows ? product.rows : product.columns)) return false;
-  if (!(product.skips_noise_check ? method(nullptr).has_value() : run_checked(context, product, balance, method)))
+  const bool has_channel_rows = problem.a.stored != nullptr;
+  if (is_too_many(balance.whole_lines, has_channel_rows ? problem.m : problem.n)) return false;
+  if (!(problem.skips_noise_check ? method(nullptr).has_value() : run_checked(context, problem, balance, method)))
     return false;
-  compute_again(context, product, has_channel_rows, balance.whole_lines);
+  compute_again(context, problem, has_channel_rows, balance.whole_lines);
   return true;
 }
 
-bool NoiseGuard::run_checked(const Context& context, const Product& product, const Balance& balance, Method method) {
+bool NoiseGuard::run_checked(const Context& context, const Matmul& problem, const Balance& balance, Method method) {
   using History = Balance::History;
   const std::atomic_ref history(balance.history);
   // The ledgers cost small models 3% of their time, and even activations need none. At most once for a weight, that
   // guess is wrong, and the method runs twice.
   const History before = history.load(std::memory_order_relaxed);
   for (bool wants_ledgers = before != History::kAllEven;; wants_ledgers = true) {
-    NoiseGuard guard(context, product, balance, wants_ledgers);
+    NoiseGuard guard(context, problem, balance, wants_ledgers);
     const std::optional<double> unit_variance = method(&guard);
     if (!unit_variance) return false;
     if (guard.has_even_activations(*unit_variance)) {
@@ -141,16 +141,16 @@ bool NoiseGuard::run_checked(const Context& context, const Product& product, con
   }
 }
 
-NoiseGuard::NoiseGuard(const Context& context, const Product& product, const Balance& balance, bool wants_ledgers)
+NoiseGuard::NoiseGuard(const Context& context, const Matmul& problem, const Balance& balance, bool wants_ledgers)
     : context_(context),
-      product_(product),
+      problem_(problem),
       balance_(balance),
       wants_ledgers_(wants_ledgers),
-      has_channel_rows_(product.left.stored != nullptr),
-      weights_(has_channel_rows_ ? product.left : product.right),
-      activations_(has_channel_rows_ ? product.right : product.left),
-      channels_(has_channel_rows_ ? product.rows : product.columns),
-      positions_(has_channel_rows_ ? product.columns : product.rows),
+      has_channel_rows_(problem.a.stored != nullptr),
+      weights_(has_channel_rows_ ? problem.a : problem.b),
+      activations_(has_channel_rows_ ? problem.b : problem.a),
+      channels_(has_channel_rows_ ? problem.m : problem.n),
+      positions_(has_channel_rows_ ? problem.n : problem.m),
       stride_(round_up(channels_, kGroup)) {
   // These outlast the guard, so that setting one up writes nothing that another core has.
   thread_local std::vector<Slot> slots;
@@ -190,13 +190,13 @@ bool NoiseGuard::repair(double unit_variance) {
   if (noisy.empty()) return true;
   // Computing a few positions again reads all the weights, which a few channels do not repay, nor short ones.
   constexpr int64_t kLeastDepth = 256;
-  const bool had_loud = std::ssize(noisy) > channels_ / 16 && product_.depth >= kLeastDepth && repair_loud_positions();
+  const bool had_loud = std::ssize(noisy) > channels_ / 16 && problem_.k >= kLeastDepth && repair_loud_positions();
   if (had_loud && has_even_activations(unit_variance)) noisy.clear();
   allow_for_activations(noisy);
   const auto is_far_off = [&](int64_t j) { return noise(0)[j] > 4 * allowed(0)[j]; };
-  if (product_.was_noisy != nullptr) *product_.was_noisy = had_loud || std::ranges::any_of(noisy, is_far_off);
+  if (problem_.was_noisy != nullptr) *problem_.was_noisy = had_loud || std::ranges::any_of(noisy, is_far_off);
   if (is_too_many(noisy, channels_)) return false;
-  compute_again(context_, product_, has_channel_rows_, noisy);
+  compute_again(context_, problem_, has_channel_rows_, noisy);
   return true;
 }
 
@@ -209,8 +209,8 @@ bool NoiseGuard::has_even_activations(double unit_variance) const {
   const double mean = std::reduce(position_noise(), position_noise() + positions_) / static_cast<double>(positions_);
   const auto variance = static_cast<float>(mean * unit_variance);
   return std::ranges::all_of(std::array{positions_ / 7, positions_ * 3 / 7}, [&](int64_t position) {
-    if (is_line_major(activations_)) {
-      return is_above_noise(activations_.data + position * activations_.line_stride, balance_.for_activations,
+    if (is_row_major(activations_)) {
+      return is_above_noise(activations_.data + position * activations_.row_stride, balance_.for_activations,
                             balance_.most_unused, variance);
     }
     // Each of these is in a cache line of its own, so a sample has to do.
@@ -218,7 +218,7 @@ bool NoiseGuard::has_even_activations(double unit_variance) const {
     float x[kMostSamples];
     float sizes[kMostSamples];
     size_t count = 0;
-    for (int64_t k = 0, step = ceil_div(product_.depth, kMostSamples) | 1; k < product_.depth; k += step, ++count) {
+    for (int64_t k = 0, step = ceil_div(problem_.k, kMostSamples) | 1; k < problem_.k; k += step, ++count) {
       x[count] = at_depth(activations_, k)[position];
       sizes[count] = balance_.for_activations[k];
     }
@@ -244,7 +244,7 @@ bool NoiseGuard::repair_loud_positions() {
     }
   }
   if (4 * rest > total) return false;
-  compute_again(context_, product_, !has_channel_rows_, loud);
+  compute_again(context_, problem_, !has_channel_rows_, loud);
   for (double& sum : std::span(noise(0), channels_)) sum *= rest / total;
   return true;
 }
@@ -252,13 +252,13 @@ bool NoiseGuard::repair_loud_positions() {
 /// Adds what fp16 would lose by rounding the activations, and drops each channel as soon as that covers its noise.
 void NoiseGuard::allow_for_activations(std::vector<int64_t>& channels) {
   // A quarter of the depth is enough for most channels.
-  const int64_t chunk = std::min(round_up(ceil_div(product_.depth, 4), kGroup), kLongBlock);
+  const int64_t chunk = std::min(round_up(ceil_div(problem_.k, 4), kGroup), kLongBlock);
   // Weights that are read across their lines come at a useful rate only for many lines.
-  const int64_t window = is_line_major(weights_) ? 1 : 64;
+  const int64_t window = is_row_major(weights_) ? 1 : 64;
   for (int64_t k = 0;; k += chunk) {
     std::erase_if(channels, [&](int64_t j) { return !is_noisy(j); });
-    if (channels.empty() || k >= product_.depth) return;
-    const Range depth{k, std::min(chunk, product_.depth - k)};
+    if (channels.empty() || k >= problem_.k) return;
+    const Range depth{k, std::min(chunk, problem_.k - k)};
     // Each thread takes the positions that it has just multiplied.
     constexpr int64_t kParts = 4;
     double parts[kParts][kLongBlock];
@@ -277,11 +277,11 @@ void NoiseGuard::allow_for_activations(std::vector<int64_t>& channels) {
       Range lines;
       for (int64_t i = begin; i < end; ++i) {
         constexpr int64_t kAhead = 4;
-        if (i + kAhead < end) prefetch(weights_, channels[i + kAhead], depth, product_.depth);
+        if (i + kAhead < end) prefetch(weights_, channels[i + kAhead], depth, problem_.k);
         const int64_t j = channels[i];
         if (j >= lines.end()) {
           lines = {j, std::min(window, channels_ - j)};
-          read_lines(weights_, lines, depth, values, depth.count);
+          read_rows(weights_, lines, depth, values, depth.count);
         }
         allowed(0)[j] += weighted_squares(values + (j - lines.first) * depth.count, squares, depth.count);
       }
@@ -292,9 +292,9 @@ void NoiseGuard::allow_for_activations(std::vector<int64_t>& channels) {
 void NoiseGuard::measure_fp16_errors(Range positions, Range depth, double* squares) const {
   if (activations_.data == nullptr) return;
   float errors[kLongBlock];
-  if (is_line_major(activations_)) {
+  if (is_row_major(activations_)) {
     for (int64_t i = positions.first; i < positions.end(); ++i) {
-      find_fp16_errors(activations_.data + i * activations_.line_stride + depth.first, depth.count, errors);
+      find_fp16_errors(activations_.data + i * activations_.row_stride + depth.first, depth.count, errors);
       add_column_squares({errors, 0, 1, depth.count}, kAllowedTimes, squares);
     }
     return;

@@ -12,7 +12,7 @@
 #include <vector>
 
 #include "kernels/matmul/balance.h"
-#include "kernels/matmul/matrix.h"
+#include "kernels/matrix.h"
 
 namespace milrun::kernels {
 
@@ -44,7 +44,7 @@ class NoiseGuard {
 
   /// Runs `method`, and computes the noisy parts again. Returns false, with the result unspecified, if the method fails
   /// or they are too many.
-  static bool run(const Context& context, const Product& product, const Balance& balance, Method method);
+  static bool run(const Context& context, const Matmul& problem, const Balance& balance, Method method);
 
   /// If not, the method need only fill `position_noise`.
   bool wants_ledgers() const { return wants_ledgers_; }
@@ -66,9 +66,9 @@ class NoiseGuard {
   double* noise(size_t slot) const { return allowed(slot) + stride_; }
   bool is_noisy(int64_t channel) const { return noise(0)[channel] > allowed(0)[channel]; }
 
-  NoiseGuard(const Context& context, const Product& product, const Balance& balance, bool wants_ledgers);
+  NoiseGuard(const Context& context, const Matmul& problem, const Balance& balance, bool wants_ledgers);
 
-  static bool run_checked(const Context& context, const Product& product, const Balance& balance, Method method);
+  static bool run_checked(const Context& context, const Matmul& problem, const Balance& balance, Method method);
   bool repair(double unit_variance);
   void clear(size_t slot, Range channels) const;
   void start_totals();
@@ -78,7 +78,7 @@ class NoiseGuard {
   void measure_fp16_errors(Range positions, Range depth, double* squares) const;
 
   const Context& context_;
-  const Product& product_;
+  const Matmul& problem_;
   const Balance& balance_;
   bool wants_ledgers_;
   bool has_channel_rows_;

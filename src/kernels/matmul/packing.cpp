@@ -12,11 +12,11 @@ bool round_lines(bool (*round)(const LineToRound&), const Format& format, const 
                  const Lines& out) {
   const Matrix& matrix = side.matrix;
   const Range depth = format.depth_of(blocks);
-  const float* floats = is_line_major(matrix) ? floats_of(matrix) : nullptr;
-  const std::uint16_t* halves = is_line_major(matrix) ? halves_of(matrix) : nullptr;
-  const bool has_palette = is_line_major(matrix) && matrix.stored != nullptr && decodes_to_halves(*matrix.stored);
+  const float* floats = is_row_major(matrix) ? floats_of(matrix) : nullptr;
+  const std::uint16_t* halves = is_row_major(matrix) ? fp16_of(matrix) : nullptr;
+  const bool has_palette = is_row_major(matrix) && matrix.stored != nullptr && decodes_to_halves(*matrix.stored);
   // A line-major operand is decoded line by line, to stay in L1. Reading across one pays only for many lines.
-  const int64_t group = is_line_major(matrix) ? 1 : lines.count;
+  const int64_t group = is_row_major(matrix) ? 1 : lines.count;
   thread_local Buffer scratch;
   float* decoded = floats == nullptr && halves == nullptr ? scratch.reserve_for<float>(group * depth.count) : nullptr;
   LineToRound job{nullptr,          nullptr,      side.factors + depth.first,
@@ -25,15 +25,15 @@ bool round_lines(bool (*round)(const LineToRound&), const Format& format, const 
   bool is_finite = true;
   for (int64_t line = lines.first, slot = 0; line < lines.end(); ++line, slot = slot + 1 == group ? 0 : slot + 1) {
     if (floats != nullptr) {
-      job.floats = floats + line * matrix.line_stride + depth.first;
+      job.floats = floats + line * matrix.row_stride + depth.first;
     } else if (halves != nullptr) {
-      job.halves = halves + line * matrix.line_stride + depth.first;
+      job.fp16 = halves + line * matrix.row_stride + depth.first;
     } else if (has_palette) {
-      job.halves = reinterpret_cast<std::uint16_t*>(decoded);
-      decode_halves(*matrix.stored, matrix.first + line * matrix.line_stride + depth.first, depth.count,
+      job.fp16 = reinterpret_cast<std::uint16_t*>(decoded);
+      decode_halves(*matrix.stored, matrix.first + line * matrix.row_stride + depth.first, depth.count,
                     reinterpret_cast<std::uint16_t*>(decoded));
     } else {
-      if (slot == 0) read_lines(matrix, {line, group}, depth, decoded, depth.count);
+      if (slot == 0) read_rows(matrix, {line, group}, depth, decoded, depth.count);
       job.floats = decoded + slot * depth.count;
     }
     job.words = out.words_at(line, blocks.first);
@@ -46,10 +46,10 @@ bool round_lines(bool (*round)(const LineToRound&), const Format& format, const 
 
 }  // namespace
 
-Format::Format(const MicroKernels& kernels, const WordKernels& word, const Product& product)
-    : kernels(kernels), word(word), depth(product.depth) {
+Format::Format(const MicroKernels& kernels, const WordKernels& word, const Matmul& problem)
+    : kernels(kernels), word(word), depth(problem.k) {
   // A panel that is read across its lines is held in floats while it is rounded.
-  const bool may_be_long = is_rounded() && is_line_major(product.right);
+  const bool may_be_long = is_rounded() && is_row_major(problem.b);
   const int64_t grain = is_rounded() ? kernels.width / 2 * word.per_word : kernels.width;
   block = round_up(ceil_div(depth, ceil_div(depth, may_be_long ? kLongBlock : kBlockWords)), grain);
   blocks = ceil_div(depth, block);
@@ -80,8 +80,8 @@ Panels Panels::in(Buffer& buffer, const Format& format, Range panels) {
 bool pack_lines(const Format& format, const Side& side, Range lines, Range blocks, const Lines& out) {
   if (format.is_rounded()) return round_lines(format.word.round_line, format, side, lines, blocks, out);
   for (int64_t block = blocks.first; block < blocks.end(); ++block) {
-    read_lines(side.matrix, lines, format.depth_of({block, 1}),
-               reinterpret_cast<float*>(out.words_at(lines.first, block)), out.line_stride);
+    read_rows(side.matrix, lines, format.depth_of({block, 1}),
+              reinterpret_cast<float*>(out.words_at(lines.first, block)), out.row_stride);
   }
   return true;
 }
@@ -92,7 +92,7 @@ bool pack_panel(const Format& format, const Side& side, Range lines, int64_t blo
   const Range depth = format.depth_of({block, 1});
   const bool is_whole = lines.count == width;
   auto* floats = reinterpret_cast<float*>(words);
-  if (format.is_rounded() && is_line_major(matrix)) {
+  if (format.is_rounded() && is_row_major(matrix)) {
     alignas(64) Word rounded[kMaxPanelWidth * kBlockWords];
     const int64_t count = format.words_in(block);
     std::fill(rounded + lines.count * count, rounded + width * count, 0);
@@ -104,15 +104,15 @@ bool pack_panel(const Format& format, const Side& side, Range lines, int64_t blo
   }
   alignas(64) float padded[kMaxPanelWidth * kBlockWords];
   PanelSource source{padded, width, nullptr, depth.count};
-  if (const float* data = floats_of(matrix); data != nullptr && is_whole && !is_line_major(matrix)) {
-    const bool has_offsets = matrix.depth_offsets != nullptr;
-    source = {data + lines.first + (has_offsets ? 0 : depth.first * matrix.depth_stride), matrix.depth_stride,
-              has_offsets ? matrix.depth_offsets + depth.first : nullptr, depth.count};
+  if (const float* data = floats_of(matrix); data != nullptr && is_whole && !is_row_major(matrix)) {
+    const bool has_offsets = matrix.k_offsets != nullptr;
+    source = {data + lines.first + (has_offsets ? 0 : depth.first * matrix.k_stride), matrix.k_stride,
+              has_offsets ? matrix.k_offsets + depth.first : nullptr, depth.count};
     if (!format.is_rounded()) format.kernels.copy_panel(source, words);
   } else {
     float* target = format.is_rounded() ? padded : floats;
     if (!is_whole) std::fill_n(target, depth.count * width, 0.0F);
-    read_depths(matrix, lines, depth, target, width);
+    read_columns(matrix, lines, depth, target, width);
   }
   return !format.is_rounded() || format.word.round_panel(source, side.factors + depth.first, words, scales);
 }

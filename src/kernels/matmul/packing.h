@@ -2,14 +2,14 @@
 #pragma once
 
 #include "core/buffer.h"
-#include "kernels/matmul/matrix.h"
+#include "kernels/matmul.h"
 #include "kernels/matmul/micro_kernels.h"
 
 namespace milrun::kernels {
 
 /// How the depth of a product is cut and stored.
 struct Format {
-  Format(const MicroKernels& kernels, const WordKernels& word, const Product& product);
+  Format(const MicroKernels& kernels, const WordKernels& word, const Matmul& problem);
 
   bool is_rounded() const { return word.per_word > 1; }
 
@@ -42,7 +42,7 @@ struct Lines {
   static Lines in_place(const float* data, int64_t stride, const Format& format);
 
   Word* words_at(int64_t line, int64_t block) const {
-    return words + (line - lines.first) * line_stride + (block - first_block) * block_stride;
+    return words + (line - lines.first) * row_stride + (block - first_block) * block_stride;
   }
   float* scales_at(int64_t line, int64_t block) const {
     return scales == nullptr ? nullptr : scales + (block - first_block) * lines.count + (line - lines.first);
@@ -50,7 +50,7 @@ struct Lines {
 
   Word* words = nullptr;
   float* scales = nullptr;
-  int64_t line_stride = 0;
+  int64_t row_stride = 0;
   int64_t block_stride = 0;
   Range lines;
   int64_t first_block = 0;

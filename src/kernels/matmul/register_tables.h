@@ -57,7 +57,7 @@ struct RegisterTableKernels {
 RegisterTableKernels register_table_kernels();
 
 /// `multiply_ternary`, by those kernels. `guard` may be null.
-bool multiply_by_register_tables(const Context& context, const Product& product, const TernaryWeights& weights,
+bool multiply_by_register_tables(const Context& context, const Matmul& problem, const TernaryWeights& weights,
                                  std::span<const float> sizes, NoiseGuard* guard);
 
 }  // namespace milrun::kernels

@@ -176,12 +176,11 @@ void round_by_known_steps(const Element* from, const LineToRound& given) {
 template <class Rounding>
 bool round_line(const LineToRound& line) {
   if (line.known_steps != nullptr && line.count % (Rounding::kPerWord * hn::Lanes(hn::ScalableTag<float>())) == 0) {
-    line.halves != nullptr ? round_by_known_steps<Rounding>(line.halves, line)
-                           : round_by_known_steps<Rounding>(line.floats, line);
+    line.fp16 != nullptr ? round_by_known_steps<Rounding>(line.fp16, line)
+                         : round_by_known_steps<Rounding>(line.floats, line);
     return true;
   }
-  return line.halves != nullptr ? round_elements<Rounding>(line.halves, line)
-                                : round_elements<Rounding>(line.floats, line);
+  return line.fp16 != nullptr ? round_elements<Rounding>(line.fp16, line) : round_elements<Rounding>(line.floats, line);
 }
 
 template <class Rounding>

@@ -7,8 +7,9 @@
 #include "core/buffer.h"
 #include "core/thread_pool.h"
 #include "kernels/decode.h"
-#include "kernels/matmul/matrix.h"
 #include "kernels/matmul/methods.h"
+#include "kernels/matrix.h"
+#include "kernels/prepack.h"
 #include "kernels/squares.h"
 
 namespace milrun::kernels {
@@ -73,46 +74,46 @@ void add_block(const Entries& entries, int64_t lines, const float* block, int64_
 /// a dense product pays too unless it may keep a copy.
 int64_t cost_ratio(const Constant& weights, int64_t rows) {
   if (rows > kMaxThinLines) return 10;
-  return may_pack(weights) ? 64 : 3;
+  return may_prepack(weights, Prepack::kGemm) ? 64 : 3;
 }
 
 }  // namespace
 
-bool multiply_sparse(const Context& context, const Product& given) {
-  const bool is_exchanged = given.left.stored == nullptr;
-  const Product product = is_exchanged ? exchanged(given) : given;
-  const Matrix& weights = product.left;
+bool multiply_sparse(const Context& context, const Matmul& given) {
+  const bool is_exchanged = given.a.stored == nullptr;
+  const Matmul problem = is_exchanged ? exchanged(given) : given;
+  const Matrix& weights = problem.a;
   const Sparse* sparse = weights.stored != nullptr ? weights.stored->as<Sparse>() : nullptr;
-  if (sparse == nullptr || !is_line_major(weights) || weights.line_stride != product.depth) return false;
-  if (sparse->values->shape.count() * cost_ratio(*weights.stored, product.columns) > weights.stored->shape.count())
+  if (sparse == nullptr || !is_row_major(weights) || weights.row_stride != problem.k) return false;
+  if (sparse->values->shape.count() * cost_ratio(*weights.stored, problem.n) > weights.stored->shape.count())
     return false;
 
-  const int threads = threads_for(context, product.rows * product.columns * product.depth);
+  const int threads = threads_for(context, problem.m * problem.n * problem.k);
   constexpr int64_t kColumnsAtOnce = 16 * kLines;
   thread_local Buffer scratch;
-  auto* blocks = scratch.reserve_for<float>(std::min(kColumnsAtOnce, product.columns) * product.depth);
-  for (int64_t first = 0; first < product.columns; first += kColumnsAtOnce) {
-    const int64_t count = std::min(kColumnsAtOnce, product.columns - first);
+  auto* blocks = scratch.reserve_for<float>(std::min(kColumnsAtOnce, problem.n) * problem.k);
+  for (int64_t first = 0; first < problem.n; first += kColumnsAtOnce) {
+    const int64_t count = std::min(kColumnsAtOnce, problem.n - first);
     const auto columns_of = [&](int64_t block) {
       return Range{first + block * kLines, std::min(kLines, count - block * kLines)};
     };
     std::atomic<bool> is_finite = true;
     parallel_for(threads, ceil_div(count, kLines), [&](int64_t block) {
-      float* values = blocks + block * kLines * product.depth;
-      read_depths(product.right, columns_of(block), {0, product.depth}, values, columns_of(block).count);
-      if (!std::isfinite(sum_of_squares(values, columns_of(block).count * product.depth))) is_finite = false;
+      float* values = blocks + block * kLines * problem.k;
+      read_columns(problem.b, columns_of(block), {0, problem.k}, values, columns_of(block).count);
+      if (!std::isfinite(sum_of_squares(values, columns_of(block).count * problem.k))) is_finite = false;
     });
     if (!is_finite) return false;
-    parallel_for(threads, ceil_div(product.rows, kLines), [&](int64_t task) {
-      const Range rows{task * kLines, std::min(kLines, product.rows - task * kLines)};
-      const Entries entries(weights, rows, product.depth);
+    parallel_for(threads, ceil_div(problem.m, kLines), [&](int64_t task) {
+      const Range rows{task * kLines, std::min(kLines, problem.m - task * kLines)};
+      const Entries entries(weights, rows, problem.k);
       std::vector<const float*> pointers;
       for (int64_t block = 0; block * kLines < count; ++block) {
         float sums[kLines * kLines];
         const Tile tile{rows.first, rows.count, columns_of(block).first, columns_of(block).count};
-        start_sums(product, tile, sums, kLines);
-        add_block(entries, rows.count, blocks + block * kLines * product.depth, tile.columns, sums, pointers);
-        store_sums(product, is_exchanged, tile, sums, kLines);
+        start_sums(problem, tile, sums, kLines);
+        add_block(entries, rows.count, blocks + block * kLines * problem.k, tile.columns, sums, pointers);
+        store_sums(problem, is_exchanged, tile, sums, kLines);
       }
     });
   }

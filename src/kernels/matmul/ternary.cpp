@@ -7,10 +7,10 @@
 #include "core/buffer.h"
 #include "core/thread_pool.h"
 #include "kernels/matmul/balance.h"
-#include "kernels/matmul/matrix.h"
 #include "kernels/matmul/methods.h"
 #include "kernels/matmul/register_tables.h"
 #include "kernels/matmul/sum_tables.h"
+#include "kernels/matrix.h"
 #include "kernels/squares.h"
 
 namespace milrun::kernels {
@@ -22,9 +22,9 @@ constexpr int64_t kMostLines = 2048;
 
 class TernaryProduct {
  public:
-  TernaryProduct(const Context& context, const Product& product, const TernaryWeights& weights,
+  TernaryProduct(const Context& context, const Matmul& problem, const TernaryWeights& weights,
                  std::span<const float> sizes, NoiseGuard* guard)
-      : product_(product),
+      : problem_(problem),
         weights_(weights),
         sizes_(sizes),
         guard_(guard),
@@ -32,17 +32,17 @@ class TernaryProduct {
         blocks_(weights.blocks) {}
 
   bool run() {
-    const int64_t step = round_up(ceil_div(product_.columns, ceil_div(product_.columns, kMostLines)), 16);
-    for (int64_t first = 0; first < product_.columns && is_accurate_; first += step) {
-      const Range lines{first, std::min(step, product_.columns - first)};
+    const int64_t step = round_up(ceil_div(problem_.n, ceil_div(problem_.n, kMostLines)), 16);
+    for (int64_t first = 0; first < problem_.n && is_accurate_; first += step) {
+      const Range lines{first, std::min(step, problem_.n - first)};
       const TableOffsets offsets = find_offsets(lines);
-      const int64_t groups = ceil_div(product_.rows, kernels_.rows);
+      const int64_t groups = ceil_div(problem_.m, kernels_.rows);
       const int64_t parts = ceil_div(threads_, groups);
       const int64_t part = round_up(ceil_div(lines.count, parts), 16);
       parallel_for(threads_, groups * ceil_div(lines.count, part), [&](int64_t task) {
         const int64_t row = task % groups * kernels_.rows;
         const int64_t skipped = task / groups * part;
-        multiply_rows({row, std::min(kernels_.rows, product_.rows - row)},
+        multiply_rows({row, std::min(kernels_.rows, problem_.m - row)},
                       {first + skipped, std::min(part, lines.count - skipped)}, from_line(offsets, skipped));
       });
     }
@@ -68,8 +68,7 @@ class TernaryProduct {
     parallel_for(threads_, ceil_div(lines.count, kPiece), [&](int64_t piece) {
       const Range part{lines.first + piece * kPiece, std::min(kPiece, lines.count - piece * kPiece)};
       const TableOffsets out = from_line(offsets, piece * kPiece);
-      kernels_.find_offsets(weights_.signs, weights_.indices + part.first * product_.depth / 4, part.count, blocks_,
-                            out);
+      kernels_.find_offsets(weights_.signs, weights_.indices + part.first * problem_.k / 4, part.count, blocks_, out);
       read_scales(weights_, part, {0, blocks_}, out.scales, out.block_stride);
     });
     return offsets;
@@ -92,7 +91,7 @@ class TernaryProduct {
                      noise};
     std::fill_n(job.sums, lines.count * width, 0.0F);
     for (int64_t block = 0; block < blocks_; ++block) {
-      read_depths(product_.left, rows, {block * kBlock, kBlock}, activations, width);
+      read_columns(problem_.a, rows, {block * kBlock, kBlock}, activations, width);
       job.weight_sizes = sizes_.data() + block * kBlock;
       kernels_.multiply(job);
       job.weights.offsets += kBlockPasses * offsets.pass_stride;
@@ -101,23 +100,23 @@ class TernaryProduct {
     TableNoise noises[kMaxTableRows];
     for (int64_t i = 0; i < rows.count; ++i) noises[i] = {signal[i], noise[i]};
     if (!are_accurate(std::span(noises).first(rows.count), sizes_)) is_accurate_ = false;
-    float* out = product_.out + rows.first * product_.out_stride + lines.first;
-    transpose(job.sums, width, lines.count, rows.count, out, product_.out_stride);
-    for (int64_t i = 0; i < rows.count && product_.column_bias != nullptr; ++i) {
-      float* row = out + i * product_.out_stride;
-      std::transform(row, row + lines.count, product_.column_bias + lines.first, row, std::plus());
+    float* out = problem_.out + rows.first * problem_.out_stride + lines.first;
+    transpose(job.sums, width, lines.count, rows.count, out, problem_.out_stride);
+    for (int64_t i = 0; i < rows.count && problem_.column_bias != nullptr; ++i) {
+      float* row = out + i * problem_.out_stride;
+      std::transform(row, row + lines.count, problem_.column_bias + lines.first, row, std::plus());
     }
     if (guard_ != nullptr && lines.first == 0) std::copy_n(noise, rows.count, guard_->position_noise() + rows.first);
     if (guard_ != nullptr && guard_->wants_ledgers()) {
       NoiseGuard::Ledger ledger(*guard_, rows, lines);
       ledger.add_noise(lines, &weights_.line_scales[lines.first],
                        kTableNoise * std::reduce(noise, noise + rows.count, 0.0));
-      ledger.add_results(lines, out, product_.out_stride, false);
+      ledger.add_results(lines, out, problem_.out_stride, false);
     }
-    if (product_.finish != nullptr) (*product_.finish)({rows.first, rows.count, lines.first, lines.count});
+    if (problem_.epilogue != nullptr) (*problem_.epilogue)({rows.first, rows.count, lines.first, lines.count});
   }
 
-  const Product& product_;
+  const Matmul& problem_;
   const TernaryWeights& weights_;
   std::span<const float> sizes_;
   NoiseGuard* guard_;  ///< May be null.
@@ -129,21 +128,21 @@ class TernaryProduct {
 
 }  // namespace
 
-bool multiply_ternary(const Context& context, const Product& product) {
+bool multiply_ternary(const Context& context, const Matmul& problem) {
   // With fewer lines, building the tables takes longer than using them.
   constexpr int64_t kLeastLines = 128;
-  if (product.columns < kLeastLines || product.row_bias != nullptr || sum_table_kernels().rows == 0) return false;
-  const TernaryWeights* weights = ternary_weights_of(product.right, product.columns, product.depth);
+  if (problem.n < kLeastLines || problem.row_bias != nullptr || sum_table_kernels().rows == 0) return false;
+  const TernaryWeights* weights = ternary_weights_of(problem.b, problem.n, problem.k);
   if (weights == nullptr) return false;
-  const Balance& balance = balance_of(context, product.right, product.columns, product.depth);
+  const Balance& balance = balance_of(context, problem.b, problem.n, problem.k);
   const std::span<const float> sizes = balance.for_activations;
-  return NoiseGuard::run(context, product, balance, [&](NoiseGuard* guard) -> std::optional<double> {
+  return NoiseGuard::run(context, problem, balance, [&](NoiseGuard* guard) -> std::optional<double> {
     const bool is_done = register_table_kernels().multiply != nullptr
-                             ? multiply_by_register_tables(context, product, *weights, sizes, guard)
-                             : TernaryProduct(context, product, *weights, sizes, guard).run();
+                             ? multiply_by_register_tables(context, problem, *weights, sizes, guard)
+                             : TernaryProduct(context, problem, *weights, sizes, guard).run();
     if (!is_done) return std::nullopt;
-    const double squares = sum_of_squares(weights->line_scales.data(), product.columns);
-    return kTableNoise * squares / static_cast<double>(product.columns * product.depth);
+    const double squares = sum_of_squares(weights->line_scales.data(), problem.n);
+    return kTableNoise * squares / static_cast<double>(problem.n * problem.k);
   });
 }
 

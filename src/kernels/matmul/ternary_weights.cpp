@@ -73,7 +73,7 @@ std::optional<TernaryWeights> examine(const Constant& constant) {
 }  // namespace
 
 const TernaryWeights* ternary_weights_of(const Matrix& matrix, int64_t lines, int64_t depth) {
-  if (matrix.stored == nullptr || !is_line_major(matrix) || matrix.stored->shape != Shape{lines, depth}) return nullptr;
+  if (matrix.stored == nullptr || !is_row_major(matrix) || matrix.stored->shape != Shape{lines, depth}) return nullptr;
   const auto& weights =
       matrix.stored->derived.get<std::optional<TernaryWeights>>([&] { return examine(*matrix.stored); });
   return weights ? &*weights : nullptr;

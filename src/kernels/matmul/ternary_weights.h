@@ -4,7 +4,7 @@
 #include <span>
 #include <vector>
 
-#include "kernels/matmul/matrix.h"
+#include "kernels/matrix.h"
 
 namespace milrun::kernels {
 

@@ -5,11 +5,12 @@
 #include "core/thread_pool.h"
 #include "kernels/decode.h"
 #include "kernels/matmul/balance.h"
-#include "kernels/matmul/matrix.h"
 #include "kernels/matmul/methods.h"
 #include "kernels/matmul/read_ahead.h"
 #include "kernels/matmul/thin_affine.h"
+#include "kernels/matrix.h"
 #include "kernels/palette_halves.h"
+#include "kernels/prepack.h"
 #include "kernels/targets.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -136,13 +137,13 @@ struct Few {
 };
 
 void add_line_major(Few few, const Matrix& many, Range lines, float* sums) {
-  const int64_t stride = many.line_stride;
+  const int64_t stride = many.row_stride;
   if (const float* floats = floats_of(many)) {
     HWY_DYNAMIC_DISPATCH(add_float_dots)(few.data, few.count, few.stride, floats + lines.first * stride, stride,
                                          lines.count, few.depth, sums, kSums);
     return;
   }
-  if (const uint16_t* halves = halves_of(many)) {
+  if (const uint16_t* halves = fp16_of(many)) {
     HWY_DYNAMIC_DISPATCH(add_half_dots)(few.data, few.count, few.stride, halves + lines.first * stride, stride,
                                         lines.count, few.depth, sums, kSums);
     return;
@@ -174,7 +175,7 @@ void add_line_major(Few few, const Matrix& many, Range lines, float* sums) {
     const int64_t count = std::min(group, lines.count - j);
     for (int64_t k = 0; k < few.depth; k += chunk) {
       const int64_t depth = std::min(chunk, few.depth - k);
-      read_lines(many, {lines.first + j, count}, {k, depth}, decoded, depth);
+      read_rows(many, {lines.first + j, count}, {k, depth}, decoded, depth);
       HWY_DYNAMIC_DISPATCH(add_float_dots)(few.data + k, few.count, few.stride, decoded, depth, count, depth, sums + j,
                                            kSums);
     }
@@ -187,11 +188,10 @@ void add_depth_major(Few few, const Matrix& many, Range lines, float* sums) {
   const float* floats = floats_of(many);
   for (int64_t first = 0; first < few.depth; first += kRows) {
     const int64_t depth = std::min(kRows, few.depth - first);
-    if (floats == nullptr) read_depths(many, lines, {first, depth}, decoded, lines.count);
+    if (floats == nullptr) read_columns(many, lines, {first, depth}, decoded, lines.count);
     const float* rows[kRows];
     for (int64_t k = 0; k < depth; ++k) {
-      const int64_t offset =
-          many.depth_offsets != nullptr ? many.depth_offsets[first + k] : (first + k) * many.depth_stride;
+      const int64_t offset = many.k_offsets != nullptr ? many.k_offsets[first + k] : (first + k) * many.k_stride;
       rows[k] = floats != nullptr ? floats + offset + lines.first : decoded + k * lines.count;
     }
     for (int64_t i = 0; i < few.count; ++i)
@@ -201,8 +201,9 @@ void add_depth_major(Few few, const Matrix& many, Range lines, float* sums) {
 
 /// The matrix as plain floats, if that is quicker to read and it may have a lasting copy.
 Matrix readable(Matrix matrix, bool needs_floats) {
-  if (matrix.stored == nullptr || !may_pack(*matrix.stored) || !is_float(matrix.stored->dtype)) return matrix;
-  if (!needs_floats && halves_of(matrix) != nullptr) return matrix;
+  if (matrix.stored == nullptr || !may_prepack(*matrix.stored, Prepack::kGemm) || !is_float(matrix.stored->dtype))
+    return matrix;
+  if (!needs_floats && fp16_of(matrix) != nullptr) return matrix;
   matrix.data = static_cast<const float*>(words_of(*matrix.stored)) + matrix.first;
   matrix.stored = nullptr;
   return matrix;
@@ -214,39 +215,39 @@ void add_multiples(const float* factors, const float* const* rows, int64_t depth
   HWY_DYNAMIC_DISPATCH(add_all_multiples)(factors, rows, depth, count, sums);
 }
 
-void multiply_thin(const Context& context, const Product& given) {
-  const bool is_exchanged = given.columns < given.rows;
-  const Product product = is_exchanged ? exchanged(given) : given;
-  const Matrix left = readable(product.left, true);
-  Few few{floats_of(left), product.rows, left.line_stride, product.depth};
-  if (few.data == nullptr || !is_line_major(left)) {
+void multiply_thin(const Context& context, const Matmul& given) {
+  const bool is_exchanged = given.n < given.m;
+  const Matmul problem = is_exchanged ? exchanged(given) : given;
+  const Matrix left = readable(problem.a, true);
+  Few few{floats_of(left), problem.m, left.row_stride, problem.k};
+  if (few.data == nullptr || !is_row_major(left)) {
     thread_local Buffer scratch;
     auto* copy = scratch.reserve_for<float>(few.count * few.depth);
-    read_lines(left, {0, few.count}, {0, few.depth}, copy, few.depth);
+    read_rows(left, {0, few.count}, {0, few.depth}, copy, few.depth);
     few.data = copy;
     few.stride = few.depth;
   }
-  if (multiply_interleaved(context, product, is_exchanged, few.data, few.stride)) return;
-  if (may_round(context.arithmetic) && has_affine_dots(product.right, product.depth)) {
-    const Balance& balance = balance_of(context, product.right, product.columns, product.depth);
+  if (multiply_interleaved(context, problem, is_exchanged, few.data, few.stride)) return;
+  if (may_quantize(context.arithmetic) && has_affine_dots(problem.b, problem.k)) {
+    const Balance& balance = balance_of(context, problem.b, problem.n, problem.k);
     if (balance.whole_lines.empty()) few.balance = &balance;
   }
   const bool rounds = few.balance != nullptr;
-  const Matrix many = rounds ? product.right : readable(product.right, !is_line_major(product.right));
+  const Matrix many = rounds ? problem.b : readable(problem.b, !is_row_major(problem.b));
   // A weight that comes from memory costs about four multiplications. Smaller ones are likely to be in a cache.
-  const bool is_cached = many.stored == nullptr || (may_pack(*many.stored) && !rounds);
-  const int threads = threads_for(context, (is_cached ? 1 : 4) * product.columns * product.depth);
+  const bool is_cached = many.stored == nullptr || (may_prepack(*many.stored, Prepack::kGemm) && !rounds);
+  const int threads = threads_for(context, (is_cached ? 1 : 4) * problem.n * problem.k);
   // Long pieces, as the CPU takes a while to start fetching ahead in each.
-  const int64_t grain = std::min(4 * kSums, round_up(ceil_div(product.columns, threads), 16));
-  parallel_ranges(threads, product.columns, grain, [&](int64_t begin, int64_t end) {
+  const int64_t grain = std::min(4 * kSums, round_up(ceil_div(problem.n, threads), 16));
+  parallel_ranges(threads, problem.n, grain, [&](int64_t begin, int64_t end) {
     if (threads > 1) note_reading(stored_bytes_of(many, {begin, end - begin}));
     float sums[kMaxThinLines * kSums];
     for (int64_t first = begin; first < end; first += kSums) {
       const Range lines{first, std::min(kSums, end - first)};
       const Tile tile{0, few.count, lines.first, lines.count};
-      start_sums(product, tile, sums, kSums);
-      (is_line_major(many) ? add_line_major : add_depth_major)(few, many, lines, sums);
-      store_sums(product, is_exchanged, tile, sums, kSums);
+      start_sums(problem, tile, sums, kSums);
+      (is_row_major(many) ? add_line_major : add_depth_major)(few, many, lines, sums);
+      store_sums(problem, is_exchanged, tile, sums, kSums);
     }
   });
 }

@@ -158,7 +158,7 @@ class AffineDots {
   struct Scales {
     const float* scales;
     const float* offsets;
-    int64_t line_stride;
+    int64_t row_stride;
   };
 
   template <int kPlace, int kCount>
@@ -210,7 +210,7 @@ class AffineDots {
       const auto blocks = hn::SetTableIndices(d, x->blocks);
 #pragma GCC unroll 4
       for (int i = 0; i < kCount; ++i) {
-        const int64_t block = i * from.line_stride + x->first_block;
+        const int64_t block = i * from.row_stride + x->first_block;
         auto part =
             hn::Mul(hn::ConvertTo(d, hn::RearrangeToOddPlusEven(dots[i], other_dots[i])), hn::Load(d, x->steps));
         if constexpr (kHasOffsets) {
@@ -228,7 +228,7 @@ class AffineDots {
   static void add_group(const AffineDots& dots, const int16_t* shorts, Scales from, int64_t count, float* sums) {
     for (int64_t i = 0; i < count; i += count - i >= kLines ? kLines : 1) {
       const int16_t* line = shorts + i * dots.depth_ / kPlaces;
-      const Scales own{from.scales + i * from.line_stride, from.offsets + i * from.line_stride, from.line_stride};
+      const Scales own{from.scales + i * from.row_stride, from.offsets + i * from.row_stride, from.row_stride};
       if (count - i >= kLines) {
         dots.add_lines<kHasOffsets, kLines>(line, own, sums + i);
       } else {
@@ -281,13 +281,13 @@ HWY_EXPORT(add_lane_dots);
 bool has_affine_dots(const Matrix& weights, int64_t depth) {
   const Affine* affine = weights.stored != nullptr ? weights.stored->as<Affine>() : nullptr;
   if (affine == nullptr || affine->data->as<Dense>() == nullptr || !is_integer(affine->data->dtype) ||
-      !is_line_major(weights))
+      !is_row_major(weights))
     return false;
   const int bits = bits_of(affine->data->dtype);
   const Shape& shape = weights.stored->shape;
   const Shape& blocks = affine->scale->shape;
   if ((bits != 4 && bits != 8) || shape.rank() < 2 || shape.count(1, shape.rank()) != depth ||
-      weights.line_stride != depth)
+      weights.row_stride != depth)
     return false;
   // A line has to fill the widest vector, and its positions have to be exact as floats.
   if (depth * bits < 512 || depth > 1 << 20) return false;

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "kernels/matmul/balance.h"
-#include "kernels/matmul/matrix.h"
+#include "kernels/matrix.h"
 
 namespace milrun::kernels {
 

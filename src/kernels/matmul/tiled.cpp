@@ -12,6 +12,7 @@
 #include "kernels/matmul/methods.h"
 #include "kernels/matmul/noise_guard.h"
 #include "kernels/matmul/packing.h"
+#include "kernels/prepack.h"
 #include "kernels/squares.h"
 
 namespace milrun::kernels {
@@ -53,16 +54,16 @@ struct Cut {
 
 class TiledProduct {
  public:
-  TiledProduct(const Context& context, const Product& product, const WordKernels& word,
-               const Balance* balance = nullptr, NoiseGuard* guard = nullptr)
-      : is_exchanged_(product.right.stored != nullptr && !may_pack(*product.right.stored) &&
-                      product.left.stored == nullptr),
-        product_(is_exchanged_ ? exchanged(product) : product),
-        format_(micro_kernels(), word, product_),
+  TiledProduct(const Context& context, const Matmul& problem, const WordKernels& word, const Balance* balance = nullptr,
+               NoiseGuard* guard = nullptr)
+      : is_exchanged_(problem.b.stored != nullptr && !may_prepack(*problem.b.stored, Prepack::kGemm) &&
+                      problem.a.stored == nullptr),
+        problem_(is_exchanged_ ? exchanged(problem) : problem),
+        format_(micro_kernels(), word, problem_),
         width_(format_.kernels.width),
-        threads_(threads_for(context, product.rows * product.columns * product.depth)),
-        left_{product_.left},
-        right_{product_.right},
+        threads_(threads_for(context, problem.m * problem.n * problem.k)),
+        left_{problem_.a},
+        right_{problem_.b},
         guard_(guard) {
     if (balance == nullptr) return;
     for (Side* side : {&left_, &right_})
@@ -72,14 +73,14 @@ class TiledProduct {
   int64_t blocks() const { return format_.blocks; }
 
   bool run() {
-    const Range rows{0, product_.rows};
-    const Range columns{0, product_.columns};
+    const Range rows{0, problem_.m};
+    const Range columns{0, problem_.n};
     find_ready_operands();
     const int64_t shared_lines =
         std::max<int64_t>(kSharedWords / (format_.blocks * format_.block_words), kMaxTileColumns / 2);
     if (panels_) {
       // Rows keep each thread on the activations that it has just made, if there are enough of them.
-      if (rows.count >= 3 * kStripLines * threads_) {
+      if (rows.count >= 3 * kStripRows * threads_) {
         split_rows(rows, columns);
       } else {
         split_columns(rows, columns);
@@ -95,7 +96,7 @@ class TiledProduct {
       split_columns(rows, columns);
     } else {
       thread_local Buffer shared;
-      const Cut parts(rows, ceil_div(rows.count, shared_lines), kStripLines);
+      const Cut parts(rows, ceil_div(rows.count, shared_lines), kStripRows);
       for (int64_t i = 0; i < parts.count; ++i) {
         lines_ = pack_all_lines(shared, parts[i]);
         split_columns(parts[i], columns);
@@ -133,18 +134,18 @@ class TiledProduct {
   void find_ready_operands() {
     const Matrix& left = left_.matrix;
     const Matrix& right = right_.matrix;
-    if (!format_.is_rounded() && is_line_major(left) && floats_of(left) != nullptr) {
-      lines_ = Lines::in_place(floats_of(left), left.line_stride, format_);
-    } else if (left.stored != nullptr && may_pack(*left.stored)) {
-      lines_ = kept<Lines>(left, product_.rows, [&](Buffer& buffer, Range all) { return pack_all_lines(buffer, all); });
+    if (!format_.is_rounded() && is_row_major(left) && floats_of(left) != nullptr) {
+      lines_ = Lines::in_place(floats_of(left), left.row_stride, format_);
+    } else if (left.stored != nullptr && may_prepack(*left.stored, Prepack::kGemm)) {
+      lines_ = kept<Lines>(left, problem_.m, [&](Buffer& buffer, Range all) { return pack_all_lines(buffer, all); });
       keeps_lines_ = true;
     } else if (left.stored != nullptr && format_.is_rounded()) {
-      steps_.emplace(cache_in_format(left, product_.rows), product_.rows * format_.blocks);
+      steps_.emplace(cache_in_format(left, problem_.m), problem_.m * format_.blocks);
       left_.known_steps = steps_->to_read();
     }
-    if (right.stored != nullptr && may_pack(*right.stored)) {
-      panels_ = kept<Panels>(right, product_.columns,
-                             [&](Buffer& buffer, Range all) { return pack_all_panels(buffer, all); });
+    if (right.stored != nullptr && may_prepack(*right.stored, Prepack::kGemm)) {
+      panels_ =
+          kept<Panels>(right, problem_.n, [&](Buffer& buffer, Range all) { return pack_all_panels(buffer, all); });
       keeps_panels_ = true;
     }
   }
@@ -159,9 +160,7 @@ class TiledProduct {
     }
   }
 
-  Range columns_of(int64_t panel) const {
-    return {panel * width_, std::min(width_, product_.columns - panel * width_)};
-  }
+  Range columns_of(int64_t panel) const { return {panel * width_, std::min(width_, problem_.n - panel * width_)}; }
   Range panels_of(Range columns) const { return {columns.first / width_, ceil_div(columns.count, width_)}; }
 
   Lines pack_all_lines(Buffer& buffer, Range rows) {
@@ -193,7 +192,7 @@ class TiledProduct {
     const Cut down =
         is_exchanged_
             ? Cut(rows, ceil_div(rows.count, kTileRows), kTileRows)
-            : Cut(rows, round_up(ceil_div(rows.count, kTileRows * (keeps_panels_ ? 2 : 1)), threads_), kStripLines);
+            : Cut(rows, round_up(ceil_div(rows.count, kTileRows * (keeps_panels_ ? 2 : 1)), threads_), kStripRows);
     const int64_t column_parts = keeps_panels_ && !lines_ ? 1 : ceil_div(columns.count, kMaxTileColumns);
     run_tiles(down, Cut(columns, std::max(column_parts, threads_ / down.count), width_));
   }
@@ -204,7 +203,7 @@ class TiledProduct {
     const int64_t parts =
         lines_ ? round_up(ceil_div(columns.count, keeps_panels_ ? kMaxTileColumns : kNarrowColumns), threads_)
                : threads_;
-    run_tiles(Cut(rows, ceil_div(rows.count, kMaxTileColumns), kStripLines), Cut(columns, parts, width_));
+    run_tiles(Cut(rows, ceil_div(rows.count, kMaxTileColumns), kStripRows), Cut(columns, parts, width_));
   }
 
   void run_tiles(const Cut& down, const Cut& across) {
@@ -221,11 +220,11 @@ class TiledProduct {
       const int64_t stride = round_up(columns.count, kMaxPanelWidth) + kMaxPanelWidth / 2;
       auto* sums = scratch.reserve_for<float>(rows.count * stride);
       sum_tile(rows, columns, sums, stride);
-      store_sums(product_, true, tile, sums, stride);
+      store_sums(problem_, true, tile, sums, stride);
       return;
     }
-    sum_tile(rows, columns, product_.out + rows.first * product_.out_stride + columns.first, product_.out_stride);
-    if (product_.finish != nullptr) (*product_.finish)(tile);
+    sum_tile(rows, columns, problem_.out + rows.first * problem_.out_stride + columns.first, problem_.out_stride);
+    if (problem_.epilogue != nullptr) (*problem_.epilogue)(tile);
   }
 
   /// The results of an exchanged tile lie in short pieces, which the CPU would not foresee.
@@ -233,7 +232,7 @@ class TiledProduct {
     constexpr int64_t kLineFloats = 16;
     for (int64_t j = columns.first; j < columns.end(); ++j) {
       for (int64_t i = rows.first; i < rows.end(); i += kLineFloats)
-        __builtin_prefetch(product_.out + j * product_.out_stride + i, 1, 2);
+        __builtin_prefetch(problem_.out + j * problem_.out_stride + i, 1, 2);
     }
   }
 
@@ -265,8 +264,8 @@ class TiledProduct {
         keeps_lines_ ? std::span<const std::byte>() : stored_bytes_of(left_.matrix, {rows.end(), rows.count});
     const int64_t weight_bytes = std::ssize(next_weights) / (panels.count * format_.blocks);
 
-    PanelProduct job{.rows = rows.count, .panel = own_panel, .out_stride = stride};
-    job.row_bias = product_.row_bias != nullptr ? product_.row_bias + rows.first : nullptr;
+    MicroGemm job{.rows = rows.count, .panel = own_panel, .out_stride = stride};
+    job.row_bias = problem_.row_bias != nullptr ? problem_.row_bias + rows.first : nullptr;
     Lines lines = lines_.value_or(Lines());
     const bool has_channel_rows = left_.matrix.stored != nullptr;
     std::optional<NoiseGuard::Ledger> ledger;
@@ -280,9 +279,9 @@ class TiledProduct {
         pack_left(rows, chunk, lines, columns.first == 0);
       }
       job.words = format_.words_in(block);
-      job.lines = lines.words_at(rows.first, block);
-      job.line_stride = lines.line_stride;
-      job.line_scales = lines.scales_at(rows.first, block);
+      job.a = lines.words_at(rows.first, block);
+      job.a_stride = lines.row_stride;
+      job.a_scales = lines.scales_at(rows.first, block);
       job.accumulates = block > 0;
       const bool is_last = block + 1 == format_.blocks;
       for (int64_t i = 0; i < panels.count; ++i) {
@@ -296,7 +295,7 @@ class TiledProduct {
         }
         job.columns = part.count;
         job.out = sums + i * width_;
-        job.column_bias = product_.column_bias != nullptr ? product_.column_bias + part.first : nullptr;
+        job.column_bias = problem_.column_bias != nullptr ? problem_.column_bias + part.first : nullptr;
         if (keeps_panels_) {
           const Word* next = i + 1 < panels.count || is_last ? job.panel + panels_->panel_words
                                                              : panels_->words_at(panels.first, block + 1);
@@ -304,25 +303,25 @@ class TiledProduct {
           job.upcoming_bytes = panels_->panel_words * int64_t{sizeof(Word)};
         } else if (keeps_lines_) {
           const Word* next = is_last ? lines.words_at(rows.end(), 0) : lines.words_at(rows.first, block + 1);
-          job.upcoming_bytes = rows.count * lines.line_stride * int64_t{sizeof(Word)} / panels.count;
+          job.upcoming_bytes = rows.count * lines.row_stride * int64_t{sizeof(Word)} / panels.count;
           job.upcoming = reinterpret_cast<const std::byte*>(next) + i * job.upcoming_bytes;
         } else {
           job.upcoming_bytes = weight_bytes;
           job.upcoming = next_weights.data() + (block * panels.count + i) * weight_bytes;
         }
         if (is_exchanged_ && is_last) prefetch_results(rows, part);
-        format_.word.multiply(job);
+        format_.word.gemm(job);
       }
       if (guard_ != nullptr) {
         const float* column_steps = panels_ ? panels_->scales_at(panels.first, block) : own_scales;
-        note_noise(ledger, block, {rows, job.line_scales}, {columns, column_steps});
+        note_noise(ledger, block, {rows, job.a_scales}, {columns, column_steps});
       }
     }
     if (ledger) ledger->add_results(has_channel_rows ? rows : columns, sums, stride, has_channel_rows);
   }
 
   bool is_exchanged_;
-  Product product_;
+  Matmul problem_;
   Format format_;
   int64_t width_;
   int threads_;
@@ -341,21 +340,21 @@ class TiledProduct {
 
 }  // namespace
 
-void multiply_tiled_floats(const Context& context, const Product& product) {
-  TiledProduct(context, product, micro_kernels().floats).run();
+void multiply_tiled_floats(const Context& context, const Matmul& problem) {
+  TiledProduct(context, problem, micro_kernels().fp32).run();
 }
 
-bool multiply_tiled_integers(const Context& context, const Product& product) {
+bool multiply_tiled_integers(const Context& context, const Matmul& problem) {
   const MicroKernels& kernels = micro_kernels();
   const WordKernels& word =
-      context.arithmetic == Arithmetic::kAsInt8 && kernels.int8.multiply != nullptr ? kernels.int8 : kernels.int16;
-  if (word.multiply == nullptr) return false;
-  const bool is_left = product.left.stored != nullptr;
-  const Balance& balance = balance_of(context, is_left ? product.left : product.right,
-                                      is_left ? product.rows : product.columns, product.depth);
+      context.arithmetic == Arithmetic::kAsInt8 && kernels.int8.gemm != nullptr ? kernels.int8 : kernels.int16;
+  if (word.gemm == nullptr) return false;
+  const bool is_left = problem.a.stored != nullptr;
+  const Balance& balance =
+      balance_of(context, is_left ? problem.a : problem.b, is_left ? problem.m : problem.n, problem.k);
   if (!balance.is_finite) return false;
-  return NoiseGuard::run(context, product, balance, [&](NoiseGuard* guard) -> std::optional<double> {
-    TiledProduct tiled(context, product, word, &balance, guard);
+  return NoiseGuard::run(context, problem, balance, [&](NoiseGuard* guard) -> std::optional<double> {
+    TiledProduct tiled(context, problem, word, &balance, guard);
     if (!tiled.run()) return std::nullopt;
     // Each operand's errors are a twelfth of a squared step.
     return 2.0 / static_cast<double>(12 * tiled.blocks());

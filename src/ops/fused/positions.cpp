@@ -1,5 +1,5 @@
 // The two ways in which transformers encode positions.
-#include "kernels/rotary.h"
+#include "kernels/rope.h"
 #include "ops/moves.h"
 
 namespace milrun::ops {
@@ -13,7 +13,7 @@ struct Rotary {
   static constexpr Param params[] = {{"x", kFloat | kStrided}, {"cos", kFloat | kStrided}, {"sin", kFloat | kStrided}};
 
   /// With its last axis cut into [1 or 2, half].
-  static TensorRef halves_of(TensorRef tensor, int64_t half) {
+  static TensorRef split_in_two(TensorRef tensor, int64_t half) {
     tensor.shape.back() /= half;
     tensor.strides.back() = half;
     tensor.shape.push_back(half);
@@ -23,9 +23,9 @@ struct Rotary {
 
   static Types infer(const Call& call) {
     const int64_t half = call.shape("x").back() / 2;
-    Shape shape = halves_of(call.tensor("x"), half).shape;
+    Shape shape = split_in_two(call.tensor("x"), half).shape;
     for (const Operand* table : {&call.tensor("cos"), &call.tensor("sin")})
-      shape = broadcast(shape, halves_of(*table, half).shape);
+      shape = broadcast(shape, split_in_two(*table, half).shape);
     shape.erase(shape.rank() - 1);
     shape.back() = 2 * half;
     return {{call.type("x").dtype, shape}};
@@ -33,9 +33,9 @@ struct Rotary {
 
   static void run(const Call& call, Outputs out) {
     const int64_t half = call.shape("x").back() / 2;
-    const Shape shape = halves_of(out[0], half).shape;
-    const auto spread = [&](Key key) { return halves_of(call.tensor(key), half).broadcast_to(shape); };
-    kernels::rotate(call.context(), spread("x"), spread("cos"), spread("sin"), out[0].floats());
+    const Shape shape = split_in_two(out[0], half).shape;
+    const auto spread = [&](Key key) { return split_in_two(call.tensor(key), half).broadcast_to(shape); };
+    kernels::rope(call.context(), spread("x"), spread("cos"), spread("sin"), out[0].floats());
   }
 };
 

@@ -24,11 +24,9 @@ TensorType with_epilogue(const Call& call, TensorType product) {
   return product;
 }
 
-using Finish = FunctionRef<void(const kernels::Tile&)>;
-
 /// `multiply` fills a tensor of shape `shape`, as rows of `stride`, and calls its second argument if that is not null.
 void run_with_epilogue(const Call& call, const Shape& shape, int64_t stride, const TensorRef& out,
-                       FunctionRef<void(float*, const Finish*)> multiply) {
+                       FunctionRef<void(float*, const kernels::TileCallback*)> multiply) {
   std::array<Buffer, 3> spares;
   const auto spread = [&](const TensorRef* tensor, Buffer& spare) -> const float* {
     if (tensor == nullptr || tensor->shape == out.shape) return tensor != nullptr ? tensor->floats() : nullptr;
@@ -43,8 +41,8 @@ void run_with_epilogue(const Call& call, const Shape& shape, int64_t stride, con
     kernels::apply_epilogue(call.context().arithmetic, epilogue, tile, out.floats(), stride);
   };
   if (shape == out.shape) {
-    const Finish finish(apply);
-    multiply(out.floats(), &finish);
+    const kernels::TileCallback callback(apply);
+    multiply(out.floats(), &callback);
     return;
   }
   multiply(spares[2].reserve_for<float>(shape.count()), nullptr);
@@ -63,14 +61,20 @@ struct FusedLinear {
   static void run(const Call& call, Outputs out) {
     const Operand& x = call.tensor("x");
     const Operand& weight = call.tensor("weight");
-    const int64_t columns = weight.shape[0];
-    const int64_t depth = weight.shape[1];
+    const int64_t n = weight.shape[0];
+    const int64_t k = weight.shape[1];
     Shape shape = x.shape;
-    shape.back() = columns;
-    run_with_epilogue(call, shape, columns, out[0], [&](float* product, const Finish* finish) {
-      kernels::multiply(call.context(),
-                        {shape.count(0, shape.rank() - 1), columns, depth, kernels::Matrix::rows(x.floats(), depth),
-                         matrix_of(weight, 0, depth, 1), product, columns, nullptr, bias_of(call), finish});
+    shape.back() = n;
+    run_with_epilogue(call, shape, n, out[0], [&](float* product, const kernels::TileCallback* epilogue) {
+      kernels::matmul(call.context(), {.m = shape.count(0, shape.rank() - 1),
+                                       .n = n,
+                                       .k = k,
+                                       .a = kernels::Matrix::row_major(x.floats(), k),
+                                       .b = matrix_of(weight, 0, k, 1),
+                                       .out = product,
+                                       .out_stride = n,
+                                       .column_bias = bias_of(call),
+                                       .epilogue = epilogue});
     });
   }
 };
@@ -87,9 +91,9 @@ struct FusedConv {
   static void run(const Call& call, Outputs out) {
     kernels::Convolution conv = convolution_of(call, false);
     run_with_epilogue(call, convolution_result(call, conv).shape, conv.output_size(), out[0],
-                      [&](float* product, const Finish* finish) {
+                      [&](float* product, const kernels::TileCallback* epilogue) {
                         conv.out = product;
-                        conv.finish = finish;
+                        conv.epilogue = epilogue;
                         kernels::convolve(call.context(), conv);
                       });
   }

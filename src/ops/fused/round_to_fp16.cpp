@@ -4,7 +4,8 @@
 namespace milrun::ops {
 
 Family round_to_fp16_ops() {
-  static constexpr OpDef kDefs[] = {elementwise<one_step<Opcode::kRoundToFp16>>("round_to_fp16", kFloatX, kInternalOp)};
+  static constexpr OpDef kDefs[] = {
+      elementwise<one_instruction<Opcode::kRoundToFp16>>("round_to_fp16", kFloatX, kInternalOp)};
   return kDefs;
 }
 

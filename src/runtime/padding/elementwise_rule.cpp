@@ -4,20 +4,20 @@
 #include <bit>
 #include <optional>
 
+#include "runtime/padding/elementwise_step.h"
 #include "runtime/padding/finiteness.h"
 #include "runtime/padding/mask_reader.h"
 #include "runtime/padding/rules.h"
-#include "runtime/padding/step_formula.h"
 
 namespace milrun::runtime {
 namespace {
 
 using kernels::Opcode;
 
-/// What is known of one step of a formula where a mask has a given value. Sets of inputs have a bit for each.
+/// What is known of one instruction where a mask has a given value. Sets of inputs have a bit for each.
 struct Fact {
   unsigned reads = 0;
-  /// Those that could make the step infinite or NaN, as they are or if they were replaced by zero.
+  /// Those that could make the instruction infinite or NaN, as they are or if they were replaced by zero.
   unsigned fragile = 0;
   std::optional<Word> value;
 
@@ -33,7 +33,7 @@ bool stays_finite(Opcode opcode) {
   return std::ranges::find(kFinite, opcode) != std::end(kFinite);
 }
 
-/// The steps with which programs turn a mask over or change its type.
+/// The instructions with which programs turn a mask over or change its type.
 std::optional<Word> fold(Opcode opcode, Word a, Word b) {
   const auto x = std::bit_cast<float>(a);
   const auto y = std::bit_cast<float>(b);
@@ -73,24 +73,28 @@ Fact combine(Opcode opcode, const Fact& a, const Fact& b, const Fact& c) {
 }
 
 /// The inputs on which the result depends where input `mask` has that value. Those in `unbounded` may not be finite.
-unsigned inputs_that_count(std::span<const kernels::Step> steps, size_t mask, Word value, unsigned unbounded) {
-  std::array<Fact, kernels::kMaxSteps + 1> facts;
-  for (size_t i = 0; i < steps.size(); ++i) {
-    const kernels::Step& step = steps[i];
-    const auto operand = [&](int at) { return at < arity(step.opcode) ? facts[step.operands[at]] : Fact(); };
-    if (step.opcode == Opcode::kConstant) {
-      facts[i].value = step.value;
-    } else if (step.opcode == Opcode::kInput) {
-      const unsigned input = 1U << step.value;
-      facts[i] = step.value == mask ? Fact{.value = value} : Fact{.reads = input, .fragile = input & unbounded};
+unsigned inputs_that_count(std::span<const kernels::Instruction> instructions, size_t mask, Word value,
+                           unsigned unbounded) {
+  std::array<Fact, kernels::kMaxInstructions + 1> facts;
+  for (size_t i = 0; i < instructions.size(); ++i) {
+    const kernels::Instruction& instruction = instructions[i];
+    const auto operand = [&](int at) {
+      return at < arity(instruction.opcode) ? facts[instruction.operands[at]] : Fact();
+    };
+    if (instruction.opcode == Opcode::kConstant) {
+      facts[i].value = instruction.value;
+    } else if (instruction.opcode == Opcode::kInput) {
+      const unsigned input = 1U << instruction.value;
+      facts[i] = instruction.value == mask ? Fact{.value = value} : Fact{.reads = input, .fragile = input & unbounded};
     } else {
-      facts[i] = combine(step.opcode, operand(0), operand(1), operand(2));
+      facts[i] = combine(instruction.opcode, operand(0), operand(1), operand(2));
     }
   }
-  return facts[steps.size() - 1].reads;
+  return facts[instructions.size() - 1].reads;
 }
 
-void cut_formula(const Cutting& c, std::span<const kernels::Step> steps, std::span<const StepFormula::Input> inputs) {
+void cut_instructions(const Cutting& c, std::span<const kernels::Instruction> instructions,
+                      std::span<const ElementwiseStep::Input> inputs) {
   const auto operand = [&](size_t i) -> const ops::Operand& {
     return c.table[c.step.binding.operands[inputs[i].slot]];
   };
@@ -107,14 +111,14 @@ void cut_formula(const Cutting& c, std::span<const kernels::Step> steps, std::sp
     if (mask.data == nullptr || mask.constant != nullptr) continue;
     for (const int value : {0, 1}) {
       const Word bits = mask.is_float() ? std::bit_cast<Word>(static_cast<float>(value)) : value;
-      if ((late & ~inputs_that_count(steps, i, bits, 0)) == 0) continue;
+      if ((late & ~inputs_that_count(instructions, i, bits, 0)) == 0) continue;
       const Part open = c.masks.part_without(mask, c.cut.needs[i].given, value);
       if (open == c.cut.needs[i].given) continue;
       unsigned unbounded = 0;
       for (size_t other = 0; other < inputs.size(); ++other) {
         if ((late >> other & 1U) != 0 && !c.finiteness.is_finite(operand(other))) unbounded |= 1U << other;
       }
-      const unsigned removed = late & ~inputs_that_count(steps, i, bits, unbounded);
+      const unsigned removed = late & ~inputs_that_count(instructions, i, bits, unbounded);
       Part live = wanted;
       live.is_empty = open.is_empty;
       const int skipped = wanted.rank() - mask.rank() - inputs[i].trailing_axes;
@@ -132,7 +136,8 @@ void cut_formula(const Cutting& c, std::span<const kernels::Step> steps, std::sp
 }  // namespace
 
 void cut_elementwise(const Cutting& c) {
-  with_formula(c.step, c.table, [&](const StepFormula& formula) { cut_formula(c, formula.steps, formula.inputs); });
+  with_elementwise_step(
+      c.step, c.table, [&](const ElementwiseStep& kernel) { cut_instructions(c, kernel.instructions, kernel.inputs); });
 }
 
 }  // namespace milrun::runtime

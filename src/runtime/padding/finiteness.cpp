@@ -8,7 +8,7 @@
 #include "core/state_buffer.h"
 #include "kernels/decode.h"
 #include "ops/attention.h"
-#include "runtime/padding/step_formula.h"
+#include "runtime/padding/elementwise_step.h"
 
 namespace milrun::runtime {
 namespace {
@@ -74,18 +74,18 @@ bool is_open_mask(const TensorRef& mask) {
   return is_open;
 }
 
-Bound bound_of_opcode(const kernels::Step& step, Bound a, Bound b, Bound c) {
+Bound bound_of_opcode(const kernels::Instruction& instruction, Bound a, Bound b, Bound c) {
   constexpr Bound kFinite = Bound::kFinite;
   const auto sum = [](Bound x, Bound y) {
     return std::min(x, y) >= Bound::kNonNegative ? std::max(x, y) : std::min(x, y);
   };
   const auto product = [&](Bound x, Bound y) {
-    const bool is_square = step.operands[0] == step.operands[1] && x >= kFinite;
+    const bool is_square = instruction.operands[0] == instruction.operands[1] && x >= kFinite;
     return is_square ? Bound::kNonNegative : std::min({x, y, Bound::kNonNegative});
   };
   const auto larger = [](Bound x, Bound y) { return std::min(x, y) >= kFinite ? std::max(x, y) : Bound::kNone; };
   // clang-format off
-  switch (step.opcode) {
+  switch (instruction.opcode) {
     case Opcode::kCopy: case Opcode::kSign: case Opcode::kCeil:
       return a;
     case Opcode::kFloor: case Opcode::kRound: case Opcode::kRoundToFp16: case Opcode::kTanh: case Opcode::kErf:
@@ -125,26 +125,28 @@ Bound bound_of_opcode(const kernels::Step& step, Bound a, Bound b, Bound c) {
   // clang-format on
 }
 
-Bound bound_of_formula(const StepFormula& formula, FunctionRef<Bound(size_t slot)> bound_of_input) {
-  std::array<Bound, kernels::kMaxSteps + 1> bounds{};
-  for (size_t i = 0; i < formula.steps.size(); ++i) {
-    const kernels::Step& step = formula.steps[i];
-    const auto operand = [&](int at) { return at < arity(step.opcode) ? bounds[step.operands[at]] : Bound::kNone; };
-    const auto clears_sign = [&](const kernels::Step& other) {
+Bound bound_of_elementwise(const ElementwiseStep& kernel, FunctionRef<Bound(size_t slot)> bound_of_input) {
+  std::array<Bound, kernels::kMaxInstructions + 1> bounds{};
+  for (size_t i = 0; i < kernel.instructions.size(); ++i) {
+    const kernels::Instruction& instruction = kernel.instructions[i];
+    const auto operand = [&](int at) {
+      return at < arity(instruction.opcode) ? bounds[instruction.operands[at]] : Bound::kNone;
+    };
+    const auto clears_sign = [&](const kernels::Instruction& other) {
       return other.opcode == Opcode::kConstant && other.value == kMagnitudeBits;
     };
-    if (step.opcode == Opcode::kInput) {
-      bounds[i] = bound_of_input(formula.inputs[step.value].slot);
-    } else if (step.opcode == Opcode::kConstant) {
-      const auto bits = std::bit_cast<int32_t>(step.value);
+    if (instruction.opcode == Opcode::kInput) {
+      bounds[i] = bound_of_input(kernel.inputs[instruction.value].slot);
+    } else if (instruction.opcode == Opcode::kConstant) {
+      const auto bits = std::bit_cast<int32_t>(instruction.value);
       bounds[i] = bound_of_bits(&bits, 1);
-    } else if (step.opcode == Opcode::kAnd && clears_sign(formula.steps[step.operands[1]])) {
+    } else if (instruction.opcode == Opcode::kAnd && clears_sign(kernel.instructions[instruction.operands[1]])) {
       bounds[i] = operand(0) == Bound::kFinite ? Bound::kNonNegative : operand(0);
     } else {
-      bounds[i] = bound_of_opcode(step, operand(0), operand(1), operand(2));
+      bounds[i] = bound_of_opcode(instruction, operand(0), operand(1), operand(2));
     }
   }
-  return bounds[formula.steps.size() - 1];
+  return bounds[kernel.instructions.size() - 1];
 }
 
 /// The best that an op which is not element-wise can promise. Its result is no better than its operands either.
@@ -227,7 +229,8 @@ Bound Finiteness::bound_of_results(const Step& step) {
     return Bound::kFinite;
   Bound bound = Bound::kNone;
   const auto of_slot = [&](size_t slot) { return bound_of(step.binding.operands[slot]); };
-  if (with_formula(step, table_, [&](const StepFormula& formula) { bound = bound_of_formula(formula, of_slot); }))
+  if (with_elementwise_step(step, table_,
+                            [&](const ElementwiseStep& kernel) { bound = bound_of_elementwise(kernel, of_slot); }))
     return bound;
   const ops::Call call(step.binding, table_, {});
   if (step.op->kind.ends_with("attention")) return bound_of_attention(call);

@@ -5,7 +5,7 @@
 #include <limits>
 #include <numeric>
 
-#include "kernels/attention/rows.h"
+#include "kernels/attention.h"
 #include "kernels/decode.h"
 #include "ops/axes.h"
 #include "ops/slice.h"
@@ -21,7 +21,7 @@ double larger(double a, double b) { return a > b || std::isnan(a) ? a : b; }
 
 double length_of(std::span<const float> values) {
   const int64_t count = std::ssize(values);
-  return std::sqrt(kernels::attention_row_kernels().top_squares(values.data(), 1, count, count));
+  return std::sqrt(kernels::max_squared_norm(values.data(), 1, count, count));
 }
 
 double largest_of(std::span<const float> values) {

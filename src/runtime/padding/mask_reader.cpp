@@ -4,7 +4,7 @@
 #include <cmath>
 #include <limits>
 
-#include "kernels/attention/rows.h"
+#include "kernels/attention.h"
 
 namespace milrun::runtime {
 namespace {
@@ -23,11 +23,11 @@ KeptKeys open_in_row(const float* row, int64_t length) {
   constexpr float kLeastGap = 1000;
   // Next to a large mask value, a score is rounded.
   constexpr double kRounding = 1e-6;
-  const kernels::LiveSpan span = kernels::attention_row_kernels().find_live(row, length, kLeastGap);
+  const kernels::UnmaskedSpan span = kernels::find_unmasked(row, length, kLeastGap);
   if (span.end - span.begin == length || span.begin >= span.end) return {0, length, kInf};
   const double top = *std::max_element(row + span.begin, row + span.end);
   if (!std::isfinite(top)) return {0, length, kInf};
-  return {span.begin, span.end, top - span.skipped_top - kRounding * std::abs(top)};
+  return {span.begin, span.end, top - span.max_outside - kRounding * std::abs(top)};
 }
 
 KeptKeys open_in_rows(const TensorRef& mask) {

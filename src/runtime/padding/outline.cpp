@@ -36,7 +36,7 @@ bool may_run_early(const Step& step, const ir::Function& function) {
 /// The operands whose elements can show that part of the step's other operands does not count.
 std::vector<ir::ValueId> masks_of(const Step& step) {
   const ir::Op& op = *step.op;
-  if (op.kind == "formula") return op.find_arg("inputs")->values;
+  if (op.kind == "fused_elementwise") return op.find_arg("inputs")->values;
   if (op.kind == "mul" || op.kind == "matmul") return {op.arg("x"), op.arg("y")};
   if (op.kind == "select") return {op.arg("cond")};
   if (op.kind == "gather") return {op.arg("indices")};

@@ -6,8 +6,8 @@
 
 #include "core/buffer.h"
 #include "core/thread_pool.h"
-#include "kernels/attention/rows.h"
-#include "kernels/matmul/matrix.h"
+#include "kernels/attention.h"
+#include "kernels/matrix.h"
 #include "ops/attention.h"
 #include "ops/moves.h"
 
@@ -15,14 +15,14 @@ namespace milrun::runtime {
 namespace {
 
 /// Keeps some positions of an axis, of a tensor whose elements may be fp16.
-void keep(kernels::AttentionMemory& memory, int axis, int64_t begin, int64_t end) {
+void keep(kernels::KvTensor& memory, int axis, int64_t begin, int64_t end) {
   TensorRef& tensor = memory.tensor;
   tensor.data = static_cast<std::byte*>(tensor.data) + begin * tensor.strides[axis] * (memory.is_fp16 ? 2 : 4);
   tensor.shape[axis] = end - begin;
 }
 
 /// The greatest Euclidean length along the last axis; NaN if one is.
-double longest_line(const kernels::Context& context, kernels::AttentionMemory memory) {
+double longest_line(const kernels::Context& context, kernels::KvTensor memory) {
   constexpr int64_t kFloats = 4096;
   TensorRef& tensor = memory.tensor;
   const int axis = tensor.rank() - 2;
@@ -33,7 +33,6 @@ double longest_line(const kernels::Context& context, kernels::AttentionMemory me
   const int64_t length = tensor.shape.back();
   const int64_t lines = tensor.shape[axis];
   const int64_t most = ceil_div(kFloats, length);
-  const auto top_squares = kernels::attention_row_kernels().top_squares;
   std::vector<float> tops(batch.count());
   const auto raise = [](float& top, float other) { top = other > top || std::isnan(other) ? other : top; };
   parallel_ranges(context.threads, batch.count(), ceil_div(4 * kernels::kStreamGrain, lines * length),
@@ -42,17 +41,17 @@ double longest_line(const kernels::Context& context, kernels::AttentionMemory me
                     auto* floats = scratch.reserve_for<float>(most * length);
                     for (int64_t i = begin; i < end; ++i) {
                       const int64_t offset = offset_of(unflatten(i, batch), tensor.strides);
-                      kernels::Matrix matrix{.line_stride = tensor.strides[axis],
-                                             .depth_stride = length == 1 ? 1 : tensor.strides.back()};
+                      kernels::Matrix matrix{.row_stride = tensor.strides[axis],
+                                             .k_stride = length == 1 ? 1 : tensor.strides.back()};
                       if (memory.is_fp16) {
-                        matrix.halves = static_cast<const uint16_t*>(tensor.data) + offset;
+                        matrix.fp16 = static_cast<const uint16_t*>(tensor.data) + offset;
                       } else {
                         matrix.data = tensor.floats() + offset;
                       }
                       for (int64_t first = 0; first < lines; first += most) {
                         const int64_t count = std::min(most, lines - first);
-                        kernels::read_lines(matrix, {first, count}, {0, length}, floats, length);
-                        raise(tops[i], top_squares(floats, count, length, length));
+                        kernels::read_rows(matrix, {first, count}, {0, length}, floats, length);
+                        raise(tops[i], kernels::max_squared_norm(floats, count, length, length));
                       }
                     }
                   });
@@ -62,7 +61,7 @@ double longest_line(const kernels::Context& context, kernels::AttentionMemory me
 
 /// By the Cauchy-Schwarz inequality, no score is further from zero than the lengths of its query and key allow.
 void prove_mask(const kernels::Context& context, const kernels::Attention& attention,
-                const kernels::AttentionMemory& measured_keys, const KeptKeys& kept) {
+                const kernels::KvTensor& measured_keys, const KeptKeys& kept) {
   // exp(-104) is zero in fp32.
   constexpr double kUnderflow = 104;
   constexpr double kRounding = 1.05;
@@ -96,7 +95,7 @@ void attend_in_part(const ops::Call& call, const Cut& cut, const TensorRef& resu
       keep(attention.values, axis, begin, end);
     }
     const KeptKeys& kept = cut.keys;
-    const kernels::AttentionMemory all_keys = attention.keys;
+    const kernels::KvTensor all_keys = attention.keys;
     keep(attention.keys, rows, kept.begin, kept.end);
     keep(attention.values, rows, kept.begin, kept.end);
     if (!std::isinf(kept.gap))

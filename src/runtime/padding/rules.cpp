@@ -139,7 +139,7 @@ Rule rule_of(const ops::OpDef& def) {
       {"concat", cut_concat},
       {"conv", cut_conv},
       {"cumsum", cut_over_axis<0>},
-      {"formula", cut_elementwise},
+      {"fused_elementwise", cut_elementwise},
       {"fused_conv", cut_conv},
       {"fused_linear", cut_linear},
       {"gather", cut_gather},

@@ -10,14 +10,14 @@ namespace milrun::kernels {
 
 /// What lies outside an image.
 enum class Outside : std::uint8_t {
-  kConstant,    ///< `Sampling::constant`, which points near the edge blend with.
-  kBorder,      ///< The nearest pixel.
-  kReflection,  ///< A mirror on the centres of the outermost pixels.
-  kSymmetric,   ///< A mirror on their outer edges.
-  kCutOff,      ///< `Sampling::constant`, for every point past the centres of the outermost pixels.
+  kConstant,      ///< `GridSampling::constant`, which points near the edge blend with.
+  kBorder,        ///< The nearest pixel.
+  kReflection,    ///< A mirror on the centres of the outermost pixels.
+  kSymmetric,     ///< A mirror on their outer edges.
+  kExtrapolated,  ///< `GridSampling::constant`, for every point past the centres of the outermost pixels.
 };
 
-struct Sampling {
+struct GridSampling {
   bool nearest = false;  ///< Else bilinear.
   Outside outside = Outside::kConstant;
   float constant = 0;
@@ -32,7 +32,7 @@ struct ImagePoint {
 
 /// Reads `x`, dense [images, channels, height, width] with at least one pixel, at point(i, j) for each place of
 /// `out`, dense [i, channels, j]. A point that is NaN, or infinite under a mirror, gives NaN.
-void sample(const Context& context, const TensorRef& x, const Sampling& sampling,
-            FunctionRef<ImagePoint(int64_t, int64_t)> point, const TensorRef& out);
+void grid_sample(const Context& context, const TensorRef& x, const GridSampling& sampling,
+                 FunctionRef<ImagePoint(int64_t, int64_t)> point, const TensorRef& out);
 
 }  // namespace milrun::kernels

@@ -1,4 +1,4 @@
-#include "kernels/matmul/matrix.h"
+#include "kernels/matrix.h"
 
 #include <algorithm>
 #include <array>
@@ -10,7 +10,7 @@
 #include "kernels/targets.h"
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "kernels/matmul/matrix.cpp"
+#define HWY_TARGET_INCLUDE "kernels/matrix.cpp"
 #include <hwy/foreach_target.h>
 
 #include "kernels/transpose-inl.h"
@@ -31,8 +31,8 @@ void read_run(const Matrix& matrix, int64_t offset, int64_t count, float* out) {
     }
   } else if (matrix.stored != nullptr) {
     decode_floats(*matrix.stored, matrix.first + offset, count, out);
-  } else if (matrix.halves != nullptr) {
-    widen_to_floats(DType::kFp16, matrix.halves, offset, count, out);
+  } else if (matrix.fp16 != nullptr) {
+    widen_to_floats(DType::kFp16, matrix.fp16, offset, count, out);
   } else {
     std::copy_n(matrix.data + offset, count, out);
   }
@@ -40,20 +40,19 @@ void read_run(const Matrix& matrix, int64_t offset, int64_t count, float* out) {
 
 /// Reads in the order of storage: `outer` is the lines of a line-major matrix, else the depths.
 void read_as_stored(const Matrix& matrix, Range outer, Range inner, float* out, int64_t stride) {
-  const int64_t step = is_line_major(matrix) ? matrix.line_stride : matrix.depth_stride;
-  if (matrix.depth_offsets == nullptr && step == inner.count && stride == step) {
+  const int64_t step = is_row_major(matrix) ? matrix.row_stride : matrix.k_stride;
+  if (matrix.k_offsets == nullptr && step == inner.count && stride == step) {
     read_run(matrix, outer.first * step + inner.first, outer.count * step, out);
     return;
   }
   for (int64_t i = outer.first; i < outer.end(); ++i, out += stride) {
-    read_run(matrix, (matrix.depth_offsets != nullptr ? matrix.depth_offsets[i] : i * step) + inner.first, inner.count,
-             out);
+    read_run(matrix, (matrix.k_offsets != nullptr ? matrix.k_offsets[i] : i * step) + inner.first, inner.count, out);
   }
 }
 
 void read_across(const Matrix& matrix, Range outer, Range inner, float* out, int64_t stride) {
-  if (const float* floats = floats_of(matrix); floats != nullptr && matrix.depth_offsets == nullptr) {
-    const int64_t step = is_line_major(matrix) ? matrix.line_stride : matrix.depth_stride;
+  if (const float* floats = floats_of(matrix); floats != nullptr && matrix.k_offsets == nullptr) {
+    const int64_t step = is_row_major(matrix) ? matrix.row_stride : matrix.k_stride;
     transpose(floats + outer.first * step + inner.first, step, outer.count, inner.count, out, stride);
     return;
   }
@@ -83,16 +82,16 @@ struct Slices {
 
 }  // namespace
 
-void read_lines(const Matrix& matrix, Range lines, Range depth, float* out, int64_t stride) {
-  if (is_line_major(matrix)) {
+void read_rows(const Matrix& matrix, Range lines, Range depth, float* out, int64_t stride) {
+  if (is_row_major(matrix)) {
     read_as_stored(matrix, lines, depth, out, stride);
   } else {
     read_across(matrix, depth, lines, out, stride);
   }
 }
 
-void read_depths(const Matrix& matrix, Range lines, Range depth, float* out, int64_t stride) {
-  if (is_line_major(matrix)) {
+void read_columns(const Matrix& matrix, Range lines, Range depth, float* out, int64_t stride) {
+  if (is_row_major(matrix)) {
     read_across(matrix, lines, depth, out, stride);
   } else {
     read_as_stored(matrix, depth, lines, out, stride);
@@ -105,28 +104,28 @@ const float* floats_of(const Matrix& matrix) {
   return bytes != nullptr ? reinterpret_cast<const float*>(bytes) + matrix.first : nullptr;
 }
 
-const uint16_t* halves_of(const Matrix& matrix) {
-  if (matrix.stored == nullptr) return matrix.halves;
+const uint16_t* fp16_of(const Matrix& matrix) {
+  if (matrix.stored == nullptr) return matrix.fp16;
   const std::byte* bytes = plain_bytes(matrix, DType::kFp16);
   return bytes != nullptr ? reinterpret_cast<const uint16_t*>(bytes) + matrix.first : nullptr;
 }
 
 std::span<const std::byte> stored_bytes_of(const Matrix& matrix, Range lines) {
   const Constant* bulk = matrix.stored;
-  if (bulk == nullptr || !is_line_major(matrix)) return {};
+  if (bulk == nullptr || !is_row_major(matrix)) return {};
   if (const auto* affine = bulk->as<Affine>()) bulk = affine->data.get();
   if (const auto* palette = bulk->as<Palette>()) bulk = palette->indices.get();
   const Dense* dense = bulk->as<Dense>();
   if (dense == nullptr) return {};
   const auto byte_of = [&](int64_t line) {
-    return std::min<size_t>((matrix.first + line * matrix.line_stride) * bits_of(bulk->dtype) / 8, dense->bytes.size());
+    return std::min<size_t>((matrix.first + line * matrix.row_stride) * bits_of(bulk->dtype) / 8, dense->bytes.size());
   };
   return dense->bytes.subspan(byte_of(lines.first), byte_of(lines.end()) - byte_of(lines.first));
 }
 
 const DerivedCache& cache_of(const Matrix& matrix, int64_t lines, int64_t depth, int64_t variant) {
   const int64_t size = lines * depth;
-  const Slices::Layout layout{lines, depth, matrix.line_stride, matrix.depth_stride, matrix.first % size, variant};
+  const Slices::Layout layout{lines, depth, matrix.row_stride, matrix.k_stride, matrix.first % size, variant};
   for (const DerivedCache* cache = &matrix.stored->derived;;) {
     const Slices& slices = cache->get<Slices>(
         [&] { return Slices{layout, std::vector<DerivedCache>(matrix.stored->shape.count() / size)}; });

@@ -1,4 +1,4 @@
-#include "kernels/sample.h"
+#include "kernels/grid_sample.h"
 
 #include <algorithm>
 #include <cmath>
@@ -17,11 +17,11 @@ double mirror(double position, double low, double high) {
 }
 
 /// Moves a coordinate to one that gives the same value and is at most a pixel outside the image.
-double settle(double position, int64_t size, const Sampling& sampling) {
+double settle(double position, int64_t size, const GridSampling& sampling) {
   const auto last = static_cast<double>(size - 1);
   if (sampling.outside == Outside::kReflection) position = mirror(position, 0, last);
   if (sampling.outside == Outside::kSymmetric) position = mirror(position, -0.5, last + 0.5);
-  if (sampling.outside == Outside::kCutOff && (position < 0 || position > last)) return -1;
+  if (sampling.outside == Outside::kExtrapolated && (position < 0 || position > last)) return -1;
   const double margin = sampling.outside == Outside::kConstant ? 1 : 0;
   position = std::clamp(position, -margin, last + margin);
   return sampling.nearest ? std::nearbyint(position) : position;
@@ -35,7 +35,7 @@ struct Blend {
   int count;
 };
 
-Blend blend_at(const ImagePoint& point, const TensorRef& x, const Sampling& sampling) {
+Blend blend_at(const ImagePoint& point, const TensorRef& x, const GridSampling& sampling) {
   const int64_t height = x.shape[2];
   const int64_t width = x.shape[3];
   const double row = settle(point.y, height, sampling);
@@ -66,8 +66,8 @@ Blend blend_at(const ImagePoint& point, const TensorRef& x, const Sampling& samp
 
 }  // namespace
 
-void sample(const Context& context, const TensorRef& x, const Sampling& sampling,
-            FunctionRef<ImagePoint(int64_t, int64_t)> point, const TensorRef& out) {
+void grid_sample(const Context& context, const TensorRef& x, const GridSampling& sampling,
+                 FunctionRef<ImagePoint(int64_t, int64_t)> point, const TensorRef& out) {
   // The blends of this many points are worked out once for all channels.
   constexpr int64_t kChunk = 128;
   const int64_t channels = out.shape[1];

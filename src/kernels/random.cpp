@@ -1,4 +1,4 @@
-#include "kernels/sampling.h"
+#include "kernels/random.h"
 
 #include <unistd.h>
 

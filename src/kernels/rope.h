@@ -7,6 +7,6 @@ namespace milrun::kernels {
 
 /// All are [..., rows, 2, half] with dense last axes. The first half of each row of `out` is x1 * cos - x2 * sin, and
 /// the second is x2 * cos + x1 * sin.
-void rotate(const Context& context, const TensorRef& x, const TensorRef& cos, const TensorRef& sin, float* out);
+void rope(const Context& context, const TensorRef& x, const TensorRef& cos, const TensorRef& sin, float* out);
 
 }  // namespace milrun::kernels

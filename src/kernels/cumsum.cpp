@@ -1,4 +1,4 @@
-#include "kernels/running_sum.h"
+#include "kernels/reduce.h"
 
 #include <algorithm>
 #include <array>
@@ -34,7 +34,7 @@ void sum_strip(const T* x, int64_t length, int64_t step, int64_t width, bool exc
 
 }  // namespace
 
-void running_sum(const Context& context, const TensorRef& x, const RunningSum& settings, Word* out) {
+void cumsum(const Context& context, const TensorRef& x, const CumSum& settings, Word* out) {
   if (x.count() == 0) return;
   const int64_t length = x.shape[settings.axis];
   const int64_t inner = x.shape.count(settings.axis + 1, x.rank());

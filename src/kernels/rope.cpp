@@ -1,10 +1,10 @@
-#include "kernels/rotary.h"
+#include "kernels/rope.h"
 
 #include "core/thread_pool.h"
 #include "kernels/targets.h"
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "kernels/rotary.cpp"
+#define HWY_TARGET_INCLUDE "kernels/rope.cpp"
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
@@ -38,7 +38,7 @@ namespace milrun::kernels {
 
 HWY_EXPORT(rotate_row);
 
-void rotate(const Context& context, const TensorRef& x, const TensorRef& cos, const TensorRef& sin, float* out) {
+void rope(const Context& context, const TensorRef& x, const TensorRef& cos, const TensorRef& sin, float* out) {
   const int rank = x.rank() - 2;
   const Shape rows = x.shape.slice(0, rank);
   const int64_t half = x.shape.back();

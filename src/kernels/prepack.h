@@ -1,0 +1,40 @@
+// Prepacked weights: copies in the layout that a kernel reads fastest. Without one, a kernel decodes the weights from
+// their file on every call. Copies cost memory, so the caller decides which are allowed; each is made on first use.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "core/constant.h"
+
+namespace milrun::kernels {
+
+enum class Prepack : std::uint8_t {
+  /// The GEMM's panels. For a GEMV it is the weights as floats, and for a 3 by 3 convolution their Winograd transform.
+  kGemm,
+  /// 4-bit weights, interleaved for the int4 GEMV.
+  kInt4Gemv,
+};
+
+struct PrepackedCopy {
+  Prepack layout;
+  int64_t bytes;  ///< At most.
+};
+
+/// How a call will use a weight.
+struct WeightUse {
+  /// The rows of activations that a linear layer or a convolution multiplies it by. kUnknownDim stands for many.
+  int64_t rows = kUnknownDim;
+  /// For a convolution, the outputs in one channel of one image, or kUnknownDim. Otherwise 0.
+  int64_t conv_outputs = 0;
+  bool may_quantize = false;  ///< As the function of that name says of the call's Arithmetic.
+};
+
+/// The copies that would make such a call quicker.
+std::vector<PrepackedCopy> prepacked_copies(const Constant& weight, const WeightUse& use);
+
+/// Lets the kernels keep a copy for as long as the weight lives.
+void allow_prepack(const Constant& weight, Prepack layout);
+bool may_prepack(const Constant& weight, Prepack layout);
+
+}  // namespace milrun::kernels
