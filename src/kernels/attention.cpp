@@ -37,7 +37,7 @@ class TiledAttention {
     skips_ = a_.mask && !a_.bias && a_.mask->strides.back() == 1 && positions_ >= kLeastWorthSkipping;
     tile_rows_ = micro_kernels().width;
     tiles_ = ceil_div(rows_, tile_rows_);
-    by_lanes_ = rows_ > kMaxThinLines && positions_ > 0 && features_ > 0;
+    by_lanes_ = choose_method(a_) == AttentionMethod::kFlash;
   }
 
   void run() {
@@ -54,7 +54,7 @@ class TiledAttention {
   /// In multiplications. A state comes from memory, which costs a few rows about four times as much.
   int64_t work() const {
     constexpr double kAmple = 1e18;
-    const double weight = a_.keys.is_fp16 && rows_ <= kMaxThinLines ? 4 : 1;
+    const double weight = a_.keys.is_fp16 && rows_ <= kMaxGemvRows ? 4 : 1;
     return static_cast<int64_t>(std::min(kAmple, weight * batch_.count() * rows_ * positions_ * (2 * features_ + 16)));
   }
 
@@ -225,6 +225,16 @@ Attention with_groups_as_rows(Attention attention) {
 }
 
 }  // namespace
+
+std::string_view to_string(AttentionMethod method) { return method == AttentionMethod::kFlash ? "flash" : "gemv"; }
+
+AttentionMethod choose_method(const Attention& attention) {
+  const int axis = attention.out.rank() - 2;
+  // `with_groups_as_rows` applies if a head has one query.
+  const int64_t queries = attention.out.shape[axis] == 1 ? attention.group : attention.out.shape[axis];
+  const bool is_empty = attention.keys.tensor.shape[axis] == 0 || attention.query.shape.back() == 0;
+  return queries > kMaxGemvRows && !is_empty ? AttentionMethod::kFlash : AttentionMethod::kGemv;
+}
 
 void attend(const Context& context, const Attention& attention) {
   if (attention.out.count() == 0) return;

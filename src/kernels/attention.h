@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <string_view>
 
 #include "core/tensor_ref.h"
 #include "kernels/context.h"
@@ -32,6 +33,17 @@ struct Attention {
   bool mask_fills = false;  ///< Values up to kHighestFill take the place of their scores, and so hide even a NaN.
   TensorRef out;            ///< [batch..., rows, features of the values], with dense rows.
 };
+
+enum class AttentionMethod : std::uint8_t {
+  kGemv,   ///< For up to four queries of a head: two GEMVs, which read an fp16 KV cache in place.
+  kFlash,  ///< A tile of queries against a block of keys at a time, with an online softmax.
+};
+
+/// "gemv" or "flash".
+std::string_view to_string(AttentionMethod method);
+
+/// Looks only at `group` and at the shapes of `query`, `keys` and `out`. It is so quick that `attend` asks it itself.
+AttentionMethod choose_method(const Attention& attention);
 
 /// It skips the positions that the mask rules out, once it has shown that they are finite and that no score could
 /// outweigh the mask.

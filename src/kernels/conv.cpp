@@ -9,6 +9,7 @@
 #include "kernels/conv/depthwise.h"
 #include "kernels/conv/unfold.h"
 #include "kernels/conv/winograd.h"
+#include "kernels/matmul/methods.h"
 #include "kernels/prepack.h"
 #include "kernels/share.h"
 
@@ -54,30 +55,38 @@ Band choose_band(const Convolution& conv) {
   return {std::min(height.output, whole_panels <= 2 * rows ? round_up(rows, whole_panels) : rows), width.output};
 }
 
-/// Multiplies the weights of one group of one image by `input`, for `count` outputs from `first`.
-void multiply_group(const Context& context, const Convolution& conv, int64_t image, int64_t group, const Matrix& input,
-                    int64_t first, int64_t count) {
-  const int64_t depth = conv.inputs * conv.taps();
+/// The weights of one group times `count` columns of its input.
+Matmul group_matmul(const Convolution& conv, int64_t group, const Matrix& input, int64_t count) {
+  const int64_t k = conv.inputs * conv.taps();
+  return {.m = conv.outputs, .n = count, .k = k, .a = conv.weights_of(group, k, 1), .b = input};
+}
+
+/// Computes `count` outputs, from output `first` on, in each channel of one group of one image.
+void multiply_group(const Context& context, const Convolution& conv, std::optional<MatmulMethod> method, int64_t image,
+                    int64_t group, const Matrix& input, int64_t first, int64_t count) {
   const int64_t row = (image * conv.groups + group) * conv.outputs;
   const auto shifted = [&](const Tile& tile) {
     (*conv.epilogue)({row + tile.row, tile.rows, first + tile.column, tile.columns});
   };
-  const TileCallback finish(shifted);
-  matmul(context, {conv.outputs, count, depth, conv.weights_of(group, depth, 1), input,
-                   conv.out + row * conv.output_size() + first, conv.output_size(),
-                   conv.bias != nullptr ? conv.bias + group * conv.outputs : nullptr, nullptr,
-                   conv.epilogue != nullptr ? &finish : nullptr});
+  const TileCallback epilogue(shifted);
+  Matmul problem = group_matmul(conv, group, input, count);
+  problem.out = conv.out + row * conv.output_size() + first;
+  problem.out_stride = conv.output_size();
+  problem.row_bias = conv.bias != nullptr ? conv.bias + group * conv.outputs : nullptr;
+  problem.epilogue = conv.epilogue != nullptr ? &epilogue : nullptr;
+  problem.method = method;
+  matmul(context, problem);
 }
 
-void convolve_pointwise(const Context& context, const Convolution& conv) {
+void convolve_pointwise(const Context& context, const Convolution& conv, std::optional<MatmulMethod> method) {
   const int64_t size = conv.output_size();
   share_tasks(context, conv.batch * conv.groups, conv.inputs * conv.outputs * size, [&](const Context& own, int64_t i) {
-    multiply_group(own, conv, i / conv.groups, i % conv.groups,
+    multiply_group(own, conv, method, i / conv.groups, i % conv.groups,
                    Matrix::column_major(conv.x + i * conv.inputs * size, size), 0, size);
   });
 }
 
-void convolve_in_bands(const Context& context, const Convolution& conv) {
+void convolve_im2col(const Context& context, const Convolution& conv, std::optional<MatmulMethod> method) {
   const ConvAxis& height = conv.axes[1];
   const ConvAxis& width = conv.axes[2];
   const Band band = choose_band(conv);
@@ -100,22 +109,43 @@ void convolve_in_bands(const Context& context, const Convolution& conv) {
                         unfolding.unfold(input + c * conv.input_size(), at[2], y, x, unfolded + c * channel_size);
                     });
                 const int64_t count = std::min(band.rows, height.output - y) * std::min(band.columns, width.output - x);
-                multiply_group(own, conv, at[0], at[1], {unfolded, 1, 0, nullptr, 0, offsets.data()},
+                // The last band may be so small that it is a GEMV.
+                multiply_group(own, conv, count > kMaxGemvRows ? method : std::nullopt, at[0], at[1],
+                               {.data = unfolded, .row_stride = 1, .k_stride = 0, .k_offsets = offsets.data()},
                                (at[2] * height.output + y) * width.output + x, count);
               });
 }
 
 }  // namespace
 
-void convolve(const Context& context, const Convolution& conv) {
+std::string to_string(const ConvMethod& method) {
+  constexpr std::array kNames{"depthwise", "pointwise", "winograd", "im2col", "col2im"};
+  std::string name = kNames.at(static_cast<size_t>(method.algorithm));
+  if (method.matmul) name.append("+").append(to_string(*method.matmul));
+  return name;
+}
+
+ConvMethod choose_method(Arithmetic arithmetic, const Convolution& conv) {
   constexpr int64_t kMostDepthwiseOutputs = 4;
+  const auto matmul_for = [&](int64_t count) {
+    return choose_method(arithmetic, group_matmul(conv, 0, Matrix::column_major(nullptr, count), count));
+  };
+  if (conv.inputs == 1 && conv.outputs <= kMostDepthwiseOutputs) return {ConvAlgorithm::kDepthwise};
+  if (conv.output_size() == 0 || is_pointwise(conv)) return {ConvAlgorithm::kPointwise, matmul_for(conv.output_size())};
+  if (suits_winograd(conv)) return {ConvAlgorithm::kWinograd};
+  const Band band = choose_band(conv);
+  return {ConvAlgorithm::kIm2col, matmul_for(band.rows * band.columns)};
+}
+
+void convolve(const Context& context, const Convolution& conv) {
   if (conv.batch * conv.outputs * conv.output_size() == 0) return;
-  if (conv.inputs == 1 && conv.outputs <= kMostDepthwiseOutputs) {
+  const ConvMethod method = conv.method ? *conv.method : choose_method(context.arithmetic, conv);
+  if (method.algorithm == ConvAlgorithm::kDepthwise) {
     convolve_depthwise(context, conv);
-  } else if (is_pointwise(conv)) {
-    convolve_pointwise(context, conv);
-  } else if (!suits_winograd(conv) || !convolve_winograd(context, conv)) {
-    convolve_in_bands(context, conv);
+  } else if (method.algorithm == ConvAlgorithm::kPointwise) {
+    convolve_pointwise(context, conv, method.matmul);
+  } else if (method.algorithm != ConvAlgorithm::kWinograd || !convolve_winograd(context, conv)) {
+    convolve_im2col(context, conv, method.matmul);
   }
 }
 

@@ -2,6 +2,8 @@
 #pragma once
 
 #include <array>
+#include <optional>
+#include <string>
 
 #include "kernels/matmul.h"
 
@@ -17,6 +19,23 @@ struct ConvAxis {
   int64_t pad = 0;
 };
 
+enum class ConvAlgorithm : std::uint8_t {
+  kDepthwise,  ///< One input channel a group. It needs no matmul.
+  kPointwise,  ///< One tap, so the input is a matrix as it lies.
+  kWinograd,   ///< F(2x2, 3x3). If a result is not finite, im2col does the work again.
+  kIm2col,
+  kCol2im,  ///< For every transposed convolution.
+};
+
+struct ConvMethod {
+  ConvAlgorithm algorithm;
+  /// Not set for kDepthwise, nor for kWinograd, whose matmuls choose once the weights have been transformed.
+  std::optional<MatmulMethod> matmul;
+};
+
+/// A short name, such as "winograd" or "im2col+gemm-int16".
+std::string to_string(const ConvMethod& method);
+
 struct Convolution {
   int64_t batch = 1;
   int64_t groups = 1;
@@ -31,6 +50,8 @@ struct Convolution {
   float* out = nullptr;
   /// May be null. Called once for each finished tile of `out`, seen as one row per image and channel.
   const TileCallback* epilogue = nullptr;
+  /// What was chosen for these sizes, this weight and this arithmetic. If it is not set, the kernel chooses.
+  std::optional<ConvMethod> method;
 
   int64_t taps() const { return axes[0].taps * axes[1].taps * axes[2].taps; }
   int64_t input_size() const { return axes[0].input * axes[1].input * axes[2].input; }
@@ -42,6 +63,10 @@ struct Convolution {
     return {weight.stored != nullptr ? nullptr : weight.data + first, row_stride, k_stride, weight.stored, first};
   }
 };
+
+/// These look only at the sizes and at `weight.stored`, as the choice of a matmul's method does.
+ConvMethod choose_method(Arithmetic arithmetic, const Convolution& conv);
+ConvMethod choose_transposed_method(Arithmetic arithmetic, const Convolution& conv);
 
 void convolve(const Context& context, const Convolution& conv);
 void convolve_transposed(const Context& context, const Convolution& conv);

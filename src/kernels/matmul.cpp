@@ -1,25 +1,69 @@
+// Chooses the method of a matmul and runs it. matmul/methods.h says which file has each method.
 #include "kernels/matmul.h"
 
 #include <algorithm>
 
 #include "kernels/matmul/exact_operands.h"
 #include "kernels/matmul/methods.h"
+#include "kernels/matmul/micro_kernels.h"
 #include "kernels/matrix.h"
 
 namespace milrun::kernels {
 namespace {
 
-/// Rounding costs each activation about what 16 multiplications do, so it pays only against enough weights.
-bool integers_pay(const Context& context, const Matmul& problem) {
-  constexpr int64_t kLeastLines = 48;
-  constexpr int64_t kLeastDepth = 48;
-  if (!may_quantize(context.arithmetic)) return false;
-  const bool is_left = problem.a.stored != nullptr;
-  if (is_left == (problem.b.stored != nullptr)) return false;
-  if ((is_left ? problem.m : problem.n) < kLeastLines || problem.k < kLeastDepth) return false;
-  // In a filter bank nothing cancels, so fp16 gets even the faintest band right. Integers would round that to 0.
-  if (!has_negative(*(is_left ? problem.a : problem.b).stored)) return false;
-  return context.arithmetic == Arithmetic::kAsInt8 || !has_exact_terms(problem);
+MatmulMethod choose_gemv(Arithmetic arithmetic, const Matmul& problem) {
+  if (!may_quantize(arithmetic)) return MatmulMethod::kGemv;
+  const bool is_swapped = Gemv::swaps(problem);
+  const Matrix& weights = is_swapped ? problem.a : problem.b;
+  if (suits_gemv_int4(weights, is_swapped ? problem.m : problem.n, problem.k)) return MatmulMethod::kGemvInt4;
+  return suits_gemv_affine(weights, problem.k) ? MatmulMethod::kGemvAffine : MatmulMethod::kGemv;
+}
+
+/// Quantizing an activation costs about as much as 16 multiplications, so it pays only against enough weights.
+bool quantizing_pays(const Matmul& problem) {
+  constexpr int64_t kLeastChannels = 48;
+  constexpr int64_t kLeastK = 48;
+  const bool is_a = problem.a.stored != nullptr;
+  if (is_a == (problem.b.stored != nullptr)) return false;
+  if ((is_a ? problem.m : problem.n) < kLeastChannels || problem.k < kLeastK) return false;
+  // With no negative weight, as in a mel filter bank, nothing cancels, so fp16 gets even the faintest band right.
+  // Integers would quantize that band to 0.
+  return has_negative(*(is_a ? problem.a : problem.b).stored);
+}
+
+bool is_gemv(const Matmul& problem) { return std::min(problem.m, problem.n) <= kMaxGemvRows; }
+
+/// Whether these activations rule out the quantized GEMMs, which would add noise where fp16 has none.
+bool must_be_exact(const Context& context, const Matmul& problem) {
+  return context.arithmetic != Arithmetic::kAsInt8 && has_exact_terms(problem);
+}
+
+/// Returns false, with the result unspecified, if the method declines the values. The last resort is then fp32.
+bool run_method(MatmulMethod method, const Context& context, const Matmul& problem) {
+  switch (method) {
+    case MatmulMethod::kSparse:
+      return matmul_sparse(context, problem);
+    case MatmulMethod::kGemvInt4:
+    case MatmulMethod::kGemvAffine: {
+      // The affine kernel has a scale for every 8 activations and not every 32, so it may take what the other declines.
+      const Gemv operands(problem);
+      if (method == MatmulMethod::kGemvAffine || !gemv_int4(context, operands)) gemv_affine(context, operands);
+      return true;
+    }
+    case MatmulMethod::kTernaryLut:
+      return !must_be_exact(context, problem) &&
+             (gemm_ternary_lut(context, problem) || gemm_quantized(context, problem));
+    case MatmulMethod::kGemmInt16:
+    case MatmulMethod::kGemmInt8:
+      return !must_be_exact(context, problem) && gemm_quantized(context, problem);
+    case MatmulMethod::kGemv:
+      gemv_fp32(context, Gemv(problem));
+      return true;
+    case MatmulMethod::kGemmFp32:
+      gemm_fp32(context, problem);
+      return true;
+  }
+  return false;
 }
 
 }  // namespace
@@ -32,15 +76,48 @@ void start_sums(const Matmul& problem, const Tile& tile, float* sums, int64_t st
   }
 }
 
-void store_sums(const Matmul& problem, bool is_exchanged, const Tile& tile, const float* sums, int64_t stride) {
-  const Tile place = is_exchanged ? Tile{tile.column, tile.columns, tile.row, tile.rows} : tile;
+void store_sums(const Matmul& problem, bool is_swapped, const Tile& tile, const float* sums, int64_t stride) {
+  const Tile place = is_swapped ? Tile{tile.column, tile.columns, tile.row, tile.rows} : tile;
   float* out = problem.out + place.row * problem.out_stride + place.column;
-  if (is_exchanged) {
+  if (is_swapped) {
     transpose(sums, stride, tile.rows, tile.columns, out, problem.out_stride);
   } else {
     for (int64_t i = 0; i < tile.rows; ++i) std::copy_n(sums + i * stride, tile.columns, out + i * problem.out_stride);
   }
   if (problem.epilogue != nullptr) (*problem.epilogue)(place);
+}
+
+std::string_view to_string(MatmulMethod method) {
+  switch (method) {
+    case MatmulMethod::kSparse:
+      return "sparse";
+    case MatmulMethod::kGemv:
+      return "gemv";
+    case MatmulMethod::kGemvAffine:
+      return "gemv-affine";
+    case MatmulMethod::kGemvInt4:
+      return "gemv-int4";
+    case MatmulMethod::kTernaryLut:
+      return "ternary-lut";
+    case MatmulMethod::kGemmInt16:
+      return "gemm-int16";
+    case MatmulMethod::kGemmInt8:
+      return "gemm-int8";
+    case MatmulMethod::kGemmFp32:
+      break;
+  }
+  return "gemm-fp32";
+}
+
+MatmulMethod choose_method(Arithmetic arithmetic, const Matmul& problem) {
+  if (problem.m == 0 || problem.n == 0 || problem.k == 0) return MatmulMethod::kGemmFp32;
+  if (suits_sparse(problem)) return MatmulMethod::kSparse;
+  if (is_gemv(problem)) return choose_gemv(arithmetic, problem);
+  if (!may_quantize(arithmetic) || !quantizing_pays(problem)) return MatmulMethod::kGemmFp32;
+  if (suits_ternary_lut(problem)) return MatmulMethod::kTernaryLut;
+  const MicroKernels& kernels = micro_kernels();
+  if (arithmetic == Arithmetic::kAsInt8 && kernels.int8.gemm != nullptr) return MatmulMethod::kGemmInt8;
+  return kernels.int16.gemm != nullptr ? MatmulMethod::kGemmInt16 : MatmulMethod::kGemmFp32;
 }
 
 void matmul(const Context& context, const Matmul& problem) {
@@ -51,13 +128,9 @@ void matmul(const Context& context, const Matmul& problem) {
     if (problem.epilogue != nullptr) (*problem.epilogue)(all);
     return;
   }
-  if (multiply_sparse(context, problem)) return;
-  if (std::min(problem.m, problem.n) <= kMaxThinLines) {
-    multiply_thin(context, problem);
-  } else if (!integers_pay(context, problem) ||
-             !(multiply_ternary(context, problem) || multiply_tiled_integers(context, problem))) {
-    multiply_tiled_floats(context, problem);
-  }
+  const MatmulMethod method = problem.method ? *problem.method : choose_method(context.arithmetic, problem);
+  if (!run_method(method, context, problem))
+    run_method(is_gemv(problem) ? MatmulMethod::kGemv : MatmulMethod::kGemmFp32, context, problem);
 }
 
 }  // namespace milrun::kernels

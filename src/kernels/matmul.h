@@ -2,6 +2,8 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
+#include <string_view>
 
 #include "core/function_ref.h"
 #include "kernels/context.h"
@@ -18,6 +20,21 @@ struct Tile {
 };
 
 using TileCallback = FunctionRef<void(const Tile&)>;
+
+/// The GEMV methods are for at most four rows on one side, where the time is that of reading the other side once.
+enum class MatmulMethod : std::uint8_t {
+  kSparse,      ///< One multiply-add for each weight that a sparse constant holds.
+  kGemv,        ///< In fp32, decoding the weights as it reads them.
+  kGemvAffine,  ///< int4 or int8 weights, read from their file, times activations quantized to int16.
+  kGemvInt4,    ///< The same for int4 weights that have a prepacked copy.
+  kTernaryLut,  ///< Weights of -s, 0 and +s select from a LUT of the signed sums of int16 activations.
+  kGemmInt16,   ///< Both operands are quantized block by block, and multiplied as integers.
+  kGemmInt8,
+  kGemmFp32,
+};
+
+/// A short name, such as "gemv-int4".
+std::string_view to_string(MatmulMethod method);
 
 /// out[M, N] = A[M, K] * transpose(B[N, K]) + row_bias[M, 1] + column_bias[N]. Either operand may be the weights.
 struct Matmul {
@@ -37,9 +54,16 @@ struct Matmul {
   /// noise guard found far too much quantization noise. If not, the others may skip the guard.
   bool* was_noisy = nullptr;
   bool skips_noise_check = false;
+  /// What `choose_method` gave for these sizes, layouts, constants and arithmetic. If it is not set, `matmul` chooses.
+  std::optional<MatmulMethod> method;
 };
 
-/// The method depends on the sizes, the stored form and `context.arithmetic`, and never on the thread count.
+/// Looks only at the sizes, the strides and the `stored` constants, which must be loaded. The other pointers may be
+/// null. The thread count plays no part, so it cannot change a result.
+MatmulMethod choose_method(Arithmetic arithmetic, const Matmul& problem);
+
+/// Every method but kGemv and kGemmFp32 may decline the values that it meets: because one is not finite, or because
+/// quantizing them would be less accurate than fp16. That matmul is then done by a more exact method.
 void matmul(const Context& context, const Matmul& problem);
 
 }  // namespace milrun::kernels

@@ -21,7 +21,7 @@ bool may_use_winograd(const Shape& weight, int64_t conv_outputs) {
 
 std::vector<PrepackedCopy> prepacked_copies(const Constant& weight, const WeightUse& use) {
   std::vector<PrepackedCopy> copies;
-  if (use.may_quantize && use.rows != kUnknownDim && use.rows <= kMaxThinLines) {
+  if (use.may_quantize && use.rows != kUnknownDim && use.rows <= kMaxGemvRows) {
     if (const int64_t bytes = interleaved_bytes(weight); bytes > 0) copies.push_back({Prepack::kInt4Gemv, bytes});
   }
   const int64_t bytes_each = may_use_winograd(weight.shape, use.conv_outputs) ? kWinogradBytes : int64_t{sizeof(Word)};

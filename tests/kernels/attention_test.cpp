@@ -125,6 +125,18 @@ float attend_to_first_keys(float size, float masked_key, float masked_value, flo
   return out;
 }
 
+TEST(Attend, TheMethodCountsTheQueriesThatShareTheirKeys) {
+  const auto name = [](int64_t rows, int64_t group) {
+    const TensorRef query = TensorRef::dense(DType::kFp32, {group, rows, 8}, nullptr);
+    const KvTensor keys{TensorRef::dense(DType::kFp32, {1, 20, 8}, nullptr)};
+    return to_string(choose_method({.query = query, .keys = keys, .values = keys, .group = group, .out = query}));
+  };
+  EXPECT_EQ(name(4, 8), "gemv");
+  EXPECT_EQ(name(5, 1), "flash");
+  EXPECT_EQ(name(1, 4), "gemv");
+  EXPECT_EQ(name(1, 8), "flash");
+}
+
 TEST(Attend, SkipsMaskedPositionsUnlessAScoreCouldOutweighTheMask) {
   EXPECT_EQ(attend_to_first_keys(1, 1, 5), 1);
   EXPECT_TRUE(std::isnan(attend_to_first_keys(1, 1, kInf))) << "a weight of zero does not remove an infinity";

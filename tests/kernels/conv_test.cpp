@@ -3,7 +3,6 @@
 #include <cmath>
 
 #include "core/shape.h"
-#include "kernels/conv/winograd.h"
 #include "kernels/prepack.h"
 #include "support/property.h"
 
@@ -77,7 +76,7 @@ void check(Trial& trial, Convolution conv, bool transposed, bool with_extremes, 
   allow_prepack(*stored, Prepack::kGemm);
   if (is_stored) {
     conv.weight.stored = stored.get();
-    EXPECT_TRUE(suits_winograd(conv));
+    EXPECT_EQ(to_string(choose_method(Arithmetic::kFp32, conv)), "winograd");
   }
   test::on_every_target([&](const Context& context) {
     std::vector<float> out(expected.size());
@@ -90,9 +89,26 @@ void check(Trial& trial, Convolution conv, bool transposed, bool with_extremes, 
     const TileCallback finish(copy_tile);
     conv.out = out.data();
     conv.epilogue = &finish;
+    // One thread lets the kernel choose, and more are given the choice.
+    conv.method.reset();
+    if (context.threads > 1)
+      conv.method =
+          (transposed ? choose_transposed_method(context.arithmetic, conv) : choose_method(context.arithmetic, conv));
     (transposed ? convolve_transposed : convolve)(context, conv);
     test::require_close(finished, expected, 1e-4, 3e-4);
   });
+}
+
+TEST(Convolve, TheMethodFollowsTheSizes) {
+  const ConvAxis one;
+  const ConvAxis three_taps{.input = 16, .output = 16, .taps = 3, .pad = 1};
+  const auto name = [](const Convolution& conv) { return to_string(choose_method(Arithmetic::kFp32, conv)); };
+  EXPECT_EQ(name({.groups = 8, .axes = {one, three_taps, three_taps}}), "depthwise");
+  EXPECT_EQ(name({.inputs = 8, .outputs = 8}), "pointwise+gemv");
+  EXPECT_EQ(name({.inputs = 8, .outputs = 8, .axes = {one, one, {.input = 5, .output = 5}}}), "pointwise+gemm-fp32");
+  const Convolution conv{.inputs = 8, .outputs = 8, .axes = {one, three_taps, three_taps}};
+  EXPECT_EQ(name(conv), "im2col+gemm-fp32");
+  EXPECT_EQ(to_string(choose_transposed_method(Arithmetic::kFp32, conv)), "col2im+gemm-fp32");
 }
 
 TEST(Convolve, MatchesDoublePrecision) {

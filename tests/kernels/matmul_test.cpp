@@ -8,6 +8,7 @@
 #include "kernels/decode.h"
 #include "kernels/matmul/interleaved.h"
 #include "kernels/matmul/methods.h"
+#include "kernels/matmul/micro_kernels.h"
 #include "kernels/prepack.h"
 #include "kernels/targets.h"
 #include "milrun/memory.h"
@@ -159,6 +160,75 @@ void check_product(Trial& trial, int64_t rows, int64_t columns, int64_t depth, c
 
 Form any_form() { return static_cast<Form>(Trial::between(0, static_cast<int>(Form::kTernary))); }
 
+std::string_view method_for(Arithmetic arithmetic, int64_t m, const ConstantPtr& weights) {
+  const int64_t k = weights->shape[1];
+  return to_string(choose_method(arithmetic, {.m = m,
+                                              .n = weights->shape[0],
+                                              .k = k,
+                                              .a = Matrix::row_major(nullptr, k),
+                                              .b = Matrix::row_major(*weights, 0, k)}));
+}
+
+TEST(Multiply, TheMethodFollowsTheSizesTheStoredFormAndTheArithmetic) {
+  using enum Arithmetic;
+  if (micro_kernels().int16.gemm == nullptr) GTEST_SKIP() << "this CPU has no vector instructions";
+  Trial trial(7);
+  const Shape shape{128, 128};
+  const auto fp16 = [&](const Shape& size, const auto& values) {
+    return test::typed(DType::kFp16, size, as_doubles(values));
+  };
+  const ConstantPtr dense = fp16(shape, trial.normal(shape.count()));
+  EXPECT_EQ(method_for(kAsFp16, 4, dense), "gemv");
+  EXPECT_EQ(method_for(kAsFp16, 5, dense), "gemm-int16");
+  EXPECT_EQ(method_for(kFp32, 5, dense), "gemm-fp32");
+  EXPECT_EQ(method_for(kAsInt8, 5, dense), micro_kernels().int8.gemm != nullptr ? "gemm-int8" : "gemm-int16");
+  EXPECT_EQ(method_for(kAsFp16, 5, fp16({47, 128}, trial.normal(47 * shape[1]))), "gemm-fp32");
+  EXPECT_EQ(method_for(kAsFp16, 5, fp16(shape, std::vector(shape.count(), 0.3))), "gemm-fp32") << "none is negative";
+
+  const ConstantPtr signs = ternary(trial, shape, trial.integers(shape.count(), 0, 3), 1);
+  EXPECT_EQ(method_for(kAsFp16, 5, signs), "ternary-lut");
+  EXPECT_EQ(method_for(kFp32, 5, signs), "gemm-fp32");
+
+  std::vector<double> mask(shape.count());
+  mask[9] = 1;
+  const TensorType type{DType::kFp16, shape};
+  const ConstantPtr sparse =
+      make_stored(type, Sparse{test::typed(DType::kUint1, shape, mask), fp16({1}, std::array{2})});
+  EXPECT_EQ(method_for(kFp32, 5, sparse), "sparse");
+
+  const ConstantPtr int4 =
+      make_stored(type, Affine{test::typed(DType::kInt4, shape, mask), fp16({1, 1}, std::array{2})});
+  EXPECT_EQ(method_for(kAsFp16, 1, int4), "gemv-affine");
+  if (interleaved_bytes(*int4) == 0) return;
+  allow_prepack(*int4, Prepack::kInt4Gemv);
+  EXPECT_EQ(method_for(kAsFp16, 1, int4), "gemv-int4");
+  EXPECT_EQ(method_for(kFp32, 1, int4), "gemv");
+}
+
+TEST(Multiply, RunsTheMethodThatItIsGiven) {
+  if (micro_kernels().int16.gemm == nullptr) GTEST_SKIP() << "this CPU has no vector instructions";
+  constexpr int64_t kSize = 64;
+  Trial trial(8);
+  const Factor x(trial.normal(kSize * kSize), kSize);
+  const Factor weights(test::typed(DType::kFp16, {kSize, kSize}, as_doubles(trial.normal(kSize * kSize))));
+  const auto result = [&](Arithmetic arithmetic, std::optional<MatmulMethod> method) {
+    std::vector<float> out(kSize * kSize);
+    matmul({1, arithmetic}, {.m = kSize,
+                             .n = kSize,
+                             .k = kSize,
+                             .a = x.matrix,
+                             .b = weights.matrix,
+                             .out = out.data(),
+                             .out_stride = kSize,
+                             .method = method});
+    return out;
+  };
+  const std::vector<float> exact = result(Arithmetic::kFp32, {});
+  EXPECT_EQ(result(Arithmetic::kAsFp16, MatmulMethod::kGemmFp32), exact);
+  EXPECT_NE(result(Arithmetic::kAsFp16, MatmulMethod::kGemmInt16), exact);
+  EXPECT_EQ(result(Arithmetic::kAsFp16, MatmulMethod::kGemmInt16), result(Arithmetic::kAsFp16, {}));
+}
+
 TEST(Multiply, MatchesDoublePrecisionInEveryFormAndLayout) {
   test::check_property([](Trial& trial) {
     const int64_t rows = Trial::between(0, Trial::one_of({4, 20, 70}));
@@ -279,10 +349,10 @@ TEST(Multiply, InterleavedWeightsDeclineAHugeChannelThatMeetsZeros) {
     matmul({}, problem);
     problem.out = out.data();
     const Context rounding{1, Arithmetic::kAsFp16};
-    EXPECT_TRUE(multiply_interleaved(rounding, problem, false, x.data(), kDepth));
+    EXPECT_TRUE(gemv_int4(rounding, Gemv(problem)));
     EXPECT_GT(test::snr_db(out, exact), 85);
     x[3] = 1000;
-    EXPECT_FALSE(multiply_interleaved(rounding, problem, false, x.data(), kDepth));
+    EXPECT_FALSE(gemv_int4(rounding, Gemv(problem)));
     matmul(rounding, problem);
     EXPECT_GT(test::snr_db(out, exact), 75);
   }
@@ -328,8 +398,8 @@ double margin_over_fp16(bool is_ternary, float weight_factor, bool (*method)(con
 
 TEST(Multiply, HugeChannelsCostNoMoreThanInFp16) {
   for (const float weight_factor : {1.0F, 0.001F}) {
-    EXPECT_GT(margin_over_fp16(false, weight_factor, multiply_tiled_integers), -3) << weight_factor;
-    EXPECT_GT(margin_over_fp16(true, weight_factor, multiply_ternary), -3) << weight_factor;
+    EXPECT_GT(margin_over_fp16(false, weight_factor, gemm_quantized), -3) << weight_factor;
+    EXPECT_GT(margin_over_fp16(true, weight_factor, gemm_ternary_lut), -3) << weight_factor;
   }
 }
 
@@ -343,9 +413,9 @@ TEST(Multiply, SumTablesDeclineWhatWouldDrownTheOtherChannels) {
   const Factor weights(ternary(trial, {kLines, kDepth}, indices, 1));
   std::vector<float> out(8 * kLines);
   const Matmul problem{8, kLines, kDepth, Matrix::row_major(x.data(), kDepth), weights.matrix, out.data(), kLines};
-  EXPECT_TRUE(multiply_ternary({}, problem));
+  EXPECT_TRUE(gemm_ternary_lut({}, problem));
   x[0] = 1000;
-  EXPECT_FALSE(multiply_ternary({}, problem));
+  EXPECT_FALSE(gemm_ternary_lut({}, problem));
 }
 
 TEST(Multiply, NoIntegerSumOverflowsWhenBothLinesPointTheSameWay) {
@@ -353,7 +423,7 @@ TEST(Multiply, NoIntegerSumOverflowsWhenBothLinesPointTheSameWay) {
   Trial trial(5);
   const Factor x(std::vector<float>(8 * kSize, 3), kSize);
   const Factor weights(ternary(trial, {kSize, kSize}, std::vector<int32_t>(kSize * kSize, 2), 1));
-  for (const auto method : {multiply_tiled_integers, multiply_ternary}) {
+  for (const auto method : {gemm_quantized, gemm_ternary_lut}) {
     std::vector<float> out(8 * kSize);
     ASSERT_TRUE(method({}, {8, kSize, kSize, x.matrix, weights.matrix, out.data(), kSize}));
     for (int64_t j = 0; j < kSize; ++j) EXPECT_NEAR(out[j], 3 * kSize * weights.at(j, 0), 1);

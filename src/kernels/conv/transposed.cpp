@@ -4,6 +4,7 @@
 #include "core/buffer.h"
 #include "core/thread_pool.h"
 #include "kernels/conv.h"
+#include "kernels/matmul/methods.h"
 
 namespace milrun::kernels {
 namespace {
@@ -37,25 +38,43 @@ void add_shares(const Convolution& conv, const float* shares, int64_t first, int
   }
 }
 
+/// The input positions that go into one matmul: its result should fill half of L2, yet be wide enough to pay for
+/// decoding the weights.
+int64_t band_size(const Convolution& conv) {
+  constexpr int64_t kBandFloats = 64 << 10;
+  const int64_t rows = std::max<int64_t>(1, conv.outputs * conv.taps());
+  return std::min(conv.input_size(), std::max<int64_t>(256, round_up(kBandFloats / rows, 32)));
+}
+
+/// The transposed weights of one group times `count` positions of its input.
+Matmul band_matmul(const Convolution& conv, int64_t group, const float* x, int64_t count) {
+  const int64_t rows = conv.outputs * conv.taps();
+  return {.m = rows,
+          .n = count,
+          .k = conv.inputs,
+          .a = conv.weights_of(group, 1, rows),
+          .b = Matrix::column_major(x, conv.input_size()),
+          .out_stride = count};
+}
+
 void convolve_group(const Context& context, const Convolution& conv, int64_t index) {
   const int64_t group = index % conv.groups;
-  const int64_t lines = conv.outputs * conv.taps();
   const int64_t size = conv.output_size();
   float* out = conv.out + index * conv.outputs * size;
   parallel_ranges(context.threads, conv.outputs, ceil_div(kStreamGrain, size), [&](int64_t begin, int64_t end) {
     for (int64_t c = begin; c < end; ++c)
       std::fill_n(out + c * size, size, conv.bias != nullptr ? conv.bias[group * conv.outputs + c] : 0.0F);
   });
-  // Shares that fill half of L2, for at least enough positions to pay for decoding the weights.
-  constexpr int64_t kBandFloats = 64 << 10;
-  const int64_t band = std::min(conv.input_size(), std::max<int64_t>(256, round_up(kBandFloats / lines, 32)));
+  const int64_t band = band_size(conv);
   thread_local Buffer scratch;
-  auto* shares = scratch.reserve_for<float>(checked_mul(lines, band));
+  auto* shares = scratch.reserve_for<float>(checked_mul(conv.outputs * conv.taps(), band));
   for (int64_t first = 0; first < conv.input_size(); first += band) {
     const int64_t count = std::min(band, conv.input_size() - first);
-    const Matrix input =
-        Matrix::column_major(conv.x + index * conv.inputs * conv.input_size() + first, conv.input_size());
-    matmul(context, {lines, count, conv.inputs, conv.weights_of(group, 1, lines), input, shares, count});
+    Matmul problem = band_matmul(conv, group, conv.x + index * conv.inputs * conv.input_size() + first, count);
+    problem.out = shares;
+    // The last band may be so small that it is a GEMV.
+    if (conv.method && count > kMaxGemvRows) problem.method = conv.method->matmul;
+    matmul(context, problem);
     parallel_ranges(context.threads, conv.outputs, ceil_div(kStreamGrain, conv.taps() * count),
                     [&](int64_t begin, int64_t end) {
                       for (int64_t c = begin; c < end; ++c)
@@ -66,6 +85,10 @@ void convolve_group(const Context& context, const Convolution& conv, int64_t ind
 }
 
 }  // namespace
+
+ConvMethod choose_transposed_method(Arithmetic arithmetic, const Convolution& conv) {
+  return {ConvAlgorithm::kCol2im, choose_method(arithmetic, band_matmul(conv, 0, nullptr, band_size(conv)))};
+}
 
 void convolve_transposed(const Context& context, const Convolution& conv) {
   const int64_t count = conv.batch * conv.groups;

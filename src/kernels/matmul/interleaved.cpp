@@ -125,31 +125,29 @@ int64_t interleaved_bytes(const Constant& weights) {
   const auto fits = [](const ConstantPtr& entries) {
     return !entries || entries->dtype == DType::kFp16 || bits_of(entries->dtype) <= 8;
   };
-  if (!has_affine_dots(Matrix::row_major(weights, 0, depth), depth) || bits_of(affine->data->dtype) != 4 ||
+  if (!suits_gemv_affine(Matrix::row_major(weights, 0, depth), depth) || bits_of(affine->data->dtype) != 4 ||
       depth / affine->scale->shape[1] % kBlock != 0 || !fits(affine->scale) || !fits(affine->offset))
     return 0;
   return round_up(shape[0], interleaved_kernels().lines) * (depth / kBlock) * block_bytes(*affine) + check_bytes(depth);
 }
 
-bool multiply_interleaved(const Context& context, const Matmul& problem, bool is_exchanged, const float* few,
-                          int64_t stride) {
-  const Constant* weights = problem.b.stored;
-  if (weights == nullptr || !may_quantize(context.arithmetic) || !is_row_major(problem.b) ||
-      problem.n != weights->shape[0] || problem.n * problem.k != weights->shape.count())
-    return false;
+bool suits_gemv_int4(const Matrix& weights, int64_t n, int64_t k) {
+  const Constant* stored = weights.stored;
+  return stored != nullptr && is_row_major(weights) && n == stored->shape[0] && n * k == stored->shape.count() &&
+         may_prepack(*stored, Prepack::kInt4Gemv) && interleaved_kernels().lines > 0;
+}
+
+bool gemv_int4(const Context& context, const Gemv& gemv) {
+  const Matmul& problem = gemv.problem;
   const InterleavedKernels& kernels = interleaved_kernels();
-  const Copy* copy = weights->derived.find<Copy>();
-  if (copy == nullptr) {
-    if (kernels.lines == 0 || !may_prepack(*weights, Prepack::kInt4Gemv)) return false;
-    copy = &weights->derived.get<Copy>([&] { return make_copy(context, problem, kernels.lines); });
-  }
+  const Copy* copy = &problem.b.stored->derived.get<Copy>([&] { return make_copy(context, problem, kernels.lines); });
   if (copy->strip_lines != kernels.lines || copy->has_whole_lines) return false;
 
   const int64_t blocks = copy->strips.blocks;
   thread_local Buffer scratch;
   auto* rounded = scratch.reserve_for<RoundedBlock>(problem.m * blocks);
   for (int64_t i = 0; i < problem.m; ++i) {
-    if (!kernels.round(few + i * stride, blocks, rounded + i * blocks)) return false;
+    if (!kernels.round(gemv.x + i * gemv.x_stride, blocks, rounded + i * blocks)) return false;
   }
 
   // A thread that has read ahead finishes its share early, and takes pieces of another's.
@@ -173,15 +171,15 @@ bool multiply_interleaved(const Context& context, const Matmul& problem, bool is
     if (part.count == 0) return;
     const int64_t column = first * kernels.lines;
     const Tile tile{0, problem.m, column, std::min(part.count * kernels.lines, problem.n - column)};
-    float sums[kMaxThinLines * kMostLines];
+    float sums[kMaxGemvRows * kMostLines];
     start_sums(problem, tile, sums, kMostLines);
     for (int64_t i = 0; i < problem.m; ++i) {
       std::fill(sums + i * kMostLines + tile.columns, sums + i * kMostLines + part.count * kernels.lines, 0.0F);
       kernels.add_dots(rounded + i * blocks, part, sums + i * kMostLines);
     }
-    store_sums(problem, is_exchanged, tile, sums, kMostLines);
+    store_sums(problem, gemv.is_swapped, tile, sums, kMostLines);
     for (int64_t i = 0; i < problem.m && first + part.count == strips; ++i)
-      is_accurate = is_accurate && keeps_accuracy(few + i * stride, rounded + i * blocks, *copy);
+      is_accurate = is_accurate && keeps_accuracy(gemv.x + i * gemv.x_stride, rounded + i * blocks, *copy);
   });
   return is_accurate;
 }

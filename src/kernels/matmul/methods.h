@@ -1,4 +1,5 @@
-// The ways to work out a product, among which kernels/matmul.cpp chooses.
+// The methods among which kernels/matmul.cpp chooses, and the helpers that they share. A method that returns false has
+// declined the values that it met, and leaves the result unspecified.
 #pragma once
 
 #include <algorithm>
@@ -7,29 +8,52 @@
 
 namespace milrun::kernels {
 
-inline constexpr int64_t kMaxThinLines = 4;
+inline constexpr int64_t kMaxGemvRows = 4;
 
-/// For at most kMaxThinLines rows or columns: reads the other operand once, as it is stored.
-void multiply_thin(const Context& context, const Matmul& given);
+/// A matmul with at most kMaxGemvRows rows or columns, turned so that A is the short side.
+struct Gemv {
+  explicit Gemv(const Matmul& given);
+  static bool swaps(const Matmul& given) { return given.n < given.m; }
 
-/// The part of `multiply_thin` for weights that may be interleaved, with the left operand as lines of floats.
-/// Returns false, with the result unspecified, for other weights, or if rounding loses too much.
-bool multiply_interleaved(const Context& context, const Matmul& problem, bool is_exchanged, const float* few,
-                          int64_t stride);
+  bool is_swapped;
+  Matmul problem;
+  /// The rows of A as floats. They may be in a buffer of this thread's, which its next Gemv takes over.
+  const float* x = nullptr;
+  int64_t x_stride = 0;
+};
 
-void multiply_tiled_floats(const Context& context, const Matmul& problem);
+// gemv.cpp
+void gemv_fp32(const Context& context, const Gemv& gemv);
+/// For weights that `suits_gemv_affine`. Rows of A that would lose too much in int16 are multiplied in fp32.
+void gemv_affine(const Context& context, const Gemv& gemv);
 
-/// For a product with one stored operand. Returns false, with the result unspecified, if a value is not finite or too
-/// large to round, if rounding loses too much in many channels, or if there are no vector instructions.
-bool multiply_tiled_integers(const Context& context, const Matmul& problem);
+// gemv_affine.cpp
+/// Whether the weights are 4-bit or 8-bit affine ones, with 64 bytes or more to a row and whole words to a scale.
+bool suits_gemv_affine(const Matrix& weights, int64_t k);
 
-/// Sum tables, for a stored operand whose palettes are {-s, 0, +s}. Returns false as `multiply_tiled_integers` does,
-/// and for any other operand.
-bool multiply_ternary(const Context& context, const Matmul& problem);
+// gemv_int4.cpp
+/// Whether the weights are the whole of a constant that may have the Prepack::kInt4Gemv copy.
+bool suits_gemv_int4(const Matrix& weights, int64_t n, int64_t k);
+/// Declines activations that are not finite, or that would lose too much in int16.
+bool gemv_int4(const Context& context, const Gemv& gemv);
 
-/// Returns false, with the result unspecified, unless one operand is stored sparse enough for this to pay and the other
-/// is finite, so that the zeros do not count.
-bool multiply_sparse(const Context& context, const Matmul& given);
+// gemm.cpp
+void gemm_fp32(const Context& context, const Matmul& problem);
+/// For one stored operand. It works in int8 for Arithmetic::kAsInt8 if the CPU gains from that, and else in int16. It
+/// declines values that are not finite or too large to quantize, and those that would leave many channels too noisy.
+bool gemm_quantized(const Context& context, const Matmul& problem);
+
+// ternary.cpp
+/// Whether B is a whole constant whose palettes are all {-s, 0, +s}, with enough rows to pay for building the LUTs.
+bool suits_ternary_lut(const Matmul& problem);
+/// Declines as `gemm_quantized` does.
+bool gemm_ternary_lut(const Context& context, const Matmul& problem);
+
+// sparse.cpp
+/// Whether one operand is stored sparse, with so few weights that visiting only those is quicker.
+bool suits_sparse(const Matmul& problem);
+/// Declines activations that are not finite, since their products with the missing zeros would be NaN.
+bool matmul_sparse(const Context& context, const Matmul& given);
 
 /// sums[j] += factors[k] * rows[k][j], for each k in turn.
 void add_multiples(const float* factors, const float* const* rows, int64_t depth, int64_t count, float* sums);
@@ -37,8 +61,8 @@ void add_multiples(const float* factors, const float* const* rows, int64_t depth
 /// Sets a tile's sums to its biases.
 void start_sums(const Matmul& problem, const Tile& tile, float* sums, int64_t stride);
 
-/// Moves a tile's sums to the result, and finishes it. `is_exchanged` says that `product` came from `exchanged`.
-void store_sums(const Matmul& problem, bool is_exchanged, const Tile& tile, const float* sums, int64_t stride);
+/// Moves a tile's sums to the result, and finishes it. `is_swapped` says that `product` came from `swapped`.
+void store_sums(const Matmul& problem, bool is_swapped, const Tile& tile, const float* sums, int64_t stride);
 
 /// The threads that a product of this many multiplications is worth.
 inline int threads_for(const Context& context, int64_t multiplications) {
@@ -46,8 +70,8 @@ inline int threads_for(const Context& context, int64_t multiplications) {
   return static_cast<int>(std::max<int64_t>(1, std::min<int64_t>(context.threads, multiplications / kPerThread)));
 }
 
-/// The same product with rows and columns exchanged, except in `out`, `out_stride` and `finish`.
-inline Matmul exchanged(Matmul problem) {
+/// The same product with rows and columns swapped, except in `out`, `out_stride` and `finish`.
+inline Matmul swapped(Matmul problem) {
   std::swap(problem.m, problem.n);
   std::swap(problem.a, problem.b);
   std::swap(problem.row_bias, problem.column_bias);

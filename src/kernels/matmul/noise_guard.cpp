@@ -46,7 +46,7 @@ bool is_too_many(std::span<const int64_t> some, int64_t channels) { return std::
 
 /// Computes some rows of the result in fp32, or else some columns.
 void compute_again(const Context& context, const Matmul& given, bool are_rows, std::span<const int64_t> lines) {
-  const Matmul problem = are_rows ? given : exchanged(given);
+  const Matmul problem = are_rows ? given : swapped(given);
   // In pieces, so that the copies of operands and results stay small.
   constexpr int64_t kPiece = 48;
   for (; !lines.empty(); lines = lines.subspan(std::min(kPiece, std::ssize(lines)))) {
@@ -64,6 +64,7 @@ void compute_again(const Context& context, const Matmul& given, bool are_rows, s
     piece.out = biases + piece.m;
     piece.out_stride = piece.n;
     piece.epilogue = nullptr;
+    piece.method.reset();
     matmul({context.threads, Arithmetic::kFp32}, piece);
     for (int64_t i = 0; i < piece.m; ++i)
       store_sums(given, !are_rows, {lines[i], 1, 0, piece.n}, piece.out + i * piece.n, piece.n);

@@ -56,7 +56,7 @@ struct RegisterTableKernels {
 
 RegisterTableKernels register_table_kernels();
 
-/// `multiply_ternary`, by those kernels. `guard` may be null.
+/// `gemm_ternary_lut`, by those kernels. `guard` may be null.
 bool multiply_by_register_tables(const Context& context, const Matmul& problem, const TernaryWeights& weights,
                                  std::span<const float> sizes, NoiseGuard* guard);
 

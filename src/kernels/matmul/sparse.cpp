@@ -60,7 +60,7 @@ void add_block(const Entries& entries, int64_t lines, const float* block, int64_
     const float* values = entries.values + entries.starts[i];
     const int64_t* depths = entries.depths + entries.starts[i];
     const int64_t count = entries.starts[i + 1] - entries.starts[i];
-    if (width <= kMaxThinLines) {
+    if (width <= kMaxGemvRows) {
       for (int64_t j = 0; j < width; ++j) sums[j] += dot(values, depths, count, block + j, width);
     } else {
       rows.resize(std::max(rows.size(), static_cast<size_t>(count)));
@@ -73,21 +73,25 @@ void add_block(const Entries& entries, int64_t lines, const float* block, int64_
 /// How many weights of a dense product cost what one does here. With a few rows, finding the weights is the cost, which
 /// a dense product pays too unless it may keep a copy.
 int64_t cost_ratio(const Constant& weights, int64_t rows) {
-  if (rows > kMaxThinLines) return 10;
+  if (rows > kMaxGemvRows) return 10;
   return may_prepack(weights, Prepack::kGemm) ? 64 : 3;
 }
 
 }  // namespace
 
-bool multiply_sparse(const Context& context, const Matmul& given) {
-  const bool is_exchanged = given.a.stored == nullptr;
-  const Matmul problem = is_exchanged ? exchanged(given) : given;
-  const Matrix& weights = problem.a;
+bool suits_sparse(const Matmul& problem) {
+  const bool is_a = problem.a.stored != nullptr;
+  const Matrix& weights = is_a ? problem.a : problem.b;
   const Sparse* sparse = weights.stored != nullptr ? weights.stored->as<Sparse>() : nullptr;
   if (sparse == nullptr || !is_row_major(weights) || weights.row_stride != problem.k) return false;
-  if (sparse->values->shape.count() * cost_ratio(*weights.stored, problem.n) > weights.stored->shape.count())
-    return false;
+  const int64_t ratio = cost_ratio(*weights.stored, is_a ? problem.n : problem.m);
+  return sparse->values->shape.count() * ratio <= weights.stored->shape.count();
+}
 
+bool matmul_sparse(const Context& context, const Matmul& given) {
+  const bool is_swapped = given.a.stored == nullptr;
+  const Matmul problem = is_swapped ? swapped(given) : given;
+  const Matrix& weights = problem.a;
   const int threads = threads_for(context, problem.m * problem.n * problem.k);
   constexpr int64_t kColumnsAtOnce = 16 * kLines;
   thread_local Buffer scratch;
@@ -113,7 +117,7 @@ bool multiply_sparse(const Context& context, const Matmul& given) {
         const Tile tile{rows.first, rows.count, columns_of(block).first, columns_of(block).count};
         start_sums(problem, tile, sums, kLines);
         add_block(entries, rows.count, blocks + block * kLines * problem.k, tile.columns, sums, pointers);
-        store_sums(problem, is_exchanged, tile, sums, kLines);
+        store_sums(problem, is_swapped, tile, sums, kLines);
       }
     });
   }

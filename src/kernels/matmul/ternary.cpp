@@ -128,12 +128,16 @@ class TernaryProduct {
 
 }  // namespace
 
-bool multiply_ternary(const Context& context, const Matmul& problem) {
-  // With fewer lines, building the tables takes longer than using them.
-  constexpr int64_t kLeastLines = 128;
-  if (problem.n < kLeastLines || problem.row_bias != nullptr || sum_table_kernels().rows == 0) return false;
+bool suits_ternary_lut(const Matmul& problem) {
+  // With fewer rows of weights, building the LUTs takes longer than using them.
+  constexpr int64_t kLeastChannels = 128;
+  return problem.n >= kLeastChannels && sum_table_kernels().rows > 0 &&
+         ternary_weights_of(problem.b, problem.n, problem.k) != nullptr;
+}
+
+bool gemm_ternary_lut(const Context& context, const Matmul& problem) {
+  if (problem.row_bias != nullptr) return false;
   const TernaryWeights* weights = ternary_weights_of(problem.b, problem.n, problem.k);
-  if (weights == nullptr) return false;
   const Balance& balance = balance_of(context, problem.b, problem.n, problem.k);
   const std::span<const float> sizes = balance.for_activations;
   return NoiseGuard::run(context, problem, balance, [&](NoiseGuard* guard) -> std::optional<double> {

@@ -71,7 +71,7 @@ void add_dots_of(const float* few, int64_t few_stride, const Element* many, int6
 template <class Element>
 void add_all_dots(const float* few, int64_t few_count, int64_t few_stride, const Element* many, int64_t stride,
                   int64_t count, int64_t depth, float* sums, int64_t sum_stride) {
-  static constexpr decltype(&add_dots_of<1, Element>) kByCount[kMaxThinLines] = {
+  static constexpr decltype(&add_dots_of<1, Element>) kByCount[kMaxGemvRows] = {
       &add_dots_of<1, Element>, &add_dots_of<2, Element>, &add_dots_of<3, Element>, &add_dots_of<4, Element>};
   kByCount[few_count - 1](few, few_stride, many, stride, count, depth, sums, sum_stride);
 }
@@ -209,29 +209,9 @@ Matrix readable(Matrix matrix, bool needs_floats) {
   return matrix;
 }
 
-}  // namespace
-
-void add_multiples(const float* factors, const float* const* rows, int64_t depth, int64_t count, float* sums) {
-  HWY_DYNAMIC_DISPATCH(add_all_multiples)(factors, rows, depth, count, sums);
-}
-
-void multiply_thin(const Context& context, const Matmul& given) {
-  const bool is_exchanged = given.n < given.m;
-  const Matmul problem = is_exchanged ? exchanged(given) : given;
-  const Matrix left = readable(problem.a, true);
-  Few few{floats_of(left), problem.m, left.row_stride, problem.k};
-  if (few.data == nullptr || !is_row_major(left)) {
-    thread_local Buffer scratch;
-    auto* copy = scratch.reserve_for<float>(few.count * few.depth);
-    read_rows(left, {0, few.count}, {0, few.depth}, copy, few.depth);
-    few.data = copy;
-    few.stride = few.depth;
-  }
-  if (multiply_interleaved(context, problem, is_exchanged, few.data, few.stride)) return;
-  if (may_quantize(context.arithmetic) && has_affine_dots(problem.b, problem.k)) {
-    const Balance& balance = balance_of(context, problem.b, problem.n, problem.k);
-    if (balance.whole_lines.empty()) few.balance = &balance;
-  }
+void run_gemv(const Context& context, const Gemv& gemv, const Balance* balance) {
+  const Matmul& problem = gemv.problem;
+  const Few few{.data = gemv.x, .count = problem.m, .stride = gemv.x_stride, .depth = problem.k, .balance = balance};
   const bool rounds = few.balance != nullptr;
   const Matrix many = rounds ? problem.b : readable(problem.b, !is_row_major(problem.b));
   // A weight that comes from memory costs about four multiplications. Smaller ones are likely to be in a cache.
@@ -241,15 +221,40 @@ void multiply_thin(const Context& context, const Matmul& given) {
   const int64_t grain = std::min(4 * kSums, round_up(ceil_div(problem.n, threads), 16));
   parallel_ranges(threads, problem.n, grain, [&](int64_t begin, int64_t end) {
     if (threads > 1) note_reading(stored_bytes_of(many, {begin, end - begin}));
-    float sums[kMaxThinLines * kSums];
+    float sums[kMaxGemvRows * kSums];
     for (int64_t first = begin; first < end; first += kSums) {
       const Range lines{first, std::min(kSums, end - first)};
       const Tile tile{0, few.count, lines.first, lines.count};
       start_sums(problem, tile, sums, kSums);
       (is_row_major(many) ? add_line_major : add_depth_major)(few, many, lines, sums);
-      store_sums(problem, is_exchanged, tile, sums, kSums);
+      store_sums(problem, gemv.is_swapped, tile, sums, kSums);
     }
   });
+}
+
+}  // namespace
+
+void add_multiples(const float* factors, const float* const* rows, int64_t depth, int64_t count, float* sums) {
+  HWY_DYNAMIC_DISPATCH(add_all_multiples)(factors, rows, depth, count, sums);
+}
+
+Gemv::Gemv(const Matmul& given) : is_swapped(swaps(given)), problem(is_swapped ? swapped(given) : given) {
+  const Matrix a = readable(problem.a, true);
+  x = floats_of(a);
+  x_stride = a.row_stride;
+  if (x != nullptr && is_row_major(a)) return;
+  thread_local Buffer scratch;
+  auto* copy = scratch.reserve_for<float>(problem.m * problem.k);
+  read_rows(a, {0, problem.m}, {0, problem.k}, copy, problem.k);
+  x = copy;
+  x_stride = problem.k;
+}
+
+void gemv_fp32(const Context& context, const Gemv& gemv) { run_gemv(context, gemv, nullptr); }
+
+void gemv_affine(const Context& context, const Gemv& gemv) {
+  const Balance& balance = balance_of(context, gemv.problem.b, gemv.problem.n, gemv.problem.k);
+  run_gemv(context, gemv, balance.whole_lines.empty() ? &balance : nullptr);
 }
 
 }  // namespace milrun::kernels

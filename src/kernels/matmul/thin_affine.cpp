@@ -8,6 +8,7 @@
 #include "core/buffer.h"
 #include "kernels/decode.h"
 #include "kernels/matmul/dot_products.h"
+#include "kernels/matmul/methods.h"
 #include "kernels/matmul/noise_guard.h"
 #include "kernels/targets.h"
 
@@ -278,7 +279,7 @@ namespace milrun::kernels {
 
 HWY_EXPORT(add_lane_dots);
 
-bool has_affine_dots(const Matrix& weights, int64_t depth) {
+bool suits_gemv_affine(const Matrix& weights, int64_t depth) {
   const Affine* affine = weights.stored != nullptr ? weights.stored->as<Affine>() : nullptr;
   if (affine == nullptr || affine->data->as<Dense>() == nullptr || !is_integer(affine->data->dtype) ||
       !is_row_major(weights))

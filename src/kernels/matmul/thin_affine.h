@@ -5,9 +5,6 @@
 
 namespace milrun::kernels {
 
-/// Whether the weights are 4-bit or 8-bit affine ones, with 64 bytes or more to a line and whole words to a scale.
-bool has_affine_dots(const Matrix& weights, int64_t depth);
-
 /// sums[j] += the dot product of `x`, rounded to int16, and line j of such weights, which it never decodes to memory.
 /// Returns false, with nothing done, if rounding `x` loses too much.
 bool add_affine_dots(const float* x, const Matrix& weights, const Balance& balance, Range lines, int64_t depth,

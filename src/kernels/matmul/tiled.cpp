@@ -56,9 +56,9 @@ class TiledProduct {
  public:
   TiledProduct(const Context& context, const Matmul& problem, const WordKernels& word, const Balance* balance = nullptr,
                NoiseGuard* guard = nullptr)
-      : is_exchanged_(problem.b.stored != nullptr && !may_prepack(*problem.b.stored, Prepack::kGemm) &&
-                      problem.a.stored == nullptr),
-        problem_(is_exchanged_ ? exchanged(problem) : problem),
+      : is_swapped_(problem.b.stored != nullptr && !may_prepack(*problem.b.stored, Prepack::kGemm) &&
+                    problem.a.stored == nullptr),
+        problem_(is_swapped_ ? swapped(problem) : problem),
         format_(micro_kernels(), word, problem_),
         width_(format_.kernels.width),
         threads_(threads_for(context, problem.m * problem.n * problem.k)),
@@ -85,7 +85,7 @@ class TiledProduct {
       } else {
         split_columns(rows, columns);
       }
-    } else if (rows.count >= columns.count || is_exchanged_) {
+    } else if (rows.count >= columns.count || is_swapped_) {
       thread_local Buffer shared;
       const Cut parts(columns, ceil_div(columns.count, shared_lines), width_);
       for (int64_t i = 0; i < parts.count; ++i) {
@@ -190,7 +190,7 @@ class TiledProduct {
 
   void split_rows(Range rows, Range columns) {
     const Cut down =
-        is_exchanged_
+        is_swapped_
             ? Cut(rows, ceil_div(rows.count, kTileRows), kTileRows)
             : Cut(rows, round_up(ceil_div(rows.count, kTileRows * (keeps_panels_ ? 2 : 1)), threads_), kStripRows);
     const int64_t column_parts = keeps_panels_ && !lines_ ? 1 : ceil_div(columns.count, kMaxTileColumns);
@@ -214,7 +214,7 @@ class TiledProduct {
 
   void run_tile(Range rows, Range columns) {
     const Tile tile{rows.first, rows.count, columns.first, columns.count};
-    if (is_exchanged_) {
+    if (is_swapped_) {
       thread_local Buffer scratch;
       // One more cache line keeps the rows from falling in the same cache sets.
       const int64_t stride = round_up(columns.count, kMaxPanelWidth) + kMaxPanelWidth / 2;
@@ -227,7 +227,7 @@ class TiledProduct {
     if (problem_.epilogue != nullptr) (*problem_.epilogue)(tile);
   }
 
-  /// The results of an exchanged tile lie in short pieces, which the CPU would not foresee.
+  /// The results of an swapped tile lie in short pieces, which the CPU would not foresee.
   void prefetch_results(Range rows, Range columns) const {
     constexpr int64_t kLineFloats = 16;
     for (int64_t j = columns.first; j < columns.end(); ++j) {
@@ -309,7 +309,7 @@ class TiledProduct {
           job.upcoming_bytes = weight_bytes;
           job.upcoming = next_weights.data() + (block * panels.count + i) * weight_bytes;
         }
-        if (is_exchanged_ && is_last) prefetch_results(rows, part);
+        if (is_swapped_ && is_last) prefetch_results(rows, part);
         format_.word.gemm(job);
       }
       if (guard_ != nullptr) {
@@ -320,7 +320,7 @@ class TiledProduct {
     if (ledger) ledger->add_results(has_channel_rows ? rows : columns, sums, stride, has_channel_rows);
   }
 
-  bool is_exchanged_;
+  bool is_swapped_;
   Matmul problem_;
   Format format_;
   int64_t width_;
@@ -340,11 +340,11 @@ class TiledProduct {
 
 }  // namespace
 
-void multiply_tiled_floats(const Context& context, const Matmul& problem) {
+void gemm_fp32(const Context& context, const Matmul& problem) {
   TiledProduct(context, problem, micro_kernels().fp32).run();
 }
 
-bool multiply_tiled_integers(const Context& context, const Matmul& problem) {
+bool gemm_quantized(const Context& context, const Matmul& problem) {
   const MicroKernels& kernels = micro_kernels();
   const WordKernels& word =
       context.arithmetic == Arithmetic::kAsInt8 && kernels.int8.gemm != nullptr ? kernels.int8 : kernels.int16;
