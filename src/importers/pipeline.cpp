@@ -5,6 +5,7 @@
 
 #include "formats/interface.h"
 #include "formats/mil_reading.h"
+#include "importers/builder.h"
 #include "ir/older_opset.h"
 
 namespace milrun::importers {
@@ -83,66 +84,52 @@ class Joiner {
  private:
   ir::ValueId add_param(const ir::Value& value, const Feature& feature) {
     formats::check_countable(value.type.shape);
-    const ir::ValueId id = joined_.add_value(value.name, value.type);
-    joined_.body.params.push_back(id);
+    const ir::ValueId id = builder_.input(value.name, value.type).id;
     features_.emplace(value.name, id);
     taken_[value.name] = feature;
     return id;
   }
 
-  ir::ValueId add_default(const Feature& input) {
-    const std::vector<int32_t> dims(input.shape.begin(), input.shape.end());
-    const ir::ValueId value = joined_.add_constant(make_float(static_cast<float>(input.default_value.value_or(0))));
-    if (dims.empty()) return value;
-    const ir::ValueId shape = joined_.add_constant(make_ints({std::ssize(dims)}, dims));
-    return add_op("fill", {{"shape", {shape}}, {"value", {value}}}, {input.name, {{DType::kFp32, Shape::of(dims)}}});
+  Value add_default(const Feature& input) {
+    const Value value = builder_.constant(make_float(static_cast<float>(input.default_value.value_or(0))));
+    return input.shape.empty() ? value : builder_.add("fill", {{"shape", input.shape}, {"value", value}}, input.name);
   }
 
-  /// What an image of 8 bits keeps of a stage's result.
-  ir::ValueId add_pixels(ir::ValueId id) {
-    const ir::Value value = joined_.values[id];
-    if (!is_float(value.type.dtype)) return id;
-    const auto bound = [&](float level) { return joined_.add_constant(make_float(level)); };
-    const ir::ValueId clipped =
-        add_op("clip", {{"x", {id}}, {"alpha", {bound(0)}}, {"beta", {bound(UINT8_MAX)}}}, value);
-    return add_op("round", {{"x", {clipped}}}, value);
-  }
-
-  ir::ValueId add_op(std::string kind, std::vector<ir::Arg> args, const ir::Value& result) {
-    const ir::ValueId id = joined_.add_value(result.name, result.type);
-    joined_.body.ops.push_back({.kind = std::move(kind), .args = std::move(args), .outputs = {id}});
-    return id;
+  /// Core ML passes an image between stages as bytes, so the values are clamped and rounded on the way.
+  Value add_pixels(Value image, const std::string& name) {
+    if (!is_float(builder_.type(image).dtype)) return image;
+    const Value clamped = builder_.add("clip", {{"x", image}, {"alpha", 0.0}, {"beta", 255.0}}, name);
+    return builder_.add("round", {{"x", clamped}}, name);
   }
 
   /// The value that a stage's parameter stands for.
   ir::ValueId feed(const ir::Value& param, FunctionInfo& stage) {
     const Feature* input = formats::find_feature(stage.inputs, param.name);
-    ir::ValueId id = ir::kNoValue;
+    Value value;
     if (const auto known = features_.find(param.name); known != features_.end()) {
       const auto result = has_bytes_.find(param.name);
       const bool is_image = result != has_bytes_.end() && (result->second || holds_bytes(input));
-      id = is_image ? add_pixels(known->second) : known->second;
+      value = is_image ? add_pixels({known->second}, param.name) : Value{known->second};
     } else if (input == nullptr ||
                std::ranges::find(described_.inputs, param.name, &Feature::name) != described_.inputs.end()) {
       return add_param(param, input != nullptr ? *input : Feature{});
     } else if (input->default_value) {
-      id = add_default(*input);
+      value = add_default(*input);
     } else {
       fail("it takes '{}', which is neither an input of the pipeline nor an output of an earlier stage", param.name);
     }
 
-    ir::Type given = joined_.type(id);
+    const ir::Type given = builder_.type(value);
     if (!can_feed(given, param.type)) {
       fail("it takes '{}' as {}, and is given {}", param.name, to_string(param.type), to_string(given));
     }
-    if (is_float(given.dtype) == is_float(param.type.dtype)) return id;
-    given.dtype = param.type.dtype;
-    const ir::ValueId dtype = joined_.add_constant(make_string(std::string(to_string(given.dtype))));
-    return add_op("cast", {{"dtype", {dtype}}, {"x", {id}}}, {param.name, given});
+    if (is_float(given.dtype) == is_float(param.type.dtype)) return value.id;
+    return builder_.add("cast", {{"dtype", to_string(param.type.dtype)}, {"x", value}}, param.name).id;
   }
 
   const formats::FunctionDescription& described_;
   ir::Function joined_;
+  Builder builder_{joined_};
   std::map<std::string, ir::ValueId> features_;  ///< The latest value of each name.
   std::map<std::string, bool> has_bytes_;        ///< For the stages' results: whether each is an image of 8 bits.
   std::map<std::string, Feature> taken_;         ///< The pipeline's parameters, as their first stage describes them.

@@ -1,9 +1,11 @@
 #include "importers/suppression.h"
 
 #include <algorithm>
+#include <map>
 
 #include "formats/checked_growth.h"
 #include "formats/interface.h"
+#include "importers/builder.h"
 
 namespace milrun::importers {
 namespace {
@@ -25,6 +27,7 @@ enum Field : std::uint8_t {
 };
 
 constexpr int kFirstOpset = 15;
+constexpr int64_t kBoxCoordinates = 4;
 
 Feature described_as(const std::vector<Feature>& features, std::string_view name) {
   const auto found = std::ranges::find(features, name, &Feature::name);
@@ -52,6 +55,25 @@ std::optional<Classes> read_classes(const formats::ProtoMessage& message) {
   return classes;
 }
 
+/// The stage takes any number of boxes and classes, whatever its description says.
+Value add_box_input(Builder& builder, const Feature& input, int64_t example_columns) {
+  const int rank = std::max(Shape::of(input.shape).rank(), 2);
+  Shape example = Shape::filled(rank, 1);
+  example.back() = example_columns;
+  return builder.input(input.name, {{DType::kFp32, Shape::filled(rank, kUnknownDim)}}, example);
+}
+
+/// An output has the float type that its description gives, and as many columns as its input is described with.
+void add_box_output(Builder& builder, Value value, const Feature& input, const Feature& output, int64_t usual_columns) {
+  const bool has_columns = !input.shape.empty() && input.shape.back() > 0 && input.ranges.empty();
+  builder.declare(value, {is_float(output.dtype) ? output.dtype : builder.type(value).dtype,
+                          {kUnknownDim, has_columns ? input.shape.back() : usual_columns}});
+  builder.output(value);
+}
+
+/// A negative count stands for no limit.
+int64_t clamped_rows(int64_t count) { return count < 0 ? INT32_MAX : std::min<int64_t>(count, INT32_MAX); }
+
 }  // namespace
 
 ir::Program read_suppression(const formats::ProtoMessage& message, const formats::FunctionDescription& described) {
@@ -59,50 +81,41 @@ ir::Program read_suppression(const formats::ProtoMessage& message, const formats
   function.info.name = "main";
   function.info.classes = read_classes(message);
   function.opset = kFirstOpset;
-  ir::Op op{.kind = "suppress_boxes"};
-  const auto add_param = [&](const char* param, std::string_view name, const TensorType& type) {
-    function.body.params.push_back(function.add_value(std::string(name), {type}));
-    op.set_arg(param, function.body.params.back());
-  };
+  Builder builder(function);
 
+  const Feature confidence = described_as(described.inputs, message.text(kConfidenceInput));
+  const Feature kept_confidence = described_as(described.outputs, message.text(kConfidenceOutput));
+  const Feature coordinates = described_as(described.inputs, message.text(kCoordinatesInput));
+  const Feature kept_coordinates = described_as(described.outputs, message.text(kCoordinatesOutput));
   DimRange rows;
-  const auto add_table = [&](const char* param, int input_field, int output_field, int64_t known_columns) {
-    const Feature input = described_as(described.inputs, message.text(input_field));
-    const Feature output = described_as(described.outputs, message.text(output_field));
-    add_param(param, input.name,
-              {DType::kFp32, Shape::filled(std::max<int>(Shape::of(input.shape).rank(), 2), kUnknownDim)});
-    const bool has_columns = !input.shape.empty() && input.shape.back() > 0 && input.ranges.empty();
-    const Shape shape{kUnknownDim, has_columns ? input.shape.back() : known_columns};
-    op.outputs.push_back(
-        function.add_value(output.name, {{is_float(output.dtype) ? output.dtype : DType::kFp32, shape}}));
-    const DimRange allowed = allowed_rows(output);
+  for (const DimRange allowed : {allowed_rows(kept_confidence), allowed_rows(kept_coordinates)}) {
     rows.low = std::max(rows.low, allowed.low);
     if (allowed.high >= 0) rows.high = allowed.high;
-  };
-  add_table("confidence", kConfidenceInput, kConfidenceOutput, kUnknownDim);
-  add_table("coordinates", kCoordinatesInput, kCoordinatesOutput, 4);
+  }
 
+  // A threshold is a constant, or an optional input that has the stored one as its default.
   std::map<std::string_view, double> defaults;
-  const auto add_threshold = [&](const char* param, int value_field, int input_field) {
+  const auto threshold = [&](int value_field, int input_field) {
     const std::vector<double> stored = message.doubles(value_field);
     const double value = stored.empty() ? 0 : stored.back();
     const std::string_view name = message.text(input_field);
-    if (name.empty()) return op.set_arg(param, function.add_constant(make_float(static_cast<float>(value))));
-    add_param(param, name, {DType::kFp64, {}});
+    if (name.empty()) return builder.constant(make_float(static_cast<float>(value)));
     defaults[name] = value;
+    return builder.input(std::string(name), {{DType::kFp64, {}}});
   };
-  add_threshold("iou_threshold", kIouThreshold, kIouThresholdInput);
-  add_threshold("confidence_threshold", kConfidenceThreshold, kConfidenceThresholdInput);
 
-  const auto row_count = [&](int64_t count) {
-    return function.add_constant(
-        make_int(static_cast<int32_t>(count < 0 ? INT32_MAX : std::min<int64_t>(count, INT32_MAX))));
-  };
-  op.set_arg("min_rows", row_count(rows.low));
-  op.set_arg("max_rows", row_count(rows.high));
-  op.set_arg("per_class", function.add_constant(make_bool(message.message(kPickTop).integer(kOnlyField) != 0)));
-  function.body.results = op.outputs;
-  function.body.ops.push_back(std::move(op));
+  const std::vector<Value> kept =
+      builder.add_many("suppress_boxes",
+                       {{"confidence", add_box_input(builder, confidence, 1)},
+                        {"coordinates", add_box_input(builder, coordinates, kBoxCoordinates)},
+                        {"iou_threshold", threshold(kIouThreshold, kIouThresholdInput)},
+                        {"confidence_threshold", threshold(kConfidenceThreshold, kConfidenceThresholdInput)},
+                        {"min_rows", clamped_rows(rows.low)},
+                        {"max_rows", clamped_rows(rows.high)},
+                        {"per_class", message.message(kPickTop).integer(kOnlyField) != 0}},
+                       {kept_confidence.name, kept_coordinates.name});
+  add_box_output(builder, kept[0], confidence, kept_confidence, kUnknownDim);
+  add_box_output(builder, kept[1], coordinates, kept_coordinates, kBoxCoordinates);
   formats::derive_interface(function);
   for (const auto& [name, value] : defaults) formats::find_feature(function.info.inputs, name)->default_value = value;
 
