@@ -1,41 +1,77 @@
+// Every pass, in the order in which they run.
 #include "passes/pipeline.h"
 
 #include "passes/graph.h"
+#include "passes/hoist_casts.h"
+#include "passes/keep_small_results.h"
+#include "passes/repair_types.h"
+#include "passes/round_decisions.h"
+#include "passes/round_dequantized.h"
+#include "passes/verify.h"
+
+// Declares the pass `void name(Graph&)` and runs it on `graph`, so that a pass over one block needs no header.
+#define MILRUN_PASS(name) \
+  void name(Graph&);      \
+  name(graph)
 
 namespace milrun::passes {
 
-#define MILRUN_PASS(pass, when) void pass(Graph& graph);
-#include "passes/passes.inc"
-#undef MILRUN_PASS
+void run_passes(ir::Function& function, std::string_view source, bool optimize) {
+  // These two change what the program computes, so they run in every mode.
+  Graph::edit_blocks(function, source, [](Graph& graph) {
+    MILRUN_PASS(keep_flexible_axes);
+    MILRUN_PASS(widen_gather_indices);
+  });
+  if (!optimize) return;
 
-namespace {
+  Graph::edit_blocks(function, source, [](Graph& graph) {
+    MILRUN_PASS(remove_copies);
+    MILRUN_PASS(fold_constants);
+    MILRUN_PASS(merge_duplicates);
 
-enum class When : std::uint8_t { kAlways, kOptimize };
+    // Activations and norms that are written out as element-wise ops and reductions.
+    MILRUN_PASS(fuse_activations);
+    MILRUN_PASS(fuse_norms);
+    MILRUN_PASS(fold_norm_scales);
 
-struct Pass {
-  void (*run)(Graph&);
-  When when;
-};
+    // Matmuls, attention and the KV cache.
+    MILRUN_PASS(drop_zero_biases);
+    MILRUN_PASS(fuse_einsum_attention);
+    MILRUN_PASS(absorb_transposes);
+    MILRUN_PASS(fuse_rotary);
+    MILRUN_PASS(fuse_relative_shift);
+    MILRUN_PASS(fuse_attention);
+    MILRUN_PASS(write_state_in_place);
+    MILRUN_PASS(read_state_in_place);
+    MILRUN_PASS(merge_duplicates);
+    MILRUN_PASS(distribute_blends);
+    MILRUN_PASS(fuse_epilogues);
 
-constexpr Pass kPasses[] = {
-#define MILRUN_PASS(pass, when) {&(pass), When::when},
-#include "passes/passes.inc"
-#undef MILRUN_PASS
-};
-
-void run_all(ir::Function& function, std::string_view source, When when) {
-  Graph::edit_blocks(function, source, [&](Graph& graph) {
-    for (const Pass& pass : kPasses) {
-      if (pass.when == when) pass.run(graph);
-    }
+    // The element-wise ops that no pattern has taken.
+    MILRUN_PASS(expand_batch_norms);
+    MILRUN_PASS(fuse_elementwise);
   });
 }
 
-}  // namespace
+void run_pipeline(ir::Function& function, std::string_view source, const PipelineOptions& options, CopyBudget& budget) {
+  const Precision precision = options.precision;
 
-void run_passes(ir::Function& function, std::string_view source, bool optimize) {
-  run_all(function, source, When::kAlways);
-  if (optimize) run_all(function, source, When::kOptimize);
+  check_ops_exist(function, source);
+  repair_types(function);
+  verify(function, source);
+
+  // The passes that keep the promises of docs/precision.md need the program as it was written, so they come first.
+  hoist_casts(function);
+  if (precision != Precision::kFp16) restore_divisions(function);
+  if (precision != Precision::kFp16 && options.round_decisions) round_decisions(function);
+  if (precision == Precision::kAuto) keep_small_results(function);
+
+  run_passes(function, source, options.optimize);
+
+  if (precision == Precision::kFp16) round_dequantized(function, source);
+  budget_copies(function, source, budget, precision == Precision::kAuto || precision == Precision::kInt8);
 }
 
 }  // namespace milrun::passes
+
+#undef MILRUN_PASS

@@ -1,12 +1,29 @@
+// The one entry point of the passes. pipeline.cpp lists them all, in the order in which they run.
 #pragma once
 
 #include <string_view>
 
 #include "ir/program.h"
+#include "milrun/model.h"
+#include "passes/budget_copies.h"
 
 namespace milrun::passes {
 
-/// Runs the passes of passes/passes.inc on a verified function. Its parameters and results keep their positions.
+struct PipelineOptions {
+  /// The precision in which the function will run.
+  Precision precision = Precision::kAuto;
+  /// Whether to run the passes that only save time. Fused ops skip roundings, so it must be false for kFp16.
+  bool optimize = true;
+  /// Whether a decision, such as a comparison or a `floor`, sees its fp16-typed operands rounded. Only the reference
+  /// run of `check` turns this off.
+  bool round_decisions = true;
+};
+
+/// Verifies a function whose weights are bound, and rewrites it into the form that the runtime plans. Its parameters
+/// and results keep their positions, and its values keep their ids. `source` names its file in errors.
+void run_pipeline(ir::Function& function, std::string_view source, const PipelineOptions& options, CopyBudget& budget);
+
+/// The part of `run_pipeline` that rewrites one block at a time. The function must be verified.
 void run_passes(ir::Function& function, std::string_view source, bool optimize);
 
 }  // namespace milrun::passes
