@@ -1,3 +1,5 @@
+// `check` runs a model op by op in fp16 and in fp32 (side_by_side.h), while a FaultTracker compares each pair of results.
+// This file turns what the tracker has gathered into a report: the findings, the rankings, and the ops to keep in fp32.
 #include "diagnose/check.h"
 
 #include <algorithm>
@@ -6,17 +8,14 @@
 #include <unordered_map>
 
 #include "diagnose/findings.h"
-#include "diagnose/remedy.h"
+#include "diagnose/keep_fp32.h"
 #include "diagnose/side_by_side.h"
-#include "diagnose/wording.h"
+#include "diagnose/report_text.h"
 
 namespace milrun::diagnose {
 namespace {
 
 constexpr auto kUnrounded = runtime::CompiledFunction::Decisions::kUnrounded;
-constexpr size_t kRanked = 5;
-/// Any op on rounded operands loses a few dB.
-constexpr double kNotableFallDb = 6;
 
 /// The range of a dense constant, or of the scales and tables of a compressed one.
 Difference range_of(const Constant& constant) {
@@ -41,16 +40,17 @@ std::vector<Difference> ranges_of_constants(const Dataflow& flow) {
   return ranges;
 }
 
-/// The infinite constants, if one of them is to blame for a NaN. It then spoils the reference as well.
-std::vector<ValueId> constants_to_restore(const Dataflow& flow, const Tracer& tracer) {
+/// All infinite constants, if one of them has caused a fault. The reference reads the same constants and gets the same
+/// NaNs, so it has to run again with finite values in their place.
+std::vector<ValueId> constants_to_restore(const Dataflow& flow, const FaultTracker& tracker) {
   const auto is_infinite = [&](ValueId id) {
-    return id != kNoValue && flow.value(id).constant && flow.is_half(id) && tracer.totals()[id].infinite > 0;
+    return id != kNoValue && flow.value(id).constant && flow.is_fp16(id) && tracker.totals()[id].infinite > 0;
   };
   std::vector<ValueId> restored;
-  if (std::ranges::none_of(tracer.events(),
+  if (std::ranges::none_of(tracker.events(),
                            [&](const Event& event) { return event.harm != kNoValue && is_infinite(event.cause); }))
     return restored;
-  for (ValueId id = 0; id < std::ssize(tracer.totals()); ++id) {
+  for (ValueId id = 0; id < std::ssize(tracker.totals()); ++id) {
     if (is_infinite(id)) restored.push_back(id);
   }
   return restored;
@@ -72,21 +72,21 @@ std::vector<double> falls_of(const Dataflow& flow, const std::vector<Difference>
   for (size_t id = 0; id < totals.size(); ++id) {
     if (totals[id].count > 0) snr_db[id] = totals[id].snr_db();
   }
-  return flow.falls(snr_db);
+  return accuracy_falls(flow, snr_db);
 }
 
-/// Whether accuracy falls most at a decision that differed, or at an op that reads one. Most large tensors have an
-/// element that is near a threshold, and that must not excuse a loss elsewhere.
-bool falls_most_at_decision(const Dataflow& flow, const Tracer& tracer) {
-  const std::vector<double> falls = falls_of(flow, tracer.totals());
+/// Whether accuracy falls most at a decision that differed, or at an op that reads one. Only then may the decision
+/// excuse an inaccurate output, since in a large tensor some element is nearly always close to a threshold.
+bool falls_most_at_decision(const Dataflow& flow, const FaultTracker& tracker) {
+  const std::vector<double> falls = falls_of(flow, tracker.totals());
   const auto worst = static_cast<ValueId>(std::ranges::max_element(falls) - falls.begin());
-  return std::ranges::any_of(tracer.events(), [&](const Event& event) {
+  return std::ranges::any_of(tracker.events(), [&](const Event& event) {
     return event.kind == Event::Kind::kDecision &&
            (event.value == worst || std::ranges::count(flow.readers(event.value), flow.producer(worst)) > 0);
   });
 }
 
-/// Adds the tensors and their rankings. It returns the value of each tensor.
+/// Adds the tensors and their rankings to the report, and returns the id of each tensor.
 std::vector<ValueId> add_tensors(const Dataflow& flow, const std::vector<Difference>& totals, Report& report) {
   const std::vector<double> falls = falls_of(flow, totals);
   std::vector<ValueId> ids = flow.function().body.params;
@@ -96,13 +96,12 @@ std::vector<ValueId> add_tensors(const Dataflow& flow, const std::vector<Differe
   std::vector<double> peaks;
   std::vector<double> tensor_falls;
   for (const ValueId id : ids) {
-    report.tensors.push_back(
-        {flow.site(id), flow.value(id).type.dtype, totals[id], peak_of(id, flow, totals[id]), falls[id]});
+    report.tensors.push_back({.site = site_of(flow, id), .dtype = flow.value(id).type.dtype, .values = totals[id], .peak = peak_of(id, flow, totals[id]), .fall_db = falls[id]});
     const ir::Op* op = flow.producer(id);
     const bool is_copy =
-        op != nullptr && only_moves(*op) &&
-        std::ranges::any_of(flow.operands(*op), [&](ValueId operand) { return flow.is_half(operand); });
-    peaks.push_back(flow.is_half(id) && !is_copy ? report.tensors.back().peak : 0);
+        op != nullptr && passes::moves_or_casts(*op) &&
+        std::ranges::any_of(flow.operands(*op), [&](ValueId operand) { return flow.is_fp16(operand); });
+    peaks.push_back(flow.is_fp16(id) && !is_copy ? report.tensors.back().peak : 0);
     tensor_falls.push_back(falls[id]);
   }
   report.least_headroom = highest(peaks, 0);
@@ -110,16 +109,16 @@ std::vector<ValueId> add_tensors(const Dataflow& flow, const std::vector<Differe
   return ids;
 }
 
-/// For outputs that are noise though nothing has left the range.
-std::optional<Finding> judge_accuracy(const Report& report, const Dataflow& flow, const Tracer& tracer,
+/// Reports an output that is below `min_snr_db`, though no value has overflowed or underflowed.
+std::optional<Finding> judge_accuracy(const Report& report, const Dataflow& flow, const FaultTracker& tracker,
                                       double min_snr_db) {
   const ir::Function& function = flow.function();
-  const bool blames_decision = falls_most_at_decision(flow, tracer);
+  const bool blames_decision = falls_most_at_decision(flow, tracker);
   std::optional<Finding> finding;
   for (const TensorReport& output : report.outputs) {
     if (!is_float(output.dtype) || output.values.snr_db().value_or(-kExactDb) >= min_snr_db) continue;
     const ValueId id = value_named(function, function.body.results, output.site.name);
-    const bool is_reordered = tracer.is_reordered(id) || (tracer.follows_decision(id) && blames_decision);
+    const bool is_reordered = tracker.is_reordered(id) || (tracker.follows_decision(id) && blames_decision);
     if (finding && (is_reordered || finding->severity == Severity::kFault)) continue;
     const TensorReport& worst = report.largest_falls.empty() ? output : report.tensors[report.largest_falls[0]];
     finding = {is_reordered ? Severity::kWarning : Severity::kFault, "accuracy", worst.site};
@@ -163,7 +162,7 @@ struct Checker::Impl {
 
   Observations observe(std::span<const InputSet> input_sets, const CheckOptions& options) const {
     Observations seen = run_side_by_side(tested, reference, flow, {flow, constants}, input_sets, options);
-    const std::vector<ValueId> restored = constants_to_restore(flow, seen.tracer);
+    const std::vector<ValueId> restored = constants_to_restore(flow, seen.tracker);
     if (restored.empty()) return seen;
     const Lane finite(subject, reference_of(subject.function, restored), Precision::kFp32, threads, kUnrounded);
     return run_side_by_side(tested, finite, flow, {flow, constants}, input_sets, options);
@@ -187,22 +186,22 @@ Report Checker::check(std::span<const InputSet> input_sets, const CheckOptions& 
   const FunctionInfo& info = flow.function().info;
   const Observations seen = impl_->observe(input_sets, options);
 
-  Report report{impl_->subject.name, info.name, input_sets.size(), findings_of(flow, seen.tracer, input_sets)};
-  const std::vector<ValueId> ids = add_tensors(flow, seen.tracer.totals(), report);
+  Report report{impl_->subject.name, info.name, input_sets.size(), findings_of(flow, seen.tracker, input_sets)};
+  const std::vector<ValueId> ids = add_tensors(flow, seen.tracker.totals(), report);
   for (size_t i = 0; i < info.outputs.size(); ++i) {
     if (seen.outputs[i].count == 0) continue;
     report.outputs.push_back(
         {{"output", info.outputs[i].name}, info.outputs[i].dtype, seen.outputs[i], seen.outputs[i].peak()});
     report.worst_calls.push_back(seen.worst_calls[i]);
   }
-  report.lost_constants = lost_constants(flow, seen.tracer);
+  report.lost_constants = lost_constants(flow, seen.tracker);
   if (seen.failure) report.findings.push_back(*seen.failure);
   if (report.count(Severity::kFault) == 0) {
-    for (const auto& [name, stray] : seen.strays) report.findings.push_back(stray);
+    for (const auto& [name, finding] : seen.unscored) report.findings.push_back(finding);
   }
   ValueId inexact = kNoValue;
   if (report.count(Severity::kFault) == 0) {
-    if (std::optional<Finding> finding = judge_accuracy(report, flow, seen.tracer, options.min_snr_db)) {
+    if (std::optional<Finding> finding = judge_accuracy(report, flow, seen.tracker, options.min_snr_db)) {
       report.findings.push_back(std::move(*finding));
       if (!report.largest_falls.empty()) inexact = ids[report.largest_falls[0]];
     }
@@ -210,7 +209,7 @@ Report Checker::check(std::span<const InputSet> input_sets, const CheckOptions& 
   std::ranges::sort(report.findings, {}, [](const Finding& finding) {
     return std::tie(finding.severity, finding.site.position, finding.site.name, finding.kind);
   });
-  if (report.count(Severity::kFault) > 0) report.ops_to_keep = ops_to_keep(flow, seen.tracer, inexact);
+  if (report.count(Severity::kFault) > 0) report.ops_to_keep = ops_to_keep(flow, seen.tracker, inexact);
   if (!report.ops_to_keep.empty()) report.remedy_code = selector_code(report.ops_to_keep);
   apply_scopes(options.scopes, report);
   return report;

@@ -1,3 +1,5 @@
+// `compare` pairs the tensors of its two sides by name, and measures each pair as the models run. Where an op's weights
+// differ, it also runs the reference's op again with the tested weights, to measure what that layer alone loses.
 #include "diagnose/compare.h"
 
 #include <algorithm>
@@ -6,15 +8,15 @@
 #include <unordered_map>
 
 #include "diagnose/paced_call.h"
-#include "diagnose/remedy.h"
+#include "diagnose/keep_fp32.h"
 #include "kernels/decode.h"
 
 namespace milrun::diagnose {
 namespace {
 
-/// A model that is ready for a run of calls.
-struct Runner {
-  Runner(const Side& side, const Options& options)
+/// One of the models, compiled, with its state and its inner tensors by name.
+struct ComparedModel {
+  ComparedModel(const Side& side, const Options& options)
       : subject(side.name, options),
         lane(subject, subject.function, options.precision == Precision::kFp16 ? Precision::kFp16 : Precision::kFp32,
              options.threads),
@@ -29,7 +31,7 @@ struct Runner {
         by_name[value.name] = id;
       }
     }
-    // The fp32 and fp16 conversions of one source differ in this suffix. Exact names come first.
+    // An fp16 conversion adds a suffix to the names of the fp32 one, so a tensor is also found without that suffix.
     for (const ValueId id : inner) by_name.emplace(name_before_casts(flow.value(id).name), id);
   }
 
@@ -52,7 +54,7 @@ struct Runner {
   std::unordered_map<std::string, ValueId> by_name;
 };
 
-void add(TensorComparison& sum, const TensorRef& reference, const TensorRef& tested) {
+void add_difference(TensorComparison& sum, const TensorRef& reference, const TensorRef& tested) {
   std::vector<int64_t> sizes[] = {reference.shape.to_vector(), tested.shape.to_vector()};
   for (std::vector<int64_t>& shape : sizes) std::erase(shape, 1);
   if (sizes[0] == sizes[1]) return sum.values.merge(measure(reference, tested));
@@ -63,10 +65,10 @@ double bits_per_element(const Constant& constant) {
   return 8 * static_cast<double>(constant.stored_size()) / static_cast<double>(constant.shape.count());
 }
 
-/// Gathers the rows of a comparison, by the values of the model that they are listed for.
+/// Gathers the rows of a comparison. Inner tensors are known by their ids in `model`.
 class Rows {
  public:
-  Rows(const Runner& model, Comparison& comparison) : flow_(model.flow), comparison_(comparison) {}
+  Rows(const ComparedModel& model, Comparison& comparison) : flow_(model.flow), comparison_(comparison) {}
 
   TensorComparison& inner(ValueId id) { return inner_[id]; }
 
@@ -82,7 +84,7 @@ class Rows {
       std::vector<TensorComparison>& outputs = comparison_.outputs;
       auto row = std::ranges::find(outputs, name, [](const TensorComparison& each) { return each.site.name; });
       if (row == outputs.end()) row = outputs.insert(row, TensorComparison{Site{"output", name}});
-      add(*row, view_of(widened(*expected)), view_of(widened(tensor)));
+      add_difference(*row, view_of(widened(*expected)), view_of(widened(tensor)));
     }
     for (const auto& [name, tensor] : reference) {
       if (!is_single && tested.find(name) == nullptr) unmatched.insert(name);
@@ -94,10 +96,10 @@ class Rows {
     for (const auto& [id, row] : inner_) {
       if (row.values.count > 0) snr_db[id] = row.values.snr_db();
     }
-    const std::vector<double> falls = flow_.falls(snr_db);
+    const std::vector<double> falls = accuracy_falls(flow_, snr_db);
     for (auto& [id, row] : inner_) {
       if (row.values.count == 0 && row.mismatch.empty()) continue;
-      row.site = flow_.site(id);
+      row.site = site_of(flow_, id);
       row.fall_db = falls[id];
       comparison_.tensors.push_back(std::move(row));
     }
@@ -112,14 +114,15 @@ class Rows {
   std::map<ValueId, TensorComparison> inner_;
 };
 
-/// Runs two models in step. A tensor is kept only if the reference makes it earlier in its order than the other does.
+/// Runs two models in lockstep. After each op of the tested model, the reference advances until it has made the tensor of
+/// the same name. So a tensor has to be kept only where the two models order their ops differently.
 class ModelPair {
  public:
-  ModelPair(Runner& reference, Runner& tested, Rows& rows) : reference_(reference), tested_(tested), rows_(rows) {
+  ModelPair(ComparedModel& reference, ComparedModel& tested, Rows& rows) : reference_(reference), tested_(tested), rows_(rows) {
     for (const ValueId id : tested.inner) {
       const ValueId other = reference.find(tested.flow.value(id).name);
       if (other == kNoValue) continue;
-      // Casts are numbered as they are made, so equal names mean nothing.
+      // coremltools numbers its casts as it makes them, so two of the same name need not correspond.
       if (tested.flow.producer(id)->kind == "cast" || reference.flow.producer(other)->kind == "cast") continue;
       if (!in_tested_.emplace(other, id).second) continue;
       in_reference_.emplace(id, other);
@@ -138,7 +141,7 @@ class ModelPair {
         while (!made.contains(pair->second) && advance(paced, made)) {
         }
         if (const auto kept = made.extract(pair->second))
-          add(rows_.inner(id), view_of(kept.mapped()), moment.table[id]);
+          add_difference(rows_.inner(id), view_of(kept.mapped()), moment.table[id]);
       }
     };
     const TensorMap outputs = tested_.lane.call(tested_.lane.accept(inputs), tested_.states, watch, cancelled);
@@ -162,7 +165,7 @@ class ModelPair {
     }
   }
 
-  /// False once the call has ended.
+  /// Runs the reference's next op and keeps its results in `made`. Returns false once the call has ended.
   bool advance(PacedCall& paced, std::unordered_map<ValueId, Tensor>& made) {
     const std::optional<Moment> moment = paced.next();
     if (!moment) return false;
@@ -180,15 +183,16 @@ class ModelPair {
     return true;
   }
 
-  Runner& reference_;
-  Runner& tested_;
+  ComparedModel& reference_;
+  ComparedModel& tested_;
   Rows& rows_;
   std::unordered_map<ValueId, ValueId> in_reference_;
   std::unordered_map<ValueId, ValueId> in_tested_;
   std::unordered_map<ValueId, std::vector<Replacement>> replacements_;
 };
 
-void call_beside_saved(Runner& model, const InputSet& inputs, const TensorMap& saved, bool is_reference, Rows& rows,
+/// Compares one call of the model with saved tensors. `is_reference` says which side the model is.
+void call_beside_saved(ComparedModel& model, const InputSet& inputs, const TensorMap& saved, bool is_reference, Rows& rows,
                        const std::function<bool()>& cancelled) {
   TensorMap saved_outputs;
   std::unordered_map<ValueId, Tensor> saved_inner;
@@ -207,7 +211,7 @@ void call_beside_saved(Runner& model, const InputSet& inputs, const TensorMap& s
       if (found == saved_inner.end()) continue;
       const Tensor wide = widened(found->second);
       const TensorRef own = moment.table[id];
-      add(rows.inner(id), is_reference ? own : view_of(wide), is_reference ? view_of(wide) : own);
+      add_difference(rows.inner(id), is_reference ? own : view_of(wide), is_reference ? view_of(wide) : own);
     }
   };
   const TensorMap outputs = model.lane.call(model.lane.accept(inputs), model.states, watch, cancelled);
@@ -222,10 +226,10 @@ Comparison compare(const Side& reference, const Side& tested, std::span<const In
   if (!reference.is_model() && !tested.is_model())
     fail_input("{} and {} are both saved tensors; one must be a model", reference.name, tested.name);
   Comparison comparison{reference.name, tested.name, input_sets.size()};
-  Runner model(tested.is_model() ? tested : reference, options);
+  ComparedModel model(tested.is_model() ? tested : reference, options);
   Rows rows(model, comparison);
   if (reference.is_model() && tested.is_model()) {
-    Runner other(reference, options);
+    ComparedModel other(reference, options);
     ModelPair pair(other, model, rows);
     for (const InputSet& inputs : input_sets) pair.call(inputs, cancelled);
   } else {

@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "diagnose/dataflow.h"
+#include "diagnose/site.h"
 #include "diagnose/difference.h"
 #include "diagnose/lane.h"
 
@@ -24,10 +24,10 @@ struct Side {
 
 /// An op whose weights differ between the models.
 struct LayerChange {
-  Difference weights;  ///< Of the largest that differs.
+  Difference weights;  ///< The error of its largest weight that differs.
   double reference_bits = 0;
   double tested_bits = 0;  ///< As stored, per weight.
-  /// Of the op's result if it alone had the tested weights.
+  /// The error of the op's result if no other op had the tested weights.
   Difference alone;
 };
 

@@ -10,6 +10,7 @@
 namespace milrun::diagnose {
 namespace {
 
+/// Counts a pair in which the reference is a mask, or either side is not finite.
 void add_extreme(double reference, double tested, Difference& sum) {
   const bool is_mask = std::isfinite(reference) && reference <= kMaskLevel;
   sum.masked += is_mask;
@@ -19,7 +20,7 @@ void add_extreme(double reference, double tested, Difference& sum) {
   sum.positive_infinite += std::isinf(tested) && tested > 0;
   const bool agree = reference == tested || (std::isnan(reference) && std::isnan(tested)) ||
                      (reference <= kMaskLevel && tested <= kMaskLevel);
-  if (!agree) ++(std::isfinite(tested) ? sum.mended : sum.broken);
+  if (!agree) ++(std::isfinite(tested) ? sum.newly_finite : sum.newly_non_finite);
 }
 
 template <class Reference, class Tested>
@@ -33,9 +34,9 @@ Difference measure_elements(const Reference* references, const Tested* testeds, 
       const double magnitude = std::abs(reference);
       sum.low = std::min(sum.low, reference);
       sum.high = std::max(sum.high, reference);
-      if (magnitude < sum.least && magnitude != 0) sum.least = magnitude;
-      sum.faint += static_cast<int>(magnitude < 16 * kLeastHalf) - static_cast<int>(magnitude == 0);
-      sum.vanishing += static_cast<int>(magnitude <= kLeastHalf / 2) - static_cast<int>(magnitude == 0);
+      if (magnitude < sum.smallest && magnitude != 0) sum.smallest = magnitude;
+      sum.tiny += static_cast<int>(magnitude < 16 * kSmallestFp16) - static_cast<int>(magnitude == 0);
+      sum.below_fp16 += static_cast<int>(magnitude <= kSmallestFp16 / 2) - static_cast<int>(magnitude == 0);
     }
     sum.zeros += tested == 0;
     if (!is_in_range || !std::isfinite(tested)) [[unlikely]] {
@@ -63,13 +64,13 @@ Difference measure_against(const Reference* references, const TensorRef& tested)
 void Difference::merge(const Difference& other) {
   using D = Difference;
   for (const auto counter :
-       {&D::count, &D::masked, &D::vanishing, &D::faint, &D::reference_not_finite, &D::infinite, &D::positive_infinite,
-        &D::nans, &D::zeros, &D::flushed, &D::broken, &D::mended, &D::unequal}) {
+       {&D::count, &D::masked, &D::below_fp16, &D::tiny, &D::reference_not_finite, &D::infinite, &D::positive_infinite,
+        &D::nans, &D::zeros, &D::flushed, &D::newly_non_finite, &D::newly_finite, &D::unequal}) {
     this->*counter += other.*counter;
   }
   low = std::min(low, other.low);
   high = std::max(high, other.high);
-  least = std::min(least, other.least);
+  smallest = std::min(smallest, other.smallest);
   signal += other.signal;
   noise += other.noise;
   largest_error = std::max(largest_error, other.largest_error);
@@ -80,7 +81,7 @@ double Difference::peak() const { return has_range() ? std::max(std::abs(low), s
 double Difference::relative_error() const { return largest_error == 0 ? 0 : largest_error / peak(); }
 
 std::optional<double> Difference::snr_db() const {
-  if (nans > 0 || broken > 0 || mended > 0) return std::nullopt;
+  if (nans > 0 || newly_non_finite > 0 || newly_finite > 0) return std::nullopt;
   return noise == 0 ? kExactDb : std::clamp(10 * std::log10(signal / noise), -kExactDb, kExactDb);
 }
 
@@ -96,14 +97,14 @@ Difference measure(const Tensor& reference, const Tensor& tested) {
 }
 
 Difference measure(const Constant& reference, const Constant& tested) {
-  constexpr int64_t kStrip = 1 << 14;
+  constexpr int64_t kChunk = 1 << 14;
   const int64_t count = reference.shape.count();
   const bool is_same = &reference == &tested;
-  std::vector<float> references(std::min(count, kStrip));
+  std::vector<float> references(std::min(count, kChunk));
   std::vector<float> testeds(references.size());
   Difference sum;
-  for (int64_t first = 0; first < count; first += kStrip) {
-    const int64_t length = std::min(kStrip, count - first);
+  for (int64_t first = 0; first < count; first += kChunk) {
+    const int64_t length = std::min(kChunk, count - first);
     kernels::decode_floats(reference, first, length, references.data());
     if (!is_same) kernels::decode_floats(tested, first, length, testeds.data());
     sum.merge(measure_elements(references.data(), (is_same ? references : testeds).data(), length));

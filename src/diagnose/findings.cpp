@@ -4,7 +4,8 @@
 #include <set>
 #include <unordered_set>
 
-#include "diagnose/wording.h"
+#include "diagnose/report_text.h"
+#include "passes/numeric_patterns.h"
 
 namespace milrun::diagnose {
 namespace {
@@ -21,13 +22,14 @@ std::string share(int64_t some, const Difference& seen) {
   return fmt::format("{} of {}", some, counted(seen.count, "value"));
 }
 
-class Writer {
+/// Writes the message and the remedy for each kind of event.
+class FindingWriter {
  public:
-  Writer(const Dataflow& flow, const Tracer& tracer) : flow_(flow), totals_(tracer.totals()) {}
+  FindingWriter(const Dataflow& flow, const FaultTracker& tracker) : flow_(flow), totals_(tracker.totals()) {}
 
   Finding describe(const Event& event) const {
-    Finding finding{.site = flow_.site(event.value), .values = event.seen};
-    if (event.cause != kNoValue) finding.cause = flow_.site(event.cause);
+    Finding finding{.site = site_of(flow_, event.value), .values = event.seen};
+    if (event.cause != kNoValue) finding.cause = site_of(flow_, event.cause);
     switch (event.kind) {
       case Kind::kOverflow:
         describe_overflow(event, finding);
@@ -65,18 +67,14 @@ class Writer {
   Finding describe_constant(ValueId id) const {
     const Difference& seen = totals_[id];
     const ir::Op* reader = flow_.readers(id).empty() ? nullptr : flow_.readers(id).front();
-    const bool is_usual =
-        seen.nans == 0 && std::ranges::all_of(flow_.readers(id), [&](const ir::Op* op) {
-          return op->kind != "mul" && (flow_.is_exponent(id) || only_moves(*op) ||
-                                       is_one_of(*op, {"add", "clip", "equal", "fill", "fill_like", "greater", "less",
-                                                       "maximum", "minimum", "not_equal", "select"}));
-        });
-    Finding finding{is_usual ? Severity::kNote : Severity::kWarning, "constant", flow_.site(id)};
+    const auto expects_it = [&](const ir::Op* op) { return passes::expects_infinity(*op, id, flow_); };
+    const bool is_usual = seen.nans == 0 && std::ranges::all_of(flow_.readers(id), expects_it);
+    Finding finding{is_usual ? Severity::kNote : Severity::kWarning, "constant", site_of(flow_, id)};
     finding.values = seen;
     finding.message =
         fmt::format("It holds {} in the file ({}).", kind_of_value(seen), share(seen.reference_not_finite, seen));
     if (reader != nullptr && !reader->outputs.empty()) {
-      const Site site = flow_.site(reader->outputs[0]);
+      const Site site = site_of(flow_, reader->outputs[0]);
       finding.site.line = site.line;
       finding.site.position = site.position;
       finding.site.scope = site.scope;
@@ -92,7 +90,7 @@ class Writer {
   Finding describe_hidden_overflow(ValueId id) const {
     return {.severity = Severity::kWarning,
             .kind = "overflow",
-            .site = flow_.site(id),
+            .site = site_of(flow_, id),
             .values = totals_[id],
             .message = fmt::format("It reaches {} in fp32, so it will overflow once the faults before it are mended.",
                                    number(totals_[id].peak())),
@@ -112,26 +110,26 @@ class Writer {
     const std::vector<ValueId>& results = flow_.function().body.results;
     if (std::ranges::find(results, event.harm) != results.end())
       return fmt::format(" It reaches the output '{}'.", harmed.name);
-    return fmt::format(" As a result, {} is wrong.", title(flow_.site(event.harm)));
+    return fmt::format(" As a result, {} is wrong.", title(site_of(flow_, event.harm)));
   }
 
   void describe_overflow(const Event& event, Finding& finding) const {
     const Difference& seen = event.seen;
     const ir::Op* op = flow_.producer(event.value);
     finding.kind = "overflow";
-    if (seen.broken == 0) {
+    if (seen.newly_non_finite == 0) {
       finding.message = fmt::format("It is infinite in {}, in fp32 too.", share(seen.infinite, seen));
       finding.remedy = "Precision is not the cause. Look at the inputs, and at this op in the source.";
       return;
     }
     finding.message = fmt::format("It reaches {} in fp32, and fp16 ends at 65504: it is infinite in {}.",
-                                  number(seen.peak()), share(seen.broken, seen));
+                                  number(seen.peak()), share(seen.newly_non_finite, seen));
     if (op == nullptr) {
       finding.remedy = "Declare this input as fp32, and keep the ops that read it in fp32; or scale it down.";
       return;
     }
     const ValueId largest = std::ranges::max(flow_.operands(*op), {}, [&](ValueId id) { return totals_[id].peak(); });
-    if (!flow_.value(largest).name.empty() && !only_moves(*op))
+    if (!flow_.value(largest).name.empty() && !passes::moves_or_casts(*op))
       finding.message +=
           fmt::format(" Its operand '{}' reaches {}.", flow_.value(largest).name, number(totals_[largest].peak()));
     finding.remedy = kOverflowRemedy;
@@ -146,15 +144,15 @@ class Writer {
       finding.message += ", as it was given.";
       finding.remedy = "Give an input without NaN.";
     } else if (event.cause == kNoValue) {
-      finding.message += seen.broken > 0 ? ", in fp16 alone." : ", in fp32 too.";
-      finding.remedy = seen.broken > 0
+      finding.message += seen.newly_non_finite > 0 ? ", in fp16 alone." : ", in fp32 too.";
+      finding.remedy = seen.newly_non_finite > 0
                            ? "Rounding has moved an operand out of the op's domain. Clamp it in the source."
                            : "Precision is not the cause. Look at the inputs, and at this op in the source.";
     } else {
       const Difference& cause = totals_[event.cause];
       const bool is_mask = cause.nans == 0 && cause.positive_infinite == 0;
       finding.message += fmt::format(", because {} holds {}.", title(*finding.cause), kind_of_value(cause));
-      if (is_mask && op->kind == "mul") finding.message += " Zero times -inf is NaN.";
+      if (is_mask && passes::is_multiplication(*op)) finding.message += " Zero times -inf is NaN.";
       if (is_mask && (op->kind == "softmax" || op->kind.ends_with("attention")))
         finding.message += " A row is masked throughout.";
       finding.remedy = !is_mask ? describe_constant(event.cause).remedy : std::string(kMaskRemedy);
@@ -164,11 +162,12 @@ class Writer {
 
   void describe_underflow(const Event& event, Finding& finding) const {
     const Difference& lost = event.seen_before;
-    const bool is_log_softmax = finding.cause->op == "softmax" && finding.site.op == "log";
+    const ir::Op* origin = flow_.producer(event.cause);
+    const bool is_log_softmax = origin != nullptr && passes::is_log_of_softmax(*flow_.producer(event.value), *origin);
     finding.kind = "underflow";
     finding.message =
         fmt::format("Before it, {} underflows to zero in {}: they go down to {} in fp32, and fp16 ends at 6e-08. {}",
-                    title(*finding.cause), share(lost.flushed, lost), number(lost.least), outcome(event.seen));
+                    title(*finding.cause), share(lost.flushed, lost), number(lost.smallest), outcome(event.seen));
     finding.remedy = is_log_softmax
                          ? "Keep both ops in fp32, or write x - logsumexp(x) in the source."
                          : "Keep the ops from there to here in fp32, or add an epsilon of 1e-4 or more in the source.";
@@ -183,9 +182,9 @@ class Writer {
                                       : "6e-08, the least fp16 value, which coremltools gives to any smaller one");
     if (lost_epsilon_of_norm(*flow_.producer(event.value), flow_) != kNoValue) {
       finding.message += " The values that it normalises vary so little that the epsilon sets their scale.";
-    } else if (source.least < 4 * kLeastHalf) {
+    } else if (source.smallest < 4 * kSmallestFp16) {
       finding.message +=
-          fmt::format(" It guards values as small as {}, so it decides the result.", number(source.least));
+          fmt::format(" It guards values as small as {}, so it decides the result.", number(source.smallest));
     } else {
       finding.message +=
           fmt::format(" What it guards is zero in {}, so it decides the result.", share(source.zeros, source));
@@ -237,41 +236,38 @@ class Writer {
 }  // namespace
 
 double peak_of(ValueId id, const Dataflow& flow, const Difference& seen) {
-  return flow.is_exponent(id) && seen.low < -kLargestHalf / 8 ? std::max(seen.high, 0.0) : seen.peak();
+  return flow.is_exponent(id) && seen.low < -kLargestFp16 / 8 ? std::max(seen.high, 0.0) : seen.peak();
 }
 
-std::vector<Site> lost_constants(const Dataflow& flow, const Tracer& tracer) {
-  // Trained weights have some dead channels, which lose nothing.
-  constexpr double kFaintShare = 0.4;
+std::vector<Site> lost_constants(const Dataflow& flow, const FaultTracker& tracker) {
+  // Trained weights have some dead channels whose tiny values do not matter, so a large share has to be tiny.
+  constexpr double kTinyShare = 0.4;
   std::set<ValueId> lost;
-  for (const Event& event : tracer.events()) {
+  for (const Event& event : tracker.events()) {
     if (event.kind == Kind::kEpsilon) lost.insert(event.cause);
   }
-  const auto scales = [](const ir::Op* op) {
-    return is_one_of(*op, {"conv", "conv_transpose", "linear", "matmul", "mul", "real_div"});
-  };
-  for (ValueId id = 0; id < std::ssize(tracer.totals()); ++id) {
+  for (ValueId id = 0; id < std::ssize(tracker.totals()); ++id) {
     const Constant* constant = flow.function().constant(id);
-    const Difference& seen = tracer.totals()[id];
-    const auto is_factor_of = [&](const ir::Op* op) { return scales(op) && op->arg("bias") != id; };
-    if (constant != nullptr && flow.is_half(id) &&
-        static_cast<double>(seen.faint) > kFaintShare * static_cast<double>(seen.count) &&
-        std::ranges::any_of(flow.readers(id), is_factor_of))
+    const Difference& seen = tracker.totals()[id];
+    const auto is_scaled_by_it = [&](const ir::Op* op) { return passes::is_factor_of(*op, id); };
+    if (constant != nullptr && flow.is_fp16(id) &&
+        static_cast<double>(seen.tiny) > kTinyShare * static_cast<double>(seen.count) &&
+        std::ranges::any_of(flow.readers(id), is_scaled_by_it))
       lost.insert(id);
   }
   std::vector<Site> sites;
   sites.reserve(lost.size());
-  for (const ValueId id : lost) sites.push_back(flow.site(id));
+  for (const ValueId id : lost) sites.push_back(site_of(flow, id));
   return sites;
 }
 
-std::vector<Finding> findings_of(const Dataflow& flow, const Tracer& tracer, std::span<const InputSet> input_sets) {
-  const Writer writer(flow, tracer);
-  const std::vector<Difference>& totals = tracer.totals();
+std::vector<Finding> findings_of(const Dataflow& flow, const FaultTracker& tracker, std::span<const InputSet> input_sets) {
+  const FindingWriter writer(flow, tracker);
+  const std::vector<Difference>& totals = tracker.totals();
   std::vector<Finding> findings;
   std::unordered_set<ValueId> described;
-  std::vector<Event> events = tracer.events();
-  // One op is reported once, for the worst that it did.
+  std::vector<Event> events = tracker.events();
+  // Each op is reported once, for its worst event.
   std::ranges::sort(events, {}, [](const Event& event) { return std::pair(event.harm == kNoValue, event.kind); });
   for (const Event& event : events) {
     if (!described.insert(event.value).second) continue;
@@ -279,8 +275,9 @@ std::vector<Finding> findings_of(const Dataflow& flow, const Tracer& tracer, std
     findings.back().input_set = input_sets[event.input_set].name;
     if (event.harm != kNoValue) described.insert(event.cause);
   }
+  // 65520 is the first value that rounds to infinity.
   const auto is_beyond = [&](ValueId id) {
-    return flow.is_half(id) && peak_of(id, flow, totals[id]) >= kLargestHalf + 16;
+    return flow.is_fp16(id) && peak_of(id, flow, totals[id]) >= kLargestFp16 + 16;
   };
   for (ValueId id = 0; id < std::ssize(totals); ++id) {
     if (described.contains(id)) continue;

@@ -1,4 +1,4 @@
-// Puts into words what the tracer saw.
+// Turns the events that the FaultTracker has recorded into findings, each with a message and a remedy.
 #pragma once
 
 #include <span>
@@ -6,17 +6,17 @@
 #include <vector>
 
 #include "diagnose/report.h"
-#include "diagnose/tracer.h"
+#include "diagnose/fault_tracker.h"
 
 namespace milrun::diagnose {
 
-/// The largest magnitude of a tensor that matters.
+/// A tensor's largest magnitude in fp32. The large negative values of masks and masked scores are left out.
 double peak_of(ValueId id, const Dataflow& flow, const Difference& seen);
 
 /// The epsilons and factors that are too small for fp16 and that decide results.
-std::vector<Site> lost_constants(const Dataflow& flow, const Tracer& tracer);
+std::vector<Site> lost_constants(const Dataflow& flow, const FaultTracker& tracker);
 
-/// The events, the infinite constants, and the overflows that a fault hides.
-std::vector<Finding> findings_of(const Dataflow& flow, const Tracer& tracer, std::span<const InputSet> input_sets);
+/// One finding for each op with an event, each infinite constant, and each overflow that an earlier fault hides.
+std::vector<Finding> findings_of(const Dataflow& flow, const FaultTracker& tracker, std::span<const InputSet> input_sets);
 
 }  // namespace milrun::diagnose

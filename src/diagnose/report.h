@@ -1,4 +1,4 @@
-// What `check` finds, and its three forms.
+// What `check` finds. report_text.cpp, report_json.cpp and report_html.cpp give it its three forms.
 #pragma once
 
 #include <cstdint>
@@ -7,14 +7,14 @@
 #include <string_view>
 #include <vector>
 
-#include "diagnose/dataflow.h"
+#include "diagnose/site.h"
 #include "diagnose/difference.h"
 
 namespace milrun::diagnose {
 
 enum class Severity : std::uint8_t {
   kFault,    ///< It makes results wrong.
-  kWarning,  ///< It may, with other inputs or once the faults are mended.
+  kWarning,  ///< It may, with other inputs or once the faults are fixed.
   kNote,     ///< It is usual, and did no harm.
 };
 
@@ -38,9 +38,9 @@ struct TensorReport {
   Site site;
   DType dtype = DType::kFp32;
   Difference values;
-  /// The largest magnitude that matters: a mask's does not.
+  /// The largest magnitude in fp32, leaving out the large negative values of masks.
   double peak = 0;
-  double fall_db = 0;
+  double fall_db = 0;  ///< How much accuracy the tensor's op loses.
 };
 
 /// The call in which an output is least accurate.
@@ -62,7 +62,7 @@ struct Report {
   std::vector<TensorReport> tensors;
   std::vector<TensorReport> outputs;
   std::vector<WorstCall> worst_calls;  ///< For each of `outputs`.
-  /// Constants that fp16 has lost. The fp32 run reads them too, so no accuracy here shows their error.
+  /// Constants that were too small for fp16. The fp32 run reads them too, so no accuracy here shows their error.
   std::vector<Site> lost_constants;
   /// Positions in `tensors`, the worst first.
   std::vector<size_t> least_headroom;

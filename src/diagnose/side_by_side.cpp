@@ -4,7 +4,7 @@
 #include <limits>
 
 #include "diagnose/paced_call.h"
-#include "diagnose/wording.h"
+#include "diagnose/report_text.h"
 #include "kernels/decode.h"
 
 namespace milrun::diagnose {
@@ -44,8 +44,8 @@ class Follower {
   std::optional<Moment> waiting_;
 };
 
-/// For an output that holds integers, or whose two runs took different ways.
-std::optional<Finding> judge_stray(const Tensor& expected, const Tensor& output, bool is_reordered) {
+/// Judges an output that a ratio in dB cannot: one of integers, or one for which the two runs took different ways.
+std::optional<Finding> judge_unscored(const Tensor& expected, const Tensor& output, bool is_reordered) {
   const bool has_same_shape = output.shape() == expected.shape();
   if (has_same_shape && !is_reordered && is_float(output.dtype())) return std::nullopt;
   const Difference own = measure(output, output);
@@ -89,24 +89,24 @@ ValueId value_named(const ir::Function& function, std::span<const ValueId> among
   return *std::ranges::find(among, name, [&](ValueId id) { return function.values[id].name; });
 }
 
-Observations run_side_by_side(const Lane& tested, const Lane& reference, const Dataflow& flow, Tracer tracer,
+Observations run_side_by_side(const Lane& tested, const Lane& reference, const Dataflow& flow, FaultTracker tracker,
                               std::span<const InputSet> input_sets, const CheckOptions& options) {
   const ir::Function& function = tested.function();
   const FunctionInfo& info = function.info;
-  // A bad set among many should not be found after minutes of work.
+  // All sets are validated first, so that a bad one is not found only after minutes of work.
   for (const InputSet& inputs : input_sets) tested.accept(inputs);
   std::vector<StateBuffer> tested_states = tested.make_states(options.state);
   std::vector<StateBuffer> reference_states = reference.make_states(options.state);
-  Observations seen{std::move(tracer), std::vector<Difference>(info.outputs.size()),
+  Observations seen{std::move(tracker), std::vector<Difference>(info.outputs.size()),
                     std::vector<WorstCall>(info.outputs.size())};
 
   for (size_t set = 0; set < input_sets.size(); ++set) {
     const std::vector<Tensor> tested_inputs = tested.accept(input_sets[set]);
     const std::vector<Tensor> reference_inputs = reference.accept(input_sets[set]);
-    seen.tracer.begin_call(set);
+    seen.tracker.begin_call(set);
     for (size_t i = 0; i < info.inputs.size(); ++i) {
       const ValueId id = value_named(function, function.body.params, info.inputs[i].name);
-      seen.tracer.see_input(id, measure(reference_inputs[i], tested_inputs[i].to(function.type(id).dtype)));
+      seen.tracker.observe_input(id, measure(reference_inputs[i], tested_inputs[i].to(function.type(id).dtype)));
     }
 
     PacedCall reference_call(reference, reference_inputs, reference_states, options.cancelled);
@@ -115,13 +115,13 @@ Observations run_side_by_side(const Lane& tested, const Lane& reference, const D
     try {
       outputs = tested.call(
           tested_inputs, tested_states,
-          [&](Moment moment) { seen.tracer.see_step(moment, follower.match(moment.op())); }, options.cancelled);
+          [&](Moment moment) { seen.tracker.observe_step(moment, follower.match(moment.op())); }, options.cancelled);
     } catch (const Error& error) {
       if (error.kind() == Error::Kind::kCancelled || error.kind() == Error::Kind::kEnvironment) throw;
       reference_call.finish();
-      const ValueId last = seen.tracer.see_failure();
+      const ValueId last = seen.tracker.observe_failure();
       seen.failure = {.kind = "failure",
-                      .site = last == kNoValue ? Site{.op = "the program"} : flow.site(last),
+                      .site = last == kNoValue ? Site{.op = "the program"} : site_of(flow, last),
                       .input_set = input_sets[set].name,
                       .message = fmt::format("After it, the call fails in fp16 and not in fp32: {}.", error.what()),
                       .remedy = "Compute indices and sizes as integers in the source, or keep their ops in fp32."};
@@ -131,20 +131,20 @@ Observations run_side_by_side(const Lane& tested, const Lane& reference, const D
     for (size_t i = 0; i < info.outputs.size(); ++i) {
       const std::string& name = info.outputs[i].name;
       const ValueId id = value_named(function, function.body.results, name);
-      if (auto stray = judge_stray(expected.at(name), outputs.at(name), seen.tracer.is_reordered(id))) {
-        stray->site = {"output", name};
-        stray->input_set = input_sets[set].name;
-        Finding& worst = seen.strays.try_emplace(name, *stray).first->second;
-        if (stray->severity < worst.severity) worst = *stray;
+      if (auto finding = judge_unscored(expected.at(name), outputs.at(name), seen.tracker.is_reordered(id))) {
+        finding->site = {"output", name};
+        finding->input_set = input_sets[set].name;
+        Finding& worst = seen.unscored.try_emplace(name, *finding).first->second;
+        if (finding->severity < worst.severity) worst = *finding;
       }
       if (outputs.at(name).shape() != expected.at(name).shape()) continue;
       const Difference difference = measure(expected.at(name), outputs.at(name));
       seen.outputs[i].merge(difference);
       WorstCall& worst = seen.worst_calls[i];
-      // A NaN has no ratio, and that is less than any.
+      // An output with a NaN has no ratio, and an empty optional compares as less than any number.
       if (worst.values.count == 0 || difference.snr_db() < worst.values.snr_db())
         worst = {input_sets[set].name, difference};
-      seen.tracer.see_output(id, difference);
+      seen.tracker.observe_output(id, difference);
     }
   }
   return seen;

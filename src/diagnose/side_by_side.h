@@ -1,4 +1,5 @@
-// The calls of a check: each step in fp16, and then at once the same step in fp32.
+// Runs the calls of a check in lockstep: one step in fp16, and then the same step in fp32. The two results are compared
+// at once, so neither run has to keep its tensors.
 #pragma once
 
 #include <map>
@@ -8,7 +9,7 @@
 #include <vector>
 
 #include "diagnose/check.h"
-#include "diagnose/tracer.h"
+#include "diagnose/fault_tracker.h"
 
 namespace milrun::diagnose {
 
@@ -17,20 +18,20 @@ namespace milrun::diagnose {
 ir::Function reference_of(ir::Function function, std::span<const ValueId> restored = {});
 
 struct Observations {
-  Tracer tracer;
+  FaultTracker tracker;
   std::vector<Difference> outputs;     ///< In the function's order.
   std::vector<WorstCall> worst_calls;  ///< The same.
   /// Set if a call failed in fp16 alone. It is the last call that was made.
   std::optional<Finding> failure;
-  /// By name: the outputs that differ in a way that neither the tracer nor a ratio in dB can judge.
-  std::map<std::string, Finding> strays;
+  /// By name, the findings on outputs that a ratio in dB cannot judge, such as integers or shapes that differ.
+  std::map<std::string, Finding> unscored;
 };
 
-/// The value of an input or an output.
+/// The id of the input or output of that name.
 ValueId value_named(const ir::Function& function, std::span<const ValueId> among, const std::string& name);
 
-/// `tracer` is new, and for the function of `tested`.
-Observations run_side_by_side(const Lane& tested, const Lane& reference, const Dataflow& flow, Tracer tracer,
+/// `tracker` is new, and for the function of `tested`.
+Observations run_side_by_side(const Lane& tested, const Lane& reference, const Dataflow& flow, FaultTracker tracker,
                               std::span<const InputSet> input_sets, const CheckOptions& options);
 
 }  // namespace milrun::diagnose

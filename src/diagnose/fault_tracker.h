@@ -1,4 +1,9 @@
-// Finds where fp16 runs out of range, and follows each such place to see whether it does harm.
+// Finds where fp16 runs out of range, and follows each such event downstream to see whether it does harm.
+//
+// Many overflows are harmless: a mask that becomes -inf, or a huge operand of `tanh`. So an event is at first only a
+// suspect. The tracker propagates the suspects along the dataflow, as taint analysis does, and blames them if an infinity
+// or a NaN reaches an output or a state, or if a tensor is far off soon after it has turned finite again. Otherwise they
+// are cleared.
 #pragma once
 
 #include <cstdint>
@@ -10,14 +15,15 @@
 #include <utility>
 #include <vector>
 
-#include "diagnose/dataflow.h"
+#include "diagnose/site.h"
 #include "diagnose/difference.h"
 #include "diagnose/divisor.h"
 #include "diagnose/lane.h"
 
 namespace milrun::diagnose {
 
-/// A place where a value left the range of fp16, as it was when it first did harm, or else when it first happened.
+/// A place where a value left the range of fp16. If that happens in several calls, the figures are those of the first
+/// call in which it did harm, or else of the first call.
 struct Event {
   enum class Kind : std::uint8_t {
     kOverflow,   ///< Finite operands give an infinity.
@@ -32,8 +38,8 @@ struct Event {
   Kind kind;
   ValueId value;
   ValueId cause = kNoValue;
-  Difference seen;         ///< Of the value.
-  Difference seen_before;  ///< Of the tensor that the divisor stands for; for an underflow, of the cause.
+  Difference seen;         ///< The measurement of `value`.
+  Difference seen_before;  ///< That of the divisor's source; for an underflow, that of `cause`.
   size_t input_set = 0;
   /// The error that the operands brought along, which the event is not to blame for.
   double error_before = 0;
@@ -41,21 +47,21 @@ struct Event {
   ValueId harm = kNoValue;
 };
 
-class Tracer {
+class FaultTracker {
  public:
   /// `constants` has the range of each constant, by value.
-  Tracer(const Dataflow& flow, const std::vector<Difference>& constants);
+  FaultTracker(const Dataflow& flow, const std::vector<Difference>& constants);
 
   void begin_call(size_t input_set);
-  void see_input(ValueId id, const Difference& seen);
+  void observe_input(ValueId id, const Difference& seen);
   /// `reference` is the same step in fp32, unless a loop or a branch took another way there.
-  void see_step(Moment tested, std::optional<Moment> reference);
-  void see_output(ValueId id, const Difference& seen);
-  /// The step after the last one seen has failed. It returns the value of the last one.
-  ValueId see_failure();
+  void observe_step(Moment tested, std::optional<Moment> reference);
+  void observe_output(ValueId id, const Difference& seen);
+  /// Call it when a step fails in fp16. It returns the last value that was computed before, or kNoValue.
+  ValueId observe_failure();
 
   const std::vector<Event>& events() const { return events_; }
-  /// By value: the sum over all calls.
+  /// The measurements of each value, merged over all calls.
   const std::vector<Difference>& totals() const { return totals_; }
   /// Whether it depends on a ranking, a branch or a random draw that differed, after which errors tell little.
   bool is_reordered(ValueId id) const;
@@ -63,36 +69,36 @@ class Tracer {
   bool follows_decision(ValueId id) const { return inherit(flow_.sources(id)).follows_decision; }
 
  private:
-  /// What a tensor has inherited.
-  struct Trace {
-    std::vector<size_t> suspects;  ///< The events just upstream, whose harm is still to be seen.
-    int distance = 0;              ///< The ops that have computed on finite values since the latest of them.
-    bool is_spoilt = false;        ///< It holds an infinity or a NaN that stems from a suspect.
-    bool is_damaged = false;       ///< It is downstream of harm, so its errors are no news.
+  /// What a tensor inherits from the tensors that it is computed from.
+  struct Taint {
+    std::vector<size_t> suspects;  ///< Indices of the recent events that have done no harm yet.
+    int distance = 0;              ///< How many ops have computed on finite values since the latest of them.
+    bool is_non_finite = false;        ///< It holds an infinity or a NaN that stems from a suspect.
+    bool follows_fault = false;       ///< A fault upstream already explains its errors.
     bool is_reordered = false;
     bool follows_decision = false;
     ValueId infinity = kNoValue;  ///< The constant, input or cast that its deliberate infinities stem from.
   };
 
-  Trace inherit(std::span<const ValueId> ids) const;
-  void see_decision(const ir::Op& op, const Difference& seen, Trace& trace);
-  void see(ValueId id, const Difference& seen, Trace trace, std::optional<Moment> reference);
-  std::optional<Event> detect(ValueId id, const Trace& trace, std::optional<Moment> reference) const;
+  Taint inherit(std::span<const ValueId> ids) const;
+  void observe_decision(const ir::Op& op, const Difference& seen, Taint& taint);
+  void observe(ValueId id, const Difference& seen, Taint taint, std::optional<Moment> reference);
+  std::optional<Event> detect(ValueId id, const Taint& taint, std::optional<Moment> reference) const;
   std::optional<Event> detect_at_divisor(ValueId id, const Divisor& divisor) const;
-  bool is_zeroed_by_divisor(ValueId id, const Trace& trace) const;
+  bool is_zeroed_by_divisor(ValueId id, const Taint& taint) const;
   ValueId start_of_underflow(ValueId id) const;
   size_t record(Event event);
-  void convict(Trace& trace, ValueId harm);
+  void blame_suspects(Taint& taint, ValueId harm);
 
   const Dataflow& flow_;
   std::unordered_set<ValueId> exact_decisions_;
-  std::vector<Difference> latest_;
+  std::vector<Difference> latest_;  ///< By value, the most recent measurement.
   std::vector<Difference> totals_;
-  std::vector<Trace> traces_;
+  std::vector<Taint> taints_;
   std::vector<Event> events_;
   /// The events as they last happened, in the order of `events_`.
-  std::vector<Event> recurrences_;
-  std::map<std::pair<ValueId, Event::Kind>, size_t> known_;
+  std::vector<Event> latest_events_;
+  std::map<std::pair<ValueId, Event::Kind>, size_t> event_indices_;
   size_t input_set_ = 0;
   bool has_diverged_ = false;
   ValueId last_seen_ = kNoValue;

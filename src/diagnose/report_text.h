@@ -1,4 +1,4 @@
-// The phrases that the reports share.
+// The phrases and the layout of text that the reports of `check` and `compare` share.
 #pragma once
 
 #include <cstdint>
@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "diagnose/dataflow.h"
+#include "diagnose/site.h"
 #include "diagnose/difference.h"
 
 namespace milrun::diagnose {
@@ -31,7 +31,7 @@ std::string place(const Site& site);
 
 /// Adds `text` as lines that fit a terminal, each after `indent` spaces.
 void add_paragraph(std::vector<std::string>& lines, std::string_view text, int indent);
-/// Adds an empty line, a heading and an indented table, unless that has no row but its first.
+/// Adds an empty line, a heading and an indented table. It adds nothing if `rows` has only the column titles.
 void add_table(std::vector<std::string>& lines, std::string heading, const std::vector<std::vector<std::string>>& rows);
 
 }  // namespace milrun::diagnose

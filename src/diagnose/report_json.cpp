@@ -51,7 +51,7 @@ Json json_of(const TensorReport& tensor) {
   Json json = json_of(tensor.site, tensor.values);
   json.update({{"dtype", to_string(tensor.dtype)},
                {"peak", tensor.peak},
-               {"headroom", unless(tensor.dtype != DType::kFp16 || tensor.peak == 0, kLargestHalf / tensor.peak)},
+               {"headroom", unless(tensor.dtype != DType::kFp16 || tensor.peak == 0, kLargestFp16 / tensor.peak)},
                {"fall_db", tensor.fall_db}});
   return json;
 }
