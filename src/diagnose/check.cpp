@@ -1,5 +1,6 @@
-// `check` runs a model op by op in fp16 and in fp32 (side_by_side.h), while a FaultTracker compares each pair of results.
-// This file turns what the tracker has gathered into a report: the findings, the rankings, and the ops to keep in fp32.
+// `check` runs a model op by op in fp16 and in fp32 (side_by_side.h), while a FaultTracker compares each pair of
+// results. This file turns what the tracker has gathered into a report: the findings, the rankings, and the ops to keep
+// in fp32.
 #include "diagnose/check.h"
 
 #include <algorithm>
@@ -9,8 +10,8 @@
 
 #include "diagnose/findings.h"
 #include "diagnose/keep_fp32.h"
-#include "diagnose/side_by_side.h"
 #include "diagnose/report_text.h"
+#include "diagnose/side_by_side.h"
 
 namespace milrun::diagnose {
 namespace {
@@ -96,7 +97,11 @@ std::vector<ValueId> add_tensors(const Dataflow& flow, const std::vector<Differe
   std::vector<double> peaks;
   std::vector<double> tensor_falls;
   for (const ValueId id : ids) {
-    report.tensors.push_back({.site = site_of(flow, id), .dtype = flow.value(id).type.dtype, .values = totals[id], .peak = peak_of(id, flow, totals[id]), .fall_db = falls[id]});
+    report.tensors.push_back({.site = site_of(flow, id),
+                              .dtype = flow.value(id).type.dtype,
+                              .values = totals[id],
+                              .peak = peak_of(id, flow, totals[id]),
+                              .fall_db = falls[id]});
     const ir::Op* op = flow.producer(id);
     const bool is_copy =
         op != nullptr && passes::moves_or_casts(*op) &&

@@ -18,7 +18,8 @@ struct CheckOptions {
   TensorMap state;
   /// An output that is less accurate than this is a fault.
   double min_snr_db = 10;
-  /// Maps a tensor's name to its module in the source model. It overrides the scopes that are guessed from weights' names.
+  /// Maps a tensor's name to its module in the source model. It overrides the scopes that are guessed from weights'
+  /// names.
   std::map<std::string, std::string> scopes;
   std::function<bool()> cancelled;
 };

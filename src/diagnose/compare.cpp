@@ -7,8 +7,8 @@
 #include <set>
 #include <unordered_map>
 
-#include "diagnose/paced_call.h"
 #include "diagnose/keep_fp32.h"
+#include "diagnose/paced_call.h"
 #include "kernels/decode.h"
 
 namespace milrun::diagnose {
@@ -114,11 +114,12 @@ class Rows {
   std::map<ValueId, TensorComparison> inner_;
 };
 
-/// Runs two models in lockstep. After each op of the tested model, the reference advances until it has made the tensor of
-/// the same name. So a tensor has to be kept only where the two models order their ops differently.
+/// Runs two models in lockstep. After each op of the tested model, the reference advances until it has made the tensor
+/// of the same name. So a tensor has to be kept only where the two models order their ops differently.
 class ModelPair {
  public:
-  ModelPair(ComparedModel& reference, ComparedModel& tested, Rows& rows) : reference_(reference), tested_(tested), rows_(rows) {
+  ModelPair(ComparedModel& reference, ComparedModel& tested, Rows& rows)
+      : reference_(reference), tested_(tested), rows_(rows) {
     for (const ValueId id : tested.inner) {
       const ValueId other = reference.find(tested.flow.value(id).name);
       if (other == kNoValue) continue;
@@ -192,8 +193,8 @@ class ModelPair {
 };
 
 /// Compares one call of the model with saved tensors. `is_reference` says which side the model is.
-void call_beside_saved(ComparedModel& model, const InputSet& inputs, const TensorMap& saved, bool is_reference, Rows& rows,
-                       const std::function<bool()>& cancelled) {
+void call_beside_saved(ComparedModel& model, const InputSet& inputs, const TensorMap& saved, bool is_reference,
+                       Rows& rows, const std::function<bool()>& cancelled) {
   TensorMap saved_outputs;
   std::unordered_map<ValueId, Tensor> saved_inner;
   for (const auto& [name, tensor] : saved) {

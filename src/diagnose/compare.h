@@ -8,9 +8,9 @@
 #include <string>
 #include <vector>
 
-#include "diagnose/site.h"
 #include "diagnose/difference.h"
 #include "diagnose/lane.h"
+#include "diagnose/site.h"
 
 namespace milrun::diagnose {
 

@@ -25,9 +25,9 @@ struct Difference {
   double low = std::numeric_limits<double>::infinity();
   double high = -std::numeric_limits<double>::infinity();
   double smallest = std::numeric_limits<double>::infinity();  ///< The smallest magnitude other than zero.
-  int64_t masked = 0;  ///< Finite, and at or below kMaskLevel.
-  int64_t below_fp16 = 0;  ///< Not zero, but rounds to zero in fp16.
-  int64_t tiny = 0;      ///< Not zero, but so small that fp16 keeps four bits of it at most.
+  int64_t masked = 0;                                         ///< Finite, and at or below kMaskLevel.
+  int64_t below_fp16 = 0;                                     ///< Not zero, but rounds to zero in fp16.
+  int64_t tiny = 0;  ///< Not zero, but so small that fp16 keeps four bits of it at most.
   int64_t reference_not_finite = 0;
 
   // Of the tested tensor.
@@ -37,10 +37,10 @@ struct Difference {
   int64_t zeros = 0;
 
   // Of the tested tensor against the reference.
-  int64_t flushed = 0;  ///< Zero, where the reference is not.
-  int64_t newly_non_finite = 0;   ///< Infinite or NaN, where the reference is something else.
-  int64_t newly_finite = 0;   ///< Finite, where the reference is not.
-  int64_t unequal = 0;  ///< Both are finite, and they differ.
+  int64_t flushed = 0;           ///< Zero, where the reference is not.
+  int64_t newly_non_finite = 0;  ///< Infinite or NaN, where the reference is something else.
+  int64_t newly_finite = 0;      ///< Finite, where the reference is not.
+  int64_t unequal = 0;           ///< Both are finite, and they differ.
 
   // Over the elements that are finite in both.
   double signal = 0;

@@ -1,7 +1,7 @@
 // Tells whether the epsilon that protects a division, a logarithm or a root has survived the conversion to fp16.
 //
-// coremltools stores an epsilon that is too small for fp16 as zero or as 6e-08, the smallest fp16 value. Such an epsilon
-// is called lost here, since the file no longer holds the source model's value.
+// coremltools stores an epsilon that is too small for fp16 as zero or as 6e-08, the smallest fp16 value. Such an
+// epsilon is called lost here, since the file no longer holds the source model's value.
 #pragma once
 
 #include <optional>

@@ -69,8 +69,9 @@ void FaultTracker::observe_step(Moment tested, std::optional<Moment> reference) 
   if (op.outputs.empty()) {
     const ValueId state = op.arg("input");
     if (taint.is_non_finite) blame_suspects(taint, state);
-    taints_[state] = {
-        .follows_fault = taint.follows_fault, .is_reordered = taint.is_reordered, .follows_decision = taint.follows_decision};
+    taints_[state] = {.follows_fault = taint.follows_fault,
+                      .is_reordered = taint.is_reordered,
+                      .follows_decision = taint.follows_decision};
     return;
   }
   has_diverged_ = has_diverged_ || !reference;
@@ -146,7 +147,8 @@ void FaultTracker::observe(ValueId id, const Difference& seen, Taint taint, std:
   latest_[id] = seen;
   totals_[id].merge(seen);
   last_seen_ = id;
-  const std::optional<Event> event = taint.is_non_finite || taint.follows_fault ? std::nullopt : detect(id, taint, reference);
+  const std::optional<Event> event =
+      taint.is_non_finite || taint.follows_fault ? std::nullopt : detect(id, taint, reference);
   if (event) {
     taint.suspects = {record(*event)};
     taint.distance = 0;
@@ -156,8 +158,8 @@ void FaultTracker::observe(ValueId id, const Difference& seen, Taint taint, std:
   }
   if (seen.infinite == 0) taint.infinity = kNoValue;
   const bool is_zeroed = taint.is_non_finite && is_zeroed_by_divisor(id, taint);
-  taint.is_non_finite = (event || taint.is_non_finite) &&
-                    (seen.newly_non_finite > 0 || seen.nans > 0 || (seen.infinite > 0 && taint.infinity == kNoValue));
+  taint.is_non_finite = (event || taint.is_non_finite) && (seen.newly_non_finite > 0 || seen.nans > 0 ||
+                                                           (seen.infinite > 0 && taint.infinity == kNoValue));
 
   if (taint.is_non_finite) {
     taint.distance = 0;
@@ -195,8 +197,8 @@ std::optional<Event> FaultTracker::detect(ValueId id, const Taint& taint, std::o
   if (seen.nans > 0) return Event{.kind = Kind::kNan, .value = id, .cause = taint.infinity, .seen = seen};
   // A deliberate infinity among the operands explains one in the result, if fp32 has an infinity or a huge value too.
   const bool is_explained = taint.infinity != kNoValue && (seen.newly_non_finite == 0 || seen.high >= -kMaskLevel);
-  const bool is_made =
-      seen.newly_non_finite > 0 || (op != nullptr && !passes::moves_or_casts(*op) && seen.reference_not_finite > 0 && seen.infinite > 0);
+  const bool is_made = seen.newly_non_finite > 0 || (op != nullptr && !passes::moves_or_casts(*op) &&
+                                                     seen.reference_not_finite > 0 && seen.infinite > 0);
   if (is_made && !is_explained) return Event{.kind = Kind::kOverflow, .value = id, .seen = seen};
   return std::nullopt;
 }
@@ -234,7 +236,8 @@ bool FaultTracker::is_zeroed_by_divisor(ValueId id, const Taint& taint) const {
   const ir::Op* op = flow_.producer(id);
   if (op == nullptr || latest_[id].flushed <= latest_[id].below_fp16) return false;
   const std::optional<Divisor> divisor = divisor_of(*op, flow_, latest_);
-  if (!divisor || divisor->use != Divisor::Use::kDivision || latest_[divisor->path.front()].newly_non_finite == 0) return false;
+  if (!divisor || divisor->use != Divisor::Use::kDivision || latest_[divisor->path.front()].newly_non_finite == 0)
+    return false;
   // A sigmoid that is spelled out relies on 1 / (1 + exp(x)) becoming zero.
   return std::ranges::any_of(taint.suspects, [&](size_t suspect) {
     const ir::Op* origin = flow_.producer(latest_events_[suspect].value);

@@ -1,9 +1,9 @@
 // Finds where fp16 runs out of range, and follows each such event downstream to see whether it does harm.
 //
 // Many overflows are harmless: a mask that becomes -inf, or a huge operand of `tanh`. So an event is at first only a
-// suspect. The tracker propagates the suspects along the dataflow, as taint analysis does, and blames them if an infinity
-// or a NaN reaches an output or a state, or if a tensor is far off soon after it has turned finite again. Otherwise they
-// are cleared.
+// suspect. The tracker propagates the suspects along the dataflow, as taint analysis does, and blames them if an
+// infinity or a NaN reaches an output or a state, or if a tensor is far off soon after it has turned finite again.
+// Otherwise they are cleared.
 #pragma once
 
 #include <cstdint>
@@ -15,10 +15,10 @@
 #include <utility>
 #include <vector>
 
-#include "diagnose/site.h"
 #include "diagnose/difference.h"
 #include "diagnose/divisor.h"
 #include "diagnose/lane.h"
+#include "diagnose/site.h"
 
 namespace milrun::diagnose {
 
@@ -73,8 +73,8 @@ class FaultTracker {
   struct Taint {
     std::vector<size_t> suspects;  ///< Indices of the recent events that have done no harm yet.
     int distance = 0;              ///< How many ops have computed on finite values since the latest of them.
-    bool is_non_finite = false;        ///< It holds an infinity or a NaN that stems from a suspect.
-    bool follows_fault = false;       ///< A fault upstream already explains its errors.
+    bool is_non_finite = false;    ///< It holds an infinity or a NaN that stems from a suspect.
+    bool follows_fault = false;    ///< A fault upstream already explains its errors.
     bool is_reordered = false;
     bool follows_decision = false;
     ValueId infinity = kNoValue;  ///< The constant, input or cast that its deliberate infinities stem from.

@@ -261,7 +261,8 @@ std::vector<Site> lost_constants(const Dataflow& flow, const FaultTracker& track
   return sites;
 }
 
-std::vector<Finding> findings_of(const Dataflow& flow, const FaultTracker& tracker, std::span<const InputSet> input_sets) {
+std::vector<Finding> findings_of(const Dataflow& flow, const FaultTracker& tracker,
+                                 std::span<const InputSet> input_sets) {
   const FindingWriter writer(flow, tracker);
   const std::vector<Difference>& totals = tracker.totals();
   std::vector<Finding> findings;

@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "diagnose/report.h"
 #include "diagnose/fault_tracker.h"
+#include "diagnose/report.h"
 
 namespace milrun::diagnose {
 
@@ -17,6 +17,7 @@ double peak_of(ValueId id, const Dataflow& flow, const Difference& seen);
 std::vector<Site> lost_constants(const Dataflow& flow, const FaultTracker& tracker);
 
 /// One finding for each op with an event, each infinite constant, and each overflow that an earlier fault hides.
-std::vector<Finding> findings_of(const Dataflow& flow, const FaultTracker& tracker, std::span<const InputSet> input_sets);
+std::vector<Finding> findings_of(const Dataflow& flow, const FaultTracker& tracker,
+                                 std::span<const InputSet> input_sets);
 
 }  // namespace milrun::diagnose

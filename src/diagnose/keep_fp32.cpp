@@ -18,7 +18,8 @@ constexpr double kTiny = 0x1p-16;
 /// Collects the ops to keep. Each `keep_` method covers one way in which fp16 fails.
 class Selection {
  public:
-  Selection(const Dataflow& flow, const FaultTracker& tracker) : flow_(flow), tracker_(tracker), totals_(tracker.totals()) {}
+  Selection(const Dataflow& flow, const FaultTracker& tracker)
+      : flow_(flow), tracker_(tracker), totals_(tracker.totals()) {}
 
   void keep_large_values() {
     bool blames_masks = false;
@@ -73,7 +74,8 @@ class Selection {
     const ir::Op* op = flow_.producer(id);
     if (op == nullptr || depth == 0 || !kept_.insert(op).second) return;
     for (const ValueId operand : flow_.operands(*op)) {
-      if (is_float(flow_.value(operand).type.dtype)) keep_inexact(operand, passes::moves_or_casts(*op) ? depth : depth - 1);
+      if (is_float(flow_.value(operand).type.dtype))
+        keep_inexact(operand, passes::moves_or_casts(*op) ? depth : depth - 1);
     }
   }
 

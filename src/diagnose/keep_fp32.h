@@ -13,8 +13,9 @@ namespace milrun::diagnose {
 /// The name that a tensor had before coremltools cast its op to fp16.
 std::string_view name_before_casts(std::string_view name);
 
-/// The ops whose operands or results do not fit fp16, in the program's order. The ranges come from the fp32 run, so this also
-/// covers the faults that the first one hides. `inexact` is a tensor that has lost too many digits, or kNoValue.
+/// The ops whose operands or results do not fit fp16, in the program's order. The ranges come from the fp32 run, so
+/// this also covers the faults that the first one hides. `inexact` is a tensor that has lost too many digits, or
+/// kNoValue.
 std::vector<std::string> ops_to_keep(const Dataflow& flow, const FaultTracker& tracker, ValueId inexact);
 
 /// Python that defines `compute_precision` for `coremltools.convert`.

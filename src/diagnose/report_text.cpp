@@ -60,6 +60,7 @@ void add_table(std::vector<std::string>& lines, std::string heading,
 }
 
 // The report of `check`.
+
 namespace {
 
 /// A deep model repeats a fault in every layer, so the text shows only this many of each kind.
@@ -166,10 +167,10 @@ std::vector<std::string> to_lines(const Report& report) {
 }
 
 // The report of `compare`.
+
 namespace {
 
 using Table = std::vector<std::vector<std::string>>;
-
 
 std::string accuracy_of(const TensorComparison& row) {
   return row.mismatch.empty() ? accuracy(row.values) : row.mismatch;

@@ -6,8 +6,8 @@
 #include <string_view>
 #include <vector>
 
-#include "diagnose/site.h"
 #include "diagnose/difference.h"
+#include "diagnose/site.h"
 
 namespace milrun::diagnose {
 

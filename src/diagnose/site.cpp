@@ -34,7 +34,8 @@ std::string scope_of(const Dataflow& flow, const ir::Op& op) {
     size_t visited = 0;
     while (visited < reached.size()) {
       const ir::Op& near = *reached[visited++];
-      if (const std::string name = module_of(flow, near); !name.empty()) return (forwards ? "before " : "after ") + name;
+      if (const std::string name = module_of(flow, near); !name.empty())
+        return (forwards ? "before " : "after ") + name;
       // The search stops at a layer whose weight has no such name, since a name from beyond it would mislead.
       if (near.find_arg("weight") != nullptr) continue;
       if (forwards) {
@@ -74,7 +75,8 @@ std::vector<double> accuracy_falls(const Dataflow& flow, const std::vector<std::
     for (const ValueId id : flow.operands(*op)) before = std::min(before, carried[id]);
     for (const ValueId id : op->outputs) {
       const double own = std::min(kFp16Db, snr_db[id].value_or(before));
-      if (before > kRuinedDb && (!passes::moves_or_casts(*op) || op->kind == "cast")) falls[id] = std::max(0.0, before - own);
+      if (before > kRuinedDb && (!passes::moves_or_casts(*op) || op->kind == "cast"))
+        falls[id] = std::max(0.0, before - own);
       // A finite mask such as -1e4 inflates the signal, and so hides the errors of the scores that it is added to.
       carried[id] = flow.is_exponent(id) ? std::min(before, own) : own;
     }

@@ -90,7 +90,7 @@ bool Dataflow::reads_as_exponent(const ir::Op& reader, ValueId id) const {
   // These build a mask or combine it with scores, so it is their results that decide.
   const bool passes_on =
       moves_or_casts(reader) || is_one_of(reader, {"add", "sub", "mul", "select", "fill", "fill_like", "band_part",
-                                               "maximum", "minimum", "clip", "reduce_max"});
+                                                   "maximum", "minimum", "clip", "reduce_max"});
   return passes_on && std::ranges::all_of(reader.outputs, [&](ValueId result) { return is_exponent(result); });
 }
 

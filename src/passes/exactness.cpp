@@ -14,22 +14,24 @@ namespace {
 
 using ir::ValueId;
 
-struct Elements {
+/// What holds for all elements of a constant.
+struct ElementFacts {
   bool are_exact = true;
   bool are_small = true;
-  bool are_round = true;  ///< Small, or such as 4096 and 48000. 44100 is stored as 44096, which is not.
+  bool large_are_exact = true;  ///< As 4096 and 48000 are. 44100 is stored as 44096, which is not.
 };
 
 /// Every whole number up to this is an fp16 value.
 constexpr float kLargestExactInteger = 2048;
 
-bool looks_round(float value) {
+bool looks_exact_if_large(float value) {
   constexpr std::uint32_t kBeyondSixBits = (1U << 18U) - 1;
   return std::abs(value) <= kLargestExactInteger || (std::bit_cast<std::uint32_t>(value) & kBeyondSixBits) == 0 ||
          std::fmod(value, 100.0F) == 0;
 }
 
-/// A fraction that was rounded to fp16's 11 bits has only four significant ones once in 128 times.
+/// A fraction counts as exact if it has at most four significant bits. One that was rounded to fp16's 11 bits looks
+/// like that only once in 128 times.
 bool looks_exact(float value) {
   constexpr std::uint32_t kLowBits = (1U << 20U) - 1;
   constexpr float kLeastNormal = 0x1p-14F;
@@ -37,26 +39,26 @@ bool looks_exact(float value) {
   return (std::bit_cast<std::uint32_t>(value) & kLowBits) == 0 && std::abs(value) >= kLeastNormal;
 }
 
-/// Trained weights show within their first strip that they are not exact.
-const Elements& elements_of(const Constant& constant) {
-  return constant.derived.get<Elements>([&] {
-    Elements elements;
-    std::array<float, 256> strip{};
+/// The scan stops at the first chunk with an inexact element, so it reads only the start of trained weights.
+const ElementFacts& elements_of(const Constant& constant) {
+  return constant.derived.get<ElementFacts>([&] {
+    ElementFacts elements;
+    std::array<float, 256> chunk{};
     const int64_t count = constant.shape.count();
-    for (int64_t first = 0; first < count && elements.are_exact; first += std::ssize(strip)) {
-      const std::span values(strip.data(), std::min(std::ssize(strip), count - first));
+    for (int64_t first = 0; first < count && elements.are_exact; first += std::ssize(chunk)) {
+      const std::span values(chunk.data(), std::min(std::ssize(chunk), count - first));
       kernels::decode_floats(constant, first, std::ssize(values), values.data());
       for (const float value : values) {
         elements.are_exact = elements.are_exact && looks_exact(value);
         elements.are_small = elements.are_small && std::abs(value) < kLargestExactInteger;
-        elements.are_round = elements.are_round && looks_round(value);
+        elements.large_are_exact = elements.large_are_exact && looks_exact_if_large(value);
       }
     }
     return elements;
   });
 }
 
-/// The least level of a value, whatever its sources are.
+/// The level that a value has by its own op or constant, before its sources are taken into account.
 Exactness own_exactness(const ir::Function& function, const ValueGraph& graph, ValueId id) {
   const Derivation derivation = graph.derivation(id);
   if (derivation == Derivation::kGiven) {
@@ -68,9 +70,10 @@ Exactness own_exactness(const ir::Function& function, const ValueGraph& graph, V
   const bool casts_integers = op->kind == "cast" && !is_float(function.type(op->arg("x")).dtype);
   if (casts_integers || is_one_of(*op, {"dequantize", "range_1d"})) return Exactness::kIntegers;
   const auto is_doubtful = [&](ValueId operand) {
-    return function.constant(operand) != nullptr && !is_round(*function.constant(operand));
+    return function.constant(operand) != nullptr && !has_exact_large_values(*function.constant(operand));
   };
-  // A bound or a filler that was rounded leaves the other elements as they are, and a term or a divisor does not.
+  // A rounded constant spoils every element as a term or a divisor. As a bound or a fill value, it leaves the rest
+  // exact.
   if (derivation != Derivation::kSelection && std::ranges::any_of(graph.sources(id), is_doubtful))
     return Exactness::kInexact;
   const bool is_rational = derivation == Derivation::kSelection || derivation == Derivation::kMatmul ||
@@ -131,7 +134,7 @@ std::optional<Division> as_division(const ir::Op& op, const ir::Function& functi
   return std::nullopt;
 }
 
-bool is_round(const Constant& constant) { return elements_of(constant).are_round; }
+bool has_exact_large_values(const Constant& constant) { return elements_of(constant).large_are_exact; }
 
 bool is_small_and_exact(const Constant& constant) {
   return elements_of(constant).are_exact && elements_of(constant).are_small;

@@ -1,4 +1,5 @@
-// Runs at load the ops whose operands are all constants.
+// fold_constants: evaluates at load each op whose operands are all constants, and replaces it by its results. Budgets
+// bound the time and the memory that this takes; what exceeds them is left for the call.
 #include <algorithm>
 
 #include "ops/evaluate.h"
@@ -9,18 +10,18 @@ namespace milrun::passes {
 namespace {
 
 /// Their work can grow with the square of their operands' size, and nothing interrupts a load.
-constexpr std::string_view kDearOps[] = {"avg_pool",
-                                         "conv",
-                                         "conv_transpose",
-                                         "gru",
-                                         "l2_pool",
-                                         "local_response_norm",
-                                         "lstm",
-                                         "max_pool",
-                                         "non_maximum_suppression",
-                                         "rnn",
-                                         "scaled_dot_product_attention",
-                                         "suppress_boxes"};
+constexpr std::string_view kCostlyOps[] = {"avg_pool",
+                                           "conv",
+                                           "conv_transpose",
+                                           "gru",
+                                           "l2_pool",
+                                           "local_response_norm",
+                                           "lstm",
+                                           "max_pool",
+                                           "non_maximum_suppression",
+                                           "rnn",
+                                           "scaled_dot_product_attention",
+                                           "suppress_boxes"};
 
 bool reads_only_constants(const Graph& graph, const Op& op) {
   bool all = true;
@@ -28,7 +29,8 @@ bool reads_only_constants(const Graph& graph, const Op& op) {
   return all;
 }
 
-/// Of an integer and a float factor, the one that is not constant gives a matmul its type.
+/// A matmul of an integer and a float operand takes the type of the one that is not constant, so folding either operand
+/// could change its type.
 bool decides_a_type(const Graph& graph, ValueId id) {
   return std::ranges::any_of(graph.readers(id), [&](const Op* reader) {
     return reader != nullptr && reader->kind == "matmul" &&
@@ -38,7 +40,7 @@ bool decides_a_type(const Graph& graph, ValueId id) {
 
 bool is_foldable(const Graph& graph, const Op& op, int64_t budget) {
   if (!op.blocks.empty() || op.outputs.empty() || ops::find_op(op.kind)->random) return false;
-  if (std::ranges::count(kDearOps, op.kind) > 0) return false;
+  if (std::ranges::count(kCostlyOps, op.kind) > 0) return false;
   const auto is_tensor = [&](ValueId id) {
     return graph.type(id).kind == ir::ValueKind::kTensor && graph.type(id).dtype != DType::kString;
   };
@@ -49,7 +51,7 @@ bool is_foldable(const Graph& graph, const Op& op, int64_t budget) {
   return foldable;
 }
 
-/// A reshaped weight can stay in its file, however large it is.
+/// Folds a reshape of a dense constant without copying it, so that a weight of any size stays in its mapped file.
 bool fold_reshape(Graph& graph, const Op& op) {
   // With all its operands constant, the verifier has checked the declared shape.
   if (!reads_only_constants(graph, op)) return false;

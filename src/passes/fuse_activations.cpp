@@ -1,9 +1,10 @@
-// Finds GELU and SiLU where they are spelled out as x * (a + b * f(p(x))), with f one of erf, tanh and sigmoid and p a
-// polynomial. Comparing coefficients covers every order in which the sums and products may be written.
+// fuse_activations: x * (a + b * f(p(x))) -> gelu(x) or silu(x), where f is erf, tanh or sigmoid and p is a polynomial.
+// Models write these activations out in many orders, so the pass evaluates the ops symbolically and compares the
+// coefficients. As one op, the activation can then become a matmul's epilogue.
 #include <algorithm>
 #include <cmath>
 
-#include "passes/arithmetic.h"
+#include "passes/patterns.h"
 
 namespace milrun::passes {
 namespace {
@@ -11,19 +12,20 @@ namespace {
 /// The coefficients of 1, x, x^2 and x^3.
 using Cubic = std::array<double, 4>;
 
-/// More ops in a row than any spelling has. It bounds the search.
+/// Bounds the search. No spelling of these activations nests more ops.
 constexpr int kMaxDepth = 5;
 
-struct Form {
+/// x * factor(function(argument(x))), and the op that computes it.
+struct ActivationForm {
   std::string_view function;
   Cubic argument;
-  Cubic factor;  ///< In the function's value.
+  Cubic factor;
   const char* kind;
   const char* mode;
 };
 
 constexpr double kTanhSlope = 0.7978845608;  // sqrt(2 / pi)
-constexpr Form kForms[] = {
+constexpr ActivationForm kActivationForms[] = {
     {"erf", {0, 0.7071067812}, {0.5, 0.5}, "gelu", "EXACT"},
     {"tanh", {0, kTanhSlope, 0, kTanhSlope * 0.044715}, {0.5, 0.5}, "gelu", "TANH_APPROXIMATION"},
     {"sigmoid", {0, 1}, {0, 1}, "silu", nullptr},
@@ -63,7 +65,7 @@ std::optional<Cubic> as_cubic(const Graph& graph, ValueId id, ValueId variable, 
   return a;
 }
 
-/// A product, as one number and the factors that are not numbers.
+/// Nested `mul` ops, flattened into one constant coefficient and the other factors.
 struct Product {
   void take_operands(const Graph& graph, const Op& op, int depth = 0) {
     for (const ValueId id : {op.arg("x"), op.arg("y")}) {
@@ -82,7 +84,7 @@ struct Product {
   std::vector<ValueId> factors;
 };
 
-/// The op under any sums and products with numbers.
+/// The op that gives `id`, looking through additions and multiplications of constants.
 const Op* function_under(const Graph& graph, ValueId id) {
   const Op* op = graph.producer(id);
   for (int depth = 0; op != nullptr && depth < kMaxDepth && (op->kind == "add" || op->kind == "mul"); ++depth) {
@@ -91,11 +93,11 @@ const Op* function_under(const Graph& graph, ValueId id) {
   return op;
 }
 
-bool try_fuse(Graph& graph, const Op& op, double coefficient, ValueId x, ValueId factor) {
+bool try_fuse_activation(Graph& graph, const Op& op, double coefficient, ValueId x, ValueId factor) {
   const Op* function = function_under(graph, factor);
   if (function == nullptr || !keeps_float_shape(graph, op, x)) return false;
-  const Form* form = std::ranges::find(kForms, function->kind, &Form::function);
-  if (form == std::end(kForms)) return false;
+  const ActivationForm* form = std::ranges::find(kActivationForms, function->kind, &ActivationForm::function);
+  if (form == std::end(kActivationForms)) return false;
   // The constants were rounded to the program's type, or to five or six digits by the model's author.
   const double tolerance = graph.type(function->outputs[0]).dtype == DType::kFp16 ? 1e-3 : 5e-6;
   const auto matches = [&](const std::optional<Cubic>& found, double scale, const Cubic& expected) {
@@ -118,8 +120,8 @@ void fuse_activations(Graph& graph) {
     Product product;
     product.take_operands(graph, op);
     const auto& [coefficient, factors] = product;
-    if (factors.size() == 2 && !try_fuse(graph, op, coefficient, factors[0], factors[1])) {
-      try_fuse(graph, op, coefficient, factors[1], factors[0]);
+    if (factors.size() == 2 && !try_fuse_activation(graph, op, coefficient, factors[0], factors[1])) {
+      try_fuse_activation(graph, op, coefficient, factors[1], factors[0]);
     }
   });
 }

@@ -1,19 +1,21 @@
-// Joins to a linear or a conv what follows it of activation(y * factor + addend) * gate.
+// fuse_epilogues: activation(y * factor + addend) * gate -> fused_linear or fused_conv, where y is the result of a
+// linear or a conv and any of the four stages may be missing. The kernel applies this epilogue to each tile while it is
+// still in the cache. The pass adds one stage at a time, as it meets the ops in order.
 #include <algorithm>
 
 #include "kernels/epilogue.h"
-#include "passes/arithmetic.h"
+#include "passes/patterns.h"
 
 namespace milrun::passes {
 namespace {
 
 using kernels::Activation;
 
-/// In the order they apply.
+/// The operands of the epilogue, in the order in which the kernel applies them.
 constexpr std::string_view kStages[] = {"factor", "addend", "activation", "gate"};
 
-/// The product that gives `id`, if `reader` alone reads it and it has not yet got that stage or a later one.
-const Op* open_product(const Graph& graph, const Op& reader, ValueId id, std::string_view stage) {
+/// The linear or conv that gives `id`, if `reader` alone reads it and it has not yet got that stage or a later one.
+const Op* matmul_open_to(const Graph& graph, const Op& reader, ValueId id, std::string_view stage) {
   const Op* op = graph.producer(id);
   if (op == nullptr || graph.readers(id).size() != 1 || !keeps_float_shape(graph, reader, id)) return nullptr;
   if (op->kind != "linear" && op->kind != "conv" && op->kind != "fused_linear" && op->kind != "fused_conv")
@@ -21,7 +23,8 @@ const Op* open_product(const Graph& graph, const Op& reader, ValueId id, std::st
   for (const ValueId operand : {op->arg("x"), op->arg("weight"), op->arg("bias")}) {
     if (operand != kNoValue && !is_float(graph.type(operand).dtype)) return nullptr;
   }
-  // The declared type of the result decides how exact the product has to be, and fp32 would slow an fp16 one.
+  // A fused op has one declared type, which sets its accuracy. An fp32 stage would force an fp16 matmul to a slower
+  // method.
   if (graph.type(id).dtype == DType::kFp16 && graph.type(reader.outputs[0]).dtype != DType::kFp16) return nullptr;
   return std::all_of(std::ranges::find(kStages, stage), std::end(kStages),
                      [&](std::string_view later) { return op->arg(later) == kNoValue; })
@@ -29,11 +32,11 @@ const Op* open_product(const Graph& graph, const Op& reader, ValueId id, std::st
              : nullptr;
 }
 
-void add_stage(Graph& graph, const Op& reader, const Op& product, std::string_view stage, ValueId value) {
-  graph.set_float_type(reader.outputs[0], graph.type(product.outputs[0]).dtype);
-  Op fused = product;
+void add_stage(Graph& graph, const Op& reader, const Op& matmul, std::string_view stage, ValueId value) {
+  graph.set_float_type(reader.outputs[0], graph.type(matmul.outputs[0]).dtype);
+  Op fused = matmul;
   fused.set_arg(stage, value);
-  graph.replace(reader, product.kind.ends_with("linear") ? "fused_linear" : "fused_conv", std::move(fused.args));
+  graph.replace(reader, matmul.kind.ends_with("linear") ? "fused_linear" : "fused_conv", std::move(fused.args));
 }
 
 Activation activation_of(const Graph& graph, const Op& op) {
@@ -54,9 +57,9 @@ void fuse_binary(Graph& graph, const Op& op) {
   for (const auto& [id, other] : both_orders(op)) {
     const bool is_factor = op.kind == "mul" && graph.scalar(other) && is_float(graph.type(other).dtype);
     const std::string_view stage = is_factor ? "factor" : op.kind == "add" ? "addend" : "gate";
-    const Op* product = open_product(graph, op, id, stage);
-    if (product == nullptr || !(is_factor || is_alike(graph, other, id))) continue;
-    add_stage(graph, op, *product, stage, other);
+    const Op* matmul = matmul_open_to(graph, op, id, stage);
+    if (matmul == nullptr || !(is_factor || is_alike(graph, other, id))) continue;
+    add_stage(graph, op, *matmul, stage, other);
     return;
   }
 }
@@ -68,9 +71,9 @@ void fuse_epilogues(Graph& graph) {
     if (op.kind == "add" || op.kind == "mul") {
       fuse_binary(graph, op);
     } else if (const Activation activation = activation_of(graph, op); activation != Activation::kNone) {
-      const Op* product = open_product(graph, op, op.arg("x"), "activation");
-      if (product != nullptr)
-        add_stage(graph, op, *product, "activation", graph.add_constant(make_int(static_cast<int32_t>(activation))));
+      const Op* matmul = matmul_open_to(graph, op, op.arg("x"), "activation");
+      if (matmul != nullptr)
+        add_stage(graph, op, *matmul, "activation", graph.add_constant(make_int(static_cast<int32_t>(activation))));
     }
   });
 }

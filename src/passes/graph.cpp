@@ -32,6 +32,29 @@ bool has_side_effects(const Op& op) {
 
 }  // namespace
 
+void Readers::add(const Op* op, ValueId* slot) {
+  if (positions_) positions_->emplace(slot, slots_.size());
+  ops_.push_back(op);
+  slots_.push_back(slot);
+}
+
+void Readers::drop(ValueId* slot) {
+  constexpr size_t kMostSearched = 256;
+  if (!positions_ && slots_.size() > kMostSearched) {
+    positions_ = std::make_unique<std::unordered_map<const ValueId*, size_t>>();
+    for (size_t i = 0; i < slots_.size(); ++i) positions_->emplace(slots_[i], i);
+  }
+  const size_t position = positions_ ? positions_->at(slot) : std::ranges::find(slots_, slot) - slots_.begin();
+  if (positions_) {
+    (*positions_)[slots_.back()] = position;
+    positions_->erase(slot);
+  }
+  ops_[position] = ops_.back();
+  slots_[position] = slots_.back();
+  ops_.pop_back();
+  slots_.pop_back();
+}
+
 void Graph::edit_blocks(ir::Function& function, std::string_view source, FunctionRef<void(Graph&)> edit) {
   Graph(function, source).edit_block(function.body, edit);
 }
@@ -142,8 +165,8 @@ const Op* Graph::sole_producer(ValueId id, std::string_view kind) const {
 }
 
 bool Graph::is_unchanged_between(ValueId state, const Op& first, const Op& last) const {
-  const auto has_write = [&](ValueId key) {
-    const auto writes = writes_.find(key);
+  const auto has_write = [&](ValueId written) {
+    const auto writes = writes_.find(written);
     if (writes == writes_.end()) return false;
     const auto next = std::ranges::upper_bound(writes->second, places_.at(&first).order);
     return next != writes->second.end() && *next < places_.at(&last).order;
@@ -224,8 +247,8 @@ void Graph::forward(ValueId from, ValueId to) {
   remove_unneeded({from});
 }
 
-void Graph::fold(ValueId id, ConstantPtr words) {
-  const ValueId folded = add_constant(std::move(words));
+void Graph::fold(ValueId id, ConstantPtr constant) {
+  const ValueId folded = add_constant(std::move(constant));
   function_.values[folded].type.dtype = type(id).dtype;
   function_.values[folded].name = function_.values[id].name;
   forward(id, folded);

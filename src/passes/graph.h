@@ -1,8 +1,9 @@
-// What passes work on: one block, with each value's producer and readers at hand.
+// The editable graph that most passes work on: one block, with the producer and the readers of each value.
 #pragma once
 
 #include <initializer_list>
 #include <list>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string>
@@ -11,13 +12,30 @@
 #include <vector>
 
 #include "ir/program.h"
-#include "passes/readers.h"
 
 namespace milrun::passes {
 
 using ir::kNoValue;
 using ir::Op;
 using ir::ValueId;
+
+/// The use list of one value: the places that read it. Adding or dropping a read takes constant time.
+class Readers {
+ public:
+  /// `slot` is where `op` names the value.
+  void add(const Op* op, ValueId* slot);
+  void drop(ValueId* slot);
+
+  std::span<const Op* const> ops() const { return ops_; }
+  /// In the order of `ops`.
+  std::span<ValueId* const> slots() const { return slots_; }
+
+ private:
+  std::vector<const Op*> ops_;
+  std::vector<ValueId*> slots_;
+  /// An index of `slots_`, which is built only once they are too many for a linear search.
+  std::unique_ptr<std::unordered_map<const ValueId*, size_t>> positions_;
+};
 
 /// Every edit keeps the producers and readers right, and removes the ops that it leaves without a reader. So a pass
 /// only has to replace the last op of a pattern. Pointers to ops stay valid until the pass ends.
@@ -64,19 +82,19 @@ class Graph {
   void replace(const Op& op, std::string kind, std::vector<ir::Arg> args);
   /// Changes one operand, or leaves it out if `value` is kNoValue.
   void set_arg(const Op& op, std::string_view name, ValueId value);
-  /// For a float value. All are held as fp32, so this only decides how exact its op has to be.
+  /// Changes a float value's declared type. All floats are held as fp32, so this only sets how accurate its op must be.
   void set_float_type(ValueId id, DType dtype) { function_.values[id].type.dtype = dtype; }
   /// Makes every reader of `from` read `to`, which must be defined before them.
   void forward(ValueId from, ValueId to);
-  /// Makes every reader of `id` read `words`, a constant that may be stored wider, as a value of the same declared
-  /// type.
-  void fold(ValueId id, ConstantPtr words);
+  /// Replaces a value by a constant. The declared type stays, though the constant may be stored in a wider one.
+  void fold(ValueId id, ConstantPtr constant);
 
-  /// The elements of constants that the passes may still read and make, in all the blocks of the function.
+  /// Bounds the time and memory of a load: how many elements of constants the passes may still read and make, over all
+  /// the blocks of the function.
   struct Budget {
-    int64_t to_read = int64_t{64} << 20;    ///< Ops with small results could read large operands over and over.
-    int64_t to_make = int64_t{4} << 20;     ///< By folding: 16 MB, which is also little enough work for a quick load.
-    int64_t to_rewrite = int64_t{4} << 20;  ///< The same for the scales and shifts that are made for norms.
+    int64_t to_read = int64_t{64} << 20;    ///< By folding, where many ops could each read one large operand.
+    int64_t to_make = int64_t{4} << 20;     ///< By folding: 16 MB.
+    int64_t to_rewrite = int64_t{4} << 20;  ///< As new scales and shifts of norms: another 16 MB.
   };
   Budget& budget() { return budget_; }
 
@@ -88,10 +106,11 @@ class Graph {
 
   struct Place {
     std::list<Op>::iterator position;
-    /// Rises through the block. It is odd, but for added ops, which share the number below their anchor's.
+    /// Tells which of two ops comes first. The block's own ops are numbered 1, 3, 5, ..., and an added op takes the
+    /// even number below its anchor's, so nothing ever has to be renumbered.
     size_t order = 0;
     bool has_side_effects = false;
-    size_t output_in_use = 0;  ///< Where the search for a result that is still read goes on.
+    size_t output_in_use = 0;  ///< The result that last had a reader, where `is_needed` starts its search.
   };
 
   Graph(ir::Function& function, std::string_view source) : function_(function), source_(source) {}
@@ -109,7 +128,7 @@ class Graph {
   ir::Block* block_ = nullptr;
   std::list<Op> ops_;  ///< A removed op stays here, with an empty kind.
   std::unordered_map<const Op*, Place> places_;
-  /// By state, the orders of the ops that write it. Under kNoValue are those with blocks that write any.
+  /// For each state, the `order` of each op that writes it. Loops and branches that write any state are under kNoValue.
   std::unordered_map<ValueId, std::vector<size_t>> writes_;
   std::vector<Links> links_;
   Budget budget_;

@@ -1,3 +1,5 @@
+// hoist_casts: moves a cast out of a loop if its operand comes from outside the loop. coremltools casts a recurrent
+// layer's whole input in every iteration, which in fp16 mode would take time quadratic in the input's length.
 #include "passes/hoist_casts.h"
 
 #include <unordered_set>
@@ -5,7 +7,7 @@
 namespace milrun::passes {
 namespace {
 
-/// Appends the casts that do not depend on the turn to `outer`.
+/// Appends the casts that are loop-invariant to `outer`.
 void take_casts(ir::Block& body, std::vector<ir::Op>& outer) {
   std::unordered_set<ir::ValueId> varying(body.params.begin(), body.params.end());
   std::vector<ir::Op> kept;

@@ -1,6 +1,10 @@
-// A matmul on an input has little or no rounding before it, so fp16 gives even its smallest results three digits. An
-// integer matmul does not. That shows once they meet a logarithm, as the bins of a spectrum do, or a function that
-// flattens the large ones.
+// keep_small_results: declares fp32 the first matmuls of a program, where their small results matter as much as their
+// large ones. That keeps them off the int16 method.
+//
+// The error of an integer matmul is about the same for all results, so small ones lose their digits. Deep in a network,
+// fp16 loses them too, since its operands are rounded. But a matmul on an input has little or no rounding before it, so
+// fp16 gives even its smallest results three digits. The difference shows once the results meet a logarithm, a root or
+// a division, as the bins of a spectrum do, or a function that saturates for the large ones.
 #include "passes/keep_small_results.h"
 
 #include <algorithm>
@@ -14,11 +18,11 @@ namespace {
 
 using ir::ValueId;
 
-/// The most that comes before a value.
+/// How much rounding fp16 would have done on the way to a value, from least to most.
 enum class Origin : std::uint8_t {
   kCopied,    ///< Its elements are those of constants and fp16 inputs.
-  kComputed,  ///< Element by element, or by a cast.
-  kMixed,     ///< fp16 has rounded the sources of a matmul or a reduction, so its error is no longer relative.
+  kComputed,  ///< Element-wise ops or casts have rounded it, so each element has a small relative error.
+  kMixed,     ///< A matmul or a reduction has summed rounded values, so small elements can have large errors.
 };
 
 std::vector<Origin> origins_of(const ir::Function& function, const ValueGraph& graph) {
@@ -36,7 +40,7 @@ std::vector<Origin> origins_of(const ir::Function& function, const ValueGraph& g
   return origins;
 }
 
-/// The operand whose relative error the op turns into a large one, or kNoValue.
+/// The operand in which a small absolute error near zero gives a large error in the result, or kNoValue.
 ValueId magnified_operand(const ir::Op& op) {
   if (op.kind == "real_div") return op.arg("y");
   const bool magnifies = is_one_of(op, {"inverse", "l2_norm", "log", "pow", "reduce_log_sum", "rsqrt", "sqrt"});
@@ -47,13 +51,14 @@ bool is_nonlinear(const ir::Op& op) {
   return ops::find_op(op.kind)->lower != nullptr && !is_one_of(op, {"add", "cast", "mul", "select", "sub"});
 }
 
-class Search {
+class MatmulWidener {
  public:
-  explicit Search(ir::Function& function)
+  explicit MatmulWidener(ir::Function& function)
       : function_(function), graph_(function), origins_(origins_of(function, graph_)) {}
 
-  /// Goes back from `roots`, through ops up to `widest` and `matmuls_between` matmuls, to those whose operands have
-  /// an origin no later than `most`.
+  /// Walks upstream from `roots`, through ops whose derivation is at most `widest` and through at most
+  /// `matmuls_between` matmuls. Declares fp32 each matmul that it reaches whose operands have an origin of at most
+  /// `most`.
   void widen_before(const std::vector<ValueId>& roots, Derivation widest, int matmuls_between, Origin most) {
     std::vector<std::pair<ValueId, int>> waiting;
     waiting.reserve(roots.size());
@@ -86,15 +91,15 @@ class Search {
 
 void keep_small_results(ir::Function& function) {
   std::vector<ValueId> magnified;
-  std::vector<ValueId> bent;
+  std::vector<ValueId> nonlinear_operands;
   ir::for_each_op(function.body, [&](const ir::Op& op) {
     if (const ValueId id = magnified_operand(op); id != ir::kNoValue) magnified.push_back(id);
-    if (is_nonlinear(op)) std::ranges::copy(float_operands(op, function), std::back_inserter(bent));
+    if (is_nonlinear(op)) std::ranges::copy(float_operands(op, function), std::back_inserter(nonlinear_operands));
   });
-  Search search(function);
+  MatmulWidener widener(function);
   // A filter bank may lie between a Fourier transform and its logarithm.
-  search.widen_before(magnified, Derivation::kReduction, 1, Origin::kComputed);
-  search.widen_before(bent, Derivation::kElementwise, 0, Origin::kCopied);
+  widener.widen_before(magnified, Derivation::kReduction, 1, Origin::kComputed);
+  widener.widen_before(nonlinear_operands, Derivation::kElementwise, 0, Origin::kCopied);
 }
 
 }  // namespace milrun::passes

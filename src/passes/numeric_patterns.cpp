@@ -55,13 +55,16 @@ std::optional<DivisorPath> find_divisor(const ir::Op& op, const Dataflow& flow, 
   if (flow.scalar(own).value_or(0) >= kSmallestFp16 && is_epsilon(own)) divisor->epsilon = own;
   while (divisor->path.size() < kLongestPath) {
     const ir::Op* producer = flow.producer(divisor->source());
-    if (producer == nullptr || take_guard(*producer, flow, is_epsilon, *divisor) || !keeps_zeros(*producer, flow)) break;
+    if (producer == nullptr || take_guard(*producer, flow, is_epsilon, *divisor) || !keeps_zeros(*producer, flow))
+      break;
     divisor->path.push_back(flow.operand(*producer, "x"));
   }
   return divisor;
 }
 
-bool is_log_of_softmax(const ir::Op& last, const ir::Op& first) { return last.kind == "log" && first.kind == "softmax"; }
+bool is_log_of_softmax(const ir::Op& last, const ir::Op& first) {
+  return last.kind == "log" && first.kind == "softmax";
+}
 
 bool is_multiplication(const ir::Op& op) { return op.kind == "mul"; }
 
@@ -72,8 +75,8 @@ bool is_factor_of(const ir::Op& op, ValueId id) {
 bool expects_infinity(const ir::Op& op, ValueId id, const Dataflow& flow) {
   if (is_multiplication(op)) return false;
   return flow.is_exponent(id) || moves_or_casts(op) ||
-         is_one_of(op, {"add", "clip", "equal", "fill", "fill_like", "greater", "less", "maximum", "minimum", "not_equal",
-                        "select"});
+         is_one_of(op, {"add", "clip", "equal", "fill", "fill_like", "greater", "less", "maximum", "minimum",
+                        "not_equal", "select"});
 }
 
 }  // namespace milrun::passes

@@ -1,3 +1,11 @@
+// round_decisions: x -> round_to_fp16(x), for the fp16-typed values that lead to a decision such as a comparison or
+// `floor`.
+//
+// The constants of an fp16 program are already rounded: x / 10 is stored as x * 0.09998. If that result is held as
+// fp32, its floor is neither the source model's answer nor that of the declared types. So the pass walks upstream from
+// each decision, through the element-wise ops to the nearest input, matmul or reduction, and rounds as declared.
+// Numbers that come from integers by exact arithmetic are the exception: they stay exact. docs/precision.md states the
+// rule.
 #include "passes/round_decisions.h"
 
 #include <algorithm>
@@ -24,8 +32,9 @@ std::vector<const ir::Op*> decisions_of(const ir::Function& function) {
   return decisions;
 }
 
-/// Finds which values to round. One that is rounded as a result is so for all its readers, which keeps x - floor(x)
-/// positive. A number that comes from integers is rounded only as an operand, so that other readers have it exact.
+/// Finds which values to round, in one of two ways. A value in `results` is rounded for all its readers, so that both
+/// terms of x - floor(x) see the same x. One in `operands` is rounded for that reader only, which lets a number that
+/// comes from integers stay exact for the others.
 class Roundings {
  public:
   explicit Roundings(const ir::Function& function)
@@ -36,7 +45,7 @@ class Roundings {
     levels_ = exactness_of(function, graph_, roots);
   }
 
-  /// False too for a value that leads to no decision.
+  /// Only values that lead to a decision are analysed, and all others count as inexact.
   bool is_exact(ValueId id) const { return levels_[id] != Exactness::kInexact; }
 
   bool is_exact(const ir::Op& decision) const {
@@ -46,7 +55,7 @@ class Roundings {
       const Constant* constant = function_.constant(id);
       // The constant in `id == 50257` is 50272, which only a rounded id can equal.
       if (is_comparison(decision)) return constant != nullptr && is_small_and_exact(*constant);
-      return constant == nullptr || is_round(*constant);
+      return constant == nullptr || has_exact_large_values(*constant);
     });
   }
 
@@ -68,13 +77,13 @@ class Roundings {
   std::vector<const ir::Op*> decisions;
   std::set<ValueId> results;
   std::set<std::pair<const ir::Op*, ValueId>> operands;
-  /// The results that an approximate method must not compute.
+  /// The values on the way to a decision that must be computed in fp32, and not by an integer matmul or the like.
   std::set<ValueId> computed;
 
  private:
   bool is_fp16(ValueId id) const { return function_.type(id).dtype == DType::kFp16; }
 
-  /// Those that will not be rounded as results.
+  /// Marks the op's operands that may hold more digits than fp16 and that `visit` does not round as results.
   void round_operands(const ir::Op& op) {
     for (const ValueId id : float_operands(op, function_)) {
       const Derivation derivation = graph_.derivation(id);
@@ -86,7 +95,7 @@ class Roundings {
   }
 
   /// Whether it is a cast of values that were fp16 before. coremltools puts one on each variable of a loop, where a
-  /// rounding would copy the whole tensor on every turn.
+  /// rounding would copy the whole tensor in every iteration.
   bool casts_back(ValueId id) const {
     constexpr size_t kMostValues = 32;
     if (graph_.producer(id) == nullptr || graph_.producer(id)->kind != "cast") return false;
@@ -102,13 +111,14 @@ class Roundings {
     return !reached.empty();
   }
 
-  /// Returns whether the walk goes on to the value's sources.
+  /// Marks one value of the walk upstream, and returns whether the walk goes on to its sources.
   bool visit(ValueId id) {
     const bool is_inexact = !is_exact(id);
     const Derivation derivation = graph_.derivation(id);
     if (derivation == Derivation::kGiven) return false;
     if (casts_back(id)) return true;
-    // A loop that adds each turn's result into one tensor would round all of that on every turn.
+    // Where a loop scatters into one tensor, rounding the result would copy all of it in every iteration. The decisions
+    // round their own operands instead.
     if (derivation == Derivation::kReduction && graph_.is_in_loop(id) &&
         graph_.producer(id)->kind.starts_with("scatter")) {
       has_wide_sums_ = true;
@@ -132,9 +142,9 @@ class Roundings {
   bool has_wide_sums_ = false;
 };
 
-class Rewriter {
+class RoundingInserter {
  public:
-  Rewriter(ir::Function& function, const Roundings& roundings) : function_(function), roundings_(roundings) {}
+  RoundingInserter(ir::Function& function, const Roundings& roundings) : function_(function), roundings_(roundings) {}
 
   void rewrite(ir::Block& block) {
     std::vector<ir::Op> ops;
@@ -201,7 +211,8 @@ void restore_divisions(ir::Function& function) {
 void round_decisions(ir::Function& function) {
   Roundings roundings(function);
   roundings.find();
-  if (!roundings.results.empty() || !roundings.operands.empty()) Rewriter(function, roundings).rewrite(function.body);
+  if (!roundings.results.empty() || !roundings.operands.empty())
+    RoundingInserter(function, roundings).rewrite(function.body);
   for (const ValueId id : roundings.computed) function.values[id].type.dtype = DType::kFp32;
 }
 

@@ -1,3 +1,6 @@
+// round_dequantized: op(quantized weight) -> op(decode(quantized weight)), in fp16 mode. Kernels dequantize in fp32 as
+// they read, while the program declares the dequantized weights as fp16. As the result of a step of their own, they are
+// rounded like any other.
 #include "passes/round_dequantized.h"
 
 #include <algorithm>
@@ -14,7 +17,7 @@ bool is_dequantized(const Constant* constant) {
 void round_dequantized(ir::Function& function, std::string_view source) {
   Graph::edit_blocks(function, source, [](Graph& graph) {
     graph.for_each_op([&](const Op& op) {
-      // What a gather picks is rounded as its result, which spares decoding the whole table.
+      // A gather's result is rounded anyway, so its table need not be decoded.
       if (op.kind.starts_with("gather")) return;
       std::vector<ir::Arg> args = op.args;
       bool changed = false;

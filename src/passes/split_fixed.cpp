@@ -1,3 +1,5 @@
+// Splits a function for inputs that stay the same over many calls, such as an encoder's output while a decoder runs.
+// Each value is marked by what it depends on, and each of two copies of the function then drops the other's ops.
 #include "passes/split_fixed.h"
 
 #include <algorithm>
@@ -39,8 +41,8 @@ void note_uses(const ir::Op& op, const ir::Function& function, bool is_for_shape
   }
 }
 
-/// Drops the ops that the results do not need. Those that give a value from `taken` go too, if they do any work, and
-/// the values of that kind which are still read are returned.
+/// Drops the ops that the results do not need, and those whose source is `taken`, which the other function computes.
+/// Returns the values of that source that are still read, and so have to be passed in.
 std::vector<ir::ValueId> prune(ir::Function& function, std::span<const Source> sources, Source taken) {
   std::vector<Use> uses(function.values.size(), Use::kNone);
   for (const ir::ValueId id : function.body.results) uses[id] = Use::kElements;
@@ -50,7 +52,8 @@ std::vector<ir::ValueId> prune(ir::Function& function, std::span<const Source> s
     Use use = Use::kNone;
     for (const ir::ValueId id : op->outputs) use = std::max(use, uses[id]);
     const Source source = op->outputs.empty() ? Source::kCall : sources[op->outputs[0]];
-    // A view that only lends its shape, such as heads tiled for attention, would take memory if it were passed.
+    // A view of which only the shape is read, such as heads tiled for attention, stays: passing it would mean storing
+    // it.
     const bool is_for_shape = use == Use::kShape && ops::find_op(op->kind)->view != nullptr;
     if (source == taken && !is_for_shape) {
       std::ranges::copy_if(op->outputs, std::back_inserter(passed),

@@ -1,4 +1,5 @@
-// Where the floats of a whole function come from, across the borders of its blocks.
+// Tells for each float value how it is computed and from which others, across loops and branches. The passes that
+// decide on precision walk upstream with it.
 #pragma once
 
 #include <cstdint>
@@ -19,7 +20,7 @@ enum class Derivation : std::uint8_t {
   kOther,
 };
 
-/// It points into the function, so it lasts only until an op is added or removed.
+/// It points into the function, so it is valid only until an op is added or removed.
 class ValueGraph {
  public:
   /// `function` has been verified.

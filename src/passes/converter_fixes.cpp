@@ -1,11 +1,38 @@
-// coremltools casts the integers that a gather, a squeeze or a topk takes to 16 bits, to suit the Neural Engine. It
-// does so without knowing their values, and may even choose uint16 for negative ones. They must not wrap.
+// Undoes two habits of coremltools that would give wrong results if the program ran as written.
 #include <algorithm>
 #include <unordered_set>
 
-#include "passes/graph.h"
+#include "passes/patterns.h"
 
 namespace milrun::passes {
+
+// keep_flexible_axes: squeeze(x, axes) -> squeeze(x, those axes that are declared as 1). coremltools assumes that
+// `squeeze` leaves an axis of unknown size alone, and builds the rest of the program on that. So the axis has to stay
+// even on a call where its size is 1.
+
+void keep_flexible_axes(Graph& graph) {
+  graph.for_each_op("squeeze", [&](const Op& op) {
+    const Shape shape = graph.type(op.arg("x")).shape;
+    const std::optional<kernels::Axes> named = axes_of(graph, op);
+    if (!named) return;
+    Shape ones;
+    bool names_flexible = false;
+    for (int axis = 0; axis < shape.rank(); ++axis) {
+      if ((*named)[axis] && shape[axis] == 1) ones.push_back(axis);
+      names_flexible = names_flexible || ((*named)[axis] && shape[axis] == kUnknownDim);
+    }
+    // Older versions of coremltools drop every axis that is named, so the declared rank has to decide.
+    const ir::Type& result = graph.type(op.outputs[0]);
+    if (names_flexible && result.has_rank && result.shape.rank() == shape.rank() - ones.rank()) {
+      graph.set_arg(op, "axes", add_ints(graph, ones));
+    }
+  });
+}
+
+// widen_gather_indices: gather(x, cast(indices, int16)) -> gather(x, indices). To suit the Neural Engine, coremltools
+// casts the integers that a gather, a squeeze or a topk reads to 16 bits. It does so without knowing their values, and
+// may even choose uint16 for negative ones. They must not wrap.
+
 namespace {
 
 /// The integers that `id` is a cast of to 16 bits, or kNoValue.
@@ -29,14 +56,16 @@ bool narrow_afterwards(Graph& graph, const Op& op) {
   return true;
 }
 
-/// If only casts read its values, none of them is ever stored in the declared 16 bits.
+/// Makes a `topk` read the original integers. It does so only if all readers of its values are casts, since any other
+/// would expect them to fit 16 bits.
 void widen_topk(Graph& graph, const Op& op) {
   const auto is_cast = [](const Op* reader) { return reader != nullptr && reader->kind == "cast"; };
   const ValueId wide = before_narrowing(graph, op.arg("x"));
   if (wide != kNoValue && std::ranges::all_of(graph.readers(op.outputs[0]), is_cast)) graph.set_arg(op, "x", wide);
 }
 
-/// Between two such casts, coremltools counts negative indices from the end: select(y >= 0, y, y + size).
+/// coremltools wraps negative indices with select(y >= 0, y, y + size), and `y` may itself have gone through 16 bits.
+/// This makes that guard read the original integers.
 void widen_before_guard(Graph& graph, ValueId indices) {
   const Op* select = graph.sole_producer(indices, "select");
   const Op* cast = select == nullptr ? nullptr : graph.producer(select->arg("a"), "cast");
