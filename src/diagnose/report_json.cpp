@@ -1,119 +1,130 @@
-// The reports of `check` and `compare` as JSON.
-#include <nlohmann/json.hpp>
-
+// The reports of `check` and `compare` as JSON. docs/check.md describes the keys.
+#include "core/json.h"
 #include "diagnose/compare.h"
 #include "diagnose/report.h"
 
 namespace milrun::diagnose {
 namespace {
 
-using Json = nlohmann::ordered_json;
+constexpr int kJsonIndent = 2;
 
-Json unless(bool is_absent, Json value) { return is_absent ? Json() : std::move(value); }
-
-Json snr_of(const Difference& values) {
-  const std::optional<double> snr_db = values.snr_db();
-  return unless(!snr_db || values.count == 0, snr_db.value_or(0));
+std::optional<double> measured_snr(const Difference& values) {
+  return values.count > 0 ? values.snr_db() : std::nullopt;
 }
 
-Json json_of(const Site& site) {
-  return {{"op", site.op},
-          {"name", site.name},
-          {"line", unless(site.line == 0, site.line)},
-          {"position", unless(site.position == 0, site.position)},
-          {"scope", unless(site.scope.empty(), site.scope)}};
+// Each `write_members` adds to the object that is open.
+
+void write_members(JsonWriter& json, const Site& site) {
+  json.member("op", site.op)
+      .member("name", site.name)
+      .member_or_null("line", site.line != 0, site.line)
+      .member_or_null("position", site.position != 0, site.position)
+      .member_or_null("scope", !site.scope.empty(), site.scope);
 }
 
-Json json_of(const Site& site, const Difference& values) {
-  Json json = json_of(site);
-  json.update({{"count", values.count},
-               {"min", unless(!values.has_range(), values.low)},
-               {"max", unless(!values.has_range(), values.high)},
-               {"snr_db", snr_of(values)},
-               {"largest_error", values.largest_error},
-               {"infinite", values.infinite},
-               {"nan", values.nans},
-               {"underflowed", values.flushed}});
-  return json;
+void write_members(JsonWriter& json, const Site& site, const Difference& values) {
+  write_members(json, site);
+  json.member("count", values.count)
+      .member_or_null("min", values.has_range(), values.low)
+      .member_or_null("max", values.has_range(), values.high)
+      .member("snr_db", measured_snr(values))
+      .member("largest_error", values.largest_error)
+      .member("infinite", values.infinite)
+      .member("nan", values.nans)
+      .member("underflowed", values.flushed);
 }
 
-Json json_of(const Finding& finding) {
-  Json json = {{"severity", to_string(finding.severity)}, {"kind", finding.kind}};
-  json.update(json_of(finding.site, finding.values));
-  json.update({{"cause", finding.cause ? json_of(*finding.cause) : Json()},
-               {"input_set", unless(finding.input_set.empty(), finding.input_set)},
-               {"message", finding.message},
-               {"remedy", finding.remedy}});
-  return json;
-}
-
-Json json_of(const TensorReport& tensor) {
-  Json json = json_of(tensor.site, tensor.values);
-  json.update({{"dtype", to_string(tensor.dtype)},
-               {"peak", tensor.peak},
-               {"headroom", unless(tensor.dtype != DType::kFp16 || tensor.peak == 0, kLargestFp16 / tensor.peak)},
-               {"fall_db", tensor.fall_db}});
-  return json;
-}
-
-Json json_of(const TensorComparison& row) {
-  Json json = json_of(row.site, row.values);
-  json.update({{"mismatch", unless(row.mismatch.empty(), row.mismatch)}, {"fall_db", row.fall_db}, {"layer", Json()}});
-  if (row.layer) {
-    json["layer"] = {{"reference_bits", row.layer->reference_bits},
-                     {"tested_bits", row.layer->tested_bits},
-                     {"weights_snr_db", snr_of(row.layer->weights)},
-                     {"alone_snr_db", snr_of(row.layer->alone)}};
+void write_members(JsonWriter& json, const Finding& finding) {
+  json.member("severity", to_string(finding.severity)).member("kind", finding.kind);
+  write_members(json, finding.site, finding.values);
+  if (finding.cause) {
+    json.key("cause").object([&] { write_members(json, *finding.cause); });
+  } else {
+    json.member("cause", nullptr);
   }
-  return json;
+  json.member_or_null("input_set", !finding.input_set.empty(), finding.input_set)
+      .member("message", finding.message)
+      .member("remedy", finding.remedy);
+}
+
+void write_members(JsonWriter& json, const TensorReport& tensor) {
+  write_members(json, tensor.site, tensor.values);
+  json.member("dtype", to_string(tensor.dtype))
+      .member("peak", tensor.peak)
+      .member_or_null("headroom", tensor.dtype == DType::kFp16 && tensor.peak != 0, kLargestFp16 / tensor.peak)
+      .member("fall_db", tensor.fall_db);
+}
+
+void write_members(JsonWriter& json, const TensorComparison& row) {
+  write_members(json, row.site, row.values);
+  json.member_or_null("mismatch", !row.mismatch.empty(), row.mismatch).member("fall_db", row.fall_db);
+  if (!row.layer) {
+    json.member("layer", nullptr);
+    return;
+  }
+  json.key("layer").object([&] {
+    json.member("reference_bits", row.layer->reference_bits)
+        .member("tested_bits", row.layer->tested_bits)
+        .member("weights_snr_db", measured_snr(row.layer->weights))
+        .member("alone_snr_db", measured_snr(row.layer->alone));
+  });
 }
 
 template <class Item>
-Json list_of(const std::vector<Item>& items) {
-  Json list = Json::array();
-  for (const Item& item : items) list.push_back(json_of(item));
-  return list;
+void write_objects(JsonWriter& json, std::string_view key, const std::vector<Item>& items) {
+  json.key(key).array(items, [&](const Item& item) { json.object([&] { write_members(json, item); }); });
 }
 
-std::string text_of(const Json& json) { return json.dump(2, ' ', false, Json::error_handler_t::replace); }
+void write_ranking(JsonWriter& json, std::string_view key, const Report& report, const std::vector<size_t>& positions) {
+  json.key(key).array(positions, [&](size_t i) { json.object([&] { write_members(json, report.tensors[i]); }); });
+}
+
+void write_outputs(JsonWriter& json, const Report& report) {
+  json.key("outputs").begin_array();
+  for (size_t i = 0; i < report.outputs.size(); ++i) {
+    const WorstCall& worst = report.worst_calls[i];
+    json.object([&] {
+      write_members(json, report.outputs[i]);
+      json.member("worst_snr_db", measured_snr(worst.values))
+          .member_or_null("worst_input_set", !worst.input_set.empty(), worst.input_set);
+    });
+  }
+  json.end_array();
+}
 
 }  // namespace
 
 std::string to_json(const Report& report) {
-  const auto ranked = [&](const std::vector<size_t>& positions) {
-    Json list = Json::array();
-    for (const size_t i : positions) list.push_back(json_of(report.tensors[i]));
-    return list;
-  };
-  Json outputs = list_of(report.outputs);
-  for (size_t i = 0; i < report.worst_calls.size(); ++i) {
-    const WorstCall& worst = report.worst_calls[i];
-    outputs[i].update({{"worst_snr_db", snr_of(worst.values)},
-                       {"worst_input_set", unless(worst.input_set.empty(), worst.input_set)}});
-  }
   std::string code;
   for (const std::string& line : report.remedy_code) code += line + '\n';
-  return text_of({{"model", report.model},
-                  {"function", report.function},
-                  {"input_sets", report.input_sets},
-                  {"faults", report.count(Severity::kFault)},
-                  {"findings", list_of(report.findings)},
-                  {"keep_fp32", report.ops_to_keep},
-                  {"op_selector", unless(code.empty(), code)},
-                  {"least_headroom", ranked(report.least_headroom)},
-                  {"largest_falls", ranked(report.largest_falls)},
-                  {"lost_constants", list_of(report.lost_constants)},
-                  {"outputs", outputs},
-                  {"tensors", list_of(report.tensors)}});
+  JsonWriter json(kJsonIndent);
+  json.object([&] {
+    json.member("model", report.model)
+        .member("function", report.function)
+        .member("input_sets", report.input_sets)
+        .member("faults", report.count(Severity::kFault));
+    write_objects(json, "findings", report.findings);
+    json.member("keep_fp32", report.ops_to_keep).member_or_null("op_selector", !code.empty(), code);
+    write_ranking(json, "least_headroom", report, report.least_headroom);
+    write_ranking(json, "largest_falls", report, report.largest_falls);
+    write_objects(json, "lost_constants", report.lost_constants);
+    write_outputs(json, report);
+    write_objects(json, "tensors", report.tensors);
+  });
+  return std::move(json).text();
 }
 
 std::string to_json(const Comparison& comparison) {
-  return text_of({{"reference", comparison.reference},
-                  {"tested", comparison.tested},
-                  {"input_sets", comparison.input_sets},
-                  {"outputs", list_of(comparison.outputs)},
-                  {"tensors", list_of(comparison.tensors)},
-                  {"unmatched", comparison.unmatched}});
+  JsonWriter json(kJsonIndent);
+  json.object([&] {
+    json.member("reference", comparison.reference)
+        .member("tested", comparison.tested)
+        .member("input_sets", comparison.input_sets);
+    write_objects(json, "outputs", comparison.outputs);
+    write_objects(json, "tensors", comparison.tensors);
+    json.member("unmatched", comparison.unmatched);
+  });
+  return std::move(json).text();
 }
 
 }  // namespace milrun::diagnose
