@@ -1,5 +1,6 @@
-// Joins element-wise ops into one fused kernel, so that the values between them never leave the L1 cache. A chain is
-// any group of them in which only the last result is read from outside.
+// fuse_elementwise: a chain of element-wise ops -> one `fused_elementwise` op, so that the values between them never
+// leave the L1 cache. A chain is any connected group of such ops in which only the last result is read from outside.
+// The new op carries the chain as a list of instructions, which the kernel interprets one tile at a time.
 #include <algorithm>
 #include <numeric>
 
@@ -14,10 +15,10 @@ namespace {
 constexpr int64_t kTinyResult = 256;
 
 /// Lowers ops to one list of instructions.
-class Writer {
+class ChainLowering {
  public:
   /// `chain` is in the order the ops run.
-  Writer(const Graph& graph, std::span<const Op* const> chain) {
+  ChainLowering(const Graph& graph, std::span<const Op* const> chain) {
     std::vector<ops::Binding> bindings;
     for (const Op* op : chain) {
       for (ValueId& id : bindings.emplace_back(ops::bind(*op, graph.function())).operands) id = place(id);
@@ -77,13 +78,13 @@ std::vector<const Op*> find_chain(const Graph& graph, const Op& last) {
   size_t instructions = 0;
   size_t inputs = 1;
   const auto try_add = [&](const Op* op) {
-    const Writer alone(graph, {&op, 1});
-    // A fused kernel runs as exactly as its result's type asks, which must not lower the standard of an fp32 op.
+    const ChainLowering alone(graph, {&op, 1});
+    // A kernel with an fp16 result uses cheaper approximations of some functions, which an fp32 op must not get.
     const auto is_fp16 = [&](const Op& member) { return graph.type(member.outputs[0]).dtype == DType::kFp16; };
     if (is_fp16(last) && !is_fp16(*op) &&
         std::ranges::any_of(alone.lowering().instructions(), kernels::has_fp16_form, &kernels::Instruction::opcode))
       return;
-    // Its result is one input less.
+    // The op's result stops being an input of the kernel, and its operands become inputs.
     const size_t more_inputs = inputs - 1 + alone.lowering().inputs().size();
     if (instructions + alone.lowering().instructions().size() > kernels::kMaxInstructions ||
         more_inputs > kernels::kMaxInputs)
@@ -110,12 +111,12 @@ std::vector<const Op*> find_chain(const Graph& graph, const Op& last) {
 }
 
 void replace_chain(Graph& graph, std::span<const Op* const> chain) {
-  const Writer writer(graph, chain);
-  const ops::Lowering& lowering = writer.lowering();
+  const ChainLowering lowered(graph, chain);
+  const ops::Lowering& lowering = lowered.lowering();
   std::vector<ValueId> inputs;
   std::vector<int32_t> trailing_axes;
   for (const kernels::ElementwiseInput& input : lowering.inputs()) {
-    inputs.push_back(writer.value_of(input));
+    inputs.push_back(lowered.value_of(input));
     trailing_axes.push_back(input.trailing_axes);
   }
   if (inputs.empty()) return;

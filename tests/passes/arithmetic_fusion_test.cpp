@@ -30,7 +30,7 @@ constexpr const char* kGated = R"((f32[?, 80] x) {
   f32[?, 40] y = mul(x = s, y = g);
 } -> (y))";
 
-TEST(FuseElementwise, JoinsAGateOnStridedHalves) {
+TEST(FuseElementwise, JoinsAGateOnStridedViews) {
   EXPECT_EQ(fused(kGated, {{"x", {70, 80}}}), "split fused_elementwise");
 }
 
@@ -161,7 +161,7 @@ TEST(FuseNorms, KeepsAMeanOverOtherAxes) {
   EXPECT_EQ(fused(text), "reduce_mean sub rms_norm");
 }
 
-TEST(FoldNormScales, LeavesWhatVariesAcrossLinesOrIsReadOutside) {
+TEST(FoldNormScales, LeavesWhatVariesAcrossRowsOrIsReadOutside) {
   EXPECT_EQ(fused(with(kRms, "random f32[24]", "random f32[24, 1]"), kTwo), "rms_norm mul");
   EXPECT_EQ(fused(with(kRms, "(y)", "(y, n)"), kTwo), "rms_norm mul");
 }

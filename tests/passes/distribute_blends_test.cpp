@@ -1,4 +1,4 @@
-// Products of a cache that a blend has written to. The weights are random, so the rewrite must hold for any.
+// Matmuls on a cache that a blend has written to. The weights are random, so the rewrite must hold for any.
 #include <gmock/gmock.h>
 
 #include "core/error.h"
@@ -7,9 +7,9 @@
 namespace milrun::passes {
 namespace {
 
-/// `rest` takes `heads`, the blend as [1, 2, 3, 10] or as `reshaped`, to the result `y`. Gives the number of products.
-int products_in(const std::string& rest, const std::string& weights = "1, 1, 1, 10",
-                const std::string& reshaped = "1, 2, 3, 10", const std::string& results = "y") {
+/// `rest` takes `heads`, the blend as [1, 2, 3, 10] or as `reshaped`, to the result `y`. Gives the number of matmuls.
+int matmuls_in(const std::string& rest, const std::string& weights = "1, 1, 1, 10",
+               const std::string& reshaped = "1, 2, 3, 10", const std::string& results = "y") {
   const test::Program program(fmt::format(R"((f32[1, 6, 1, 10] cache, f32[1, 6, 1, 1] column, f32[{0}] written) {{
     f32[{0}] kept = sub(x = 1.0, y = written);
     f32[1, 6, 1, 10] fresh = mul(x = column, y = written);
@@ -30,19 +30,19 @@ constexpr const char* kScores =
     "f32[1, 2, 1, 10] y = matmul(x = random f32[1, 2, 3, 1], y = heads, transpose_x = true)";
 
 TEST(DistributeBlends, OverKeysAndValues) {
-  EXPECT_EQ(products_in(kScores), 2);
-  EXPECT_EQ(products_in("f32[1, 2, 4, 10] y = matmul(x = random f32[4, 3], y = heads)", "10"), 2);
-  EXPECT_EQ(products_in("f32[1, 2, 3, 1] y = matmul(x = heads, y = random f32[1, 2, 1, 10], transpose_y = true)"), 2);
-  EXPECT_EQ(products_in("f32[1, 2, 2, 3] y = matmul(x = random f32[1, 1, 2, 10], y = heads, transpose_y = true)"), 2);
+  EXPECT_EQ(matmuls_in(kScores), 2);
+  EXPECT_EQ(matmuls_in("f32[1, 2, 4, 10] y = matmul(x = random f32[4, 3], y = heads)", "10"), 2);
+  EXPECT_EQ(matmuls_in("f32[1, 2, 3, 1] y = matmul(x = heads, y = random f32[1, 2, 1, 10], transpose_y = true)"), 2);
+  EXPECT_EQ(matmuls_in("f32[1, 2, 2, 3] y = matmul(x = random f32[1, 1, 2, 10], y = heads, transpose_y = true)"), 2);
 }
 
 TEST(DistributeBlends, NearMisses) {
-  EXPECT_EQ(products_in(kScores, "1, 6, 1, 10"), 1);
-  EXPECT_EQ(products_in(kScores, "1, 1, 1, 10", "1, 2, 3, 10", "y, blend"), 1);
-  EXPECT_EQ(products_in("f32[1, 2, 1, 5] y = matmul(x = random f32[1, 2, 1, 6], y = heads)", "10", "1, 2, 6, 5"), 1);
-  EXPECT_EQ(products_in("f32[1, 2, 5, 10] y = matmul(x = random f32[1, 2, 5, 3], y = heads)"), 1);
-  EXPECT_EQ(products_in("f32[1, 2, 3, 1] y = matmul(x = heads, y = random f32[1, 2, 10, 1])"), 1);
-  EXPECT_EQ(products_in("f32[1, 2, 10, 1] y = matmul(x = heads, y = random f32[1, 2, 3, 1], transpose_x = true)"), 1);
+  EXPECT_EQ(matmuls_in(kScores, "1, 6, 1, 10"), 1);
+  EXPECT_EQ(matmuls_in(kScores, "1, 1, 1, 10", "1, 2, 3, 10", "y, blend"), 1);
+  EXPECT_EQ(matmuls_in("f32[1, 2, 1, 5] y = matmul(x = random f32[1, 2, 1, 6], y = heads)", "10", "1, 2, 6, 5"), 1);
+  EXPECT_EQ(matmuls_in("f32[1, 2, 5, 10] y = matmul(x = random f32[1, 2, 5, 3], y = heads)"), 1);
+  EXPECT_EQ(matmuls_in("f32[1, 2, 3, 1] y = matmul(x = heads, y = random f32[1, 2, 10, 1])"), 1);
+  EXPECT_EQ(matmuls_in("f32[1, 2, 10, 1] y = matmul(x = heads, y = random f32[1, 2, 3, 1], transpose_x = true)"), 1);
 }
 
 }  // namespace

@@ -215,8 +215,8 @@ TEST(Passes, EinsumAttention) {
 
 TEST(Passes, Epilogues) {
   const std::string text = R"((f32[7, 12] x, f32[7, 21] skip) {
-    f32[7, 21] product = linear(x = x, weight = random f16[21, 12], bias = random f16[21]);
-    f32[7, 21] half = mul(x = product, y = 0.5);
+    f32[7, 21] layer = linear(x = x, weight = random f16[21, 12], bias = random f16[21]);
+    f32[7, 21] half = mul(x = layer, y = 0.5);
     f32[7, 21] sum = add(x = skip, y = half);
     f32[7, 21] active = silu(x = sum);
     f32[7, 21] y = mul(x = active, y = skip);
@@ -228,10 +228,10 @@ TEST(Passes, Epilogues) {
   expect_ops(replaced(text, "silu(x = sum)", "gelu(x = sum, mode = \"SIGMOID_APPROXIMATION\")"),
              "fused_linear fused_elementwise");
   expect_ops(replaced(text, "mul(x = active, y = skip)", "add(x = active, y = skip)"), "fused_linear add");
-  expect_ops(replaced(text, "-> (y)", "-> (y, product)"), "linear fused_elementwise");
+  expect_ops(replaced(text, "-> (y)", "-> (y, layer)"), "linear fused_elementwise");
   expect_ops(R"((f32[2, 6, 9] x) {
-    f32[2, 6, 9] product = conv(x = x, weight = random f16[6, 6, 3], pad_type = "same");
-    f32[2, 6, 9] sum = add(x = product, y = x);
+    f32[2, 6, 9] layer = conv(x = x, weight = random f16[6, 6, 3], pad_type = "same");
+    f32[2, 6, 9] sum = add(x = layer, y = x);
     f32[2, 6, 9] y = relu(x = sum);
   } -> (y))",
              "fused_conv");
