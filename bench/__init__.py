@@ -1,1 +1,1 @@
-"""Benchmarks against ONNX Runtime and OpenVINO. docs/performance.md has the method and the figures."""
+"""The benchmarks. docs/performance.md has the method and the figures."""

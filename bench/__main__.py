@@ -1,4 +1,4 @@
-"""Measures milrun beside ONNX Runtime and OpenVINO, and rewrites the figures in docs/performance.md."""
+"""Measures milrun beside ONNX Runtime and OpenVINO, and rewrites those figures in the manual."""
 
 import argparse
 import json
@@ -7,9 +7,9 @@ from pathlib import Path
 from bench.cases import all_cases
 from bench.generation import limits, measure_generation
 from bench.measure import measure
-from bench.report import GENERATION, row_of, write_docs
+from bench.report import GENERATION, memory_row, speed_row, write_docs
 
-# Rounding activations to 8 bits is only worth comparing where the products dominate.
+# Quantizing activations to 8 bits is only worth comparing where matmuls take most of the time.
 LARGE = ("parakeet-lut2", "qwen3-asr-decoder", "modernbert-nli")
 
 
@@ -37,11 +37,11 @@ def main() -> None:
             variants = ["milrun"] if args.quick else ["milrun", "fp32", "one thread", *["int8"] * (name in LARGE)]
             results[name] = measure(args.build / "milrun", cases[name](), variants, args.rounds)
             results[name]["limits"] = limits(args.build)
-            print(" | ".join(row_of(name, results[name])), flush=True)
+            print(" | ".join(speed_row(name, results[name]) + memory_row(name, results[name])[1:]), flush=True)
         if not args.quick:
             saved.write_text(json.dumps(results, indent=1))
     if not args.quick and set(names) <= set(results):
-        write_docs({name: results[name] for name in names})
+        write_docs({name: results[name] for name in cases}, results[GENERATION])
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""The figures of docs/audio.md: the memory and time that `vad` takes for one hour of audio, and for ten."""
+"""Prints the memory and time that `vad` takes for one hour of audio, and for ten."""
 
 import argparse
 from pathlib import Path

@@ -22,8 +22,9 @@ class Case:
     inputs: Arrays
     onnx: Path
     feed: Arrays
+    weights: str = "Trained"
     flags: list[str] = field(default_factory=list)
-    # The right first output, where both sides have the same weights and it is on file.
+    # The file with the correct value of the largest output, if the case has one.
     expected: Path | None = None
 
 
@@ -40,7 +41,8 @@ def reference(folder: Path, program: str, *options: str) -> Case:
     feed = {name: array.astype(np.float32) if array.dtype == np.float16 else array for name, array in inputs.items()}
     function = json.loads((folder / "case.json").read_text())["function"]
     expected = max((folder / "expected/0").glob("*.npy"), key=lambda file: file.stat().st_size)
-    return Case(folder / "model.mlmodelc", inputs, folder / "model.onnx", feed, ["--function", function], expected)
+    model, onnx = folder / "model.mlmodelc", folder / "model.onnx"
+    return Case(model, inputs, onnx, feed, weights="Stand-in", flags=["--function", function], expected=expected)
 
 
 def trained(folder: Path, call: int = 0) -> Case:
@@ -75,11 +77,12 @@ def whisper_encoder(onnx: Path) -> Case:
         encoder = transformers.WhisperModel.from_pretrained("openai/whisper-tiny").encoder.eval()
         torch.onnx.export(encoder, (torch.from_numpy(mel),), onnx, input_names=["mel"])
     model = SHARED / "corpus/whisper-tiny-encoder/AudioEncoder.mlmodelc"
-    return Case(model, {"melspectrogram_features": mel[:, :, None]}, onnx, {"mel": mel}, ["--random-weights"])
+    inputs = {"melspectrogram_features": mel[:, :, None]}
+    return Case(model, inputs, onnx, {"mel": mel}, weights="Random", flags=["--random-weights"])
 
 
 def all_cases(cases: Path, models: Path) -> dict[str, Callable[[], Case]]:
-    """Each is made when it is asked for, which for the large ones takes minutes the first time."""
+    """A case is made when it is first used, which takes minutes for the large ones."""
     programs = ["parakeet-lut2", "qwen3-asr-decoder", "conformer-int8", "byt5-decoder", "modernbert-nli"]
     return {
         **{program: partial(reference, cases / program, program) for program in programs},

@@ -1,4 +1,4 @@
-"""How near to the memory's speed a stateful language model generates."""
+"""Measures how much of the memory bandwidth a decode step of a stateful language model uses."""
 
 import json
 import statistics

@@ -30,7 +30,7 @@ def snr_of_both(right: NDArray[np.float64], ours: NDArray[np.float64], theirs: N
 
 
 def pooled_snr_db(milrun: Path, case: Case, quantized: Path, folder: Path) -> dict[str, float]:
-    """Over some shuffles of the case's tokens, against ONNX Runtime in fp32."""
+    """The accuracy of the logits over several shuffles of the case's tokens, against ONNX Runtime in fp32."""
     assert case.expected is not None
     random = np.random.default_rng(0)
     feeds = [case.feed | {"input_ids": random.permuted(case.feed["input_ids"], axis=-1)} for _ in range(TEXTS)]
@@ -44,20 +44,20 @@ def pooled_snr_db(milrun: Path, case: Case, quantized: Path, folder: Path) -> di
 
 
 def hidden_states(model: Path, feed: Arrays) -> NDArray[np.float64]:
-    """The result of the last norm but the head's."""
+    """The result of the last layer norm before the classifier's head."""
     import onnx
 
     graph = onnx.load(model, load_external_data=False)
     name = [node.output[0] for node in graph.graph.node if node.op_type == "LayerNormalization"][-2]
     graph.graph.output.insert(0, onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, None))
-    # It has to lie beside its weights.
+    # The copy must be in the folder of its external weights.
     with NamedTemporaryFile(dir=model.parent, suffix=".onnx") as tapped:
         onnx.save(graph, tapped.name)
         return run_all(Path(tapped.name), [feed])
 
 
 def hidden_snr_db(milrun: Path, case: Case, quantized: Path, folder: Path) -> dict[str, float]:
-    """Shuffles share most of their error, which comes from rounding the weights. The hidden states sample it widely."""
+    """Most error comes from quantizing the weights, so shuffles share it. The hidden states are a larger sample."""
     tap = "hidden_cast_fp16"
     flags = ["-i", str(folder / "in"), *case.flags, "--precision", "int8", "--tap", tap]
     subprocess.run([milrun, "run", case.model, *flags, "-o", folder / "hidden"], check=True)

@@ -1,16 +1,16 @@
-"""The figures of docs/generate.md: SmolLM2-135M in milrun and in llama.cpp, from the same trained weights."""
+"""Times SmolLM2-135M in milrun and llama.cpp, on the same weights, and rewrites its section of docs/performance.md."""
 
 import argparse
 import json
-import statistics
 import subprocess
 import time
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 import milrun
+from bench.page import number, table, write_section
 
 NAME = "HuggingFaceTB/SmolLM2-135M-Instruct"
 THREADS = 2
@@ -19,8 +19,10 @@ TOKENS = 128
 PROMPT = " ".join(map(str, range(10, 53)))[:TOKENS]
 # The folder of milrun's model, and llama.cpp's name for the same form of weights.
 FORMS = {"smollm2": "F16", "smollm2-int4": "Q4_0"}
+TITLES = {"F16": "fp16", "Q4_0": "int4 in blocks of 32"}
+ENGINES: dict[str, Literal["auto", "int8"]] = {"milrun": "auto", "milrun `int8`": "int8"}
 
-Speeds = tuple[float, float]  # Tokens a second: reading the prompt, and writing after it.
+Speeds = tuple[float, float]  # Tokens a second, of prefill and of decoding.
 
 
 def write_gguf(path: Path) -> None:
@@ -43,7 +45,7 @@ def write_gguf(path: Path) -> None:
     for name, parameter in model.named_parameters():
         weight = parameter.detach().numpy()
         if "q_proj" in name or "k_proj" in name:
-            # llama.cpp rotates neighbouring channels together, and transformers the two halves of a head.
+            # llama.cpp rotates neighbouring channels together, and transformers those half a head apart.
             weight = (
                 weight.reshape(-1, 2, config.head_dim // 2, config.hidden_size).swapaxes(1, 2).reshape(weight.shape)
             )
@@ -120,10 +122,11 @@ def main() -> None:
 
     ggufs = prepare(args.models, args.programs)
     check_same_model(milrun.TextGenerator(args.models / "smollm2"), args.programs, ggufs / "F16.gguf")
-    for name, form in FORMS.items() if args.rounds > 0 else ():
+    rows = []
+    for name, form in FORMS.items():
         ours = {
-            f"milrun {precision}": milrun.TextGenerator(args.models / name, precision=precision, threads=THREADS)
-            for precision in ("auto", "int8")
+            engine: milrun.TextGenerator(args.models / name, precision=precision, threads=THREADS)
+            for engine, precision in ENGINES.items()
         }
         for generator in ours.values():
             generator.generate(PROMPT, max_tokens=4)
@@ -132,11 +135,13 @@ def main() -> None:
             for engine, generator in ours.items():
                 speeds[engine].append(time_milrun(generator))
             speeds["llama.cpp"].append(time_llama(args.programs, ggufs / f"{form}.gguf"))
-        print(f"{form}: tokens a second, and the median ratio to llama.cpp in the same round")
         for engine, rounds in speeds.items():
-            read, write = map(statistics.median, zip(*rounds, strict=True))
+            medians = np.median(rounds, axis=0)
             ratios = np.median(np.array(rounds) / speeds["llama.cpp"], axis=0)
-            print(f"  {engine:12} prompt {read:6.0f} ({ratios[0]:.2f})  generation {write:6.1f} ({ratios[1]:.2f})")
+            cells = [f"{number(rate)} ({ratio:.2f})" for rate, ratio in zip(medians, ratios, strict=True)]
+            rows.append([TITLES[form], engine, *cells])
+            print(" | ".join(rows[-1]), flush=True)
+    write_section("generation", table(["Weights", "Engine", "Prefill, tokens/s", "Decoding, tokens/s"], rows))
 
 
 if __name__ == "__main__":

@@ -76,7 +76,7 @@ def milrun_timer(milrun: Path, variant: str, case: Case, folder: Path) -> Timer:
 
 
 def gflop(milrun: Path, case: Case, folder: Path) -> float:
-    """Of the products as the program writes them."""
+    """The work of the program's matmuls and convolutions as written, before any pass reduces it."""
     command: Command = [
         milrun,
         "bench",
@@ -145,4 +145,4 @@ def measure(milrun: Path, case: Case, variants: list[str], rounds: int) -> Figur
                 summary[engine]["snr_db"] = snr
             for engine, snr in hidden_snr_db(milrun, case, dynamic_int8(case), folder).items():
                 summary[engine]["hidden_snr_db"] = snr
-        return summary | {"gflop": gflop(milrun, case, folder)}
+        return summary | {"gflop": gflop(milrun, case, folder), "weights": case.weights}

@@ -1,4 +1,4 @@
-"""Times calls with padding or bound inputs beside the full calls, in turn, and prints a Markdown table."""
+"""Times calls with padding or bound inputs beside the full calls, and rewrites its section of docs/performance.md."""
 
 import argparse
 import statistics
@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 import milrun
 from bench.cases import noise
+from bench.page import number, table, times, write_section
 
 Call = Callable[[], dict[str, NDArray[Any]]]
 Pair = tuple[str, Call, Call]
@@ -31,7 +32,7 @@ def qwen(model: milrun.Model) -> Iterator[Pair]:
         return {"input_embeds": noise(1, rows, 1024), "positions": positions, "attention_mask": mask}
 
     full = partial(model.predict, inputs_for(0, rows), state)
-    for title, start, count in [("a generation step", rows, 1), ("a prompt of 32 tokens", 0, 32)]:
+    for title, start, count in [("a decode step", rows, 1), ("a prompt of 32 tokens", 0, 32)]:
         unread = dict.fromkeys(model.states, np.s_[:, :, scratch:]) | {"hidden_state": np.s_[:, :-count]}
         yield (
             f"Qwen3-ASR decoder, {title}",
@@ -76,7 +77,7 @@ def bound(
 def byt5(model: milrun.Model) -> Iterator[Pair]:
     fixed = {"encoder_hidden_states": noise(1, 20, 256), "encoder_attention_mask": np.ones((1, 20), np.int32)}
     rest = {"decoder_input_ids": np.arange(8, dtype=np.int32)[None]}
-    return bound("ByT5 decoder, step 8, bound, last row read", model, fixed, rest, unread={"logits": np.s_[:, :-1]})
+    return bound("ByT5 decoder, 8 tokens, bound, last row read", model, fixed, rest, unread={"logits": np.s_[:, :-1]})
 
 
 def whisper(model: milrun.Model) -> Iterator[Pair]:
@@ -85,17 +86,17 @@ def whisper(model: milrun.Model) -> Iterator[Pair]:
         for name, feature in model.inputs.items()
     }
     fixed = {"encoder_output_embeds": rest.pop("encoder_output_embeds")}
-    return bound("whisper-tiny decoder step, bound", model, fixed, rest)
+    return bound("whisper-tiny decode step, bound", model, fixed, rest)
 
 
 def milliseconds(call: Call) -> float:
-    """Of one call among several in a row, as a loop would make them."""
-    times: list[float] = []
-    while sum(times) < 0.1:
+    """The median time of several calls in a row, as a loop would make them."""
+    seconds: list[float] = []
+    while sum(seconds) < 0.1:
         start = time.perf_counter()
         call()
-        times.append(time.perf_counter() - start)
-    return 1000 * statistics.median(times)
+        seconds.append(time.perf_counter() - start)
+    return 1000 * statistics.median(seconds)
 
 
 def main() -> None:
@@ -104,7 +105,7 @@ def main() -> None:
     parser.add_argument("--models", type=Path, default=Path(".cache/models"), help="has the converted models")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=7)
-    parser.add_argument("--only", default="", help="a part of a model's path")
+    parser.add_argument("--only", default="", help="a part of a model's path; the page is then left alone")
     options = parser.parse_args()
     benchmarks: dict[Path, Callable[[milrun.Model], Iterator[Pair]]] = {
         options.cases / "qwen3-asr-decoder/model.mlmodelc": qwen,
@@ -114,14 +115,18 @@ def main() -> None:
         options.cases / "byt5-decoder/model.mlmodelc": byt5,
         options.models / "whisper-tiny/TextDecoder.mlpackage": whisper,
     }
-    print("| Call | Full call, ms | This call, ms | Times faster |\n| --- | ---: | ---: | ---: |")
+    rows = []
     for path, pairs in benchmarks.items():
         if options.only not in str(path):
             continue
         for title, *calls in pairs(milrun.Model(path, threads=options.threads)):
             rounds = [[milliseconds(call) for call in calls] for _ in range(1 + options.rounds)]
             full, short = map(statistics.median, zip(*rounds[1:], strict=True))
-            print(f"| {title} | {full:.3g} | {short:.3g} | {full / short:.1f} |", flush=True)
+            weights = "Stand-in" if path.is_relative_to(options.cases) else "Trained"
+            rows.append([title, weights, number(full), number(short), times(full / short)])
+            print(" | ".join(rows[-1]), flush=True)
+    if not options.only:
+        write_section("padding", table(["Call", "Weights", "Full call, ms", "This call, ms", "Speed-up"], rows))
 
 
 if __name__ == "__main__":

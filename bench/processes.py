@@ -1,6 +1,7 @@
 """Measures the memory of several processes that run one model: the sum of their PSS, which counts a shared page once.
 
 Each is the command `milrun bench`. The figure is the highest sum seen while all of them are calling the model.
+Without --model, it measures modernbert-nli and rewrites its section of docs/performance.md.
 """
 
 import argparse
@@ -11,6 +12,9 @@ import time
 from contextlib import ExitStack
 from pathlib import Path
 
+from bench.page import write_section
+
+MODEL = Path(".cache/cases/modernbert-nli/model.mlmodelc")
 MB = 1e6
 SHARED_FACTOR = 1.3
 MB_EACH = 150
@@ -23,10 +27,10 @@ def kilobytes(process: subprocess.Popen[bytes], field: str) -> int:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("model", type=Path, help="a .mlmodelc or .mlpackage")
+    parser.add_argument("--model", type=Path, default=MODEL, help="a .mlmodelc or .mlpackage")
     parser.add_argument("--build", type=Path, default=Path("build"))
     parser.add_argument("--processes", type=int, default=4)
-    parser.add_argument("--runs", default="3", help="calls that each process times")
+    parser.add_argument("--runs", default="10", help="calls that each process times")
     args, options = parser.parse_known_args()
 
     command = [args.build / "milrun", "bench", args.model, "--threads", "1", "--runs", args.runs, *options]
@@ -52,6 +56,12 @@ def main() -> int:
         f"sum of PSS {peaks['Pss']:.0f} MB, of which {peaks['Pss_Anon']:.0f} MB is not a file's; limit {limit:.0f} MB"
     )
     print(f"sum of RSS {peaks['Rss']:.0f} MB")
+    if args.model == MODEL:
+        write_section(
+            "processes",
+            f"{args.processes} processes that run modernbert-nli, with {weights:.0f} MB of stand-in weights, "
+            f"use {peaks['Pss']:.0f} MB together.",
+        )
     return 0 if peaks["Pss"] < limit else 1
 
 

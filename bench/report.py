@@ -1,89 +1,113 @@
-"""The tables and the chart of docs/performance.md."""
+"""The tables and the chart that `make bench` writes into the manual."""
 
-import re
 import statistics
-from pathlib import Path
 
 from bench.measure import PEERS, Figures
+from bench.page import PERFORMANCE, ROOT, machine, number, table, times, write_section
 
-DOCS = Path(__file__).resolve().parents[1] / "docs"
 GENERATION = "generation"
-HEADINGS = [
-    "Model",
-    "milrun, ms",
-    "ONNX Runtime, ms",
-    "OpenVINO, ms",
-    "Speed-up (range)",
-    "Share of fp32 limit",
-    "Peak MB: milrun / peers",
-    "Load ms: milrun / peers",
-    "First call, ms",
-]
+# The cases that the README shows, and its names for them.
+HEADLINES = {
+    "parakeet-lut2": "Parakeet 0.6B encoder, 2-bit",
+    "qwen3-asr-decoder": "Qwen3-ASR decoder, 8-bit",
+    "modernbert-nli": "ModernBERT-large, fp16",
+    "MiniLM": "MiniLM, fp16",
+    "ResNet-18": "ResNet-18, fp16",
+}
+
+Results = dict[str, Figures]
 
 
 def speedup(figures: Figures) -> float:
     return float(statistics.median(figures["speedups"]))
 
 
-def number(value: float) -> str:
-    return f"{value:.0f}" if value >= 100 else f"{value:.3g}"
+def of_each_engine(result: Figures, figure: str) -> list[str]:
+    return [number(result[engine][figure]) if engine in result else "cannot load" for engine in ("milrun", *PEERS)]
 
 
-def row_of(name: str, result: Figures) -> list[str]:
+def speed_row(name: str, result: Figures) -> list[str]:
     ours = result["milrun"]
-    engines = [ours, *(result.get(engine) for engine in PEERS)]
     share = result["gflop"] / ours["median_ms"] * 1000 / result["limits"]["gflop_per_s"]
     return [
         name,
-        *(number(engine["median_ms"]) if engine else "cannot read it" for engine in engines),
-        f"**{speedup(ours):.2f}×** ({ours['speedups'][0]:.2f}–{ours['speedups'][-1]:.2f})",  # noqa: RUF001
+        result["weights"],
+        *of_each_engine(result, "median_ms"),
+        f"**{times(speedup(ours))}** ({ours['speedups'][0]:.2f} to {ours['speedups'][-1]:.2f})",
         f"{share:.0%}",
-        *(" / ".join(f"{engine[key]:.0f}" for engine in engines if engine) for key in ("peak_rss_mb", "load_ms")),
-        number(ours["first_call_ms"]),
     ]
 
 
-def table(headings: list[str], rows: list[list[str]]) -> str:
-    return "\n".join(f"| {' | '.join(row)} |" for row in [headings, ["---"] * len(headings), *rows])
+def speed_table(results: Results) -> str:
+    headings = ["Model", "Weights", "milrun, ms", "ONNX Runtime, ms", "OpenVINO, ms", "Speed-up (range)"]
+    return table([*headings, "Share of fp32 peak"], [speed_row(name, result) for name, result in results.items()])
 
 
-def modes_table(results: dict[str, Figures]) -> str:
-    def with_accuracy(figures: Figures) -> str:
-        accuracy = f", {figures['snr_db']:.0f} dB" if figures.get("snr_db") else ""
-        return f"{speedup(figures):.2f}{accuracy}"
+def memory_row(name: str, result: Figures) -> list[str]:
+    engines = [result[engine] for engine in ("milrun", *PEERS) if engine in result]
+    cells = [" / ".join(f"{engine[figure]:.0f}" for engine in engines) for figure in ("peak_rss_mb", "load_ms")]
+    return [name, *cells, number(result["milrun"]["first_call_ms"])]
+
+
+def memory_table(results: Results) -> str:
+    headings = ["Model", "Peak memory, MB", "Load, ms", "milrun's first call, ms"]
+    return table(headings, [memory_row(name, result) for name, result in results.items()])
+
+
+def modes_table(results: Results) -> str:
+    headings = ["Model", "`fp32` over the faster peer", "`int8` over ONNX Runtime's int8", "Two threads over one"]
+    rows = [
+        [name, *(times(speedup(result[mode])) if mode in result else "" for mode in ("fp32", "int8", "one thread"))]
+        for name, result in results.items()
+    ]
+    return table(headings, rows)
+
+
+def accuracy_table(results: Results) -> str:
+    def row(name: str, result: Figures, figure: str) -> list[str]:
+        values = (result.get(engine, {}).get(figure) for engine in ("milrun", "fp32", "int8", "onnxruntime int8"))
+        return [name, *("" if value is None else f"{value:.0f} dB" for value in values)]
 
     rows = []
     for name, result in results.items():
-        int8 = (
-            f"{with_accuracy(result['int8'])} (its {result['onnxruntime int8']['snr_db']:.0f})"
-            if "int8" in result
-            else ""
-        )
-        if hidden := result.get("int8", {}).get("hidden_snr_db"):
-            int8 += f"; hidden states {hidden:.0f} dB (its {result['onnxruntime int8']['hidden_snr_db']:.0f})"
-        rows.append([name, *(with_accuracy(result[mode]) for mode in ("milrun", "fp32", "one thread")), int8])
-    headings = ["Model", "`auto` over faster peer", "`fp32` over faster peer", "Two threads over one"]
-    return table([*headings, "`int8` over ONNX Runtime's int8"], rows)
-
-
-def machine_text(results: dict[str, Figures], generation: Figures) -> str:
-    cpu = dict(re.findall(r"^(model name|cpu family|model)\s*: (.*)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE))
-    limits = {key: [result["limits"][key] for result in results.values()] for key in ("gflop_per_s", "gb_per_s")}
-    spans = {key: f"{min(values):.0f} to {max(values):.0f}" for key, values in limits.items()}
-    first = next(iter(results.values()))
-    return (
-        f"{cpu.get('model name')} (family {cpu.get('cpu family')}, model {cpu.get('model')}), "
-        f"{first['milrun']['isa']}, two threads.\n"
-        f"ONNX Runtime {first['onnxruntime']['version']}, OpenVINO {first['openvino']['version']}.\n"
-        f"Limits, measured after each model: {spans['gflop_per_s']} GFLOP/s in fp32, "
-        f"{spans['gb_per_s']} GB/s from memory.\n\n"
-        f"SmolLM2-135M with int4 blocks takes {number(generation['median_ms'])} ms a token. It reads "
-        f"{generation['gigabytes'] * 1000:.0f} MB of weights in that time, "
-        f"which is {generation['share']:.0%} of the memory limit."
+        rows += [row(name, result, "snr_db"), row(f"{name}, hidden states", result, "hidden_snr_db")]
+    return table(
+        ["Program", "`auto`", "`fp32`", "`int8`", "ONNX Runtime's int8"], [row for row in rows if any(row[1:])]
     )
 
 
-def chart(results: dict[str, Figures]) -> str:
+def headline_table(results: Results) -> str:
+    rows = []
+    for name, title in HEADLINES.items():
+        result = results[name]
+        leaner = min(result[engine]["peak_rss_mb"] for engine in PEERS)
+        memory = [f"{megabytes:.0f} MB" for megabytes in (result["milrun"]["peak_rss_mb"], leaner)]
+        rows.append([title, result["weights"], times(speedup(result["milrun"])), *memory])
+    return table(["Model", "Weights", "Speed-up", "Peak memory", "The leaner peer's"], rows)
+
+
+def machine_text(results: Results) -> str:
+    def span(limit: str) -> str:
+        values = [result["limits"][limit] for result in results.values()]
+        return f"{min(values):.0f} to {max(values):.0f}"
+
+    first = next(iter(results.values()))
+    return (
+        f"- The machine: {machine()}. milrun uses its {first['milrun']['isa']} kernels.\n"
+        f"- Measured after each model, its fp32 peak was {span('gflop_per_s')} GFLOP/s, "
+        f"and its memory bandwidth {span('gb_per_s')} GB/s.\n"
+        f"- The peers are ONNX Runtime {first['onnxruntime']['version']} and OpenVINO {first['openvino']['version']}."
+    )
+
+
+def bandwidth_text(generation: Figures) -> str:
+    return (
+        f"A decode step of the int4 model reads {generation['gigabytes'] * 1000:.0f} MB of weights, "
+        f"at {generation['share']:.0%} of the machine's memory bandwidth."
+    )
+
+
+def chart(results: Results) -> str:
     left, row, unit = 190, 24, 440 / max(speedup(result["milrun"]) for result in results.values())
     bottom = 40 + row * len(results)
     parts = ['<text x="10" y="20" font-weight="bold">Speed-up over the faster of ONNX Runtime and OpenVINO</text>']
@@ -99,15 +123,12 @@ def chart(results: dict[str, Figures]) -> str:
     return "\n".join([head, f'<rect {size} fill="white"/>', *parts, "</svg>\n"])
 
 
-def write_docs(results: dict[str, Figures]) -> None:
-    generation = results.pop(GENERATION)
-    page = (DOCS / "performance.md").read_text()
-    for marker, text in {
-        "speed": table(HEADINGS, [row_of(name, result) for name, result in results.items()]),
-        "machine": machine_text(results, generation),
-        "modes": modes_table(results),
-    }.items():
-        before, _, after = re.split(f"<!-- /?{marker} -->", page)
-        page = f"{before}<!-- {marker} -->\n{text}\n<!-- /{marker} -->{after}"
-    (DOCS / "performance.md").write_text(page)
-    (DOCS / "performance.svg").write_text(chart(results))
+def write_docs(results: Results, generation: Figures) -> None:
+    write_section("machine", machine_text(results))
+    write_section("speed", speed_table(results))
+    write_section("memory", memory_table(results))
+    write_section("modes", modes_table(results))
+    write_section("bandwidth", bandwidth_text(generation))
+    write_section("accuracy", accuracy_table(results), ROOT / "docs/verification.md")
+    write_section("headlines", headline_table(results), ROOT / "README.md")
+    PERFORMANCE.with_suffix(".svg").write_text(chart(results))

@@ -1,8 +1,7 @@
 """Loads `milrun serve` on loopback, checks every answer, and compares its throughput with the library's.
 
-    PYTHONPATH=build/python python -m bench.serve MODELS/minilm/model.mlpackage
-
-The model must take input_ids and attention_mask in enumerated shapes, and have one output.
+Without --model, it serves MiniLM and rewrites its section of docs/performance.md. Another model must take input_ids
+and attention_mask in enumerated shapes, and have one output.
 """
 
 import argparse
@@ -25,7 +24,9 @@ import numpy as np
 
 import _milrun
 import milrun
+from bench.page import table, write_section
 
+MODEL = Path(".cache/models/minilm/model.mlpackage")
 MILRUN = Path(_milrun.__file__).parent / "bin" / "milrun"
 CPUS = len(os.sched_getaffinity(0))
 HEAD = b"POST /v2/models/model/infer HTTP/1.1\r\nHost: localhost\r\n"
@@ -101,7 +102,7 @@ def exchange(connection: socket.socket, call: Call) -> str:
     answer, size = b"", sys.maxsize
     while len(answer) < size:
         if not (more := connection.recv(1 << 16)):
-            return "cut short"
+            return "truncated"
         answer += more
         if (end := answer.find(b"\r\n\r\n")) >= 0:
             size = end + 4 + int(answer[:end].split(LENGTH)[1].split(b"\r")[0])
@@ -152,8 +153,11 @@ def watch_memory(process: int, seconds: float) -> list[float]:
     return sizes
 
 
-def compare(title: str, path: Path, calls: list[Call], clients: int, seconds: float) -> bool:
-    """The library is timed before and after, so that a machine that drifts favours neither."""
+def compare(title: str, path: Path, calls: list[Call], clients: int, seconds: float) -> tuple[list[str], bool]:
+    """Returns a row of the table, and whether the server met its targets.
+
+    The library is timed before and after the server, so that a machine whose speed drifts favours neither.
+    """
     ways = {"one caller": 1, "a caller a CPU": CPUS}
     share = max(seconds / 20, 1.5)
     before = {way: library_rate(path, calls, callers, share) for way, callers in ways.items()}
@@ -167,25 +171,31 @@ def compare(title: str, path: Path, calls: list[Call], clients: int, seconds: fl
     ratio = rate / max(direct.values())
     print(f"  calls a second: server {rate:.0f}; library", ", ".join(f"{direct[way]:.0f} with {way}" for way in ways))
     print(f"  the server reaches {ratio:.0%} of the faster")
-    return outcomes.keys() <= {"right", "refused"} and ratio >= 0.85 and sizes[-1] <= 1.05 * sizes[1]
+    row = [title, f"{seconds:g} s", f"{rate:.0f}", f"{max(direct.values()):.0f}", f"{max(sizes):.0f} MB"]
+    return row, outcomes.keys() <= {"right", "refused"} and ratio >= 0.85 and sizes[-1] <= 1.05 * sizes[1]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("model", type=Path)
+    parser.add_argument("--model", type=Path, default=MODEL)
     parser.add_argument("--clients", type=int, default=32)
-    parser.add_argument("--seconds", type=float, default=120)
+    parser.add_argument("--seconds", type=float, default=40)
     options = parser.parse_args()
     calls = make_calls(milrun.Model(options.model))
     least = min(len(call.request) for call in calls)
     shortest = [call for call in calls if len(call.request) == least]
 
-    holds = compare("all lengths", options.model, calls, options.clients, options.seconds)
-    holds &= compare("the shortest", options.model, shortest, options.clients, options.seconds / 8)
+    results = [
+        compare("All lengths", options.model, calls, options.clients, options.seconds),
+        compare("The shortest length", options.model, shortest, options.clients, options.seconds / 4),
+    ]
+    if options.model == MODEL:
+        headings = ["Texts", "Duration", "Server, calls/s", "Library, calls/s", "Server's memory"]
+        write_section("serve", table(headings, [row for row, _ in results]))
     with serving(options.model, "--max-queue", "4") as (port, _):
-        outcomes, rate = server_rate(port, calls, options.clients, options.seconds / 24)
+        outcomes, rate = server_rate(port, calls, options.clients, options.seconds / 8)
     print(f"a queue of 4: {dict(outcomes)}, {rate:.0f} calls a second")
-    if not holds or outcomes.keys() != {"right", "refused"}:
+    if not all(holds for _, holds in results) or outcomes.keys() != {"right", "refused"}:
         sys.exit("error: an answer was wrong, memory grew by over 5%, or throughput was below 85%")
 
 

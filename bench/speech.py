@@ -1,4 +1,4 @@
-"""The figures of docs/transcribe.md.
+"""Times speech to text. The first two commands rewrite their sections of docs/performance.md.
 
 peers    whisper-tiny in milrun and in faster-whisper, on the same weights and settings
 batch    hours of audio an hour, on 200 clips in mixed formats
@@ -14,12 +14,14 @@ import subprocess
 import time
 from collections.abc import Callable
 from functools import partial
+from importlib.metadata import version
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
 
+from bench.page import table, write_section
 from scripts.trained.case import creating
 from scripts.trained.speech import RATE, SENTENCES, decode, speak
 
@@ -30,7 +32,7 @@ FORMS = [("wav", 16000, 1), ("m4a", 44100, 2), ("mp3", 44100, 2), ("flac", 48000
 
 
 def engines(models: Path) -> dict[str, Callable[[Any], int]]:
-    """Each transcribes greedily, with timestamps and without the text before, and returns how many words it heard."""
+    """Each transcribes greedily, with timestamps and without the text before, and returns the number of words."""
     from faster_whisper import WhisperModel
 
     import milrun
@@ -55,7 +57,7 @@ def engines(models: Path) -> dict[str, Callable[[Any], int]]:
     peer = partial(WhisperModel, str(converted), "cpu", cpu_threads=THREADS)
     return {
         "milrun": partial(ours, bundle()),
-        "milrun int8": partial(ours, bundle(precision="int8")),
+        "milrun `int8`": partial(ours, bundle(precision="int8")),
         "faster-whisper fp32": partial(theirs, peer(compute_type="float32")),
         "faster-whisper int8": partial(theirs, peer(compute_type="int8")),
     }
@@ -63,10 +65,11 @@ def engines(models: Path) -> dict[str, Callable[[Any], int]]:
 
 def peers(args: argparse.Namespace) -> None:
     runs = engines(args.models)
-    clips = {"a sentence": speak(SENTENCES[:1]), "conversation": decode(CONVERSATION.read_bytes())}
-    clips["12 sentences"] = speak(SENTENCES)
+    clips = {"A sentence": speak(SENTENCES[:1]), "A conversation": decode(CONVERSATION.read_bytes())}
+    clips["Twelve sentences"] = speak(SENTENCES)
     for run in runs.values():
-        run(clips["a sentence"])
+        run(clips["A sentence"])
+    rows = []
     for name, audio in clips.items():
         times: dict[str, list[float]] = {engine: [] for engine in runs}
         words = {}
@@ -76,10 +79,14 @@ def peers(args: argparse.Namespace) -> None:
                 start = time.perf_counter()
                 words[engine] = run(audio)
                 times[engine].append(time.perf_counter() - start)
-        print(f"{name}, {len(audio) / RATE:.1f} s")
+        rows.append([f"{name}, {len(audio) / RATE:.0f} s"])
+        print(rows[-1][0])
         for engine, seconds in times.items():
             ratio = statistics.median(a / b for a, b in zip(seconds, times["milrun"], strict=True))
             print(f"  {engine:20} {statistics.median(seconds):.3f} s  {ratio:.2f} of milrun's  {words[engine]} words")
+            rows[-1].append(f"{statistics.median(seconds):.2f} s" + f" ({ratio:.2f})" * (engine != "milrun"))
+    versions = f"The peer is faster-whisper {version('faster-whisper')}, on CTranslate2 {version('ctranslate2')}."
+    write_section("whisper", f"{table(['Audio', *runs], rows)}\n\n{versions}")
 
 
 def write_clips(folder: Path) -> None:
@@ -102,6 +109,7 @@ def batch(args: argparse.Namespace) -> None:
         with creating(clips) as folder:
             write_clips(folder)
     command = [args.build / "milrun", "transcribe", args.models / "whisper-tiny", clips, "--json"]
+    sentences = []
     for jobs in args.jobs:
         start = time.perf_counter()
         results = [json.loads(line) for line in subprocess.check_output([*command, "--jobs", str(jobs)]).splitlines()]
@@ -110,6 +118,11 @@ def batch(args: argparse.Namespace) -> None:
         retried = sum(any(segment["temperature"] for segment in result["segments"]) for result in results)
         print(f"{len(results)} clips, {audio / 60:.1f} min, {retried} retried hotter; --jobs {jobs}: {seconds:.1f} s,")
         print(f"  {audio / seconds:.1f} hours of audio an hour")
+        sentences.append(
+            f"With `--jobs {jobs}`, {len(results)} clips of {audio / 60:.0f} minutes in all take {seconds:.0f} s, "
+            f"which is **{audio / seconds:.0f} hours of audio an hour**."
+        )
+    write_section("batch", "\n".join(sentences))
 
 
 def stream(command: list[str | Path], hours: int) -> tuple[float, float, float]:
@@ -119,7 +132,7 @@ def stream(command: list[str | Path], hours: int) -> tuple[float, float, float]:
     fields = (b"RIFF", size + 36, b"WAVEfmt ", 16, 1, 1, RATE, 2 * RATE, 2, 16, b"data", size)
     with TemporaryDirectory() as name:
         folder = Path(name)
-        # A child's peak starts at its parent's, so it is measured from a small one.
+        # A child process inherits its parent's peak memory, so the command is started from a small one.
         timed = ["/usr/bin/time", "-f", "%U %S %M", "-o", folder / "usage", *command, "-", "--json", "-o", folder]
         with subprocess.Popen(timed, stdin=subprocess.PIPE) as process:
             assert process.stdin is not None

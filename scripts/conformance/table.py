@@ -1,5 +1,6 @@
-"""Writes the measured parts of docs/ops.md."""
+"""Writes the results at the end of docs/verification.md, and the list of ops at the end of docs/ops.md."""
 
+import textwrap
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from pathlib import Path
@@ -54,18 +55,25 @@ def summary(logs: dict[str, Log], results: dict[str, list[Result]]) -> str:
     return markdown(["", *TITLES.values()], rows)
 
 
+def bullet(text: str) -> str:
+    return textwrap.fill(text, 120, initial_indent="- ", subsequent_indent="  ", break_on_hyphens=False)
+
+
 def failures(results: dict[str, list[Result]]) -> str:
-    rows: list[list[object]] = []
+    bullets = []
     for suite, found in results.items():
         by_cause = defaultdict(list)
         for result in found:
             if result.outcome == Outcome.FAILED:
                 by_cause[known_cause(result) or "Not explained."].append(result.function.partition("::")[2])
         for cause, functions in sorted(by_cause.items(), key=lambda entry: (-len(entry[1]), entry[0])):
-            rows.append(
-                [TITLES[suite], ", ".join(f"`{name}`" for name in sorted(set(functions))), len(functions), cause]
-            )
-    return markdown(["Suite", "Test functions", "Cases", "Cause"], rows) if rows else "None."
+            bullets.append(failure(TITLES[suite], len(functions), cause, {name.split("::")[0] for name in functions}))
+    return "\n".join(bullets) or "None."
+
+
+def failure(suite: str, count: int, cause: str, groups: set[str]) -> str:
+    names = ", ".join(f"`{name}`" for name in sorted(groups))
+    return bullet(f"**{suite}, {count} case{'s' * (count != 1)}** ({names}). {cause}")
 
 
 def ops(results: dict[str, list[Result]]) -> str:
@@ -75,18 +83,29 @@ def ops(results: dict[str, list[Result]]) -> str:
         passed, failed = count[op, Outcome.PASSED], count[op, Outcome.FAILED]
         return f"{passed} of {passed + failed}" if passed + failed else "none"
 
-    rows: list[list[object]] = [
-        [f"`{op}`", ", ".join(map(str, opsets)), *(cell(count, op) for count in counts)]
-        for op, opsets in opsets_by_op().items()
-    ]
-    return markdown(["Op", "Defined in iOS", *TITLES.values()], rows)
+    rows: list[list[object]] = [[f"`{op}`", *(cell(count, op) for count in counts)] for op in opsets_by_op()]
+    return markdown(["Op", *TITLES.values()], rows)
 
 
-def write(page: Path, logs: dict[str, Log]) -> None:
+def ops_by_opsets() -> str:
+    groups = defaultdict(list)
+    for op, opsets in opsets_by_op().items():
+        groups[tuple(opsets)].append(f"`{op}`")
+    return "\n".join(
+        bullet(f"**iOS {', '.join(map(str, opsets))}:** {', '.join(names)}") for opsets, names in sorted(groups.items())
+    )
+
+
+def replace_end(page: Path, text: str) -> None:
+    page.write_text(f"{page.read_text().partition(MARKER)[0]}{MARKER}\n\n{text}\n")
+
+
+def write(docs: Path, logs: dict[str, Log]) -> None:
     results = {suite: log.read() for suite, log in logs.items()}
-    introduction = page.read_text().partition(MARKER)[0]
-    page.write_text(
-        f"{introduction}{MARKER}\n\n## Results\n\n{summary(logs, results)}\n\n## Failures\n\n{failures(results)}\n\n"
-        "## Each op\n\nThe counts are the passing cases among those whose saved program holds the op. A failure counts "
-        f"against every op in its program.\n\n{ops(results)}\n"
+    replace_end(docs / "ops.md", ops_by_opsets())
+    replace_end(
+        docs / "verification.md",
+        f"### Results\n\n{summary(logs, results)}\n\n### Failures\n\n{failures(results)}\n\n### Each op\n\n"
+        "The counts are the passing cases among those whose saved program holds the op. A failure counts against every "
+        f"op in its\nprogram.\n\n{ops(results)}",
     )
