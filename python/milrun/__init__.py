@@ -1,16 +1,15 @@
 """Runs Core ML models on Linux."""
 
 from . import _native
-from ._convert import convert
+from ._audio import log_mel, read_audio
 from ._diagnose import Comparison, Finding, Report, check, compare
 from ._embedder import AudioEmbedder, Embedder
 from ._errors import CallTimeoutError, Error, InputError, ModelError
 from ._generator import Generation, TextGenerator
 from ._info import Classes, Feature, FunctionInfo, ModelInfo
 from ._memory import max_memory, set_max_memory
-from ._model import Model, State, inspect, list_models
+from ._model import Model, State, convert, inspect, list_models
 from ._patch import patch_coremltools
-from ._samples import log_mel, read_audio
 from ._text import Classifier, Phonemes, Phonemizer
 from ._tokenizer import Tokenizer
 from ._transcriber import Segment, Transcriber, Transcript, Word

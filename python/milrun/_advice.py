@@ -1,4 +1,4 @@
-"""The native code words its advice for the command. This says the same in the terms of the interface in use."""
+"""The native code's messages advise flags and commands. This rewrites that advice as Python's keywords and classes."""
 
 _FOR_PYTHON = {
     "; give it, or use --random-inputs": "",
@@ -26,23 +26,8 @@ _FOR_PYTHON = {
     "'milrun generate'": "milrun.TextGenerator",
 }
 
-# These apply to a message that is worded for Python already.
-_FOR_COREMLTOOLS = {
-    "Resize it, or pass resize=True": "Resize it first",
-    " milrun.set_max_memory)": " MILRUN_MAX_MEMORY or milrun.set_max_memory)",
-}
-
 
 def for_python(message: str) -> str:
-    return _reword(message, _FOR_PYTHON)
-
-
-def for_coremltools(message: str) -> str:
-    # A Mac opens only the whole bundle, so a test that named the program inside it would pass here alone.
-    return _reword(message, _FOR_COREMLTOOLS).partition(". To run the program without this file, name ")[0]
-
-
-def _reword(message: str, phrases: dict[str, str]) -> str:
-    for phrase, replacement in phrases.items():
+    for phrase, replacement in _FOR_PYTHON.items():
         message = message.replace(phrase, replacement)
     return message

@@ -1,4 +1,8 @@
-"""Checks the paths, names and options that every class takes, and turns them into what the native code takes."""
+"""Checks paths, names and texts, and turns them into what the native code takes.
+
+The options of the tasks do not pass through here. Their classes hand `locals()` to the native code, which takes the
+options that src/tasks/kinds.cpp declares, and checks them.
+"""
 
 import operator
 import os
@@ -29,6 +33,13 @@ def check_name(name: str) -> str:
     return name if name.isascii() else name.encode(errors="backslashreplace").decode()
 
 
+def to_utf8(text: str) -> bytes:
+    if not isinstance(text, str):
+        raise TypeError(f"a text must be a string, not {type(text).__name__}")
+    # A lone surrogate goes through, and is then reported like any invalid UTF-8.
+    return text.encode(errors="surrogatepass")
+
+
 def encode_path(path: PathLike) -> bytes:
     encoded = os.fsencode(path)
     if b"\0" in encoded:
@@ -36,7 +47,7 @@ def encode_path(path: PathLike) -> bytes:
     return encoded
 
 
-def lasting_name(path: PathLike) -> Path:
-    """A name that still holds in another folder, or for a model on the Hub, on another machine."""
+def portable_name(path: PathLike) -> Path:
+    """A name that opens the same model from any working folder, and for a model on the Hub, on any machine."""
     name = os.fsdecode(path)
     return Path(name) if name.startswith("hf:") else Path(name).absolute()

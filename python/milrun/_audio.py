@@ -1,4 +1,4 @@
-"""The forms in which a recording may be given."""
+"""Recordings: the forms in which one may be given, and the samples and features that the pipelines make of it."""
 
 from __future__ import annotations
 
@@ -6,14 +6,29 @@ import os
 from typing import Any, BinaryIO
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
-from ._arguments import PathLike, encode_path
+from . import _native
+from ._arguments import PathLike, check_name, encode_path
 from ._errors import InputError
 
 Audio = PathLike | bytes | BinaryIO | ArrayLike
 
 _MOST_CHANNELS = 64
+
+
+def read_audio(audio: Audio, *, sample_rate: float | None = None) -> NDArray[np.float32]:
+    """The 16 kHz mono samples that the pipelines take from `audio`.
+
+    `audio` is a path, the contents of a file, a binary file, or samples with their `sample_rate`. Samples are floats
+    with full scale at 1, or integers of 8 to 32 bits, shaped [time], [time, channels] or [channels, time].
+    """
+    return _native.read_audio(to_audio(audio, sample_rate))
+
+
+def log_mel(audio: Audio, front_end: str, *, sample_rate: float | None = None) -> NDArray[np.float32]:
+    """Features shaped [bands, frames]. `front_end` is as for `milrun embed`, such as "whisper,bands=128"."""
+    return _native.log_mel(to_audio(audio, sample_rate), check_name(front_end))
 
 
 def to_audio(audio: Audio, sample_rate: float | None) -> tuple[str, Any, float]:

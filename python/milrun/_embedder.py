@@ -7,11 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import _native
-from ._arguments import PathLike, Precision, check_name, check_options, encode_path
+from ._arguments import PathLike, Precision, encode_path, to_utf8
 from ._audio import Audio, to_audio
 from ._errors import Error
-from ._text import text_bundle
-from ._tokenizer import to_utf8
 
 
 class Embedder:
@@ -38,14 +36,7 @@ class Embedder:
         precision: Precision = "auto",
         threads: int | None = None,
     ) -> None:
-        self._native = _native.open_text_embedder(
-            text_bundle(
-                model, tokenizer, truncate, function, precision, threads, tokenizer_class, pad_id, first_position
-            ),
-            check_name(pooling or ""),
-            None if normalize is None else bool(normalize),
-            None if prompt is None else to_utf8(prompt),
-        )
+        self._native = _native.Embedder(encode_path(model), locals())
 
     def embed(self, text: str | Iterable[str]) -> NDArray[np.float32]:
         """A vector for one text, or a row for each of several."""
@@ -78,16 +69,7 @@ class AudioEmbedder:
         precision: Precision = "auto",
         threads: int | None = None,
     ) -> None:
-        check_options(precision, threads)
-        self._native = _native.open_audio_embedder(
-            encode_path(model),
-            check_name(function or ""),
-            precision,
-            int(threads or 0),
-            check_name(front_end or ""),
-            check_name(pooling or ""),
-            bool(normalize),
-        )
+        self._native = _native.AudioEmbedder(encode_path(model), locals())
 
     def embed(self, audio: Audio, *, sample_rate: float | None = None) -> NDArray[np.float32]:
         """`audio` and `sample_rate` are as for `read_audio`."""

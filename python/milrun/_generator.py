@@ -1,18 +1,15 @@
 from __future__ import annotations
 
-import operator
 import threading
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Literal, cast
 
 from . import _native
-from ._arguments import PathLike, Precision, check_name, check_options, encode_path
+from ._arguments import PathLike, Precision, encode_path
 from ._errors import InputError
 
 Messages = Sequence[Mapping[str, str]]
 FinishReason = Literal["stop", "length", "context"]
-
-_INT64_MAX = 2**63 - 1
 
 
 class Generation:
@@ -75,15 +72,7 @@ class TextGenerator:
         precision: Precision = "auto",
         threads: int | None = None,
     ) -> None:
-        check_options(precision, threads)
-        self._native = _native.open_generator(
-            encode_path(model),
-            encode_path(tokenizer or ""),
-            check_name(tokenizer_class or ""),
-            check_name(function or ""),
-            precision,
-            int(threads or 0),
-        )
+        self._native = _native.TextGenerator(encode_path(model), locals())
 
     @property
     def context(self) -> int:
@@ -115,35 +104,14 @@ class TextGenerator:
         which is the default unless either asks for sampling. With `stream`, no token is made until the result is
         iterated.
         """
-        if not 0 <= operator.index(seed) <= _INT64_MAX:
-            raise InputError(f"seed is {seed}; expected a number from 0 to 2**63 - 1")
-        options = _native.generate_options(
-            _to_count(max_tokens),
-            _to_float(temperature),
-            _to_count(top_k),
-            _to_float(top_p),
-            _to_float(min_p),
-            int(seed),
-            [_check_text(text) for text in ([stop] if isinstance(stop, str) else stop)],
-            _to_float(repetition_penalty),
-            bool(use_generation_config),
-        )
         if isinstance(prompt, str):
-            generation = Generation(self._native.continue_text(_check_text(prompt), options))
+            generation = Generation(self._native.continue_text(_check_text(prompt), locals()))
         else:
-            generation = Generation(self._native.answer(_to_pairs(prompt), options))
+            generation = Generation(self._native.answer(_to_pairs(prompt), locals()))
         if not stream:
             for _ in generation:
                 pass
         return generation
-
-
-def _to_count(count: int | None) -> int | None:
-    return None if count is None else max(-_INT64_MAX, min(operator.index(count), _INT64_MAX))
-
-
-def _to_float(value: float | None) -> float | None:
-    return None if value is None else float(value)
 
 
 def _check_text(text: str) -> str:

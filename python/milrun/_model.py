@@ -9,7 +9,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from . import _native
-from ._arguments import PathLike, Precision, check_name, check_options, encode_path, lasting_name
+from ._arguments import PathLike, Precision, check_name, check_options, encode_path, portable_name
 from ._arrays import to_array
 from ._errors import InputError
 from ._images import from_image, is_image, is_image_file
@@ -25,6 +25,15 @@ def inspect(path: PathLike) -> ModelInfo:
 def list_models(folder: PathLike) -> list[str]:
     """The names of the models at any depth in a folder, or in "hf:OWNER/REPO[/FOLDER][@REVISION]". None is fetched."""
     return [os.fsdecode(name) for name in _native.list_models(encode_path(folder))]
+
+
+def convert(source: PathLike, destination: PathLike, *, overwrite: bool = False) -> None:
+    """Writes a model as a .mlpackage or a .mlmodelc, whichever `destination` ends in.
+
+    `source` is anything that `Model` opens. The result appears whole or not at all. `overwrite` lets it replace a model
+    that is at the destination; nothing else is ever replaced.
+    """
+    _native.convert(encode_path(source), encode_path(destination), bool(overwrite))
 
 
 class Model:
@@ -51,7 +60,7 @@ class Model:
         native, pinned = _native.open_model(
             encode_path(path), name, precision, int(threads or 0), bool(optimize), patterns
         )
-        self._adopt(native, lasting_name(os.fsdecode(pinned)), (precision, threads, optimize, patterns))
+        self._adopt(native, portable_name(os.fsdecode(pinned)), (precision, threads, optimize, patterns))
 
     def _adopt(self, native: _native.Model, path: Path, options: tuple[Precision, int | None, bool, list[str]]) -> None:
         self._native = native

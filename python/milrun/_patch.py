@@ -5,17 +5,18 @@ import inspect
 import operator
 import os
 import sys
+import tempfile
 from types import ModuleType
 from typing import Any, cast
 
 from ._arguments import Precision, check_options
-from ._earlier_models import LateProxy
 from ._errors import Error, InputError
 from ._memory import set_max_memory
 from ._proxy import ModelProxy
 
 _EXTENSION = "coremltools.libcoremlpython"
 _KNOWN_RELEASES = "8.3 and 9.0"
+_PROXY_IS_SET = "_milrun_settled"
 
 # What the patch replaces in coremltools, or takes as a sign that the proxy is called as it expects.
 _INTERNALS = (
@@ -54,7 +55,7 @@ def patch_coremltools(precision: Precision | None = None, threads: int | None = 
         sys.modules.pop(_EXTENSION, None)
         raise
     ModelProxy.options = options
-    _open_gates()
+    _pose_as_macos()
 
 
 def supply_extension() -> None:
@@ -71,6 +72,35 @@ class _Extension(ModuleType):
         if name.startswith("_ML") and name.endswith("Proxy"):
             return type(name, (), {})
         raise AttributeError(name)
+
+
+class _LazyProxy:
+    """Replaces `MLModel.__proxy__`, so that a model which was made before the patch can predict too.
+
+    coremltools left such a model without a proxy, so it is opened when the attribute is first read. A model that is
+    made after the patch sets the attribute itself, and one that was told to skip its load stays unloaded.
+    """
+
+    def __get__(self, model: Any, owner: type | None = None) -> Any:
+        if model is None:
+            return self
+        if _PROXY_IS_SET not in vars(model):
+            proxy, _, model._framework_error = _load_proxy(model)
+            self.__set__(model, proxy)
+        return vars(model)["__proxy__"]
+
+    def __set__(self, model: Any, proxy: Any) -> None:
+        vars(model).update({"__proxy__": proxy, _PROXY_IS_SET: True})
+
+
+def _load_proxy(model: Any) -> Any:
+    if model.package_path is not None:
+        return model._get_proxy_and_spec(model.package_path, model.compute_unit)
+    # coremltools keeps no path of a model that is a single file.
+    with tempfile.NamedTemporaryFile(suffix=".mlmodel") as file:
+        file.write(model._spec.SerializeToString())
+        file.flush()
+        return model._get_proxy_and_spec(file.name, model.compute_unit)
 
 
 def _environment_options() -> dict[str, Any]:
@@ -104,7 +134,7 @@ def _check_internals(coremltools: ModuleType) -> None:
             ) from None
 
 
-def _open_gates() -> None:
+def _pose_as_macos() -> None:
     # Other modules, in coremltools and outside it, hold these two functions by value: so change them in place.
     utils = sys.modules["coremltools.models.utils"]
     for function, answer in ((utils._is_macos, lambda: True), (utils._macos_version, lambda: (26, 0))):
@@ -112,7 +142,7 @@ def _open_gates() -> None:
         if hasattr(function, "cache_clear"):
             function.cache_clear()
 
-    sys.modules["coremltools.models.model"].MLModel.__proxy__ = LateProxy()
+    sys.modules["coremltools.models.model"].MLModel.__proxy__ = _LazyProxy()
     cast(Any, sys.modules["coremltools"]).libcoremlpython = sys.modules[_EXTENSION]
     for name, module in list(sys.modules.items()):
         if name.startswith("coremltools.") and module is not None:

@@ -16,23 +16,26 @@ from typing import Any, ClassVar, NoReturn
 import numpy as np
 from numpy.typing import NDArray
 
-from ._advice import for_coremltools
-from ._convert import convert
 from ._diagnose import Checker, Report
 from ._errors import Error
 from ._images import bare_pixels, to_image
 from ._mac_inputs import check_shape_pairing, check_value, paired_inputs
-from ._model import Model
+from ._model import Model, convert
 
 _NEWEST_SPECIFICATION = 10
 
 
 @contextmanager
 def _worded_for_coremltools(prefix: str = "") -> Iterator[None]:
+    """Replaces the advice in an error that a user of coremltools could not follow."""
     try:
         yield
     except Error as error:
-        raise type(error)(prefix + for_coremltools(str(error))) from None
+        message = str(error).replace("Resize it, or pass resize=True", "Resize it first")
+        message = message.replace(" milrun.set_max_memory)", " MILRUN_MAX_MEMORY or milrun.set_max_memory)")
+        # A Mac opens only the whole bundle, so a test that named the program inside it would pass here alone.
+        message = message.partition(". To run the program without this file, name ")[0]
+        raise type(error)(prefix + message) from None
 
 
 class StateProxy:

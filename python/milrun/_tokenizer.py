@@ -4,7 +4,7 @@ import operator
 from collections.abc import Iterable
 
 from . import _native
-from ._arguments import INT_MAX, PathLike, check_name, encode_path
+from ._arguments import INT_MAX, PathLike, check_name, encode_path, to_utf8
 
 
 class Tokenizer:
@@ -33,13 +33,6 @@ class Tokenizer:
     def __len__(self) -> int:
         """One more than the largest id."""
         return self._native.size()
-
-
-def to_utf8(text: str) -> bytes:
-    if not isinstance(text, str):
-        raise TypeError(f"a text must be a string, not {type(text).__name__}")
-    # A lone surrogate goes through, and is then reported like any invalid UTF-8.
-    return text.encode(errors="surrogatepass")
 
 
 def _to_id(value: int) -> int:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from . import _native
-from ._arguments import PathLike, Precision, check_name, check_options, encode_path
+from ._arguments import PathLike, Precision, check_name, encode_path
 from ._audio import Audio, to_audio
 from ._errors import InputError
 
@@ -71,9 +71,7 @@ class Transcriber:
         precision: Precision = "auto",
         threads: int | None = None,
     ) -> None:
-        check_options(precision, threads)
-        given = encode_path(tokenizer or "")
-        self._native = _native.open_transcriber(encode_path(model), given, precision, int(threads or 0))
+        self._native = _native.Transcriber(encode_path(model), locals())
 
     @property
     def family(self) -> str:
@@ -101,17 +99,7 @@ class Transcriber:
         The shorter axis of a 2-D array is its channels. An option that the bundle does not offer raises InputError.
         `reference_decoding` decodes as the model's reference code does, without the handling of pauses and noise.
         """
-        result = json.loads(
-            self._native.transcribe(
-                to_audio(audio, sample_rate),
-                check_name(language or ""),
-                check_name(prompt or ""),
-                bool(translate),
-                check_name(timestamps),
-                None if temperature is None else float(temperature),
-                bool(reference_decoding),
-            )
-        )
+        result = json.loads(self._native.transcribe(to_audio(audio, sample_rate), locals()))
         return Transcript(**result | {"segments": tuple(map(_to_segment, result["segments"]))})
 
 

@@ -5,7 +5,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import _native
-from ._arguments import PathLike, Precision, check_name, check_options, encode_path
+from ._arguments import PathLike, Precision, encode_path
 from ._audio import Audio, to_audio
 
 
@@ -32,10 +32,7 @@ class VoiceDetector:
     def __init__(
         self, model: PathLike, *, function: str | None = None, precision: Precision = "auto", threads: int | None = None
     ) -> None:
-        check_options(precision, threads)
-        self._native = _native.open_voice_detector(
-            encode_path(model), check_name(function or ""), precision, int(threads or 0)
-        )
+        self._native = _native.VoiceDetector(encode_path(model), locals())
 
     def detect(
         self,
@@ -53,13 +50,5 @@ class VoiceDetector:
 
         Speech starts at a probability of `threshold`: by default 0.5 for a model that steps by 32 ms, and else 0.85.
         """
-        spans, duration, step, chances = self._native.detect(
-            to_audio(audio, sample_rate),
-            None if threshold is None else float(threshold),
-            float(min_speech),
-            float(min_silence),
-            float(max_speech),
-            float(padding),
-            bool(probabilities),
-        )
+        spans, duration, step, chances = self._native.detect(to_audio(audio, sample_rate), locals())
         return VoiceActivity([SpeechSpan(*span) for span in spans], duration, step, chances if probabilities else None)

@@ -11,7 +11,7 @@ from typing import Any, Literal
 import numpy as np
 
 from . import _native
-from ._arguments import PathLike, Precision, check_options, encode_path, lasting_name
+from ._arguments import PathLike, Precision, check_options, encode_path, portable_name
 from ._errors import Error, InputError
 from ._info import Feature
 from ._model import Model
@@ -85,15 +85,9 @@ def transcribe(
         "precision": precision,
         "threads": threads,
     }
-    options = {
-        "sample_rate": sample_rate,
-        "language": language,
-        "prompt": prompt,
-        "translate": translate,
-        "timestamps": timestamps,
-        "temperature": temperature,
-        "reference_decoding": reference_decoding,
-    }
+    given = locals()
+    _, call_options = _native.task_kinds()["transcribe"]
+    options = {keyword: given[keyword] for keyword in ["sample_rate", *call_options]}
     return _add_stage(dataset, _Transcribe, (loading, column, options, keep_going), threads, workers, ray_options)
 
 
@@ -153,7 +147,7 @@ class _Transcribe:
 
 def _name_for_workers(path: PathLike) -> Path:
     """On the Hub it names a commit, since a branch may move before the last worker starts."""
-    return lasting_name(os.fsdecode(_native.pinned_name(encode_path(path))))
+    return portable_name(os.fsdecode(_native.pinned_name(encode_path(path))))
 
 
 def _add_stage(

@@ -1,34 +1,33 @@
-// milrun._native: the C++ API as the Python package needs it. The package checks and converts the arguments.
+// milrun._native: models, states, images, convert, check and compare. The Python package checks and converts their
+// arguments. tasks.cpp adds the tasks.
+#include <nanobind/stl/map.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
+#include <cstring>
 #include <optional>
 #include <string>
 #include <tuple>
 #include <vector>
 
-#include "arrays.h"
-#include "audio_tasks.h"
-#include "convert.h"
+#include "core/error.h"
+#include "core/mapped_file.h"
 #include "core/memory.h"
+#include "core/place.h"
 #include "core/stop_check.h"
-#include "diagnose.h"
-#include "generator.h"
-#include "gil.h"
-#include "images.h"
-#include "info.h"
+#include "diagnose/check.h"
+#include "diagnose/compare.h"
+#include "interop.h"
+#include "milrun/convert.h"
 #include "milrun/milrun.h"
 #include "tasks/hub/interrupt.h"
 #include "tasks/hub/resolve.h"
+#include "tasks/image/reader.h"
 #include "tasks/parts.h"
-#include "text_tasks.h"
-#include "transcriber.h"
 
 namespace milrun::python {
 namespace {
-
-using namespace nb::literals;
 
 /// A state that refuses to be touched while a call, which runs without the GIL, has it.
 class GuardedState {
@@ -120,6 +119,121 @@ nb::dict predict(const Model& model, const nb::dict& inputs, GuardedState* state
   return result;
 }
 
+using tasks::Image;
+
+std::string_view view_of(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
+
+Image read_image(const nb::bytes& path) {
+  return without_gil([name = to_path(path)] {
+    const SharedBytes file = map_file(name);
+    return at_place(name.string(), [&] { return tasks::decode_image(file.text()); });
+  });
+}
+
+/// `pixels` is [height, width] of floats, or [height, width, 4] of bytes.
+Image image_from_pixels(const Array& pixels, bool is_cmyk, const nb::bytes& exif, const nb::bytes& profile) {
+  const Image::Layout layout = pixels.ndim() == 2 ? Image::Layout::kGrayFloat
+                               : is_cmyk          ? Image::Layout::kCmyk
+                                                  : Image::Layout::kRgba;
+  tasks::StoredImage stored{.image = Image(pixels.shape(1), pixels.shape(0), layout),
+                            .orientation = tasks::orientation_in(view_of(exif)),
+                            .profile = std::string(view_of(profile))};
+  if (pixels.nbytes() != stored.image.size_bytes()) fail_input("expected {} bytes for each pixel", Image::kPixelBytes);
+  return without_gil([&] {
+    std::memcpy(stored.image.data(), pixels.data(), pixels.nbytes());
+    return tasks::as_displayed(std::move(stored));
+  });
+}
+
+nb::object image_to_array(const Image& image, const nb::str& color, int64_t width, int64_t height) {
+  const std::string_view name = color.c_str();
+  const ColorLayout layout = name == "rgb"    ? ColorLayout::kRgb
+                             : name == "bgr"  ? ColorLayout::kBgr
+                             : name == "gray" ? ColorLayout::kGray
+                                              : ColorLayout::kGrayFloat;
+  return to_array(without_gil([&] {
+    if (width == image.width() && height == image.height()) return to_tensor(image, layout);
+    return to_tensor(resize(image, width, height), layout);
+  }));
+}
+
+void define_images(nb::module_& module) {
+  nb::class_<Image>(module, "Image")
+      .def("size", [](const Image& self) { return nb::make_tuple(self.width(), self.height()); })
+      .def("to_array", image_to_array);
+  module.def("read_image", read_image);
+  module.def("decode_image", [](const nb::bytes& file) {
+    return without_gil([contents = view_of(file)] { return tasks::decode_image(contents); });
+  });
+  module.def("image_from_pixels", image_from_pixels);
+}
+
+/// Lends out the elements of arrays for as long as it lives.
+class Lender {
+ public:
+  TensorMap lend(nb::handle arrays) {
+    TensorMap tensors;
+    for (const auto& [name, value] : nb::cast<nb::dict>(arrays))
+      tensors.set(nb::cast<std::string>(name), borrow(held_.emplace_back(nb::cast<Array>(value, /*convert=*/false))));
+    return tensors;
+  }
+
+  std::vector<diagnose::InputSet> lend_sets(const nb::list& sets) {
+    std::vector<diagnose::InputSet> lent;
+    lent.reserve(sets.size());
+    for (size_t i = 0; i < sets.size(); ++i)
+      lent.push_back({sets.size() > 1 ? fmt::format("inputs[{}]", i) : "", lend(sets[i])});
+    return lent;
+  }
+
+  diagnose::Side lend_side(nb::handle side) {
+    if (nb::isinstance<nb::bytes>(side))
+      return {without_gil([name = to_path(nb::borrow<nb::bytes>(side))] { return tasks::resolve_model(name); })};
+    diagnose::Side saved{"the given tensors"};
+    for (const nb::handle arrays : side) saved.saved.push_back(lend(arrays));
+    return saved;
+  }
+
+ private:
+  std::vector<Array> held_;
+};
+
+nb::tuple check(const diagnose::Checker& checker, const nb::list& inputs, const nb::dict& state, double min_snr_db,
+                const std::map<std::string, std::string>& scopes) {
+  Lender lender;
+  const std::vector<diagnose::InputSet> sets = lender.lend_sets(inputs);
+  diagnose::CheckOptions options{lender.lend(state), min_snr_db, scopes};
+  const diagnose::Report report = interruptibly([&](const std::function<bool()>& cancelled) {
+    options.cancelled = cancelled;
+    return checker.check(sets, options);
+  });
+  return nb::make_tuple(to_texts(to_lines(report)), to_text(to_json(report)), to_text(to_html(report)));
+}
+
+nb::tuple compare(nb::handle reference, nb::handle tested, const nb::list& inputs, const std::string& function,
+                  const std::string& precision, int threads) {
+  Lender lender;
+  const diagnose::Side sides[] = {lender.lend_side(reference), lender.lend_side(tested)};
+  const std::vector<diagnose::InputSet> sets = lender.lend_sets(inputs);
+  const Options options{.function = function, .precision = parse_precision(precision), .threads = threads};
+  const diagnose::Comparison comparison = interruptibly([&](const std::function<bool()>& cancelled) {
+    return diagnose::compare(sides[0], sides[1], sets, options, cancelled);
+  });
+  return nb::make_tuple(to_texts(to_lines(comparison)), to_text(to_json(comparison)));
+}
+
+void define_diagnose(nb::module_& module) {
+  nb::class_<diagnose::Checker>(module, "Checker")
+      .def("__init__",
+           [](diagnose::Checker* self, const nb::bytes& path, const std::string& function, int threads) {
+             without_gil([&, file = to_path(path)] {
+               new (self) diagnose::Checker(tasks::resolve_model(file), {.function = function, .threads = threads});
+             });
+           })
+      .def("check", check);
+  module.def("compare", compare);
+}
+
 void translate(const std::exception_ptr& exception, void* /*payload*/) {
   try {
     std::rethrow_exception(exception);
@@ -136,7 +250,7 @@ void translate(const std::exception_ptr& exception, void* /*payload*/) {
   }
 }
 
-/// For downloads, which any function that takes a model's name may start.
+/// Lets Ctrl-C stop a download, which any function that takes a model's name may start.
 bool signal_handler_raised() {
   if (gettid() != getpid()) return false;
   const nb::gil_scoped_acquire acquired;
@@ -178,13 +292,14 @@ void define(nb::module_& module) {
       .def("with_bound_inputs", with_bound_inputs)
       .def("predict", predict, "inputs"_a, "state"_a.none(), "unread"_a, "timeout"_a);
 
-  define_text_tasks(module);
+  define_tasks(module);
   define_diagnose(module);
-  define_generator(module);
-  define_transcriber(module);
-  define_audio_tasks(module);
-  define_convert(module);
   define_images(module);
+  module.def("convert", [](const nb::bytes& source, const nb::bytes& destination, bool overwrite) {
+    interruptibly([&, from = to_path(source), to = to_path(destination)](const std::function<bool()>& cancelled) {
+      convert(tasks::resolve_model(from), to, {overwrite, cancelled});
+    });
+  });
   module.def("open_model", open_model);
   module.def("inspect", [](const nb::bytes& path) {
     return to_python(

@@ -1,11 +1,11 @@
 // milrun bench
 #include <algorithm>
 #include <chrono>
+#include <cmath>
 #include <fstream>
-#include <nlohmann/json.hpp>
 
 #include "cli/call_setup.h"
-#include "cli/print.h"
+#include "cli/outputs/print.h"
 #include "cli/profile_report.h"
 #include "cli/state_file.h"
 #include "cli/time_limit.h"
@@ -17,14 +17,21 @@ namespace {
 using Clock = std::chrono::steady_clock;
 
 constexpr size_t kFewestRuns = 3;
-/// More would tell nothing new, and their times would show in the peak memory.
+/// More runs would tell nothing new, and the list of their times would raise the peak memory.
 constexpr size_t kMostRuns = 100'000;
+
+struct BenchArguments : CallArguments {
+  bool profile = false;
+  double seconds = 2;
+  int runs = 0;  ///< If not 0, it replaces `seconds`.
+  bool json = false;
+};
 
 double milliseconds_since(Clock::time_point start) {
   return std::chrono::duration<double, std::milli>(Clock::now() - start).count();
 }
 
-/// VmHWM. Unlike getrusage's figure, it does not start from that of the parent process.
+/// Reads VmHWM, because the peak that getrusage gives starts from that of the parent process.
 double peak_rss_mb() {
   std::ifstream status("/proc/self/status");
   double kilobytes = 0;
@@ -34,9 +41,8 @@ double peak_rss_mb() {
   fail_environment("cannot read the peak memory from /proc/self/status");
 }
 
-}  // namespace
-
 void bench(const BenchArguments& arguments) {
+  if (!(arguments.seconds > 0) || std::isinf(arguments.seconds)) throw UsageError("--seconds must be above 0");
   const Clock::time_point opened = Clock::now();
   const Model model = open_model(arguments);
   const double load_ms = milliseconds_since(opened);
@@ -75,19 +81,14 @@ void bench(const BenchArguments& arguments) {
   lift_time_limit();
 
   if (arguments.json) {
-    nlohmann::ordered_json result = {{"function", model.function().name},
-                                     {"median_ms", median_ms},
-                                     {"min_ms", times.front()},
-                                     {"max_ms", times.back()},
-                                     {"runs", times.size()},
-                                     {"first_call_ms", first_call_ms},
-                                     {"load_ms", load_ms},
-                                     {"peak_rss_mb", peak_rss_mb()},
-                                     {"threads", model.threads()},
-                                     {"isa", instruction_set()},
-                                     {"random_weights", arguments.options.random_weights}};
-    if (profiler) result["steps"] = profile_json(profiler->steps(), profiled_calls);
-    return print_json(result.dump(2, ' ', false, nlohmann::ordered_json::error_handler_t::replace));
+    JsonWriter json(2);
+    json.begin_object().member("function", model.function().name);
+    json.member("median_ms", median_ms).member("min_ms", times.front()).member("max_ms", times.back());
+    json.member("runs", times.size()).member("first_call_ms", first_call_ms).member("load_ms", load_ms);
+    json.member("peak_rss_mb", peak_rss_mb()).member("threads", model.threads()).member("isa", instruction_set());
+    json.member("random_weights", arguments.options.random_weights);
+    if (profiler) write_profile(profiler->steps(), profiled_calls, json.key("steps"));
+    return print_json(std::move(json.end_object()).text());
   }
   print_table({{"median", fmt::format("{:.4g} ms ({:.4g} to {:.4g} over {} calls)", median_ms, times.front(),
                                       times.back(), times.size())},
@@ -96,6 +97,21 @@ void bench(const BenchArguments& arguments) {
                {"peak memory", fmt::format("{:.0f} MB", peak_rss_mb())},
                {"threads", fmt::format("{}, {}", model.threads(), instruction_set())}});
   if (profiler) print_profile(profiler->steps(), profiled_calls);
+}
+
+}  // namespace
+
+Command bench_command() {
+  const auto arguments = std::make_shared<BenchArguments>(BenchArguments{{.random_inputs = true}});
+  const OptionList options = {
+      state_option(*arguments, "Start each call from this state; it is not changed"),
+      Option("seconds", &arguments->seconds, "S", "How long to keep calling (default: 2)"),
+      Option("profile", &arguments->profile, "", "Also give the time, GFLOP/s and GB/s of each step"),
+      Option("runs", &arguments->runs, "N", "Time exactly this many calls",
+             {.range = IntegerRange(1, INT32_MAX), .excludes = "seconds"}),
+      json_option(arguments->json)};
+  return {"bench", "Time a model, on random inputs where none are given", call_options(*arguments) + options,
+          [arguments](const Job&) { bench(*arguments); }};
 }
 
 }  // namespace milrun::cli

@@ -4,14 +4,17 @@
 #include <charconv>
 #include <optional>
 
-#include "cli/print.h"
+#include "cli/outputs/print.h"
+#include "cli/time_limit.h"
 #include "core/mapped_file.h"
 #include "core/place.h"
 #include "core/shape.h"
 #include "formats/npy.h"
 #include "formats/zip.h"
 #include "tasks/hub/resolve.h"
+#include "tasks/image/input.h"
 #include "tasks/image/reader.h"
+#include "tasks/kinds.h"
 
 namespace milrun::cli {
 namespace {
@@ -28,6 +31,21 @@ std::optional<double> parse_number(const std::string& text) {
   const std::from_chars_result result = std::from_chars(text.data(), text.data() + text.size(), value);
   if (result.ec != std::errc() || result.ptr != text.data() + text.size()) return {};
   return value;
+}
+
+/// Reads "NAME=1x128".
+void add_shape(const std::string& text, CallArguments& arguments) {
+  const size_t equals = text.rfind('=');
+  bool is_valid = equals != std::string::npos && equals > 0;
+  std::vector<int64_t> shape;
+  const char* const end = text.data() + text.size();
+  for (const char* next = text.data() + (is_valid ? equals : 0); is_valid && next != end;) {
+    const std::from_chars_result result = std::from_chars(next + 1, end, shape.emplace_back());
+    next = result.ptr;
+    is_valid = result.ec == std::errc() && shape.back() >= 0 && (next == end || *next == 'x');
+  }
+  if (!is_valid) throw UsageError(fmt::format("--shape: '{}' is not of the form NAME=1x128", text));
+  arguments.shapes[text.substr(0, equals)] = shape;
 }
 
 class InputReader {
@@ -127,13 +145,9 @@ class InputReader {
     if (shape.size() != 4 || shape[0] != input->shape[0] || shape[1] != input->shape[1]) {
       fail_input("the image '{}' needs a shape like {}, not {}", name, to_string(input->shape), to_string(shape));
     }
-    if (arguments_.resize) return to_tensor(resize(image, shape[3], shape[2]), input->color);
-    const bool is_fixed = input->ranges.empty() && input->enumerated_shapes.empty();
-    if (is_fixed && (image.width() != shape[3] || image.height() != shape[2])) {
-      fail_input("the image is {}x{}, and input '{}' takes {}x{}; pass --resize to stretch it", image.width(),
-                 image.height(), name, shape[3], shape[2]);
-    }
-    return to_tensor(image, input->color);
+    return tasks::to_image_input(
+        image, *input, shape,
+        {.is_allowed = arguments_.resize, .taker = fmt::format("input '{}'", name), .advice = "pass --resize"});
   }
 
   const FunctionInfo& function_;
@@ -142,6 +156,48 @@ class InputReader {
 };
 
 }  // namespace
+
+OptionList call_options(CallArguments& arguments) {
+  Options& options = arguments.options;
+  const auto add_shapes = [&arguments](const Strings& shapes) {
+    for (const std::string& shape : shapes) add_shape(shape, arguments);
+  };
+  const auto set_timeout = [](double seconds) {
+    if (!(seconds > 0)) throw UsageError("--timeout must be above 0");
+    start_time_limit(seconds);
+  };
+  return OptionList{
+             model_argument(arguments.model),
+             tasks::function_option(options),
+             Option("input", &arguments.inputs, "INPUT",
+                    "NAME=FILE (.npy, .npz or an image), NAME=NUMBER, or a folder or .npz of named arrays",
+                    {.syntax = Syntax::kNotEmpty, .letter = 'i', .changes_results = false}),
+             Option("resize", &arguments.resize, "", "Stretch each image to the model's size, or to its --shape"),
+             Option("shape", setter<Strings>(add_shapes), "NAME=1x128",
+                    "The shape of a random input or a resized image"),
+             Option("random-inputs", &arguments.random_inputs, "", "Fill the inputs that are not given"),
+             Option("random-weights", &options.random_weights, "", "Invent the weights; the outputs then mean nothing"),
+             tasks::seed_option(options.seed, "For random inputs and weights (default: 0)")} +
+         runtime_options(options) +
+         OptionList{Option("timeout", setter<double>(set_timeout), "S", "Fail if loading and running take longer",
+                           {.changes_results = false})};
+}
+
+Option state_option(CallArguments& arguments, std::string help) {
+  return Option("state", &arguments.state_file, "FILE.npz", std::move(help),
+                {.syntax = Syntax::kPath, .changes_results = false});
+}
+
+Job with_source(Job job, const CallArguments& arguments) {
+  Strings names;
+  for (const std::string& input : arguments.inputs) {
+    const std::string path = path_of_input(input);
+    names.push_back(path.empty() ? input : input.substr(0, input.size() - path.size()) + absolute_path(path).string());
+  }
+  if (!arguments.state_file.empty()) names.push_back(absolute_path(arguments.state_file));
+  job.source.name = names.empty() ? "no input" : joint_name(names);
+  return job;
+}
 
 std::filesystem::path model_path(const CallArguments& arguments) {
   const auto resolve = arguments.options.random_weights ? tasks::resolve_model_without_weights : tasks::resolve_model;

@@ -1,14 +1,32 @@
-// From the command line to a model and its inputs.
+// What run, bench, check and compare share: their options, and the way from those to a model and its inputs.
 #pragma once
+
+#include <map>
 
 #include "cli/commands.h"
 
 namespace milrun::cli {
 
+struct CallArguments {
+  std::string model;
+  Options options;
+  Strings inputs;  ///< Each as given after -i.
+  std::map<std::string, std::vector<std::int64_t>> shapes;
+  bool random_inputs = false;
+  bool resize = false;
+  std::string state_file;
+};
+
+OptionList call_options(CallArguments& arguments);
+Option state_option(CallArguments& arguments, std::string help);
+
+/// The job, with the inputs and the state file as its source.
+Job with_source(Job job, const CallArguments& arguments);
+
 /// Downloads a model that is on the Hub, without its weights if they are to be random.
 std::filesystem::path model_path(const CallArguments& arguments);
 
-/// Says so if the weights are random.
+/// Prints a note if the weights are random.
 Model open_model(const CallArguments& arguments);
 
 /// What one -i gives.

@@ -1,54 +1,81 @@
-// The commands, and what the command line tells them. Each throws Error if it fails.
+// The commands. Each is a list of options and a function to run; main.cpp parses the command line for them.
 #pragma once
 
 #include <cstdint>
-#include <map>
+#include <functional>
+#include <stdexcept>
 #include <string>
-#include <vector>
+#include <string_view>
 
-#include "cli/mark.h"
+#include "cli/outputs/job.h"
 #include "milrun/model.h"
+#include "tasks/option.h"
+
+namespace milrun::tasks {
+struct Task;
+}
 
 namespace milrun::cli {
 
-/// What `run` and `bench` share.
-struct CallArguments {
-  std::string model;
-  Options options;
-  std::vector<std::string> inputs;  ///< Each as given after -i.
-  std::map<std::string, std::vector<std::int64_t>> shapes;
-  bool random_inputs = false;
-  bool resize = false;
-  std::string state_file;
+using tasks::IntegerRange;
+using tasks::Option;
+using tasks::OptionList;
+using tasks::setter;
+using tasks::Strings;
+using tasks::Syntax;
+
+enum ExitStatus : std::uint8_t { kDone, kFailed, kBadUsage, kFoundFault };
+
+/// Thrown by a command that has said all it has to, and must not end with kDone.
+struct ExitWith {
+  ExitStatus status;
 };
 
-struct RunArguments : CallArguments {
-  std::string output_folder;
-  bool overwrite = false;
+/// The command line is wrong. It ends the command with kBadUsage, while any other exception ends it with kFailed.
+struct UsageError : std::runtime_error {
+  using std::runtime_error::runtime_error;
 };
 
-struct BenchArguments : CallArguments {
-  bool profile = false;
-  double seconds = 2;
-  int runs = 0;  ///< If not 0, it replaces `seconds`.
-  bool json = false;
+struct Command {
+  std::string_view name;
+  std::string_view summary;
+  /// A job's mark holds a digest of the options in this order, so moving one keeps unfinished batches from resuming.
+  OptionList options;
+  /// It owns the fields that the options are bound to.
+  std::function<void(const Job&)> run;
+  std::string_view footer;
 };
 
-struct InspectArguments {
-  std::string model;
-  std::string function;
-  bool json = false;
-};
+Command run_command();
+Command inspect_command();
+Command bench_command();
+Command check_command();
+Command compare_command();
+Command serve_command();
+Command convert_command();
+/// `words` are the program to run and its arguments.
+Command exec_command(Strings words);
+Command transcribe_command();
+Command vad_command();
+Command classify_command();
+Command embed_command();
+Command phonemize_command();
+Command generate_command();
 
-struct ExecArguments {
-  std::vector<std::string> command;
-  std::string precision;  ///< Empty leaves it to the environment.
-  int threads = 0;        ///< So does 0.
-};
+// Options that several commands share.
 
-void run(const RunArguments& arguments, const Job& job);
-void bench(const BenchArguments& arguments);
-void inspect(const InspectArguments& arguments);
-[[noreturn]] void exec(ExecArguments arguments);
+Option model_argument(
+    std::string& model,
+    std::string help = "A .mlmodelc, .mlpackage, .mlmodel, .mil or zip, or hf:OWNER/REPO[/FOLDER][@REVISION]",
+    std::string_view name = "MODEL");
+Option json_option(bool& json);
+Option max_memory_option();
+/// --precision, --threads, --max-memory and --no-optimize.
+OptionList runtime_options(Options& options);
+/// The task's own `open_options`, then --max-memory and --no-optimize.
+OptionList opening_options(tasks::Task& task);
+
+/// Turns the Error that `check` throws into a UsageError.
+void check_usage(const std::function<void()>& check);
 
 }  // namespace milrun::cli

@@ -1,10 +1,9 @@
 // milrun convert: from a compiled model to a package, and back.
-#include "cli/convert.h"
-
 #include <csignal>
 #include <filesystem>
 #include <memory>
 
+#include "cli/commands.h"
 #include "milrun/convert.h"
 #include "milrun/error.h"
 #include "tasks/hub/resolve.h"
@@ -38,20 +37,20 @@ void convert_model(const ConvertArguments& arguments) {
 
 }  // namespace
 
-void add_convert(CLI::App& app) {
+Command convert_command() {
   const auto arguments = std::make_shared<ConvertArguments>();
-  CLI::App& command = *app.add_subcommand("convert", "Write a model as a .mlpackage or a .mlmodelc");
-  not_empty(command.add_option("MODEL", arguments->source, "The model, in any form"))->required()->type_name("");
-  command.add_option("OUTPUT", arguments->destination, "The new folder: X.mlpackage or X.mlmodelc")
-      ->required()
-      ->type_name("")
-      ->check([](const std::string& path) {
-        const std::string name = path.substr(0, path.find_last_not_of('/') + 1);
-        return name.ends_with(".mlpackage") || name.ends_with(".mlmodelc") ? ""
-                                                                           : "it must end in .mlpackage or .mlmodelc";
-      });
-  command.add_flag("--overwrite", arguments->overwrite, "Replace the model that is at OUTPUT");
-  command.callback([arguments] { convert_model(*arguments); });
+  const auto set_destination = [arguments](const std::string& path) {
+    const std::string name = path.substr(0, path.find_last_not_of('/') + 1);
+    if (!name.ends_with(".mlpackage") && !name.ends_with(".mlmodelc"))
+      throw UsageError("OUTPUT: it must end in .mlpackage or .mlmodelc");
+    arguments->destination = path;
+  };
+  const OptionList options = {model_argument(arguments->source, "The model, in any form"),
+                              Option("OUTPUT", setter<std::string>(set_destination), "",
+                                     "The new folder: X.mlpackage or X.mlmodelc", {.is_required = true}),
+                              Option("overwrite", &arguments->overwrite, "", "Replace the model that is at OUTPUT")};
+  return {"convert", "Write a model as a .mlpackage or a .mlmodelc", options,
+          [arguments](const Job&) { convert_model(*arguments); }};
 }
 
 }  // namespace milrun::cli

@@ -1,22 +1,116 @@
-// milrun check and milrun compare
-#include "cli/diagnose.h"
-
+// milrun check and milrun compare, and the reading of their input sets and saved tensors.
+#include <algorithm>
 #include <cmath>
+#include <cstring>
+#include <filesystem>
+#include <map>
 #include <memory>
+#include <string>
+#include <vector>
 
 #include "cli/call_setup.h"
-#include "cli/input_sets.h"
-#include "cli/job.h"
-#include "cli/job_outputs.h"
-#include "cli/print.h"
+#include "cli/outputs/job.h"
+#include "cli/outputs/marks.h"
+#include "cli/outputs/print.h"
 #include "cli/state_file.h"
 #include "cli/time_limit.h"
 #include "core/ascii.h"
+#include "core/mapped_file.h"
+#include "core/place.h"
 #include "diagnose/check.h"
 #include "diagnose/compare.h"
+#include "diagnose/lane.h"
+#include "formats/npy.h"
+#include "tasks/kinds.h"
 
 namespace milrun::cli {
 namespace {
+
+namespace fs = std::filesystem;
+
+/// Those that are not hidden, with "2" before "10". None if `folder` is no folder.
+std::vector<fs::path> entries_of(const fs::path& folder) {
+  std::vector<fs::path> entries;
+  std::error_code error;
+  for (fs::directory_iterator entry(folder, error), end; !error && entry != end; entry.increment(error)) {
+    if (!entry->path().filename().string().starts_with('.')) entries.push_back(entry->path());
+  }
+  std::ranges::sort(entries, [](const fs::path& a, const fs::path& b) { return strverscmp(a.c_str(), b.c_str()) < 0; });
+  return entries;
+}
+
+bool is_npy(const fs::path& path) { return path.extension() == ".npy"; }
+
+bool is_set(const fs::path& path) {
+  return path.extension() == ".npz" || std::ranges::any_of(entries_of(path), is_npy);
+}
+
+/// The sets in a folder of sets, or else the argument itself.
+std::vector<std::string> expand(const std::string& argument) {
+  std::vector<fs::path> sets = is_set(argument) ? std::vector<fs::path>() : entries_of(argument);
+  std::erase_if(sets, [](const fs::path& path) { return !is_set(path); });
+  if (sets.empty()) return {argument};
+  return {sets.begin(), sets.end()};
+}
+
+struct Given {
+  std::string argument;
+  Tensor tensor;
+};
+
+/// An input that is given several times makes as many sets, and one that is given once is in all of them. A folder of
+/// folders or .npz files stands for those, in the natural order of their names.
+std::vector<diagnose::InputSet> gather_input_sets(const Model& model, const CallArguments& arguments) {
+  std::map<std::string, std::vector<Given>> columns;
+  size_t count = 1;
+  for (const std::string& written : arguments.inputs) {
+    for (const std::string& argument : expand(written)) {
+      for (const auto& [name, tensor] : read_input(model, arguments, argument)) {
+        columns[name].push_back({argument, tensor});
+        count = std::max(count, columns[name].size());
+      }
+    }
+  }
+  std::vector<diagnose::InputSet> sets(count);
+  CallArguments of_set = arguments;
+  for (size_t i = 0; i < count; ++i) {
+    for (const auto& [name, column] : columns) {
+      if (column.size() != 1 && column.size() != count)
+        fail_input("input '{}' is given {} times, and there are {} input sets; give it once, or for each", name,
+                   column.size(), count);
+      sets[i].tensors.set(name, column[i % column.size()].tensor);
+      if (column.size() > 1 && sets[i].name.empty()) sets[i].name = column[i].argument;
+    }
+    of_set.options.seed = arguments.options.seed + i;
+    sets[i].tensors = complete_inputs(model, of_set, std::move(sets[i].tensors));
+  }
+  return sets;
+}
+
+/// Whether the path is a .npy or .npz file, or a folder of them, or a folder of such sets.
+bool is_saved_tensors(const std::string& path) {
+  const std::vector<fs::path> entries = entries_of(path);
+  const auto is_of_model = [](const fs::path& entry) {
+    return entry.filename() == "model.mil" || entry.filename() == "Manifest.json";
+  };
+  if (std::ranges::any_of(entries, is_of_model)) return false;
+  return is_npy(path) || is_set(path) || std::ranges::any_of(entries, is_set);
+}
+
+/// One map for each set at such a path. A classifier's label, which is no tensor, is left out.
+std::vector<TensorMap> read_saved_tensors(const std::string& path, const FunctionInfo& function) {
+  std::vector<TensorMap> sets;
+  for (const fs::path set : expand(path)) {
+    TensorMap& tensors = sets.emplace_back();
+    if (set.extension() == ".npz") tensors = formats::read_npz(set).arrays;
+    for (const fs::path& file : is_npy(set) ? std::vector{set} : entries_of(set)) {
+      if (!is_npy(file) || (function.classes && file.stem() == function.classes->label_output)) continue;
+      const SharedBytes bytes = map_file(file);
+      at_place(file.string(), [&] { tensors.set(file.stem().string(), formats::parse_npy(bytes.text())); });
+    }
+  }
+  return sets;
+}
 
 struct CheckArguments : CallArguments {
   double min_snr_db = diagnose::CheckOptions().min_snr_db;
@@ -36,9 +130,8 @@ void print(const Result& result, bool as_json) {
   for (const std::string& line : to_lines(result)) print_line(line);
 }
 
-/// Throws if the page would replace a file that the command reads. It may go beside them.
+/// Throws if the page would replace a file that the command reads. A page named .html may go anywhere.
 void protect_sources(const CheckArguments& arguments) {
-  namespace fs = std::filesystem;
   std::error_code error;
   const fs::path page = fs::canonical(arguments.html_file, error);
   const std::string extension = lower_case(page.extension().string());
@@ -54,6 +147,7 @@ void protect_sources(const CheckArguments& arguments) {
 }
 
 void check(CheckArguments& arguments, const Job& job) {
+  if (std::isnan(arguments.min_snr_db)) throw UsageError("--min-snr must be a number");
   arguments.model = model_path(arguments);
   protect_sources(arguments);
   const Model model = open_model(arguments);
@@ -100,49 +194,47 @@ void compare(CompareArguments& arguments) {
   print(comparison, arguments.json);
 }
 
-/// Those of `run`, less the ones that choose how to compute.
-void add_options(CLI::App& command, CallArguments& arguments, bool& json) {
-  add_call_options(command, arguments);
-  for (const char* name : {"--precision", "--no-optimize"}) command.remove_option(command.get_option(name));
+constexpr std::string_view kSeveralCalls =
+    "For several calls, give an input several times, or give a folder of folders or .npz files.";
+
+/// The options of `run`, without those that choose how to compute: both commands run op by op.
+OptionList op_by_op_options(CallArguments& arguments) {
   arguments.options.optimize = false;
-  command.add_flag("--json", json, "Print JSON");
-  command.footer("For several calls, give an input several times, or give a folder of folders or .npz files.");
+  OptionList options = call_options(arguments);
+  std::erase_if(options,
+                [](const Option& option) { return option.name == "precision" || option.name == "no-optimize"; });
+  return options;
 }
 
 }  // namespace
 
-void add_check(CLI::App& app) {
+Command check_command() {
   const auto arguments = std::make_shared<CheckArguments>();
-  CLI::App& command = *app.add_subcommand("check", "Find where fp16 breaks a model; exit with 3 if it does");
-  add_options(command, *arguments, arguments->json);
-  not_empty(command.add_option("--html", arguments->html_file, "Also write the report as a page with a plot"))
-      ->type_name("FILE");
-  command.add_flag("--overwrite", arguments->overwrite, "Replace a page that this same job did not write");
-  not_empty(command.add_option("--state", arguments->state_file, "Start from this state; it is not changed"))
-      ->type_name("FILE.npz");
-  command.add_option("--min-snr", arguments->min_snr_db, "A less accurate output is a fault (default: 10)")
-      ->type_name("DB");
-  command.callback([&command, arguments] {
-    if (std::isnan(arguments->min_snr_db)) throw CLI::ValidationError("--min-snr must be a number");
-    check(*arguments, job_of(command, *arguments));
-  });
+  const OptionList options = {
+      json_option(arguments->json),
+      Option("html", &arguments->html_file, "FILE", "Also write the report as a page with a plot",
+             {.syntax = Syntax::kPath, .changes_results = false}),
+      Option("overwrite", &arguments->overwrite, "", "Replace a page that this same job did not write",
+             {.changes_results = false}),
+      state_option(*arguments, "Start from this state; it is not changed"),
+      Option("min-snr", &arguments->min_snr_db, "DB", "A less accurate output is a fault (default: 10)")};
+  return {"check", "Find where fp16 breaks a model; exit with 3 if it does", op_by_op_options(*arguments) + options,
+          [arguments](const Job& job) { check(*arguments, with_source(job, *arguments)); }, kSeveralCalls};
 }
 
-void add_compare(CLI::App& app) {
+Command compare_command() {
   const auto arguments = std::make_shared<CompareArguments>();
-  CLI::App& command = *app.add_subcommand("compare", "Compare two models, or a model and saved tensors");
-  add_options(command, *arguments, arguments->json);
-  command.get_option("MODEL")->description("The reference: a model, or a .npz or a folder of .npy files");
-  not_empty(command.add_option("OTHER", arguments->tested, "What to measure against it, in the same forms"))
-      ->required()
-      ->type_name("");
-  command
-      .add_option_function<std::string>(
-          "--precision", [arguments](const std::string& name) { arguments->options.precision = parse_precision(name); },
-          "fp32 (the default) or fp16")
-      ->check(CLI::IsMember({"fp32", "fp16"}).description(""))
-      ->type_name("MODE");
-  command.callback([arguments] { compare(*arguments); });
+  Option precision = tasks::precision_option(arguments->options);
+  precision.help = "fp32 (the default) or fp16";
+  precision.rules.choices = {"fp32", "fp16"};
+  OptionList options =
+      op_by_op_options(*arguments) +
+      OptionList{json_option(arguments->json),
+                 model_argument(arguments->tested, "What to measure against it, in the same forms", "OTHER"),
+                 precision};
+  options.front().help = "The reference: a model, or a .npz or a folder of .npy files";
+  return {"compare", "Compare two models, or a model and saved tensors", options,
+          [arguments](const Job&) { compare(*arguments); }, kSeveralCalls};
 }
 
 }  // namespace milrun::cli

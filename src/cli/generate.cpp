@@ -1,32 +1,23 @@
 // milrun generate
-#include "cli/generate.h"
-
 #include <unistd.h>
 
+#include <algorithm>
 #include <atomic>
 #include <memory>
 #include <optional>
-#include <string>
-#include <vector>
 
 #include "cli/batch/batch.h"
-#include "cli/batch/runner.h"
+#include "cli/commands.h"
 #include "cli/lists/text_file.h"
-#include "cli/print.h"
-#include "cli/text_commands.h"
+#include "cli/outputs/print.h"
 #include "core/error.h"
-#include "tasks/language/generator.h"
-#include "tasks/text/text_model.h"
+#include "tasks/kinds.h"
 
 namespace milrun::cli {
 namespace {
 
 struct GenerateArguments {
-  std::string model;
-  std::string tokenizer;
-  std::string tokenizer_class;
-  Options model_options;
-  tasks::GenerateOptions options;
+  tasks::GenerateTask task;
   bool is_chat = false;
   std::optional<std::string> system;
   BatchArguments batch;
@@ -37,22 +28,22 @@ std::vector<tasks::ChatMessage> chat_of(const GenerateArguments& arguments, cons
   return {{"user", prompt}};
 }
 
-tasks::Generation start(const tasks::TextGenerator& generator, const GenerateArguments& arguments,
-                        const std::string& given) {
+tasks::Generation start_generation(const tasks::TextGenerator& generator, const GenerateArguments& arguments,
+                                   const std::string& given) {
   const std::string prompt = tasks::canonical_text(given);
-  if (!arguments.is_chat) return generator.continue_text(prompt, arguments.options);
-  return generator.answer(chat_of(arguments, prompt), arguments.options);
+  if (!arguments.is_chat) return generator.continue_text(prompt, arguments.task.call);
+  return generator.answer(chat_of(arguments, prompt), arguments.task.call);
 }
 
 void stream(const tasks::TextGenerator& generator, const GenerateArguments& arguments, const Item& item) {
   if (!item.problem.empty()) fail_input("{}: {}", item.place, item.problem);
-  tasks::Generation generation = start(generator, arguments, item.values[0]);
+  tasks::Generation generation = start_generation(generator, arguments, item.values[0]);
   while (const std::optional<std::string> piece = generation.next()) print_results(*piece);
   print_results("\n");
   if (generation.finish_reason() == "context") {
     print_message("note", fmt::format("the text stops here because the model's context of {} tokens is full",
                                       generator.context()));
-  } else if (generation.finish_reason() == "length" && !arguments.options.max_tokens) {
+  } else if (generation.finish_reason() == "length" && !arguments.task.call.max_tokens) {
     print_message("note",
                   "the text stops at the length that the model's configuration sets; --max-tokens overrides it");
   } else if (generation.text().empty() && generation.finish_reason() == "stop" && !arguments.is_chat &&
@@ -61,11 +52,12 @@ void stream(const tasks::TextGenerator& generator, const GenerateArguments& argu
   }
 }
 
-void run_batch(const tasks::TextGenerator& generator, const GenerateArguments& arguments, const RowBatch& batch) {
+void run_batch(const tasks::TextGenerator& generator, const GenerateArguments& arguments, const RowBatch& batch,
+               const Job& job) {
   std::atomic_flag has_noted;
   std::atomic_flag has_noted_length;
-  batch.run([&](const std::vector<std::string>& values) {
-    tasks::Generation generation = start(generator, arguments, values[0]);
+  batch.run(job, [&](const Strings& values) {
+    tasks::Generation generation = start_generation(generator, arguments, values[0]);
     while (generation.next()) {
     }
     if (generation.finish_reason() == "context" && !has_noted.test_and_set()) {
@@ -73,7 +65,7 @@ void run_batch(const tasks::TextGenerator& generator, const GenerateArguments& a
                                         "shows which",
                                         generator.context()));
     }
-    if (generation.finish_reason() == "length" && !arguments.options.max_tokens && !has_noted_length.test_and_set()) {
+    if (generation.finish_reason() == "length" && !arguments.task.call.max_tokens && !has_noted_length.test_and_set()) {
       print_message("note", "some texts stop at the length that the model's configuration sets; --json shows which");
     }
     const std::string text(generation.text());
@@ -88,7 +80,7 @@ void run_batch(const tasks::TextGenerator& generator, const GenerateArguments& a
 /// Standard input is one prompt, however many lines it has, unless it is said to be a list.
 void take_piped_prompt(BatchArguments& batch) {
   const bool is_list = !batch.list.path.empty() || !batch.list.format.empty() || !batch.list.columns.empty();
-  const bool is_piped = batch.items.empty() ? isatty(STDIN_FILENO) == 0 : batch.items == std::vector<std::string>{"-"};
+  const bool is_piped = batch.items.empty() ? isatty(STDIN_FILENO) == 0 : batch.items == Strings{"-"};
   if (is_list || !is_piped) return;
   std::string prompt = read_text_file("-", batch.list.encoding);
   if (prompt.ends_with('\n')) prompt.pop_back();
@@ -96,60 +88,38 @@ void take_piped_prompt(BatchArguments& batch) {
   batch.items = {prompt};
 }
 
-void generate(GenerateArguments arguments) {
-  try {
-    arguments.options.check();
-  } catch (const Error& error) {
-    throw CLI::ValidationError(error.what());
-  }
+void generate(GenerateArguments& arguments, const Job& job) {
+  check_usage([&] { arguments.task.call.check(); });
   if (arguments.system) arguments.is_chat = true;
   take_piped_prompt(arguments.batch);
   const RowBatch batch(arguments.batch, {"prompt|text"});
-  const auto generator = tasks::TextGenerator::open(arguments.model, arguments.model_options, arguments.tokenizer,
-                                                    arguments.tokenizer_class);
-  generator.check(arguments.options);
+  arguments.task.open();
+  const tasks::TextGenerator& generator = *arguments.task.pipeline;
+  generator.check(arguments.task.call);
   // A fault of the template is reported once, not for each item.
   if (arguments.is_chat) generator.chat_prompt(chat_of(arguments, "Hello"));
   if (batch.prints_text() && arguments.batch.items.size() == 1 && batch.list().size == 1) {
     stream(generator, arguments, batch.list().read()().value());
   } else {
-    run_batch(generator, arguments, batch);
+    run_batch(generator, arguments, batch, job);
   }
 }
 
 }  // namespace
 
-void add_generate(CLI::App& app) {
-  CLI::App& command = *app.add_subcommand("generate", "Continue a text, or answer it, with a language model");
+Command generate_command() {
   const auto arguments = std::make_shared<GenerateArguments>();
-  tasks::GenerateOptions& options = arguments->options;
-  add_model(command, arguments->model, arguments->model_options.function);
-  add_items(command, arguments->batch, "PROMPT", "One or more (default: all of stdin)");
-  command.add_flag("--chat", arguments->is_chat, "Put the prompt into the tokenizer's chat template");
-  command.add_option("--system", arguments->system, "A system message; implies --chat")->type_name("TEXT");
-  command.add_option("--max-tokens", options.max_tokens, "Default: the model's limit, or until its context is full")
-      ->type_name("N");
-  command.add_option("--stop", options.stop, "End before this text; may be repeated")
-      ->allow_extra_args(false)
-      ->type_name("TEXT");
-  command
-      .add_option("--temperature", options.sampling.temperature, "0 takes the likeliest token (default: the model's)")
-      ->type_name("T");
-  command.add_option("--top-k", options.sampling.top_k, "Draw from the K likeliest tokens")->type_name("K");
-  command.add_option("--top-p", options.sampling.top_p, "Draw from the likeliest tokens that together reach P")
-      ->type_name("P");
-  command.add_option("--min-p", options.sampling.min_p, "Drop tokens that are less likely than P times the likeliest")
-      ->type_name("P");
-  command.add_option("--repetition-penalty", options.repetition_penalty, "1 is none (default: the model's)")
-      ->type_name("R");
-  command.add_option("--seed", options.sampling.seed, "For the draws (default: 0)")
-      ->check(CLI::Range(int64_t{0}, INT64_MAX).description(""))
-      ->type_name("N");
-  add_no_generation_config(command, options.use_generation_config);
-  add_tokenizer_options(command, arguments->tokenizer, arguments->tokenizer_class);
-  add_model_options(command, arguments->model_options);
-  add_row_batch_options(command, arguments->batch);
-  command.callback([arguments] { generate(*arguments); });
+  auto& [task, is_chat, system, batch] = *arguments;
+  OptionList options =
+      OptionList{model_argument(task.model), items_argument(batch, "PROMPT", "One or more (default: all of stdin)"),
+                 Option("chat", &is_chat, "", "Put the prompt into the tokenizer's chat template"),
+                 Option("system", &system, "TEXT", "A system message; implies --chat")} +
+      task.call_options() + opening_options(task) + row_batch_options(batch);
+  // The marks of existing outputs have --function before the other options.
+  const auto function = std::ranges::find(options, "function", &Option::name);
+  std::rotate(options.begin(), function, function + 1);
+  return {"generate", "Continue a text, or answer it, with a language model", options,
+          [arguments](const Job& job) { generate(*arguments, job); }};
 }
 
 }  // namespace milrun::cli

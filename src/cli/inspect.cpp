@@ -1,58 +1,62 @@
 // milrun inspect
 #include <algorithm>
-#include <nlohmann/json.hpp>
+#include <array>
 
 #include "cli/commands.h"
-#include "cli/print.h"
+#include "cli/outputs/print.h"
+#include "core/json.h"
 #include "core/shape.h"
 #include "runtime/describe.h"
 #include "runtime/inputs.h"
 #include "tasks/hub/resolve.h"
-#include "tasks/progress.h"
+#include "tasks/kinds.h"
 
 namespace milrun::cli {
 namespace {
 
-using Json = nlohmann::ordered_json;
 using Rows = std::vector<std::vector<std::string>>;
+
+struct InspectArguments {
+  std::string model;
+  Options options;
+  bool json = false;
+};
 
 std::string_view name_of(ColorLayout color) {
   constexpr std::string_view kNames[] = {"", "gray", "rgb", "bgr", "gray_float"};
   return kNames[static_cast<int>(color)];
 }
 
-Json to_json(const std::vector<Feature>& features) {
-  Json list = Json::array();
-  for (const Feature& feature : features) {
-    Json& entry =
-        list.emplace_back(Json{{"name", feature.name}, {"dtype", to_string(feature.dtype)}, {"shape", feature.shape}});
-    if (!feature.description.empty()) entry["description"] = feature.description;
-    for (const DimRange& range : feature.ranges) entry["ranges"].push_back(Json::array({range.low, range.high}));
-    if (!feature.enumerated_shapes.empty()) entry["enumerated_shapes"] = feature.enumerated_shapes;
-    if (feature.default_value) entry["default_value"] = *feature.default_value;
-    if (feature.color != ColorLayout::kNone) entry["color"] = name_of(feature.color);
-  }
-  return list;
+void write_features(std::string_view key, const std::vector<Feature>& features, JsonWriter& json) {
+  json.key(key).array(features, [&](const Feature& feature) {
+    json.begin_object().member("name", feature.name).member("dtype", to_string(feature.dtype));
+    json.member("shape", feature.shape);
+    if (!feature.description.empty()) json.member("description", feature.description);
+    if (!feature.ranges.empty())
+      json.key("ranges").array(feature.ranges,
+                               [&](const DimRange& range) { json.value(std::array{range.low, range.high}); });
+    if (!feature.enumerated_shapes.empty()) json.member("enumerated_shapes", feature.enumerated_shapes);
+    if (feature.default_value) json.member("default_value", *feature.default_value);
+    if (feature.color != ColorLayout::kNone) json.member("color", name_of(feature.color));
+    json.end_object();
+  });
 }
 
-Json to_json(const FunctionInfo& function) {
-  Json entry = {{"name", function.name},
-                {"opset", function.opset},
-                {"inputs", to_json(function.inputs)},
-                {"outputs", to_json(function.outputs)},
-                {"states", to_json(function.states)},
-                {"op_counts", function.op_counts},
-                {"missing_ops", function.missing_ops}};
+void write_function(const FunctionInfo& function, JsonWriter& json) {
+  json.begin_object().member("name", function.name).member("opset", function.opset);
+  write_features("inputs", function.inputs, json);
+  write_features("outputs", function.outputs, json);
+  write_features("states", function.states, json);
+  json.member("op_counts", function.op_counts).member("missing_ops", function.missing_ops);
   if (const std::optional<Classes>& classes = function.classes) {
-    entry["classes"] = {{"labels", classes->labels},
-                        {"labels_are_integers", classes->labels_are_integers},
-                        {"scores_output", classes->scores_output},
-                        {"label_output", classes->label_output}};
+    json.key("classes").begin_object().member("labels", classes->labels);
+    json.member("labels_are_integers", classes->labels_are_integers).member("scores_output", classes->scores_output);
+    json.member("label_output", classes->label_output).end_object();
   }
-  return entry;
+  json.end_object();
 }
 
-/// Cuts between characters.
+/// Truncates a long text, never inside a UTF-8 character.
 std::string shortened(const std::string& text) {
   constexpr size_t kShownBytes = 100;
   if (text.size() <= kShownBytes) return text;
@@ -115,40 +119,49 @@ void print_text(const ModelInfo& info) {
   print_section("metadata", metadata);
 }
 
-void dump(const Json& json) { print_json(json.dump(2, ' ', false, Json::error_handler_t::replace)); }
-
 void list_models(const tasks::ModelFolder& folder, const std::vector<std::string>& models, bool as_json) {
-  Json list = Json::array();
+  JsonWriter json(2);
   Rows rows;
-  for (const std::string& model : models) {
+  json.begin_object().key("models").array(models, [&](const std::string& model) {
     const int64_t bytes = folder.size(model);
-    list.push_back({{"name", folder.name_of(model)}, {"bytes", bytes}});
+    json.begin_object().member("name", folder.name_of(model)).member("bytes", bytes).end_object();
     rows.push_back({folder.name_of(model), tasks::size_text(bytes)});
-  }
-  as_json ? dump({{"models", list}}) : print_table(rows);
+  });
+  as_json ? print_json(std::move(json.end_object()).text()) : print_table(rows);
 }
 
-}  // namespace
-
-void inspect(const InspectArguments& arguments) {
+void inspect_model(const InspectArguments& arguments) {
   std::filesystem::path path = arguments.model;
   std::error_code error;
   if (tasks::is_hub_name(arguments.model) || std::filesystem::is_directory(path, error)) {
     const tasks::ModelFolder folder(arguments.model);
     const std::vector<std::string> models = folder.models();
-    if (models.size() > 1 && arguments.function.empty()) return list_models(folder, models, arguments.json);
+    if (models.size() > 1 && arguments.options.function.empty()) return list_models(folder, models, arguments.json);
     if (tasks::is_hub_name(arguments.model) || !models.empty())
       path = folder.fetch_without_weights(folder.only_model());
     if (models.size() == 1 && !models[0].empty())
       print_message("note", "it holds one model, " + folder.name_of(models[0]));
   }
   ModelInfo info = milrun::inspect(path);
-  if (!arguments.function.empty())
-    info.functions = {info.functions[runtime::choose_function(info, arguments.function, arguments.model)]};
+  if (!arguments.options.function.empty())
+    info.functions = {info.functions[runtime::choose_function(info, arguments.options.function, arguments.model)]};
   if (!arguments.json) return print_text(info);
-  Json result = {{"functions", Json::array()}, {"weight_bytes", info.weight_bytes}, {"metadata", info.metadata}};
-  for (const FunctionInfo& function : info.functions) result["functions"].push_back(to_json(function));
-  dump(result);
+  JsonWriter json(2);
+  json.begin_object().key("functions").array(info.functions, [&](const FunctionInfo& each) {
+    write_function(each, json);
+  });
+  json.member("weight_bytes", info.weight_bytes).member("metadata", info.metadata).end_object();
+  print_json(std::move(json).text());
+}
+
+}  // namespace
+
+Command inspect_command() {
+  const auto arguments = std::make_shared<InspectArguments>();
+  return {"inspect",
+          "Describe a model; this needs no weights",
+          {model_argument(arguments->model), tasks::function_option(arguments->options), json_option(arguments->json)},
+          [arguments](const Job&) { inspect_model(*arguments); }};
 }
 
 }  // namespace milrun::cli

@@ -1,20 +1,11 @@
-// The command line's grammar and exit statuses.
-
-#include <cmath>
+// Parses the command line, runs the command that it names, and chooses the exit status. The commands describe their
+// options as data, so this is the only file that includes CLI11, which is slow to compile.
+#include <CLI/CLI.hpp>
 #include <csignal>
-#include <cstdlib>
 
 #include "cli/commands.h"
-#include "cli/convert.h"
-#include "cli/diagnose.h"
-#include "cli/generate.h"
-#include "cli/grammar.h"
-#include "cli/job.h"
-#include "cli/print.h"
-#include "cli/serve.h"
-#include "cli/text_commands.h"
-#include "cli/transcribe.h"
-#include "cli/vad.h"
+#include "cli/outputs/print.h"
+#include "core/ascii.h"
 #include "core/error.h"
 #include "core/memory.h"
 #include "tasks/hub/session.h"
@@ -22,64 +13,84 @@
 namespace milrun::cli {
 namespace {
 
-void add_run(CLI::App& app, RunArguments& arguments) {
-  CLI::App& command = *app.add_subcommand("run", "Run a model once");
-  add_call_options(command, arguments);
-  not_empty(command.add_option("-o,--output", arguments.output_folder, "Write NAME.npy for each output, not a summary"))
-      ->type_name("DIR");
-  command.add_flag("--overwrite", arguments.overwrite, "Replace files there that this same job did not write");
-  not_empty(command.add_option("--state", arguments.state_file, "Keep the state here; it starts as zeros if absent"))
-      ->type_name("FILE.npz");
-  not_empty(command.add_option("--tap", arguments.options.taps, "Also give this inner tensor, or all that match: 'a*'"))
-      ->allow_extra_args(false)
-      ->type_name("NAME");
-  command.callback([&] {
-    if (!arguments.shapes.empty() && !arguments.random_inputs && !arguments.resize) {
-      throw CLI::ValidationError("--shape needs --random-inputs or --resize");
+/// Splits each list at its commas. "\," is a comma within a name.
+Strings split_names(const Strings& lists) {
+  Strings names;
+  for (const std::string& list : lists) {
+    names.emplace_back();
+    for (size_t i = 0; i < list.size(); ++i) {
+      if (list[i] == ',') {
+        names.emplace_back();
+      } else {
+        names.back() += list.compare(i, 2, "\\,") == 0 ? list[++i] : list[i];
+      }
     }
-    run(arguments, job_of(command, arguments));
-  });
+  }
+  for (std::string& name : names) name = trimmed(name, " \t\n\v\f\r");
+  return names;
 }
 
-void add_inspect(CLI::App& app, InspectArguments& arguments) {
-  CLI::App& command = *app.add_subcommand("inspect", "Describe a model; this needs no weights");
-  add_model(command, arguments.model, arguments.function);
-  command.add_flag("--json", arguments.json, "Print JSON");
-  command.callback([&] { inspect(arguments); });
+CLI::Option* add_list(CLI::App& app, const std::string& names, const Option& option) {
+  const auto set = [&option](const Strings& words) {
+    option.binding.set(option.rules.syntax == Syntax::kNames ? split_names(words) : words);
+  };
+  CLI::Option* added = app.add_option_function<Strings>(names, set, option.help);
+  if (option.rules.is_required) return added;
+  // CLI11 would take an item in brackets for a list, and split it at its commas. It does not do so while an option
+  // still expects values.
+  constexpr int kMoreThanAnyCommandLine = 1 << 24;
+  if (option.is_positional()) added->take_all()->expected(kMoreThanAnyCommandLine, -1);
+  return added->allow_extra_args(false);
 }
 
-void add_bench(CLI::App& app, BenchArguments& arguments) {
-  CLI::App& command = *app.add_subcommand("bench", "Time a model, on random inputs where none are given");
-  add_call_options(command, arguments);
-  not_empty(command.add_option("--state", arguments.state_file, "Start each call from this state; it is not changed"))
-      ->type_name("FILE.npz");
-  CLI::Option* seconds = command.add_option("--seconds", arguments.seconds, "How long to keep calling (default: 2)");
-  seconds->type_name("S");
-  command.add_flag("--profile", arguments.profile, "Also give the time, GFLOP/s and GB/s of each step");
-  command.add_option("--runs", arguments.runs, "Time exactly this many calls")
-      ->check(CLI::Range(1, INT32_MAX).description(""))
-      ->excludes(seconds)
-      ->type_name("N");
-  command.add_flag("--json", arguments.json, "Print JSON");
-  command.callback([&] {
-    if (!(arguments.seconds > 0) || std::isinf(arguments.seconds))
-      throw CLI::ValidationError("--seconds must be above 0");
-    arguments.random_inputs = true;
-    bench(arguments);
-  });
+CLI::Option* add_by_type(CLI::App& app, const Option& option) {
+  std::string names = option.is_positional() ? option.name : "--" + option.name;
+  if (option.rules.letter != 0) names = fmt::format("-{},{}", option.rules.letter, names);
+  if (option.is<Strings>()) return add_list(app, names, option);
+  if (option.is<bool>())
+    return app.add_flag_callback(
+        names, [&option] { option.binding.set(!option.name.starts_with("no-")); }, option.help);
+  return app.add_option(names, [&option](const Strings& words) { return option.parse(words[0]); }, option.help, false);
 }
 
-void add_exec(CLI::App& app, ExecArguments& arguments) {
-  CLI::App& command = *app.add_subcommand("exec", "Run a command in which coremltools predicts through milrun");
-  add_resource_options(command, [&](const std::string& name) { arguments.precision = name; }, arguments.threads);
-  command.get_option("--precision")->description("fp16 (the default), auto, fp32 or int8");
-  command.get_option("--max-memory")->each([](const std::string& size) {
-    setenv("MILRUN_MAX_MEMORY", size.c_str(), 1);
-  });
-  command.footer("The command and its arguments follow '--', as in: milrun exec -- python convert.py");
-  command.callback([&] {
-    if (arguments.command.empty()) throw CLI::ValidationError("'-- COMMAND' is required");
-    exec(arguments);
+void add_option(CLI::App& app, const Option& option) {
+  const tasks::OptionRules& rules = option.rules;
+  CLI::Option* added = add_by_type(app, option)->type_name(option.placeholder);
+  if (rules.is_required) added->required();
+  if (rules.syntax == Syntax::kNotEmpty || rules.syntax == Syntax::kPath || rules.syntax == Syntax::kNames)
+    added->check([](const std::string& word) { return word.empty() ? "it is empty" : ""; });
+  if (rules.syntax == Syntax::kChoices) added->delimiter(',');
+  if (rules.syntax == Syntax::kSize) added->transform(CLI::AsSizeValue(false).description(""));
+  if (const auto* range = std::get_if<tasks::IntegerRange>(&rules.range))
+    added->check(CLI::Range(range->first, range->second).description(""));
+  if (const auto* range = std::get_if<tasks::RealRange>(&rules.range))
+    added->check(CLI::Range(range->first, range->second).description(""));
+  if (!rules.choices.empty()) added->check(CLI::IsMember(rules.choices).description(""));
+  if (!rules.needs.empty()) added->needs("--" + rules.needs);
+  if (!rules.excludes.empty()) added->excludes("--" + rules.excludes);
+  if (!rules.heading.empty()) added->group(std::string(rules.heading));
+}
+
+/// Puts "no-NAME" after each flag that has a `negative_help`.
+void add_negative_flags(OptionList& options) {
+  for (auto option = options.begin(); option != options.end(); ++option) {
+    if (option->rules.negative_help.empty()) continue;
+    const Option negative("no-" + option->name, option->binding, "", std::string(option->rules.negative_help),
+                          {.excludes = option->name});
+    option = options.insert(option + 1, negative);
+  }
+}
+
+void add_command(CLI::App& app, Command& command) {
+  CLI::App& parser = *app.add_subcommand(std::string(command.name), std::string(command.summary));
+  add_negative_flags(command.options);
+  for (const Option& option : command.options) add_option(parser, option);
+  parser.footer(std::string(command.footer));
+  parser.callback([&parser, &command] {
+    std::vector<GivenOption> given;
+    for (const Option& option : command.options)
+      given.push_back({option, parser.get_option((option.is_positional() ? "" : "--") + option.name)->results()});
+    command.run(job_of(command.name, given));
   });
 }
 
@@ -93,27 +104,21 @@ std::vector<std::string> take_command(int& argc, char** argv) {
 }
 
 ExitStatus dispatch(int argc, char** argv) {
+  Command commands[] = {
+      run_command(),        inspect_command(), bench_command(),    check_command(),
+      compare_command(),    serve_command(),   convert_command(),  exec_command(take_command(argc, argv)),
+      transcribe_command(), vad_command(),     classify_command(), embed_command(),
+      phonemize_command(),  generate_command()};
   CLI::App app("Runs Core ML models on Linux.", "milrun");
   app.set_version_flag("--version", fmt::format("milrun {}", version()));
   app.require_subcommand(0, 1);
-  RunArguments run_arguments;
-  InspectArguments inspect_arguments;
-  BenchArguments bench_arguments;
-  ExecArguments exec_arguments{.command = take_command(argc, argv)};
-  add_run(app, run_arguments);
-  add_inspect(app, inspect_arguments);
-  add_bench(app, bench_arguments);
-  add_check(app);
-  add_compare(app);
-  add_serve(app);
-  add_convert(app);
-  add_exec(app, exec_arguments);
-  add_transcribe(app);
-  add_vad(app);
-  add_classify(app);
-  add_embed(app);
-  add_phonemize(app);
-  add_generate(app);
+  for (Command& command : commands) add_command(app, command);
+  const auto refuse = [&](const std::exception& error) {
+    const std::vector<CLI::App*> chosen = app.get_subcommands();
+    print_message("error", fmt::format("{}; see 'milrun {}--help'", error.what(),
+                                       chosen.empty() ? "" : chosen[0]->get_name() + " "));
+    return kBadUsage;
+  };
   try {
     app.parse(argc, argv);
   } catch (const ExitWith& exit) {
@@ -122,10 +127,9 @@ ExitStatus dispatch(int argc, char** argv) {
     app.exit(request);
     return kDone;
   } catch (const CLI::ParseError& error) {
-    const std::vector<CLI::App*> chosen = app.get_subcommands();
-    print_message("error", fmt::format("{}; see 'milrun {}--help'", error.what(),
-                                       chosen.empty() ? "" : chosen[0]->get_name() + " "));
-    return kBadUsage;
+    return refuse(error);
+  } catch (const UsageError& error) {
+    return refuse(error);
   }
   if (!app.get_subcommands().empty()) return kDone;
   std::fputs(app.help().c_str(), stderr);
@@ -137,7 +141,7 @@ ExitStatus dispatch(int argc, char** argv) {
 
 int main(int argc, char** argv) {
   using namespace milrun::cli;
-  // A limit on file sizes then fails the write, and the unfinished files are removed.
+  // Without the signal, a limit on file sizes makes the write fail, and the unfinished files are then removed.
   std::signal(SIGXFSZ, SIG_IGN);
   milrun::spare_address_space();
   try {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <map>
 
-#include "cli/print.h"
+#include "cli/outputs/print.h"
 
 namespace milrun::cli {
 namespace {
@@ -19,18 +19,13 @@ struct Group {
 
 }  // namespace
 
-nlohmann::ordered_json profile_json(std::span<const StepProfile> steps, size_t calls) {
-  auto rows = nlohmann::ordered_json::array();
-  for (const StepProfile& step : steps) {
-    rows.push_back({{"op", step.kind},
-                    {"name", step.name},
-                    {"line", step.line},
-                    {"shapes", step.shapes},
-                    {"ms", 1e3 * step.seconds / static_cast<double>(calls)},
-                    {"gflop_per_s", billions_per_second(step.flops, step.seconds)},
-                    {"gb_per_s", billions_per_second(step.bytes, step.seconds)}});
-  }
-  return rows;
+void write_profile(std::span<const StepProfile> steps, size_t calls, JsonWriter& json) {
+  json.array(steps, [&](const StepProfile& step) {
+    json.begin_object().member("op", step.kind).member("name", step.name).member("line", step.line);
+    json.member("shapes", step.shapes).member("ms", 1e3 * step.seconds / static_cast<double>(calls));
+    json.member("gflop_per_s", billions_per_second(step.flops, step.seconds));
+    json.member("gb_per_s", billions_per_second(step.bytes, step.seconds)).end_object();
+  });
 }
 
 void print_profile(std::span<const StepProfile> steps, size_t calls) {

@@ -1,15 +1,15 @@
 // What `bench --profile` prints.
 #pragma once
 
-#include <nlohmann/json.hpp>
 #include <span>
 
+#include "core/json.h"
 #include "runtime/profile.h"
 
 namespace milrun::cli {
 
-/// Each step, per call.
-nlohmann::ordered_json profile_json(std::span<const runtime::StepProfile> steps, size_t calls);
+/// Writes an array with each step's figures for one call.
+void write_profile(std::span<const runtime::StepProfile> steps, size_t calls, JsonWriter& json);
 
 /// The steps that take the time, with those of the same op and shapes on one row.
 void print_profile(std::span<const runtime::StepProfile> steps, size_t calls);

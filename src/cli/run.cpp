@@ -1,19 +1,133 @@
-// milrun run
+// milrun run: one call, whose outputs go to a folder as .npy files and images, or to stdout as a summary.
+#include <png.h>
+
+#include <algorithm>
+#include <cstdint>
+#include <filesystem>
+#include <map>
+#include <set>
+#include <string>
+#include <vector>
+
 #include "cli/call_setup.h"
-#include "cli/image.h"
-#include "cli/job_outputs.h"
-#include "cli/old_taps.h"
-#include "cli/print.h"
+#include "cli/outputs/job.h"
+#include "cli/outputs/marks.h"
+#include "cli/outputs/print.h"
 #include "cli/state_file.h"
 #include "cli/summary.h"
 #include "cli/time_limit.h"
+#include "core/buffer.h"
 #include "core/error.h"
+#include "core/shape.h"
+#include "formats/interface.h"
 #include "formats/npy.h"
+#include "importers/model_file.h"
+#include "milrun/buffers.h"
+#include "milrun/info.h"
+#include "milrun/tensor.h"
+#include "tasks/image/image.h"
 
 namespace milrun::cli {
 namespace {
 
+/// Rows of red, green and blue bytes, from the top.
+struct RgbImage {
+  std::int64_t width = 0;
+  std::int64_t height = 0;
+  std::vector<std::uint8_t> bytes;
+};
+
+/// Rounds, and clamps to 0 and 255.
+RgbImage to_image(const Tensor& tensor, ColorLayout color) {
+  const std::vector<int64_t>& shape = tensor.shape();
+  if (shape.size() != 4 || shape[0] != 1 || shape[1] != formats::channels_of(color)) {
+    fail("an image output has the shape {}", to_string(shape));
+  }
+  RgbImage image{.width = shape[3], .height = shape[2]};
+  tasks::check_image_size(image.width, image.height, tasks::Image::kMaxPixels);
+  const size_t size = image.width * image.height * formats::channels_of(ColorLayout::kRgb);
+  check_allocation(size);
+  image.bytes.resize(size);
+  copy_to_pixels(tensor, color, {PixelFormat::kRgb, image.width, image.height}, image.bytes.data(), size);
+  return image;
+}
+
+std::string encode_png(const RgbImage& image) {
+  png_image png = {.version = PNG_IMAGE_VERSION,
+                   .width = static_cast<png_uint_32>(image.width),
+                   .height = static_cast<png_uint_32>(image.height),
+                   .format = PNG_FORMAT_RGB};
+  png_alloc_size_t size = PNG_IMAGE_PNG_SIZE_MAX(png);
+  std::string file(size, '\0');
+  if (png_image_write_to_memory(&png, file.data(), &size, 0, image.bytes.data(), 0, nullptr) == 0) {
+    fail_environment("cannot make a PNG image: {}", std::string_view(png.message));
+  }
+  file.resize(size);
+  return file;
+}
+
+namespace fs = std::filesystem;
+
+/// The function's tensors by name, each with whether an op computes it.
+std::map<std::string, bool> tensors_of(const CallArguments& arguments, const std::string& function_name) {
+  std::map<std::string, bool> is_computed;
+  const importers::ModelFile file = importers::read_model(model_path(arguments));
+  for (const ir::Function& function : file.program.functions) {
+    if (function.info.name != function_name) continue;
+    for (const ir::Value& value : function.values) is_computed[value.name] = false;
+    for (const ir::Op& op : function.body.ops) {
+      for (const ir::ValueId id : op.outputs) is_computed[function.values[id].name] = true;
+    }
+  }
+  return is_computed;
+}
+
+/// The .npy files that an earlier run left in the folder for tensors which this run does not tap. `compare` would take
+/// them for this run's, so they must be removed. It throws if `job` may not replace one.
+std::vector<fs::path> find_stale_taps(const FunctionInfo& function, const TensorMap& outputs,
+                                      const CallArguments& arguments, const fs::path& folder, const JobOutputs& job) {
+  std::set<std::string> written;
+  for (const TensorMap::Entry& output : outputs) written.insert(output.first);
+  if (function.classes) written.insert(function.classes->label_output);
+  std::error_code error;
+  const auto is_input = [&](const fs::path& file) {
+    const bool has_its_name = std::ranges::count(function.inputs, file.stem().string(), &Feature::name) > 0;
+    return std::ranges::any_of(arguments.inputs, [&](const std::string& input) {
+      const fs::path path = path_of_input(input);
+      return fs::equivalent(path, file, error) || (has_its_name && fs::equivalent(path, file.parent_path(), error));
+    });
+  };
+  std::vector<fs::path> files;
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder, error)) {
+    const fs::path& file = entry.path();
+    if (file.extension() == ".npy" && !written.contains(file.stem()) && entry.is_regular_file(error) && !is_input(file))
+      files.push_back(file);
+  }
+  if (files.empty()) return {};
+
+  const std::map<std::string, bool> tensors = tensors_of(arguments, function.name);
+  std::erase_if(files, [&](const fs::path& file) {
+    const auto tensor = tensors.find(file.stem());
+    if (tensor == tensors.end()) return true;
+    // An array with the name of an input is most likely the user's, unless a run tapped it.
+    const std::optional<Mark> mark = read_mark(file);
+    return !tensor->second && !(mark && mark->job.model.name == job.job().model.name);
+  });
+  std::ranges::sort(files);
+  for (const fs::path& file : files) {
+    if (job.examine(file).objection.empty()) continue;
+    fail_input("{} would pass for a tensor of this run, and is none; write elsewhere, or add --overwrite to remove it",
+               file.string());
+  }
+  return files;
+}
+
 using formats::ByteSink;
+
+struct RunArguments : CallArguments {
+  std::string output_folder;
+  bool overwrite = false;
+};
 
 void write_label(const Classes& classes, const std::string& label, ByteSink write) {
   if (!classes.labels_are_integers) return formats::write_npy(label, write);
@@ -43,9 +157,9 @@ void stage_outputs(const FunctionInfo& function, const TensorMap& outputs, const
             [&](ByteSink write) { write_label(classes, best_label(classes, outputs), write); });
 }
 
-}  // namespace
-
 void run(const RunArguments& arguments, const Job& job) {
+  if (!arguments.shapes.empty() && !arguments.random_inputs && !arguments.resize)
+    throw UsageError("--shape needs --random-inputs or --resize");
   const Model model = open_model(arguments);
   const TensorMap inputs = gather_inputs(model, arguments);
   const StateFile state_file(model, arguments, StateFile::Use::kUpdate);
@@ -55,18 +169,34 @@ void run(const RunArguments& arguments, const Job& job) {
   lift_time_limit();
 
   StagedFiles files;
-  std::vector<std::filesystem::path> old_taps;
+  std::vector<std::filesystem::path> stale_taps;
   if (!arguments.output_folder.empty()) {
     const JobOutputs job_outputs(job, arguments.overwrite);
     stage_outputs(model.function(), outputs, arguments.output_folder, job_outputs, files);
-    old_taps = find_old_taps(model.function(), outputs, arguments, job_outputs);
+    stale_taps = find_stale_taps(model.function(), outputs, arguments, arguments.output_folder, job_outputs);
   }
   state_file.stage(state, files);
   if (arguments.output_folder.empty()) print_summary(model.function(), outputs);
-  // The state moves on only if the caller has the results.
+  // The state file is replaced only once the results have been printed, so that a failed run can be repeated.
   finish_printing();
-  for (const std::filesystem::path& tap : old_taps) remove_output(tap);
+  for (const std::filesystem::path& tap : stale_taps) remove_output(tap);
   files.commit();
+}
+
+}  // namespace
+
+Command run_command() {
+  const auto arguments = std::make_shared<RunArguments>();
+  const OptionList options = {
+      Option("output", &arguments->output_folder, "DIR", "Write NAME.npy for each output, not a summary",
+             {.syntax = Syntax::kPath, .letter = 'o', .changes_results = false}),
+      Option("overwrite", &arguments->overwrite, "", "Replace files there that this same job did not write",
+             {.changes_results = false}),
+      state_option(*arguments, "Keep the state here; it starts as zeros if absent"),
+      Option("tap", &arguments->options.taps, "NAME", "Also give this inner tensor, or all that match: 'a*'",
+             {.syntax = Syntax::kNotEmpty, .changes_results = false})};
+  return {"run", "Run a model once", call_options(*arguments) + options,
+          [arguments](const Job& job) { run(*arguments, with_source(job, *arguments)); }};
 }
 
 }  // namespace milrun::cli

@@ -1,18 +1,17 @@
 // milrun serve
-#include "cli/serve.h"
-
 #include <algorithm>
 #include <cctype>
 #include <cmath>
 #include <cstdlib>
-#include <functional>
 #include <memory>
 #include <utility>
 
-#include "cli/print.h"
+#include "cli/commands.h"
+#include "cli/outputs/print.h"
 #include "core/error.h"
 #include "core/thread_pool.h"
 #include "server/server.h"
+#include "tasks/kinds.h"
 
 namespace milrun::cli {
 namespace {
@@ -21,13 +20,13 @@ constexpr const char* kKeyVariable = "MILRUN_API_KEY";
 
 /// An option that was given as NAME=VALUE, for one of the models.
 struct ModelOption {
-  std::string flag;
+  std::string option;
   std::string model;
-  std::function<void(server::ModelSource&)> apply;
+  std::string value;
 };
 
 struct ServeArguments {
-  std::vector<std::string> models;
+  Strings models;
   std::vector<ModelOption> model_options;
   server::Settings settings;
 };
@@ -42,8 +41,8 @@ std::pair<std::string, std::string> split_name(const std::string& argument, std:
   const size_t equals = argument.find('=');
   const std::string name = argument.substr(0, equals);
   if (equals == std::string::npos || (equals + 1 == argument.size() && value != "TEXT") || !is_plain_name(name)) {
-    throw CLI::ValidationError(fmt::format(
-        "'{}' is not of the form NAME={}, with a NAME of letters, digits, '.', '_' and '-'", argument, value));
+    throw UsageError(fmt::format("'{}' is not of the form NAME={}, with a NAME of letters, digits, '.', '_' and '-'",
+                                 argument, value));
   }
   return {name, argument.substr(equals + 1)};
 }
@@ -55,88 +54,99 @@ std::vector<server::ModelSource> sources_of(const ServeArguments& arguments) {
   };
   for (const std::string& argument : arguments.models) {
     const auto [name, model] = split_name(argument, "MODEL");
-    if (find(name) != sources.end()) throw CLI::ValidationError(fmt::format("two models are named '{}'", name));
+    if (find(name) != sources.end()) throw UsageError(fmt::format("two models are named '{}'", name));
     sources.push_back({name, model});
   }
-  for (const auto& [flag, name, apply] : arguments.model_options) {
+  for (const auto& [option, name, value] : arguments.model_options) {
     if (find(name) == sources.end())
-      throw CLI::ValidationError(fmt::format("{} names '{}', which is not served", flag, name));
-    apply(*find(name));
+      throw UsageError(fmt::format("--{} names '{}', which is not served", option, name));
+    find(name)->task_options[option] = value;
   }
   return sources;
 }
 
-template <class Value, class Field>
-void add_model_option(CLI::App& command, ServeArguments& arguments, const std::string& flag,
-                      Field server::ModelSource::* field, const std::string& kind, const std::string& help) {
-  const auto add = [=, &arguments](const std::vector<std::string>& given) {
+/// The form in which `serve` takes an option of a task: a flag for all the models, or else NAME=VALUE for one.
+Option served_option(const tasks::TaskKind& kind, const Option& option, ServeArguments& arguments) {
+  const std::string help(option.rules.serve_help);
+  if (option.is<bool>()) {
+    const auto set = [&arguments, name = option.name](bool is_on) {
+      arguments.settings.task_options[name] = is_on ? "true" : "false";
+    };
+    return Option(option.name, setter<bool>(set), "", help);
+  }
+  const std::string placeholder(option.rules.serve_placeholder.empty() ? option.placeholder
+                                                                       : option.rules.serve_placeholder);
+  const auto add = [&kind, &arguments, name = option.name, placeholder](const Strings& given) {
+    const std::unique_ptr<tasks::Task> trial = kind.make();
     for (const std::string& argument : given) {
-      const auto [name, text] = split_name(argument, kind);
-      Value value{};
-      if (!CLI::detail::lexical_cast(text, value))
-        throw CLI::ValidationError(fmt::format("{}: '{}' is not a number", flag, text));
-      arguments.model_options.push_back({flag, name, [=](server::ModelSource& source) { source.*field = value; }});
+      const auto [model, value] = split_name(argument, placeholder);
+      if (!tasks::find_option(trial->open_options(), name)->parse(value))
+        throw UsageError(fmt::format("--{}: '{}' is not a number", name, value));
+      arguments.model_options.push_back({.option = name, .model = model, .value = value});
     }
   };
-  command.add_option_function<std::vector<std::string>>(flag, add, help)
-      ->allow_extra_args(false)
-      ->type_name("NAME=" + kind);
+  return Option(option.name, setter<Strings>(add), "NAME=" + placeholder, help);
 }
 
-void add_embedding_options(CLI::App& command, ServeArguments& arguments) {
-  using Source = server::ModelSource;
-  add_model_option<std::string>(command, arguments, "--tokenizer", &Source::tokenizer, "PATH",
-                                "That of one model, if it is not beside it");
-  add_model_option<std::string>(command, arguments, "--tokenizer-class", &Source::tokenizer_class, "CLASS",
-                                "As for embed");
-  add_model_option<std::string>(command, arguments, "--pooling", &Source::pooling, "KIND", "As for embed");
-  add_model_option<std::string>(command, arguments, "--prompt", &Source::prompt, "TEXT", "As for embed");
-  add_model_option<std::int32_t>(command, arguments, "--pad-id", &Source::padding_id, "N", "As for embed");
-  add_model_option<std::int32_t>(command, arguments, "--first-position", &Source::first_position, "N", "As for embed");
-  command.add_flag("--normalize", arguments.settings.normalize, "Scale every embedding to a length of 1");
-  command.add_flag("--truncate", arguments.settings.truncate,
-                   "Cut a text that is too long to embed, rather than refuse it");
+OptionList served_task_options(ServeArguments& arguments) {
+  OptionList for_one;
+  OptionList for_all;
+  for (const tasks::TaskKind& kind : tasks::task_kinds()) {
+    if (kind.serves.empty()) continue;
+    // In the help, an option follows the one that it follows in its kind's list.
+    auto place = for_one.end();
+    for (const Option& option : kind.make()->open_options()) {
+      if (option.rules.serve_help.empty() || tasks::find_option(for_all, option.name) != nullptr) continue;
+      if (option.is<bool>()) {
+        for_all.push_back(served_option(kind, option, arguments));
+        continue;
+      }
+      const auto known = std::ranges::find(for_one, option.name, &Option::name);
+      place = std::next(known != for_one.end() ? known : for_one.insert(place, served_option(kind, option, arguments)));
+    }
+  }
+  return for_one + for_all;
 }
 
-void add_seconds(CLI::App& command, const std::string& name, server::Seconds& seconds, const std::string& help) {
-  const auto set = [name, &seconds](double value) {
-    if (!(value > 0) || std::isinf(value)) throw CLI::ValidationError(name + " must be above 0");
-    seconds = server::Seconds(value);
+OptionList listening_options(server::Settings& settings) {
+  const auto seconds = [](const std::string& name, server::Seconds& field, std::string_view help) {
+    const auto set = [name, &field](double value) {
+      if (!(value > 0) || std::isinf(value)) throw UsageError(fmt::format("--{} must be above 0", name));
+      field = server::Seconds(value);
+    };
+    return Option(name, setter<double>(set), "S", fmt::format("{} (default: {})", help, field.count()));
   };
-  command.add_option_function<double>(name, set, fmt::format("{} (default: {})", help, seconds.count()))
-      ->type_name("S");
+  const auto count = [](std::string_view name, size_t& field, int least, std::string_view help) {
+    return Option(name, &field, "N", fmt::format("{} (default: {})", help, field),
+                  {.range = IntegerRange(least, INT32_MAX)});
+  };
+  return {Option("host", &settings.host, "HOST", "The address to listen on (default: 127.0.0.1)",
+                 {.syntax = Syntax::kNotEmpty}),
+          Option("port", &settings.port, "N", "0 takes any free one (default: 8000)",
+                 {.range = IntegerRange(0, UINT16_MAX)}),
+          Option("api-key", &settings.api_key, "KEY",
+                 fmt::format("Clients must send it as a bearer token (default: ${})", kKeyVariable),
+                 {.syntax = Syntax::kNotEmpty}),
+          Option("workers", &settings.workers, "N", "Requests that run at once (default: one a thread)",
+                 {.range = IntegerRange(1, kMaxThreads)}),
+          Option("max-body", &settings.max_body, "SIZE", "The largest body, also once inflated (default: 64MB)",
+                 {.syntax = Syntax::kSize, .range = IntegerRange(1, std::int64_t{1} << 40)}),
+          count("max-queue", settings.max_queue, 0, "Requests that may wait for a worker"),
+          seconds("timeout", settings.timeout, "From a request's first byte to its answer"),
+          count("max-sequences", settings.max_sequences, 1, "States that are kept at once"),
+          seconds("sequence-timeout", settings.sequence_timeout, "How long an idle sequence is kept")};
 }
 
-void add_count(CLI::App& command, const std::string& name, size_t& count, int least, const std::string& help) {
-  command.add_option(name, count, fmt::format("{} (default: {})", help, count))
-      ->check(CLI::Range(least, INT32_MAX).description(""))
-      ->type_name("N");
-}
-
-void add_limits(CLI::App& command, server::Settings& settings) {
-  command.add_option("--workers", settings.workers, "Requests that run at once (default: one a thread)")
-      ->check(CLI::Range(1, kMaxThreads).description(""))
-      ->type_name("N");
-  command.add_option("--max-body", settings.max_body, "The largest body, also once inflated (default: 64MB)")
-      ->transform(CLI::AsSizeValue(false).description(""))
-      ->check(CLI::Range(std::int64_t{1}, std::int64_t{1} << 40).description(""))
-      ->type_name("SIZE");
-  add_count(command, "--max-queue", settings.max_queue, 0, "Requests that may wait for a worker");
-  add_seconds(command, "--timeout", settings.timeout, "From a request's first byte to its answer");
-  add_count(command, "--max-sequences", settings.max_sequences, 1, "States that are kept at once");
-  add_seconds(command, "--sequence-timeout", settings.sequence_timeout, "How long an idle sequence is kept");
-}
-
-void start(const ServeArguments& arguments) {
+void serve_models(const ServeArguments& arguments) {
   server::Settings settings = arguments.settings;
   settings.models = sources_of(arguments);
   if (const char* key = std::getenv(kKeyVariable); key != nullptr && settings.api_key.empty()) {
-    // Serving without a key because a secret failed to arrive would be the wrong guess.
-    if (*key == '\0') throw CLI::ValidationError(fmt::format("{} is set, but empty", kKeyVariable));
+    // An empty variable is most likely a secret that failed to arrive, and must not turn the check off.
+    if (*key == '\0') throw UsageError(fmt::format("{} is set, but empty", kKeyVariable));
     settings.api_key = key;
   }
   if (!std::ranges::all_of(settings.api_key, [](char c) { return c > ' ' && c <= '~'; })) {
-    throw CLI::ValidationError("the API key must be printable ASCII, without spaces or line breaks");
+    throw UsageError("the API key must be printable ASCII, without spaces or line breaks");
   }
   if (settings.options.random_weights) print_message("note", "the weights are random, so the outputs mean nothing");
   settings.report = print_message;
@@ -145,29 +155,19 @@ void start(const ServeArguments& arguments) {
 
 }  // namespace
 
-void add_serve(CLI::App& app) {
+Command serve_command() {
   const auto arguments = std::make_shared<ServeArguments>();
-  server::Settings& settings = arguments->settings;
-  Options& options = settings.options;
-  CLI::App& command = *app.add_subcommand("serve", "Serve models over HTTP, by KServe's and OpenAI's protocols");
-  command.add_option("MODELS", arguments->models, "Each as NAME=MODEL")->required()->type_name("");
-  not_empty(command.add_option("--host", settings.host, "The address to listen on (default: 127.0.0.1)"))
-      ->type_name("HOST");
-  command.add_option("--port", settings.port, "0 takes any free one (default: 8000)")
-      ->check(CLI::Range(0, UINT16_MAX).description(""))
-      ->type_name("N");
-  not_empty(command.add_option("--api-key", settings.api_key,
-                               fmt::format("Clients must send it as a bearer token (default: ${})", kKeyVariable)))
-      ->type_name("KEY");
-  add_limits(command, settings);
-  add_embedding_options(command, *arguments);
-  command.add_option("--function", options.function, "The function for requests that name none")->type_name("NAME");
-  add_model_options(command, options);
-  command.add_flag("--random-weights", options.random_weights, "Invent the weights; the outputs then mean nothing");
-  command.add_option("--seed", options.seed, "For random weights (default: 0)")
-      ->check(CLI::Range(int64_t{0}, INT64_MAX).description(""))
-      ->type_name("N");
-  command.callback([arguments] { start(*arguments); });
+  Options& model = arguments->settings.options;
+  const OptionList options =
+      OptionList{Option("MODELS", &arguments->models, "", "Each as NAME=MODEL",
+                        {.is_required = true, .changes_results = false})} +
+      listening_options(arguments->settings) + served_task_options(*arguments) +
+      OptionList{tasks::function_option(model, "The function for requests that name none")} + runtime_options(model) +
+      OptionList{
+          Option("random-weights", &model.random_weights, "", "Invent the weights; the outputs then mean nothing"),
+          tasks::seed_option(model.seed, "For random weights (default: 0)")};
+  return {"serve", "Serve models over HTTP, by KServe's and OpenAI's protocols", options,
+          [arguments](const Job&) { serve_models(*arguments); }};
 }
 
 }  // namespace milrun::cli

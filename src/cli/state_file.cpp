@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "cli/print.h"
+#include "cli/outputs/print.h"
 #include "core/place.h"
 #include "core/shape.h"
 #include "formats/npy.h"
@@ -57,7 +57,7 @@ StateFile::StateFile(const Model& model, const CallArguments& arguments, Use use
     return;
   }
   stamp_ = stamp_of(arguments);
-  if (use == Use::kUpdate) turn_.emplace(path_, "lock", LockedFile::IfHeld::kWait, 0666);
+  if (use == Use::kUpdate) lock_.emplace(path_, "lock", LockedFile::IfHeld::kWait, 0666);
   if (is_absent()) return;
   formats::Npz file = formats::read_npz(path_);
   if (const std::string reason = mismatch(file, states, stamp_); !reason.empty()) {

@@ -3,8 +3,8 @@
 
 #include <optional>
 
-#include "cli/commands.h"
-#include "cli/locked_file.h"
+#include "cli/call_setup.h"
+#include "cli/outputs/locked_file.h"
 #include "core/staged_files.h"
 
 namespace milrun::cli {
@@ -13,8 +13,8 @@ class StateFile {
  public:
   enum class Use : std::uint8_t { kRead, kUpdate };
 
-  /// Reads the file, if one is named and exists. It throws if that does not belong to the model. Those who update one
-  /// file take turns, each for as long as this lives.
+  /// Reads the file, if one is named and exists. It throws if that does not belong to the model. With kUpdate, it holds
+  /// a lock for as long as it lives, so that commands which update one file take turns.
   StateFile(const Model& model, const CallArguments& arguments, Use use = Use::kRead);
 
   bool exists() const { return saved_.has_value(); }
@@ -28,7 +28,7 @@ class StateFile {
  private:
   std::string path_;
   std::string stamp_;
-  std::optional<LockedFile> turn_;
+  std::optional<LockedFile> lock_;
   std::optional<TensorMap> saved_;
 };
 

@@ -5,7 +5,7 @@
 #include <numeric>
 #include <span>
 
-#include "cli/print.h"
+#include "cli/outputs/print.h"
 #include "core/dtype.h"
 #include "core/shape.h"
 
@@ -80,7 +80,7 @@ void print_detections(const Classes& classes, const TensorMap& outputs) {
   for (size_t box = 0; box < kShownBoxes && box * columns < scores.size(); ++box) {
     const std::span<const float> row = std::span(scores).subspan(box * columns, columns);
     const size_t best = ranking(row).front();
-    if (row[best] == 0) break;  // The rest is padding.
+    if (row[best] == 0) break;  // The remaining rows hold no boxes.
     rows.push_back({fmt::format("box {}", box), fmt::format("{:.4f}", row[best]),
                     best < classes.labels.size() ? classes.labels[best] : fmt::format("class {}", best)});
   }

@@ -1,62 +1,57 @@
-// milrun classify and milrun phonemize
-#include "cli/text_commands.h"
+// milrun classify, embed and phonemize, which give a row for each item.
+#include <fmt/ranges.h>
 
+#include <atomic>
 #include <memory>
-#include <vector>
 
-#include "cli/grammar.h"
-#include "cli/print.h"
+#include "cli/batch/batch.h"
+#include "cli/commands.h"
+#include "cli/outputs/print.h"
 #include "core/error.h"
-#include "tasks/text/classifier.h"
-#include "tasks/text/phonemizer.h"
+#include "tasks/audio/extensions.h"
+#include "tasks/kinds.h"
 
 namespace milrun::cli {
 namespace {
 
-struct ClassifyArguments : TextArguments {
-  std::vector<std::string> classes;
-  tasks::ZeroShot zero_shot;
+struct ClassifyArguments {
+  tasks::ClassifyTask task;
   bool pair = false;
+  BatchArguments batch;
 };
 
-struct PhonemizeArguments : TextArguments {
-  tasks::PhonemizeOptions options;
+/// The command has the options of both kinds, and the model decides between them.
+struct EmbedArguments {
+  tasks::EmbedTextTask text;
+  tasks::EmbedAudioTask audio;
+  BatchArguments batch;
 };
 
-/// An option that takes "a, b, c", and may be repeated. "\," is a comma within a name.
-CLI::Option* add_names(CLI::App& command, const std::string& name, std::vector<std::string>& names,
-                       const std::string& help) {
-  const auto add = [&names](const std::vector<std::string>& lists) {
-    for (const std::string& list : lists) {
-      names.emplace_back();
-      for (size_t i = 0; i < list.size(); ++i) {
-        if (list[i] == ',') {
-          names.emplace_back();
-        } else {
-          names.back() += list.compare(i, 2, "\\,") == 0 ? list[++i] : list[i];
-        }
-      }
-    }
-    for (std::string& each : names) CLI::detail::trim(each);
-  };
-  return not_empty(command.add_option_function<std::vector<std::string>>(name, add, help))
-      ->allow_extra_args(false)
-      ->type_name("A,B,...");
+struct PhonemizeArguments {
+  tasks::PhonemizeTask task;
+  BatchArguments batch;
+};
+
+OptionList model_and_items(tasks::Task& task, BatchArguments& batch, std::string_view item, std::string help) {
+  return {model_argument(task.model, "A model, its folder, or hf:OWNER/REPO"),
+          items_argument(batch, item, std::move(help))};
 }
 
-void classify(const ClassifyArguments& arguments) {
-  const bool has_labels = !arguments.zero_shot.labels.empty();
-  std::vector<std::string> columns = {"text|premise|sentence|sentence1|query"};
+void classify(ClassifyArguments& arguments, const Job& job) {
+  const tasks::ZeroShot& zero_shot = arguments.task.call;
+  const bool has_labels = !zero_shot.labels.empty();
+  Strings columns = {"text|premise|sentence|sentence1|query"};
   if (!has_labels) columns.emplace_back("text_pair|hypothesis|sentence2|passage");
   const RowBatch batch(arguments.batch, columns, arguments.pair ? 2 : 1);
 
-  const tasks::TextClassifier classifier(arguments.bundle, arguments.classes);
-  if (has_labels) classifier.check(arguments.zero_shot);
+  arguments.task.open();
+  const tasks::TextClassifier& classifier = *arguments.task.pipeline;
+  if (has_labels) classifier.check(zero_shot);
   if (!classifier.classes_are_named()) {
     print_message("note", "no config.json with id2label names the classes; --classes can");
   }
-  batch.run([&](const std::vector<std::string>& texts) {
-    const tasks::Scores scores = has_labels         ? classifier.zero_shot(texts[0], arguments.zero_shot)
+  batch.run(job, [&](const Strings& texts) {
+    const tasks::Scores scores = has_labels         ? classifier.zero_shot(texts[0], zero_shot)
                                  : texts.size() > 1 ? classifier.classify(texts[0], texts[1])
                                                     : classifier.classify(texts[0]);
     const tasks::Scores ranked = tasks::best_first(scores);
@@ -68,12 +63,57 @@ void classify(const ClassifyArguments& arguments) {
   });
 }
 
-void phonemize(const PhonemizeArguments& arguments) {
+void embed_recordings(EmbedArguments& arguments, const Job& job) {
+  const tasks::TextBundle& bundle = arguments.text.bundle;
+  if (!bundle.tokenizer.empty() || bundle.truncate) {
+    fail_input("{} takes no token ids, and --tokenizer and --truncate are for text", arguments.audio.model);
+  }
+  if (!bundle.tokenizer_class.empty() || bundle.padding_id || bundle.first_position ||
+      arguments.text.embedding.prompt) {
+    fail_input("{} takes no token ids, and --tokenizer-class, --pad-id, --first-position and --prompt are for text",
+               arguments.audio.model);
+  }
+  arguments.audio.open();
+  RowBatch::of_files(arguments.batch, tasks::audio_extensions()).run(job, [&](const Strings& paths) {
+    tasks::AudioSource audio = tasks::AudioSource::from_file(paths[0]);
+    const tasks::AudioEmbedding embedding = arguments.audio.pipeline->embed(audio);
+    return RowResult{fmt::format("{}", fmt::join(embedding.values, " ")),
+                     {{"duration", static_cast<float>(embedding.duration)}, {"embedding", embedding.values}}};
+  });
+}
+
+void embed_texts(EmbedArguments& arguments, const Job& job) {
+  const RowBatch batch(arguments.batch, {"text|sentence|input"});
+  arguments.text.open();
+  std::atomic_flag has_noted;
+  batch.run(job, [&](const Strings& texts) {
+    const tasks::TextEmbedding embedding = arguments.text.pipeline->embed(texts[0]);
+    if (embedding.reached_limit && !has_noted.test_and_set()) {
+      print_message(
+          "note",
+          fmt::format(
+              "texts are cut to {} tokens, the limit in the model's files of sentence-transformers; --json shows which",
+              embedding.tokens));
+    }
+    return RowResult{fmt::format("{}", fmt::join(embedding.values, " ")),
+                     {{"tokens", embedding.tokens}, {"embedding", embedding.values}}};
+  });
+}
+
+void embed(EmbedArguments& arguments, const Job& job) {
+  arguments.audio.model = arguments.text.model;
+  const bool takes_audio = !arguments.audio.embedding.front_end.empty() ||
+                           tasks::EmbedAudioTask::fits(tasks::ModelFolder(arguments.audio.model));
+  takes_audio ? embed_recordings(arguments, job) : embed_texts(arguments, job);
+}
+
+void phonemize(PhonemizeArguments& arguments, const Job& job) {
+  tasks::PhonemizeTask& task = arguments.task;
   const RowBatch batch(arguments.batch, {"word|text"});
-  const tasks::Phonemizer phonemizer(arguments.bundle);
-  if (const std::string warning = phonemizer.check(arguments.options); !warning.empty()) print_message("note", warning);
-  batch.run([&](const std::vector<std::string>& texts) {
-    const tasks::Phonemes phonemes = phonemizer.phonemize(texts[0], arguments.options);
+  task.open();
+  if (const std::string warning = task.pipeline->check(task.call); !warning.empty()) print_message("note", warning);
+  batch.run(job, [&](const Strings& texts) {
+    const tasks::Phonemes phonemes = task.pipeline->phonemize(texts[0], task.call);
     if (!phonemes.finished) {
       print_message("note", fmt::format("the result for '{}' is cut off: it reached the limit on tokens", texts[0]));
     }
@@ -84,75 +124,33 @@ void phonemize(const PhonemizeArguments& arguments) {
 
 }  // namespace
 
-void add_model_and_items(CLI::App& command, TextArguments& arguments, const std::string& item,
-                         const std::string& help) {
-  not_empty(command.add_option("MODEL", arguments.bundle.name, "A model, its folder, or hf:OWNER/REPO"))
-      ->required()
-      ->type_name("");
-  add_items(command, arguments.batch, item, help);
-}
-
-void add_tokenizer_options(CLI::App& command, std::string& tokenizer, std::string& tokenizer_class) {
-  not_empty(command.add_option("--tokenizer", tokenizer, "Default: the one beside the model, or fetch it"))
-      ->type_name("PATH");
-  not_empty(command.add_option("--tokenizer-class", tokenizer_class, "Such as bert, gpt2 or clip, if no file says"))
-      ->type_name("NAME");
-}
-
-void add_encoder_options(CLI::App& command, tasks::TextBundle& bundle) {
-  command.add_option("--function", bundle.options.function, "Default: the smallest that fits each text")
-      ->type_name("NAME");
-  command.add_option("--pad-id", bundle.padding_id, "The token that pads a text, if no file says")
-      ->check(CLI::Range(0, INT32_MAX).description(""))
-      ->type_name("N");
-  command.add_option("--first-position", bundle.first_position, "Where position ids start, if no file says")
-      ->check(CLI::Range(0, INT32_MAX).description(""))
-      ->type_name("N");
-}
-
-void add_no_generation_config(CLI::App& command, bool& use_generation_config) {
-  command.add_flag_callback(
-      "--no-generation-config", [&use_generation_config] { use_generation_config = false; },
-      "Take only the end tokens from the model's generation_config.json");
-}
-
-void add_text_options(CLI::App& command, TextArguments& arguments) {
-  tasks::TextBundle& bundle = arguments.bundle;
-  add_tokenizer_options(command, bundle.tokenizer, bundle.tokenizer_class);
-  command.add_flag("--truncate", bundle.truncate, "Cut a text that is longer than the model takes");
-  add_model_options(command, bundle.options);
-  add_row_batch_options(command, arguments.batch);
-}
-
-void add_classify(CLI::App& app) {
-  CLI::App& command = *app.add_subcommand("classify", "Classify texts or pairs of texts, also by labels of your own");
+Command classify_command() {
   const auto arguments = std::make_shared<ClassifyArguments>();
-  tasks::ZeroShot& zero_shot = arguments->zero_shot;
-  add_model_and_items(command, *arguments, "TEXT", "Default: the lines of stdin");
-  CLI::Option* labels = add_names(command, "--labels", zero_shot.labels, "Choose among these, with an inference model");
-  command.add_option("--hypothesis", zero_shot.hypothesis, "Default: 'This example is {}.'")
-      ->needs(labels)
-      ->type_name("TEXT");
-  command.add_flag("--multi-label", zero_shot.multi_label, "Judge each of the labels alone")->needs(labels);
-  command.add_flag("--pair", arguments->pair, "Take the texts two at a time")->excludes(labels);
-  add_names(command, "--classes", arguments->classes, "The model's classes in order (default: config.json's id2label)");
-  add_encoder_options(command, arguments->bundle);
-  add_text_options(command, *arguments);
-  command.callback([arguments] { classify(*arguments); });
+  auto& [task, pair, batch] = *arguments;
+  const OptionList options =
+      model_and_items(task, batch, "TEXT", "Default: the lines of stdin") + task.call_options() +
+      OptionList{Option("pair", &pair, "", "Take the texts two at a time", {.excludes = "labels"})} +
+      opening_options(task) + row_batch_options(batch);
+  return {"classify", "Classify texts or pairs of texts, also by labels of your own", options,
+          [arguments](const Job& job) { classify(*arguments, job); }};
 }
 
-void add_phonemize(CLI::App& app) {
-  CLI::App& command = *app.add_subcommand("phonemize", "Turn spelling into IPA");
+Command embed_command() {
+  const auto arguments = std::make_shared<EmbedArguments>();
+  auto& [text, audio, batch] = *arguments;
+  const OptionList options =
+      model_and_items(text, batch, "ITEM", "Texts (default: the lines of stdin), or audio files and folders") +
+      tasks::merged(opening_options(text), opening_options(audio)) + row_batch_options(batch);
+  return {"embed", "Turn each text or recording into a vector", options,
+          [arguments](const Job& job) { embed(*arguments, job); }};
+}
+
+Command phonemize_command() {
   const auto arguments = std::make_shared<PhonemizeArguments>();
-  add_model_and_items(command, *arguments, "WORD", "Words or phrases (default: the lines of stdin)");
-  not_empty(command.add_option("--language", arguments->options.language, "Such as eng-us (the default), spa or ger"))
-      ->type_name("CODE");
-  command.add_option("--max-tokens", arguments->options.max_tokens, "For each word (default: the model's limit)")
-      ->check(CLI::Range(1, INT32_MAX).description(""))
-      ->type_name("N");
-  add_no_generation_config(command, arguments->options.use_generation_config);
-  add_text_options(command, *arguments);
-  command.callback([arguments] { phonemize(*arguments); });
+  auto& [task, batch] = *arguments;
+  const OptionList options = model_and_items(task, batch, "WORD", "Words or phrases (default: the lines of stdin)") +
+                             task.call_options() + opening_options(task) + row_batch_options(batch);
+  return {"phonemize", "Turn spelling into IPA", options, [arguments](const Job& job) { phonemize(*arguments, job); }};
 }
 
 }  // namespace milrun::cli

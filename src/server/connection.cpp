@@ -26,7 +26,7 @@ void Connection::start() { read(); }
 bool Connection::owes_answer() const { return is_accepted_ && !is_closed(); }
 
 Clock::time_point Connection::waiting_since() const {
-  return stage_ == Stage::kWorking ? Clock::time_point::max() : std::max(last_heard_, stage_start_);
+  return stage_ == Stage::kWorking ? Clock::time_point::max() : std::max(last_read_, stage_start_);
 }
 
 void Connection::read() {
@@ -38,7 +38,7 @@ void Connection::on_read(size_t count) {
   is_reading_ = false;
   if (is_closed()) return;
   has_ended_ = count == 0;
-  last_heard_ = Clock::now();
+  last_read_ = Clock::now();
   if (stage_ == Stage::kIdle || stage_ == Stage::kReading) {
     unread_.append(buffer_.data(), count);
     parse();
@@ -155,8 +155,8 @@ void Connection::check_client() {
   pollfd state{.fd = socket_->descriptor(), .events = POLLRDHUP};
   if (poll(&state, 1, 0) <= 0) return;
   if ((state.revents & (POLLERR | POLLHUP)) != 0) return close();
-  // A client that has gone looks like one that has only finished sending, until it is sent something. Every answer
-  // starts with this byte.
+  // A client that has gone looks like one that has only shut down its sending side, until it is sent something. Every
+  // response starts with the "H" of "HTTP", so that byte can go early as a probe.
   if (bytes_sent_early_ == 0 && send_now("H")) bytes_sent_early_ = 1;
 }
 

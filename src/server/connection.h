@@ -7,7 +7,7 @@
 #include <optional>
 #include <string>
 
-#include "server/http.h"
+#include "server/base/http.h"
 #include "server/service.h"
 #include "server/wire.h"
 
@@ -30,7 +30,8 @@ class Connection : public std::enable_shared_from_this<Connection> {
   bool is_closed() const { return stage_ == Stage::kClosed; }
   /// Whether a request that came before the signal to stop has yet to be answered.
   bool owes_answer() const;
-  /// When the client was last heard from; the end of time if it is the client that waits.
+  /// Since when the server has waited for the client. It is the latest possible time while the client waits for a
+  /// worker.
   Clock::time_point waiting_since() const;
 
  private:
@@ -55,7 +56,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
   Stage stage_ = Stage::kIdle;
   Clock::time_point stage_start_ = Clock::now();
-  Clock::time_point last_heard_ = stage_start_;
+  Clock::time_point last_read_ = stage_start_;
   bool is_reading_ = false;
   bool has_ended_ = false;  ///< The client sends no more.
   std::string unread_;

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "server/http.h"
+#include "server/base/http.h"
 
 namespace milrun::server {
 

@@ -8,7 +8,7 @@
 #include <string_view>
 #include <utility>
 
-#include "server/http.h"
+#include "server/base/http.h"
 
 namespace milrun::server {
 
@@ -21,7 +21,7 @@ class Metrics {
     size_t connections = 0;
   };
 
-  /// The names are the server's own, never a client's: they last, they are few, and they need no escaping.
+  /// The names are the server's own, never a client's: they outlive this, are few, and need no escaping.
   void record(std::string_view route, std::string_view model, Status status, std::chrono::duration<double> time);
 
   std::string text(const Gauges& gauges) const;

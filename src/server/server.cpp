@@ -1,3 +1,5 @@
+// One thread runs the event loop, and does all the reading and writing for every connection. A request that needs a
+// model goes to a worker thread, which posts its response back to the loop.
 #include "server/server.h"
 
 #include <sys/resource.h>

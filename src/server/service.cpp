@@ -7,11 +7,11 @@
 #include <utility>
 
 #include "core/ascii.h"
+#include "core/json.h"
 #include "core/memory.h"
 #include "core/thread_pool.h"
 #include "milrun/error.h"
 #include "server/inflate.h"
-#include "server/json.h"
 #include "server/kserve/routes.h"
 #include "server/openai/routes.h"
 
@@ -30,9 +30,12 @@ int worker_count(const Settings& settings) {
   return settings.options.threads > 0 ? settings.options.threads : std::min(available_cpus(), kMaxThreads);
 }
 
+std::string one_member_json(std::string_view key, const auto& value) {
+  return std::move(JsonWriter().begin_object().member(key, value).end_object()).text();
+}
+
 Route health_route(const std::string& probe) {
-  return {.name = "health",
-          .answer = [probe](const Request&) { return Response{fmt::format(R"({{"{}":true}})", probe)}; }};
+  return {.name = "health", .answer = [probe](const Request&) { return Response{one_member_json(probe, true)}; }};
 }
 
 }  // namespace
@@ -140,9 +143,9 @@ Refusal Service::refusal_for(const std::exception_ptr& error) const {
 
 Response Service::error_response(const Request& request, const std::exception_ptr& error) const {
   const Refusal refusal = refusal_for(error);
-  const std::string message = json_string(std::string_view(refusal.what()).substr(0, kMaxMessageBytes));
+  const std::string_view message = std::string_view(refusal.what()).substr(0, kMaxMessageBytes);
   Response response{.body = request.path.starts_with("/v1/") ? openai::error_body(refusal, message)
-                                                             : fmt::format(R"({{"error":{}}})", message),
+                                                             : one_member_json("error", message),
                     .status = refusal.status};
   if (refusal.status == kUnauthorized) response.headers.emplace_back("WWW-Authenticate", "Bearer");
   if (refusal.status == kMethodNotAllowed) response.headers.emplace_back("Allow", refusal.allowed);

@@ -7,12 +7,11 @@
 #include <string>
 #include <vector>
 
-#include "server/catalog.h"
-#include "server/http.h"
+#include "server/base/catalog.h"
+#include "server/base/http.h"
+#include "server/base/settings.h"
+#include "server/kserve/sequences.h"
 #include "server/metrics.h"
-#include "server/route.h"
-#include "server/sequences.h"
-#include "server/server.h"
 #include "server/work_queue.h"
 
 namespace milrun::server {

@@ -43,7 +43,7 @@ void WorkQueue::work(const std::stop_token& stop) {
 
     const CpuClaim claim;
     Response response = job.work();
-    // The place is given up first, so that a client that waits for each answer never finds the queue full of itself.
+    // The count drops before the reply goes out. Otherwise a client's next request could find the queue still full.
     lock.lock();
     --running_;
     lock.unlock();

@@ -9,7 +9,7 @@
 #include <thread>
 #include <vector>
 
-#include "server/http.h"
+#include "server/base/http.h"
 
 namespace milrun::server {
 

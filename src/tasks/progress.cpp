@@ -59,9 +59,20 @@ void ProgressBar::clear() {
   is_drawn_ = false;
 }
 
-void print_note(std::string message) {
-  std::ranges::replace_if(message, [](unsigned char c) { return c < ' '; }, '?');
-  std::fputs(fmt::format("note: {}\n", message).c_str(), stderr);
+std::string escape_controls(std::string_view text) {
+  std::string escaped;
+  for (const unsigned char c : text) {
+    if (c < ' ' || c == 0x7F) {
+      escaped += c == '\n' ? "\\n" : fmt::format("\\x{:02x}", c);
+    } else {
+      escaped += static_cast<char>(c);
+    }
+  }
+  return escaped;
+}
+
+void print_message(std::string_view kind, std::string_view message) {
+  std::fputs(fmt::format("{}: {}\n", kind, escape_controls(message)).c_str(), stderr);
 }
 
 std::string size_text(std::int64_t bytes) {

@@ -1,3 +1,4 @@
+// What long work tells the user on stderr: a progress bar, and messages.
 #pragma once
 
 #include <chrono>
@@ -33,8 +34,11 @@ class ProgressBar {
   bool is_drawn_ = false;
 };
 
-/// Prints "note: MESSAGE" as one line on stderr.
-void print_note(std::string message);
+/// Escapes the control characters, so that text from a file can neither break the line nor command a terminal.
+std::string escape_controls(std::string_view text);
+
+/// Prints "KIND: MESSAGE" as one line on stderr, such as "note: ..." or "error: ...".
+void print_message(std::string_view kind, std::string_view message);
 
 /// Such as "12.3 MB".
 std::string size_text(std::int64_t bytes);

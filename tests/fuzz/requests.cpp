@@ -5,8 +5,8 @@
 #include "core/error.h"
 #include "core/mapped_file.h"
 #include "fuzz/targets.h"
+#include "server/base/request_json.h"
 #include "server/inflate.h"
-#include "server/json.h"
 #include "server/service.h"
 
 namespace milrun::fuzz {
@@ -18,7 +18,7 @@ server::Settings settings_for(Folder& folder) {
   const std::filesystem::path& root = folder.fill(unpack(map_file(MILRUN_FUZZ_DIR "/served.txt").text(), ""));
   server::Settings settings{.options = {.threads = 1}, .workers = 1, .max_body = 1 << 20};
   for (const auto& entry : std::filesystem::directory_iterator(root)) {
-    settings.models.push_back({entry.path().filename(), entry.path(), ""});
+    settings.models.push_back({entry.path().filename(), entry.path()});
   }
   settings.report = [](std::string_view /*kind*/, std::string_view message) {
     throw std::logic_error(std::string(message));
@@ -52,7 +52,7 @@ void check_answer(const server::Response& response) {
   if (response.status == server::kInternalError) throw std::logic_error("the server blames itself: " + response.body);
   if (response.content_type != "application/json") return;
   try {
-    server::Json::parse(R"({"answer":)" + response.body + "}");
+    server::RequestJson::parse(R"({"answer":)" + response.body + "}");
   } catch (const std::exception& error) {
     throw std::logic_error(fmt::format("the answer is not JSON: {}: {}", error.what(), response.body));
   }

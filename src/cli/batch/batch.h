@@ -10,11 +10,7 @@
 #include <vector>
 
 #include "cli/lists/item_list.h"
-#include "cli/mark.h"
-
-namespace CLI {
-class App;
-}
+#include "cli/outputs/job.h"
 
 namespace milrun::cli {
 
@@ -26,16 +22,14 @@ struct BatchArguments {
   int jobs = 1;
   bool overwrite = false;
   bool skip_existing = false;
-  /// All but its source. Call it once the model is loaded.
-  std::function<Job()> job;
 };
 
-/// Adds the positional argument, which must follow the model's.
-void add_items(CLI::App& command, BatchArguments& arguments, const std::string& name, const std::string& help);
-/// Adds -i, --input-format, --column, --no-header, --encoding, -o, --jobs, --overwrite and --skip-existing.
-void add_file_batch_options(CLI::App& command, BatchArguments& arguments);
-/// The same but the last, and --format and --json.
-void add_row_batch_options(CLI::App& command, BatchArguments& arguments);
+/// The positional argument, which must follow the model's.
+tasks::Option items_argument(BatchArguments& arguments, std::string_view name, std::string help);
+/// -i, --input-format, --column, --no-header, --encoding, -o, --jobs, --overwrite and --skip-existing.
+tasks::OptionList file_batch_options(BatchArguments& arguments);
+/// The same without the last, and with --format and --json.
+tasks::OptionList row_batch_options(BatchArguments& arguments);
 
 struct FileItem {
   std::string path;            ///< "-" is standard input.
@@ -52,7 +46,8 @@ class FileBatch {
 
   /// `work` returns the whole contents of each output, in the order of `formats`. It is called on up to --jobs threads
   /// at once. If it throws for any item, the others go on; at the end the failures are listed and Error is thrown.
-  void run(const std::function<std::vector<std::string>(const FileItem&)>& work) const;
+  /// Load the model first, since the files that have been mapped by now count as its version.
+  void run(Job batch_job, const std::function<std::vector<std::string>(const FileItem&)>& work) const;
 
  private:
   BatchArguments arguments_;
@@ -88,7 +83,7 @@ class RowBatch {
   bool prints_text() const;
 
   /// As FileBatch::run. Texts are valid UTF-8.
-  void run(const std::function<RowResult(const std::vector<std::string>& values)>& work) const;
+  void run(const Job& job, const std::function<RowResult(const std::vector<std::string>& values)>& work) const;
 
  private:
   using Work = std::function<RowResult(const std::vector<std::string>& values)>;
@@ -96,11 +91,11 @@ class RowBatch {
   RowBatch() = default;
 
   void choose_format();
-  /// It changes when the item's row might, for the same job and model.
+  /// A digest of everything in the item that its row depends on.
   std::string key_of(const Item& item) const;
   Origin source() const;
   void print(const Work& work) const;
-  void write_file(const Work& work) const;
+  void write_file(Job job, const Work& work) const;
 
   BatchArguments arguments_;
   ItemList list_;

@@ -1,3 +1,4 @@
+// A batch that writes files for each input. It needs no journal: the mark of each output says whether it is finished.
 #include <unistd.h>
 
 #include <algorithm>
@@ -7,9 +8,9 @@
 
 #include "cli/batch/batch.h"
 #include "cli/batch/runner.h"
-#include "cli/job.h"
-#include "cli/job_outputs.h"
-#include "cli/print.h"
+#include "cli/outputs/job.h"
+#include "cli/outputs/marks.h"
+#include "cli/outputs/print.h"
 #include "core/error.h"
 #include "core/file_version.h"
 
@@ -18,7 +19,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// An input keeps its extension, so only standard input can share a name with another.
+/// The input's path under -o DIR. It keeps its extension, so that a.wav and a.mp3 do not share an output.
 std::string mirrored_name(const std::string& path, const fs::path& root) {
   return path == "-" ? "stdin" : absolute_path(path).lexically_relative(root).string();
 }
@@ -85,9 +86,9 @@ FileBatch::FileBatch(BatchArguments arguments, const std::vector<std::string>& e
   if (!arguments_.output.empty()) drop_repeats(list_);
 }
 
-void FileBatch::run(const std::function<std::vector<std::string>(const FileItem&)>& work) const {
+void FileBatch::run(Job batch_job, const std::function<std::vector<std::string>(const FileItem&)>& work) const {
   const bool prints = arguments_.output.empty();
-  const Job batch_job = arguments_.job();
+  batch_job.model.version = finish_noting_model_files();
   if (!prints) prepare_folder(arguments_.output);
   std::atomic<size_t> skipped = 0;
   const auto work_on = [&](const Item& listed, const std::function<void(double)>& progress) -> std::string {

@@ -6,10 +6,10 @@
 #include <map>
 #include <set>
 
-#include "cli/job.h"
 #include "cli/lists/item_list.h"
 #include "cli/lists/text_file.h"
-#include "cli/print.h"
+#include "cli/outputs/job.h"
+#include "cli/outputs/print.h"
 #include "core/ascii.h"
 #include "core/error.h"
 #include "tasks/audio/extensions.h"

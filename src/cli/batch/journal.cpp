@@ -13,7 +13,7 @@ namespace {
 constexpr mode_t kPrivate = S_IRUSR | S_IWUSR;
 constexpr size_t kLongestHead = 128;
 
-/// A record is "KEY SIZE\nVALUE\n", and this is its first line.
+/// The first line of a record.
 struct Head {
   std::string key;
   size_t length = 0;
@@ -33,11 +33,11 @@ std::optional<Head> parse_head(std::string_view text) {
 
 Journal::Journal(const std::filesystem::path& output, bool start_afresh)
     : file_(output, "rows", LockedFile::IfHeld::kFail, kPrivate) {
-  // It may have been made with a wider mode. A file system that has no modes refuses.
+  // An existing file may have a wider mode. On a file system without modes this fails, which is harmless.
   fchmod(file_.descriptor(), kPrivate);
   if (!start_afresh) read_index();
   start_ = end_;
-  cut_to(end_);
+  truncate_to(end_);
 }
 
 // A run that was killed may have left a part of its last record.
@@ -86,7 +86,7 @@ std::string Journal::value_at(Position position) const {
   return value;
 }
 
-void Journal::cut_to(Position size) {
+void Journal::truncate_to(Position size) {
   if (ftruncate(file_.descriptor(), size) != 0) file_.fail_to_write();
 }
 

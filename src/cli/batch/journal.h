@@ -1,3 +1,4 @@
+// Lets a batch that writes one file be resumed. A record is "KEY SIZE\nVALUE\n", and records are only appended.
 #pragma once
 
 #include <cstdint>
@@ -8,7 +9,7 @@
 #include <utility>
 #include <vector>
 
-#include "cli/locked_file.h"
+#include "cli/outputs/locked_file.h"
 
 namespace milrun::cli {
 
@@ -26,12 +27,12 @@ class Journal {
   Position add(std::string_view key, std::string_view value);
   std::string value_at(Position position) const;
   /// Drops what this run has added.
-  void undo() { cut_to(start_); }
-  void discard() { cut_to(0); }
+  void undo() { truncate_to(start_); }
+  void discard() { truncate_to(0); }
 
  private:
   void read_index();
-  void cut_to(Position size);
+  void truncate_to(Position size);
   std::string read(Position position, size_t most) const;
 
   LockedFile file_;

@@ -1,72 +1,67 @@
 // The options that all batches take.
 #include "cli/batch/batch.h"
-#include "cli/grammar.h"
-#include "cli/job.h"
 
 namespace milrun::cli {
 namespace {
 
+using tasks::Option;
+using tasks::OptionList;
+using tasks::OptionRules;
+using tasks::Syntax;
+
 constexpr int kMaxJobs = 256;
 
-void add_shared_options(CLI::App& command, BatchArguments& arguments, const char* output_type,
-                        const char* output_help) {
+/// These options choose the items and where their results go. They do not change the result for an item.
+OptionRules of_batches(OptionRules rules = {}) {
+  rules.heading = "Batches";
+  rules.changes_results = false;
+  return rules;
+}
+
+OptionList shared_options(BatchArguments& arguments, std::string_view output_placeholder, std::string output_help) {
   ListOptions& list = arguments.list;
-  const auto add = [&](const char* name, auto& value, const char* type, const char* help) {
-    return command.add_option(name, value, help)->type_name(type)->group("Batches");
-  };
-  not_empty(add("-i,--input", list.path, "LIST", "Take the items from plain lines, CSV, TSV or JSONL; '-' is stdin"));
-  add("--input-format", list.format, "FORMAT", "lines, csv, tsv or jsonl (default: by the list's extension)")
-      ->check(CLI::IsMember({"lines", "csv", "tsv", "jsonl"}).description(""));
-  add("--column", list.columns, "NAME", "The list's column that holds the items, by name or number")
-      ->allow_extra_args(false);
-  command.add_flag_callback(
-             "--no-header", [&list] { list.has_header = false; }, "The list's first row is an item")
-      ->group("Batches");
-  not_empty(add("--encoding", list.encoding, "NAME", "The list's encoding, such as windows-1252 (default: UTF-8)"));
-  not_empty(add("-o,--output", arguments.output, output_type, output_help))->each([](const std::string& output) {
+  const auto set_output = [&arguments](const std::string& output) {
+    arguments.output = output;
     if (output != "-") start_noting_model_files();
-  });
-  add("-j,--jobs", arguments.jobs, "N", "Work on this many items at once, with one copy of the model (default: 1)")
-      ->check(CLI::Range(1, kMaxJobs).description(""));
-  command.add_flag("--overwrite", arguments.overwrite, "Do all the items again, and replace whatever is in the way")
-      ->group("Batches");
-  arguments.job = [&command] {
-    Job job = job_of(command);
-    job.model.version = finish_noting_model_files();
-    return job;
   };
+  return {
+      Option("input", &list.path, "LIST", "Take the items from plain lines, CSV, TSV or JSONL; '-' is stdin",
+             of_batches({.syntax = Syntax::kPath, .letter = 'i'})),
+      Option("input-format", &list.format, "FORMAT", "lines, csv, tsv or jsonl (default: by the list's extension)",
+             of_batches({.choices = {"lines", "csv", "tsv", "jsonl"}})),
+      Option("column", &list.columns, "NAME", "The list's column that holds the items, by name or number",
+             of_batches()),
+      Option("no-header", &list.has_header, "", "The list's first row is an item", of_batches()),
+      Option("encoding", &list.encoding, "NAME", "The list's encoding, such as windows-1252 (default: UTF-8)",
+             of_batches({.syntax = Syntax::kNotEmpty})),
+      Option("output", tasks::setter<std::string>(set_output), output_placeholder, std::move(output_help),
+             of_batches({.syntax = Syntax::kPath, .letter = 'o'})),
+      Option("jobs", &arguments.jobs, "N", "Work on this many items at once, with one copy of the model (default: 1)",
+             of_batches({.range = tasks::IntegerRange(1, kMaxJobs), .letter = 'j'})),
+      Option("overwrite", &arguments.overwrite, "", "Do all the items again, and replace whatever is in the way",
+             of_batches())};
 }
 
 }  // namespace
 
-void add_items(CLI::App& command, BatchArguments& arguments, const std::string& name, const std::string& help) {
-  // CLI11 would take an item in brackets for a list, and split it at its commas. It does not do so while an option
-  // still expects values.
-  constexpr int kMoreThanAnyCommandLine = 1 << 24;
-  command.add_option(name, arguments.items, help)
-      ->take_all()
-      ->expected(kMoreThanAnyCommandLine, -1)
-      ->allow_extra_args(false)
-      ->type_name("");
+Option items_argument(BatchArguments& arguments, std::string_view name, std::string help) {
+  return Option(name, &arguments.items, "", std::move(help), {.changes_results = false});
 }
 
-void add_file_batch_options(CLI::App& command, BatchArguments& arguments) {
-  add_shared_options(command, arguments, "DIR", "Write each input's results to files here, not to stdout");
-  command
-      .add_flag("--skip-existing", arguments.skip_existing, "Leave each output that exists as it is, whatever it holds")
-      ->excludes("--overwrite")
-      ->group("Batches");
+OptionList file_batch_options(BatchArguments& arguments) {
+  return shared_options(arguments, "DIR", "Write each input's results to files here, not to stdout") +
+         OptionList{Option("skip-existing", &arguments.skip_existing, "",
+                           "Leave each output that exists as it is, whatever it holds",
+                           of_batches({.excludes = "overwrite"}))};
 }
 
-void add_row_batch_options(CLI::App& command, BatchArguments& arguments) {
-  add_shared_options(command, arguments, "FILE", "Write the results to this file, not to stdout");
-  CLI::Option* format =
-      command.add_option("--format", arguments.format, "text, jsonl, csv or tsv (default: by the output's extension)")
-          ->check(CLI::IsMember({"text", "jsonl", "csv", "tsv"}).description(""))
-          ->type_name("FORMAT");
-  command.add_flag_callback(
-             "--json", [&arguments] { arguments.format = "jsonl"; }, "The same as --format jsonl")
-      ->excludes(format);
+OptionList row_batch_options(BatchArguments& arguments) {
+  return shared_options(arguments, "FILE", "Write the results to this file, not to stdout") +
+         OptionList{Option("format", &arguments.format, "FORMAT",
+                           "text, jsonl, csv or tsv (default: by the output's extension)",
+                           {.choices = {"text", "jsonl", "csv", "tsv"}, .changes_results = false}),
+                    Option("json", tasks::setter<bool>([&arguments](bool) { arguments.format = "jsonl"; }), "",
+                           "The same as --format jsonl", {.excludes = "format", .changes_results = false})};
 }
 
 }  // namespace milrun::cli

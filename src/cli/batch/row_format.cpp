@@ -7,6 +7,7 @@
 #include <set>
 
 #include "cli/lists/delimited.h"
+#include "core/json.h"
 #include "tasks/tokenizer/unicode.h"
 
 namespace milrun::cli {
@@ -14,33 +15,21 @@ namespace {
 
 using tasks::to_valid_utf8;
 
-std::string json_of(const std::string& text) {
-  std::string json = "\"";
-  for (const char c : to_valid_utf8(text)) {
-    if (c == '"' || c == '\\') json += '\\';
-    if (static_cast<unsigned char>(c) >= ' ') {
-      json += c;
-    } else {
-      json += c == '\n' ? "\\n" : fmt::format("\\u{:04x}", static_cast<int>(c));
-    }
-  }
-  return json + '"';
+void write_value(const std::string& text, JsonWriter& json) { json.value(to_valid_utf8(text)); }
+
+void write_value(std::int64_t number, JsonWriter& json) { json.value(number); }
+
+/// It gets the digits of a float, as in CSV. JsonWriter would give it those of a double.
+void write_value(float number, JsonWriter& json) { json.raw(std::isfinite(number) ? fmt::to_string(number) : "null"); }
+
+void write_value(const std::vector<float>& numbers, JsonWriter& json) {
+  json.array(numbers, [&](float number) { write_value(number, json); });
 }
 
-std::string json_of(std::int64_t number) { return fmt::to_string(number); }
-
-std::string json_of(float number) { return std::isfinite(number) ? fmt::to_string(number) : "null"; }
-
-std::string json_of(const std::vector<float>& numbers) {
-  std::string json;
-  for (const float number : numbers) json += (json.empty() ? "" : ",") + json_of(number);
-  return "[" + json + "]";
-}
-
-std::string json_of(const NamedNumbers& numbers) {
-  std::string json;
-  for (const auto& [name, number] : numbers) json += (json.empty() ? "" : ",") + json_of(name) + ":" + json_of(number);
-  return "{" + json + "}";
+void write_value(const NamedNumbers& numbers, JsonWriter& json) {
+  json.object([&] {
+    for (const auto& [name, number] : numbers) write_value(number, json.key(to_valid_utf8(name)));
+  });
 }
 
 /// Calls `add(name, cell)` for each column that the field fills.
@@ -58,9 +47,9 @@ void spread(const Field& field, const Add& add) {
   }
 }
 
-/// The input's columns give way to results of the same name: a known "label" stays beside the predicted one.
+/// Prefixes each input column that has the name of a result, so that a known "label" stays beside the predicted one.
 std::vector<std::string> renamed(std::vector<std::string> columns, const std::vector<Field>& fields) {
-  // Past this, a column gets its number, or many of one name would each be longer than the last.
+  // After this many prefixes, a column gets its number. Otherwise many columns of one name would grow without bound.
   constexpr int kMostPrefixes = 4;
   std::set<std::string> taken;
   for (size_t i = 0; i < columns.size(); ++i) {
@@ -94,15 +83,17 @@ std::string RowFormat::line_of(const std::vector<std::string>& cells) const {
 
 std::string RowFormat::json_row(const Item& item, const std::vector<Field>& fields) const {
   const std::vector<std::string> names = renamed(columns_, fields);
-  std::vector<std::string> members;
+  JsonWriter json;
+  json.begin_object();
   for (size_t i = 0; i < names.size(); ++i) {
     const Cell& cell = item.cells[i];
     if (cell.is_json && cell.text.empty()) continue;
-    members.push_back(json_of(names[i]) + ":" + (cell.is_json ? cell.text : json_of(cell.text)));
+    json.key(to_valid_utf8(names[i]));
+    cell.is_json ? json.raw(cell.text) : json.value(to_valid_utf8(cell.text));
   }
   for (const Field& field : fields)
-    members.push_back(json_of(field.name) + ":" + std::visit([](const auto& v) { return json_of(v); }, field.value));
-  return fmt::format("{{{}}}\n", fmt::join(members, ","));
+    std::visit([&](const auto& value) { write_value(value, json.key(field.name)); }, field.value);
+  return std::move(json.end_object()).text() + '\n';
 }
 
 std::string RowFormat::header(const std::vector<Field>& fields) const {

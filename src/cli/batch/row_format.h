@@ -23,7 +23,7 @@ class RowFormat {
   /// For rows that have these fields. Empty for text and JSONL.
   std::string header(const std::vector<Field>& fields) const;
   std::string row(const Item& item, const RowResult& result) const;
-  /// Keeps the place of an item that has no result.
+  /// The row of an item that failed, so that the output still has a row for each item.
   std::string failed_row(const Item& item, const std::string& failure, const std::string& header) const;
 
  private:

@@ -11,7 +11,7 @@
 #include <system_error>
 #include <thread>
 
-#include "cli/print.h"
+#include "cli/outputs/print.h"
 #include "core/error.h"
 #include "core/memory.h"
 #include "tasks/progress.h"
@@ -25,7 +25,8 @@ void print_failures(const std::vector<std::string>& failures) {
 
 class Runner {
  public:
-  Runner(const ItemList& list, const ItemSteps& steps) : next_(list.read()), count_(list.size), steps_(steps) {}
+  Runner(const ItemList& list, const ItemCallbacks& callbacks)
+      : next_(list.read()), count_(list.size), callbacks_(callbacks) {}
 
   Failures run(int jobs) {
     if (count_ > 1) show_progress();
@@ -72,7 +73,7 @@ class Runner {
       show_progress();
     };
     try {
-      if (cause.empty()) return {steps_.work(item, progress)};
+      if (cause.empty()) return {callbacks_.work(item, progress)};
     } catch (const std::bad_alloc&) {
       cause = out_of_memory_message();
     } catch (const std::exception& error) {
@@ -92,7 +93,7 @@ class Runner {
       const auto [next_item, next] = std::move(waiting_.extract(delivered_).mapped());
       if (!next.result) keep_failure(next.failure);
       if (shares_terminal_) bar_.clear();
-      steps_.deliver(next_item, next);
+      callbacks_.deliver(next_item, next);
     }
     if (delivered_ < count_) show_progress();
   }
@@ -116,8 +117,8 @@ class Runner {
 
   ItemReader next_;
   const size_t count_;
-  const ItemSteps& steps_;
-  const bool shares_terminal_ = steps_.prints && isatty(STDOUT_FILENO) != 0;
+  const ItemCallbacks& callbacks_;
+  const bool shares_terminal_ = callbacks_.prints && isatty(STDOUT_FILENO) != 0;
   tasks::ProgressBar bar_;
   std::mutex mutex_;
   std::condition_variable has_room_;
@@ -131,27 +132,15 @@ class Runner {
 
 }  // namespace
 
-Failures run_items(const ItemList& list, int jobs, const ItemSteps& steps) { return Runner(list, steps).run(jobs); }
+Failures run_items(const ItemList& list, int jobs, const ItemCallbacks& callbacks) {
+  return Runner(list, callbacks).run(jobs);
+}
 
 void report_failures(const Failures& failures, size_t item_count) {
   if (failures.count == 0) return;
   if (item_count == 1) fail_input("{}", failures.unprinted[0]);
   print_failures(failures.unprinted);
   fail_input("{} of {} items failed", failures.count, item_count);
-}
-
-void print_results(std::string_view text) {
-  static const bool is_terminal = isatty(STDOUT_FILENO) != 0;
-  std::string escaped;
-  if (is_terminal) {
-    for (const unsigned char c : text) {
-      const bool is_control = (c < ' ' && c != '\n' && c != '\t') || c == 0x7F;
-      escaped += is_control ? fmt::format("\\x{:02x}", c) : std::string(1, static_cast<char>(c));
-    }
-    text = escaped;
-  }
-  if (!text.empty()) std::fwrite(text.data(), 1, text.size(), stdout);
-  finish_printing();
 }
 
 }  // namespace milrun::cli

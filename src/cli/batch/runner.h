@@ -1,9 +1,9 @@
+// Works through a list on several threads, and delivers the results in the order of the list.
 #pragma once
 
 #include <functional>
 #include <optional>
 #include <string>
-#include <string_view>
 #include <vector>
 
 #include "cli/lists/item_list.h"
@@ -15,7 +15,7 @@ struct Outcome {
   std::string failure;  ///< If there is no result.
 };
 
-struct ItemSteps {
+struct ItemCallbacks {
   /// On any of the threads. The second argument takes the part of the item that is done.
   std::function<std::string(const Item&, const std::function<void(double)>&)> work;
   /// For each item in turn. If it throws, all stops.
@@ -29,12 +29,9 @@ struct Failures {
 };
 
 /// Works on `jobs` items at once, with a progress bar.
-Failures run_items(const ItemList& list, int jobs, const ItemSteps& steps);
+Failures run_items(const ItemList& list, int jobs, const ItemCallbacks& callbacks);
 
 /// Lists the failures and throws, if there are any.
 void report_failures(const Failures& failures, size_t item_count);
-
-/// Writes results to stdout at once. On a terminal, control characters but tabs and line ends are escaped.
-void print_results(std::string_view text);
 
 }  // namespace milrun::cli

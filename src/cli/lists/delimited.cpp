@@ -17,7 +17,8 @@ bool is_negative_number(std::string_view text) {
          std::from_chars(text.data(), end, number).ptr == end;
 }
 
-/// Numbers, dates, times, truth values and errors such as #N/A. A file that starts with ID is taken for SYLK.
+/// Whether a spreadsheet might read it as a number, a date, a time, a truth value or an error such as #N/A. Excel also
+/// takes a file that starts with ID for the SYLK format.
 bool could_be_other_than_text(std::string_view text) {
   return text.find_first_of("0123456789") != kNone || same_letters(text, "true") || same_letters(text, "false") ||
          text.starts_with('#') || text.starts_with("ID");
@@ -58,7 +59,7 @@ std::string DelimitedReader::take_cell(DelimitedRow& row, Quotes quotes) {
 std::optional<DelimitedRow> DelimitedReader::next(Quotes quotes) {
   for (bool follows_gap = false; !rest_.empty(); follows_gap = true) {
     DelimitedRow row{.line = line_, .follows_gap = follows_gap};
-    // That is how a writer tells an empty value in a single column from a blank line.
+    // In a table of one column, CSV writers put "" for an empty value, to tell it from a blank line.
     const bool is_empty_value = rest_.starts_with("\"\"\n") || rest_ == "\"\"";
     for (bool has_ended = false; !has_ended;) {
       row.cells.push_back(take_cell(row, quotes));

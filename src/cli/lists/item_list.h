@@ -27,18 +27,18 @@ struct Item {
   std::vector<std::string> values;
   std::vector<Cell> cells;  ///< What is copied to the output, one for each column of the list.
   std::string problem;      ///< Why this item cannot be worked on, if so.
-  size_t blank_lines = 0;   ///< Just above it, in a list of plain lines.
-  std::string key;          ///< Under which a journal keeps its row.
+  size_t blank_lines = 0;   ///< Just above the item, in a list of plain lines.
+  std::string key;          ///< The journal keeps the item's row under this key.
 };
 
 /// Gives the items in order, and then nothing.
 using ItemReader = std::function<std::optional<Item>()>;
 
-/// Items take many times the room of their text, so a list keeps that, and parses it anew for each pass.
+/// Parsed items take many times the memory of their text, so a list keeps only the text, and parses it for each pass.
 struct ItemList {
   std::vector<std::string> columns;
   size_t size = 0;
-  ItemReader start = [] { return std::optional<Item>(); };  ///< It is never called, only copied.
+  ItemReader start = [] { return std::optional<Item>(); };  ///< Each pass reads from its own copy.
   std::string first_gap;  ///< In a table or JSONL: the place of the first item that has a blank row above it.
   /// For files: the deepest folder that holds all that was named, as an absolute path.
   std::filesystem::path root;
@@ -56,7 +56,7 @@ struct WantedColumns {
   std::string first_name(size_t column) const { return names[column].substr(0, names[column].find('|')); }
 };
 
-/// Hears of each doubtful reading.
+/// Gets a message for each place where the list could be read in more than one way.
 using Note = std::function<void(const std::string&)>;
 
 ItemList read_list(const ListOptions& options, const WantedColumns& wanted, const Note& note);

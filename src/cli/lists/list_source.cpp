@@ -61,7 +61,8 @@ void check_choice(const Names& header, const Indices& chosen, const ListSource& 
     const std::string& name = header[chosen[i]];
     if ((given.empty() || find_name(header, given[i])) && std::ranges::count(header, name) > 1)
       fail_input("{}: several columns are named '{}'; choose one by its number, with --column", source.name, name);
-    // The other names of a second text say what it is. Many tables have a passage that is only more data.
+    // A column named "hypothesis" or "text_pair" is surely the second text of a pair. One named "passage" is often just
+    // more data, unless the first is "query".
     const bool is_implied = given.empty() && i >= source.wanted.required;
     if (is_implied && same_letters(name, "passage") && !same_letters(header[chosen[0]], "query")) {
       fail_input("{0}: '{1}' and '{2}' may be a pair or not; add --pair if they are, or else --column {1}", source.name,

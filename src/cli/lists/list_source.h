@@ -24,7 +24,7 @@ struct ListSource {
 using Names = std::vector<std::string>;
 using Indices = std::vector<size_t>;
 
-/// In any case of letters, if none is exact.
+/// An exact match, or else one that differs only in letter case.
 std::optional<size_t> find_name(const Names& header, const std::string& name);
 
 /// Empty if a column that is needed is missing.
@@ -33,7 +33,7 @@ Indices choose_columns(const Names& header, const ListSource& source);
 void check_choice(const Names& header, const Indices& chosen, const ListSource& source);
 [[noreturn]] void fail_for_columns(const Names& header, const ListSource& source, std::string_view other_fix);
 
-/// Each row gets a cell for each column, however few it fills. So this throws if that is far more work than reading it.
+/// Each row gets a cell for each column, however few it fills. This throws if a small file would make a huge table.
 void check_cell_count(const ItemList& list, const ListSource& source);
 /// Gives each item all its cells, and its values from the chosen ones.
 void take_values(const Indices& chosen, ItemList& list);
@@ -47,7 +47,7 @@ class LineReader {
   explicit LineReader(std::string_view text) : rest_(text) {}
 
   std::optional<std::string_view> next();
-  /// Both are of the last line given.
+  // These two describe the line that `next` returned last.
   size_t number() const { return number_; }
   size_t blanks_above() const { return blanks_above_; }
 

@@ -1,12 +1,12 @@
 // Finds the format of a list, and reads one of plain lines.
 #include <algorithm>
-#include <nlohmann/json.hpp>
 
 #include "cli/lists/delimited.h"
 #include "cli/lists/list_source.h"
 #include "cli/lists/text_file.h"
 #include "core/ascii.h"
 #include "core/error.h"
+#include "core/json.h"
 
 namespace milrun::cli {
 namespace {
@@ -29,11 +29,10 @@ ItemList read_lines(const ListSource& source) {
 }
 
 bool is_json_row(std::string_view line, const ListSource& source) {
-  if (!line.starts_with('{')) return false;
-  const auto row = nlohmann::json::parse(line, nullptr, false);
-  if (!row.is_object()) return false;
+  if (!line.starts_with('{') || !is_valid_json(line)) return false;
+  const JsonDocument row(line);
   Names names;
-  for (const auto& member : row.items()) names.push_back(member.key());
+  for (const JsonView member : row.root().members()) names.emplace_back(member.key());
   return !choose_columns(names, source).empty();
 }
 

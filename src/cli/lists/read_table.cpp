@@ -1,4 +1,6 @@
-// Lists in CSV and TSV.
+// Lists in CSV and TSV, as spreadsheets export them. The delimiter and the header row are found by trying each
+// delimiter on the first rows, until one gives the wanted columns. Where a row can be read in two ways, the user gets a
+// note.
 #include <algorithm>
 #include <set>
 
@@ -41,7 +43,7 @@ Header find_header(const ListSource& source, const DelimitedReader& start) {
     if (!row) break;
     Indices chosen = choose_columns(row->cells, source);
     const std::ptrdiff_t filled = count_filled(*row);
-    // Otherwise it is an item that happens to hold a word such as "text".
+    // A row that fills no more cells than those above it is an item which happens to hold a word such as "text".
     const bool may_be_header = widest_title <= 1 || widest_title < filled;
     if (!chosen.empty() && may_be_header) return {reader, *row, std::move(chosen), i};
     widest_title = std::max(widest_title, filled);
@@ -59,7 +61,8 @@ Header choose_header(const ListSource& source, std::string_view text, size_t fir
   return *std::ranges::max_element(headers, {}, merit);
 }
 
-/// Only a table of several columns shows that the rows above its header are not its items.
+/// Throws unless the header has several columns and so has each row below it. Otherwise the rows above it could be
+/// items.
 void check_titles(const ListSource& source, Header header) {
   const std::string place = source.place(header.row.line);
   std::optional<DelimitedRow> row = header.body.next();
@@ -77,7 +80,7 @@ void check_titles(const ListSource& source, Header header) {
                   place));
 }
 
-/// Only the shape of the rows can show which it is.
+/// Without a header to match, the delimiter is one that splits all the rows into the same number of cells.
 char delimiter_without_header(const ListSource& source, char usual) {
   if (even_width(*source.text, usual) > 1) return usual;
   for (const char other : kDelimiters) {
@@ -112,7 +115,7 @@ class TableRows {
     if (is_one_column) rows_.set_delimiter('\n');
   }
 
-  /// `doubt` hears of each row that could be read in another way.
+  /// `doubt` is called for each row that could be read in another way.
   std::optional<Item> next(const Doubt& doubt) {
     while (std::optional<DelimitedRow> row = next_row(doubt)) {
       Item item{.place = source_.place(row->line)};
@@ -160,7 +163,7 @@ class TableRows {
     return row;
   }
 
-  /// From `lines` up to where this reader is.
+  /// Whether each line from `lines` up to this reader's position is a whole row when quotes are taken as text.
   bool each_line_is_a_row(DelimitedReader lines) const {
     while (lines.line() < rows_.line()) {
       const std::optional<DelimitedRow> row = lines.next(Quotes::kText);

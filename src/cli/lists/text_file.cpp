@@ -52,7 +52,7 @@ std::string to_utf8(std::string bytes, const std::string& encoding, const std::s
   std::string text;
   char* from = bytes.data();
   size_t from_left = bytes.size();
-  // With no input, it gives what it has held back.
+  // Called with no input, iconv flushes the characters that it has held back.
   const auto fills_block = [&](char** input) {
     char block[kBlockBytes];
     char* to = block;

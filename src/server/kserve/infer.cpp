@@ -9,8 +9,9 @@
 
 #include "core/dtype.h"
 #include "core/error.h"
-#include "server/json.h"
+#include "server/base/request_json.h"
 #include "server/kserve/tensors.h"
+#include "tasks/image/input.h"
 #include "tasks/image/reader.h"
 
 namespace milrun::server::kserve {
@@ -45,22 +46,16 @@ Tensor image_input(std::string_view file, const Feature& input, bool stretches) 
   constexpr std::int64_t kMaxPixels = std::int64_t{1} << 26;
   if (input.color == ColorLayout::kNone) fail_input("only an image input takes BYTES");
   if (input.shape.size() != 4) fail_input("the model declares no size for the image; send a tensor");
-  const tasks::Image image = tasks::decode_image(file, kMaxPixels);
-  const std::int64_t width = input.shape[3];
-  const std::int64_t height = input.shape[2];
-  if (stretches) return to_tensor(resize(image, width, height), input.color);
-  if (input.ranges.empty() && input.enumerated_shapes.empty() && (image.width() != width || image.height() != height)) {
-    fail_input("the image is {}x{}, and the model takes {}x{}; set the request's parameter 'resize' to stretch it",
-               image.width(), image.height(), width, height);
-  }
-  return to_tensor(image, input.color);
+  return tasks::to_image_input(
+      tasks::decode_image(file, kMaxPixels), input, input.shape,
+      {.is_allowed = stretches, .taker = "the model", .advice = "set the request's parameter 'resize'"});
 }
 
-TensorMap read_inputs(const Json& body, std::string_view binary, const FunctionInfo& function) {
+TensorMap read_inputs(const RequestJson& body, std::string_view binary, const FunctionInfo& function) {
   const bool resize = parameters_of(body).flag("resize");
   TensorMap inputs;
-  for (const Json& input : body.at("inputs").items()) {
-    const std::string& name = input.at("name").string();
+  for (const RequestJson& input : body.at("inputs").items()) {
+    const std::string name(input.at("name").string());
     const auto feature = std::ranges::find(function.inputs, name, &Feature::name);
     if (feature == function.inputs.end()) {
       refuse(kBadRequest, "the inputs are {}; there is no input '{}'", names_of(function.inputs), name);
@@ -81,17 +76,17 @@ TensorMap read_inputs(const Json& body, std::string_view binary, const FunctionI
   return inputs;
 }
 
-std::vector<WantedOutput> choose_outputs(const Json& body, const FunctionInfo& function) {
+std::vector<WantedOutput> choose_outputs(const RequestJson& body, const FunctionInfo& function) {
   const std::vector<Feature> features = outputs_of(function);
   const bool are_binary = parameters_of(body).flag("binary_data_output");
   std::vector<WantedOutput> wanted;
-  const Json* list = body.find("outputs");
-  if (list == nullptr || list->items().empty()) {
+  const std::optional<RequestJson> list = body.find("outputs");
+  if (!list || list->items().empty()) {
     for (const Feature& feature : features) wanted.push_back({feature, are_binary});
     return wanted;
   }
-  for (const Json& output : list->items()) {
-    const std::string& name = output.at("name").string();
+  for (const RequestJson& output : list->items()) {
+    const std::string_view name = output.at("name").string();
     const auto feature = std::ranges::find(features, name, &Feature::name);
     if (feature == features.end()) {
       refuse(kBadRequest, "the outputs are {}; there is no output '{}'", names_of(features), name);
@@ -99,10 +94,9 @@ std::vector<WantedOutput> choose_outputs(const Json& body, const FunctionInfo& f
     if (std::ranges::any_of(wanted, [&](const WantedOutput& other) { return other.feature.name == name; })) {
       refuse(kBadRequest, "output '{}' is asked for twice", name);
     }
-    const Json& parameters = parameters_of(output);
-    const Json* classes = parameters.find("classification");
-    wanted.push_back(
-        {*feature, parameters.flag("binary_data", are_binary), classes != nullptr ? classes->whole_number() : 0});
+    const RequestJson parameters = parameters_of(output);
+    const std::optional<RequestJson> classes = parameters.find("classification");
+    wanted.push_back({*feature, parameters.flag("binary_data", are_binary), classes ? classes->whole_number() : 0});
   }
   return wanted;
 }
@@ -123,26 +117,26 @@ const Model& state_maker(const Served& served, const Model& model) {
 }
 
 /// Nothing if the request has no effect on a sequence. A function without state can still start or end one.
-std::optional<Sequences::Step> sequence_step(const Json& parameters, const Served& served, const Model& model) {
+std::optional<Sequences::Call> sequence_call(const RequestJson& parameters, const Served& served, const Model& model) {
   constexpr size_t kMaxIdBytes = 256;
   const Model& maker = state_maker(served, model);
   if (maker.function().states.empty()) return std::nullopt;
   const bool starts = parameters.flag("sequence_start");
   const bool ends = parameters.flag("sequence_end");
   if (model.function().states.empty() && !starts && !ends) return std::nullopt;
-  const Json* id = parameters.find("sequence_id");
-  if (id == nullptr || (id->is_string() ? id->string().empty() : id->whole_number() == 0)) {
+  const std::optional<RequestJson> id = parameters.find("sequence_id");
+  if (!id || (id->is_string() ? id->string().empty() : id->whole_number() == 0)) {
     refuse(kBadRequest, "model '{}' has state, so a request needs a 'sequence_id', and the first a 'sequence_start'",
            served.name);
   }
   if (id->is_string() && id->string().size() > kMaxIdBytes) {
     refuse(kBadRequest, "a 'sequence_id' may take at most {} bytes", kMaxIdBytes);
   }
-  return Sequences::Step{served.name, id->is_string() ? json_string(id->string()) : std::to_string(id->whole_number()),
+  return Sequences::Call{served.name, id->is_string() ? json_text(id->string()) : std::to_string(id->whole_number()),
                          starts, ends, &maker};
 }
 
-/// Floats would take large integers for equal.
+/// The scores are doubles, because floats would make large integers compare equal.
 std::vector<double> scores_of(const Tensor& tensor) {
   const Tensor wide = tensor.to(DType::kFp64);
   const auto* first = static_cast<const double*>(wide.data());
@@ -212,17 +206,15 @@ Response infer(const Request& request, const Served& served, const Model& model,
   const std::string_view bytes = request.body;
   const size_t length = json_length(request);
   const bool is_raw = length == 0 && !bytes.empty();
-  const Json body =
-      is_raw ? Json::parse(raw_request_json(function, bytes.size())) : Json::parse(bytes.substr(0, length), "data");
-  const Json* id = body.find("id");
-  OutputWriter writer(fmt::format(R"("model_name":"{}","model_version":{}{})", served.name, json_string(function.name),
-                                  id != nullptr ? R"(,"id":)" + json_string(id->string()) : ""));
+  const RequestJson body = is_raw ? RequestJson::parse(raw_request_json(function, bytes.size()))
+                                  : RequestJson::parse(bytes.substr(0, length), "data");
+  OutputWriter writer(served.name, function.name, body.find("id"));
   const TensorMap inputs = read_inputs(body, bytes.substr(length), function);
   const std::vector<WantedOutput> wanted = choose_outputs(body, function);
 
   const CallOptions options{.cancelled = request.cancellation()};
-  const std::optional<Sequences::Step> step = sequence_step(parameters_of(body), served, model);
-  const TensorMap outputs = step ? sequences.predict(*step, model, inputs, options) : model.predict(inputs, options);
+  const std::optional<Sequences::Call> call = sequence_call(parameters_of(body), served, model);
+  const TensorMap outputs = call ? sequences.predict(*call, model, inputs, options) : model.predict(inputs, options);
   for (const WantedOutput& output : wanted) {
     const Tensor* tensor = outputs.find(output.feature.name);
     if (tensor == nullptr) {

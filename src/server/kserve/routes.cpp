@@ -1,60 +1,68 @@
 #include "server/kserve/routes.h"
 
+#include <array>
+
 #include "core/error.h"
-#include "server/json.h"
+#include "core/json.h"
 #include "server/kserve/infer.h"
 #include "server/kserve/tensors.h"
 
 namespace milrun::server::kserve {
 namespace {
 
-std::string version_list(const Served& served) {
-  std::string versions;
-  for (const Model& model : served.functions) append_item(versions, json_string(model.function().name));
-  return versions;
+constexpr std::string_view kPlatform = "coreml_mlprogram";
+
+std::string server_metadata() {
+  JsonWriter json;
+  json.begin_object().member("name", "milrun").member("version", version());
+  json.member("extensions", std::array{"binary_tensor_data", "classification", "model_configuration", "sequence",
+                                       "sequence(string_id)"});
+  return std::move(json.end_object()).text();
 }
 
 std::string model_metadata(const Served& served, const FunctionInfo& function) {
-  const auto describe = [](const std::vector<Feature>& features) {
-    std::string list;
-    for (const Feature& feature : features) {
-      append_item(list, fmt::format(R"({{"name":{},"datatype":"{}","shape":{}}})", json_string(feature.name),
-                                    datatype_name(feature.dtype), json_shape(shape_pattern(feature))));
-    }
-    return list;
+  JsonWriter json;
+  const auto describe = [&](const Feature& feature) {
+    json.begin_object().member("name", feature.name).member("datatype", datatype_name(feature.dtype));
+    json.member("shape", shape_pattern(feature)).end_object();
   };
-  return fmt::format(R"({{"name":"{}","versions":[{}],"platform":"coreml_mlprogram","inputs":[{}],"outputs":[{}]}})",
-                     served.name, version_list(served), describe(function.inputs), describe(outputs_of(function)));
+  json.begin_object().member("name", served.name);
+  json.key("versions").array(served.functions, [&](const Model& model) { json.value(model.function().name); });
+  json.member("platform", kPlatform);
+  json.key("inputs").array(function.inputs, describe).key("outputs").array(outputs_of(function), describe);
+  return std::move(json.end_object()).text();
 }
 
 /// As much of Triton's configuration as its clients read.
 std::string model_config(const Served& served, const FunctionInfo& function) {
-  const auto describe = [](const std::vector<Feature>& features, bool are_inputs) {
-    std::string list;
-    for (const Feature& feature : features) {
-      const std::string input_fields =
-          are_inputs ? fmt::format(R"(,"format":"FORMAT_NONE","optional":{})", feature.default_value.has_value()) : "";
-      append_item(list, fmt::format(R"({{"name":{},"data_type":"TYPE_{}","dims":{}{}}})", json_string(feature.name),
-                                    feature.dtype == DType::kString ? "STRING" : datatype_name(feature.dtype),
-                                    json_shape(shape_pattern(feature)), input_fields));
-    }
-    return list;
+  JsonWriter json;
+  const auto begin_feature = [&](const Feature& feature) -> JsonWriter& {
+    const std::string_view type = feature.dtype == DType::kString ? "STRING" : datatype_name(feature.dtype);
+    json.begin_object().member("name", feature.name).member("data_type", fmt::format("TYPE_{}", type));
+    return json.member("dims", shape_pattern(feature));
   };
-  return fmt::format(
-      R"({{"name":"{}","platform":"coreml_mlprogram","backend":"milrun","max_batch_size":0,"input":[{}],"output":[{}]{}}})",
-      served.name, describe(function.inputs, true), describe(outputs_of(function), false),
-      function.states.empty() ? "" : R"(,"sequence_batching":{})");
+  json.begin_object().member("name", served.name).member("platform", kPlatform);
+  json.member("backend", "milrun").member("max_batch_size", 0);
+  json.key("input").array(function.inputs, [&](const Feature& input) {
+    begin_feature(input)
+        .member("format", "FORMAT_NONE")
+        .member("optional", input.default_value.has_value())
+        .end_object();
+  });
+  json.key("output").array(outputs_of(function), [&](const Feature& output) { begin_feature(output).end_object(); });
+  if (!function.states.empty()) json.key("sequence_batching").begin_object().end_object();
+  return std::move(json.end_object()).text();
 }
 
 std::string repository_index(const Catalog& catalog) {
-  std::string list;
-  for (const Served& served : catalog.all()) {
+  JsonWriter json;
+  json.array(catalog.all(), [&](const Served& served) {
     for (const Model& model : served.functions) {
-      append_item(list, fmt::format(R"({{"name":"{}","version":{},"state":"READY"}})", served.name,
-                                    json_string(model.function().name)));
+      json.begin_object().member("name", served.name).member("version", model.function().name);
+      json.member("state", "READY").end_object();
     }
-  }
-  return "[" + list + "]";
+  });
+  return std::move(json).text();
 }
 
 /// A model's versions are its functions. Clients that know only Triton ask for "1".
@@ -74,12 +82,7 @@ const Model& choose_function(const Served& served, const std::string& version) {
 }  // namespace
 
 Route find_route(std::span<const std::string> path, const Catalog& catalog, Sequences& sequences) {
-  if (path.empty()) {
-    return metadata_route(fmt::format(
-        R"({{"name":"milrun","version":"{}","extensions":["binary_tensor_data","classification","model_configuration",)"
-        R"json("sequence","sequence(string_id)"]}})json",
-        version()));
-  }
+  if (path.empty()) return metadata_route(server_metadata());
   if (path.size() == 2 && path[0] == "repository" && path[1] == "index") {
     return metadata_route(repository_index(catalog), {}, "POST");
   }
@@ -91,7 +94,9 @@ Route find_route(std::span<const std::string> path, const Catalog& catalog, Sequ
   if (rest.size() > 1) return {};
   const std::string action = rest.empty() ? "" : rest[0];
   const auto ready = [&] {
-    return metadata_route(fmt::format(R"({{"name":"{}","ready":true}})", served.name), served.name);
+    JsonWriter json;
+    json.begin_object().member("name", served.name).member("ready", true).end_object();
+    return metadata_route(std::move(json).text(), served.name);
   };
   if (action == "ready" && !has_version) return ready();
 

@@ -4,9 +4,9 @@
 #include <span>
 #include <string>
 
-#include "server/catalog.h"
-#include "server/route.h"
-#include "server/sequences.h"
+#include "server/base/catalog.h"
+#include "server/base/http.h"
+#include "server/kserve/sequences.h"
 
 namespace milrun::server::kserve {
 

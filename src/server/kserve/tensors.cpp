@@ -34,16 +34,16 @@ constexpr std::array<Datatype, 14> kDatatypes{{
     {"BYTES", DType::kString},
 }};
 
-DType parse_datatype(const std::string& name) {
+DType parse_datatype(std::string_view name) {
   const auto* found = std::ranges::find(kDatatypes, name, &Datatype::first);
   if (found == kDatatypes.end())
     fail_input("there is no datatype '{}'; they are spelled like 'FP32' and 'INT64'", name);
   return found->second;
 }
 
-Shape read_shape(const Json& list) {
+Shape read_shape(const RequestJson& list) {
   Shape shape;
-  for (const Json& dim : list.items()) {
+  for (const RequestJson& dim : list.items()) {
     if (dim.whole_number() > INT32_MAX) fail_input("the size {} is too large", dim.whole_number());
     shape.push_back(static_cast<int64_t>(dim.whole_number()));
   }
@@ -87,14 +87,8 @@ std::string_view only_element(std::string_view bytes, const Shape& shape) {
 
 std::string_view datatype_name(DType dtype) {
   const auto* found = std::ranges::find(kDatatypes, dtype, &Datatype::second);
-  // A caller gives the narrow float types as any other.
+  // The protocol has no name for the floats of 8 bits and fewer, so a client sends those as FP32.
   return found == kDatatypes.end() ? "FP32" : found->first;
-}
-
-std::string json_shape(const std::vector<int64_t>& shape) {
-  std::string list;
-  for (const int64_t dim : shape) append_item(list, std::to_string(dim));
-  return "[" + list + "]";
 }
 
 std::vector<std::int64_t> shape_pattern(const Feature& feature) {
@@ -114,31 +108,35 @@ std::string raw_request_json(const FunctionInfo& function, size_t size) {
   }
   const Feature& input = function.inputs[0];
   const std::string_view datatype = datatype_name(input.dtype);
-  int64_t step = bits_of(parse_datatype(std::string(datatype))) / 8;
-  for (const int64_t dim : shape) step = checked_mul(step, std::abs(dim));
-  std::ranges::replace(shape, -1, static_cast<int64_t>(size) / std::max<int64_t>(step, 1));
-  return fmt::format(R"({{"parameters":{{"binary_data_output":true}},"inputs":[{{"name":{},"datatype":"{}",)"
-                     R"("shape":{},"parameters":{{"binary_data_size":{}}}}}]}})",
-                     json_string(input.name), datatype, json_shape(shape), size);
+  int64_t bytes_per_index = bits_of(parse_datatype(datatype)) / 8;
+  for (const int64_t dim : shape) bytes_per_index = checked_mul(bytes_per_index, std::abs(dim));
+  std::ranges::replace(shape, -1, static_cast<int64_t>(size) / std::max<int64_t>(bytes_per_index, 1));
+  JsonWriter json;
+  json.begin_object().key("parameters").begin_object().member("binary_data_output", true).end_object();
+  json.key("inputs").begin_array().begin_object();
+  json.member("name", input.name).member("datatype", datatype).member("shape", shape);
+  json.key("parameters").begin_object().member("binary_data_size", size).end_object();
+  return std::move(json.end_object().end_array().end_object()).text();
 }
 
-const Json& parameters_of(const Json& object) {
-  static const Json none = Json::parse("{}");
-  const Json* parameters = object.find("parameters");
-  if (parameters == nullptr) return none;
-  if (parameters->find("shared_memory_region") != nullptr) {
+RequestJson parameters_of(const RequestJson& object) {
+  static const RequestJson none = RequestJson::parse("{}");
+  const std::optional<RequestJson> parameters = object.find("parameters");
+  if (!parameters) return none;
+  if (parameters->find("shared_memory_region")) {
     refuse(kBadRequest, "the server uses no shared memory; send the tensors in the body");
   }
   return *parameters;
 }
 
-Tensor read_tensor(const Json& input, std::string_view& binary, FunctionRef<Tensor(std::string_view)> read_bytes) {
+Tensor read_tensor(const RequestJson& input, std::string_view& binary,
+                   FunctionRef<Tensor(std::string_view)> read_bytes) {
   const DType dtype = parse_datatype(input.at("datatype").string());
   const Shape shape = read_shape(input.at("shape"));
-  const Json* size = parameters_of(input).find("binary_data_size");
-  const Json* data = input.find("data");
-  if ((size == nullptr) == (data == nullptr)) fail_input("it needs either 'data' or the parameter 'binary_data_size'");
-  if (data != nullptr) {
+  const std::optional<RequestJson> size = parameters_of(input).find("binary_data_size");
+  const std::optional<RequestJson> data = input.find("data");
+  if (size.has_value() == data.has_value()) fail_input("it needs either 'data' or the parameter 'binary_data_size'");
+  if (data) {
     if (dtype == DType::kString) fail_input("BYTES must be sent as binary data");
     return from_numbers(data->numbers(), dtype, shape);
   }
@@ -150,46 +148,48 @@ Tensor read_tensor(const Json& input, std::string_view& binary, FunctionRef<Tens
   return dtype == DType::kString ? read_bytes(only_element(bytes, shape)) : from_bytes(bytes, dtype, shape);
 }
 
+OutputWriter::OutputWriter(std::string_view model, std::string_view version, const std::optional<RequestJson>& id) {
+  json_.begin_object().member("model_name", model).member("model_version", version);
+  if (id) json_.member("id", id->string());
+  json_.key("outputs").begin_array();
+}
+
 void OutputWriter::add(std::string_view name, const Tensor& tensor, bool is_binary) {
   begin(name, tensor.dtype(), tensor.shape());
   if (is_binary) return end_with_binary({static_cast<const char*>(tensor.data()), tensor.size_bytes()});
-  json_ += R"("data":)";
-  append_json_array(tensor, json_);
-  json_ += '}';
+  json_.key("data").tensor(tensor).end_object();
 }
 
 void OutputWriter::add(std::string_view name, const std::vector<int64_t>& shape,
                        const std::vector<std::string>& strings, bool is_binary) {
   begin(name, DType::kString, shape);
+  if (!is_binary) {
+    json_.member("data", strings).end_object();
+    return;
+  }
   std::string elements;
   for (const std::string& string : strings) {
     const auto length = static_cast<std::uint32_t>(string.size());
-    if (is_binary) {
-      elements.append(reinterpret_cast<const char*>(&length), sizeof length).append(string);
-    } else {
-      append_item(elements, json_string(string));
-    }
+    elements.append(reinterpret_cast<const char*>(&length), sizeof length).append(string);
   }
-  if (is_binary) return end_with_binary(elements);
-  json_ += fmt::format(R"("data":[{}]}})", elements);
+  end_with_binary(elements);
 }
 
 void OutputWriter::begin(std::string_view name, DType dtype, const std::vector<int64_t>& shape) {
-  append_item(json_, fmt::format(R"({{"name":{},"datatype":"{}","shape":{},)", json_string(name), datatype_name(dtype),
-                                 json_shape(shape)));
+  json_.begin_object().member("name", name).member("datatype", datatype_name(dtype)).member("shape", shape);
 }
 
 void OutputWriter::end_with_binary(std::string_view bytes) {
-  json_ += fmt::format(R"("parameters":{{"binary_data_size":{}}}}})", bytes.size());
+  json_.key("parameters").begin_object().member("binary_data_size", bytes.size()).end_object().end_object();
   binary_ += bytes;
   has_binary_ = true;
 }
 
 Response OutputWriter::finish() && {
-  json_ += "]}";
-  if (!has_binary_) return {std::move(json_)};
-  const std::string length = std::to_string(json_.size());
-  return {.body = std::move(json_) + binary_,
+  std::string json = std::move(json_.end_array().end_object()).text();
+  if (!has_binary_) return {std::move(json)};
+  const std::string length = std::to_string(json.size());
+  return {.body = std::move(json) + binary_,
           .content_type = "application/octet-stream",
           .headers = {{"Inference-Header-Content-Length", length}}};
 }

@@ -9,33 +9,32 @@
 #include "core/function_ref.h"
 #include "milrun/info.h"
 #include "milrun/tensor.h"
-#include "server/http.h"
-#include "server/json.h"
+#include "server/base/http.h"
+#include "server/base/request_json.h"
 
 namespace milrun::server::kserve {
 
 /// The protocol's spelling, such as "FP16".
 std::string_view datatype_name(DType dtype);
 
-std::string json_shape(const std::vector<std::int64_t>& shape);
-
-/// -1 for each dimension that may vary.
+/// The shape, with -1 for each dimension that may vary.
 std::vector<std::int64_t> shape_pattern(const Feature& feature);
 
 /// The JSON that a raw request leaves out. Its `size` bytes are the function's only input.
 std::string raw_request_json(const FunctionInfo& function, size_t size);
 
-/// Those of a request, an input or an output; an empty object if it has none.
-const Json& parameters_of(const Json& object);
+/// The "parameters" of a request, an input or an output; an empty object if it has none.
+RequestJson parameters_of(const RequestJson& object);
 
 /// Takes the input's binary data, if it has some, off the front of `binary`. One element of BYTES goes to `read_bytes`.
 /// The tensor may point into `input`.
-Tensor read_tensor(const Json& input, std::string_view& binary, FunctionRef<Tensor(std::string_view)> read_bytes);
+Tensor read_tensor(const RequestJson& input, std::string_view& binary,
+                   FunctionRef<Tensor(std::string_view)> read_bytes);
 
 class OutputWriter {
  public:
-  /// `members` are those that the response has beside its outputs.
-  explicit OutputWriter(std::string_view members) : json_(fmt::format(R"({{{},"outputs":[)", members)) {}
+  /// `id` is that of the request, which the response repeats.
+  OutputWriter(std::string_view model, std::string_view version, const std::optional<RequestJson>& id);
 
   void add(std::string_view name, const Tensor& tensor, bool is_binary);
   void add(std::string_view name, const std::vector<std::int64_t>& shape, const std::vector<std::string>& strings,
@@ -47,7 +46,7 @@ class OutputWriter {
   void begin(std::string_view name, DType dtype, const std::vector<std::int64_t>& shape);
   void end_with_binary(std::string_view bytes);
 
-  std::string json_;
+  JsonWriter json_;
   std::string binary_;
   bool has_binary_ = false;
 };

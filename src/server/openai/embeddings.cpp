@@ -5,20 +5,20 @@
 #include <numeric>
 
 #include "core/error.h"
-#include "server/json.h"
+#include "server/base/request_json.h"
 #include "server/openai/routes.h"
-#include "tasks/text/embedder.h"
+#include "tasks/kinds.h"
 
 namespace milrun::server::openai {
 namespace {
 
 constexpr size_t kMaxTexts = 2048;
-/// Far more than any model reads. Tokenizing cannot be cancelled, so it must be short.
+/// Tokenizing cannot be cancelled, so the length of a text is bounded. This is far more than any model reads.
 constexpr size_t kMaxTextBytes = 1 << 20;
 
-std::span<const Json> texts_of(const Json& input) {
-  const std::span<const Json> texts = input.is_string() ? std::span(&input, 1) : input.items();
-  for (const Json& text : texts) {
+std::vector<RequestJson> texts_of(const RequestJson& input) {
+  std::vector<RequestJson> texts = input.is_string() ? std::vector{input} : input.items();
+  for (const RequestJson& text : texts) {
     if (!text.is_string()) {
       refuse(kBadRequest, "'input' must hold strings: token ids would be those of another tokenizer than the model's");
     }
@@ -44,52 +44,54 @@ void shorten(std::vector<float>& values, std::uint64_t count, bool normalize) {
   for (float& value : values) value /= length > 0 ? length : 1;
 }
 
-std::string base64_string(const std::vector<float>& values) {
+std::string base64_of(const std::vector<float>& values) {
   const size_t size = values.size() * sizeof(float);
   std::string text((size + 2) / 3 * 4 + 1, '\0');
   text.resize(EVP_EncodeBlock(reinterpret_cast<unsigned char*>(text.data()),
                               reinterpret_cast<const unsigned char*>(values.data()), static_cast<int>(size)));
-  return '"' + text + '"';
+  return text;
 }
 
 }  // namespace
 
 Response embeddings(Request& request, const Catalog& catalog) {
-  const Json body = Json::parse(request.body);
+  const RequestJson body = RequestJson::parse(request.body);
   const Served& served = catalog.at(body.at("model").string());
   request.model = served.name;
-  if (!served.embedder) {
-    refuse(kBadRequest, "model '{}' does not embed text: {}", served.name, served.why_no_embedder);
+  const auto* task = dynamic_cast<const tasks::EmbedTextTask*>(served.task.get());
+  if (task == nullptr) {
+    refuse(kBadRequest, "model '{}' does not embed text: {}", served.name,
+           served.task_failed ? "the server's log says why, such as a pooling that no file settles"
+                              : "that takes token ids in, vectors out, and a tokenizer");
   }
-  const Json* dimensions = body.find("dimensions");
-  const Json* format = body.find("encoding_format");
-  const bool is_base64 = format != nullptr && format->string() == "base64";
-  if (format != nullptr && !is_base64 && format->string() != "float") {
+  const std::optional<RequestJson> dimensions = body.find("dimensions");
+  const std::optional<RequestJson> format = body.find("encoding_format");
+  const bool is_base64 = format && format->string() == "base64";
+  if (format && !is_base64 && format->string() != "float") {
     refuse(kBadRequest, "'encoding_format' must be 'float' or 'base64', not '{}'", format->string());
   }
 
-  const std::span<const Json> texts = texts_of(body.at("input"));
-  std::string answer = fmt::format(R"({{"object":"list","model":"{}","data":[)", served.name);
+  const std::vector<RequestJson> texts = texts_of(body.at("input"));
+  JsonWriter json;
+  json.begin_object().member("object", "list").member("model", served.name).key("data").begin_array();
   std::int64_t tokens = 0;
   for (size_t index = 0; index < texts.size(); ++index) {
     tasks::TextEmbedding embedding;
     try {
-      embedding = served.embedder->embed(texts[index].string(), request.cancellation());
+      embedding = task->pipeline->embed(texts[index].string(), request.cancellation());
     } catch (const Error& error) {
       throw Error(error.kind(), fmt::format("input {}: {}", index, catalog.without_paths(error.what())));
     }
     tokens += embedding.tokens;
     std::vector<float>& values = embedding.values;
-    if (dimensions != nullptr) shorten(values, dimensions->whole_number(), served.embedder->normalizes());
-    append_item(answer, fmt::format(R"({{"object":"embedding","index":{},"embedding":)", index));
-    if (is_base64) {
-      answer += base64_string(values);
-    } else {
-      append_json_array(Tensor::borrow(DType::kFp32, {std::ssize(values)}, values.data()), answer);
-    }
-    answer += '}';
+    if (dimensions) shorten(values, dimensions->whole_number(), task->pipeline->normalizes());
+    json.begin_object().member("object", "embedding").member("index", index).key("embedding");
+    is_base64 ? json.value(base64_of(values))
+              : json.tensor(Tensor::borrow(DType::kFp32, {std::ssize(values)}, values.data()));
+    json.end_object();
   }
-  return {std::move(answer) + fmt::format(R"(],"usage":{{"prompt_tokens":{0},"total_tokens":{0}}}}})", tokens)};
+  json.end_array().key("usage").begin_object().member("prompt_tokens", tokens).member("total_tokens", tokens);
+  return {std::move(json.end_object().end_object()).text()};
 }
 
 }  // namespace milrun::server::openai

@@ -2,15 +2,16 @@
 
 #include <ctime>
 
-#include "server/json.h"
+#include "core/json.h"
 
 namespace milrun::server::openai {
 namespace {
 
 const std::time_t kStartTime = std::time(nullptr);
 
-std::string describe(const Served& served) {
-  return fmt::format(R"({{"id":"{}","object":"model","created":{},"owned_by":"milrun"}})", served.name, kStartTime);
+void describe(const Served& served, JsonWriter& json) {
+  json.begin_object().member("id", served.name).member("object", "model");
+  json.member("created", kStartTime).member("owned_by", "milrun").end_object();
 }
 
 }  // namespace
@@ -23,18 +24,24 @@ Route find_route(std::span<const std::string> path, const Catalog& catalog) {
   if (path.size() == 2 && path[0] == "audio" && path[1] == "transcriptions")
     return work("transcriptions", transcriptions);
   if (path.empty() || path[0] != "models" || path.size() > 2) return {};
-  if (path.size() == 2) return metadata_route(describe(catalog.at(path[1])));
-  std::string list;
-  for (const Served& served : catalog.all()) append_item(list, describe(served));
-  return metadata_route(fmt::format(R"({{"object":"list","data":[{}]}})", list));
+  JsonWriter json;
+  if (path.size() == 2) {
+    describe(catalog.at(path[1]), json);
+  } else {
+    json.begin_object().member("object", "list");
+    json.key("data").array(catalog.all(), [&](const Served& served) { describe(served, json); }).end_object();
+  }
+  return metadata_route(std::move(json).text());
 }
 
 std::string error_body(const Refusal& refusal, std::string_view message) {
   const std::string_view type = refusal.status >= kInternalError     ? "server_error"
                                 : refusal.status == kTooManyRequests ? "rate_limit_error"
                                                                      : "invalid_request_error";
-  return fmt::format(R"({{"error":{{"message":{},"type":"{}","param":null,"code":{}}}}})", message, type,
-                     refusal.code.empty() ? "null" : json_string(refusal.code));
+  JsonWriter json;
+  json.begin_object().key("error").begin_object().member("message", message).member("type", type);
+  json.member("param", nullptr).member_or_null("code", !refusal.code.empty(), refusal.code);
+  return std::move(json.end_object().end_object()).text();
 }
 
 }  // namespace milrun::server::openai

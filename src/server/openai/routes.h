@@ -5,15 +5,14 @@
 #include <string>
 #include <string_view>
 
-#include "server/catalog.h"
-#include "server/route.h"
+#include "server/base/catalog.h"
+#include "server/base/http.h"
 
 namespace milrun::server::openai {
 
 /// `path` is what follows /v1.
 Route find_route(std::span<const std::string> path, const Catalog& catalog);
 
-/// `message` is a JSON string.
 std::string error_body(const Refusal& refusal, std::string_view message);
 
 Response embeddings(Request& request, const Catalog& catalog);

@@ -3,12 +3,12 @@
 #include <cmath>
 
 #include "core/ascii.h"
-#include "server/json.h"
-#include "server/multipart.h"
+#include "core/json.h"
+#include "server/openai/multipart.h"
 #include "server/openai/routes.h"
 #include "tasks/audio/source.h"
+#include "tasks/kinds.h"
 #include "tasks/speech/languages.h"
-#include "tasks/speech/transcriber.h"
 
 namespace milrun::server::openai {
 namespace {
@@ -26,10 +26,9 @@ double parse_temperature(std::string_view text) {
   return value;
 }
 
-tasks::TranscribeOptions read_options(const Form& form, std::string_view format) {
-  tasks::TranscribeOptions options{.language = std::string(form.find("language").value_or("")),
-                                   .prompt = std::string(form.find("prompt").value_or(""))};
-  // To OpenAI, 0 means starting there and retrying hotter, which is the default here.
+/// The fields that OpenAI defines otherwise than the task does.
+void read_protocol_options(const Form& form, std::string_view format, tasks::TranscribeOptions& options) {
+  // To OpenAI, a temperature of 0 means starting at 0 and retrying poor results hotter. That is the default here.
   if (const double temperature = parse_temperature(form.find("temperature").value_or("0")); temperature > 0) {
     options.temperature = temperature;
   }
@@ -46,46 +45,60 @@ tasks::TranscribeOptions read_options(const Form& form, std::string_view format)
   for (const std::string_view key : {"include[]", "keywords[]", "languages[]", "known_speaker_names[]"}) {
     if (!form.all(key).empty()) refuse(kBadRequest, "the server does not offer '{}'", key.substr(0, key.size() - 2));
   }
-  return options;
 }
 
-double finite(double value) { return std::isfinite(value) ? value : 0; }
-
-std::string usage_of(const Transcript& transcript) {
-  return fmt::format(R"("usage":{{"type":"duration","seconds":{:.0f}}})", std::ceil(transcript.duration));
+void write_fixed(std::string_view key, double value, int decimals, JsonWriter& json) {
+  json.key(key).raw(fmt::format("{:.{}f}", std::isfinite(value) ? value : 0, decimals));
 }
 
-std::string verbose_json(const Transcript& transcript, bool has_words) {
-  std::string segments;
-  std::string words;
+/// Adds "usage" to the open object, and closes it.
+Response finish_with_usage(const Transcript& transcript, JsonWriter& json) {
+  json.key("usage").begin_object().member("type", "duration");
+  write_fixed("seconds", std::ceil(transcript.duration), 0, json);
+  return {std::move(json.end_object().end_object()).text()};
+}
+
+void write_segment(const tasks::Segment& segment, size_t id, JsonWriter& json) {
+  const tasks::WindowScores scores = segment.scores.value_or(tasks::WindowScores{});
+  json.begin_object().member("id", id).member("seek", 0);
+  write_fixed("start", segment.start, 3, json);
+  write_fixed("end", segment.end, 3, json);
+  json.member("text", segment.text).member("tokens", segment.tokens);
+  write_fixed("temperature", scores.temperature, 3, json);
+  write_fixed("avg_logprob", scores.avg_logprob, 4, json);
+  write_fixed("compression_ratio", scores.compression_ratio, 4, json);
+  write_fixed("no_speech_prob", scores.no_speech_prob, 4, json);
+  json.end_object();
+}
+
+Response verbose_response(const Transcript& transcript, bool has_words) {
+  JsonWriter json;
+  json.begin_object().member("task", "transcribe");
+  json.member("language", lower_case(tasks::language_name(transcript.language)));
+  write_fixed("duration", transcript.duration, 3, json);
+  json.member("text", transcript.text);
   size_t id = 0;
-  for (const tasks::Segment& segment : transcript.segments) {
-    std::string tokens;
-    for (const std::int32_t token : segment.tokens) append_item(tokens, std::to_string(token));
-    const tasks::WindowScores scores = segment.scores.value_or(tasks::WindowScores{});
-    append_item(
-        segments,
-        fmt::format(R"({{"id":{},"seek":0,"start":{:.3f},"end":{:.3f},"text":{},"tokens":[{}],"temperature":{:.3f},)"
-                    R"("avg_logprob":{:.4f},"compression_ratio":{:.4f},"no_speech_prob":{:.4f}}})",
-                    id++, segment.start, segment.end, json_string(segment.text), tokens, scores.temperature,
-                    finite(scores.avg_logprob), finite(scores.compression_ratio), finite(scores.no_speech_prob)));
+  json.key("segments").array(transcript.segments, [&](const auto& segment) { write_segment(segment, id++, json); });
+  if (!has_words) return finish_with_usage(transcript, json);
+  json.key("words").array(transcript.segments, [&](const tasks::Segment& segment) {
     for (const tasks::SpokenWord& word : segment.words) {
-      append_item(words, fmt::format(R"({{"word":{},"start":{:.3f},"end":{:.3f}}})", json_string(word.text), word.start,
-                                     word.end));
+      json.begin_object().member("word", word.text);
+      write_fixed("start", word.start, 3, json);
+      write_fixed("end", word.end, 3, json);
+      json.end_object();
     }
-  }
-  return fmt::format(R"({{"task":"transcribe","language":{},"duration":{:.3f},"text":{},"segments":[{}],{}{}}})",
-                     json_string(lower_case(tasks::language_name(transcript.language))), transcript.duration,
-                     json_string(transcript.text), segments, has_words ? R"("words":[)" + words + "]," : "",
-                     usage_of(transcript));
+  });
+  return finish_with_usage(transcript, json);
 }
 
 /// The events that a streaming client expects, though they come all at once.
 Response event_stream(const Transcript& transcript) {
-  return {fmt::format("data: {{\"type\":\"transcript.text.delta\",\"delta\":{0}}}\n\n"
-                      "data: {{\"type\":\"transcript.text.done\",\"text\":{0}}}\n\n",
-                      json_string(transcript.text)),
-          "text/event-stream"};
+  const auto event = [&](std::string_view type, std::string_view key) {
+    JsonWriter json;
+    json.begin_object().member("type", type).member(key, transcript.text).end_object();
+    return "data: " + std::move(json).text() + "\n\n";
+  };
+  return {event("transcript.text.delta", "delta") + event("transcript.text.done", "text"), "text/event-stream"};
 }
 
 }  // namespace
@@ -94,7 +107,8 @@ Response transcriptions(Request& request, const Catalog& catalog) {
   const Form form(request);
   const Served& served = catalog.at(form.at("model"));
   request.model = served.name;
-  if (!served.transcriber) refuse(kBadRequest, "model '{}' is not a bundle of speech models", served.name);
+  const auto* opened = dynamic_cast<const tasks::TranscribeTask*>(served.task.get());
+  if (opened == nullptr) refuse(kBadRequest, "model '{}' is not a bundle of speech models", served.name);
 
   const std::string_view format = form.find("response_format").value_or("json");
   if (format != "json" && format != "verbose_json" && format != "text" && format != "srt" && format != "vtt") {
@@ -103,16 +117,20 @@ Response transcriptions(Request& request, const Catalog& catalog) {
   const bool streams = lower_case(form.find("stream").value_or("")) == "true";
   if (streams && format != "json" && format != "text")
     refuse(kBadRequest, "'stream' needs the 'response_format' 'json' or 'text'");
-  tasks::TranscribeOptions options = read_options(form, format);
+  tasks::TranscribeTask task = *opened;
+  form.set_options(task.call_options());
+  tasks::TranscribeOptions& options = task.call;
+  read_protocol_options(form, format, options);
   options.cancelled = request.cancellation();
-  served.transcriber->check(options);
+  task.pipeline->check(options);
 
   const std::string_view file = form.at("file");
   tasks::AudioSource audio = tasks::AudioSource::from_bytes(std::as_bytes(std::span(file)), "file");
-  const Transcript transcript = served.transcriber->transcribe(audio, options);
+  const Transcript transcript = task.pipeline->transcribe(audio, options);
   if (streams) return event_stream(transcript);
-  if (format == "json") return {fmt::format(R"({{"text":{},{}}})", json_string(transcript.text), usage_of(transcript))};
-  if (format == "verbose_json") return {verbose_json(transcript, options.timestamps == tasks::Timestamps::kWord)};
+  if (format == "json")
+    return finish_with_usage(transcript, JsonWriter().begin_object().member("text", transcript.text));
+  if (format == "verbose_json") return verbose_response(transcript, options.timestamps == tasks::Timestamps::kWord);
   return {tasks::format_transcript(transcript, tasks::parse_transcript_format(format)), kPlainText};
 }
 

@@ -124,7 +124,8 @@ HubApi::HubApi(const HubSettings& settings, std::string repository, bool has_fal
 
 std::string HubApi::get(const std::string& url) {
   constexpr size_t kMaxBytes = 64 << 20;
-  Backoff backoff(settings_, [&](const std::string& why) { print_note(fmt::format("hf:{}: {}", repository_, why)); });
+  Backoff backoff(settings_,
+                  [&](const std::string& why) { print_message("note", fmt::format("hf:{}: {}", repository_, why)); });
   for (bool is_first = true;; is_first = false) {
     std::string body;
     last_ =

@@ -75,7 +75,8 @@ Repository::Repository(const HubName& name, bool has_alternative) : Repository(n
     // The cache may yet lack a file, and that is worth the wait.
     may_download_ = api.gave_up_early();
     use_cache();
-    print_note(fmt::format("using the cached copy of {}, at commit {:.7}: {}", name_of(""), commit_, offline_cause_));
+    print_message(
+        "note", fmt::format("using the cached copy of {}, at commit {:.7}: {}", name_of(""), commit_, offline_cause_));
   }
 }
 
@@ -176,8 +177,9 @@ void Repository::set_aside(const std::string& path) const {
   std::error_code error;
   fs::copy_file(changed, copy, fs::copy_options::overwrite_existing, error);
   if (error) fail_environment("cannot write {}: {}", copy.string(), error.message());
-  print_note(fmt::format("{} has been changed or damaged in the cache, so the Hub's replaces it; it is kept as {}",
-                         name_of(path), copy.string()));
+  print_message("note",
+                fmt::format("{} has been changed or damaged in the cache, so the Hub's replaces it; it is kept as {}",
+                            name_of(path), copy.string()));
 }
 
 void Repository::download_blobs(const std::vector<std::string>& paths) const {
@@ -186,7 +188,7 @@ void Repository::download_blobs(const std::vector<std::string>& paths) const {
   for (const std::string& path : paths) total += static_cast<double>(files_.at(path).size);
   const std::string total_text = size_text(static_cast<std::int64_t>(std::min(total, 1e18)));
   if (total > kWorthANote && settings_.shows_progress)
-    print_note(fmt::format("fetching {} from {}", total_text, name_of("")));
+    print_message("note", fmt::format("fetching {} from {}", total_text, name_of("")));
 
   HttpClient client(settings_);
   ProgressBar bar;
@@ -200,7 +202,7 @@ void Repository::download_blobs(const std::vector<std::string>& paths) const {
     };
     const auto waiting = [&](const std::string& why) {
       bar.clear();
-      print_note(fmt::format("{}: {}", name_of(path), why));
+      print_message("note", fmt::format("{}: {}", name_of(path), why));
     };
     try {
       download({.url = fmt::format("{}/{}/resolve/{}/{}", settings_.endpoint, id_, commit_, url_escaped(path, "/")),

@@ -1,0 +1,132 @@
+// Tensors to and from NumPy arrays, without copies, and a model's description as the dataclasses of milrun._info.
+#include "interop.h"
+
+#include <algorithm>
+#include <cstdint>
+#include <memory>
+#include <utility>
+#include <vector>
+
+#include "milrun/error.h"
+
+namespace milrun::python {
+namespace {
+
+using Pairing = std::pair<DType, nb::dlpack::dtype>;
+
+constexpr Pairing kTypes[] = {
+    {DType::kFp32, nb::dtype<float>()},
+    {DType::kFp16, {static_cast<std::uint8_t>(nb::dlpack::dtype_code::Float), 16, 1}},
+    {DType::kFp64, nb::dtype<double>()},
+    {DType::kInt32, nb::dtype<std::int32_t>()},
+    {DType::kInt64, nb::dtype<std::int64_t>()},
+    {DType::kInt16, nb::dtype<std::int16_t>()},
+    {DType::kInt8, nb::dtype<std::int8_t>()},
+    {DType::kUint8, nb::dtype<std::uint8_t>()},
+    {DType::kUint16, nb::dtype<std::uint16_t>()},
+    {DType::kUint32, nb::dtype<std::uint32_t>()},
+    {DType::kUint64, nb::dtype<std::uint64_t>()},
+    {DType::kBool, nb::dtype<bool>()},
+};
+
+nb::object info_class(const char* name) { return nb::module_::import_("milrun._info").attr(name); }
+
+nb::object to_object(std::int64_t value) { return nb::int_(value); }
+nb::object to_object(double value) { return nb::float_(value); }
+nb::object to_object(const std::string& value) { return to_text(value); }
+nb::object to_object(const DimRange& range) {
+  return nb::make_tuple(range.low, range.high < 0 ? nb::none() : to_object(range.high));
+}
+nb::object to_object(ColorLayout color) {
+  constexpr const char* kNames[] = {"", "gray", "rgb", "bgr", "gray_float"};
+  return color == ColorLayout::kNone ? nb::none() : to_text(kNames[static_cast<int>(color)]);
+}
+nb::object to_object(const Classes& classes);
+nb::object to_object(const Feature& feature);
+nb::object to_object(const FunctionInfo& function);
+
+template <class T>
+nb::object to_object(const std::optional<T>& value) {
+  return value ? to_object(*value) : nb::none();
+}
+
+template <class T>
+nb::object to_object(const std::vector<T>& values) {
+  nb::list list;
+  for (const T& value : values) list.append(to_object(value));
+  return nb::tuple(list);
+}
+
+template <class T>
+nb::object to_object(const std::map<std::string, T>& values) {
+  nb::dict dict;
+  for (const auto& [key, value] : values) dict[to_text(key)] = to_object(value);
+  return dict;
+}
+
+template <class T>
+nb::dict by_name(const std::vector<T>& values) {
+  nb::dict dict;
+  for (const T& value : values) dict[to_text(value.name)] = to_object(value);
+  return dict;
+}
+
+nb::object to_object(const Feature& feature) {
+  nb::list shape;
+  for (const std::int64_t dim : feature.shape) shape.append(dim < 0 ? nb::none() : to_object(dim));
+  return info_class("Feature")(
+      "name"_a = to_object(feature.name), "dtype"_a = to_text(to_string(feature.dtype)), "shape"_a = nb::tuple(shape),
+      "description"_a = to_object(feature.description), "ranges"_a = to_object(feature.ranges),
+      "enumerated_shapes"_a = to_object(feature.enumerated_shapes),
+      "default_value"_a = to_object(feature.default_value), "color"_a = to_object(feature.color));
+}
+
+nb::object to_object(const Classes& classes) {
+  nb::list labels;
+  for (const std::string& label : classes.labels) {
+    labels.append(classes.labels_are_integers ? nb::int_(to_object(label)) : to_object(label));
+  }
+  return info_class("Classes")(
+      "labels"_a = nb::tuple(labels), "scores_output"_a = to_object(classes.scores_output),
+      "label_output"_a = classes.label_output.empty() ? nb::none() : to_object(classes.label_output));
+}
+
+nb::object to_object(const FunctionInfo& function) {
+  return info_class("FunctionInfo")("name"_a = to_object(function.name), "opset"_a = to_object(function.opset),
+                                    "inputs"_a = by_name(function.inputs), "outputs"_a = by_name(function.outputs),
+                                    "states"_a = by_name(function.states), "classes"_a = to_object(function.classes),
+                                    "op_counts"_a = to_object(function.op_counts),
+                                    "missing_ops"_a = to_object(function.missing_ops));
+}
+
+}  // namespace
+
+nb::list to_texts(const std::vector<std::string>& strings) {
+  nb::list texts;
+  for (const std::string& string : strings) texts.append(to_text(string));
+  return texts;
+}
+
+Tensor borrow(const Array& array) {
+  const Pairing* type = std::ranges::find(kTypes, array.dtype(), &Pairing::second);
+  if (type == std::end(kTypes) || reinterpret_cast<std::uintptr_t>(array.data()) % array.itemsize() != 0) {
+    throw Error(Error::Kind::kInput, "expected an aligned array of booleans, integers or floats");
+  }
+  return Tensor::borrow(type->first, {array.shape_ptr(), array.shape_ptr() + array.ndim()}, array.data());
+}
+
+nb::object to_array(const Tensor& tensor) {
+  auto copy = std::make_unique<Tensor>(tensor);
+  const nb::capsule owner(copy.get(), [](void* held) noexcept { delete static_cast<Tensor*>(held); });
+  void* data = copy.release()->data();
+  const std::vector<std::size_t> shape(tensor.shape().begin(), tensor.shape().end());
+  const nb::dlpack::dtype dtype = std::ranges::find(kTypes, tensor.dtype(), &Pairing::first)->second;
+  return nb::ndarray<nb::numpy>(data, shape.size(), shape.data(), owner, nullptr, dtype).cast();
+}
+
+nb::object to_python(const ModelInfo& info) {
+  return info_class("ModelInfo")("functions"_a = by_name(info.functions), "metadata"_a = to_object(info.metadata),
+                                 "weight_bytes"_a = to_object(info.weight_bytes));
+}
+
+}  // namespace milrun::python

@@ -1,0 +1,52 @@
+#include "cli/commands.h"
+
+#include "core/error.h"
+#include "core/memory.h"
+#include "milrun/memory.h"
+#include "tasks/kinds.h"
+
+namespace milrun::cli {
+namespace {
+
+Option no_optimize_option(Options& options) {
+  return Option("no-optimize", &options.optimize, "", "Run op by op, as written, in fp32");
+}
+
+}  // namespace
+
+Option model_argument(std::string& model, std::string help, std::string_view name) {
+  return Option(name, &model, "", std::move(help), {.syntax = Syntax::kPath, .is_required = true});
+}
+
+Option json_option(bool& json) { return Option("json", &json, "", "Print JSON", {.changes_results = false}); }
+
+Option max_memory_option() {
+  const auto set = [](const std::string& size) {
+    try {
+      set_max_memory(parse_size(size));
+    } catch (const Error& error) {
+      throw UsageError(fmt::format("--max-memory: {}", error.what()));
+    }
+  };
+  return Option("max-memory", setter<std::string>(set), "SIZE",
+                "Such as 512M or 4G (default: what the machine or the cgroup has)", {.changes_results = false});
+}
+
+OptionList runtime_options(Options& options) {
+  return {tasks::precision_option(options), tasks::threads_option(options), max_memory_option(),
+          no_optimize_option(options)};
+}
+
+OptionList opening_options(tasks::Task& task) {
+  return task.open_options() + OptionList{max_memory_option(), no_optimize_option(task.model_options)};
+}
+
+void check_usage(const std::function<void()>& check) {
+  try {
+    check();
+  } catch (const Error& error) {
+    throw UsageError(error.what());
+  }
+}
+
+}  // namespace milrun::cli

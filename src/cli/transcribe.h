@@ -1,9 +1,0 @@
-#pragma once
-
-#include "cli/grammar.h"
-
-namespace milrun::cli {
-
-void add_transcribe(CLI::App& app);
-
-}  // namespace milrun::cli
