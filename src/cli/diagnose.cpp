@@ -19,7 +19,6 @@
 #include "core/place.h"
 #include "diagnose/check.h"
 #include "diagnose/compare.h"
-#include "diagnose/lane.h"
 #include "formats/npy.h"
 #include "tasks/kinds.h"
 

@@ -2,14 +2,17 @@
 
 import inspect
 import os
+import runpy
+import sys
 import typing
+from unittest import mock
 
 import numpy as np
 import pytest
 
 import milrun
 from milrun import _native
-from support import MILRUN, run, write_program
+from support import MILRUN, ROOT, run, write_program
 from test_vad import ECHO
 from text_models import write_cipher, write_encoder
 from toy_language_model import write_model
@@ -48,6 +51,18 @@ def options_in(function):
 def test_the_signatures_have_the_keywords_defaults_and_choices_of_the_table(kind):
     task, method = CLASSES[kind]
     assert (options_in(task.__init__), options_in(getattr(task, method))) == _native.task_kinds()[kind]
+
+
+def test_the_ray_stage_takes_and_passes_on_the_options_of_transcribe(monkeypatch):
+    for name in "ray", "ray.data":
+        monkeypatch.setitem(sys.modules, name, mock.Mock())
+    dataset = mock.Mock()
+    runpy.run_path(ROOT / "python/milrun/ray.py", run_name="milrun.ray_on_a_mock")["transcribe"](
+        dataset, "bundle", language="de"
+    )
+    _, _, options, _ = dataset.map.call_args.kwargs["fn_constructor_args"]
+    defaults = {keyword: default for keyword, (default, _) in _native.task_kinds()["transcribe"][1].items()}
+    assert options == defaults | {"language": "de", "sample_rate": None}
 
 
 @pytest.fixture(scope="module")
