@@ -226,7 +226,7 @@ tasks::TokenIds encode(const tasks::Tokenizer& self, const nb::bytes& text, cons
     if (!second) return self.encode(first, add_special_tokens);
     tasks::TokenIds ids = self.encode(first, false);
     const tasks::TokenIds more = self.encode(*second, false);
-    if (add_special_tokens) return self.frame(ids, more).ids;
+    if (add_special_tokens) return self.with_special_tokens(ids, more).ids;
     ids.insert(ids.end(), more.begin(), more.end());
     return ids;
   });

@@ -1,3 +1,4 @@
+// Calls: the caller's buffers are bound by name, and read or written on each run.
 #include <algorithm>
 #include <functional>
 #include <map>
@@ -19,7 +20,7 @@ struct milrun_call {  // NOLINT(readability-identifier-naming): the C API names 
   }
 
   Model model;
-  /// Each reads the caller's buffer as it is then.
+  /// Each reads the caller's buffer anew on every run.
   std::map<std::string, std::function<Tensor()>> inputs;
   CallOptions options;
   TensorMap outputs;

@@ -26,7 +26,7 @@ std::atomic<GuardedRange*> guarded_ranges = nullptr;
 struct sigaction earlier_action;
 std::function<void(int)> mapping_observer;
 
-/// Its type marks the owners that are a FileMapping.
+/// A deleter of its own type lets `of` recognise a FileMapping behind a shared_ptr<void>.
 struct DeleteMapping : std::default_delete<FileMapping> {};
 
 std::int64_t nanoseconds(const timespec& time) {
@@ -138,8 +138,9 @@ bool FileMapping::is_unchanged() const {
   if (has_changed_) return false;
   const Stamp seen = stamp_;
   if (static_cast<std::uint32_t>(nanoseconds(status.st_ctim)) == seen.inode_changed) return true;
-  // A writer can put the time back, but not the inode's. That may move only with a new name, owner or mode. The next
-  // check looks again, since a rename moves the time just before the name.
+  // A writer can restore the mtime, but not the ctime. The ctime also moves with a new name, owner or mode, which does
+  // no harm, so it is accepted if one of those has changed and the sampled checksum has not. A refusal is not
+  // remembered, since a rename moves the ctime just before the name.
   const Stamp now = stamp_of(status);
   if (now.attributes == seen.attributes || file_version(file_.number()) != version_) return false;
   stamp_ = now;

@@ -57,7 +57,7 @@ Limit default_limit() {
       if (size_t bytes = 0; std::ifstream(folder + file) >> bytes) limit.lower_to(bytes, "the cgroup's limit");
     }
   }
-  // Passing these gets the process killed, so what is not counted needs room too.
+  // Passing one of these limits gets the process killed, so a sixteenth is kept for the memory that is not counted.
   limit.bytes -= limit.bytes / 16;
   const Limit resource = resource_limit();
   limit.lower_to(resource.bytes, resource.source);
@@ -73,11 +73,11 @@ Limit look_up_limit() {
   }
 }
 
-bool fits(size_t bytes, size_t used, size_t limit) { return used <= limit && bytes <= limit - used; }
+bool is_within_limit(size_t bytes, size_t used, size_t limit) { return used <= limit && bytes <= limit - used; }
 
 bool try_charge(size_t bytes) {
   size_t used = in_use.load(std::memory_order_relaxed);
-  while (fits(bytes, used, known_limit.load(std::memory_order_relaxed))) {
+  while (is_within_limit(bytes, used, known_limit.load(std::memory_order_relaxed))) {
     if (in_use.compare_exchange_weak(used, used + bytes, std::memory_order_relaxed)) return true;
   }
   return false;
@@ -112,7 +112,7 @@ void charge_memory(size_t bytes) {
 void refund_memory(size_t bytes) { in_use.fetch_sub(bytes, std::memory_order_relaxed); }
 
 bool has_room_for(size_t bytes) {
-  return fits(bytes, in_use.load(std::memory_order_relaxed), known_limit.load(std::memory_order_relaxed));
+  return is_within_limit(bytes, in_use.load(std::memory_order_relaxed), known_limit.load(std::memory_order_relaxed));
 }
 
 void* allocate_charged(size_t bytes, FunctionRef<void*()> allocate) {
@@ -135,7 +135,7 @@ std::string out_of_memory_message() {
   try {
     return "out of memory" + system_limit_note();
   } catch (const std::bad_alloc&) {
-    return "out of memory";  // This is short enough to need none.
+    return "out of memory";  // A string this short allocates nothing.
   }
 }
 

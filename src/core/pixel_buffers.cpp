@@ -1,3 +1,4 @@
+// Images between interleaved pixels, as a CVPixelBuffer has them, and planar tensors.
 #include "core/pixel_buffers.h"
 
 #include <algorithm>
@@ -51,10 +52,10 @@ std::array<int64_t, 3> planes_of(const PixelLayout& layout, ColorLayout color) {
 /// Calls `visit` with each pixel's offset in the buffer and in a plane.
 template <class Visit>
 void for_each_pixel(const PixelLayout& layout, const Visit& visit) {
-  const int64_t step = bytes_of(layout.format).size;
-  const int64_t row_step = layout.bytes_per_row != 0 ? layout.bytes_per_row : layout.width * step;
+  const int64_t pixel_stride = bytes_of(layout.format).size;
+  const int64_t row_stride = layout.bytes_per_row != 0 ? layout.bytes_per_row : layout.width * pixel_stride;
   for (int64_t y = 0; y < layout.height; ++y) {
-    for (int64_t x = 0; x < layout.width; ++x) visit(y * row_step + x * step, y * layout.width + x);
+    for (int64_t x = 0; x < layout.width; ++x) visit(y * row_stride + x * pixel_stride, y * layout.width + x);
   }
 }
 
@@ -74,12 +75,12 @@ void check_pixels(const PixelLayout& layout, const void* data, size_t size, Colo
     fail_input("a pixel buffer cannot be {} by {}", layout.width, layout.height);
   }
   const int64_t row = layout.width * bytes_of(layout.format).size;
-  const int64_t row_step = layout.bytes_per_row != 0 ? layout.bytes_per_row : row;
-  if (row_step < row)
-    fail_input("a row of {} pixels takes {} bytes, and bytes_per_row is {}", layout.width, row, row_step);
+  const int64_t row_stride = layout.bytes_per_row != 0 ? layout.bytes_per_row : row;
+  if (row_stride < row)
+    fail_input("a row of {} pixels takes {} bytes, and bytes_per_row is {}", layout.width, row, row_stride);
   if (data == nullptr) fail_input("the buffer is null");
-  if (size < static_cast<size_t>(row) || (size - row) / row_step < static_cast<size_t>(layout.height - 1)) {
-    fail_input("the buffer has {} bytes, too few for {} rows of {}", size, layout.height, row_step);
+  if (size < static_cast<size_t>(row) || (size - row) / row_stride < static_cast<size_t>(layout.height - 1)) {
+    fail_input("the buffer has {} bytes, too few for {} rows of {}", size, layout.height, row_stride);
   }
 }
 

@@ -31,10 +31,10 @@ std::string to_string(std::span<const int64_t> dims) {
 
 Shape dense_strides(const Shape& shape) {
   Shape strides = shape;
-  int64_t step = 1;
+  int64_t stride = 1;
   for (int axis = shape.rank() - 1; axis >= 0; --axis) {
-    strides[axis] = step;
-    step = checked_mul(step, std::max<int64_t>(shape[axis], 1));
+    strides[axis] = stride;
+    stride = checked_mul(stride, std::max<int64_t>(shape[axis], 1));
   }
   return strides;
 }

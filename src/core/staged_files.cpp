@@ -53,11 +53,11 @@ bool give_name(std::FILE* file, const fs::path& name) {
 fs::path follow_links(const fs::path& path) {
   std::error_code error;
   fs::path target = path;
-  // The caller has found no loop, but the links could change meanwhile.
+  // The count is bounded, since links could have been made into a loop after the caller examined them.
   for (int links = 0; links < MAXSYMLINKS && fs::is_symlink(target, error); ++links)
     target = target.parent_path() / fs::read_symlink(target, error);
   const fs::path folder = fs::canonical(target.has_parent_path() ? target.parent_path() : ".", error);
-  // A folder can be written to although one above it cannot be searched.
+  // `canonical` fails if a folder above cannot be searched, and the path may be writable all the same.
   return error ? target : folder / target.filename();
 }
 
@@ -69,7 +69,7 @@ void inherit_access(const fs::path& old, int descriptor) {
   const ssize_t size = getxattr(old.c_str(), kAccessList, list.data(), list.size());
   // The folder may have given the new file a list that the old one lacks.
   size > 0 ? fsetxattr(descriptor, kAccessList, list.data(), size, 0) : fremovexattr(descriptor, kAccessList);
-  // What the old group was allowed must not pass to another.
+  // If the file cannot have the old group, its own group gets no more rights than everyone has.
   if (fchown(descriptor, -1, status.st_gid) != 0) status.st_mode &= ~S_IRWXG | (status.st_mode & S_IRWXO) << 3;
   fchmod(descriptor, status.st_mode & ALLPERMS);
 }
@@ -111,7 +111,7 @@ fs::path StagedFiles::add(const fs::path& path, FunctionRef<void(Sink)> produce)
   const bool is_nameless = file != nullptr;
   if (!is_nameless) {
     take_temporary_name([&](const fs::path& name) {
-      // Whoever could open it now could read it later, whatever its mode by then.
+      // A replacement starts private: whoever opened it now could keep reading after it has got the old file's mode.
       file = open_for_writing(name, O_CREAT | O_EXCL, fs::exists(old) ? 0600 : 0666);
       return file != nullptr;
     });

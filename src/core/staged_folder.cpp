@@ -48,7 +48,7 @@ void StagedFolder::add(const fs::path& path, std::string_view contents) {
 void StagedFolder::commit(bool replace) {
   inherit_access(target_, Descriptor(open(temporary_.c_str(), O_RDONLY | O_CLOEXEC)).number());
   if (replace && renameat2(AT_FDCWD, temporary_.c_str(), AT_FDCWD, target_.c_str(), RENAME_EXCHANGE) == 0) return;
-  // Some file systems, NFS among them, cannot exchange two names in one step.
+  // Some file systems, NFS among them, cannot exchange two names atomically.
   const fs::path old = workspace_ / (target_.filename().string() + ".old");
   const bool has_old = replace && std::rename(target_.c_str(), old.c_str()) == 0;
   // A folder can only be renamed over an empty one, so this destroys nothing.

@@ -8,7 +8,7 @@
 namespace milrun {
 namespace {
 
-/// It stays in L1 between a copy and its check.
+/// Work is done in strips of this size, which stay in L1 between a copy and the check for inf and NaN.
 constexpr size_t kStripBytes = 16 << 10;
 
 template <class Bits>
@@ -31,7 +31,7 @@ StateBuffer::StateBuffer(const TensorType& type) : type_(type) {
 
 void StateBuffer::mark_unchecked(size_t first_byte, size_t bytes) {
   if (bytes == 0 || (!unchecked_.empty() && unchecked_.front().second == bytes_.size())) return;
-  // The list stays short even if nothing ever asks.
+  // A list that has grown long becomes one range over everything, so it is bounded even if `is_finite` is never called.
   if (unchecked_.size() < page_is_logged_.size()) {
     unchecked_.emplace_back(first_byte, bytes);
   } else {

@@ -1,3 +1,4 @@
+// Copies between strided arrays, as an MLMultiArray has them, and dense tensors.
 #include "core/strided_arrays.h"
 
 #include <algorithm>

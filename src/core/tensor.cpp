@@ -1,3 +1,4 @@
+// The public Tensor and TensorMap, and the conversions between element types.
 #include "milrun/tensor.h"
 
 #include <algorithm>

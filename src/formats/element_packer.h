@@ -1,3 +1,4 @@
+// Packs the elements of a literal into the bytes of a constant.
 #pragma once
 
 #include <cstddef>

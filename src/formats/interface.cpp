@@ -14,7 +14,7 @@ Feature feature_of(const ir::Value& value) {
   return {.name = value.name, .dtype = value.type.dtype, .shape = value.type.shape.to_vector()};
 }
 
-void settle_enumerated(Feature& input, const Shape& declared) {
+void resolve_enumerated(Feature& input, const Shape& declared) {
   for (const std::vector<int64_t>& dims : input.enumerated_shapes) {
     const Shape shape = Shape::of(dims);
     if (!shape.is_static() || !fits(shape, declared)) fail("it allows {}, but its type has {}", shape, declared);
@@ -26,7 +26,7 @@ void settle_enumerated(Feature& input, const Shape& declared) {
   input.ranges.clear();
 }
 
-void settle_ranges(Feature& input, const Shape& declared) {
+void resolve_ranges(Feature& input, const Shape& declared) {
   if (input.ranges.empty()) input.ranges.resize(declared.rank());
   if (std::ssize(input.ranges) != declared.rank()) {
     fail("it has ranges for {} dimensions, but its type has {}", input.ranges.size(), declared);
@@ -44,7 +44,7 @@ void settle_ranges(Feature& input, const Shape& declared) {
   }
 }
 
-void settle(Feature& input, ir::Type& type) {
+void resolve_input(Feature& input, ir::Type& type) {
   if (!type.has_rank) {
     type.has_rank = true;
     type.shape = Shape::filled(Shape::of(input.shape).rank(), kUnknownDim);
@@ -59,9 +59,9 @@ void settle(Feature& input, ir::Type& type) {
     fail("its default shape is {}, but its type has {}", to_string(input.shape), type.shape);
   }
   if (input.enumerated_shapes.empty()) {
-    settle_ranges(input, type.shape);
+    resolve_ranges(input, type.shape);
   } else {
-    settle_enumerated(input, type.shape);
+    resolve_enumerated(input, type.shape);
   }
   check_countable(Shape::of(input.shape));
 }
@@ -93,11 +93,11 @@ Feature* find_feature(std::vector<Feature>& features, std::string_view name) {
   return found == features.end() ? nullptr : &*found;
 }
 
-void settle_input_shapes(ir::Function& function) {
+void resolve_input_shapes(ir::Function& function) {
   for (const ir::ValueId id : function.body.params) {
     ir::Value& value = function.values[id];
     try {
-      if (Feature* input = find_feature(function.info.inputs, value.name)) settle(*input, value.type);
+      if (Feature* input = find_feature(function.info.inputs, value.name)) resolve_input(*input, value.type);
     } catch (const Error& error) {
       rethrow_at(fmt::format("input '{}'", value.name), error);
     }

@@ -19,7 +19,7 @@ Feature* find_feature(std::vector<Feature>& features, std::string_view name);
 
 /// Makes each input's default and allowed shapes agree with its declared type, or throws if they cannot.
 /// A dimension that nothing limits takes any size, and 1 by default.
-void settle_input_shapes(ir::Function& function);
+void resolve_input_shapes(ir::Function& function);
 
 /// Moves that function to the front. It returns false if there is none.
 bool make_default(ir::Program& program, std::string_view name);

@@ -129,7 +129,7 @@ class FunctionParser {
     derive_interface(function_);
     apply_flexible_shapes(flexible_shapes, function_.info.inputs);
     apply_default_values(default_values, function_.info.inputs);
-    settle_input_shapes(function_);
+    resolve_input_shapes(function_);
     return std::move(function_);
   }
 

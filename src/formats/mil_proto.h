@@ -1,3 +1,4 @@
+// MIL in protobuf, as a package holds it.
 #pragma once
 
 #include "formats/mil_reading.h"

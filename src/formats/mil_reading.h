@@ -1,4 +1,4 @@
-// What the text and protobuf readers share: names, scopes, constants and blob references.
+// What the readers of MIL text and of MIL protobuf share: limits, names and their scopes, and references to blobs.
 #pragma once
 
 #include <cstdint>

@@ -49,7 +49,7 @@ bool parse_order(std::string_view text) {
   return word == "True";
 }
 
-void parse_type(std::string_view text, Layout& layout) {
+void parse_descr(std::string_view text, Layout& layout) {
   if (text[0] == '[') fail_input("it is a structured array; save one array of numbers");
   const std::string_view descr = text.substr(1, text.find(text[0], 1) - 1);
   const std::string_view code = descr.substr(std::min(descr.find_first_not_of("<>|="), descr.size()));
@@ -86,11 +86,11 @@ std::vector<int64_t> parse_shape(std::string_view text) {
 /// Moves each element of the file to its row-major place, in this CPU's form.
 void rearrange(const Layout& layout, std::string_view data, Tensor& tensor) {
   std::vector<int64_t> dims = layout.shape;
-  std::vector<int64_t> steps(dims.size(), 1);
-  for (int64_t axis = std::ssize(dims) - 2; axis >= 0; --axis) steps[axis] = steps[axis + 1] * dims[axis + 1];
+  std::vector<int64_t> strides(dims.size(), 1);
+  for (int64_t axis = std::ssize(dims) - 2; axis >= 0; --axis) strides[axis] = strides[axis + 1] * dims[axis + 1];
   if (!layout.is_fortran) {
     std::ranges::reverse(dims);
-    std::ranges::reverse(steps);
+    std::ranges::reverse(strides);
   }
   const size_t target_width = bits_of(layout.dtype) / 8;
   std::vector<int64_t> index(dims.size(), 0);
@@ -107,9 +107,9 @@ void rearrange(const Layout& layout, std::string_view data, Tensor& tensor) {
       std::memcpy(static_cast<char*>(tensor.data()) + place * target_width, element, target_width);
     }
     for (size_t axis = 0; axis < dims.size(); ++axis) {
-      place += steps[axis];
+      place += strides[axis];
       if (++index[axis] < dims[axis]) break;
-      place -= steps[axis] * std::exchange(index[axis], 0);
+      place -= strides[axis] * std::exchange(index[axis], 0);
     }
   }
 }
@@ -152,7 +152,7 @@ Tensor parse_npy(std::string_view bytes) {
   const std::string_view header =
       reader.take(version == 1 ? reader.read<std::uint16_t>() : reader.read<std::uint32_t>());
   Layout layout;
-  parse_type(value_of(header, "descr"), layout);
+  parse_descr(value_of(header, "descr"), layout);
   layout.is_fortran = parse_order(value_of(header, "fortran_order"));
   layout.shape = parse_shape(value_of(header, "shape"));
 

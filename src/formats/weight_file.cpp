@@ -83,7 +83,7 @@ void WeightFiles::bind(ir::Program& program) const {
       rethrow_at(bundle_->name_of(path), error);
     }
   }
-  // A blob that was copied is not checked by the calls.
+  // A misaligned blob was copied, and calls check only mapped files. So make sure now that no file changed meanwhile.
   for (const auto& [path, file] : files) {
     if (const auto mapping = FileMapping::of(file.owner)) mapping->check();
   }

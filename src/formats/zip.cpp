@@ -66,7 +66,7 @@ SharedBytes inflate_all(std::string_view packed, U64 size) {
   stream.next_out = buffer->as<Bytef>();
   int status = Z_OK;
   while (status == Z_OK) {
-    // zlib counts the bytes of one step in 32 bits.
+    // zlib counts the bytes of one call in 32 bits.
     stream.avail_in = std::min<U64>(packed.size() - stream.total_in, kSee64);
     stream.avail_out = std::min<U64>(size - stream.total_out, kSee64);
     status = inflate(&stream, Z_NO_FLUSH);

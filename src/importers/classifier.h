@@ -1,4 +1,5 @@
-// A classifier returns its tensor of probabilities, and its FunctionInfo has the labels.
+// MIL's `classify` returns a label and a dictionary, which are no tensors. In milrun a classifier returns its tensor of
+// probabilities, and its FunctionInfo has the labels.
 #pragma once
 
 #include "ir/program.h"

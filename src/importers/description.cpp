@@ -99,7 +99,7 @@ void apply_description(const formats::ModelDescription& description, ir::Program
     describe_outputs(described, *function);
   }
   for (ir::Function& function : program.functions) {
-    formats::settle_input_shapes(function);
+    formats::resolve_input_shapes(function);
     check_images(function.info.inputs);
     check_images(function.info.outputs);
   }

@@ -1,3 +1,5 @@
+// A model's description says more of its interface than its program does: the author's order, images, flexible shapes,
+// defaults and labels. This merges the two.
 #pragma once
 
 #include "formats/description.h"

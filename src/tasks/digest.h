@@ -16,7 +16,7 @@ class Digest {
   explicit Digest(Kind kind = Kind::kSha256);
 
   Digest& add(std::string_view bytes);
-  /// Adds the length too, so that a list of parts is told from the same bytes cut elsewhere.
+  /// Adds the length too, so that the same bytes give another digest if they are split elsewhere.
   Digest& add_part(std::string_view bytes);
   /// In lower-case hexadecimal. Nothing can be added afterwards.
   std::string finish();

@@ -116,13 +116,13 @@ TEST_F(CApi, TakesAndFillsStridedFp16) {
   // Transposed, padded, and at an odd address.
   static constexpr int64_t kStrides[] = {1, 3};
   constexpr milrun_array_layout kLayout{MILRUN_FP16, 2, kSquare, kStrides};
-  const auto halves = [](auto... values) { return "-" + test::raw_bytes(float_to_half(values)...); };
-  std::string buffer = halves(1, 3, 99, 2, 4);
+  const auto fp16_bytes = [](auto... values) { return "-" + test::raw_bytes(float_to_half(values)...); };
+  std::string buffer = fp16_bytes(1, 3, 99, 2, 4);
   ASSERT_DONE(milrun_call_set_input(call, "x", &kLayout, &buffer[1], 10));
   EXPECT_THAT(run(state), ElementsAre(1, 2, 3, 4));
   run(state);
   ASSERT_DONE(milrun_call_read_output(call, "y", &kLayout, &buffer[1], 10));
-  EXPECT_EQ(buffer, halves(2, 6, 99, 4, 8));
+  EXPECT_EQ(buffer, fp16_bytes(2, 6, 99, 4, 8));
 }
 
 TEST_F(CApi, CopiesResetsReadsWritesAndSharesState) {

@@ -13,7 +13,7 @@ namespace milrun::fuzz {
 namespace {
 
 /// Or else nearly every change to a PNG file would end at a checksum.
-void mend_png_checksums(std::vector<char>& file) {
+void fix_png_checksums(std::vector<char>& file) {
   constexpr size_t kSignatureBytes = 8;
   constexpr size_t kFrameBytes = 12;  // The length, the type and the checksum.
   if (!std::string_view(file.data(), file.size()).starts_with("\x89PNG")) return;
@@ -33,7 +33,7 @@ void mend_png_checksums(std::vector<char>& file) {
 std::string read_image(const Files& files, Folder& /*folder*/) {
   // A vector has no spare byte at its end, so the sanitizer sees any read past the file.
   std::vector<char> file(files[0].contents.begin(), files[0].contents.end());
-  mend_png_checksums(file);
+  fix_png_checksums(file);
   return outcome_of("image", [&] {
     const tasks::Image image = tasks::decode_image({file.data(), file.size()});
     return summary_of({{"whole", to_tensor(image, ColorLayout::kRgb)},

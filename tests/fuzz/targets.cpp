@@ -44,7 +44,7 @@ std::string use_tokenizer(const Files& files, Folder& folder) {
     for (const tasks::TokenId id : ids) outcome += fmt::format(" {}", id);
     outcome += fmt::format("; text '{}'", tokenizer.decode(ids, false));
 
-    tokenizer.frame(tokenizer.encode_plain(text), ids);
+    tokenizer.with_special_tokens(tokenizer.encode_plain(text), ids);
     for (tasks::TokenId id = -1; id < kFirstIds; ++id) ids.push_back(id);
     ids.insert(ids.end(), {tokenizer.size() - 1, tokenizer.size()});
     tokenizer.decode(ids);

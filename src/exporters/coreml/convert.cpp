@@ -1,3 +1,5 @@
+// Converts between a package and a compiled model. The programs are written anew, the description and the weight files
+// are copied, and the result is read back before it is put in place.
 #include "milrun/convert.h"
 
 #include <map>

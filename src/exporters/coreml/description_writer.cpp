@@ -11,7 +11,7 @@ namespace milrun::exporters::coreml {
 namespace {
 
 using namespace formats;
-using namespace fields;
+using namespace formats::fields;
 
 ProtoBuilder range_message(DimRange range) {
   return ProtoBuilder().integer(RangeField::kLow, range.low).integer(RangeField::kHigh, range.high);

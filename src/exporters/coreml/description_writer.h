@@ -1,3 +1,4 @@
+// Writes the description of a model's interface, in Model.proto and FeatureTypes.proto.
 #pragma once
 
 #include <string>

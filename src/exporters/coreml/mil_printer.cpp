@@ -240,7 +240,7 @@ std::string print_mil(const ir::Program& program, int64_t specification_version,
   std::string text = has_bare_scalars ? "program(1.3)\n{\n" : "program(1.0)\n{\n";
   for (const ir::Function& function : program.functions) {
     at_place(fmt::format("function '{}'", function.info.name),
-             [&] { FunctionPrinter(spell_out(function, classifier), has_bare_scalars, text).print(); });
+             [&] { FunctionPrinter(prepare_for_writing(function, classifier), has_bare_scalars, text).print(); });
   }
   return text + "}";
 }

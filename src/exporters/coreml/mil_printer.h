@@ -1,9 +1,10 @@
+// Writes MIL as text, for a compiled model.
 #pragma once
 
 #include <cstdint>
 #include <string>
 
-#include "exporters/coreml/spell_out.h"
+#include "exporters/coreml/prepare.h"
 #include "ir/program.h"
 
 namespace milrun::exporters::coreml {

@@ -6,14 +6,14 @@
 
 #include "core/mapped_file.h"
 #include "core/place.h"
-#include "exporters/coreml/spell_out.h"
+#include "exporters/coreml/prepare.h"
 #include "formats/proto_fields.h"
 
 namespace milrun::exporters::coreml {
 namespace {
 
 using namespace formats;
-using namespace fields;
+using namespace formats::fields;
 
 ProtoBuilder dimension_message(int64_t size) {
   if (size == kUnknownDim) return ProtoBuilder().message(DimensionField::kUnknown, {});
@@ -185,7 +185,7 @@ ProtoBuilder write_mil_proto(const ir::Program& program) {
   for (const ir::Function& function : program.functions) {
     at_place(fmt::format("function '{}'", function.info.name), [&] {
       message.entry(ProgramField::kFunctions, function.info.name,
-                    function_message(spell_out(function, ClassifierForm::kClassifyOp)).bytes());
+                    function_message(prepare_for_writing(function, ClassifierForm::kClassifyOp)).bytes());
     });
   }
   return message;

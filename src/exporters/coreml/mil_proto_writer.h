@@ -1,3 +1,4 @@
+// Writes MIL as protobuf, for a package.
 #pragma once
 
 #include "formats/protobuf.h"

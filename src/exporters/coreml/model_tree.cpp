@@ -14,22 +14,23 @@ namespace milrun::exporters::coreml {
 namespace {
 
 using namespace formats;
+using namespace formats::fields;
 
 constexpr int64_t specification_of(int opset) { return opset - 9; }
 
 ModelTree read_protobuf_tree(const ProtoMessage& model, const std::string& folder) {
   ModelTree tree{.kind = kind_of(model),
-                 .specification_version = model.integer(fields::ModelField::kSpecificationVersion),
-                 .description = model.message(fields::ModelField::kDescription).joined(),
+                 .specification_version = model.integer(ModelField::kSpecificationVersion),
+                 .description = model.message(ModelField::kDescription).joined(),
                  .folder = folder};
   if (tree.kind == kMlProgram) {
     importers::StageBudget budget;
     tree.program = importers::read_model_proto(model, budget);
   } else if (is_pipeline(tree.kind)) {
     const ProtoMessage pipeline = pipeline_of(model);
-    for (const ProtoMessage& stage : pipeline.messages(fields::PipelineField::kStages))
+    for (const ProtoMessage& stage : pipeline.messages(PipelineField::kStages))
       tree.stages.push_back(read_protobuf_tree(stage, folder));
-    for (const ProtoMessage& name : pipeline.messages(fields::PipelineField::kStageNames))
+    for (const ProtoMessage& name : pipeline.messages(PipelineField::kStageNames))
       tree.stage_names.emplace_back(name.bytes());
   } else {
     tree.whole_model = model.bytes();

@@ -10,6 +10,7 @@ namespace milrun::exporters::coreml {
 namespace {
 
 using namespace formats;
+using namespace formats::fields;
 
 // The identifiers only have to differ within a package. Fixed ones make the output repeatable.
 constexpr std::string_view kManifestText = R"({
@@ -36,12 +37,12 @@ std::string model_message(const ModelTree& tree) {
   if (!tree.whole_model.empty()) return tree.whole_model;
   ProtoBuilder contents;
   if (tree.kind == kMlProgram) contents = write_mil_proto(tree.program);
-  for (const ModelTree& stage : tree.stages) contents.text(fields::PipelineField::kStages, model_message(stage));
-  for (const std::string& name : tree.stage_names) contents.text(fields::PipelineField::kStageNames, name);
-  if (is_pipeline(tree.kind) && tree.kind != kPipeline) contents = ProtoBuilder().message(fields::kContents, contents);
+  for (const ModelTree& stage : tree.stages) contents.text(PipelineField::kStages, model_message(stage));
+  for (const std::string& name : tree.stage_names) contents.text(PipelineField::kStageNames, name);
+  if (is_pipeline(tree.kind) && tree.kind != kPipeline) contents = ProtoBuilder().message(kContents, contents);
   return ProtoBuilder()
-      .integer(fields::ModelField::kSpecificationVersion, tree.specification_version)
-      .text(fields::ModelField::kDescription, tree.description)
+      .integer(ModelField::kSpecificationVersion, tree.specification_version)
+      .text(ModelField::kDescription, tree.description)
       .message(static_cast<int>(tree.kind), contents)
       .bytes();
 }

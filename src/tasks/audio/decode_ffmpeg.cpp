@@ -1,5 +1,6 @@
-// Other containers. ffmpeg only decodes: channels and rate are converted as for any other file.
-
+// Every other container, through ffmpeg. A first run describes the file. A second writes each packet's timestamp and
+// samples to a pipe, and timeline.h places them on the container's clock. ffmpeg only decodes: channels and rate are
+// converted as for any other file.
 #include <algorithm>
 #include <cmath>
 #include <cstring>
@@ -16,8 +17,8 @@ namespace {
 
 constexpr std::string_view kInputHeading = "Input #0, ";
 
-/// The muxer refuses timestamps that do not rise. After a step back of over a second, this adds an offset to all that
-/// follow; after a smaller one, it holds the clock until the timestamps have caught up.
+/// A filter that makes timestamps rise, as ffmpeg's muxer requires. After a jump back of over a second, it adds an
+/// offset to all that follow. After a smaller one, it holds the clock until they have caught up.
 constexpr const char* kRisingTimestamps =
     "asetpts='st(0,ld(0)+if(lt(PTS-PREV_INPTS,-SR),PREV_INPTS-PTS+NB_SAMPLES));max(PREV_OUTPTS+1,PTS+ld(0))'";
 
@@ -87,13 +88,14 @@ Container describe(const FfmpegLog& log) {
     }
   }
   if (container.format.empty()) fail_to_open(log);
-  if (container.format == "nut") container.duration.reset();  // That of a cut file is only what is left of it.
+  if (container.format == "nut") container.duration.reset();  // A truncated file states only what is left.
   if (container.track < 0) fail_input("has no audio track");
   return container;
 }
 
-/// The first line that may explain missing audio. Those of a video's decoder do not, nor do remarks on an MP4's index
-/// or on an Ogg chain's length. ffmpeg 8.0 fails to parse an Opus packet header at the end of every WebM file.
+/// The first line of the log that may explain missing audio. A video decoder's errors do not, nor do remarks on an
+/// MP4's index or an Ogg chain's length, nor the bad Opus packet header that ffmpeg 8.0 reports at the end of every
+/// WebM file.
 const LogLine* find_complaint(const FfmpegLog& log, const Container& container) {
   const std::string corrupt_packet = fmt::format("Packet corrupt (stream = {},", container.track);
   bool is_open = false;
@@ -182,8 +184,8 @@ class FfmpegDecoder final : public Decoder {
 
   double seconds() const { return timeline_ ? timeline_->seconds() : 0; }
 
-  /// ffmpeg complains of some whole files, and ends with status 0 on some damaged ones. So with that status, it takes
-  /// both a complaint and audio that is missing to fail a file.
+  /// ffmpeg logs errors for some intact files, and exits with status 0 on some damaged ones. So after status 0, a file
+  /// fails only if an error was logged and audio is missing too.
   void finish(bool is_output_whole) {
     const std::unique_ptr<Ffmpeg> ffmpeg = std::move(ffmpeg_);
     const bool succeeded = is_output_whole && ffmpeg->finish();

@@ -20,7 +20,8 @@ class Mp3Decoder final : public Decoder {
     mpg123_param(handle_.get(), MPG123_ADD_FLAGS,
                  MPG123_QUIET | MPG123_GAPLESS | MPG123_FORCE_FLOAT | MPG123_SKIP_ID3V2, 0);
     mpg123_param(handle_.get(), MPG123_RESYNC_LIMIT, -1, 0);
-    // It cannot seek, so it does not learn the size and estimate a length. One can come only from an index.
+    // libmpg123 gets no seek function, so that it cannot estimate a length from the file's size. Any length that it
+    // reports then comes from an index.
     mpg123_replace_reader_handle(
         handle_.get(),
         [](void* data, void* to, size_t count) -> ssize_t { return static_cast<ByteCursor*>(data)->read(to, count); },

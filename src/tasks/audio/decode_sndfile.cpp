@@ -96,7 +96,8 @@ int bytes_per_sample(int encoding) {
   }
 }
 
-/// A program that writes to a pipe cannot go back for the length, and states about the most that the field holds.
+/// Whether a stated length is a placeholder. A program that writes to a pipe cannot go back to fill it in, and states
+/// about the most that the field holds.
 bool is_placeholder(std::int64_t size) {
   constexpr std::int64_t kMargin = 0x1001000;  // SoX goes furthest, with 0x7F000000 rounded down to whole frames.
   const auto is_just_below = [&](std::int64_t limit) { return size <= limit && size >= limit - kMargin; };
@@ -146,7 +147,7 @@ bool runs_to_the_end(Bytes& bytes, Chunk samples) {
     const std::optional<Chunk> next = bytes.size() ? chunk_at(bytes, samples.end()) : std::nullopt;
     return !next || next->begin + next->size > *bytes.size();
   }
-  if (!bytes.size() && samples.size != 0) return false;  // That shows only at the end.
+  if (!bytes.size() && samples.size != 0) return false;  // A pipe shows that only at its end.
   return are_more_samples(samples, bytes.text(samples.end(), 8),
                           bytes.size().value_or(Bytes::kPipeHead) - samples.end());
 }
@@ -162,7 +163,8 @@ void finish_pipe(Bytes& pipe, Chunk samples) {
   }
 }
 
-/// Decoding ends with the first of several files in a row. The next would start near where reading stopped.
+/// libsndfile stops after the first of several FLAC files in a row. If there is another, its signature is near where
+/// reading stopped.
 void refuse_joined_flac(Bytes& bytes, std::int64_t stopped_at) {
   constexpr std::int64_t kReach = 1 << 17;
   constexpr std::string_view kStart("fLaC\0\0\0\x22", 8);
@@ -218,8 +220,8 @@ std::unique_ptr<Decoder> open_sndfile(const std::shared_ptr<Bytes>& bytes, std::
     return decoder;
   }
 
-  // libsndfile lowers the stated length to what the file has room for, so it is shown a longer file. If the length
-  // grows with that of the file, none is stated.
+  // To detect truncation, the header's length is needed, and libsndfile lowers that to what the file has room for. So
+  // it is told of a much longer file, twice. If the two lengths differ, the header states none.
   const auto frames_in = [&](std::int64_t room) { return SndfileDecoder(ByteCursor(bytes, 0, room)).frames; };
   const std::int64_t stated = frames_in(size + (std::int64_t{1} << 33)).value_or(0);
   if (stated > *decoder->frames && stated == frames_in(size + (std::int64_t{1} << 34)) &&

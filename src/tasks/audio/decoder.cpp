@@ -19,7 +19,7 @@ bool starts_as_mp3(Bytes& bytes) {
   return start.size() >= 2 && byte_at(start, 0) == 0xFF && byte_at(start, 1) >= 0xE0 && (byte_at(start, 1) & 6) != 0;
 }
 
-/// Walks the pages. libsndfile would stop without a word at a broken one, or at the end of the first stream.
+/// Walks the pages. libsndfile would stop with no error at a broken one, or at the end of the first stream.
 /// A missing end-of-stream mark is no fault: many recorders never write it.
 int count_ogg_streams(Bytes& bytes) {
   constexpr std::size_t kHeader = 27;
@@ -47,7 +47,7 @@ Number number_at(Bytes& bytes, std::int64_t offset) {
   return number;
 }
 
-/// The bytes that an AVI, ASF or FLV file says it has, or 0. ffmpeg reads a cut one without a word.
+/// The bytes that an AVI, ASF or FLV file says it has, or 0. ffmpeg reads a truncated one with no error.
 double stated_size(Bytes& bytes) {
   const std::string start = bytes.text(0, 4096);
   if (start.starts_with("RIFF") && bytes.text(8, 4) == "AVI ") {

@@ -10,7 +10,8 @@ namespace {
 /// A new mix fades in over this many frames, since a sudden one would click.
 constexpr std::size_t kFade = 128;
 
-/// Of two signals, each a function of a frame. It leaves out their means, since a DC offset is no sound.
+/// The covariance of two signals, each a function of a frame. It leaves out their means, since a DC offset is
+/// inaudible.
 template <class First, class Second>
 double covariance(std::span<const float> block, std::size_t channels, const First& first, const Second& second) {
   double sum_first = 0;
@@ -68,7 +69,8 @@ void Downmix::choose_mix(std::span<const float> block) {
   } else {
     mix_.signs = plain;
   }
-  // The powers of unrelated channels add up. Equally loud stereo has half of that at a correlation of -0.5.
+  // The powers of uncorrelated channels add up. If the sum has under half of that, as equally loud stereo does below a
+  // correlation of -0.5, channels are cancelling, and those that oppose the loudest are inverted.
   if (power >= std::reduce(powers.begin(), powers.end()) / 2) return;
   for (std::size_t i = 0; i < channels; ++i)
     mix_.signs[i] = covariance(block, channels, channel(i), channel(loudest)) < 0 ? -1 : 1;

@@ -19,7 +19,7 @@ namespace {
 
 /// The window of a model that takes any length.
 constexpr std::int64_t kLongestWindow = 30 * kSampleRate;
-/// Such a model may declare lengths that its convolutions are too wide for.
+/// The shortest input for such a model, which may declare lengths that its convolutions are too wide for.
 constexpr std::int64_t kShortestWindow = kSampleRate / 2;
 
 bool is_float(const Feature& feature) {
@@ -30,7 +30,7 @@ bool is_flexible(const Feature& input, std::size_t axis) {
   return axis < input.ranges.size() && input.ranges[axis].low != input.ranges[axis].high;
 }
 
-/// Those whose size is not 1. A flexible first axis of size 1 is a batch, unless it is the only one.
+/// The axes whose size is not 1. A flexible first axis of size 1 is a batch, unless it is the only axis.
 std::vector<std::size_t> long_axes(const Feature& feature) {
   std::vector<std::size_t> axes;
   for (std::size_t axis = 0; axis < feature.shape.size(); ++axis) {
@@ -45,7 +45,7 @@ bool is_subsampled(std::int64_t size, std::int64_t frames) {
   return std::ranges::any_of(std::vector{1, 2, 4, 6, 8}, [&](int by) { return std::abs(size - frames / by) <= 2; });
 }
 
-/// To a mean of 0 and a deviation of 1, with the epsilon of transformers' Wav2Vec2FeatureExtractor.
+/// Scales to a mean of 0 and a deviation of 1, with the epsilon of transformers' Wav2Vec2FeatureExtractor.
 void standardize(std::span<float> samples) {
   const double mean = std::accumulate(samples.begin(), samples.end(), 0.0) / samples.size();
   for (float& sample : samples) sample = static_cast<float>(sample - mean);
@@ -121,12 +121,12 @@ void AudioEmbedder::choose_inputs(const std::vector<ModelFolder>& folders) {
   shape_ = signal->shape;
   if (options_.front_end.empty()) options_.front_end = configured_front_end(folders);
   choose_front_end(*signal);
-  fewest_steps_ = shape_[time_axis_];
+  least_length_ = shape_[time_axis_];
   if (is_flexible(*signal, time_axis_)) {
     const DimRange range = signal->ranges[time_axis_];
     shape_[time_axis_] =
-        std::max(range.low, std::min(range.high < 0 ? INT64_MAX : range.high, steps_of(kLongestWindow)));
-    fewest_steps_ = std::clamp(steps_of(kShortestWindow), range.low, shape_[time_axis_]);
+        std::max(range.low, std::min(range.high < 0 ? INT64_MAX : range.high, length_of(kLongestWindow)));
+    least_length_ = std::clamp(length_of(kShortestWindow), range.low, shape_[time_axis_]);
   }
   if (shape_[time_axis_] < 1) fail("its input '{}' has no room for audio", input_);
   check_floats_fit(shape_);
@@ -183,34 +183,34 @@ void AudioEmbedder::choose_output(const std::vector<ModelFolder>& folders) {
   }
 }
 
-std::int64_t AudioEmbedder::samples_for(std::int64_t steps) const {
-  return front_end_ ? front_end_->options().samples_for(steps) : steps;
+std::int64_t AudioEmbedder::samples_for(std::int64_t length) const {
+  return front_end_ ? front_end_->options().samples_for(length) : length;
 }
 
-std::int64_t AudioEmbedder::steps_of(std::int64_t samples) const {
+std::int64_t AudioEmbedder::length_of(std::int64_t samples) const {
   return front_end_ ? front_end_->options().frames_of(samples) : samples;
 }
 
 void AudioEmbedder::add_window(std::span<const float> samples, std::int64_t seen, Pool& pool,
                                const CallOptions& call) const {
-  const std::int64_t real_steps = std::max<std::int64_t>(steps_of(std::ssize(samples)), 1);
+  const std::int64_t real_length = std::max<std::int64_t>(length_of(std::ssize(samples)), 1);
   std::vector<std::int64_t> shape = shape_;
-  const std::int64_t steps = shape[time_axis_] = std::max(real_steps, fewest_steps_);
+  const std::int64_t length = shape[time_axis_] = std::max(real_length, least_length_);
   std::vector<float> values(samples.begin(), samples.end());
   if (options_.front_end == kNormalizedSamples) standardize(values);
-  // Zeros follow the features if the model is told the length, or if silence would distort their normalization.
-  // Otherwise the model hears silence.
+  // A short window is padded. The features are padded with zeros if the model is told the length, or if silence would
+  // distort their normalization. Otherwise the samples are padded with silence.
   const bool pads_features =
       !length_input_.empty() || (front_end_ && front_end_->options().normalize != MelOptions::Normalize::kNone);
-  values.resize(std::max<std::size_t>(values.size(), samples_for(pads_features ? real_steps : steps)));
+  values.resize(std::max<std::size_t>(values.size(), samples_for(pads_features ? real_length : length)));
   if (front_end_) {
     const MelFeatures mel = (*front_end_)(values);
-    values = bands_come_first_ ? mel.padded(steps) : mel.transposed();
+    values = bands_come_first_ ? mel.padded(length) : mel.transposed();
   }
-  values.resize(steps * (front_end_ ? front_end_->options().bands : 1));
+  values.resize(length * (front_end_ ? front_end_->options().bands : 1));
   TensorMap inputs{{input_, Tensor(shape, values)}};
   if (!length_input_.empty()) {
-    inputs.set(length_input_, one_integer(find_input(model_, length_input_)->shape, real_steps));
+    inputs.set(length_input_, one_integer(find_input(model_, length_input_)->shape, real_length));
   }
 
   const Tensor output = model_.predict(inputs, call).at(output_);
@@ -223,10 +223,10 @@ void AudioEmbedder::add_window(std::span<const float> samples, std::int64_t seen
   const std::int64_t rows = output.size() / width;
   const std::vector<float> vectors = output.to_floats();
   // Each vector weighs as much as the new, real audio that it covers.
-  const double covered = static_cast<double>(steps) / rows;
-  const double seen_steps = static_cast<double>(seen) * real_steps / samples.size();
+  const double covered = static_cast<double>(length) / rows;
+  const double seen_length = static_cast<double>(seen) * real_length / samples.size();
   for (std::int64_t row = 0; row < rows; ++row) {
-    const double weight = std::min<double>((row + 1) * covered, real_steps) - std::max(row * covered, seen_steps);
+    const double weight = std::min<double>((row + 1) * covered, real_length) - std::max(row * covered, seen_length);
     if (weight <= 0) continue;
     pool.add(&vectors[output_time_comes_last_ ? row : row * width], width, output_time_comes_last_ ? rows : 1, weight);
   }

@@ -1,4 +1,5 @@
-// From a recording to one vector.
+// From a recording to one vector. The model's interface shows whether it takes samples or mel features, and which axis
+// is time. The model runs on one window after another, and its outputs are pooled.
 #pragma once
 
 #include <cstdint>
@@ -46,9 +47,9 @@ class AudioEmbedder {
   void choose_inputs(const std::vector<ModelFolder>& folders);
   void choose_front_end(const Feature& input);
   void choose_output(const std::vector<ModelFolder>& folders);
-  /// `steps` are frames, or samples where there is no front end.
-  std::int64_t samples_for(std::int64_t steps) const;
-  std::int64_t steps_of(std::int64_t samples) const;
+  /// A length along the input's time axis counts frames, or samples where there is no front end.
+  std::int64_t samples_for(std::int64_t length) const;
+  std::int64_t length_of(std::int64_t samples) const;
   /// The first `seen` of the samples were in the window before.
   void add_window(std::span<const float> samples, std::int64_t seen, Pool& pool, const CallOptions& call) const;
 
@@ -61,7 +62,7 @@ class AudioEmbedder {
   std::string output_;
   std::vector<std::int64_t> shape_;  ///< Of the input, for a whole window.
   std::size_t time_axis_ = 0;
-  std::int64_t fewest_steps_ = 0;
+  std::int64_t least_length_ = 0;
   bool bands_come_first_ = false;
   bool output_time_comes_last_ = false;
 };

@@ -20,7 +20,7 @@ std::vector<std::string> audio_extensions() {
 }
 
 bool is_source_code(const std::filesystem::path& path) {
-  // TypeScript, device trees and Squirrel.
+  // The endings that source code shares: TypeScript, device trees and Squirrel.
   const std::string ending = lower_case(path.extension().string());
   if (ending != ".ts" && ending != ".mts" && ending != ".dts" && ending != ".nut") return false;
   std::error_code error;

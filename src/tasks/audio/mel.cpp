@@ -42,11 +42,11 @@ std::vector<float> make_window(const MelOptions& options) {
 std::vector<float> make_band(const MelOptions& options, int band) {
   const Scale scale = options.scale;
   const double low = to_mel(options.low_hz, scale);
-  const double step = (to_mel(options.high_hz, scale) - low) / (options.bands + 1);
+  const double spacing = (to_mel(options.high_hz, scale) - low) / (options.bands + 1);
   const auto on_axis = [&](double mel) { return scale == Scale::kKaldi ? mel : to_hz(mel, scale); };
-  const double left = on_axis(low + step * band);
-  const double centre = on_axis(low + step * (band + 1));
-  const double right = on_axis(low + step * (band + 2));
+  const double left = on_axis(low + spacing * band);
+  const double centre = on_axis(low + spacing * (band + 1));
+  const double right = on_axis(low + spacing * (band + 2));
   const double height = scale == Scale::kSlaney ? 2 / (right - left) : 1;
   std::vector<float> weights(options.fft / 2 + 1);
   for (std::size_t bin = 0; bin < weights.size(); ++bin) {

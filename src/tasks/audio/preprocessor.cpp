@@ -18,7 +18,7 @@ std::string to_front_end(const JsonView& settings) {
   if (const std::int64_t rate = settings["sampling_rate"].integer_or(kSampleRate); rate != kSampleRate)
     fail_input("the model takes {} samples a second, and milrun gives only {}", rate, kSampleRate);
   const std::string_view type = settings["feature_extractor_type"].text_or("");
-  // Early files name no class. One value for each step is the samples themselves.
+  // Early files name no class. A feature size of 1 means that the model takes samples.
   if (type == "Wav2Vec2FeatureExtractor" || (type.empty() && settings["feature_size"].integer_or(0) == 1))
     return std::string(settings["do_normalize"].flag_or(true) ? kNormalizedSamples : kPlainSamples);
 

@@ -18,7 +18,7 @@ inline double seconds_of(std::int64_t samples) { return static_cast<double>(samp
 
 /// A recording as a stream of mono samples at kSampleRate, with full scale at 1. They follow the clock of its
 /// container, with silence for a late start or a gap. Its memory does not grow with its
-/// length. Audio that is cut short, damaged or not finite throws Error, on opening or once reading gets there. The
+/// length. Audio that is truncated, damaged or not finite throws Error, on opening or once reading gets there. The
 /// message starts with the source's name.
 class AudioSource {
  public:

@@ -7,15 +7,17 @@
 namespace milrun::tasks {
 namespace {
 
-/// Seconds. Less is rounding, a codec's delay or a recorder's jitter. ffmpeg's resampler allows as much.
+/// In seconds. A smaller gap or overlap is rounding, a codec's delay or a recorder's jitter, and is ignored, as in
+/// ffmpeg's resampler.
 constexpr double kTolerance = 0.1;
-/// Seconds. Greater jumps of the clock are splices.
+/// In seconds. A greater jump of the clock is a splice, and the audio goes straight on.
 constexpr double kLongestOverlap = 1;
 constexpr double kLongestGapInStream = 60;
 /// Silence costs a file no bytes, so it is limited to this many seconds, and this many for each second of sound.
 constexpr double kFreeSilence = 3600;
 constexpr double kSilencePerSound = 20;
-/// Sound that runs behind its clock catches up by one frame in this many, so that no word is cut out.
+/// Where packets overlap, one frame in this many is dropped until the audio is back on its clock. Dropping the whole
+/// overlap could lose a word.
 constexpr std::int64_t kCatchUp = 100;
 
 }  // namespace

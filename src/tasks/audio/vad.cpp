@@ -14,7 +14,7 @@ namespace {
 
 /// Each call starts with this many samples of the one before.
 constexpr std::int64_t kContext = 64;
-constexpr std::int64_t kSileroStep = 512;
+constexpr std::int64_t kSileroHop = 512;
 
 std::filesystem::path find_model(const std::string& name) {
   if (has_model_extension(name)) return resolve_model(name);
@@ -27,15 +27,15 @@ std::filesystem::path find_model(const std::string& name) {
   return newest == models.rend() ? resolve_model(name) : folder.fetch(*newest);
 }
 
-/// Turns a probability for each step into segments.
+/// Turns a probability for each hop into segments, with hysteresis between two thresholds.
 class Segmenter {
  public:
-  Segmenter(const VadOptions& options, double threshold, double step)
+  Segmenter(const VadOptions& options, double threshold, double hop)
       : options_(options),
         start_at_(threshold),
         end_below_(std::max(threshold - 0.15, threshold / 2)),
-        step_(step),
-        most_steps_(std::max(std::floor((options.max_speech - 2 * options.padding) / step), 1.0)) {}
+        hop_(hop),
+        most_hops_(std::max(std::floor((options.max_speech - 2 * options.padding) / hop), 1.0)) {}
 
   void add(float probability) {
     const std::int64_t index = count_++;
@@ -46,15 +46,15 @@ class Segmenter {
     if (!begin_) return;
     if (probability < end_below_) {
       if (!quiet_since_) quiet_since_ = index;
-      if ((index - *quiet_since_) * step_ >= options_.min_silence) return close(*quiet_since_ * step_);
+      if ((index - *quiet_since_) * hop_ >= options_.min_silence) return close(*quiet_since_ * hop_);
     }
-    if (std::isinf(most_steps_)) return;
+    if (std::isinf(most_hops_)) return;
     recent_.push_back(probability);
-    while (!quiet_since_ && recent_.size() > most_steps_) split();
+    while (!quiet_since_ && recent_.size() > most_hops_) split();
   }
 
   std::vector<SpeechSpan> finish(double duration) {
-    if (begin_) close(quiet_since_ ? *quiet_since_ * step_ : duration);
+    if (begin_) close(quiet_since_ ? *quiet_since_ * hop_ : duration);
     // Neighbours share a gap that is too short for the padding of both.
     std::vector<SpeechSpan> padded = spans_;
     for (std::size_t i = 0; i < spans_.size(); ++i) {
@@ -70,20 +70,20 @@ class Segmenter {
   static double to_sample(double seconds) { return seconds_of(std::llround(seconds * kSampleRate)); }
 
   void close(double end) {
-    if (is_split_ || end - *begin_ * step_ >= options_.min_speech) spans_.push_back({*begin_ * step_, end});
+    if (is_split_ || end - *begin_ * hop_ >= options_.min_speech) spans_.push_back({*begin_ * hop_, end});
     begin_.reset();
     quiet_since_.reset();
     recent_.clear();
     is_split_ = false;
   }
 
-  /// Cuts a segment that is too long, before the least likely step of its second half.
+  /// Splits a segment that is too long, before the least likely hop of its second half.
   void split() {
-    const auto most = static_cast<std::int64_t>(most_steps_);
-    const auto cut = std::min_element(recent_.begin() + (most + 1) / 2, recent_.begin() + most + 1);
-    const std::int64_t end = *begin_ + (cut - recent_.begin());
-    spans_.push_back({*begin_ * step_, end * step_});
-    recent_.erase(recent_.begin(), cut);
+    const auto most = static_cast<std::int64_t>(most_hops_);
+    const auto weakest = std::min_element(recent_.begin() + (most + 1) / 2, recent_.begin() + most + 1);
+    const std::int64_t end = *begin_ + (weakest - recent_.begin());
+    spans_.push_back({*begin_ * hop_, end * hop_});
+    recent_.erase(recent_.begin(), weakest);
     begin_ = end;
     is_split_ = true;
   }
@@ -91,8 +91,8 @@ class Segmenter {
   VadOptions options_;
   double start_at_;
   double end_below_;
-  double step_;
-  double most_steps_;
+  double hop_;
+  double most_hops_;
   std::int64_t count_ = 0;
   std::optional<std::int64_t> begin_;
   std::optional<std::int64_t> quiet_since_;
@@ -126,8 +126,8 @@ VoiceDetector::VoiceDetector(const std::string& name, const Options& options)
       fail("{} is not a whole Silero model: it has no output '{}'", path_.string(), output);
   }
   const std::vector<std::int64_t>& shape = find_input(model_, "audio_input")->shape;
-  step_ = shape.size() == 2 && shape[0] == 1 ? shape[1] - kContext : 0;
-  if (step_ <= 0 || step_ % kSileroStep != 0) {
+  hop_ = shape.size() == 2 && shape[0] == 1 ? shape[1] - kContext : 0;
+  if (hop_ <= 0 || hop_ % kSileroHop != 0) {
     fail("{}: 'audio_input' must be [1, 576] or [1, 4160]: 64 samples, and a multiple of 512", path_.string());
   }
   at_place(path_.string(), [&] { check_floats_fit(shape); });
@@ -136,11 +136,12 @@ VoiceDetector::VoiceDetector(const std::string& name, const Options& options)
 VoiceActivity VoiceDetector::detect(AudioSource& audio, const VadOptions& options,
                                     const std::function<bool()>& cancelled) const {
   options.check();
-  VoiceActivity result{.step = seconds_of(step_)};
-  // A longer step gives the chance of speech in any of its parts, which is higher.
-  Segmenter segmenter(options, options.threshold.value_or(step_ == kSileroStep ? 0.5 : 0.85), result.step);
-  std::vector<float> samples(kContext + step_);
-  TensorMap inputs{{"audio_input", Tensor::borrow(DType::kFp32, {1, kContext + step_}, samples.data())},
+  VoiceActivity result{.step = seconds_of(hop_)};
+  // A model with a longer hop gives the chance of speech anywhere in it. That is higher, and so is the default
+  // threshold.
+  Segmenter segmenter(options, options.threshold.value_or(hop_ == kSileroHop ? 0.5 : 0.85), result.step);
+  std::vector<float> samples(kContext + hop_);
+  TensorMap inputs{{"audio_input", Tensor::borrow(DType::kFp32, {1, kContext + hop_}, samples.data())},
                    {"hidden_state", Tensor(DType::kFp32, find_input(model_, "hidden_state")->shape)},
                    {"cell_state", Tensor(DType::kFp32, find_input(model_, "cell_state")->shape)}};
   const std::span<float> fresh = std::span(samples).subspan(kContext);

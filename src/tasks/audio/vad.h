@@ -15,7 +15,7 @@ namespace milrun::tasks {
 
 /// Times are in seconds.
 struct VadOptions {
-  /// Speech starts at this probability, and ends 0.15 below it. The default depends on the model's step.
+  /// Speech starts at this probability, and ends 0.15 below it. The default depends on the model's hop.
   std::optional<double> threshold;
   double min_speech = 0.15;
   double min_silence = 0.75;
@@ -45,14 +45,14 @@ class VoiceDetector {
   /// `name` is a model, or a folder or repository that holds the published one.
   VoiceDetector(const std::string& name, const Options& options);
 
-  /// `cancelled` is as in CallOptions, and is asked once a step.
+  /// `cancelled` is as in CallOptions, and is asked once a hop.
   VoiceActivity detect(AudioSource& audio, const VadOptions& options = {},
                        const std::function<bool()>& cancelled = {}) const;
 
  private:
   std::filesystem::path path_;
   Model model_;
-  std::int64_t step_ = 0;  ///< The new samples in each call.
+  std::int64_t hop_ = 0;  ///< The new samples in each call.
 };
 
 }  // namespace milrun::tasks

@@ -1,19 +1,19 @@
 #include "tasks/hub/download.h"
 
 #include <fcntl.h>
+#include <fmt/core.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
-
 #include <cerrno>
+#include <fstream>
 #include <memory>
 #include <system_error>
 #include <vector>
 
 #include "core/descriptor.h"
 #include "core/error.h"
-#include "tasks/hub/backoff.h"
-#include "tasks/hub/blob.h"
+#include "tasks/hub/http.h"
 #include "tasks/hub/interrupt.h"
 
 namespace milrun::tasks {
@@ -153,7 +153,8 @@ void download(const Download& task, HttpClient& client, const HubSettings& setti
   const Descriptor lock = take_lock(task);
   if (is_intact(task.blob, task.file, task.stamp)) return;
   PartialBlob blob(task);
-  // The fault may lie in what an earlier run left.
+  // A wrong digest may come from the bytes that an earlier run left, so a resumed download gets a second try from the
+  // start.
   for (int tries = blob.size() > 0 ? 2 : 1; tries > 0; --tries) {
     fetch_rest(task, client, settings, blob);
     if (blob.finish()) return;
@@ -165,6 +166,43 @@ void make_folders(const fs::path& folder) {
   std::error_code error;
   fs::create_directories(folder, error);
   if (error) fail_to_write(folder, error);
+}
+
+namespace fs = std::filesystem;
+
+Digest start_digest(const HubFile& file) {
+  const bool is_git_blob = is_commit_hash(file.digest);
+  Digest digest(is_git_blob ? Digest::Kind::kSha1 : Digest::Kind::kSha256);
+  if (is_git_blob) digest.add(fmt::format("blob {}{}", file.size, '\0'));
+  return digest;
+}
+
+bool is_intact(const fs::path& path, const HubFile& file, const fs::path& stamp) {
+  std::error_code error;
+  if (fs::file_size(path, error) != static_cast<std::uintmax_t>(file.size) || error) return false;
+  if (file.digest.empty()) return true;
+  const fs::file_time_type modified = fs::last_write_time(path, error);
+  if (!error && fs::last_write_time(stamp, error) == modified) return true;
+
+  Digest digest = start_digest(file);
+  std::ifstream stream(path, std::ios::binary);
+  std::vector<char> block(1 << 20);
+  while (stream.read(block.data(), std::ssize(block)).gcount() > 0) {
+    digest.add({block.data(), static_cast<size_t>(stream.gcount())});
+    throw_if_interrupted();
+  }
+  if (digest.finish() != file.digest) return false;
+  write_stamp(stamp, modified);
+  return true;
+}
+
+void write_stamp(const fs::path& stamp, fs::file_time_type modified) {
+  std::error_code error;
+  fs::create_directories(stamp.parent_path(), error);
+  // Only a file's owner may set its time, and a cache may have several users.
+  fs::remove(stamp, error);
+  std::ofstream(stamp).close();
+  fs::last_write_time(stamp, modified, error);
 }
 
 }  // namespace milrun::tasks

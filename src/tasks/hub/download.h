@@ -1,3 +1,5 @@
+// Downloads a file into the cache, resuming and checking its digest, and tells whether a cached one is the file that
+// the Hub lists.
 #pragma once
 
 #include <cstdint>
@@ -5,6 +7,7 @@
 #include <functional>
 #include <string>
 
+#include "tasks/digest.h"
 #include "tasks/hub/http.h"
 #include "tasks/hub/listing.h"
 
@@ -28,5 +31,15 @@ void download(const Download& task, HttpClient& client, const HubSettings& setti
 
 /// Throws an error that names the folder.
 void make_folders(const std::filesystem::path& folder);
+
+/// The digest that gives `file.digest` once the file's bytes have been added.
+Digest start_digest(const HubFile& file);
+
+/// Checks the size and, if it is known, the digest. `stamp` is an empty file that has the modification time with which
+/// the digest was last found right, so that an unchanged file is read only once. Follows links.
+bool is_intact(const std::filesystem::path& path, const HubFile& file, const std::filesystem::path& stamp);
+
+/// Does nothing if the cache cannot be written.
+void write_stamp(const std::filesystem::path& stamp, std::filesystem::file_time_type modified);
 
 }  // namespace milrun::tasks

@@ -1,8 +1,9 @@
 #include "tasks/hub/http.h"
 
 #include <curl/curl.h>
-
+#include <fmt/core.h>
 #include <algorithm>
+#include <array>
 #include <cctype>
 #include <cstdlib>
 #include <exception>
@@ -202,6 +203,17 @@ std::string url_unescaped(std::string_view text) {
   const std::unique_ptr<char, void (*)(void*)> plain(curl_easy_unescape(nullptr, std::string(text).c_str(), 0, &size),
                                                      curl_free);
   return {plain.get(), static_cast<size_t>(size)};
+}
+
+bool Backoff::wait_to_retry(const HttpResponse& failed) {
+  constexpr std::array<long, 5> kWaitSeconds = {1, 2, 4, 8, 8};
+  if (!failed.is_transient || retries_ == std::ssize(kWaitSeconds) || failed.retry_after_s > settings_.max_wait_s)
+    return false;
+  // The server rounds its figure, so the limit may last for up to a second more.
+  const long seconds = std::min(std::max(kWaitSeconds[retries_], failed.retry_after_s + 1), settings_.max_wait_s);
+  report_(fmt::format("{}; retry {} of {} in {} s", failed.failure, ++retries_, kWaitSeconds.size(), seconds));
+  sleep_unless_interrupted(std::chrono::seconds(seconds));
+  return true;
 }
 
 }  // namespace milrun::tasks

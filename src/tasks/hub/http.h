@@ -1,4 +1,4 @@
-// GET requests to the Hub.
+// GET requests to the Hub through libcurl, and the pace of their retries.
 #pragma once
 
 #include <cstdint>
@@ -53,5 +53,23 @@ std::string origin_of(const std::string& url);
 /// Percent-encodes all but letters, digits, "-._~" and the characters of `kept`.
 std::string url_escaped(std::string_view text, std::string_view kept = "");
 std::string url_unescaped(std::string_view text);
+
+/// Paces the retries of one request as huggingface_hub does: after 1, 2, 4, 8 and 8 s, or later if the server asks.
+class Backoff {
+ public:
+  /// Takes a sentence that says why, and for how long, the caller is about to wait.
+  using Report = std::function<void(const std::string&)>;
+
+  Backoff(const HubSettings& settings, Report report) : settings_(settings), report_(std::move(report)) {}
+
+  /// False, at once, if the failure is permanent, the retries are used up, or the server asks for too long a wait.
+  bool wait_to_retry(const HttpResponse& failed);
+  void reset() { retries_ = 0; }
+
+ private:
+  const HubSettings& settings_;
+  Report report_;
+  int retries_ = 0;
+};
 
 }  // namespace milrun::tasks

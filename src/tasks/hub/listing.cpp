@@ -5,7 +5,7 @@
 #include "core/ascii.h"
 #include "core/error.h"
 #include "core/json.h"
-#include "tasks/hub/backoff.h"
+#include "tasks/hub/http.h"
 #include "tasks/hub/name.h"
 #include "tasks/progress.h"
 

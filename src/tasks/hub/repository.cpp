@@ -9,7 +9,6 @@
 #include "core/file_version.h"
 #include "core/mapped_file.h"
 #include "core/staged_files.h"
-#include "tasks/hub/blob.h"
 #include "tasks/hub/download.h"
 #include "tasks/progress.h"
 
@@ -30,7 +29,8 @@ void write_if_possible(const fs::path& path, std::string_view text) {
   }
 }
 
-/// It is not mapped, or a batch would count it among the model's files whenever the Hub is out of reach.
+/// The listing is read and not mapped. A batch fingerprints every mapped file, and would otherwise see a changed model
+/// whenever the Hub is out of reach.
 std::string read_listing(const fs::path& path) {
   std::ostringstream text;
   text << std::ifstream(path, std::ios::binary).rdbuf();
@@ -72,7 +72,7 @@ Repository::Repository(const HubName& name, bool has_alternative) : Repository(n
   } catch (const Error& error) {
     if (error.kind() == Error::Kind::kCancelled) throw;
     offline_cause_ = error.what();
-    // The cache may yet lack a file, and that is worth the wait.
+    // The Hub was not waited for, since the cache has a copy. If that turns out to lack a file, the Hub is tried again.
     may_download_ = api.gave_up_early();
     use_cache();
     print_message(
@@ -111,12 +111,13 @@ void Repository::ask_hub(HubApi& api) {
   const auto has_digest = [](const auto& entry) { return !entry.second.digest.empty(); };
   if (!read_cached_listing() || !std::ranges::all_of(files_, has_digest)) {
     files_ = api.listing_of(commit_, revision_);
-    // huggingface_hub takes a repository without this folder for damage.
+    // huggingface_hub reports a repository that has no `snapshots` folder as damaged.
     std::error_code error;
     fs::create_directories(snapshot().parent_path(), error);
     write_if_possible(listing_path(), listing_json(files_));
   }
-  // An older commit, whose files are here, stays the one to use offline until this one has some too.
+  // The revision keeps pointing at an older cached commit until this one has files too, so that offline use goes on
+  // working.
   if (cached_commit().empty()) remember_revision();
 }
 
@@ -130,7 +131,7 @@ void Repository::use_cache() {
 
 void Repository::remember_revision() const {
   if (cached_commit() == commit_) return;
-  // huggingface_hub takes a reference without a snapshot for damage.
+  // huggingface_hub reports a reference that has no snapshot as damaged.
   std::error_code error;
   fs::create_directories(snapshot(), error);
   write_if_possible(folder_ / "refs" / revision_, commit_);

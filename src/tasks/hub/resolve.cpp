@@ -231,4 +231,9 @@ fs::path ModelFolder::fetch_without_weights(const std::string& path) const {
   return repository_ ? fetch_from_hub(path, false) : fs::path(path_of(path));
 }
 
+ModelFolder only_model(const ModelFolder& folder) {
+  const std::string path = folder.only_model();
+  return path.empty() ? folder : ModelFolder(folder.name_of(path));
+}
+
 }  // namespace milrun::tasks

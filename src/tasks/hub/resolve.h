@@ -71,4 +71,7 @@ class ModelFolder {
   std::string folder_;                            ///< On disk, or within the repository.
 };
 
+/// The one model of a folder; a model, or an archive, stands for itself.
+ModelFolder only_model(const ModelFolder& folder);
+
 }  // namespace milrun::tasks

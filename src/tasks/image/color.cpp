@@ -28,10 +28,11 @@ bool is_rounding_error(int before, int after) { return std::abs(before - after) 
 void apply_rgb_profile(Image& image, const Profile& profile) {
   const Transform transform = transform_from(profile, TYPE_RGBA_8);
   if (!transform) return;
-  constexpr int kSteps = 16;
+  constexpr int kLevels = 16;
   std::vector<std::uint8_t> colors;
-  for (int i = 0; i < kSteps * kSteps * kSteps; ++i) {
-    for (const int step : {i, i / kSteps, i / kSteps / kSteps, 0}) colors.push_back(step % kSteps * 255 / (kSteps - 1));
+  for (int i = 0; i < kLevels * kLevels * kLevels; ++i) {
+    for (const int level : {i, i / kLevels, i / kLevels / kLevels, 0})
+      colors.push_back(level % kLevels * 255 / (kLevels - 1));
   }
   std::vector<std::uint8_t> converted = colors;
   cmsDoTransform(transform.get(), colors.data(), converted.data(), colors.size() / Image::kPixelBytes);
@@ -73,13 +74,13 @@ int background_for(const Image& image) {
   int64_t near_white = 0;
   int64_t near_black = 0;
   const auto add_edge = [&](const std::uint8_t* a, const std::uint8_t* b) {
-    const int step = a[Image::kAlpha] - b[Image::kAlpha];
-    if (step == 0) return;
-    const std::uint8_t* color = step > 0 ? a : b;
+    const int alpha_change = a[Image::kAlpha] - b[Image::kAlpha];
+    if (alpha_change == 0) return;
+    const std::uint8_t* color = alpha_change > 0 ? a : b;
     const auto [low, high] = std::minmax({color[0], color[1], color[2]});
-    outline += std::abs(step);
-    if (low > 255 - kLeastContrast) near_white += std::abs(step);
-    if (high < kLeastContrast) near_black += std::abs(step);
+    outline += std::abs(alpha_change);
+    if (low > 255 - kLeastContrast) near_white += std::abs(alpha_change);
+    if (high < kLeastContrast) near_black += std::abs(alpha_change);
   };
   for (int64_t y = 0; y < image.height(); ++y) {
     for (int64_t x = 0; x < image.width(); ++x) {

@@ -1,3 +1,4 @@
+// BMP, through stb_image.
 #include <algorithm>
 #include <cstdlib>
 #include <memory>
@@ -11,7 +12,7 @@
 #define STBI_ONLY_BMP
 #define STBI_NO_STDIO
 #define STBI_NO_LINEAR
-#define STBI_ASSERT(condition)  // They test the file, and would end the process.
+#define STBI_ASSERT(condition)  // Its assertions fail on damaged files, and would end the process.
 #include <stb/stb_image.h>
 
 namespace milrun::tasks {
@@ -20,13 +21,13 @@ namespace {
 /// stb_image reads zeros past the end of a file, so this notes that it got there.
 struct Source {
   std::string_view unread;
-  bool is_cut = false;
+  bool is_truncated = false;
 
   static int read(void* self, char* target, int count) {
     Source& source = *static_cast<Source*>(self);
     const size_t copied = source.unread.copy(target, count);
     source.unread.remove_prefix(copied);
-    source.is_cut |= copied == 0;
+    source.is_truncated |= copied == 0;
     return static_cast<int>(copied);
   }
   static void skip(void* self, int count) {
@@ -38,8 +39,8 @@ struct Source {
 
 constexpr stbi_io_callbacks kCallbacks{Source::read, Source::skip, Source::is_at_end};
 
-[[noreturn]] void fail_reading(bool is_cut) {
-  if (is_cut) fail_input("the BMP image is cut short");
+[[noreturn]] void fail_reading(bool is_truncated) {
+  if (is_truncated) fail_input("the BMP image is cut short");
   fail_input("the BMP image is damaged, or of a rare kind such as RLE or OS/2; save it as PNG");
 }
 
@@ -52,14 +53,14 @@ StoredImage decode_bmp(std::string_view file, int64_t max_pixels) {
   // stb_image leaves out the last colours of a palette that follows OS/2's header of 12 bytes.
   constexpr size_t kHeaderSizeAt = 14;
   if (file[kHeaderSizeAt] == 12 || stbi_info_from_callbacks(&kCallbacks, &source, &width, &height, nullptr) == 0)
-    fail_reading(source.is_cut);
+    fail_reading(source.is_truncated);
   Image image(width, std::abs(int64_t{height}), Image::Layout::kRgba, max_pixels);
-  if (image.count() / 8 > std::ssize(file)) fail_reading(/*is_cut=*/true);
+  if (image.count() / 8 > std::ssize(file)) fail_reading(/*is_truncated=*/true);
   check_allocation(image.size_bytes());
   source = {file};
   const std::unique_ptr<stbi_uc, decltype(&stbi_image_free)> pixels(
       stbi_load_from_callbacks(&kCallbacks, &source, &width, &height, nullptr, Image::kPixelBytes), stbi_image_free);
-  if (!pixels || source.is_cut) fail_reading(source.is_cut);
+  if (!pixels || source.is_truncated) fail_reading(source.is_truncated);
   std::copy_n(pixels.get(), image.size_bytes(), image.data());
   return {std::move(image)};
 }

@@ -1,3 +1,4 @@
+// The first frame of a GIF, through giflib.
 #include <gif_lib.h>
 
 #include <algorithm>
@@ -27,8 +28,8 @@ class GifDecoder {
                 Image::Layout::kRgba, max_pixels);
     using Pass = std::pair<int, int>;
     const auto passes = frame.Interlace ? std::vector<Pass>{{0, 8}, {4, 8}, {2, 4}, {1, 2}} : std::vector<Pass>{{0, 1}};
-    for (const auto& [first, step] : passes) {
-      for (int y = first; y < frame.Height; y += step) read_row(image.pixel(frame.Left, frame.Top + y));
+    for (const auto& [first, stride] : passes) {
+      for (int y = first; y < frame.Height; y += stride) read_row(image.pixel(frame.Left, frame.Top + y));
     }
     return image;
   }
@@ -68,7 +69,7 @@ class GifDecoder {
   }
 
   [[noreturn]] void fail_with(int error) const {
-    const char* cause = is_cut_ ? "the file is cut short" : GifErrorString(error);
+    const char* cause = is_truncated_ ? "the file is cut short" : GifErrorString(error);
     fail_input("the GIF image is damaged: {}", cause != nullptr ? cause : "its blocks cannot be read");
   }
 
@@ -76,12 +77,12 @@ class GifDecoder {
     auto& decoder = *static_cast<GifDecoder*>(gif->UserData);
     const size_t copied = decoder.unread_.copy(reinterpret_cast<char*>(target), count);
     decoder.unread_.remove_prefix(copied);
-    decoder.is_cut_ = copied < count;
+    decoder.is_truncated_ = copied < count;
     return static_cast<int>(copied);
   }
 
   std::string_view unread_;
-  bool is_cut_ = false;
+  bool is_truncated_ = false;
   GraphicsControlBlock control_{.TransparentColor = NO_TRANSPARENT_COLOR};
   std::vector<GifPixelType> indices_;
   std::unique_ptr<GifFileType, int (*)(GifFileType*)> gif_{

@@ -1,3 +1,4 @@
+// JPEG, through libjpeg, with its EXIF data and ICC profile.
 #include <algorithm>
 #include <array>
 #include <csetjmp>

@@ -1,3 +1,4 @@
+// PNG, through libpng.
 #include <png.h>
 
 #include "core/error.h"

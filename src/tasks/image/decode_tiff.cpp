@@ -1,3 +1,5 @@
+// The first page of a TIFF file, through libtiff, which is loaded on first use. Common layouts of samples are unpacked
+// here, and the rest go through libtiff's own conversion to RGBA.
 #include <tiffio.h>
 
 #include <algorithm>
@@ -32,7 +34,7 @@ struct LibTiff {
   MILRUN_IMPORT(TIFFReadRGBAImageOriented);
 };
 
-const LibTiff& lib() {
+const LibTiff& libtiff() {
   static const LibTiff loaded;
   return loaded;
 }
@@ -41,27 +43,27 @@ const LibTiff& lib() {
 class TiffFile {
  public:
   explicit TiffFile(std::string_view file) : file_(file) {
-    const std::unique_ptr<TIFFOpenOptions, void (*)(TIFFOpenOptions*)> options(lib().TIFFOpenOptionsAlloc(),
-                                                                               lib().TIFFOpenOptionsFree);
-    lib().TIFFOpenOptionsSetErrorHandlerExtR(options.get(), on_error, this);
-    lib().TIFFOpenOptionsSetWarningHandlerExtR(options.get(), on_warning, this);
-    lib().TIFFOpenOptionsSetMaxSingleMemAlloc(options.get(), std::min<size_t>(max_memory(), TIFF_TMSIZE_T_MAX));
+    const std::unique_ptr<TIFFOpenOptions, void (*)(TIFFOpenOptions*)> options(libtiff().TIFFOpenOptionsAlloc(),
+                                                                               libtiff().TIFFOpenOptionsFree);
+    libtiff().TIFFOpenOptionsSetErrorHandlerExtR(options.get(), on_error, this);
+    libtiff().TIFFOpenOptionsSetWarningHandlerExtR(options.get(), on_warning, this);
+    libtiff().TIFFOpenOptionsSetMaxSingleMemAlloc(options.get(), std::min<size_t>(max_memory(), TIFF_TMSIZE_T_MAX));
     const auto write = [](thandle_t, void*, tmsize_t) -> tmsize_t { return -1; };
     const auto size = [](thandle_t self) -> toff_t { return static_cast<TiffFile*>(self)->file_.size(); };
-    tiff_ = lib().TIFFClientOpenExt(
+    tiff_ = libtiff().TIFFClientOpenExt(
         "TIFF", "r", this, on_read, write, on_seek, [](thandle_t) { return 0; }, size, on_map, nullptr, options.get());
     if (tiff_ == nullptr) check(false);
-    cause_[0] = '\0';  // It has complained only of tags that it can do without.
+    cause_[0] = '\0';  // It opened, so any errors were about tags that it can do without.
   }
   TiffFile(const TiffFile&) = delete;
   TiffFile& operator=(const TiffFile&) = delete;
-  ~TiffFile() { lib().TIFFClose(tiff_); }
+  ~TiffFile() { libtiff().TIFFClose(tiff_); }
 
   TIFF* get() const { return tiff_; }
 
   template <class T>
   T field(std::uint32_t tag, T absent = 0) const {
-    lib().TIFFGetFieldDefaulted(tiff_, tag, &absent);
+    libtiff().TIFFGetFieldDefaulted(tiff_, tag, &absent);
     return absent;
   }
 
@@ -69,7 +71,7 @@ class TiffFile {
   std::span<const T> list(std::uint32_t tag) const {
     Count count = 0;
     const T* items = nullptr;
-    lib().TIFFGetFieldDefaulted(tiff_, tag, &count, &items);
+    libtiff().TIFFGetFieldDefaulted(tiff_, tag, &count, &items);
     return {items, count};
   }
 
@@ -171,7 +173,8 @@ struct Samples {
 /// A block is a tile, or a strip of whole rows.
 void read_blocks(const TiffFile& tiff, const Samples& samples, int64_t block_width, int64_t block_height,
                  Image& image) {
-  const auto read = lib().TIFFIsTiled(tiff.get()) != 0 ? lib().TIFFReadEncodedTile : lib().TIFFReadEncodedStrip;
+  const auto read =
+      libtiff().TIFFIsTiled(tiff.get()) != 0 ? libtiff().TIFFReadEncodedTile : libtiff().TIFFReadEncodedStrip;
   const int together = tiff.field<std::uint16_t>(TIFFTAG_PLANARCONFIG) == PLANARCONFIG_SEPARATE ? 1 : samples.count;
   const int64_t row_bytes = block_width * together * samples.bits / 8;
   const Buffer block(row_bytes * block_height);
@@ -220,7 +223,7 @@ StoredImage decode_tiff(std::string_view file, int64_t max_pixels) {
   check_is_picture(tiff, samples);
   const auto length = [&](std::uint32_t tag) -> int64_t { return tiff.field<std::uint32_t>(tag); };
   Image image(length(TIFFTAG_IMAGEWIDTH), length(TIFFTAG_IMAGELENGTH), samples.layout(), max_pixels);
-  const bool is_tiled = lib().TIFFIsTiled(tiff.get()) != 0;
+  const bool is_tiled = libtiff().TIFFIsTiled(tiff.get()) != 0;
   const int64_t block_width = is_tiled ? length(TIFFTAG_TILEWIDTH) : image.width();
   const int64_t block_height =
       is_tiled ? length(TIFFTAG_TILELENGTH) : std::min(length(TIFFTAG_ROWSPERSTRIP), image.height());
@@ -233,8 +236,9 @@ StoredImage decode_tiff(std::string_view file, int64_t max_pixels) {
     read_blocks(tiff, samples, block_width, block_height, image);
   } else {
     // Asked for the file's own orientation, libtiff leaves the rows as they are. It could only flip them.
-    tiff.check(lib().TIFFReadRGBAImageOriented(tiff.get(), image.width(), image.height(),
-                                               reinterpret_cast<std::uint32_t*>(image.data()), orientation, 1) != 0);
+    tiff.check(libtiff().TIFFReadRGBAImageOriented(tiff.get(), image.width(), image.height(),
+                                                   reinterpret_cast<std::uint32_t*>(image.data()), orientation,
+                                                   1) != 0);
   }
   const auto profile = tiff.list<std::uint32_t, char>(TIFFTAG_ICCPROFILE);
   return {.image = std::move(image), .orientation = orientation, .profile = {profile.begin(), profile.end()}};

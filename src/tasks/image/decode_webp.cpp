@@ -1,3 +1,4 @@
+// The first frame of a WebP file, through libwebp.
 #include <webp/decode.h>
 #include <webp/demux.h>
 

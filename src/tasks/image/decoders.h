@@ -1,4 +1,4 @@
-// One decoder for each format. Each checks the declared size before it allocates, and refuses a file that is cut short.
+// One decoder for each format. Each checks the declared size before it allocates, and refuses a file that is truncated.
 #pragma once
 
 #include <cstdint>

@@ -37,12 +37,12 @@ Value stripped(std::string_view name, std::string_view text, const Values& plain
   return Value::view(text);
 }
 
-/// A negative `cuts` is no limit.
-Values split(std::string_view text, std::string_view gap, std::int64_t cuts, Heap& heap) {
+/// A negative `max_splits` is no limit.
+Values split(std::string_view text, std::string_view gap, std::int64_t max_splits, Heap& heap) {
   if (gap.empty()) fail("milrun does not split at, or replace, an empty string");
   heap.charge(text.size());
   Values pieces;
-  for (size_t end = 0; std::ssize(pieces) != cuts && (end = position_of(text, gap)) != kNone;) {
+  for (size_t end = 0; std::ssize(pieces) != max_splits && (end = position_of(text, gap)) != kNone;) {
     heap.append(pieces, Value::view(text.substr(0, end)));
     text.remove_prefix(end + gap.size());
   }

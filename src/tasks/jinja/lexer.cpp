@@ -11,13 +11,13 @@
 namespace milrun::tasks::jinja {
 namespace {
 
-using Kind = Token::Kind;
+using TokenKind = Token::Kind;
 
-constexpr size_t kNone = std::string_view::npos;
+constexpr size_t kNoMatch = std::string_view::npos;
 constexpr std::string_view kDigits = "0123456789";
 constexpr std::string_view kNameLetters = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz_0123456789";
 
-bool is_among(char c, std::string_view set) { return set.find(c) != kNone; }
+bool is_in_set(char c, std::string_view set) { return set.find(c) != kNoMatch; }
 
 class Lexer {
  public:
@@ -26,22 +26,22 @@ class Lexer {
   std::vector<Token> read() && {
     while (!rest_.empty()) {
       size_t open = rest_.find('{');
-      while (open != kNone && (open + 1 == rest_.size() || !is_among(rest_[open + 1], "{%#")))
+      while (open != kNoMatch && (open + 1 == rest_.size() || !is_in_set(rest_[open + 1], "{%#")))
         open = rest_.find('{', open + 1);
-      if (open == kNone) {
-        add(Kind::kText, take(rest_.size()));
+      if (open == kNoMatch) {
+        add(TokenKind::kText, take(rest_.size()));
         break;
       }
       const char kind = rest_[open + 1];
       read_text_and_opening(open);
       kind == '#' ? skip_comment() : read_tag(kind == '{' ? "{{" : "{%", kind == '{' ? "}}" : "%}");
     }
-    add(Kind::kEnd, "");
+    add(TokenKind::kEnd, "");
     return std::move(tokens_);
   }
 
  private:
-  void add(Kind kind, std::string_view text) { tokens_.push_back({kind, std::string(text), line_}); }
+  void add(TokenKind kind, std::string_view text) { tokens_.push_back({kind, std::string(text), line_}); }
 
   std::string_view take(size_t count) {
     const std::string_view taken = rest_.substr(0, count);
@@ -65,7 +65,7 @@ class Lexer {
       const size_t indent = text.rfind('\n') + 1;
       if ((indent > 0 || started_line) && strip_start(text.substr(indent)).empty()) text = text.substr(0, indent);
     }
-    if (!text.empty()) add(Kind::kText, text);
+    if (!text.empty()) add(TokenKind::kText, text);
   }
 
   /// Takes the white space after it too, as far as its sign says.
@@ -85,7 +85,7 @@ class Lexer {
   }
 
   void read_tag(std::string_view opening, std::string_view closing) {
-    add(Kind::kSymbol, opening);
+    add(TokenKind::kSymbol, opening);
     const int first_line = line_;
     int open_braces = 0;
     for (skip_white_space(); open_braces > 0 || !skip_closing(closing); skip_white_space()) {
@@ -93,22 +93,22 @@ class Lexer {
       open_braces += rest_[0] == '{' ? 1 : rest_[0] == '}' ? -1 : 0;
       read_token();
     }
-    add(Kind::kSymbol, closing);
+    add(TokenKind::kSymbol, closing);
   }
 
   void read_token() {
     constexpr std::string_view kPairs[] = {"==", "!=", "<=", ">=", "//", "**"};
-    if (is_among(rest_[0], "'\"")) return add(Kind::kString, read_string());
-    if (is_among(rest_[0], kDigits)) {
+    if (is_in_set(rest_[0], "'\"")) return add(TokenKind::kString, read_string());
+    if (is_in_set(rest_[0], kDigits)) {
       size_t end = rest_.find_first_not_of(kNameLetters);
-      if (end < rest_.size() - 1 && rest_[end] == '.' && is_among(rest_[end + 1], kDigits))
+      if (end < rest_.size() - 1 && rest_[end] == '.' && is_in_set(rest_[end + 1], kDigits))
         end = rest_.find_first_not_of(kNameLetters, end + 1);
-      return add(Kind::kNumber, take(end));
+      return add(TokenKind::kNumber, take(end));
     }
-    if (is_among(rest_[0], kNameLetters)) return add(Kind::kName, take(rest_.find_first_not_of(kNameLetters)));
+    if (is_in_set(rest_[0], kNameLetters)) return add(TokenKind::kName, take(rest_.find_first_not_of(kNameLetters)));
     size_t size = 0;
     next_character(rest_, size);
-    add(Kind::kSymbol, take(std::ranges::count(kPairs, rest_.substr(0, 2)) > 0 ? 2 : size));
+    add(TokenKind::kSymbol, take(std::ranges::count(kPairs, rest_.substr(0, 2)) > 0 ? 2 : size));
   }
 
   std::string read_string() {
@@ -123,8 +123,8 @@ class Lexer {
     constexpr std::string_view kMeanings = "\a\b\f\n\r\t\v\\'\"";
     if (rest_.empty() || skip("\n")) return;
     const char letter = take(1)[0];
-    if (is_among(letter, kLetters)) return text.push_back(kMeanings[kLetters.find(letter)]);
-    if (!is_among(letter, "xuUN01234567") && static_cast<unsigned char>(letter) < 0x80) {
+    if (is_in_set(letter, kLetters)) return text.push_back(kMeanings[kLetters.find(letter)]);
+    if (!is_in_set(letter, "xuUN01234567") && static_cast<unsigned char>(letter) < 0x80) {
       text += {'\\', letter};
       return;
     }

@@ -1,3 +1,4 @@
+// Splits a Jinja template into text, and the tokens inside its tags.
 #pragma once
 
 #include <cstdint>

@@ -43,14 +43,14 @@ std::int64_t calculate(std::string_view symbol, std::int64_t left, std::int64_t 
 
 Value repeated(std::string_view text, std::int64_t count, Heap& heap) {
   if (text.empty() || count <= 0) return Value::view("");
-  // In advance, so that too many are refused at once.
+  // The copies are charged before they are made, so that too many are refused at once.
   heap.charge(std::min<std::uint64_t>(count, UINT32_MAX) * text.size());
   std::string copies;
   for (; count > 0; --count) heap.append(copies, text);
   return heap.string(std::move(copies));
 }
 
-/// Python would give one of these where a key is missing.
+/// Whether Jinja would find a Python method of that name, where milrun finds no such key.
 bool is_method(const Value& owner, std::string_view name) {
   constexpr std::string_view kOfDicts[] = {"items", "keys", "values", "get", "copy"};
   constexpr std::string_view kOfOthers[] = {"count", "index", "format", "title", "strip", "split", "startswith"};

@@ -1,3 +1,4 @@
+// A recursive-descent parser of Jinja, with precedence climbing for the operators. syntax.h describes the tree.
 #include <algorithm>
 #include <initializer_list>
 #include <utility>
@@ -10,7 +11,7 @@
 namespace milrun::tasks::jinja {
 namespace {
 
-using Kind = Node::Kind;
+using NodeKind = Node::Kind;
 using Parts = std::vector<const Node*>;
 
 /// How tightly an operator binds, from the loosest up.
@@ -53,7 +54,7 @@ class Parser {
          next().kind == Token::Kind::kEnd ? "the end" : "'" + to_valid_utf8(next().text.substr(0, 40)) + "'");
   }
 
-  const Node* node(Kind kind, std::string text = "", Parts parts = {}) {
+  const Node* node(NodeKind kind, std::string text = "", Parts parts = {}) {
     return &tree_.emplace_back(Node{kind, std::move(text), std::move(parts), tokens_[at_ - (at_ > 0 ? 1 : 0)].line});
   }
 
@@ -70,7 +71,7 @@ class Parser {
     Parts parts;
     while (next().kind != Token::Kind::kEnd) {
       if (next().kind == Token::Kind::kText) {
-        parts.push_back(node(Kind::kText, tokens_[at_++].text));
+        parts.push_back(node(NodeKind::kText, tokens_[at_++].text));
       } else if (skip("{{")) {
         parts.push_back(expression());
         expect("}}");
@@ -81,7 +82,7 @@ class Parser {
         expect("%}");
       }
     }
-    return node(Kind::kBlock, "", std::move(parts));
+    return node(NodeKind::kBlock, "", std::move(parts));
   }
 
   const Node* body(std::string_view end = "") {
@@ -92,26 +93,26 @@ class Parser {
   }
 
   const Node* statement(const std::string& word) {
-    if (word == "break" || word == "continue") return node(word == "break" ? Kind::kBreak : Kind::kContinue);
-    if (word == "generation") return node(Kind::kCapture, "", {body("endgeneration")});
+    if (word == "break" || word == "continue") return node(word == "break" ? NodeKind::kBreak : NodeKind::kContinue);
+    if (word == "generation") return node(NodeKind::kCapture, "", {body("endgeneration")});
     if (word == "if") return branches();
     if (word == "macro") return macro();
     const Node* target = targets();
-    if (word == "set") return node(Kind::kSet, "", {target, skip("=") ? expression() : capture()});
+    if (word == "set") return node(NodeKind::kSet, "", {target, skip("=") ? expression() : capture()});
     expect("in");
     Parts parts = {target, binary(kOr), skip("if") ? expression() : nullptr, body(), skip("else") ? body() : nullptr};
     expect("endfor");
-    return node(Kind::kFor, "", std::move(parts));
+    return node(NodeKind::kFor, "", std::move(parts));
   }
 
-  const Node* capture() { return node(Kind::kCapture, "", {body("endset")}); }
+  const Node* capture() { return node(NodeKind::kCapture, "", {body("endset")}); }
 
   const Node* branches() {
     Parts parts = {binary(kOr), body()};
     while (skip("elif")) parts.insert(parts.end(), {binary(kOr), body()});
-    if (skip("else")) parts.insert(parts.end(), {node(Kind::kName, "true"), body()});
+    if (skip("else")) parts.insert(parts.end(), {node(NodeKind::kName, "true"), body()});
     expect("endif");
-    return node(Kind::kIf, "", std::move(parts));
+    return node(NodeKind::kIf, "", std::move(parts));
   }
 
   const Node* macro() {
@@ -120,20 +121,20 @@ class Parser {
     expect("(");
     each_until(")", [&] {
       std::string parameter = name();
-      parts.push_back(node(Kind::kNamed, std::move(parameter), {skip("=") ? expression() : nullptr}));
+      parts.push_back(node(NodeKind::kNamed, std::move(parameter), {skip("=") ? expression() : nullptr}));
     });
     parts[0] = body("endmacro");
-    return node(Kind::kMacro, std::move(macro_name), std::move(parts));
+    return node(NodeKind::kMacro, std::move(macro_name), std::move(parts));
   }
 
   /// A name, a namespace's member, or several names.
   const Node* targets() {
     const bool has_brackets = skip("(");
-    Parts names = {node(Kind::kName, name())};
-    if (!has_brackets && skip(".")) return node(Kind::kMember, name(), names);
-    while (skip(",")) names.push_back(node(Kind::kName, name()));
+    Parts names = {node(NodeKind::kName, name())};
+    if (!has_brackets && skip(".")) return node(NodeKind::kMember, name(), names);
+    while (skip(",")) names.push_back(node(NodeKind::kName, name()));
     if (has_brackets) expect(")");
-    return names.size() == 1 ? names[0] : node(Kind::kList, "", std::move(names));
+    return names.size() == 1 ? names[0] : node(NodeKind::kList, "", std::move(names));
   }
 
   template <class Read>
@@ -147,14 +148,15 @@ class Parser {
   const Node* expression() {
     return deeper([&] {
       const Node* value = binary(kOr);
-      while (skip("if")) value = node(Kind::kChoice, "", {binary(kOr), value, skip("else") ? expression() : nullptr});
+      while (skip("if"))
+        value = node(NodeKind::kChoice, "", {binary(kOr), value, skip("else") ? expression() : nullptr});
       return value;
     });
   }
 
   const Node* binary(int level) {
     if (level <= kNot && skip("not")) {
-      return operators(node(Kind::kNot, "", {deeper([&] { return binary(kNot); })}), level);
+      return operators(node(NodeKind::kNot, "", {deeper([&] { return binary(kNot); })}), level);
     }
     return operators(filters(unary()), level);
   }
@@ -167,28 +169,28 @@ class Parser {
       const bool is_negated = skip("not");
       const std::string_view symbol = is_negated ? "in" : found->first;
       expect(symbol);
-      left = node(Kind::kBinary, std::string(symbol), {left, binary(found->second + 1)});
-      if (is_negated) left = node(Kind::kNot, "", {left});
+      left = node(NodeKind::kBinary, std::string(symbol), {left, binary(found->second + 1)});
+      if (is_negated) left = node(NodeKind::kNot, "", {left});
       if (found->second == kComparison && std::exchange(has_compared, true))
-        left = node(Kind::kUnknown, "a chain of comparisons");
+        left = node(NodeKind::kUnknown, "a chain of comparisons");
     }
   }
 
   const Node* unary() {
     if (!skip("-")) return accesses(primary());
-    return node(Kind::kBinary, "-", {node(Kind::kNumber, "0"), deeper([&] { return unary(); })});
+    return node(NodeKind::kBinary, "-", {node(NodeKind::kNumber, "0"), deeper([&] { return unary(); })});
   }
 
   const Node* primary() {
-    if (next().kind == Token::Kind::kNumber) return node(Kind::kNumber, tokens_[at_++].text);
+    if (next().kind == Token::Kind::kNumber) return node(NodeKind::kNumber, tokens_[at_++].text);
     if (next().kind == Token::Kind::kName) {
       std::string word = name();
-      return sees("(") ? node(Kind::kCall, std::move(word), arguments({})) : node(Kind::kName, std::move(word));
+      return sees("(") ? node(NodeKind::kCall, std::move(word), arguments({})) : node(NodeKind::kName, std::move(word));
     }
     if (next().kind == Token::Kind::kString) {
       std::string text;
       while (next().kind == Token::Kind::kString) text += tokens_[at_++].text;
-      return node(Kind::kText, std::move(text));
+      return node(NodeKind::kText, std::move(text));
     }
     Parts parts;
     if (skip("{")) {
@@ -197,14 +199,14 @@ class Parser {
         expect(":");
         parts.push_back(expression());
       });
-      return node(Kind::kDict, "", std::move(parts));
+      return node(NodeKind::kDict, "", std::move(parts));
     }
     if (!sees_any({"(", "["})) fail_at_next("a value");
     const bool is_round = tokens_[at_++].text == "(";
     each_until(is_round ? ")" : "]", [&] { parts.push_back(expression()); });
     const bool is_group = is_round && parts.size() == 1 &&
                           (tokens_[at_ - 2].kind != Token::Kind::kSymbol || tokens_[at_ - 2].text != ",");
-    return is_group ? parts[0] : node(Kind::kList, "", std::move(parts));
+    return is_group ? parts[0] : node(NodeKind::kList, "", std::move(parts));
   }
 
   Parts arguments(Parts parts) {
@@ -215,7 +217,7 @@ class Parser {
       if (!is_named) return parts.push_back(expression());
       std::string key = name();
       expect("=");
-      parts.push_back(node(Kind::kNamed, std::move(key), {expression()}));
+      parts.push_back(node(NodeKind::kNamed, std::move(key), {expression()}));
     });
     return parts;
   }
@@ -225,10 +227,10 @@ class Parser {
       if (skip("[")) {
         owner = subscript(owner);
       } else if (tokens_[++at_].kind == Token::Kind::kNumber) {
-        owner = node(Kind::kItem, "", {owner, primary()});
+        owner = node(NodeKind::kItem, "", {owner, primary()});
       } else {
         std::string member = name();
-        const Kind kind = sees("(") ? Kind::kMethod : Kind::kMember;
+        const NodeKind kind = sees("(") ? NodeKind::kMethod : NodeKind::kMember;
         owner = node(kind, std::move(member), arguments({owner}));
       }
     }
@@ -239,9 +241,9 @@ class Parser {
     Parts parts = {owner, sees(":") ? nullptr : expression()};
     while (parts.size() < 4 && skip(":")) parts.push_back(sees_any({":", "]"}) ? nullptr : expression());
     expect("]");
-    if (parts.size() == 2) return node(Kind::kItem, "", std::move(parts));
+    if (parts.size() == 2) return node(NodeKind::kItem, "", std::move(parts));
     parts.resize(4);
-    return node(Kind::kSlice, "", std::move(parts));
+    return node(NodeKind::kSlice, "", std::move(parts));
   }
 
   const Node* filters(const Node* value) {
@@ -252,8 +254,8 @@ class Parser {
       const bool has_bare_argument = is_test && next().kind != Token::Kind::kEnd && !sees_any({"else", "or", "and"}) &&
                                      (next().kind != Token::Kind::kSymbol || sees_any({"[", "{"}));
       Parts parts = has_bare_argument ? Parts{value, accesses(primary())} : arguments({value});
-      value = node(is_test ? Kind::kTest : Kind::kFilter, std::move(word), std::move(parts));
-      if (is_negated) value = node(Kind::kNot, "", {value});
+      value = node(is_test ? NodeKind::kTest : NodeKind::kFilter, std::move(word), std::move(parts));
+      if (is_negated) value = node(NodeKind::kNot, "", {value});
     }
     return value;
   }

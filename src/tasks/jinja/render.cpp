@@ -11,7 +11,7 @@
 namespace milrun::tasks::jinja {
 namespace {
 
-using Kind = Node::Kind;
+using NodeKind = Node::Kind;
 
 struct Scope {
   Value variables;  ///< A dict.
@@ -40,17 +40,17 @@ class Renderer {
   }
 
  private:
-  /// Lasts for the work on one node.
-  class Step {
+  /// Bounds the depth of recursion. It lasts for the work on one node.
+  class DepthGuard {
    public:
-    Step(Renderer& renderer, const Node& node) : depth_(renderer.depth_) {
+    DepthGuard(Renderer& renderer, const Node& node) : depth_(renderer.depth_) {
       renderer.line_ = node.line;
-      renderer.heap_.charge(sizeof(Value) + (node.kind == Kind::kNumber ? node.text.size() : 0));
+      renderer.heap_.charge(sizeof(Value) + (node.kind == NodeKind::kNumber ? node.text.size() : 0));
       if (++depth_ > kMaxDepth) fail("it is nested more than {} deep", kMaxDepth);
     }
-    Step(const Step&) = delete;
-    Step& operator=(const Step&) = delete;
-    ~Step() { --depth_; }
+    DepthGuard(const DepthGuard&) = delete;
+    DepthGuard& operator=(const DepthGuard&) = delete;
+    ~DepthGuard() { --depth_; }
 
    private:
     int& depth_;
@@ -69,31 +69,31 @@ class Renderer {
   }
 
   Flow run(const Node& node, const Scope& scope, std::string& output) {
-    const Step step(*this, node);
+    const DepthGuard guard(*this, node);
     const auto& parts = node.parts;
     switch (node.kind) {
-      case Kind::kBlock:
+      case NodeKind::kBlock:
         for (const Node* part : parts) {
           if (const Flow flow = run(*part, scope, output); flow != Flow::kOn) return flow;
         }
         break;
-      case Kind::kIf:
+      case NodeKind::kIf:
         for (size_t i = 0; i < parts.size(); i += 2) {
           if (evaluate(*parts[i], scope).is_true()) return run(*parts[i + 1], scope, output);
         }
         break;
-      case Kind::kFor:
+      case NodeKind::kFor:
         return run_loop(node, scope, output);
-      case Kind::kSet:
+      case NodeKind::kSet:
         assign(*parts[0], evaluate(*parts[1], scope), scope);
         break;
-      case Kind::kMacro:
+      case NodeKind::kMacro:
         if (&scope != &top_) fail("milrun does not define a macro within a loop or a macro");
         define(scope.variables, node.text, {.kind = Value::Kind::kMacro, .macro = &node});
         break;
-      case Kind::kBreak:
+      case NodeKind::kBreak:
         return Flow::kBreak;
-      case Kind::kContinue:
+      case NodeKind::kContinue:
         return Flow::kContinue;
       default:
         heap_.append(output, heap_.text_of(evaluate(node, scope)));
@@ -119,7 +119,8 @@ class Renderer {
     std::int64_t index = 0;
     bool has_reached_its_end = false;
     for (const auto& [item, passed] : verdicts) {
-      // When Jinja asks depends on what the body reads of `loop`.
+      // Jinja tests a loop's condition lazily, at times that depend on what the body reads of `loop`. So the verdicts
+      // were taken beforehand, and must still hold.
       if (passes(item) != passed) fail("milrun does not run a loop that changes its own condition");
       if (!passed) continue;
       const Scope scope = scope_of(item);
@@ -148,8 +149,8 @@ class Renderer {
   }
 
   void assign(const Node& target, const Value& value, const Scope& scope) {
-    if (target.kind == Kind::kName) return define(scope.variables, target.text, value);
-    if (target.kind == Kind::kMember) {
+    if (target.kind == NodeKind::kName) return define(scope.variables, target.text, value);
+    if (target.kind == NodeKind::kMember) {
       const Value owner = evaluate(*target.parts[0], scope);
       if (owner.kind != Value::Kind::kNamespace) fail("it sets a member of {}", owner.description());
       return define(owner, target.text, value);
@@ -169,34 +170,34 @@ class Renderer {
   }
 
   Value evaluate(const Node& node, const Scope& scope) {
-    const Step step(*this, node);
+    const DepthGuard guard(*this, node);
     const auto part = [&](size_t i) {
       return node.parts[i] != nullptr ? evaluate(*node.parts[i], scope) : Value::none();
     };
     switch (node.kind) {
-      case Kind::kText:
+      case NodeKind::kText:
         return Value::view(node.text);
-      case Kind::kNumber:
+      case NodeKind::kNumber:
         return number_of(node.text);
-      case Kind::kName: {
+      case NodeKind::kName: {
         const Value value = look_up(node.text, scope);
         // Templates ask whether a function is defined before they call it.
         return value.is_defined() || !is_function(node.text) ? value : Value{Value::Kind::kMacro, 1};
       }
-      case Kind::kMember:
+      case NodeKind::kMember:
         return item_of(part(0), Value::view(node.text), heap_);
-      case Kind::kNot:
+      case NodeKind::kNot:
         return Value::boolean(!part(0).is_true());
-      case Kind::kChoice:
+      case NodeKind::kChoice:
         return part(0).is_true() ? part(1) : node.parts[2] != nullptr ? part(2) : Value();
-      case Kind::kBinary: {
+      case NodeKind::kBinary: {
         const Value left = part(0);
         if (node.text == "and" || node.text == "or") return left.is_true() == (node.text == "or") ? left : part(1);
         return apply_operator(node.text, left, part(1), heap_);
       }
-      case Kind::kCapture:
+      case NodeKind::kCapture:
         return capture(*node.parts[0], inside(scope));
-      case Kind::kUnknown:
+      case NodeKind::kUnknown:
         fail("milrun does not run {}", node.text);
       default:
         return combine(node, arguments_of(node, scope), scope);
@@ -206,7 +207,7 @@ class Renderer {
   Arguments arguments_of(const Node& node, const Scope& scope) {
     Arguments arguments{{}, new_dict()};
     for (const Node* part : node.parts) {
-      if (part != nullptr && part->kind == Kind::kNamed) {
+      if (part != nullptr && part->kind == NodeKind::kNamed) {
         define(arguments.named, part->text, evaluate(*part->parts[0], scope));
       } else {
         arguments.plain.push_back(part != nullptr ? evaluate(*part, scope) : Value::none());
@@ -219,13 +220,13 @@ class Renderer {
   /// For the nodes that need the values of all their parts.
   Value combine(const Node& node, const Arguments& arguments, const Scope& scope) {
     const Values& plain = arguments.plain;
-    if (node.kind == Kind::kList) return heap_.list(plain);
-    if (node.kind == Kind::kItem) return item_of(plain[0], plain[1], heap_);
-    if (node.kind == Kind::kSlice) return slice_of(plain[0], plain[1], plain[2], plain[3], heap_);
-    if (node.kind == Kind::kMethod) return call_method(node.text, arguments, heap_);
-    if (node.kind == Kind::kFilter) return apply_filter(node.text, arguments, heap_);
-    if (node.kind == Kind::kTest) return Value::boolean(passes_test(node.text, plain, heap_));
-    if (node.kind == Kind::kDict) {
+    if (node.kind == NodeKind::kList) return heap_.list(plain);
+    if (node.kind == NodeKind::kItem) return item_of(plain[0], plain[1], heap_);
+    if (node.kind == NodeKind::kSlice) return slice_of(plain[0], plain[1], plain[2], plain[3], heap_);
+    if (node.kind == NodeKind::kMethod) return call_method(node.text, arguments, heap_);
+    if (node.kind == NodeKind::kFilter) return apply_filter(node.text, arguments, heap_);
+    if (node.kind == NodeKind::kTest) return Value::boolean(passes_test(node.text, plain, heap_));
+    if (node.kind == NodeKind::kDict) {
       const Value dict = new_dict();
       for (size_t i = 0; i < plain.size(); i += 2) heap_.set(dict, plain[i], plain[i + 1]);
       return dict;

@@ -1,3 +1,4 @@
+// Runs a Jinja template by walking its tree.
 #pragma once
 
 #include <string>

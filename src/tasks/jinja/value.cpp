@@ -78,8 +78,8 @@ Values Heap::items_of(const Value& value) {
       append(items, Value::view(value.characters.substr(begin, end - begin)));
     }
   } else if (value.kind == Kind::kList || value.kind == Kind::kGenerator || value.kind == Kind::kDict) {
-    const size_t step = value.kind == Kind::kDict ? 2 : 1;
-    for (size_t i = 0; i < value.items->size(); i += step) append(items, (*value.items)[i]);
+    const size_t stride = value.kind == Kind::kDict ? 2 : 1;
+    for (size_t i = 0; i < value.items->size(); i += stride) append(items, (*value.items)[i]);
     if (value.kind == Kind::kGenerator) value.items->clear();
   } else if (value.is_defined()) {
     fail("{} has no items", value.description());

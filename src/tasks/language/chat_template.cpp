@@ -13,7 +13,7 @@ namespace {
 
 using jinja::Value;
 
-/// A content that no template writes by itself.
+/// A message's text that no template writes by itself, so that it can be found in the template's output.
 constexpr std::string_view kProbe = "7413096285";
 
 bool has_system_message(std::span<const ChatMessage> messages) {

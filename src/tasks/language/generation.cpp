@@ -38,10 +38,10 @@ std::optional<std::string> Generation::next(const std::function<bool()>& cancell
   if (!state_) state_ = model_.make_state();
   const std::span<const TokenId> fresh = std::span(ids_).last(tokens().empty() ? ids_.size() : 1);
   std::vector<float> logits = model_.extend(fresh, std::ssize(ids_) - std::ssize(fresh), *state_, cancelled);
-  decoding_.rules.apply(logits, ids_, prompt_.ids.size(), prompt_.end_tokens);
+  decoding_.processor.apply(logits, ids_, prompt_.ids.size(), prompt_.end_tokens);
   add_token(sampler_.choose(logits));
   if (!finish_.empty()) text_ += stream_.finish();
-  cut_at_stop_text();
+  truncate_at_stop_text();
   if (!finish_.empty()) state_.reset();
   const size_t begin = std::exchange(released_, text_.size() - (finish_.empty() ? held_back() : 0));
   return text_.substr(begin, released_ - begin);
@@ -50,7 +50,7 @@ std::optional<std::string> Generation::next(const std::function<bool()>& cancell
 void Generation::add_token(TokenId token) {
   ids_.push_back(token);
   if (prompt_.end_tokens.contains(token)) {
-    const bool is_forced = !decoding_.rules.forced_last.empty() && std::ssize(tokens()) == decoding_.max_tokens;
+    const bool is_forced = !decoding_.processor.forced_last.empty() && std::ssize(tokens()) == decoding_.max_tokens;
     finish_ = is_forced ? "length" : "stop";
     return;
   }
@@ -62,7 +62,7 @@ void Generation::add_token(TokenId token) {
   }
 }
 
-void Generation::cut_at_stop_text() {
+void Generation::truncate_at_stop_text() {
   size_t first = std::string::npos;
   for (const std::string& stop : decoding_.stop) first = std::min(first, text_.find(stop, released_));
   if (first == std::string::npos) return;

@@ -1,3 +1,4 @@
+// The decode loop for one prompt: it runs the model, processes the logits, samples a token and detokenizes it.
 #pragma once
 
 #include <cstdint>
@@ -35,13 +36,13 @@ class Generation {
   /// With the end token, if one came.
   std::span<const TokenId> tokens() const { return std::span(ids_).subspan(prompt_.ids.size()); }
   std::string_view text() const { return std::string_view(text_).substr(0, released_); }
-  /// "stop" for an end token or a stop text, "length" for `max_tokens`, "context" if that is full; or not yet
-  /// "".
+  /// "stop" for an end token or a stop text, "length" for `max_tokens`, and "context" if that is full. Empty until it
+  /// has finished.
   std::string_view finish_reason() const { return finish_; }
 
  private:
   void add_token(TokenId token);
-  void cut_at_stop_text();
+  void truncate_at_stop_text();
   size_t held_back() const;
 
   LanguageModel model_;

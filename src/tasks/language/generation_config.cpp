@@ -88,18 +88,18 @@ void fill_max_tokens(std::optional<std::int64_t>& max_tokens, JsonView file, std
   max_tokens = length - prompt_tokens;
 }
 
-LogitRules read_rules(JsonView file, std::int64_t prompt_tokens) {
-  LogitRules rules;
-  rules.no_repeat_ngram_size = file["no_repeat_ngram_size"].integer_or(0);
-  for (const JsonView word : file["bad_words_ids"].elements()) rules.bad_words.push_back(read_ids(word));
-  std::erase(rules.bad_words, TokenIds());
-  rules.suppressed = read_ids(file["suppress_tokens"]);
-  rules.suppressed_first = read_ids(file["begin_suppress_tokens"]);
-  rules.min_tokens =
+LogitsProcessor read_processor(JsonView file, std::int64_t prompt_tokens) {
+  LogitsProcessor processor;
+  processor.no_repeat_ngram_size = file["no_repeat_ngram_size"].integer_or(0);
+  for (const JsonView word : file["bad_words_ids"].elements()) processor.bad_words.push_back(read_ids(word));
+  std::erase(processor.bad_words, TokenIds());
+  processor.suppressed = read_ids(file["suppress_tokens"]);
+  processor.suppressed_first = read_ids(file["begin_suppress_tokens"]);
+  processor.min_tokens =
       file["min_new_tokens"].integer_or(std::max(file["min_length"].integer_or(0), prompt_tokens) - prompt_tokens);
-  if (prompt_tokens == 1) rules.forced_first = read_ids(file["forced_bos_token_id"]);
-  rules.forced_last = read_ids(file["forced_eos_token_id"]);
-  return rules;
+  if (prompt_tokens == 1) processor.forced_first = read_ids(file["forced_bos_token_id"]);
+  processor.forced_last = read_ids(file["forced_eos_token_id"]);
+  return processor;
 }
 
 Decoding complete(GenerateOptions options, JsonView file, std::int64_t prompt_tokens) {
@@ -114,9 +114,10 @@ Decoding complete(GenerateOptions options, JsonView file, std::int64_t prompt_to
     if (is_set(file[key], neutral) && (!only_sampling || options.sampling.effective_temperature() > 0))
       fail("it sets '{}', which is not supported", key);
   }
-  Decoding decoding = {options.max_tokens, options.sampling, std::move(options.stop), read_rules(file, prompt_tokens)};
-  decoding.rules.repetition_penalty = options.repetition_penalty.value_or(1);
-  decoding.rules.max_tokens = options.max_tokens.value_or(0);
+  Decoding decoding = {options.max_tokens, options.sampling, std::move(options.stop),
+                       read_processor(file, prompt_tokens)};
+  decoding.processor.repetition_penalty = options.repetition_penalty.value_or(1);
+  decoding.processor.max_tokens = options.max_tokens.value_or(0);
   return decoding;
 }
 

@@ -9,7 +9,7 @@
 
 #include "core/json.h"
 #include "tasks/hub/resolve.h"
-#include "tasks/language/logit_rules.h"
+#include "tasks/language/logits_processor.h"
 #include "tasks/language/sampler.h"
 
 namespace milrun::tasks {
@@ -30,7 +30,7 @@ struct Decoding {
   std::optional<std::int64_t> max_tokens;
   SamplingOptions sampling;
   std::vector<std::string> stop;
-  LogitRules rules;
+  LogitsProcessor processor;
 };
 
 class GenerationConfig {

@@ -7,8 +7,7 @@
 #include "core/error.h"
 #include "core/json.h"
 #include "core/place.h"
-#include "tasks/text/configuration.h"
-#include "tasks/text/text_model.h"
+#include "tasks/hub/sidecars.h"
 #include "tasks/tokenizer/lookup.h"
 
 namespace milrun::tasks {
@@ -18,7 +17,7 @@ std::set<TokenId> find_end_tokens(const Tokenizer& tokenizer, const std::vector<
   std::set<TokenId> ids;
   if (const std::optional<TokenId> id = tokenizer.find(tokenizer.special_token("eos_token"))) ids.insert(*id);
   for (const char* file : {"generation_config.json", "config.json"}) {
-    const JsonDocument config = read_configuration(folders, file);
+    const JsonDocument config = read_sidecar(folders, file);
     for (const JsonView id : config["eos_token_id"].as_list()) {
       if (std::in_range<TokenId>(id.integer())) ids.insert(static_cast<TokenId>(id.integer()));
     }
@@ -30,7 +29,7 @@ std::int64_t find_window(const ModelInfo& info, const std::vector<ModelFolder>& 
   if (const auto found = info.metadata.find("co.huggingface.exporters.sliding_window"); found != info.metadata.end())
     return std::strtoll(found->second.c_str(), nullptr, 10);
   std::int64_t window = 0;
-  const JsonDocument config = read_configuration(folders, "config.json");
+  const JsonDocument config = read_sidecar(folders, "config.json");
   for (const JsonView value : {config["text_config"]["sliding_window"], config["sliding_window"]}) {
     if (value.kind() == JsonView::Kind::kNumber) window = value.integer();
   }
@@ -86,7 +85,7 @@ TextGenerator TextGenerator::open(const std::string& name, const Options& option
   std::vector<ModelFolder> folders = folders_beside(place);
   folders.push_back(source);
   GenerationConfig config(folders);
-  // Ids go with the tokenizer that was asked for.
+  // With --tokenizer, token ids must come from that tokenizer's files, so its folder is searched first.
   if (!tokenizer.empty()) std::ranges::rotate(folders, folders.end() - 1);
   const std::int64_t window = find_window(info, folders);
   std::set<TokenId> end_tokens = find_end_tokens(words, folders);
@@ -110,8 +109,8 @@ std::string TextGenerator::chat_prompt(std::span<const ChatMessage> messages) co
 Generation TextGenerator::continue_text(std::string_view text, const GenerateOptions& options) const {
   // A prompt that was written out with its first special token does not get a second.
   const std::string_view bos = tokenizer_.special_token("bos_token");
-  const bool is_framed = !bos.empty() && text.starts_with(bos);
-  return start({tokenizer_.encode(text, !is_framed), end_tokens_}, options);
+  const bool has_bos = !bos.empty() && text.starts_with(bos);
+  return start({tokenizer_.encode(text, !has_bos), end_tokens_}, options);
 }
 
 Generation TextGenerator::answer(std::span<const ChatMessage> messages, const GenerateOptions& options) const {

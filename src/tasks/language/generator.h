@@ -1,3 +1,4 @@
+// Text generation: opens a language model with its tokenizer, chat template and generation_config.json.
 #pragma once
 
 #include <optional>

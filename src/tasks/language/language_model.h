@@ -1,3 +1,4 @@
+// Prefill and decode steps on a model that keeps its KV cache in state.
 #pragma once
 
 #include <cstdint>

@@ -48,7 +48,7 @@ void TokenSampler::keep_likeliest() {
   if (options_.top_p.value_or(1) == 1) return;
   double total = 0;
   for (const Candidate& candidate : candidates_) total += candidate.weight;
-  // All that are lighter than this weigh less together than what top-p drops, so they need no sorting.
+  // The candidates below this weight together weigh less than what top-p drops, so they can go before the sort.
   const double floor = total * (1 - *options_.top_p) / static_cast<double>(candidates_.size());
   std::erase_if(candidates_, [&](const Candidate& candidate) { return candidate.weight < std::min(floor, 1.0); });
   std::ranges::sort(candidates_, is_likelier);
@@ -69,7 +69,7 @@ std::int32_t TokenSampler::choose(std::span<const float> logits) {
   if (options_.min_p) std::erase_if(candidates_, [&](const Candidate& each) { return each.weight < *options_.min_p; });
   double total = 0;
   for (const Candidate& candidate : candidates_) total += candidate.weight;
-  // The standard's distributions differ between libraries.
+  // The draw is scaled by hand, since std::uniform_real_distribution differs between libraries.
   double left = total * std::ldexp(static_cast<double>(random_() >> 11), -53);
   for (const Candidate& candidate : candidates_) {
     left -= candidate.weight;

@@ -1,3 +1,4 @@
+// Samples a token from logits.
 #pragma once
 
 #include <cstdint>

@@ -13,7 +13,7 @@ namespace {
 struct Family {
   std::string_view name;
   /// A bundle of this family has one of these models, and those of no other family do.
-  std::vector<std::string_view> telltales;
+  std::vector<std::string_view> marker_models;
   std::unique_ptr<Transcriber> (*open)(const SpeechBundle&);
 };
 
@@ -28,7 +28,7 @@ const std::vector<Family>& families() {
 
 const Family* family_of(const SpeechBundle& bundle, std::string_view subfolder = "") {
   for (const Family& family : families()) {
-    for (const std::string_view stem : family.telltales) {
+    for (const std::string_view stem : family.marker_models) {
       if (bundle.find(fmt::format("{}{}", subfolder, stem))) return &family;
     }
   }
@@ -47,7 +47,7 @@ const Family* family_of(const SpeechBundle& bundle, std::string_view subfolder =
   if (!inner.empty()) fail("{} holds speech bundles; name one of them: {}", name, quoted_list(inner));
   std::string expected;
   for (const Family& family : families()) {
-    expected += fmt::format("{}{}.mlmodelc ({})", expected.empty() ? "" : " or ", family.telltales[0], family.name);
+    expected += fmt::format("{}{}.mlmodelc ({})", expected.empty() ? "" : " or ", family.marker_models[0], family.name);
   }
   fail("{} is not a speech bundle: that is a folder with {}", name, expected);
 }

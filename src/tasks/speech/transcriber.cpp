@@ -5,7 +5,7 @@
 
 #include "core/error.h"
 #include "tasks/speech/languages.h"
-#include "tasks/speech/one_line.h"
+#include "tasks/speech/transcript.h"
 
 namespace milrun::tasks {
 namespace {
@@ -22,7 +22,7 @@ void check_language(const SpeechOffers& offers, const std::string& language) {
 
 /// Moves a span to lie between `earliest` and `latest`.
 template <class Span>
-void confine(Span& span, double earliest, double latest) {
+void clamp_times(Span& span, double earliest, double latest) {
   span.start = std::min(std::max(span.start, earliest), latest);
   span.end = std::min(std::max(span.end, span.start), latest);
 }
@@ -53,31 +53,31 @@ void Transcriber::check(const TranscribeOptions& options) const {
 
 Transcript Transcriber::transcribe(AudioSource& audio, const TranscribeOptions& options) const {
   check(options);
-  TranscribeOptions settled = options;
-  settled.language = language_code(options.language);
+  TranscribeOptions resolved = options;
+  resolved.language = language_code(options.language);
   if (options.timestamps == Timestamps::kAuto) {
-    settled.timestamps = offers_.segment_times ? Timestamps::kSegment : Timestamps::kNone;
+    resolved.timestamps = offers_.segment_times ? Timestamps::kSegment : Timestamps::kNone;
   }
 
   Transcript transcript;
-  Heard heard = run(audio, settled, [&](Segment segment) {
+  RunSummary summary = run(audio, resolved, [&](Segment segment) {
     transcript.text += segment.text;
     segment.text = one_line(segment.text);
     if (segment.text.empty()) return;
-    if (settled.timestamps != Timestamps::kWord) segment.words = std::vector<SpokenWord>();
+    if (resolved.timestamps != Timestamps::kWord) segment.words = std::vector<SpokenWord>();
     for (SpokenWord& word : segment.words) word.text = one_line(word.text);
     std::erase_if(segment.words, [](const SpokenWord& word) { return word.text.empty(); });
     if (options.on_segment) options.on_segment(segment);
     transcript.segments.push_back(std::move(segment));
   });
   transcript.text = one_line(transcript.text);
-  transcript.language = std::move(heard.language);
-  transcript.duration = heard.duration;
+  transcript.language = std::move(summary.language);
+  transcript.duration = summary.duration;
   double earliest = 0;
   for (Segment& segment : transcript.segments) {
-    confine(segment, earliest, transcript.duration);
+    clamp_times(segment, earliest, transcript.duration);
     earliest = segment.end;
-    for (SpokenWord& word : segment.words) confine(word, segment.start, segment.end);
+    for (SpokenWord& word : segment.words) clamp_times(word, segment.start, segment.end);
   }
   return transcript;
 }

@@ -19,7 +19,7 @@ namespace milrun::tasks {
 
 enum class Timestamps : std::uint8_t {
   kAuto,     ///< kSegment if the model offers it, else kNone.
-  kNone,     ///< A segment may be a whole piece of audio, as the model was given it.
+  kNone,     ///< A segment may be a whole chunk of audio, as the model was given it.
   kSegment,  ///< A segment is about a sentence.
   kWord,     ///< Segments have their words too.
 };
@@ -34,7 +34,7 @@ struct TranscribeOptions {
   Timestamps timestamps = Timestamps::kAuto;
   /// Decodes once, at this temperature; 0 is greedy. By default, Whisper starts at 0 and retries poor windows hotter.
   std::optional<double> temperature;
-  /// Decodes as the model's reference code does: pauses are not skipped, and the text is not held to the sounds.
+  /// Decodes as the model's reference code does: pauses are not skipped, and hallucinations are not filtered out.
   bool reference_decoding = false;
   /// As in CallOptions.
   std::function<bool()> cancelled;
@@ -67,15 +67,17 @@ class Transcriber {
   Transcript transcribe(AudioSource& audio, const TranscribeOptions& options = {}) const;
 
  protected:
-  struct Heard {
+  struct RunSummary {
     std::string language;  ///< A code, or empty.
     double duration = 0;
   };
 
-  /// `options` have passed `check`; `language` is a code or empty, and `timestamps` is not kAuto. Segments go to `emit`
-  /// in order. Their texts are joined as they are, so one that begins a word begins with a space; the caller trims
-  /// them and their words, mends their UTF-8, drops the empty ones and keeps times within the duration.
-  virtual Heard run(AudioSource& audio, const TranscribeOptions& options, FunctionRef<void(Segment)> emit) const = 0;
+  /// A family implements this. `options` have passed `check`; `language` is a code or empty, and `timestamps` is not
+  /// kAuto. Segments go to `emit` in order. Their texts are joined as they are, so one that begins a word begins with a
+  /// space. The caller trims segments and words, repairs their UTF-8, drops empty ones and keeps times within the
+  /// duration.
+  virtual RunSummary run(AudioSource& audio, const TranscribeOptions& options,
+                         FunctionRef<void(Segment)> emit) const = 0;
 
   SpeechOffers offers_;  ///< A family's constructor fills it in.
 };

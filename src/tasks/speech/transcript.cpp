@@ -5,7 +5,7 @@
 
 #include "core/error.h"
 #include "core/json.h"
-#include "tasks/speech/one_line.h"
+#include "tasks/tokenizer/unicode.h"
 
 namespace milrun::tasks {
 namespace {
@@ -105,6 +105,21 @@ TranscriptFormat parse_transcript_format(std::string_view name) {
 std::string format_transcript(const Transcript& transcript, TranscriptFormat format, std::string_view file) {
   if (format == TranscriptFormat::kText) return transcript.text + '\n';
   return format == TranscriptFormat::kJson ? to_json_text(transcript, file) : to_cues(transcript, format);
+}
+
+std::string one_line(std::string_view bytes) {
+  std::string line;
+  bool after_gap = false;
+  for (size_t at = 0; at < bytes.size();) {
+    const char32_t point = next_character(bytes, at);
+    const bool is_gap = point <= ' ' || (point >= 0x7F && point <= 0x9F) || point == 0x2028 || point == 0x2029;
+    if (!is_gap) {
+      if (after_gap && !line.empty()) line += ' ';
+      append_character(line, point);
+    }
+    after_gap = is_gap;
+  }
+  return line;
 }
 
 }  // namespace milrun::tasks

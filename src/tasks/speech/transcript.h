@@ -1,4 +1,4 @@
-// What was said, and when. Times are seconds from the start of the audio, and all text is valid UTF-8.
+// A transcript, and its output formats. Times are seconds from the start of the audio, and all text is valid UTF-8.
 #pragma once
 
 #include <cstdint>
@@ -47,5 +47,8 @@ TranscriptFormat parse_transcript_format(std::string_view name);
 
 /// The whole of a file in that format. Text and JSON take one line, and JSON names the `file` if one is given.
 std::string format_transcript(const Transcript& transcript, TranscriptFormat format, std::string_view file = "");
+
+/// `bytes` as trimmed, valid UTF-8 in which each run of spaces, line breaks and control characters is one space.
+std::string one_line(std::string_view bytes);
 
 }  // namespace milrun::tasks

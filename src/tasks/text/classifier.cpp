@@ -9,7 +9,7 @@
 
 #include "core/error.h"
 #include "core/place.h"
-#include "tasks/text/configuration.h"
+#include "tasks/hub/sidecars.h"
 #include "tasks/tokenizer/pattern.h"
 #include "tasks/tokenizer/unicode.h"
 
@@ -69,7 +69,7 @@ Scores best_first(const Scores& scores) {
 
 TextClassifier::TextClassifier(const TextBundle& bundle, std::vector<std::string> classes)
     : model_(bundle), classes_(std::move(classes)) {
-  const JsonDocument config = read_configuration(model_.folders(), "config.json");
+  const JsonDocument config = read_sidecar(model_.folders(), "config.json");
   at_place(model_.name(), [&] {
     const Feature& output = scores_output(model_.model().function());
     if (output.shape.size() > 2 && output.shape[1] != 1) {

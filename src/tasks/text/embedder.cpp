@@ -47,7 +47,7 @@ TextEmbedder::TextEmbedder(const TextBundle& bundle, const TextEmbedderOptions& 
   normalizes_last_ = options.normalize.value_or(false);
   config_.prompt = canonical_text(options.prompt.value_or(config_.prompt));
   if (config_.lower_case) model_.lower_case();
-  cuts_unasked_ = model_.cut_at(config_.max_tokens);
+  truncates_by_default_ = model_.truncate_at(config_.max_tokens);
   if (!config_.pools_prompt && !config_.prompt.empty()) {
     const TokenIds ids = model_.encode(config_.prompt).ids;
     unpooled_tokens_ = std::ssize(ids) - (model_.tokenizer().is_special(ids.back()) ? 1 : 0);
@@ -134,7 +134,8 @@ TextEmbedding TextEmbedder::embed(std::string_view text, const Cancelled& cancel
     values.resize(config_.dimensions);
     if (normalizes_last_) scale_to_unit_length(values);
   }
-  return {std::move(values), std::ssize(tokens.ids), cuts_unasked_ && std::ssize(tokens.ids) == config_.max_tokens};
+  return {std::move(values), std::ssize(tokens.ids),
+          truncates_by_default_ && std::ssize(tokens.ids) == config_.max_tokens};
 }
 
 }  // namespace milrun::tasks

@@ -22,7 +22,7 @@ struct TextEmbedderOptions {
 struct TextEmbedding {
   std::vector<float> values;
   std::int64_t tokens = 0;     ///< That the model read, with its special ones.
-  bool reached_limit = false;  ///< The max_seq_length of its files, which cuts texts though nobody asked to truncate.
+  bool reached_limit = false;  ///< It was truncated to its files' max_seq_length, unasked.
 };
 
 /// Any number of threads may use it.
@@ -38,7 +38,7 @@ class TextEmbedder {
   TextEmbedding embed(std::string_view text, const Cancelled& cancelled = {}) const;
 
   const Model& model() const { return model_.model(); }
-  /// Whether a vector that is cut short should be scaled to length 1 again.
+  /// Whether a truncated vector should be scaled to length 1 again.
   bool normalizes() const { return config_.normalize; }
 
  private:
@@ -46,9 +46,9 @@ class TextEmbedder {
   std::vector<float> pooled(const Encoding& tokens, const Cancelled& cancelled) const;
 
   TextModel model_;
-  SentenceConfig config_;         ///< It has no poolings if the model does that itself.
-  bool normalizes_last_ = false;  ///< After the vector is cut to its dimensions.
-  bool cuts_unasked_ = false;
+  SentenceConfig config_;         ///< It lists no pooling if the model pools by itself.
+  bool normalizes_last_ = false;  ///< After the vector is truncated to its dimensions.
+  bool truncates_by_default_ = false;
   std::int64_t unpooled_tokens_ = 0;  ///< At the start, for a prompt that is left out.
   std::string output_;
 };

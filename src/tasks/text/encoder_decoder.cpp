@@ -136,19 +136,20 @@ Decoding EncoderDecoder::decoding_for(const GenerateOptions& options) const {
 
 Decoded EncoderDecoder::decode(const TokenIds& input, const Decoding& decoding, const Cancelled& cancelled) const {
   const Model bound = bind(input, cancelled);
-  const std::int64_t steps = std::min(decoding.max_tokens.value_or(kMostTokens), decoder_inputs_->lengths().longest());
+  const std::int64_t most_tokens =
+      std::min(decoding.max_tokens.value_or(kMostTokens), decoder_inputs_->lengths().longest());
   TokenSampler sampler(decoding.sampling);
   TokenIds ids = {start_};
   bool finished = false;
-  while (!finished && std::ssize(ids) <= steps) {
+  while (!finished && std::ssize(ids) <= most_tokens) {
     std::vector<float> logits = next_logits(bound, ids, cancelled);
-    decoding.rules.apply(logits, ids, 1, ends_);
+    decoding.processor.apply(logits, ids, 1, ends_);
     const TokenId next = sampler.choose(logits);
     finished = ends_.contains(next);
     if (!finished) ids.push_back(next);
   }
-  // An end that the limit forced is none of the model's.
-  if (!decoding.rules.forced_last.empty() && std::ssize(ids) == decoding.max_tokens) finished = false;
+  // An end token that was forced at the limit does not mean that the model had finished.
+  if (!decoding.processor.forced_last.empty() && std::ssize(ids) == decoding.max_tokens) finished = false;
   return {{ids.begin() + 1, ids.end()}, finished};
 }
 

@@ -69,19 +69,19 @@ TokenIds Phonemizer::encode(std::string_view prefix, std::string_view text) cons
   } else {
     for (const unsigned char byte : whole) ids.push_back(byte + kFirstByte);
   }
-  const std::int64_t frame_size = tokenizer_ ? std::ssize(tokenizer_->frame({}).ids) : 0;
-  std::int64_t room = model_.longest_input() - frame_size;
+  const std::int64_t special_count = tokenizer_ ? std::ssize(tokenizer_->with_special_tokens({}).ids) : 0;
+  std::int64_t room = model_.longest_input() - special_count;
   if (std::ssize(ids) > room) {
     if (!truncate_ || room <= std::ssize(prefix)) {
       fail_input("the {} has {} {}, and the model takes at most {}; shorten it, or allow --truncate",
-                 prefix.empty() ? "text" : "word with its language code", ids.size() + frame_size,
+                 prefix.empty() ? "text" : "word with its language code", ids.size() + special_count,
                  tokenizer_ ? "tokens" : "bytes", model_.longest_input());
     }
     while (!tokenizer_ && !starts_character(whole[room])) --room;
     if (tokenizer_ && tokenizer_->truncates_left() && prefix.empty()) ids.erase(ids.begin(), ids.end() - room);
     ids.resize(room);
   }
-  return tokenizer_ ? tokenizer_->frame(ids).ids : ids;
+  return tokenizer_ ? tokenizer_->with_special_tokens(ids).ids : ids;
 }
 
 std::string Phonemizer::decode(const TokenIds& ids) const {

@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "core/error.h"
-#include "tasks/text/configuration.h"
+#include "tasks/hub/sidecars.h"
 
 namespace milrun::tasks {
 namespace {
@@ -21,7 +21,7 @@ std::filesystem::path folder_of(JsonView module) {
 
 void read_pooling(SentenceConfig& result, std::span<const ModelFolder> folders, const std::string& file) {
   constexpr size_t kMostModes = 16;
-  const JsonDocument config = read_configuration(folders, file);
+  const JsonDocument config = read_sidecar(folders, file);
   if (config.root().is_null()) return;
   result.pools_prompt = config["include_prompt"].flag_or(true);
   const std::vector<std::string_view> names = pooling_names(config.root());
@@ -61,7 +61,7 @@ ModulePaths read_modules(SentenceConfig& result, std::span<const ModelFolder> fo
     }
   }
   if (last_dense && !last_dense->empty())
-    result.dense_width = read_configuration(folders, *last_dense / "config.json")["out_features"].integer_or(0);
+    result.dense_width = read_sidecar(folders, *last_dense / "config.json")["out_features"].integer_or(0);
   return paths;
 }
 
@@ -69,7 +69,7 @@ void read_transformer(SentenceConfig& result, std::span<const ModelFolder> folde
   // Early versions named the file after the architecture.
   for (const char* kind : {"bert", "roberta", "distilbert", "camembert", "albert", "xlm-roberta", "xlnet"}) {
     const std::string file = path / fmt::format("sentence_{}_config.json", kind);
-    const JsonDocument config = read_configuration(folders, file);
+    const JsonDocument config = read_sidecar(folders, file);
     if (config.root().is_null()) continue;
     result.lower_case = config["do_lower_case"].flag_or(false);
     if (!config["max_seq_length"].is_null()) result.max_tokens = limit_of(config["max_seq_length"]);
@@ -123,15 +123,15 @@ std::vector<std::string_view> pooling_names(JsonView config) {
 
 SentenceConfig SentenceConfig::read(std::span<const ModelFolder> folders) {
   SentenceConfig result;
-  const JsonDocument modules = read_configuration(folders, "modules.json");
+  const JsonDocument modules = read_sidecar(folders, "modules.json");
   const ModulePaths paths = read_modules(result, folders, modules.root());
   read_pooling(result, folders, paths.pooling / "config.json");
   // Since version 5.4 the tokenizer keeps the limit.
   if (!modules.root().is_null())
-    result.max_tokens = limit_of(read_configuration(folders, "tokenizer_config.json")["model_max_length"]);
+    result.max_tokens = limit_of(read_sidecar(folders, "tokenizer_config.json")["model_max_length"]);
   read_transformer(result, folders, paths.transformer);
 
-  const JsonDocument model = read_configuration(folders, "config_sentence_transformers.json");
+  const JsonDocument model = read_sidecar(folders, "config_sentence_transformers.json");
   result.dimensions = limit_of(model["truncate_dim"]);
   if (const JsonView name = model["default_prompt_name"]; !name.is_null()) {
     const JsonView prompt = model["prompts"][name.text()];

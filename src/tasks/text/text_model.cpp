@@ -7,7 +7,7 @@
 
 #include "core/error.h"
 #include "core/place.h"
-#include "tasks/text/configuration.h"
+#include "tasks/hub/sidecars.h"
 #include "tasks/tokenizer/lookup.h"
 #include "tasks/tokenizer/pattern.h"
 #include "tasks/tokenizer/unicode.h"
@@ -20,7 +20,7 @@ bool same_names(const std::vector<Feature>& a, const std::vector<Feature>& b) {
   return std::ranges::equal(a, b, {}, &Feature::name, &Feature::name);
 }
 
-/// The tokenizer's comes first: CLIP's config.json has a wrong one.
+/// The padding id. The tokenizer's is preferred, since CLIP's config.json has a wrong one.
 std::optional<TokenId> padding_of(const Tokenizer& tokenizer, JsonView configured, std::int64_t vocabulary_size) {
   const auto find = [&](std::string_view token) { return token.empty() ? -1 : tokenizer.find(token).value_or(-1); };
   const std::int64_t ids[] = {find(tokenizer.special_token("pad_token")),
@@ -68,11 +68,6 @@ std::string canonical_text(std::string_view text) {
   return normalize_unicode(lines, true, false);
 }
 
-ModelFolder only_model(const ModelFolder& folder) {
-  const std::string path = folder.only_model();
-  return path.empty() ? folder : ModelFolder(folder.name_of(path));
-}
-
 void require_known_ids(const TokenIds& ids, std::int64_t vocabulary_size, const Tokenizer& tokenizer) {
   if (ids.empty() || std::ranges::max(ids) < vocabulary_size) return;
   fail_input("{} gives the id {}, but the model has only {} tokens; it needs its own tokenizer",
@@ -90,7 +85,7 @@ std::vector<float> finite_values(const Tensor& tensor, std::string_view name, st
   return values;
 }
 
-/// Planned when a text first needs it.
+/// A function of the model. It is planned when a text first needs it.
 struct TextModel::Variant {
   explicit Variant(const FunctionInfo& function) : function(function.name), inputs(function.inputs) {}
 
@@ -110,7 +105,7 @@ TextModel::TextModel(const TextBundle& bundle, const ModelFolder& place)
   tokenizer_ = tokenizer;
   folders_ = folders_beside(place);
   folders_.push_back(source);
-  const JsonDocument file = read_configuration(folders_, "config.json");
+  const JsonDocument file = read_sidecar(folders_, "config.json");
   // A model of several modalities keeps each one's settings apart.
   const JsonView config = file["text_config"].is_null() ? file.root() : file["text_config"];
   vocabulary_size_ = limit_of(config["vocab_size"]);
@@ -153,7 +148,7 @@ void TextModel::find_variants(bool all_functions) {
   for (const auto& variant : variants_) longest_ = std::max(longest_, variant->inputs.lengths().longest());
 }
 
-bool TextModel::cut_at(std::int64_t tokens) {
+bool TextModel::truncate_at(std::int64_t tokens) {
   if (tokens >= longest_) return false;
   longest_ = tokens;
   return !std::exchange(truncate_, true);
@@ -164,8 +159,10 @@ Encoding TextModel::encode(std::string_view first, std::optional<std::string_vie
   const TokenIds second_ids = tokenizer_->encode(canonical_text(second.value_or("")), false);
   std::span<const TokenId> a = first_ids;
   std::span<const TokenId> b = second_ids;
-  const auto frame = [&] { return second ? tokenizer_->frame(a, b) : tokenizer_->frame(a); };
-  Encoding encoding = frame();
+  const auto with_special_tokens = [&] {
+    return second ? tokenizer_->with_special_tokens(a, b) : tokenizer_->with_special_tokens(a);
+  };
+  Encoding encoding = with_special_tokens();
   if (encoding.ids.empty()) fail_input("the text is empty");
   require_known_ids(encoding.ids, vocabulary_size_, *tokenizer_);
   std::int64_t excess = std::ssize(encoding.ids) - longest_;
@@ -174,14 +171,14 @@ Encoding TextModel::encode(std::string_view first, std::optional<std::string_vie
     fail_input("the {} has {} tokens, and the model takes at most {}; shorten it, or allow --truncate",
                second ? "pair of texts" : "text", encoding.ids.size(), longest_);
   }
-  // As in transformers, of two long texts the one that was longer keeps the odd token.
+  // The longer text loses a token at a time. As in transformers, the text that was longer at first wins a tie.
   const bool first_was_longer = a.size() > b.size();
   for (; excess > 0; --excess) {
     auto& ids = keep_second || a.size() > b.size() || (a.size() == b.size() && !first_was_longer) ? a : b;
     if (ids.size() <= 1) fail_input("the model takes at most {} tokens, which leaves no room for the text", longest_);
     ids = tokenizer_->truncates_left() ? ids.subspan(1) : ids.first(ids.size() - 1);
   }
-  return frame();
+  return with_special_tokens();
 }
 
 TextModel::Variant& TextModel::smallest_for(const Encoding& tokens) const {

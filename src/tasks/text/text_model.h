@@ -24,7 +24,7 @@ struct TextBundle {
   std::string name;       ///< A model or its folder, on disk or named with "hf:".
   Options options;        ///< Without a function, each text gets the smallest that fits.
   std::string tokenizer;  ///< Empty leaves it to `find_tokenizer`.
-  bool truncate = false;  ///< Cut a text that is too long, which is otherwise an error.
+  bool truncate = false;  ///< Truncate a text that is too long, which is otherwise an error.
   // Each of these replaces what the files say, and is needed where they do not.
   std::string tokenizer_class;
   std::optional<TokenId> padding_id;
@@ -34,10 +34,8 @@ struct TextBundle {
 /// One form for a text however it was saved: NFC, line feeds, and no byte order mark. Throws on invalid UTF-8.
 std::string canonical_text(std::string_view text);
 
-/// The one model of a folder; a model, or an archive, stands for itself.
-ModelFolder only_model(const ModelFolder& folder);
-
-/// Catches many a wrong tokenizer, for which a model would give an answer all the same.
+/// Throws for an id beyond the vocabulary. That catches many wrong tokenizers, for which a model would answer all the
+/// same.
 void require_known_ids(const TokenIds& ids, std::int64_t vocabulary_size, const Tokenizer& tokenizer);
 
 /// An output's elements. Throws if one is not finite.
@@ -56,9 +54,9 @@ class TextModel {
 
   // For a pipeline's constructor.
   void lower_case() { tokenizer_ = tokenizer_->with_lower_case(); }
-  /// If the model takes more tokens than that, texts are cut there whether or not truncation was allowed.
-  /// Returns whether this makes a difference.
-  bool cut_at(std::int64_t tokens);
+  /// If the model takes more tokens than that, texts are truncated there whether or not that was allowed. Returns
+  /// whether this makes a difference.
+  bool truncate_at(std::int64_t tokens);
 
   /// Truncation takes from the longer text, or with `keep_second` only from the first.
   Encoding encode(std::string_view first, std::optional<std::string_view> second = {}, bool keep_second = false) const;
@@ -82,7 +80,7 @@ class TextModel {
   std::string name_;
   bool truncate_;
   Model model_;
-  std::vector<std::shared_ptr<Variant>> variants_;  ///< Functions that differ only in length.
+  std::vector<std::shared_ptr<Variant>> variants_;  ///< The functions of the model, which differ only in length.
   std::int64_t longest_ = 0;
   std::optional<Tokenizer> tokenizer_;
   std::vector<ModelFolder> folders_;

@@ -1,4 +1,4 @@
-// Tokens that are found in a text before it is cut into words.
+// Tokens that are found in a text before it is split into words.
 #pragma once
 
 #include <array>

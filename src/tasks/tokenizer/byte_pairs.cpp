@@ -74,7 +74,7 @@ class BytePairModel {
   }
 
   void append_characters(std::string_view word, TokenIds& ids) const {
-    std::optional<TokenId> unknown;  // Held back, as the next character may join it.
+    std::optional<TokenId> unknown;  // Not yet appended, as the next unknown may fuse with it.
     std::string symbol;
     for (size_t at = 0; at < word.size();) {
       const size_t begin = at;

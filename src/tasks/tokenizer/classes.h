@@ -12,7 +12,7 @@ namespace milrun::tasks {
 enum class TokenizerFamily : std::uint8_t {
   kOther,
   kBert,
-  kBertWords,  ///< They split words as BERT does, and frame a text in another way.
+  kBertWords,  ///< They split words as BERT does, and add other special tokens.
   kBlenderbot,
   kBloom,
   kClip,

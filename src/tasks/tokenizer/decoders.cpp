@@ -1,3 +1,4 @@
+// The decoders of tokenizer.json. Each rewrites the list of tokens, and the results are concatenated.
 #include <algorithm>
 #include <array>
 #include <charconv>
@@ -5,15 +6,15 @@
 #include <utility>
 
 #include "core/error.h"
+#include "tasks/tokenizer/components.h"
 #include "tasks/tokenizer/pattern.h"
-#include "tasks/tokenizer/steps.h"
 #include "tasks/tokenizer/unicode.h"
 
 namespace milrun::tasks {
 namespace {
 
 using Tokens = std::vector<std::string>;
-using Step = std::function<void(Tokens& tokens, bool keep_bytes)>;
+using TokenDecoder = std::function<void(Tokens& tokens, bool keep_bytes)>;
 
 std::string join(const Tokens& tokens, std::string_view separator = "") {
   std::string text;
@@ -82,7 +83,7 @@ void close_up_spaces(std::string& token) {
   }
 }
 
-Step word_piece(JsonView json) {
+TokenDecoder word_piece(JsonView json) {
   return [prefix = std::string(json["prefix"].text_or("##")), clean = json["cleanup"].flag_or(true)](Tokens& tokens,
                                                                                                      bool) {
     for (size_t i = 0; i < tokens.size(); ++i) {
@@ -92,21 +93,21 @@ Step word_piece(JsonView json) {
   };
 }
 
-Step metaspace(JsonView json) {
+TokenDecoder metaspace(JsonView json) {
   return [mark = literal_pattern(json["replacement"].text()), prepended = read_prepend_scheme(json) != "never"](
              Tokens& tokens, bool) {
     for (size_t i = 0; i < tokens.size(); ++i) tokens[i] = replace_all(tokens[i], mark, i == 0 && prepended ? "" : " ");
   };
 }
 
-Step word_suffix(JsonView json) {
+TokenDecoder word_suffix(JsonView json) {
   return [suffix = literal_pattern(json["suffix"].text_or("</w>"))](Tokens& tokens, bool) {
     for (size_t i = 0; i < tokens.size(); ++i)
       tokens[i] = replace_all(tokens[i], suffix, i + 1 == tokens.size() ? "" : " ");
   };
 }
 
-Step strip(JsonView json) {
+TokenDecoder strip(JsonView json) {
   const std::string content = read_insertion(json["content"]);
   if (content.empty()) fail("the decoder 'Strip' has no content");
   return [content, start = json["start"].integer_or(0), stop = json["stop"].integer_or(0)](Tokens& tokens, bool) {
@@ -119,14 +120,14 @@ Step strip(JsonView json) {
   };
 }
 
-Step replace(JsonView json) {
+TokenDecoder replace(JsonView json) {
   return [pattern = read_pattern(json["pattern"]), content = read_insertion(json["content"]),
           is_regex = !json["pattern"]["Regex"].is_null()](Tokens& tokens, bool) {
     for (std::string& token : tokens) token = replace_all(is_regex ? to_valid_utf8(token) : token, pattern, content);
   };
 }
 
-Step read_step(JsonView json) {
+TokenDecoder read_token_decoder(JsonView json) {
   const std::string_view type = json["type"].text();
   if (type == "ByteLevel") return decode_byte_level;
   if (type == "ByteFallback") return decode_byte_fallback;
@@ -143,12 +144,13 @@ Step read_step(JsonView json) {
 
 Decoder read_decoder(JsonView json) {
   if (json.is_null()) return [](const Tokens& tokens, bool) { return join(tokens, " "); };
-  std::vector<Step> steps;
-  for (const JsonView& step : flatten_steps(json, "decoders")) steps.push_back(read_step(step));
-  return [steps = std::move(steps)](Tokens tokens, bool keep_bytes) {
+  std::vector<TokenDecoder> components;
+  for (const JsonView& component : flatten_sequence(json, "decoders"))
+    components.push_back(read_token_decoder(component));
+  return [components = std::move(components)](Tokens tokens, bool keep_bytes) {
     const size_t original_size = total_size(tokens);
-    for (const Step& step : steps) {
-      step(tokens, keep_bytes);
+    for (const TokenDecoder& component : components) {
+      component(tokens, keep_bytes);
       check_growth(original_size, total_size(tokens));
     }
     return join(tokens);

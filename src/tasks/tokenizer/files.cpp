@@ -76,38 +76,38 @@ void apply_text_settings(Parts& parts, JsonView file, const TokenizerSettings& s
 void apply_bos_and_eos(Parts& parts, JsonView file, const TokenizerSettings& settings) {
   const JsonView bos = settings["add_bos_token"];
   const JsonView eos = settings["add_eos_token"];
-  const auto is_template = [](JsonView step) { return step["type"].text() != "ByteLevel"; };
+  const auto is_template = [](JsonView component) { return component["type"].text() != "ByteLevel"; };
   if (bos.is_null() && eos.is_null() &&
-      std::ranges::any_of(flatten_steps(file["post_processor"], "processors"), is_template)) {
+      std::ranges::any_of(flatten_sequence(file["post_processor"], "processors"), is_template)) {
     return;  // transformers 5 saves the template, and neither setting.
   }
   const bool has_bos = bos.flag_or(settings.family != kGptNeox && parts.roles.contains("bos_token"));
-  const auto append_text = [&](std::vector<Frame::Slot>& slots, int text) {
+  const auto append_text = [&](std::vector<PostProcessor::Slot>& slots, int text) {
     if (has_bos) slots.push_back({-1, id_of_role(parts, "bos_token"), text});
     slots.push_back({text, 0, text});
     if (eos.flag_or(false)) slots.push_back({-1, id_of_role(parts, "eos_token"), text});
   };
-  parts.frame.single.clear();
-  append_text(parts.frame.single, 0);
-  parts.frame.pair = parts.frame.single;
-  append_text(parts.frame.pair, 1);
+  parts.post_processor.single.clear();
+  append_text(parts.post_processor.single, 0);
+  parts.post_processor.pair = parts.post_processor.single;
+  append_text(parts.post_processor.pair, 1);
 }
 
 /// Models of translation are told the language of the text.
 void apply_source_language(Parts& parts, const TokenizerSettings& settings) {
   const std::string_view code = settings["src_lang"].text_or(settings.family == kNllb ? "eng_Latn" : "en_XX");
-  const Frame::Slot language = {-1, id_of(parts, code), 0};
-  const Frame::Slot end = {-1, id_of_role(parts, "eos_token"), 0};
-  const Frame::Slot first = {0, 0, 0};
-  const Frame::Slot second = {1, 0, 0};
+  const PostProcessor::Slot language = {-1, id_of(parts, code), 0};
+  const PostProcessor::Slot end = {-1, id_of_role(parts, "eos_token"), 0};
+  const PostProcessor::Slot first = {0, 0, 0};
+  const PostProcessor::Slot second = {1, 0, 0};
   if (settings.family == kMbart || settings["legacy_behaviour"].flag_or(false)) {
-    parts.frame = {{first, end, language}, {first, second, end, language}};
+    parts.post_processor = {{first, end, language}, {first, second, end, language}};
   } else {
-    parts.frame = {{language, first, end}, {language, first, second, end}};
+    parts.post_processor = {{language, first, end}, {language, first, second, end}};
   }
 }
 
-void apply_frame_settings(Parts& parts, JsonView file, const TokenizerSettings& settings) {
+void apply_special_token_settings(Parts& parts, JsonView file, const TokenizerSettings& settings) {
   switch (settings.family) {
     case kCohere:
     case kGemma:
@@ -137,7 +137,7 @@ void read_tokenizer_json(Parts& parts, const TokenizerSettings& settings) {
       own.push_back(read_added_token(token, read_id(token["id"])));
     }
     add_tokens(parts, settings, std::move(own));
-    if (settings.has_config()) apply_frame_settings(parts, file.root(), settings);
+    if (settings.has_config()) apply_special_token_settings(parts, file.root(), settings);
 
     if (const JsonView padding = file["padding"]; !padding.is_null()) {
       parts.roles.emplace("pad_token", padding["pad_token"].text_or(""));
@@ -167,7 +167,7 @@ std::string read_chat_template(JsonView json) {
 void read_stages(Parts& parts, JsonView json) {
   parts.normalize = read_normalizer(json["normalizer"]);
   parts.split = read_pre_tokenizer(json["pre_tokenizer"]);
-  parts.frame = read_frame(json["post_processor"]);
+  parts.post_processor = read_post_processor(json["post_processor"]);
   parts.decode = read_decoder(json["decoder"]);
 }
 

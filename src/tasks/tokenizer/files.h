@@ -10,7 +10,7 @@
 #include <string_view>
 
 #include "tasks/tokenizer/added_tokens.h"
-#include "tasks/tokenizer/steps.h"
+#include "tasks/tokenizer/components.h"
 #include "tasks/tokenizer/word_models.h"
 
 namespace milrun::tasks {
@@ -27,7 +27,7 @@ struct Tokenizer::Parts {
   AddedTokenFinder after_normalizing;
   PreTokenizer split;
   WordModel encode_word;
-  Frame frame;
+  PostProcessor post_processor;
   Decoder decode;
 
   std::map<std::string, std::string, std::less<>> roles;

@@ -1,3 +1,4 @@
+// The normalizers of tokenizer.json, each a function from text to text.
 #include <utf8proc.h>
 
 #include <algorithm>
@@ -5,15 +6,15 @@
 #include <utility>
 
 #include "core/error.h"
+#include "tasks/tokenizer/components.h"
 #include "tasks/tokenizer/old_unicode.h"
 #include "tasks/tokenizer/pattern.h"
-#include "tasks/tokenizer/steps.h"
 #include "tasks/tokenizer/unicode.h"
 
 namespace milrun::tasks {
 namespace {
 
-/// A step that appends something, or nothing, for each character.
+/// A component that appends something, or nothing, for each character.
 Normalizer each_character(void (*append)(std::string&, char32_t)) {
   return [append](std::string_view text) {
     std::string result;
@@ -73,18 +74,18 @@ void append_for_translation(std::string& text, char32_t character) {
   if (!control) append_character(text, character);
 }
 
-void add_bert_steps(JsonView json, std::vector<Normalizer>& steps) {
+void add_bert_normalizers(JsonView json, std::vector<Normalizer>& components) {
   const bool lowercase = json["lowercase"].flag_or(true);
-  if (json["clean_text"].flag_or(true)) steps.push_back(each_character(append_cleaned));
-  if (json["handle_chinese_chars"].flag_or(true)) steps.push_back(each_character(append_spaced_if_chinese));
+  if (json["clean_text"].flag_or(true)) components.push_back(each_character(append_cleaned));
+  if (json["handle_chinese_chars"].flag_or(true)) components.push_back(each_character(append_spaced_if_chinese));
   if (json["strip_accents"].flag_or(lowercase)) {
-    steps.push_back(unicode_form(false, false));
-    steps.push_back(each_character(append_unless_accent));
+    components.push_back(unicode_form(false, false));
+    components.push_back(each_character(append_unless_accent));
   }
-  if (lowercase) steps.push_back(each_character(append_lowercase));
+  if (lowercase) components.push_back(each_character(append_lowercase));
 }
 
-Normalizer read_step(JsonView json) {
+Normalizer read_one_normalizer(JsonView json) {
   const std::string_view type = json["type"].text();
   if (type == "NFC" || type == "NFD") return unicode_form(type == "NFC", false);
   if (type == "NFKC" || type == "NFKD") return unicode_form(type == "NFKC", true);
@@ -117,18 +118,18 @@ Normalizer read_step(JsonView json) {
 std::string unicode_lower_case(std::string_view text) { return each_character(append_lowercase)(text); }
 
 Normalizer read_normalizer(JsonView json) {
-  std::vector<Normalizer> steps;
-  for (const JsonView& step : flatten_steps(json, "normalizers")) {
-    if (step["type"].text() == "BertNormalizer") {
-      add_bert_steps(step, steps);
+  std::vector<Normalizer> components;
+  for (const JsonView& component : flatten_sequence(json, "normalizers")) {
+    if (component["type"].text() == "BertNormalizer") {
+      add_bert_normalizers(component, components);
     } else {
-      steps.push_back(read_step(step));
+      components.push_back(read_one_normalizer(component));
     }
   }
-  return [steps = std::move(steps)](std::string_view original) {
+  return [components = std::move(components)](std::string_view original) {
     std::string text(original);
-    for (const Normalizer& step : steps) {
-      text = step(text);
+    for (const Normalizer& component : components) {
+      text = component(text);
       check_growth(original.size(), text.size());
     }
     return text;

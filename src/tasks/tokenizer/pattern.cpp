@@ -79,7 +79,7 @@ std::vector<Match> find_all(const pcre2_code& code, std::string_view regex, std:
   if (!data || !context) fail_environment("out of memory");
   // Enough to backtrack over the whole text a few times, and no more.
   pcre2_set_match_limit(context.get(), std::min<size_t>(100'000 + 20 * text.size(), UINT32_MAX));
-  // In KB: 64 MB, and a point to go back to for each byte.
+  // The limit is in KB: 64 MB, plus a backtracking point for each byte of the text.
   pcre2_set_heap_limit(context.get(), std::min<size_t>(65'536 + text.size() / 2, UINT32_MAX));
 
   std::vector<Match> matches;

@@ -1,17 +1,16 @@
+// The pre-tokenizers of tokenizer.json, which split a text into words. Each hands its words straight to the next.
 #include <algorithm>
 #include <array>
 #include <optional>
 #include <utility>
 
 #include "core/error.h"
+#include "tasks/tokenizer/components.h"
 #include "tasks/tokenizer/pattern.h"
-#include "tasks/tokenizer/steps.h"
 #include "tasks/tokenizer/unicode.h"
 
 namespace milrun::tasks {
 namespace {
-
-using Step = PreTokenizer;
 
 /// What becomes of the matches of a split.
 enum class Behavior : std::uint8_t { kRemoved, kIsolated, kMergedWithPrevious, kMergedWithNext, kContiguous };
@@ -30,7 +29,7 @@ bool stay_together(Behavior behavior, bool left_matches, bool right_matches) {
   return behavior == Behavior::kContiguous && left_matches == right_matches;
 }
 
-Step split(Pattern pattern, Behavior behavior, bool invert = false) {
+PreTokenizer split(Pattern pattern, Behavior behavior, bool invert = false) {
   return [=, pattern = std::move(pattern)](const Word& word, WordSink take) {
     std::optional<Word> held;  // The next part may join it.
     bool previous_matches = false;
@@ -55,82 +54,84 @@ Step split(Pattern pattern, Behavior behavior, bool invert = false) {
   };
 }
 
-void add_byte_level_steps(JsonView json, std::optional<bool> add_prefix_space, std::vector<Step>& steps) {
+void add_byte_level(JsonView json, std::optional<bool> add_prefix_space, std::vector<PreTokenizer>& components) {
   if (add_prefix_space.value_or(json["add_prefix_space"].flag_or(true))) {
-    steps.emplace_back([](Word word, WordSink take) {
+    components.emplace_back([](Word word, WordSink take) {
       if (!word.text.starts_with(' ')) word.text.insert(0, " ");
       take(std::move(word));
     });
   }
   if (json["use_regex"].flag_or(true)) {
     constexpr std::string_view kGpt2 = R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
-    steps.push_back(split(regex_pattern(kGpt2), Behavior::kIsolated));
+    components.push_back(split(regex_pattern(kGpt2), Behavior::kIsolated));
   }
-  steps.emplace_back([](const Word& word, WordSink take) { take({bytes_to_alphabet(word.text), word.starts_text}); });
+  components.emplace_back(
+      [](const Word& word, WordSink take) { take({bytes_to_alphabet(word.text), word.starts_text}); });
 }
 
-void add_metaspace_steps(JsonView json, std::vector<Step>& steps) {
+void add_metaspace(JsonView json, std::vector<PreTokenizer>& components) {
   const std::string mark = read_insertion(json["replacement"]);
   const std::string scheme(read_prepend_scheme(json));
-  steps.emplace_back([mark, scheme, space = literal_pattern(" ")](Word word, WordSink take) {
+  components.emplace_back([mark, scheme, space = literal_pattern(" ")](Word word, WordSink take) {
     word.text = replace_all(word.text, space, mark);
     const bool prepend = scheme == "always" || (scheme == "first" && word.starts_text);
     if (prepend && !word.text.starts_with(mark)) word.text.insert(0, mark);
     take(std::move(word));
   });
-  if (json["split"].flag_or(true)) steps.push_back(split(literal_pattern(mark), Behavior::kMergedWithNext));
+  if (json["split"].flag_or(true)) components.push_back(split(literal_pattern(mark), Behavior::kMergedWithNext));
 }
 
-void add_steps(JsonView json, std::optional<bool> add_prefix_space, std::vector<Step>& steps) {
+void add_pre_tokenizers(JsonView json, std::optional<bool> add_prefix_space, std::vector<PreTokenizer>& components) {
   const std::string_view type = json["type"].text();
   if (type == "ByteLevel") {
-    add_byte_level_steps(json, add_prefix_space, steps);
+    add_byte_level(json, add_prefix_space, components);
   } else if (type == "Metaspace") {
-    add_metaspace_steps(json, steps);
+    add_metaspace(json, components);
   } else if (type == "BertPreTokenizer") {
-    steps.push_back(split(character_pattern(is_space), Behavior::kRemoved));
-    steps.push_back(split(character_pattern(is_punctuation), Behavior::kIsolated));
+    components.push_back(split(character_pattern(is_space), Behavior::kRemoved));
+    components.push_back(split(character_pattern(is_punctuation), Behavior::kIsolated));
   } else if (type == "WhitespaceSplit") {
-    steps.push_back(split(character_pattern(is_space), Behavior::kRemoved));
+    components.push_back(split(character_pattern(is_space), Behavior::kRemoved));
   } else if (type == "Whitespace") {
-    steps.push_back(split(regex_pattern(R"([\w\u200C\u200D]+|[^\w\u200C\u200D\s]+)"), Behavior::kRemoved, true));
+    components.push_back(split(regex_pattern(R"([\w\u200C\u200D]+|[^\w\u200C\u200D\s]+)"), Behavior::kRemoved, true));
   } else if (type == "Punctuation") {
-    steps.push_back(split(character_pattern(is_punctuation), read_behavior(json["behavior"])));
+    components.push_back(split(character_pattern(is_punctuation), read_behavior(json["behavior"])));
   } else if (type == "Digits") {
     const bool each = json["individual_digits"].flag_or(false);
-    steps.push_back(split(character_pattern(is_number), each ? Behavior::kIsolated : Behavior::kContiguous));
+    components.push_back(split(character_pattern(is_number), each ? Behavior::kIsolated : Behavior::kContiguous));
   } else if (type == "CharDelimiterSplit") {
-    steps.push_back(split(literal_pattern(json["delimiter"].text()), Behavior::kRemoved));
+    components.push_back(split(literal_pattern(json["delimiter"].text()), Behavior::kRemoved));
   } else if (type == "Split") {
-    steps.push_back(
+    components.push_back(
         split(read_pattern(json["pattern"]), read_behavior(json["behavior"]), json["invert"].flag_or(false)));
   } else {
     fail("the pre-tokenizer '{}' is not supported", type);
   }
 }
 
-/// One text on its way through the steps.
+/// One text on its way through the components.
 struct Run {
-  void pass(Word word, size_t step) {
+  void pass(Word word, size_t index) {
     if (word.text.empty()) return;
-    check_growth(original_size, sizes[step] += word.text.size());
-    if (step == steps.size()) return take(std::move(word));
-    steps[step](std::move(word), [&](Word&& part) { pass(std::move(part), step + 1); });
+    check_growth(original_size, sizes[index] += word.text.size());
+    if (index == components.size()) return take(std::move(word));
+    components[index](std::move(word), [&](Word&& part) { pass(std::move(part), index + 1); });
   }
 
-  const std::vector<Step>& steps;
+  const std::vector<PreTokenizer>& components;
   WordSink take;
   size_t original_size;
-  std::vector<size_t> sizes;  ///< Of all that has reached each step.
+  std::vector<size_t> sizes;  ///< Of all that has reached each component.
 };
 
 }  // namespace
 
 PreTokenizer read_pre_tokenizer(JsonView json, std::optional<bool> add_prefix_space) {
-  std::vector<Step> steps;
-  for (const JsonView& step : flatten_steps(json, "pretokenizers")) add_steps(step, add_prefix_space, steps);
-  return [steps = std::move(steps)](Word text, WordSink take) {
-    Run run = {steps, take, text.text.size(), std::vector<size_t>(steps.size() + 1)};
+  std::vector<PreTokenizer> components;
+  for (const JsonView& component : flatten_sequence(json, "pretokenizers"))
+    add_pre_tokenizers(component, add_prefix_space, components);
+  return [components = std::move(components)](Word text, WordSink take) {
+    Run run = {components, take, text.text.size(), std::vector<size_t>(components.size() + 1)};
     run.pass(std::move(text), 0);
   };
 }

@@ -7,7 +7,7 @@
 #include <optional>
 
 #include "core/error.h"
-#include "tasks/tokenizer/steps.h"
+#include "tasks/tokenizer/components.h"
 #include "tasks/tokenizer/unicode.h"
 
 namespace milrun::tasks {
@@ -21,7 +21,7 @@ std::string from_base64(std::string_view text) {
   const int size = EVP_DecodeBlock(reinterpret_cast<unsigned char*>(bytes.data()),
                                    reinterpret_cast<const unsigned char*>(text.data()), text.size());
   if (size != bytes.size()) fail_on_table();
-  return bytes;  // The padding has become zeros, which do no harm here.
+  return bytes;  // Each "=" has become a zero byte, which does no harm here.
 }
 
 class ReplacementTable {

@@ -36,7 +36,7 @@ std::vector<AddedToken> read_special_tokens(Parts& parts, const TokenizerSetting
     if (parts.roles.emplace(role, token.content).second) tokens.push_back(token);
   };
   const std::map<std::string_view, std::string_view> defaults = default_roles(settings.family);
-  // There the mask stands for a word and the space before it.
+  // In these families, the mask token stands for a word and the space before it.
   const bool mask_strips = settings.family == TokenizerFamily::kRoberta || settings.family == TokenizerFamily::kMpnet;
   for (const std::string_view role : kRoles) {
     const JsonView named = is_token(files[0][role]) ? files[0][role] : files[1][role];
@@ -162,18 +162,18 @@ TokenId id_of_role(const Parts& parts, std::string_view role) {
 
 Normalizer bert_normalizer(const TokenizerSettings& settings, bool lowercase_by_default, bool clean_text) {
   const bool lowercase = settings["do_lower_case"].flag_or(lowercase_by_default);
-  const JsonDocument step(fmt::format(
+  const JsonDocument component(fmt::format(
       R"({{"type": "BertNormalizer", "lowercase": {}, "strip_accents": {}, "handle_chinese_chars": {}, "clean_text": {}}})",
       lowercase, settings["strip_accents"].flag_or(lowercase), settings["tokenize_chinese_chars"].flag_or(true),
       clean_text));
-  return read_normalizer(step.root());
+  return read_normalizer(component.root());
 }
 
 Decoder clip_decoder() {
-  const JsonDocument steps(R"({"type": "Sequence", "decoders": [
+  const JsonDocument components(R"({"type": "Sequence", "decoders": [
     {"type": "Replace", "pattern": {"String": "</w>"}, "content": "Ġ"}, {"type": "ByteLevel"},
     {"type": "Strip", "content": " ", "start": 1, "stop": 1}]})");
-  return read_decoder(steps.root());
+  return read_decoder(components.root());
 }
 
 }  // namespace milrun::tasks

@@ -24,7 +24,7 @@ struct TokenizerSettings {
   JsonDocument special_tokens_map;
   JsonDocument added_tokens;
 
-  std::string class_name;  ///< In short. Empty if nothing names one.
+  std::string class_name;  ///< Such as "gptneox". Empty if nothing names one.
   TokenizerFamily family = TokenizerFamily::kOther;
 };
 

@@ -66,14 +66,15 @@ TokenIds Tokenizer::encode_text(std::string_view text, bool find_special) const 
 
 TokenIds Tokenizer::encode(std::string_view text, bool add_special_tokens) const {
   const TokenIds ids = encode_text(text, parts_->finds_special_tokens);
-  return add_special_tokens ? frame(ids).ids : ids;
+  return add_special_tokens ? with_special_tokens(ids).ids : ids;
 }
 
 TokenIds Tokenizer::encode_plain(std::string_view text) const { return encode_text(text, false); }
 
-Encoding Tokenizer::frame(std::span<const TokenId> first, std::optional<std::span<const TokenId>> second) const {
+Encoding Tokenizer::with_special_tokens(std::span<const TokenId> first,
+                                        std::optional<std::span<const TokenId>> second) const {
   Encoding encoding;
-  for (const Frame::Slot& slot : second ? parts_->frame.pair : parts_->frame.single) {
+  for (const PostProcessor::Slot& slot : second ? parts_->post_processor.pair : parts_->post_processor.single) {
     const std::span<const TokenId> ids = slot.text < 0 ? std::span(&slot.id, 1) : slot.text == 0 ? first : *second;
     encoding.ids.insert(encoding.ids.end(), ids.begin(), ids.end());
     encoding.type_ids.resize(encoding.ids.size(), slot.type_id);
@@ -100,7 +101,7 @@ std::string_view Tokenizer::token(TokenId id) const {
 }
 
 bool Tokenizer::is_special(TokenId id) const {
-  // By its spelling, which a vocabulary may hold twice.
+  // It is looked up by its spelling, since a vocabulary may hold that under two ids.
   const std::optional<TokenId> added = parts_->added.find(token(id));
   return added && parts_->special_ids.contains(*added);
 }

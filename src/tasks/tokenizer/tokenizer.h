@@ -31,13 +31,14 @@ class Tokenizer {
   /// One that puts a text in lower case first, but for the special tokens in it.
   Tokenizer with_lower_case() const;
 
-  /// `add_special_tokens` puts the model's frame, such as [CLS] and [SEP], around the text. Special tokens that are
+  /// `add_special_tokens` puts special tokens, such as [CLS] and [SEP], around the text. Special tokens that are
   /// spelled out in the text get their ids either way. Invalid UTF-8 is an error.
   TokenIds encode(std::string_view text, bool add_special_tokens = true) const;
-  /// Adds no frame, and takes the spelling of a special token for ordinary text: for words that go inside a prompt.
+  /// Adds no special tokens, and takes the spelling of one for ordinary text: for words that go inside a prompt.
   TokenIds encode_plain(std::string_view text) const;
-  /// Puts the model's frame around ids that have none: one text's, or a pair's.
-  Encoding frame(std::span<const TokenId> first, std::optional<std::span<const TokenId>> second = {}) const;
+  /// Runs the post-processor on ids that have no special tokens: one text's, or a pair's.
+  Encoding with_special_tokens(std::span<const TokenId> first,
+                               std::optional<std::span<const TokenId>> second = {}) const;
 
   /// Valid UTF-8, with U+FFFD for broken characters. Ids that have no token are left out.
   std::string decode(std::span<const TokenId> ids, bool skip_special_tokens = true) const;

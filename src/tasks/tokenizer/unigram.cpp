@@ -1,4 +1,4 @@
-// The Unigram model: of all ways to cut a word, the one whose scores add up to most.
+// The Unigram model: of all ways to split a word, the one whose scores add up to most.
 #include <algorithm>
 #include <array>
 #include <charconv>
@@ -12,8 +12,8 @@
 namespace milrun::tasks {
 namespace {
 
-/// `tokenizers` rounds the digits to a double and then scales them, which can miss the nearest double by one step.
-/// That step decides between cuts that tie, such as those of "aaa".
+/// `tokenizers` rounds the digits to a double and then scales them, which can miss the nearest double by one ulp.
+/// That ulp decides between splits that tie, such as those of "aaa".
 double read_score(JsonView json) {
   const std::string_view text = json.digits();
   const std::string_view mantissa = text.substr(0, text.find_first_of("eE"));

@@ -51,10 +51,10 @@ void require_family(const TokenizerSettings& settings, std::initializer_list<Tok
        names);
 }
 
-void set_frame(Parts& parts, std::string_view type, std::string_view start_role, std::string_view end_role) {
-  const JsonDocument frame(fmt::format(R"({{"type": "{}", "cls": ["", {}], "sep": ["", {}]}})", type,
-                                       id_of_role(parts, start_role), id_of_role(parts, end_role)));
-  parts.frame = read_frame(frame.root());
+void set_post_processor(Parts& parts, std::string_view type, std::string_view start_role, std::string_view end_role) {
+  const JsonDocument post_processor(fmt::format(R"({{"type": "{}", "cls": ["", {}], "sep": ["", {}]}})", type,
+                                                id_of_role(parts, start_role), id_of_role(parts, end_role)));
+  parts.post_processor = read_post_processor(post_processor.root());
 }
 
 void set_byte_level_stages(Parts& parts, const TokenizerSettings& settings) {
@@ -65,9 +65,9 @@ void set_byte_level_stages(Parts& parts, const TokenizerSettings& settings) {
   read_stages(parts, JsonDocument(family == kQwen ? kQwenStages : family == kClip ? kClipStages : gpt2).root());
   add_tokens(parts, settings);
   if (family == kRoberta) {
-    set_frame(parts, "RobertaProcessing", "cls_token", "sep_token");
+    set_post_processor(parts, "RobertaProcessing", "cls_token", "sep_token");
   } else if (family == kClip) {
-    set_frame(parts, "RobertaProcessing", "bos_token", "eos_token");
+    set_post_processor(parts, "RobertaProcessing", "bos_token", "eos_token");
     parts.decode = clip_decoder();
     // CLIP's own code and Stable Diffusion 2 pad with 0, and transformers with the end token.
     if (settings.class_name.empty() && settings["pad_token"].is_null() &&
@@ -75,13 +75,14 @@ void set_byte_level_stages(Parts& parts, const TokenizerSettings& settings) {
       parts.roles.erase("pad_token");
     }
   } else if (family == kWhisper) {
-    const Frame::Slot start = {-1, id_of(parts, "<|startoftranscript|>"), 0};
-    const Frame::Slot untimed = {-1, id_of(parts, "<|notimestamps|>"), 0};
+    const PostProcessor::Slot start = {-1, id_of(parts, "<|startoftranscript|>"), 0};
+    const PostProcessor::Slot untimed = {-1, id_of(parts, "<|notimestamps|>"), 0};
     const TokenId end = id_of_role(parts, "eos_token");
-    parts.frame = {{start, untimed, {0, 0, 0}, {-1, end, 0}}, {start, untimed, {0, 0, 0}, {1, 0, 1}, {-1, end, 1}}};
+    parts.post_processor = {{start, untimed, {0, 0, 0}, {-1, end, 0}},
+                            {start, untimed, {0, 0, 0}, {1, 0, 1}, {-1, end, 1}}};
   } else if (settings["add_bos_token"].flag_or(false)) {
-    const Frame::Slot start = {-1, id_of_role(parts, "bos_token"), 0};
-    parts.frame = {{start, {0, 0, 0}}, {start, {0, 0, 0}, start, {1, 0, 1}}};
+    const PostProcessor::Slot start = {-1, id_of_role(parts, "bos_token"), 0};
+    parts.post_processor = {{start, {0, 0, 0}}, {start, {0, 0, 0}, start, {1, 0, 1}}};
   }
 }
 
@@ -151,7 +152,8 @@ void read_vocab_txt(Parts& parts, TokenizerSettings& settings) {
                                    ? "{}"
                                    : json_text(std::map<std::string, std::string>{{"unk_token", unknown->second}}));
     parts.encode_word = word_piece_model(options.root(), vocabulary);
-    set_frame(parts, settings.family == kBert ? "BertProcessing" : "RobertaProcessing", "cls_token", "sep_token");
+    set_post_processor(parts, settings.family == kBert ? "BertProcessing" : "RobertaProcessing", "cls_token",
+                       "sep_token");
   });
 }
 

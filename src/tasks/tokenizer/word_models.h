@@ -1,4 +1,4 @@
-// The ways to cut a word into tokens. Each keeps a reference to its vocabulary.
+// The ways to split a word into tokens. Each keeps a reference to its vocabulary.
 #pragma once
 
 #include <functional>

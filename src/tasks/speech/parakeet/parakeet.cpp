@@ -1,4 +1,5 @@
-// Parakeet TDT: an encoder over windows of 15 s, and greedy decoding of tokens with their durations.
+// Parakeet TDT, a transducer that predicts each token with its duration. The encoder takes overlapping windows of 15 s.
+// Each is decoded greedily, corrected by the VAD (gaps.h), and merged with the window before (windows.h).
 #include "tasks/speech/parakeet/parakeet.h"
 
 #include <fmt/ranges.h>
@@ -71,26 +72,27 @@ class Parakeet final : public Transcriber {
   }
 
  private:
-  Heard run(AudioSource& source, const TranscribeOptions& options, FunctionRef<void(Segment)> emit) const override {
+  RunSummary run(AudioSource& source, const TranscribeOptions& options,
+                 FunctionRef<void(Segment)> emit) const override {
     const CallOptions call{.cancelled = options.cancelled};
     AudioBuffer audio(source);
     Sentences sentences(emit);
-    SoundFinder finder(audio, source.position());
-    const auto hear_window = [&](const Window& window) {
-      std::vector<Token> heard = hear(audio, window.begin, window.end, call);
-      if (options.reference_decoding) return heard;
-      const std::vector<Sound> sounds = finder.between(window.begin, window.end);
-      drop_invented(heard, sounds);
-      for (const Sound& gap : find_gaps(window, heard, sounds)) {
-        fill_gap(heard, hear(audio, gap.begin, gap.end, call));
+    EnergyVad vad(audio, source.position());
+    const auto transcribe_window = [&](const Window& window) {
+      std::vector<Token> decoded = transcribe_range(audio, window.begin, window.end, call);
+      if (options.reference_decoding) return decoded;
+      const std::vector<SampleRange> regions = vad.between(window.begin, window.end);
+      drop_hallucinations(decoded, regions);
+      for (const SampleRange& gap : find_gaps(window, decoded, regions)) {
+        fill_gap(decoded, transcribe_range(audio, gap.begin, gap.end, call));
       }
-      return heard;
+      return decoded;
     };
     Window window = first_window(audio, window_samples_);
-    std::vector<Token> tokens = hear_window(window);
+    std::vector<Token> tokens = transcribe_window(window);
     while (!window.is_last) {
       const Window next = next_window(audio, window, window_samples_);
-      merge_windows(tokens, hear_window(next), next.shared_from / kFrameSamples, window.end / kFrameSamples);
+      merge_windows(tokens, transcribe_window(next), next.shared_from / kFrameSamples, window.end / kFrameSamples);
       // No later window can change what lies before this one.
       const auto open =
           std::ranges::find_if(tokens, [&](const Token& t) { return t.frame * kFrameSamples >= next.begin; });
@@ -104,7 +106,8 @@ class Parakeet final : public Transcriber {
     return {.duration = seconds_of(source.position())};
   }
 
-  std::vector<Token> hear(AudioBuffer& audio, std::int64_t begin, std::int64_t end, const CallOptions& call) const {
+  std::vector<Token> transcribe_range(AudioBuffer& audio, std::int64_t begin, std::int64_t end,
+                                      const CallOptions& call) const {
     throw_if_cancelled(call.cancelled);
     const std::span<const float> samples = audio.view(begin, end);
     if (is_silent(samples)) return {};

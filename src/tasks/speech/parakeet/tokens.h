@@ -1,4 +1,4 @@
-// What Parakeet heard, on its way from overlapping windows to sentences.
+// Parakeet's timed tokens, and how they are gathered into words and sentences.
 #pragma once
 
 #include <cstdint>
@@ -14,7 +14,7 @@ namespace milrun::tasks::parakeet {
 inline constexpr std::int64_t kFrameSamples = 1280;
 
 struct Token {
-  bool has_sound() const { return text.find_first_not_of(".,?!:;") != std::string_view::npos; }
+  bool is_spoken() const { return text.find_first_not_of(".,?!:;") != std::string_view::npos; }
 
   std::int32_t id = 0;
   std::string_view text;   ///< With a space first if it starts a word. The vocabulary holds it.
@@ -22,9 +22,6 @@ struct Token {
   std::int32_t frames = 0;
   float probability = 0;
 };
-
-/// Appends the tokens of the next window to `tokens`. Both heard the frames from `begin` up to `end`.
-void merge_windows(std::vector<Token>& tokens, const std::vector<Token>& next, std::int64_t begin, std::int64_t end);
 
 /// Gathers tokens into words, and words into sentences.
 class Sentences {

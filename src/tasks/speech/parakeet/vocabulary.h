@@ -1,3 +1,4 @@
+// Parakeet's SentencePiece vocabulary, which its bundles keep as JSON.
 #pragma once
 
 #include <cstdint>

@@ -1,4 +1,5 @@
-// Qwen3-ASR's text decoder: an embedding, and two halves that each keep a cache.
+// Qwen3-ASR's text decoder: an embedding model, and the layers in two models that each keep a KV cache. Each call takes
+// a fixed number of rows, so one for fewer tokens is padded.
 #pragma once
 
 #include <cstdint>
@@ -16,15 +17,15 @@ class Decoder {
 
   /// The length of an embedding.
   std::int64_t width() const { return width_; }
-  /// How many tokens a text can have. The slots after them take what the spare rows of a call write.
+  /// How many tokens a sequence can have. The cache slots after those take what the padding rows of a call write.
   std::int64_t capacity() const { return slots_ - (rows_ - 1); }
 
   void append_embedding(std::int32_t token, std::vector<float>& to) const;
 
-  /// One text, as it grows.
-  class Text {
+  /// One sequence of tokens, with its KV caches.
+  class Sequence {
    public:
-    Text(const Decoder& decoder, std::function<bool()> cancelled);
+    Sequence(const Decoder& decoder, std::function<bool()> cancelled);
 
     /// Takes the embeddings of one or more tokens, and returns the likeliest token after them.
     std::int32_t extend(std::span<const float> embeddings);

@@ -1,4 +1,6 @@
-// Qwen3-ASR: a language model that writes down pieces of up to 30 s, which are cut at quiet points.
+// Qwen3-ASR. An encoder turns audio into embeddings, which stand in a chat prompt, and a language model answers with
+// the transcript, decoded greedily. A recording is split at quiet points into chunks of up to 30 s, which do not
+// overlap.
 #include "tasks/speech/qwen/qwen.h"
 
 #include <algorithm>
@@ -12,18 +14,17 @@
 #include "tasks/audio/mel.h"
 #include "tasks/parts.h"
 #include "tasks/speech/languages.h"
+#include "tasks/speech/qwen/chat.h"
 #include "tasks/speech/qwen/decoder.h"
-#include "tasks/speech/qwen/prompt.h"
-#include "tasks/speech/qwen/reply.h"
 
 namespace milrun::tasks::qwen {
 namespace {
 
-constexpr std::int64_t kShortestPiece = kSampleRate / 2;
+constexpr std::int64_t kShortestChunk = kSampleRate / 2;
 constexpr std::int64_t kMostTokens = 448;
-/// A prompt must leave room for this many tokens after a whole piece of audio.
+/// A prompt must leave room for this many tokens after a whole chunk of audio.
 constexpr std::int64_t kLeastRoom = 128;
-/// Far more than a cache holds. The tokenizer cannot be cancelled.
+/// Far more than the KV cache holds. Tokenizing cannot be cancelled, so a longer prompt is refused before that.
 constexpr std::size_t kMostPromptBytes = 64 << 10;
 /// Ends a text that the model would not finish.
 constexpr std::string_view kUnfinished = " [\u2026]";
@@ -34,7 +35,7 @@ std::int64_t embeddings_for(std::int64_t frames) { return frames / 100 * 13 + (f
 bool has_spaces(const std::string& language) { return language != "zh" && language != "yue" && language != "ja"; }
 
 /// The quietest point from `earliest` to `latest`.
-std::int64_t find_cut(AudioBuffer& audio, std::int64_t earliest, std::int64_t latest) {
+std::int64_t find_split(AudioBuffer& audio, std::int64_t earliest, std::int64_t latest) {
   return earliest + quietest_point(audio.view(earliest, latest));
 }
 
@@ -44,7 +45,7 @@ struct Reply {
   bool is_finished = true;
 };
 
-/// What one call of `run` carries from piece to piece.
+/// What one call of `run` carries from chunk to chunk.
 struct Job {
   AudioBuffer audio;
   const TranscribeOptions& options;
@@ -62,8 +63,8 @@ class Qwen final : public Transcriber {
         decoder_(bundle),
         mel_shape_(at_place(name_, [&] { return largest_shape(encoder_, "mel", 3); })),
         front_end_(MelOptions::whisper(static_cast<int>(mel_shape_[1]))),
-        piece_samples_(front_end_.options().samples_for(mel_shape_[2])) {
-    if (piece_samples_ < 2 * kShortestPiece) fail("{}: encoder takes only {} frames of 10 ms", name_, mel_shape_[2]);
+        chunk_samples_(front_end_.options().samples_for(mel_shape_[2])) {
+    if (chunk_samples_ < 2 * kShortestChunk) fail("{}: encoder takes only {} frames of 10 ms", name_, mel_shape_[2]);
     if (room_after(chat_.prompt("", "")) < 1)
       fail("{}: the decoder's cache is too short for the encoder's output", name_);
     offers_ = {
@@ -88,11 +89,12 @@ class Qwen final : public Transcriber {
     return decoder_.capacity() - std::ssize(prompt.before) - embeddings_for(mel_shape_[2]) - std::ssize(prompt.after);
   }
 
-  Heard run(AudioSource& source, const TranscribeOptions& options, FunctionRef<void(Segment)> emit) const override {
+  RunSummary run(AudioSource& source, const TranscribeOptions& options,
+                 FunctionRef<void(Segment)> emit) const override {
     Job job{AudioBuffer(source), options, emit, chat_.prompt(options.prompt, options.language)};
-    for (std::int64_t begin = 0, end = 0; (end = job.audio.reach(begin + piece_samples_ + 1)) > begin; begin = end) {
-      if (end - begin > piece_samples_) end = find_cut(job.audio, end - 1 - piece_samples_ / 6, end - 1);
-      write_down(job, begin, end);
+    for (std::int64_t begin = 0, end = 0; (end = job.audio.reach(begin + chunk_samples_ + 1)) > begin; begin = end) {
+      if (end - begin > chunk_samples_) end = find_split(job.audio, end - 1 - chunk_samples_ / 6, end - 1);
+      transcribe_chunk(job, begin, end);
       job.audio.drop_before(end);
     }
     const auto most =
@@ -100,17 +102,16 @@ class Qwen final : public Transcriber {
     return {most == job.samples_by_language.end() ? options.language : most->first, seconds_of(source.position())};
   }
 
-  void write_down(Job& job, std::int64_t begin, std::int64_t end) const {
+  void transcribe_chunk(Job& job, std::int64_t begin, std::int64_t end) const {
     throw_if_cancelled(job.options.cancelled);
     const std::span<const float> samples = job.audio.view(begin, end);
     if (is_silent(samples)) return;
     Reply reply = at_place(name_, [&] { return reply_to(samples, job); });
-    if (!reply.is_finished &&
-        end - begin >
-            std::max(piece_samples_ / 8, 3 * kShortestPiece)) {  // Fast speech in a script of many tokens, or a loop.
-      const std::int64_t cut = find_cut(job.audio, (2 * begin + end) / 3, (begin + 2 * end) / 3);
-      write_down(job, begin, cut);
-      write_down(job, cut, end);
+    // The tokens run out on fast speech in a script that needs many, or in a loop. Shorter chunks cure both.
+    if (!reply.is_finished && end - begin > std::max(chunk_samples_ / 8, 3 * kShortestChunk)) {
+      const std::int64_t split = find_split(job.audio, (2 * begin + end) / 3, (begin + 2 * end) / 3);
+      transcribe_chunk(job, begin, split);
+      transcribe_chunk(job, split, end);
       return;
     }
     const bool may_be_spoken = reply.is_finished && !job.options.reference_decoding;
@@ -126,7 +127,7 @@ class Qwen final : public Transcriber {
 
   void append_audio(std::span<const float> samples, const TranscribeOptions& options, std::vector<float>& to) const {
     std::vector<float> padded(samples.begin(), samples.end());
-    padded.resize(std::max<std::size_t>(padded.size(), kShortestPiece));
+    padded.resize(std::max<std::size_t>(padded.size(), kShortestChunk));
     const MelFeatures mel = front_end_(padded);
     const std::int64_t count = embeddings_for(mel.frames);
     const TensorMap outputs = encoder_.predict(
@@ -150,10 +151,10 @@ class Qwen final : public Transcriber {
     for (const TokenId token : job.prompt.after) decoder_.append_embedding(token, embeddings);
 
     Reply reply{.language = job.options.language};
-    Decoder::Text text(decoder_, job.options.cancelled);
-    for (TokenId token = text.extend(embeddings); !chat_.is_end(token); token = text.extend(embeddings)) {
+    Decoder::Sequence sequence(decoder_, job.options.cancelled);
+    for (TokenId token = sequence.extend(embeddings); !chat_.is_end(token); token = sequence.extend(embeddings)) {
       reply.tokens.push_back(token);
-      reply.is_finished = std::ssize(reply.tokens) < kMostTokens && text.size() < decoder_.capacity();
+      reply.is_finished = std::ssize(reply.tokens) < kMostTokens && sequence.size() < decoder_.capacity();
       if (!reply.is_finished) break;
       embeddings.clear();
       decoder_.append_embedding(token, embeddings);
@@ -172,7 +173,7 @@ class Qwen final : public Transcriber {
   Decoder decoder_;
   std::vector<std::int64_t> mel_shape_;
   MelFrontEnd front_end_;
-  std::int64_t piece_samples_;
+  std::int64_t chunk_samples_;
 };
 
 }  // namespace

@@ -21,8 +21,8 @@ template <class Element>
 void scatter(const Tensor& column, std::int64_t slot, Tensor& cache) {
   const auto* from = static_cast<const Element*>(column.data());
   Element* to = static_cast<Element*>(cache.data()) + slot;
-  const std::int64_t slots = cache.shape().back();
-  for (std::int64_t row = 0; row < column.size(); ++row) to[row * slots] = from[row];
+  const std::int64_t cache_capacity = cache.shape().back();
+  for (std::int64_t row = 0; row < column.size(); ++row) to[row * cache_capacity] = from[row];
 }
 
 void write_column(const Tensor& update, std::int64_t slot, Tensor& cache) {
@@ -41,14 +41,14 @@ TextDecoder::TextDecoder(const Model& model, bool wants_alignment, std::function
       keys_(empty_cache(model, "key_cache")),
       values_(empty_cache(model, "value_cache")) {}
 
-void TextDecoder::listen_to(const Tensor& encoded) {
-  listening_.reset();  // Its memory is free for the next.
-  listening_ = model_.with_bound_inputs({{"encoder_output_embeds", encoded}});
+void TextDecoder::set_encoder_output(const Tensor& encoded) {
+  with_audio_.reset();  // Frees the last window's cross-attention keys first.
+  with_audio_ = model_.with_bound_inputs({{"encoder_output_embeds", encoded}});
   cached_.clear();
   aligned_frames_ = 0;
 }
 
-TextDecoder::Step TextDecoder::after(std::span<const std::int32_t> tokens, std::int64_t first_read) {
+TextDecoder::Output TextDecoder::predict_after(std::span<const std::int32_t> tokens, std::int64_t first_read) {
   const auto earlier = tokens.first(tokens.size() - 1);
   cached_.erase(std::ranges::mismatch(cached_, earlier).in1, cached_.end());
   while (cached_.size() < earlier.size()) feed(earlier[cached_.size()], {{"logits"}});
@@ -66,19 +66,19 @@ TextDecoder::Step TextDecoder::after(std::span<const std::int32_t> tokens, std::
 
 TensorMap TextDecoder::feed(std::int32_t token, std::vector<Region> unread) {
   const auto slot = static_cast<std::int32_t>(cached_.size());
-  std::vector<float> written(slots(), 0);
+  std::vector<float> written(cache_capacity(), 0);
   written[slot] = 1;
   // The slots after this one may hold an earlier attempt.
-  std::vector<float> padding(slots(), kMasked);
-  std::fill_n(padding.begin(), slot + 1, 0);
+  std::vector<float> key_mask(cache_capacity(), kMasked);
+  std::fill_n(key_mask.begin(), slot + 1, 0);
 
-  TensorMap outputs = listening_->predict({{"input_ids", Tensor({1}, std::vector{token})},
-                                           {"cache_length", Tensor({1}, std::vector{slot})},
-                                           {"key_cache", keys_},
-                                           {"value_cache", values_},
-                                           {"kv_cache_update_mask", Tensor({1, slots()}, written)},
-                                           {"decoder_key_padding_mask", Tensor({1, slots()}, padding)}},
-                                          {.cancelled = cancelled_, .unread = std::move(unread)});
+  TensorMap outputs = with_audio_->predict({{"input_ids", Tensor({1}, std::vector{token})},
+                                            {"cache_length", Tensor({1}, std::vector{slot})},
+                                            {"key_cache", keys_},
+                                            {"value_cache", values_},
+                                            {"kv_cache_update_mask", Tensor({1, cache_capacity()}, written)},
+                                            {"decoder_key_padding_mask", Tensor({1, cache_capacity()}, key_mask)}},
+                                           {.cancelled = cancelled_, .unread = std::move(unread)});
   write_column(outputs.at("key_cache_updates"), slot, keys_);
   write_column(outputs.at("value_cache_updates"), slot, values_);
   cached_.push_back(token);

@@ -1,4 +1,5 @@
-// From a window's tokens to segments and words.
+// Splits a window's tokens into segments at their timestamps, and times words by dynamic time warping over the
+// cross-attention.
 #pragma once
 
 #include <cstdint>
@@ -8,12 +9,12 @@
 #include <vector>
 
 #include "tasks/speech/transcript.h"
+#include "tasks/speech/whisper/decoding.h"
 #include "tasks/speech/whisper/vocabulary.h"
-#include "tasks/speech/whisper/window.h"
 
 namespace milrun::tasks::whisper {
 
-/// Where a window lies in the recording. A frame is the step between timestamps, and a column of the encoder's output.
+/// Where a window lies in the recording. A frame is the resolution of timestamps, and a column of the encoder's output.
 struct WindowPlace {
   double start;
   double seconds;  ///< Without the padding.
@@ -21,9 +22,9 @@ struct WindowPlace {
 };
 
 struct Segments {
-  std::vector<Segment> whole;
-  double end = 0;  ///< Of the last of them, by its timestamp or its last word, whichever is later.
-  /// If the window's end cut a segment short, the frame where the next window must start.
+  std::vector<Segment> complete;
+  double end = 0;  ///< Where the last segment ends: its timestamp or its last word, whichever is later.
+  /// If the window ended inside a segment, the frame where the next window must start.
   std::optional<std::int64_t> resume_frame;
 };
 

@@ -62,7 +62,7 @@ Vocabulary::Vocabulary(const SpeechBundle& bundle, std::int64_t logits, std::int
   if (const std::int64_t expected = no_timestamps + 1 + timestamps; expected != logits) {
     misfit(fmt::format("it is for {} logits, and TextDecoder gives {}", expected, logits));
   }
-  first_time = no_timestamps + 1;
+  first_timestamp = no_timestamps + 1;
 
   for (TokenId token = start + 1; token < translate && logits != kEnglishSize; ++token) {
     const std::string_view name = tokenizer.token(token);

@@ -1,3 +1,4 @@
+// Whisper's special tokens, found by name in the tokenizer and checked against the decoder's logits.
 #pragma once
 
 #include <cstdint>
@@ -18,7 +19,7 @@ struct Vocabulary {
   Vocabulary(const SpeechBundle& bundle, std::int64_t logits, std::int64_t timestamps);
 
   bool is_multilingual() const { return !languages.empty(); }
-  bool is_time(TokenId token) const { return token >= first_time; }
+  bool is_timestamp(TokenId token) const { return token >= first_timestamp; }
   /// Leaves out the timestamps.
   std::string bytes_of(std::span<const TokenId> tokens) const;
 
@@ -31,7 +32,7 @@ struct Vocabulary {
   TokenId previous = 0;
   TokenId no_speech = 0;
   TokenId no_timestamps = 0;
-  TokenId first_time = 0;
+  TokenId first_timestamp = 0;
   std::optional<TokenId> space;
   std::map<std::string, TokenId> languages;  ///< By code. A model for English alone has none.
   TokenIds suppressed;                       ///< Text tokens that are no speech, such as brackets and notes.

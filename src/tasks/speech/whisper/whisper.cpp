@@ -1,4 +1,6 @@
-// Slides a window over the sounds of a recording. Each starts after the last whole segment of the one before it.
+// Long-form transcription with a WhisperKit bundle. The chunker gives up to one window of audio at a time. That is
+// encoded, decoded with temperature fallback, checked for hallucination and split into segments. The next chunk starts
+// after the last complete segment. Active audio that the model wrote nothing for is tried again on its own.
 #include "tasks/speech/whisper/whisper.h"
 
 #include <algorithm>
@@ -10,12 +12,12 @@
 
 #include "core/error.h"
 #include "tasks/parts.h"
+#include "tasks/speech/whisper/chunker.h"
 #include "tasks/speech/whisper/decoder.h"
-#include "tasks/speech/whisper/invention.h"
-#include "tasks/speech/whisper/passages.h"
+#include "tasks/speech/whisper/decoding.h"
+#include "tasks/speech/whisper/hallucination.h"
 #include "tasks/speech/whisper/segments.h"
 #include "tasks/speech/whisper/vocabulary.h"
-#include "tasks/speech/whisper/window.h"
 #include "tasks/tokenizer/unicode.h"
 
 namespace milrun::tasks {
@@ -24,11 +26,11 @@ namespace {
 
 /// What one call of `run` carries from window to window.
 struct Job {
-  Passages passages;
+  Chunker chunker;
   TextDecoder decoder;
   const TranscribeOptions& options;
   FunctionRef<void(Segment)> emit;
-  Request request;
+  DecodingOptions decoding;
   std::string language;  ///< That of the latest text.
 };
 
@@ -56,9 +58,9 @@ class WhisperKit final : public Transcriber {
                               "decoder_key_padding_mask", "encoder_output_embeds"},
                              {"logits", "key_cache_updates", "value_cache_updates"})),
         window_(length_of(*find_input(mel_, "audio"), kSampleRate, bundle)),
-        slots_(length_of(*find_input(decoder_, "key_cache"), 16, bundle)),
+        cache_capacity_(length_of(*find_input(decoder_, "key_cache"), 16, bundle)),
         vocabulary_(bundle, length_of(*find_output(decoder_, "logits"), 1, bundle), window_ / kFrameSamples + 1) {
-    if (length_of(*find_input(decoder_, "value_cache"), 1, bundle) != slots_) {
+    if (length_of(*find_input(decoder_, "value_cache"), 1, bundle) != cache_capacity_) {
       fail("{}: the key and value caches of TextDecoder differ in length", bundle.folder.name_of());
     }
     offers_ = {.family = "WhisperKit",
@@ -79,9 +81,9 @@ class WhisperKit final : public Transcriber {
  private:
   /// As in OpenAI's code, only the end of a long prompt counts: it is the text that the audio follows.
   std::vector<std::int32_t> encode_prompt(std::string_view prompt) const {
-    const std::int64_t most = slots_ / 2 - 1;
+    const std::int64_t most = cache_capacity_ / 2 - 1;
     prompt = prompt.substr(0, prompt.find_last_not_of(" \t\r\n") + 1);
-    // The tokenizer cannot be cancelled, so it gets no more than those tokens could hold.
+    // Tokenizing cannot be cancelled, so the prompt is first trimmed to the bytes that `most` tokens could hold.
     constexpr std::int64_t kMostTokenBytes = 64;
     prompt.remove_prefix(std::max<std::int64_t>(std::ssize(prompt) - most * kMostTokenBytes, 0));
     while (!prompt.empty() && (prompt[0] & 0xC0) == 0x80) prompt.remove_prefix(1);  // The rest of a character.
@@ -109,96 +111,99 @@ class WhisperKit final : public Transcriber {
     return *(silence_ = std::move(encoded));
   }
 
-  /// A word or two do not tell their language, so the sounds after a short passage are heard with it.
-  std::string language_in_context(const Passage& passage, Job& job) const {
-    if (passage.sound_after(passage.begin) >= window_ / 3) return "";
-    const std::vector<float> sounds = job.passages.with_later_sounds(passage);
-    if (sounds.empty()) return "";
-    job.decoder.listen_to(encode(sounds, job.options));
+  /// A word or two are too little to detect a language, so a short chunk is judged together with the activity after it.
+  /// The result is empty if the chunk should be judged alone.
+  std::string language_in_context(const Chunk& chunk, Job& job) const {
+    if (chunk.active_samples_after(chunk.begin) >= window_ / 3) return "";
+    const std::vector<float> samples = job.chunker.with_later_activity(chunk);
+    if (samples.empty()) return "";
+    job.decoder.set_encoder_output(encode(samples, job.options));
     return detect_language(job.decoder, vocabulary_);
   }
 
-  Hypothesis decode(const Passage& passage, Job& job) const {
-    Request request = job.request;
-    if (request.language.empty()) request.language = language_in_context(passage, job);
-    job.decoder.listen_to(encode(job.passages.samples_of(passage), job.options));
-    // Only timestamps tell where to go on without cutting a word in two.
-    request.is_timed = job.options.timestamps != Timestamps::kNone || passage.is_cut;
-    Hypothesis hypothesis = decode_window(job.decoder, vocabulary_, request);
-    if (!hypothesis.lacked_room() || request.is_timed) return hypothesis;
-    request.is_timed = true;
-    return decode_window(job.decoder, vocabulary_, request);
+  Hypothesis decode(const Chunk& chunk, Job& job) const {
+    DecodingOptions decoding = job.decoding;
+    if (decoding.language.empty()) decoding.language = language_in_context(chunk, job);
+    job.decoder.set_encoder_output(encode(job.chunker.samples_of(chunk), job.options));
+    // If the chunk ends inside speech, only timestamps tell where to resume without splitting a word.
+    decoding.with_timestamps = job.options.timestamps != Timestamps::kNone || chunk.ends_mid_speech;
+    Hypothesis hypothesis = decode_window(job.decoder, vocabulary_, decoding);
+    if (!hypothesis.lacked_room() || decoding.with_timestamps) return hypothesis;
+    decoding.with_timestamps = true;
+    return decode_window(job.decoder, vocabulary_, decoding);
   }
 
-  /// The model overlooks speech that is a small part of its window, and may still hear it on its own.
-  std::int64_t go_on_without_text(const Passage& passage, Job& job) const {
-    if (!passage.sounds.empty()) {
-      const Sound longest = std::ranges::max(passage.sounds, {}, &Sound::length);
-      const auto part = passage.around_sounds(std::max(longest.begin - kSampleRate / 2, passage.begin), passage.end);
-      if (part) return transcribe_passage(*part, job);
+  /// For a chunk that gave no text; returns where the next starts. The model overlooks speech that is a small part of
+  /// its window, so the longest active region gets another try without what comes before it.
+  std::int64_t retry_or_skip(const Chunk& chunk, Job& job) const {
+    if (!chunk.regions.empty()) {
+      const SampleRange longest = std::ranges::max(chunk.regions, {}, &SampleRange::length);
+      const auto part = chunk.around_activity(std::max(longest.begin - kSampleRate / 2, chunk.begin), chunk.end);
+      if (part) return transcribe_chunk(*part, job);
     }
-    return passage.end - (passage.is_cut ? passage.length() / 6 : 0);
+    return chunk.end - (chunk.ends_mid_speech ? chunk.length() / 6 : 0);
   }
 
-  /// Passes on the segments of one passage, and returns where the next starts.
-  std::int64_t transcribe_passage(const Passage& passage, Job& job) const {
-    const Hypothesis hypothesis = decode(passage, job);
-    Segments segments = find_segments(
-        hypothesis, vocabulary_, {seconds_of(passage.begin), seconds_of(passage.length()), seconds_of(kFrameSamples)},
-        job.options.timestamps == Timestamps::kWord);
-    if (hypothesis.lacked_room() && !segments.resume_frame && passage.length() > kSampleRate) {
+  /// Emits the segments of one chunk, and returns where the next starts.
+  std::int64_t transcribe_chunk(const Chunk& chunk, Job& job) const {
+    const Hypothesis hypothesis = decode(chunk, job);
+    Segments segments = find_segments(hypothesis, vocabulary_,
+                                      {seconds_of(chunk.begin), seconds_of(chunk.length()), seconds_of(kFrameSamples)},
+                                      job.options.timestamps == Timestamps::kWord);
+    if (hypothesis.lacked_room() && !segments.resume_frame && chunk.length() > kSampleRate) {
       // One segment took more tokens than there is room for.
-      return transcribe_passage(passage.until(passage.begin + passage.length() / 2), job);
+      return transcribe_chunk(chunk.until(chunk.begin + chunk.length() / 2), job);
     }
     const bool checks_text = !job.options.reference_decoding;
-    if (checks_text) std::erase_if(segments.whole, is_only_dots);
-    if (hypothesis.is_silence() || segments.whole.empty() ||
+    if (checks_text) std::erase_if(segments.complete, is_only_dots);
+    if (hypothesis.is_silence() || segments.complete.empty() ||
         (checks_text &&
-         is_invented(hypothesis, job.decoder, vocabulary_, [&] { return encoded_silence(job.options); }))) {
-      return checks_text ? go_on_without_text(passage, job) : passage.end;
+         is_hallucination(hypothesis, job.decoder, vocabulary_, [&] { return encoded_silence(job.options); }))) {
+      return checks_text ? retry_or_skip(chunk, job) : chunk.end;
     }
 
     job.language = hypothesis.language;
     constexpr std::int64_t kTokensThatSettleLanguage = 12;
-    if (hypothesis.text_tokens >= kTokensThatSettleLanguage) job.request.language = hypothesis.language;
-    std::int64_t written = passage.begin;
-    for (Segment& segment : segments.whole) {
-      passage.trim(segment);
-      // The model passes over speech that differs from the rest, in voice or in loudness.
-      if (const auto skipped = passage.around_sounds(written, samples_in(segment.start))) {
-        return transcribe_passage(*skipped, job);
+    if (hypothesis.text_tokens >= kTokensThatSettleLanguage) job.decoding.language = hypothesis.language;
+    std::int64_t written = chunk.begin;
+    for (Segment& segment : segments.complete) {
+      chunk.trim(segment);
+      // The model may skip speech that differs from the rest in voice or loudness. Go back for what lies before this
+      // segment.
+      if (const auto skipped = chunk.around_activity(written, samples_in(segment.start))) {
+        return transcribe_chunk(*skipped, job);
       }
       written = samples_in(segment.end);
       job.emit(std::move(segment));
     }
-    if (segments.resume_frame) return std::min(passage.begin + *segments.resume_frame * kFrameSamples, passage.end);
-    // The model says that no more is spoken, and it is often wrong if more can be heard.
-    if (const auto rest = passage.around_sounds(written, passage.end); rest && rest->begin > passage.begin)
+    if (segments.resume_frame) return std::min(chunk.begin + *segments.resume_frame * kFrameSamples, chunk.end);
+    // The model has ended the text. It is often wrong to do so if activity remains.
+    if (const auto rest = chunk.around_activity(written, chunk.end); rest && rest->begin > chunk.begin)
       return rest->begin;
     const std::int64_t text_end = samples_in(segments.end);
-    const bool left_sound = passage.sound_after(text_end) > (passage.is_cut ? 0 : kSampleRate);
-    return left_sound && text_end > passage.begin ? text_end : passage.end;
+    const bool left_activity = chunk.active_samples_after(text_end) > (chunk.ends_mid_speech ? 0 : kSampleRate);
+    return left_activity && text_end > chunk.begin ? text_end : chunk.end;
   }
 
-  Heard run(AudioSource& audio, const TranscribeOptions& options, FunctionRef<void(Segment)> emit) const override {
+  RunSummary run(AudioSource& audio, const TranscribeOptions& options, FunctionRef<void(Segment)> emit) const override {
     const std::string language = vocabulary_.is_multilingual() ? options.language : "en";
     const bool wants_alignment =
         options.timestamps == Timestamps::kWord || (offers_.word_times && !options.reference_decoding);
     std::int64_t position = audio.position();
-    Job job{.passages = {audio, window_, options.reference_decoding},
+    Job job{.chunker = {audio, window_, options.reference_decoding},
             .decoder = {decoder_, wants_alignment, options.cancelled},
             .options = options,
             .emit = emit,
-            .request = {.prompt = encode_prompt(options.prompt),
-                        .language = language,
-                        .translate = options.translate,
-                        .temperature = options.temperature},
+            .decoding = {.prompt = encode_prompt(options.prompt),
+                         .language = language,
+                         .translate = options.translate,
+                         .temperature = options.temperature},
             .language = language};
     while (true) {
       throw_if_cancelled(options.cancelled);
-      const Passage passage = job.passages.at(position);
-      if (passage.end == position) return {job.language, seconds_of(position)};
-      position = passage.length() > 0 ? transcribe_passage(passage, job) : passage.end;
+      const Chunk chunk = job.chunker.at(position);
+      if (chunk.end == position) return {job.language, seconds_of(position)};
+      position = chunk.length() > 0 ? transcribe_chunk(chunk, job) : chunk.end;
     }
   }
 
@@ -206,7 +211,7 @@ class WhisperKit final : public Transcriber {
   Model encoder_;
   Model decoder_;
   std::int64_t window_;  ///< In samples.
-  std::int64_t slots_;
+  std::int64_t cache_capacity_;
   Vocabulary vocabulary_;
   mutable std::mutex silence_mutex_;
   mutable std::optional<Tensor> silence_;

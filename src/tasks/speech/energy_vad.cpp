@@ -1,4 +1,4 @@
-#include "tasks/speech/sounds.h"
+#include "tasks/speech/energy_vad.h"
 
 #include <algorithm>
 #include <array>
@@ -27,13 +27,13 @@ constexpr std::int64_t kSyllable = 11;
 /// Within this time, speech lets each band fall back to the background.
 constexpr std::int64_t kSteady = 150;
 
-// In decibels above the background. Gaussian noise seldom reaches 4, and the stressed syllables of speech
-// 5 dB below such noise pass 5.
-constexpr float kSoundRise = 4.8F;
-constexpr float kEdgeRise = 3.3F;
+// A region starts at the first threshold and ends below the second, in decibels above the background. Gaussian noise
+// seldom reaches 4, and the stressed syllables of speech that is 5 dB below such noise pass 5.
+constexpr float kOnsetRise = 4.8F;
+constexpr float kOffsetRise = 3.3F;
 
 // In samples.
-constexpr std::int64_t kShortestSound = kSampleRate * 16 / 100;  // The smoothing alone gives a click 0.11 s.
+constexpr std::int64_t kShortestRegion = kSampleRate * 16 / 100;  // The smoothing alone gives a click 0.11 s.
 constexpr std::int64_t kShortestPause = kSampleRate * 3 / 10;
 constexpr std::int64_t kBlock = 20 * kSampleRate;
 constexpr std::int64_t kContext = (kSteady + 2 * kSyllable) * kHop;
@@ -64,12 +64,13 @@ std::vector<float> smooth_powers(std::span<const float> log_powers) {
 /// minimum, it follows a noise that starts, stops or swells.
 std::vector<float> background_of(std::span<const float> powers) {
   const std::int64_t width = std::min(kSteady, std::ssize(powers));
-  // Each pass extends the runs that the values stand for by `step`, so that the passes are few.
+  // A sliding minimum or maximum in log(width) passes: each doubles the run of frames that a value covers.
   const auto widen = [width](std::vector<float>& values, auto pick) {
-    for (std::int64_t run = 1, step = 1; run < width; run += step) {
-      step = std::min(run, width - run);
-      for (std::int64_t at = 0; at + step < std::ssize(values); ++at) values[at] = pick(values[at], values[at + step]);
-      values.resize(values.size() - step);
+    for (std::int64_t run = 1, shift = 1; run < width; run += shift) {
+      shift = std::min(run, width - run);
+      for (std::int64_t at = 0; at + shift < std::ssize(values); ++at)
+        values[at] = pick(values[at], values[at + shift]);
+      values.resize(values.size() - shift);
     }
   };
   std::vector<float> levels(powers.begin(), powers.end());
@@ -81,7 +82,7 @@ std::vector<float> background_of(std::span<const float> powers) {
 }
 
 /// For each frame, the mean decibels by which its three most prominent bands stand above their background.
-std::vector<float> rises_of(const MelFeatures& spectrum) {
+std::vector<float> rises_above_background(const MelFeatures& spectrum) {
   if (spectrum.frames < kSyllable) return {};
   std::vector<std::array<float, kBands>> ratios(spectrum.frames);
   for (int band = 0; band < kBands; ++band) {
@@ -104,34 +105,34 @@ std::vector<float> rises_of(const MelFeatures& spectrum) {
 
 }  // namespace
 
-SoundFinder::SoundFinder(AudioBuffer& audio, std::int64_t start)
+EnergyVad::EnergyVad(AudioBuffer& audio, std::int64_t start)
     : audio_(audio), front_end_(kSpectrum), start_(start), examined_(start), rise_begin_(start) {}
 
-std::vector<Sound> SoundFinder::between(std::int64_t begin, std::int64_t end) {
+std::vector<SampleRange> EnergyVad::between(std::int64_t begin, std::int64_t end) {
   while (!has_ended_ && examined_ < end + kContext) read_block();
-  while (!sounds_.empty() && sounds_.front().end <= begin) sounds_.pop_front();
-  std::vector<Sound> found;
-  for (const Sound& sound : sounds_) {
-    if (sound.begin >= end) break;
-    if (sound.length() < kShortestSound) continue;
-    found.push_back({std::max(sound.begin, begin), std::min(sound.end, end)});
+  while (!regions_.empty() && regions_.front().end <= begin) regions_.pop_front();
+  std::vector<SampleRange> found;
+  for (const SampleRange& region : regions_) {
+    if (region.begin >= end) break;
+    if (region.length() < kShortestRegion) continue;
+    found.push_back({std::max(region.begin, begin), std::min(region.end, end)});
   }
   return found;
 }
 
-void SoundFinder::read_block() {
+void EnergyVad::read_block() {
   const std::int64_t first = std::max(examined_ - kContext, start_);
   const std::int64_t end = examined_ + kBlock;
-  const std::vector<float> rises = rises_of(front_end_(audio_.view(first, end + kContext)));
+  const std::vector<float> rises = rises_above_background(front_end_(audio_.view(first, end + kContext)));
   for (; examined_ < end; examined_ += kHop) {
     const std::int64_t frame = (examined_ - first) / kHop;
     has_ended_ = frame >= std::ssize(rises);
     if (has_ended_) return;
-    is_in_sound_ = rises[frame] > (is_in_sound_ ? kEdgeRise : kSoundRise);
-    if (rises[frame] <= kEdgeRise) rise_begin_ = examined_ + kHop;
-    if (!is_in_sound_) continue;
-    if (sounds_.empty() || rise_begin_ - sounds_.back().end >= kShortestPause) sounds_.push_back({rise_begin_});
-    sounds_.back().end = examined_ + kHop;
+    is_active_ = rises[frame] > (is_active_ ? kOffsetRise : kOnsetRise);
+    if (rises[frame] <= kOffsetRise) rise_begin_ = examined_ + kHop;
+    if (!is_active_) continue;
+    if (regions_.empty() || rise_begin_ - regions_.back().end >= kShortestPause) regions_.push_back({rise_begin_});
+    regions_.back().end = examined_ + kHop;
   }
 }
 

@@ -1,6 +1,6 @@
 // The post-processors. Offsets are not kept, so all that they do is add special tokens and type ids.
 #include "core/error.h"
-#include "tasks/tokenizer/steps.h"
+#include "tasks/tokenizer/components.h"
 #include "tasks/tokenizer/vocabulary.h"
 
 namespace milrun::tasks {
@@ -15,8 +15,8 @@ TokenId id_of_pair(JsonView json) {
   return read_id(parts[1]);
 }
 
-std::vector<Frame::Slot> read_template(JsonView json, JsonView special_tokens, int texts) {
-  std::vector<Frame::Slot> slots;
+std::vector<PostProcessor::Slot> read_template(JsonView json, JsonView special_tokens, int texts) {
+  std::vector<PostProcessor::Slot> slots;
   const std::vector<JsonView> items = json.elements();
   for (const JsonView& item : items) {
     if (const JsonView text = item["Sequence"]; !text.is_null()) {
@@ -34,27 +34,27 @@ std::vector<Frame::Slot> read_template(JsonView json, JsonView special_tokens, i
   return slots;
 }
 
-Frame read_step(JsonView json) {
+PostProcessor read_one_post_processor(JsonView json) {
   const std::string_view type = json["type"].text();
   if (type == "TemplateProcessing") {
     return {read_template(json["single"], json["special_tokens"], 1),
             read_template(json["pair"], json["special_tokens"], 2)};
   }
   if (type != "BertProcessing" && type != "RobertaProcessing") fail("the post-processor '{}' is not supported", type);
-  const Frame::Slot start = {-1, id_of_pair(json["cls"]), 0};
-  const Frame::Slot end = {-1, id_of_pair(json["sep"]), 0};
-  const Frame::Slot first = {0, 0, 0};
+  const PostProcessor::Slot start = {-1, id_of_pair(json["cls"]), 0};
+  const PostProcessor::Slot end = {-1, id_of_pair(json["sep"]), 0};
+  const PostProcessor::Slot first = {0, 0, 0};
   if (type == "BertProcessing") return {{start, first, end}, {start, first, end, {1, 0, 1}, {-1, end.id, 1}}};
   return {{start, first, end}, {start, first, end, end, {1, 0, 0}, end}};
 }
 
 }  // namespace
 
-Frame read_frame(JsonView json) {
-  std::vector<JsonView> steps = flatten_steps(json, "processors");
-  std::erase_if(steps, [](JsonView step) { return step["type"].text() == "ByteLevel"; });
-  if (steps.size() > 1) fail("a sequence of post-processors that each add tokens is not supported");
-  return steps.empty() ? Frame() : read_step(steps[0]);
+PostProcessor read_post_processor(JsonView json) {
+  std::vector<JsonView> components = flatten_sequence(json, "processors");
+  std::erase_if(components, [](JsonView component) { return component["type"].text() == "ByteLevel"; });
+  if (components.size() > 1) fail("a sequence of post-processors that each add tokens is not supported");
+  return components.empty() ? PostProcessor() : read_one_post_processor(components[0]);
 }
 
 }  // namespace milrun::tasks

@@ -11,7 +11,7 @@
 
 namespace milrun::tasks {
 
-struct LogitRules {
+struct LogitsProcessor {
   /// `ids` are the `prompt_size` tokens of the prompt, and then those made so far.
   void apply(std::span<float> logits, std::span<const TokenId> ids, size_t prompt_size,
              const std::set<TokenId>& end_tokens) const;

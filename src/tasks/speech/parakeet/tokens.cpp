@@ -1,9 +1,10 @@
+#include "tasks/speech/parakeet/tokens.h"
+
 #include <algorithm>
 #include <initializer_list>
 #include <utility>
 
 #include "tasks/audio/source.h"
-#include "tasks/speech/parakeet/tokens.h"
 
 namespace milrun::tasks::parakeet {
 namespace {
@@ -26,7 +27,7 @@ bool ends_before(const Segment& segment, double next_start) {
 }  // namespace
 
 void Sentences::add(const Token& token) {
-  // The model emits a token about a frame after its sound starts. Where windows were joined, times may step back.
+  // The model emits a token about a frame after it starts to be spoken. Where windows were merged, times may go back.
   const double start = latest_start_ = std::max(seconds_of((token.frame - 1) * kFrameSamples), latest_start_);
   const double end = start + seconds_of(std::max(token.frames, 1) * kFrameSamples);
   const bool follows_wide_stop = !token.text.empty() && ends_with_any(segment_.text, {"。", "？", "！"});
@@ -45,8 +46,8 @@ void Sentences::add(const Token& token) {
   SpokenWord& word = segment_.words.back();
   word.text += token.text;
   word.probability += (token.probability - word.probability) / ++word_tokens_;
-  // Punctuation may come only when the next sentence starts, and has no sound of its own.
-  if (starts_word || token.has_sound()) {
+  // Punctuation may come only when the next sentence starts, so it does not lengthen a word.
+  if (starts_word || token.is_spoken()) {
     segment_.end = word.end = std::max(end, word.end);
   }
   segment_.text += token.text;

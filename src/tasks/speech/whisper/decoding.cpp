@@ -1,4 +1,4 @@
-#include "tasks/speech/whisper/window.h"
+#include "tasks/speech/whisper/decoding.h"
 
 #include <zlib.h>
 
@@ -9,8 +9,8 @@
 #include <random>
 #include <utility>
 
-#include "tasks/speech/one_line.h"
-#include "tasks/speech/whisper/choice.h"
+#include "tasks/speech/transcript.h"
+#include "tasks/speech/whisper/logits_processor.h"
 
 namespace milrun::tasks::whisper {
 namespace {
@@ -36,27 +36,28 @@ std::string likeliest_language(const std::vector<float>& logits, const Vocabular
       ->first;
 }
 
-Hypothesis attempt(TextDecoder& decoder, const Vocabulary& vocabulary, std::vector<std::int32_t> sequence,
-                   bool is_timed, double temperature) {
+Hypothesis decode_at_temperature(TextDecoder& decoder, const Vocabulary& vocabulary, std::vector<std::int32_t> sequence,
+                                 bool with_timestamps, double temperature) {
   Hypothesis result{.prefix = sequence};
-  // The same audio gives the same text.
+  // The seed is fixed, so that the same audio gives the same text.
   std::mt19937 random(std::lround(temperature * 1000));
   double sum = 0;
-  while (std::ssize(result.tokens) < kMostTokens && std::ssize(sequence) <= decoder.slots()) {
-    const Allowed allowed = allowed_after(result.tokens, is_timed, vocabulary);
-    TextDecoder::Step step = decoder.after(sequence, (allowed.text.end > 0 ? allowed.text : allowed.times).begin);
+  while (std::ssize(result.tokens) < kMostTokens && std::ssize(sequence) <= decoder.cache_capacity()) {
+    const AllowedTokens allowed = allowed_after(result.tokens, with_timestamps, vocabulary);
+    TextDecoder::Output output =
+        decoder.predict_after(sequence, (allowed.text.end > 0 ? allowed.text : allowed.times).begin);
     constexpr float kNever = -std::numeric_limits<float>::infinity();
-    for (const std::int32_t token : vocabulary.suppressed) step.logits[token] = kNever;
-    if (result.tokens.empty() && vocabulary.space) step.logits[*vocabulary.space] = kNever;
-    const Choice choice = choose(step.logits, allowed, temperature, random);
-    sum += choice.log_probability;
-    result.alignments.push_back(std::move(step.alignment));
-    result.has_ended = choice.token == vocabulary.end;
+    for (const std::int32_t token : vocabulary.suppressed) output.logits[token] = kNever;
+    if (result.tokens.empty() && vocabulary.space) output.logits[*vocabulary.space] = kNever;
+    const SelectedToken selected = select_token(output.logits, allowed, temperature, random);
+    sum += selected.log_probability;
+    result.alignments.push_back(std::move(output.alignment));
+    result.has_ended = selected.token == vocabulary.end;
     if (result.has_ended) break;
-    sequence.push_back(choice.token);
-    result.tokens.push_back(choice.token);
-    if (!vocabulary.is_time(choice.token)) ++result.text_tokens;
-    result.probabilities.push_back(std::exp(choice.log_probability));
+    sequence.push_back(selected.token);
+    result.tokens.push_back(selected.token);
+    if (!vocabulary.is_timestamp(selected.token)) ++result.text_tokens;
+    result.probabilities.push_back(std::exp(selected.log_probability));
   }
   result.scores = {.temperature = temperature,
                    .avg_logprob = sum / static_cast<double>(result.tokens.size() + 1),
@@ -77,39 +78,39 @@ bool Hypothesis::is_silence() const {
 bool Hypothesis::is_repetitive() const { return scores.compression_ratio > kMostCompression; }
 
 std::string detect_language(TextDecoder& decoder, const Vocabulary& vocabulary) {
-  return likeliest_language(decoder.after({&vocabulary.start, 1}).logits, vocabulary);
+  return likeliest_language(decoder.predict_after({&vocabulary.start, 1}).logits, vocabulary);
 }
 
-Hypothesis decode_window(TextDecoder& decoder, const Vocabulary& vocabulary, const Request& request) {
+Hypothesis decode_window(TextDecoder& decoder, const Vocabulary& vocabulary, const DecodingOptions& decoding) {
   std::vector<std::int32_t> sequence{vocabulary.start};
   std::vector<float> logits;
-  std::string language = request.language;
+  std::string language = decoding.language;
   if (language.empty()) {
-    logits = decoder.after(sequence).logits;
+    logits = decoder.predict_after(sequence).logits;
     language = likeliest_language(logits, vocabulary);
   }
-  if (!request.prompt.empty()) {
-    sequence.insert(sequence.begin(), request.prompt.begin(), request.prompt.end());
+  if (!decoding.prompt.empty()) {
+    sequence.insert(sequence.begin(), decoding.prompt.begin(), decoding.prompt.end());
     sequence.insert(sequence.begin(), vocabulary.previous);
   }
-  if (logits.empty() || !request.prompt.empty()) logits = decoder.after(sequence).logits;
+  if (logits.empty() || !decoding.prompt.empty()) logits = decoder.predict_after(sequence).logits;
   const double no_speech = probability_of(vocabulary.no_speech, logits);
   if (vocabulary.is_multilingual()) {
     sequence.push_back(vocabulary.languages.at(language));
-    sequence.push_back(request.translate ? vocabulary.translate : vocabulary.transcribe);
+    sequence.push_back(decoding.translate ? vocabulary.translate : vocabulary.transcribe);
   }
-  if (!request.is_timed) sequence.push_back(vocabulary.no_timestamps);
+  if (!decoding.with_timestamps) sequence.push_back(vocabulary.no_timestamps);
 
   std::optional<Hypothesis> best;
-  const auto merit = [](const Hypothesis& one) { return std::pair(!one.is_repetitive(), one.scores.avg_logprob); };
+  const auto rank = [](const Hypothesis& one) { return std::pair(!one.is_repetitive(), one.scores.avg_logprob); };
   for (const double temperature : kTemperatures) {
-    Hypothesis next =
-        attempt(decoder, vocabulary, sequence, request.is_timed, request.temperature.value_or(temperature));
+    Hypothesis next = decode_at_temperature(decoder, vocabulary, sequence, decoding.with_timestamps,
+                                            decoding.temperature.value_or(temperature));
     next.language = language;
     next.scores.no_speech_prob = no_speech;
     const bool is_good = !next.is_repetitive() && next.scores.avg_logprob >= kLeastLogProbability;
-    if (is_good || next.is_silence() || request.temperature) return next;
-    if (!best || merit(next) > merit(*best)) best = std::move(next);
+    if (is_good || next.is_silence() || decoding.temperature) return next;
+    if (!best || rank(next) > rank(*best)) best = std::move(next);
   }
   return std::move(*best);
 }

@@ -1,26 +1,26 @@
-#include "tasks/tokenizer/steps.h"
+#include "tasks/tokenizer/components.h"
 
 #include "core/error.h"
 
 namespace milrun::tasks {
 
-std::vector<JsonView> flatten_steps(JsonView json, std::string_view list) {
-  constexpr size_t kMostSteps = 100;
-  std::vector<JsonView> steps;
+std::vector<JsonView> flatten_sequence(JsonView json, std::string_view list) {
+  constexpr size_t kMostComponents = 100;
+  std::vector<JsonView> components;
   std::vector<JsonView> waiting = {json};
   while (!waiting.empty()) {
-    const JsonView step = waiting.back();
+    const JsonView component = waiting.back();
     waiting.pop_back();
-    if (step.is_null()) continue;
-    if (step["type"].text() == "Sequence") {
-      const std::vector<JsonView> inner = step[list].elements();
+    if (component.is_null()) continue;
+    if (component["type"].text() == "Sequence") {
+      const std::vector<JsonView> inner = component[list].elements();
       waiting.insert(waiting.end(), inner.rbegin(), inner.rend());
     } else {
-      steps.push_back(step);
+      components.push_back(component);
     }
-    if (steps.size() > kMostSteps) fail("'{}' has over {} steps", json.key(), kMostSteps);
+    if (components.size() > kMostComponents) fail("'{}' has over {} steps", json.key(), kMostComponents);
   }
-  return steps;
+  return components;
 }
 
 std::string read_insertion(JsonView json) {

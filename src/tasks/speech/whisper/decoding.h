@@ -1,4 +1,4 @@
-// From one window of encoded audio to tokens.
+// Decodes one window of encoded audio to tokens, with language detection and OpenAI's temperature fallback.
 #pragma once
 
 #include <cstdint>
@@ -12,11 +12,11 @@
 
 namespace milrun::tasks::whisper {
 
-struct Request {
+struct DecodingOptions {
   std::vector<std::int32_t> prompt;
   std::string language;  ///< Empty detects it.
   bool translate = false;
-  bool is_timed = true;
+  bool with_timestamps = true;
   std::optional<double> temperature;
 };
 
@@ -39,7 +39,7 @@ struct Hypothesis {
 /// The code of the language that the model takes its window for.
 std::string detect_language(TextDecoder& decoder, const Vocabulary& vocabulary);
 
-/// Greedy at first, and hotter for as long as the result is improbable or repeats itself.
-Hypothesis decode_window(TextDecoder& decoder, const Vocabulary& vocabulary, const Request& request);
+/// Decodes greedily, and then at rising temperatures for as long as the result is improbable or repeats itself.
+Hypothesis decode_window(TextDecoder& decoder, const Vocabulary& vocabulary, const DecodingOptions& decoding);
 
 }  // namespace milrun::tasks::whisper

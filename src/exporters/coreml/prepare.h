@@ -1,4 +1,5 @@
-// Puts back what the readers take out of a function, so that the two writers only have to transcribe it.
+// The readers turn `const` ops into values and `classify` into `identity`, and accept names that repeat. This undoes
+// all that, so that the writers of text and of protobuf only have to transcribe a function.
 #pragma once
 
 #include <cstdint>
@@ -15,7 +16,7 @@ enum class ClassifierForm : std::uint8_t {
 
 /// In the result, a `const` op defines each named constant, the other constants are literal operands, arguments are
 /// sorted, and every name is an identifier that no other value has.
-ir::Function spell_out(ir::Function function, ClassifierForm classifier);
+ir::Function prepare_for_writing(ir::Function function, ClassifierForm classifier);
 
 /// Whether the op's literal operands are written as attributes, as those of iOS 16's compressed constants are.
 bool has_attribute_operands(const ir::Op& op, int opset);

@@ -1,4 +1,4 @@
-#include "tasks/language/logit_rules.h"
+#include "tasks/language/logits_processor.h"
 
 #include <algorithm>
 #include <limits>
@@ -37,8 +37,8 @@ void force(std::span<float> logits, const TokenIds& choices) {
 
 }  // namespace
 
-void LogitRules::apply(std::span<float> logits, std::span<const TokenId> ids, size_t prompt_size,
-                       const std::set<TokenId>& end_tokens) const {
+void LogitsProcessor::apply(std::span<float> logits, std::span<const TokenId> ids, size_t prompt_size,
+                            const std::set<TokenId>& end_tokens) const {
   const auto made = static_cast<std::int64_t>(ids.size() - prompt_size);
   const auto forbid = [&](const auto& tokens) {
     for (const TokenId id : tokens) set_logit(logits, id, kNever);

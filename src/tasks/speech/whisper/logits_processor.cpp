@@ -1,4 +1,4 @@
-#include "tasks/speech/whisper/choice.h"
+#include "tasks/speech/whisper/logits_processor.h"
 
 #include <algorithm>
 #include <cmath>
@@ -10,7 +10,8 @@ namespace milrun::tasks::whisper {
 namespace {
 
 constexpr float kInf = std::numeric_limits<float>::infinity();
-/// Terms this far below the largest change no sum of a vocabulary's worth by more than 1e-4, and most are.
+/// Most logits are this far below the largest. All of those together change the sum of a softmax by less than 1e-4, so
+/// their exponentials are skipped.
 constexpr float kNegligible = 20;
 
 struct Best {
@@ -39,11 +40,11 @@ double weight_of(std::span<const float> logits, IdRange range, float top, float 
   return sum;
 }
 
-std::int32_t sample(std::span<const float> logits, const Allowed& allowed, Best best, float temperature,
+std::int32_t sample(std::span<const float> logits, const AllowedTokens& allowed, Best best, float temperature,
                     std::mt19937& random) {
   const double total = weight_of(logits, allowed.text, best.logit, temperature) +
                        weight_of(logits, allowed.times, best.logit, temperature);
-  // The standard's distributions differ between libraries.
+  // The draw is scaled by hand, since std::uniform_real_distribution differs between libraries.
   double left = total * std::ldexp(static_cast<double>(random()), -32);
   for (const IdRange range : {allowed.text, allowed.times}) {
     for (std::int32_t id = range.begin; id < range.end; ++id) {
@@ -56,24 +57,25 @@ std::int32_t sample(std::span<const float> logits, const Allowed& allowed, Best 
 
 }  // namespace
 
-Allowed allowed_after(std::span<const std::int32_t> chosen, bool is_timed, const Vocabulary& vocabulary) {
+AllowedTokens allowed_after(std::span<const std::int32_t> chosen, bool with_timestamps, const Vocabulary& vocabulary) {
   const IdRange text{0, vocabulary.end + 1};
-  if (!is_timed) return {chosen.empty() ? IdRange{0, vocabulary.end} : text, {}};
-  const std::int32_t first_time = vocabulary.first_time;
+  if (!with_timestamps) return {chosen.empty() ? IdRange{0, vocabulary.end} : text, {}};
+  const std::int32_t first_timestamp = vocabulary.first_timestamp;
   if (chosen.empty()) {
     constexpr std::int32_t kLatestStart = 50;  // One second.
-    return {{}, {first_time, std::min(first_time + kLatestStart + 1, vocabulary.size)}};
+    return {{}, {first_timestamp, std::min(first_timestamp + kLatestStart + 1, vocabulary.size)}};
   }
-  const auto is_time = [&](std::int32_t token) { return vocabulary.is_time(token); };
-  if (!is_time(chosen.back())) {
-    return {text, {*std::find_if(chosen.rbegin(), chosen.rend(), is_time) + 1, vocabulary.size}};
+  const auto is_timestamp = [&](std::int32_t token) { return vocabulary.is_timestamp(token); };
+  if (!is_timestamp(chosen.back())) {
+    return {text, {*std::find_if(chosen.rbegin(), chosen.rend(), is_timestamp) + 1, vocabulary.size}};
   }
-  const bool opened_segment = chosen.size() == 1 || is_time(chosen[chosen.size() - 2]);
+  const bool opened_segment = chosen.size() == 1 || is_timestamp(chosen[chosen.size() - 2]);
   if (opened_segment) return {text, {}};
   return {{vocabulary.end, vocabulary.end + 1}, {chosen.back(), vocabulary.size}};
 }
 
-Choice choose(std::span<const float> logits, Allowed allowed, double temperature, std::mt19937& random) {
+SelectedToken select_token(std::span<const float> logits, AllowedTokens allowed, double temperature,
+                           std::mt19937& random) {
   const Best text = best_in(logits, allowed.text);
   const Best time = best_in(logits, allowed.times);
   const float top = std::max(text.logit, time.logit);
@@ -85,8 +87,9 @@ Choice choose(std::span<const float> logits, Allowed allowed, double temperature
     best = time;
   }
   total += weight_of(logits, allowed.text, top);
-  const auto heat = static_cast<float>(temperature);
-  const std::int32_t token = heat > 0 ? sample(logits, allowed, best, heat, random) : best.token;
+  const auto temperature_fp32 = static_cast<float>(temperature);
+  const std::int32_t token =
+      temperature_fp32 > 0 ? sample(logits, allowed, best, temperature_fp32, random) : best.token;
   return {token, logits[token] - top - std::log(total)};
 }
 

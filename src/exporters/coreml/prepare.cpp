@@ -1,4 +1,4 @@
-#include "exporters/coreml/spell_out.h"
+#include "exporters/coreml/prepare.h"
 
 #include <algorithm>
 #include <cstring>
@@ -152,7 +152,7 @@ void define_constants(ir::Block& block, ReadCounts& undefined) {
 
 }  // namespace
 
-ir::Function spell_out(ir::Function function, ClassifierForm classifier) {
+ir::Function prepare_for_writing(ir::Function function, ClassifierForm classifier) {
   check_identifier(function.info.name);
   prepare_ops(function, function.body);
   if (function.info.classes && classifier == ClassifierForm::kClassifyOp) restore_classify(function);

@@ -1,7 +1,8 @@
-// The chat that Qwen3-ASR's audio is set in.
+// The chat in which Qwen3-ASR is given its audio, and its reply, such as "language English<asr_text>The transcript."
 #pragma once
 
 #include <string>
+#include <string_view>
 
 #include "tasks/speech/transcriber.h"
 #include "tasks/tokenizer/tokenizer.h"
@@ -36,5 +37,12 @@ class Chat {
   TokenId audio_end_;
   TokenId text_start_;
 };
+
+/// The code of the language in what comes before <asr_text>. Empty for "language None", which means no speech.
+std::string language_of(std::string_view header);
+
+/// Undoes repetition loops. A character, or a pattern of up to 20, is kept once if it repeats at least 20 times and
+/// more often than could be spoken in `seconds`.
+std::string collapse_repeats(std::string_view text, double seconds);
 
 }  // namespace milrun::tasks::qwen
