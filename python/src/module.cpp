@@ -21,10 +21,10 @@
 #include "interop.h"
 #include "milrun/convert.h"
 #include "milrun/milrun.h"
+#include "tasks/common/model_io.h"
 #include "tasks/hub/interrupt.h"
 #include "tasks/hub/resolve.h"
 #include "tasks/image/reader.h"
-#include "tasks/parts.h"
 
 namespace milrun::python {
 namespace {

@@ -12,8 +12,8 @@
 #include "core/error.h"
 #include "interop.h"
 #include "tasks/audio/mel.h"
+#include "tasks/common/model_io.h"
 #include "tasks/kinds.h"
-#include "tasks/parts.h"
 #include "tasks/tokenizer/lookup.h"
 
 namespace milrun::python {

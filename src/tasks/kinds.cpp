@@ -6,6 +6,7 @@
 
 #include "core/error.h"
 #include "core/thread_pool.h"
+#include "tasks/speech/families/open.h"
 
 namespace milrun::tasks {
 namespace {

@@ -18,7 +18,7 @@
 #include "core/ascii.h"
 #include "core/error.h"
 #include "core/file_version.h"
-#include "tasks/digest.h"
+#include "tasks/common/digest.h"
 
 namespace milrun::cli {
 namespace {

@@ -14,7 +14,7 @@
 #include "cli/outputs/print.h"
 #include "core/error.h"
 #include "core/memory.h"
-#include "tasks/progress.h"
+#include "tasks/common/progress.h"
 
 namespace milrun::cli {
 namespace {

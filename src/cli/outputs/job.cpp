@@ -10,7 +10,7 @@
 
 #include "core/file_mapping.h"
 #include "core/file_version.h"
-#include "tasks/digest.h"
+#include "tasks/common/digest.h"
 #include "tasks/hub/resolve.h"
 
 namespace milrun::cli {

@@ -10,7 +10,7 @@
 
 #include "core/error.h"
 #include "core/mapped_file.h"
-#include "tasks/digest.h"
+#include "tasks/common/digest.h"
 
 namespace milrun::cli {
 namespace {

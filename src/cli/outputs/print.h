@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include "tasks/progress.h"
+#include "tasks/common/progress.h"
 
 namespace milrun::cli {
 

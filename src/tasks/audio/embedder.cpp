@@ -11,7 +11,7 @@
 #include "tasks/audio/buffer.h"
 #include "tasks/audio/loudness.h"
 #include "tasks/audio/preprocessor.h"
-#include "tasks/parts.h"
+#include "tasks/common/model_io.h"
 #include "tasks/tokenizer/lookup.h"
 
 namespace milrun::tasks {

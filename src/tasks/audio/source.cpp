@@ -9,7 +9,7 @@
 #include "core/error.h"
 #include "tasks/audio/decoder.h"
 #include "tasks/audio/downmix.h"
-#include "tasks/parts.h"
+#include "tasks/common/model_io.h"
 
 namespace milrun::tasks {
 namespace {

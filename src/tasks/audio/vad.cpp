@@ -6,8 +6,8 @@
 #include <utility>
 
 #include "core/error.h"
+#include "tasks/common/model_io.h"
 #include "tasks/hub/resolve.h"
-#include "tasks/parts.h"
 
 namespace milrun::tasks {
 namespace {

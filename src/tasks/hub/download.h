@@ -7,7 +7,7 @@
 #include <functional>
 #include <string>
 
-#include "tasks/digest.h"
+#include "tasks/common/digest.h"
 #include "tasks/hub/http.h"
 #include "tasks/hub/listing.h"
 

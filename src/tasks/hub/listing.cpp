@@ -5,9 +5,9 @@
 #include "core/ascii.h"
 #include "core/error.h"
 #include "core/json.h"
+#include "tasks/common/progress.h"
 #include "tasks/hub/http.h"
 #include "tasks/hub/name.h"
-#include "tasks/progress.h"
 
 namespace milrun::tasks {
 namespace {

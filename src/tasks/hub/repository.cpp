@@ -9,8 +9,8 @@
 #include "core/file_version.h"
 #include "core/mapped_file.h"
 #include "core/staged_files.h"
+#include "tasks/common/progress.h"
 #include "tasks/hub/download.h"
-#include "tasks/progress.h"
 
 namespace milrun::tasks {
 namespace {

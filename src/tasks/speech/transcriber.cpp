@@ -27,6 +27,17 @@ void clamp_times(Span& span, double earliest, double latest) {
   span.end = std::min(std::max(span.end, span.start), latest);
 }
 
+void require_features(const std::string& model, std::string_view kind, const std::vector<Feature>& features,
+                      const std::vector<std::string>& required) {
+  std::vector<std::string> names;
+  names.reserve(features.size());
+  for (const Feature& feature : features) names.push_back(feature.name);
+  for (const std::string& name : required) {
+    if (std::ranges::find(names, name) != names.end()) continue;
+    fail("{} has no {} '{}', which this kind of bundle needs; it has {}", model, kind, name, quoted_list(names));
+  }
+}
+
 }  // namespace
 
 Timestamps parse_timestamps(std::string_view name) {
@@ -80,6 +91,24 @@ Transcript Transcriber::transcribe(AudioSource& audio, const TranscribeOptions& 
     for (SpokenWord& word : segment.words) clamp_times(word, segment.start, segment.end);
   }
   return transcript;
+}
+
+std::optional<std::string> SpeechBundle::find(std::string_view stem) const {
+  for (const std::string_view extension : {".mlmodelc", ".mlpackage"}) {
+    std::string path = fmt::format("{}{}", stem, extension);
+    if (folder.has(path)) return path;
+  }
+  return std::nullopt;
+}
+
+Model SpeechBundle::open(std::string_view stem, const std::vector<std::string>& inputs,
+                         const std::vector<std::string>& outputs) const {
+  const std::optional<std::string> path = find(stem);
+  if (!path) fail("{} has no {}.mlmodelc, which this kind of bundle needs", folder.name_of(), stem);
+  Model model(folder.fetch(*path), options);
+  require_features(folder.name_of(*path), "input", model.function().inputs, inputs);
+  require_features(folder.name_of(*path), "output", model.function().outputs, outputs);
+  return model;
 }
 
 }  // namespace milrun::tasks

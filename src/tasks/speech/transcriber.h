@@ -3,7 +3,6 @@
 
 #include <cstdint>
 #include <functional>
-#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -93,11 +92,5 @@ struct SpeechBundle {
   Model open(std::string_view stem, const std::vector<std::string>& inputs,
              const std::vector<std::string>& outputs) const;
 };
-
-/// Tells the family by the bundle's files, and checks their interfaces.
-std::unique_ptr<Transcriber> open_transcriber(const SpeechBundle& bundle);
-
-/// Whether the folder has the files of a family that `open_transcriber` knows.
-bool is_speech_bundle(const ModelFolder& folder);
 
 }  // namespace milrun::tasks
