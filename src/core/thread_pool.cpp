@@ -1,3 +1,6 @@
+// The pool runs one loop at a time. The caller gives each worker a contiguous share of the tasks, invites it by an
+// atomic status, and works too. A thread that finishes its share takes tasks from the others'. Between loops a worker
+// spins for kSpinTime, and then sleeps. Nothing takes a lock, so `fork` is safe at any moment.
 #include "core/thread_pool.h"
 
 #include <pthread.h>
@@ -57,12 +60,12 @@ class Pool {
     job_.task = &task;
     job_.threads = threads;
     for (int i = 0; i < threads; ++i) {
-      lanes_[i].next.store(count * i / threads, std::memory_order_relaxed);
-      lanes_[i].end = count * (i + 1) / threads;
+      workers_[i].next.store(count * i / threads, std::memory_order_relaxed);
+      workers_[i].end = count * (i + 1) / threads;
     }
-    for (int i = 1; i < threads; ++i) invite(lanes_[i]);
+    for (int i = 1; i < threads; ++i) invite(workers_[i]);
     work(0);
-    for (int i = 1; i < threads; ++i) dismiss(lanes_[i]);
+    for (int i = 1; i < threads; ++i) dismiss(workers_[i]);
 
     const std::exception_ptr error = std::exchange(error_, nullptr);
     if (error) failed_.store(false, std::memory_order_relaxed);
@@ -74,8 +77,8 @@ class Pool {
  private:
   enum Status : int { kIdle, kAsleep, kInvited, kWorking };
 
-  /// A thread's share of the tasks and its mailbox, which travel between cores as one cache line.
-  struct alignas(128) Lane {
+  /// A thread's share of the tasks and its status, which move between cores as one cache line. Worker 0 is the caller.
+  struct alignas(128) Worker {
     std::atomic<int> status = kIdle;
     std::atomic<int64_t> next = 0;
     int64_t end = 0;
@@ -95,7 +98,7 @@ class Pool {
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &previous);
     try {
-      for (; started_ < threads; ++started_) std::thread([this, lane = started_] { serve(lane); }).detach();
+      for (; started_ < threads; ++started_) std::thread([this, index = started_] { serve(index); }).detach();
     } catch (const std::exception&) {
       threads = started_;
     }
@@ -103,17 +106,18 @@ class Pool {
     return threads;
   }
 
-  static void invite(Lane& lane) {
-    if (lane.status.exchange(kInvited) == kAsleep) lane.status.notify_one();
+  static void invite(Worker& worker) {
+    if (worker.status.exchange(kInvited) == kAsleep) worker.status.notify_one();
   }
 
   /// Withdraws an invitation that was never taken up, so that a sleeping or preempted worker costs no wait.
-  void dismiss(Lane& lane) {
+  void dismiss(Worker& worker) {
     int status = kInvited;
-    if (lane.status.load(std::memory_order_acquire) == kInvited && lane.status.compare_exchange_strong(status, kIdle)) {
+    if (worker.status.load(std::memory_order_acquire) == kInvited &&
+        worker.status.compare_exchange_strong(status, kIdle)) {
       return;
     }
-    const auto finished = [&] { return lane.status.load(std::memory_order_acquire) != kWorking; };
+    const auto finished = [&] { return worker.status.load(std::memory_order_acquire) != kWorking; };
     if (spin_until(finished)) return;
     while (!finished()) {
       std::this_thread::yield();
@@ -122,7 +126,7 @@ class Pool {
   }
 
   [[noreturn]] void serve(int index) {
-    std::atomic<int>& status = lanes_[index].status;
+    std::atomic<int>& status = workers_[index].status;
     const auto follow_others = [this] {
       if (failed_.load(std::memory_order_relaxed)) throw std::exception();
     };
@@ -142,11 +146,11 @@ class Pool {
   void work(int index) {
     keeping_error([&] {
       for (int i = 0; i < job_.threads; ++i) {
-        Lane& lane = lanes_[(index + i) % job_.threads];
-        while (lane.next.load(std::memory_order_relaxed) < lane.end) {
+        Worker& worker = workers_[(index + i) % job_.threads];
+        while (worker.next.load(std::memory_order_relaxed) < worker.end) {
           StopCheck::poll();
-          const int64_t task = lane.next.fetch_add(1, std::memory_order_relaxed);
-          if (task < lane.end) (*job_.task)(task);
+          const int64_t task = worker.next.fetch_add(1, std::memory_order_relaxed);
+          if (task < worker.end) (*job_.task)(task);
         }
       }
     });
@@ -163,7 +167,7 @@ class Pool {
   }
 
   Job job_;
-  std::array<Lane, kMaxThreads> lanes_;
+  std::array<Worker, kMaxThreads> workers_;
   std::atomic<bool> busy_ = false;
   std::atomic<bool> failed_ = false;
   int started_ = 1;

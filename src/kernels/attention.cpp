@@ -1,4 +1,9 @@
-// Attention a tile of rows at a time, so that the scores never leave the cache.
+// Divides attention into tiles of queries for the threads, and works out which positions each tile can skip.
+//
+// A tile first attends only to the span that its mask leaves open. That is right if the skipped positions would have
+// had a weight of exactly zero. By the Cauchy-Schwarz inequality no score exceeds |query| * |key| * scale, so it is
+// enough that this bound plus the skipped mask values lies kUnderflow below every query's largest score, and that the
+// skipped keys and values are finite. If that cannot be shown, the tile runs again over all positions.
 #include "kernels/attention.h"
 
 #include <algorithm>
@@ -37,21 +42,22 @@ class TiledAttention {
     skips_ = a_.mask && !a_.bias && a_.mask->strides.back() == 1 && positions_ >= kLeastWorthSkipping;
     tile_rows_ = micro_kernels().width;
     tiles_ = ceil_div(rows_, tile_rows_);
-    by_lanes_ = choose_method(a_) == AttentionMethod::kFlash;
+    is_flash_ = choose_method(a_) == AttentionMethod::kFlash;
   }
 
   void run() {
     if (skips_) find_live_spans();
     // Successive tiles share their keys and values, which a thread then prepares and measures once.
-    static std::atomic<std::uint64_t> next_memory_id = 1;
-    const int64_t per_memory = a_.group * tiles_;
-    const std::uint64_t first_id = next_memory_id.fetch_add(batch_.count() / a_.group, std::memory_order_relaxed);
+    static std::atomic<std::uint64_t> next_kv_id = 1;
+    const int64_t per_kv = a_.group * tiles_;
+    const std::uint64_t first_id = next_kv_id.fetch_add(batch_.count() / a_.group, std::memory_order_relaxed);
     parallel_for(threads_, batch_.count() * tiles_,
-                 [&](int64_t i) { attend_tile(unflatten(i / tiles_, batch_), i % tiles_, first_id + i / per_memory); });
+                 [&](int64_t i) { attend_tile(unflatten(i / tiles_, batch_), i % tiles_, first_id + i / per_kv); });
   }
 
  private:
-  /// In multiplications. A state comes from memory, which costs a few rows about four times as much.
+  /// The work, counted in multiplications. With a few queries, reading an fp16 KV cache from memory takes about four
+  /// times as long as the arithmetic.
   int64_t work() const {
     constexpr double kAmple = 1e18;
     const double weight = a_.keys.is_fp16 && rows_ <= kMaxGemvRows ? 4 : 1;
@@ -64,15 +70,15 @@ class TiledAttention {
     return tensor.floats() + offset_of(index, tensor.strides) + row * tensor.strides[rank_];
   }
 
-  /// Lines are positions.
-  Matrix matrix_of(const KvTensor& memory, Shape index) const {
+  /// The keys or the values of one head, with a row for each position.
+  Matrix matrix_of(const KvTensor& kv, Shape index) const {
     if (rank_ > 0) index.back() /= a_.group;
-    const Shape& strides = memory.tensor.strides;
+    const Shape& strides = kv.tensor.strides;
     const int64_t offset = offset_of(index, strides);
-    if (!memory.is_fp16) return {memory.tensor.floats() + offset, strides[rank_], strides.back()};
+    if (!kv.is_fp16) return {kv.tensor.floats() + offset, strides[rank_], strides.back()};
     return {.row_stride = strides[rank_],
             .k_stride = strides.back(),
-            .fp16 = static_cast<const uint16_t*>(memory.tensor.data) + offset};
+            .fp16 = static_cast<const uint16_t*>(kv.tensor.data) + offset};
   }
 
   bool has_only_zeros(const Shape& index, Range rows, const UnmaskedSpan& span) const {
@@ -82,11 +88,11 @@ class TiledAttention {
     return true;
   }
 
-  /// For each tile of each distinct mask, which the heads mostly share.
+  /// Finds the unmasked span of each tile of each distinct mask. Mostly all heads share one mask.
   void find_live_spans() {
     Shape masks = batch_;
     for (int axis = 0; axis < rank_; ++axis) masks[axis] = a_.mask->strides[axis] == 0 ? 1 : batch_[axis];
-    span_steps_ = TensorRef::dense(DType::kFp32, masks, nullptr).broadcast_to(batch_).strides;
+    span_strides_ = TensorRef::dense(DType::kFp32, masks, nullptr).broadcast_to(batch_).strides;
     spans_.resize(masks.count() * tiles_);
     adds_zeros_.resize(spans_.size());
     parallel_ranges(threads_, std::ssize(spans_), ceil_div(2 * kStreamGrain, tile_rows_ * positions_),
@@ -112,33 +118,34 @@ class TiledAttention {
     always_ = {latest, std::max<int64_t>(0, std::ranges::min(spans_, {}, &UnmaskedSpan::end).end - latest)};
   }
 
-  float longest_line(const Matrix& memory, Range positions, int64_t features) const {
-    if (memory.data != nullptr && is_row_major(memory)) {
-      const float* first = memory.data + positions.first * memory.row_stride;
-      return std::sqrt(max_squared_norm(first, positions.count, memory.row_stride, features));
+  float max_norm(const Matrix& kv, Range positions, int64_t features) const {
+    if (kv.data != nullptr && is_row_major(kv)) {
+      const float* first = kv.data + positions.first * kv.row_stride;
+      return std::sqrt(max_squared_norm(first, positions.count, kv.row_stride, features));
     }
-    constexpr int64_t kLines = 32;
+    constexpr int64_t kRows = 32;
     thread_local Buffer scratch;
-    auto* lines = scratch.reserve_for<float>(kLines * features);
+    auto* rows = scratch.reserve_for<float>(kRows * features);
     float top = 0;
-    for (int64_t first = positions.first; first < positions.end() && !std::isnan(top); first += kLines) {
-      const int64_t count = std::min(kLines, positions.end() - first);
-      read_rows(memory, {first, count}, {0, features}, lines, features);
-      top = std::max(max_squared_norm(lines, count, features, features), top);
+    for (int64_t first = positions.first; first < positions.end() && !std::isnan(top); first += kRows) {
+      const int64_t count = std::min(kRows, positions.end() - first);
+      read_rows(kv, {first, count}, {0, features}, rows, features);
+      top = std::max(max_squared_norm(rows, count, features, features), top);
     }
     return std::sqrt(top);
   }
 
-  /// A weight of zero does not remove an infinity or a NaN. Only positions that some tile skips are read.
+  /// Whether the keys and values that some tile skips are all finite. If not, they would make the result NaN even with
+  /// a weight of zero. Successive tiles of a thread mostly have the same ones, so the answer is remembered.
   bool is_finite(const AttentionTile& tile) const {
     thread_local std::uint64_t checked_id = 0;
     thread_local bool answer = false;
-    if (std::exchange(checked_id, tile.memory_id) == tile.memory_id) return answer;
-    const auto is_finite_outside = [&](const KvTensor& memory, const Matrix& lines) {
-      const int64_t features = memory.tensor.shape.back();
-      return memory.is_known_finite ||
-             (std::isfinite(longest_line(lines, {0, always_.first}, features)) &&
-              std::isfinite(longest_line(lines, {always_.end(), positions_ - always_.end()}, features)));
+    if (std::exchange(checked_id, tile.kv_id) == tile.kv_id) return answer;
+    const auto is_finite_outside = [&](const KvTensor& kv, const Matrix& rows) {
+      const int64_t features = kv.tensor.shape.back();
+      return kv.is_known_finite ||
+             (std::isfinite(max_norm(rows, {0, always_.first}, features)) &&
+              std::isfinite(max_norm(rows, {always_.end(), positions_ - always_.end()}, features)));
     };
     answer = is_finite_outside(a_.keys, tile.keys) && is_finite_outside(a_.values, tile.values);
     return answer;
@@ -148,7 +155,7 @@ class TiledAttention {
     return tensor ? Addend{row_of(*tensor, index, row), tensor->strides[rank_], tensor->strides.back()} : Addend{};
   }
 
-  void attend_tile(const Shape& index, int64_t number, std::uint64_t memory_id) const {
+  void attend_tile(const Shape& index, int64_t number, std::uint64_t kv_id) const {
     const Range rows = rows_of(number);
     AttentionTile tile{.rows = rows.count,
                        .features = features_,
@@ -156,7 +163,7 @@ class TiledAttention {
                        .query = Matrix::row_major(row_of(a_.query, index, rows.first), a_.query.strides[rank_]),
                        .keys = matrix_of(a_.keys, index),
                        .values = matrix_of(a_.values, index),
-                       .memory_id = memory_id,
+                       .kv_id = kv_id,
                        .likely = likely_,
                        .scale = a_.scale,
                        .bias = addend_of(a_.bias, index, rows.first),
@@ -164,25 +171,25 @@ class TiledAttention {
                        .highest_fill = a_.mask_fills ? kHighestFill : std::numeric_limits<float>::quiet_NaN(),
                        .out = const_cast<float*>(row_of(a_.out, index, rows.first)),
                        .out_stride = a_.out.strides[rank_]};
-    const int64_t at = skips_ ? offset_of(index, span_steps_) * tiles_ + number : 0;
+    const int64_t at = skips_ ? offset_of(index, span_strides_) * tiles_ + number : 0;
     const UnmaskedSpan span = skips_ ? spans_[at] : UnmaskedSpan{0, positions_};
     const Addend mask = tile.mask;
     const auto attend_over = [&](Range live) {
       tile.live = live;
       // Laying a mask out for each head takes an encoder 2% of its time, and most add nothing to the live scores.
       tile.mask = skips_ && adds_zeros_[at] != 0 && live.count == span.end - span.begin ? Addend{} : mask;
-      return by_lanes_ ? attend_by_lanes(tile) : attend_by_rows(tile);
+      return is_flash_ ? attend_flash(tile) : attend_by_gemv(tile);
     };
     if (span.end - span.begin < positions_ && is_finite(tile)) {
       const float least_top = attend_over({span.begin, span.end - span.begin});
       if (span.max_outside == -kInf) return;
       thread_local std::uint64_t measured_id = 0;
-      thread_local float longest_key = 0;
-      if (measured_id != memory_id) longest_key = longest_line(tile.keys, {0, positions_}, features_);
-      measured_id = memory_id;
-      const float longest_query =
+      thread_local float key_norm = 0;
+      if (measured_id != kv_id) key_norm = max_norm(tile.keys, {0, positions_}, features_);
+      measured_id = kv_id;
+      const float query_norm =
           std::sqrt(max_squared_norm(tile.query.data, rows.count, tile.query.row_stride, features_));
-      if (span.max_outside + longest_query * longest_key * std::abs(a_.scale) < least_top - kUnderflow) return;
+      if (span.max_outside + query_norm * key_norm * std::abs(a_.scale) < least_top - kUnderflow) return;
     }
     attend_over({0, positions_});
   }
@@ -196,7 +203,7 @@ class TiledAttention {
   int64_t features_;
   int threads_;
   bool skips_;
-  bool by_lanes_;
+  bool is_flash_;
   /// The positions that some tile attends to, and those that all do.
   Range likely_{0, positions_};
   Range always_;
@@ -204,7 +211,7 @@ class TiledAttention {
   int64_t tiles_;
   std::vector<UnmaskedSpan> spans_;
   std::vector<char> adds_zeros_;  ///< Within each of `spans_`.
-  Shape span_steps_;
+  Shape span_strides_;
 };
 
 /// With one row a head, the heads that share keys serve as the rows of one, and the keys are read once for all.

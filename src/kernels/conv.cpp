@@ -1,4 +1,5 @@
-// Convolution as matrix products: the weights of a group times the unfolded input of a band of outputs.
+// Chooses a convolution's method, and holds the two that are plain GEMMs: the weights of a group [outputs, inputs *
+// taps] times either the input itself, or the im2col copy of a band of it.
 #include "kernels/conv.h"
 
 #include <algorithm>
@@ -6,12 +7,10 @@
 
 #include "core/buffer.h"
 #include "core/thread_pool.h"
-#include "kernels/conv/depthwise.h"
-#include "kernels/conv/unfold.h"
-#include "kernels/conv/winograd.h"
+#include "kernels/conv/im2col.h"
+#include "kernels/conv/methods.h"
 #include "kernels/matmul/methods.h"
 #include "kernels/prepack.h"
-#include "kernels/share.h"
 
 namespace milrun::kernels {
 namespace {
@@ -47,7 +46,7 @@ Band choose_band(const Convolution& conv) {
   constexpr int64_t kPanel = 16;
   if (single_rows)
     return {1, std::min(width.output, round_up(ceil_div(width.output, ceil_div(width.output, outputs)), kPanel))};
-  // A few bands would not share evenly among threads, so then the threads share each product instead.
+  // A few bands would not share evenly among threads, so then the threads share each GEMM instead.
   constexpr int64_t kFewBands = 6;
   if (height.output * width.output < kFewBands * outputs) return {height.output, width.output};
   const int64_t rows = ceil_div(outputs, width.output);
@@ -90,9 +89,9 @@ void convolve_im2col(const Context& context, const Convolution& conv, std::optio
   const ConvAxis& height = conv.axes[1];
   const ConvAxis& width = conv.axes[2];
   const Band band = choose_band(conv);
-  const Unfolding unfolding(conv, band.rows, band.columns, band.rows == 1);
-  const std::vector<int64_t> offsets = unfolding.tap_offsets(conv.inputs);
-  const int64_t channel_size = unfolding.channel_size();
+  const Im2col im2col(conv, band.rows, band.columns, band.rows == 1);
+  const std::vector<int64_t> offsets = im2col.tap_offsets(conv.inputs);
+  const int64_t channel_size = im2col.channel_size();
   const Shape bands{conv.batch, conv.groups, conv.axes[0].output, ceil_div(height.output, band.rows),
                     ceil_div(width.output, band.columns)};
   share_tasks(context, bands.count(), band.rows * band.columns * conv.outputs * std::ssize(offsets),
@@ -101,17 +100,17 @@ void convolve_im2col(const Context& context, const Convolution& conv, std::optio
                 const int64_t y = at[3] * band.rows;
                 const int64_t x = at[4] * band.columns;
                 thread_local Buffer scratch;
-                auto* unfolded = scratch.reserve_for<float>(checked_mul(conv.inputs, channel_size));
+                auto* patches = scratch.reserve_for<float>(checked_mul(conv.inputs, channel_size));
                 const float* input = conv.x + (at[0] * conv.groups + at[1]) * conv.inputs * conv.input_size();
-                parallel_ranges(
-                    own.threads, conv.inputs, ceil_div(kStreamGrain, channel_size), [&](int64_t begin, int64_t end) {
-                      for (int64_t c = begin; c < end; ++c)
-                        unfolding.unfold(input + c * conv.input_size(), at[2], y, x, unfolded + c * channel_size);
-                    });
+                parallel_ranges(own.threads, conv.inputs, ceil_div(kStreamGrain, channel_size),
+                                [&](int64_t begin, int64_t end) {
+                                  for (int64_t c = begin; c < end; ++c)
+                                    im2col.fill(input + c * conv.input_size(), at[2], y, x, patches + c * channel_size);
+                                });
                 const int64_t count = std::min(band.rows, height.output - y) * std::min(band.columns, width.output - x);
                 // The last band may be so small that it is a GEMV.
                 multiply_group(own, conv, count > kMaxGemvRows ? method : std::nullopt, at[0], at[1],
-                               {.data = unfolded, .row_stride = 1, .k_stride = 0, .k_offsets = offsets.data()},
+                               {.data = patches, .row_stride = 1, .k_stride = 0, .k_offsets = offsets.data()},
                                (at[2] * height.output + y) * width.output + x, count);
               });
 }

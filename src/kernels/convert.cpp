@@ -9,25 +9,25 @@
 #define HWY_TARGET_INCLUDE "kernels/convert.cpp"
 #include <hwy/foreach_target.h>
 
-#include "kernels/half-inl.h"
+#include "kernels/fp16-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace milrun::kernels::HWY_NAMESPACE {
 
-void widen_halves(const uint16_t* halves, int64_t count, float* out) {
+void widen_fp16(const uint16_t* fp16, int64_t count, float* out) {
   const hn::ScalableTag<float> d;
   const int64_t lanes = hn::Lanes(d);
   int64_t i = 0;
-  for (; i + lanes <= count; i += lanes) hn::StoreU(load_halves(d, halves + i), d, out + i);
-  for (; i < count; ++i) out[i] = half_to_float(halves[i]);
+  for (; i + lanes <= count; i += lanes) hn::StoreU(load_fp16(d, fp16 + i), d, out + i);
+  for (; i < count; ++i) out[i] = half_to_float(fp16[i]);
 }
 
-void narrow_to_halves(const float* values, int64_t count, uint16_t* halves) {
+void narrow_to_fp16(const float* values, int64_t count, uint16_t* fp16) {
   const hn::ScalableTag<float> d;
   const int64_t lanes = hn::Lanes(d);
   int64_t i = 0;
-  for (; i + lanes <= count; i += lanes) store_halves(hn::LoadU(d, values + i), d, halves + i);
-  for (; i < count; ++i) halves[i] = float_to_half(values[i]);
+  for (; i + lanes <= count; i += lanes) store_fp16(hn::LoadU(d, values + i), d, fp16 + i);
+  for (; i < count; ++i) fp16[i] = float_to_half(values[i]);
 }
 
 template <class D, class Out>
@@ -144,8 +144,8 @@ HWY_AFTER_NAMESPACE();
 namespace milrun::kernels {
 namespace {
 
-HWY_EXPORT(widen_halves);
-HWY_EXPORT(narrow_to_halves);
+HWY_EXPORT(widen_fp16);
+HWY_EXPORT(narrow_to_fp16);
 HWY_EXPORT(integers_to_ints);
 HWY_EXPORT(integers_to_floats);
 
@@ -174,7 +174,7 @@ void widen(DType dtype, const void* stored, int64_t first, int64_t count, void* 
 void widen_to_floats(DType dtype, const void* stored, int64_t first, int64_t count, float* out) {
   switch (dtype) {
     case DType::kFp16:
-      return HWY_DYNAMIC_DISPATCH(widen_halves)(static_cast<const uint16_t*>(stored) + first, count, out);
+      return HWY_DYNAMIC_DISPATCH(widen_fp16)(static_cast<const uint16_t*>(stored) + first, count, out);
     case DType::kFp32:
       std::copy_n(static_cast<const float*>(stored) + first, count, out);
       return;
@@ -194,8 +194,8 @@ void widen_to_floats(DType dtype, const void* stored, int64_t first, int64_t cou
 void narrow(DType dtype, const void* words, int64_t count, void* stored) {
   switch (dtype) {
     case DType::kFp16:
-      return HWY_DYNAMIC_DISPATCH(narrow_to_halves)(static_cast<const float*>(words), count,
-                                                    static_cast<uint16_t*>(stored));
+      return HWY_DYNAMIC_DISPATCH(narrow_to_fp16)(static_cast<const float*>(words), count,
+                                                  static_cast<uint16_t*>(stored));
     case DType::kFp32:
     case DType::kInt32:
     case DType::kUint32:
@@ -221,11 +221,11 @@ void narrow(DType dtype, const void* words, int64_t count, void* stored) {
 
 void round_to_fp16(float* values, int64_t count) {
   constexpr int64_t kChunk = 1024;
-  uint16_t halves[kChunk];
+  uint16_t fp16[kChunk];
   for (int64_t i = 0; i < count; i += kChunk) {
     const int64_t size = std::min(kChunk, count - i);
-    narrow(DType::kFp16, values + i, size, halves);
-    widen(DType::kFp16, halves, 0, size, values + i);
+    narrow(DType::kFp16, values + i, size, fp16);
+    widen(DType::kFp16, fp16, 0, size, values + i);
   }
 }
 

@@ -1,4 +1,4 @@
-// Between elements as files, states and callers store them, and the words that kernels work on.
+// Converts between elements as files, states and callers store them, and the 32-bit words that kernels work on.
 #pragma once
 
 #include <cstddef>

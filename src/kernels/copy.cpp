@@ -15,31 +15,31 @@
 HWY_BEFORE_NAMESPACE();
 namespace milrun::kernels::HWY_NAMESPACE {
 
-/// Copies a matrix. Each array of steps has the step between rows, then the step along a row.
-void copy_matrix(const Word* from, const int64_t* from_steps, int64_t rows, int64_t columns, Word* to,
-                 const int64_t* to_steps) {
+/// Copies a matrix. Each array of strides has the stride between rows, then the stride along a row.
+void copy_matrix(const Word* from, const int64_t* from_strides, int64_t rows, int64_t columns, Word* to,
+                 const int64_t* to_strides) {
   const hn::ScalableTag<Word> d;
   const int64_t lanes = hn::Lanes(d);
-  const int64_t from_step = from_steps[1];
-  const int64_t to_step = to_steps[1];
-  if (to_step == 1 && from_step != 1 && from_steps[0] == 1) {
-    transpose_matrix(reinterpret_cast<const float*>(from), from_step, columns, rows, reinterpret_cast<float*>(to),
-                     to_steps[0]);
+  const int64_t from_stride = from_strides[1];
+  const int64_t to_stride = to_strides[1];
+  if (to_stride == 1 && from_stride != 1 && from_strides[0] == 1) {
+    transpose_matrix(reinterpret_cast<const float*>(from), from_stride, columns, rows, reinterpret_cast<float*>(to),
+                     to_strides[0]);
     return;
   }
   constexpr int64_t kLongRow = 256;
-  for (int64_t i = 0; i < rows; ++i, from += from_steps[0], to += to_steps[0]) {
-    if (to_step == 1 && from_step == 1 && columns >= kLongRow) {
+  for (int64_t i = 0; i < rows; ++i, from += from_strides[0], to += to_strides[0]) {
+    if (to_stride == 1 && from_stride == 1 && columns >= kLongRow) {
       std::memcpy(to, from, columns * sizeof(Word));
-    } else if (to_step == 1 && from_step == 1 && columns >= lanes) {
+    } else if (to_stride == 1 && from_stride == 1 && columns >= lanes) {
       for (int64_t j = 0; j + lanes < columns; j += lanes) hn::StoreU(hn::LoadU(d, from + j), d, to + j);
       hn::StoreU(hn::LoadU(d, from + columns - lanes), d, to + columns - lanes);
-    } else if (to_step == 1 && from_step == 0 && columns >= lanes) {
+    } else if (to_stride == 1 && from_stride == 0 && columns >= lanes) {
       const auto value = hn::Set(d, *from);
       for (int64_t j = 0; j + lanes < columns; j += lanes) hn::StoreU(value, d, to + j);
       hn::StoreU(value, d, to + columns - lanes);
     } else {
-      for (int64_t j = 0; j < columns; ++j) to[j * to_step] = from[j * from_step];
+      for (int64_t j = 0; j < columns; ++j) to[j * to_stride] = from[j * from_stride];
     }
   }
 }
@@ -112,24 +112,24 @@ void copy(const Context& context, const TensorRef& from, const TensorRef& to) {
   const Shape outer = loops.shape.slice(0, outer_rank);
   const int64_t rows = loops.shape[outer_rank];
   const int64_t columns = loops.shape.back();
-  const int64_t* from_steps = loops.from.end() - 2;
-  const int64_t* to_steps = loops.to.end() - 2;
+  const int64_t* from_strides = loops.from.end() - 2;
+  const int64_t* to_strides = loops.to.end() - 2;
   const auto kernel = HWY_DYNAMIC_DISPATCH(copy_matrix);
   const int64_t all_rows = outer.count() * rows;
   if (outer_rank == 0 && rows < columns && rows <= 4) {
     parallel_ranges(context.threads, columns, kStreamGrain, [&](int64_t begin, int64_t end) {
-      kernel(from.words() + begin * from_steps[1], from_steps, rows, end - begin, to.words() + begin * to_steps[1],
-             to_steps);
+      kernel(from.words() + begin * from_strides[1], from_strides, rows, end - begin,
+             to.words() + begin * to_strides[1], to_strides);
     });
     return;
   }
-  const int64_t grain = round_up(ceil_div(kStreamGrain, columns), from_steps[1] == 1 ? 1 : 16);
+  const int64_t grain = round_up(ceil_div(kStreamGrain, columns), from_strides[1] == 1 ? 1 : 16);
   parallel_ranges(context.threads, all_rows, grain, [&](int64_t begin, int64_t end) {
     Shape index = unflatten(begin / rows, outer);
     for (int64_t row = begin % rows; begin < end; row = 0, next_index(index, outer)) {
       const int64_t count = std::min(rows - row, end - begin);
-      kernel(from.words() + offset_of(index, loops.from) + row * from_steps[0], from_steps, count, columns,
-             to.words() + offset_of(index, loops.to) + row * to_steps[0], to_steps);
+      kernel(from.words() + offset_of(index, loops.from) + row * from_strides[0], from_strides, count, columns,
+             to.words() + offset_of(index, loops.to) + row * to_strides[0], to_strides);
       begin += count;
     }
   });

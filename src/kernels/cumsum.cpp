@@ -9,24 +9,24 @@
 namespace milrun::kernels {
 namespace {
 
-/// The lines that are summed side by side: a cache line of each row.
+/// The slices that are summed side by side: a cache line of each row.
 constexpr int64_t kWidth = 16;
 
 template <class T, class Total>
-void sum_strip(const T* x, int64_t length, int64_t step, int64_t width, bool exclusive, T* out) {
+void sum_strip(const T* x, int64_t length, int64_t stride, int64_t width, bool exclusive, T* out) {
   if (width == 1) {
     Total total = 0;
     for (int64_t i = 0; i < length; ++i) {
-      out[i * step] = static_cast<T>(exclusive ? total : total + x[i * step]);
-      total += x[i * step];
+      out[i * stride] = static_cast<T>(exclusive ? total : total + x[i * stride]);
+      total += x[i * stride];
     }
     return;
   }
   std::array<Total, kWidth> totals{};
   for (int64_t i = 0; i < length; ++i) {
     for (int64_t j = 0; j < width; ++j) {
-      const Total next = totals[j] + x[i * step + j];
-      out[i * step + j] = static_cast<T>(exclusive ? totals[j] : next);
+      const Total next = totals[j] + x[i * stride + j];
+      out[i * stride + j] = static_cast<T>(exclusive ? totals[j] : next);
       totals[j] = next;
     }
   }
@@ -39,7 +39,7 @@ void cumsum(const Context& context, const TensorRef& x, const CumSum& settings, 
   const int64_t length = x.shape[settings.axis];
   const int64_t inner = x.shape.count(settings.axis + 1, x.rank());
   const int64_t strips = ceil_div(inner, kWidth);
-  const int64_t step = settings.reverse ? -inner : inner;
+  const int64_t stride = settings.reverse ? -inner : inner;
   const int64_t grain = ceil_div(kStreamGrain, length * std::min(inner, kWidth));
   parallel_ranges(context.threads, x.shape.count(0, settings.axis) * strips, grain, [&](int64_t begin, int64_t end) {
     for (int64_t task = begin; task < end; ++task) {
@@ -47,10 +47,10 @@ void cumsum(const Context& context, const TensorRef& x, const CumSum& settings, 
       const int64_t width = std::min(kWidth, inner - column);
       const int64_t first = (task / strips * length + (settings.reverse ? length - 1 : 0)) * inner + column;
       if (x.is_float()) {
-        sum_strip<float, double>(x.floats() + first, length, step, width, settings.exclusive,
+        sum_strip<float, double>(x.floats() + first, length, stride, width, settings.exclusive,
                                  reinterpret_cast<float*>(out) + first);
       } else {
-        sum_strip<Word, Word>(x.words() + first, length, step, width, settings.exclusive, out + first);
+        sum_strip<Word, Word>(x.words() + first, length, stride, width, settings.exclusive, out + first);
       }
     }
   });

@@ -1,3 +1,7 @@
+// Interprets a list of instructions a tile of about 1024 elements at a time: each instruction runs its loop over the
+// whole tile, and leaves its values in a scratch tile for the next. The result's axes are first merged as far as the
+// inputs' strides allow. If that leaves rows of at least a vector, the inputs are read in place; otherwise each is
+// gathered into a tile.
 #include "kernels/elementwise.h"
 
 #include <algorithm>
@@ -5,12 +9,12 @@
 
 #include "core/buffer.h"
 #include "core/thread_pool.h"
-#include "kernels/step_loops.h"
+#include "kernels/elementwise_loops.h"
 
 namespace milrun::kernels {
 namespace {
 
-/// Half a dozen tiles fit the L1 cache, and a step's loop runs long enough to hide its start.
+/// Half a dozen tiles fit the L1 cache, and an instruction's loop runs long enough to hide its start.
 constexpr int64_t kTile = 1024;
 /// A row's last tile takes any rest that is narrower than a vector.
 constexpr int64_t kTileRoom = kTile + kMinColumns;
@@ -19,7 +23,7 @@ constexpr int64_t kWorkGrain = 16384;
 
 using Dims = std::array<int64_t, Shape::kMaxRank + 1>;
 
-/// Room for a tile and a repeated value per step.
+/// Room for a tile and a repeated value per instruction.
 Word* scratch_words() {
   thread_local Buffer scratch;
   return scratch.reserve_for<Word>(kMaxInstructions * (kMinColumns + kTileRoom));
@@ -27,37 +31,37 @@ Word* scratch_words() {
 
 /// The short way, for a result of at most one tile whose inputs are all dense like it or single values. Many of a
 /// model's ops are like that, and planning their loops would take longer than running them.
-bool try_one_tile(const StepLoop* loops, std::span<const Instruction> steps, std::span<const ElementwiseInput> inputs,
-                  const TensorRef& out) {
+bool try_one_tile(const OpcodeLoop* loops, std::span<const Instruction> instructions,
+                  std::span<const ElementwiseInput> inputs, const TensorRef& out) {
   const int64_t count = out.count();
   if (count > kTile) return false;
   const int64_t columns = std::max(count, kMinColumns);
   std::array<TileOperand, kMaxInstructions> values;
   Word* tile = scratch_words();
-  for (size_t i = 0; i < steps.size(); ++i) {
-    if (arity(steps[i].opcode) != 0) continue;
-    const TensorRef* input = steps[i].opcode == Opcode::kInput ? inputs[steps[i].value].tensor : nullptr;
+  for (size_t i = 0; i < instructions.size(); ++i) {
+    if (arity(instructions[i].opcode) != 0) continue;
+    const TensorRef* input = instructions[i].opcode == Opcode::kInput ? inputs[instructions[i].value].tensor : nullptr;
     const int64_t size = input != nullptr ? input->count() : 1;
     if (size != 1 && (size != count || !input->is_dense())) return false;
     if (size >= kMinColumns) {
       values[i] = {input->words(), 0, -1};
       continue;
     }
-    std::fill_n(tile, kMinColumns, input != nullptr ? *input->words() : steps[i].value);
+    std::fill_n(tile, kMinColumns, input != nullptr ? *input->words() : instructions[i].value);
     if (size > 1) std::copy_n(input->words(), size, tile);
     values[i] = {tile, 0, size == 1 ? 0 : -1};
     tile += kMinColumns;
   }
-  for (size_t i = 0; i < steps.size(); ++i) {
-    const auto& [opcode, operands, value] = steps[i];
+  for (size_t i = 0; i < instructions.size(); ++i) {
+    const auto& [opcode, operands, value] = instructions[i];
     if (arity(opcode) == 0) continue;
-    Word* target = i + 1 == steps.size() && count == columns ? out.words() : tile;
+    Word* target = i + 1 == instructions.size() && count == columns ? out.words() : tile;
     loops[static_cast<size_t>(opcode)](values[operands[0]], values[operands[1]], values[operands[2]], 1, columns,
                                        target);
     values[i] = {target, 0, -1};
     tile += round_up(columns, kMinColumns);
   }
-  if (count < columns) std::copy_n(values[steps.size() - 1].data, count, out.words());
+  if (count < columns) std::copy_n(values[instructions.size() - 1].data, count, out.words());
   return true;
 }
 
@@ -113,10 +117,10 @@ struct Layout {
     return sum;
   }
 
-  /// Whether an input's strides are `step` times the result's: 1 for a dense one, and 0 for a single value.
-  bool follows_result(size_t input, int64_t step) const {
-    for (int axis = 0; axis < rank; step *= sizes[axis++]) {
-      if (sizes[axis] != 1 && strides[input][axis] != step) return false;
+  /// Whether an input's strides are `factor` times the result's: 1 for a dense one, and 0 for a single value.
+  bool follows_result(size_t input, int64_t factor) const {
+    for (int axis = 0; axis < rank; factor *= sizes[axis++]) {
+      if (sizes[axis] != 1 && strides[input][axis] != factor) return false;
     }
     return true;
   }
@@ -130,17 +134,18 @@ struct Layout {
 /// One thread's run over a part of the result.
 class Interpreter {
  public:
-  Interpreter(const StepLoop* loops, std::span<const Instruction> steps, std::span<const ElementwiseInput> inputs,
-              const Layout& layout, Word* out)
-      : loops_(loops), steps_(steps), inputs_(inputs), layout_(layout), out_(out) {
+  Interpreter(const OpcodeLoop* loops, std::span<const Instruction> instructions,
+              std::span<const ElementwiseInput> inputs, const Layout& layout, Word* out)
+      : loops_(loops), instructions_(instructions), inputs_(inputs), layout_(layout), out_(out) {
     Word* splats = scratch_words();
     assign_tiles(splats + kMaxInstructions * kMinColumns);
-    for (size_t i = 0; i < steps.size(); ++i) {
-      const Instruction& step = steps[i];
-      if (step.opcode == Opcode::kInput && !layout.follows_result(step.value, 0)) {
+    for (size_t i = 0; i < instructions.size(); ++i) {
+      const Instruction& instruction = instructions[i];
+      if (instruction.opcode == Opcode::kInput && !layout.follows_result(instruction.value, 0)) {
         varying_[varying_count_++] = i;
-      } else if (arity(step.opcode) == 0) {
-        std::fill_n(splats, kMinColumns, step.opcode == Opcode::kInput ? *data_of(step.value) : step.value);
+      } else if (arity(instruction.opcode) == 0) {
+        std::fill_n(splats, kMinColumns,
+                    instruction.opcode == Opcode::kInput ? *data_of(instruction.value) : instruction.value);
         values_[i] = {splats, 0, 0};
         splats += kMinColumns;
       }
@@ -148,7 +153,7 @@ class Interpreter {
   }
 
   /// For long rows that inputs have densely or as one value: tiles are rectangles, and inputs are read in place.
-  /// Each row is cut into `pieces`, and `begin` and `end` count those.
+  /// Each row is split into `pieces`, and `begin` and `end` count those.
   void run_rectangles(int64_t pieces, int64_t begin, int64_t end) {
     const int64_t width = layout_.sizes[0];
     const int64_t max_rows = pieces == 1 ? std::max<int64_t>(kTile / width, 1) : 1;
@@ -160,8 +165,8 @@ class Interpreter {
       const int64_t rows = std::min({max_rows, end - begin, layout_.sizes[1] - index[1]});
       const int64_t column = piece * kTile;
       const int64_t columns = piece == pieces - 1 ? width - column : kTile;
-      for (const int step : varying()) values_[step] = rectangle(step, index, column, rows);
-      run_steps(rows, columns, out_ + row * width + column);
+      for (const int i : varying()) values_[i] = rectangle(i, index, column, rows);
+      run_instructions(rows, columns, out_ + row * width + column);
       begin += rows;
       if (++piece < pieces) continue;
       piece = 0;
@@ -175,19 +180,19 @@ class Interpreter {
     for (; begin < end; begin += kTile) {
       const int64_t count = std::min(kTile, end - begin);
       const bool is_short = count < kMinColumns;
-      for (const int step : varying()) {
-        const Word input = steps_[step].value;
+      for (const int i : varying()) {
+        const Word input = instructions_[i].value;
         if (!is_short && layout_.follows_result(input, 1)) {
-          values_[step] = {data_of(input) + begin, 0, -1};
+          values_[i] = {data_of(input) + begin, 0, -1};
         } else {
-          std::fill_n(tiles_[step], kMinColumns, 0);
-          gather(input, begin, count, tiles_[step]);
-          values_[step] = {tiles_[step], 0, -1};
+          std::fill_n(tiles_[i], kMinColumns, 0);
+          gather(input, begin, count, tiles_[i]);
+          values_[i] = {tiles_[i], 0, -1};
         }
       }
-      Word* padded = tiles_[steps_.size() - 1];
-      run_steps(1, std::max(count, kMinColumns), is_short ? padded : out_ + begin);
-      if (is_short) std::copy_n(padded, count, out_ + begin);
+      Word* last_tile = tiles_[instructions_.size() - 1];
+      run_instructions(1, std::max(count, kMinColumns), is_short ? last_tile : out_ + begin);
+      if (is_short) std::copy_n(last_tile, count, out_ + begin);
     }
   }
 
@@ -195,39 +200,39 @@ class Interpreter {
   std::span<const std::uint8_t> varying() const { return {varying_.data(), varying_count_}; }
   const Word* data_of(size_t input) const { return inputs_[input].tensor->words(); }
 
-  /// Gives each step the first tile whose value is no longer needed, so that few tiles are touched.
+  /// Gives each instruction the first tile whose value is no longer needed, so that few tiles are touched.
   void assign_tiles(Word* tiles) {
     std::array<std::uint8_t, kMaxInstructions> slots;
     std::uint64_t free_slots = ~std::uint64_t{0};
     std::uint64_t assigned = 0;
-    const auto assign = [&](size_t step) {
-      if (((assigned >> step) & 1U) != 0) return;
-      assigned |= std::uint64_t{1} << step;
-      slots[step] = std::countr_zero(free_slots);
+    const auto assign = [&](size_t i) {
+      if (((assigned >> i) & 1U) != 0) return;
+      assigned |= std::uint64_t{1} << i;
+      slots[i] = std::countr_zero(free_slots);
       free_slots &= free_slots - 1;
-      tiles_[step] = tiles + slots[step] * kTileRoom;
+      tiles_[i] = tiles + slots[i] * kTileRoom;
     };
-    // Inputs are all prepared before the first step runs, so they share with nothing.
-    for (size_t i = 0; i < steps_.size(); ++i) {
-      if (arity(steps_[i].opcode) == 0) assign(i);
+    // Inputs are all prepared before the first instruction runs, so they share with nothing.
+    for (size_t i = 0; i < instructions_.size(); ++i) {
+      if (arity(instructions_[i].opcode) == 0) assign(i);
     }
-    // Going backward, a value comes alive at its last reader and dies at its own step.
-    for (size_t i = steps_.size(); i-- > 0;) {
-      const int operands = arity(steps_[i].opcode);
+    // Going backward, a value comes alive at its last reader and dies at its own instruction.
+    for (size_t i = instructions_.size(); i-- > 0;) {
+      const int operands = arity(instructions_[i].opcode);
       if (operands == 0) continue;
       assign(i);
-      for (int k = 0; k < operands; ++k) assign(steps_[i].operands[k]);
+      for (int k = 0; k < operands; ++k) assign(instructions_[i].operands[k]);
       free_slots |= std::uint64_t{1} << slots[i];
     }
   }
 
-  TileOperand rectangle(int step, const Dims& index, int64_t column, int64_t rows) const {
-    const Word input = steps_[step].value;
+  TileOperand rectangle(int at, const Dims& index, int64_t column, int64_t rows) const {
+    const Word input = instructions_[at].value;
     const Dims& strides = layout_.strides[input];
     const Word* data = data_of(input) + layout_.offset(input, index);
     if (strides[0] == 1) return {data + column, strides[1], -1};
-    for (int64_t i = 0; i < rows; ++i) std::fill_n(tiles_[step] + i * kMinColumns, kMinColumns, data[i * strides[1]]);
-    return {tiles_[step], kMinColumns, 0};
+    for (int64_t i = 0; i < rows; ++i) std::fill_n(tiles_[at] + i * kMinColumns, kMinColumns, data[i * strides[1]]);
+    return {tiles_[at], kMinColumns, 0};
   }
 
   void gather(size_t input, int64_t first, int64_t count, Word* tile) const {
@@ -254,52 +259,53 @@ class Interpreter {
     }
   }
 
-  void run_steps(int64_t rows, int64_t columns, Word* out) {
-    for (size_t i = 0; i < steps_.size(); ++i) {
-      const Instruction& step = steps_[i];
-      const StepLoop loop = loops_[static_cast<size_t>(step.opcode)];
+  void run_instructions(int64_t rows, int64_t columns, Word* out) {
+    for (size_t i = 0; i < instructions_.size(); ++i) {
+      const Instruction& instruction = instructions_[i];
+      const OpcodeLoop loop = loops_[static_cast<size_t>(instruction.opcode)];
       if (loop == nullptr) continue;
-      Word* target = i + 1 == steps_.size() ? out : tiles_[i];
-      loop(values_[step.operands[0]], values_[step.operands[1]], values_[step.operands[2]], rows, columns, target);
+      Word* target = i + 1 == instructions_.size() ? out : tiles_[i];
+      loop(values_[instruction.operands[0]], values_[instruction.operands[1]], values_[instruction.operands[2]], rows,
+           columns, target);
       values_[i] = {target, columns, -1};
     }
   }
 
-  const StepLoop* loops_;
-  std::span<const Instruction> steps_;
+  const OpcodeLoop* loops_;
+  std::span<const Instruction> instructions_;
   std::span<const ElementwiseInput> inputs_;
   const Layout& layout_;
   Word* out_;
   std::array<TileOperand, kMaxInstructions> values_;
   std::array<Word*, kMaxInstructions> tiles_;
-  std::array<std::uint8_t, kMaxInstructions> varying_;  ///< The steps that are inputs of more than one value.
+  std::array<std::uint8_t, kMaxInstructions> varying_;  ///< The instructions that are inputs of more than one value.
   size_t varying_count_ = 0;
 };
 
 }  // namespace
 
-void run_elementwise(const Context& context, std::span<const Instruction> steps,
+void run_elementwise(const Context& context, std::span<const Instruction> instructions,
                      std::span<const ElementwiseInput> inputs, const TensorRef& out) {
-  const StepLoop* loops = step_loops(context.arithmetic);
-  if (out.count() == 0 || try_one_tile(loops, steps, inputs, out)) return;
+  const OpcodeLoop* loops = opcode_loops(context.arithmetic);
+  if (out.count() == 0 || try_one_tile(loops, instructions, inputs, out)) return;
   const Layout layout(inputs, out.shape);
   const int64_t width = layout.sizes[0];
   bool has_long_rows = width >= kMinColumns;
   for (size_t i = 0; i < inputs.size(); ++i) has_long_rows &= layout.strides[i][0] == 0 || layout.strides[i][0] == 1;
   int64_t work = 0;
-  for (const Instruction& step : steps) work += cost(step.opcode);
+  for (const Instruction& instruction : instructions) work += cost(instruction.opcode);
 
   if (has_long_rows) {
     const int64_t pieces = (width - kMinColumns) / kTile + 1;
     const int64_t grain = ceil_div(kWorkGrain, work * std::min(width, kTile));
     parallel_ranges(context.threads, layout.count / width * pieces, grain, [&](int64_t begin, int64_t end) {
-      Interpreter(loops, steps, inputs, layout, out.words()).run_rectangles(pieces, begin, end);
+      Interpreter(loops, instructions, inputs, layout, out.words()).run_rectangles(pieces, begin, end);
     });
   } else {
     constexpr int64_t kGatherCost = 8;
     const int64_t grain = round_up(kWorkGrain / (work + kGatherCost), kTile);
     parallel_ranges(context.threads, layout.count, grain, [&](int64_t begin, int64_t end) {
-      Interpreter(loops, steps, inputs, layout, out.words()).run_gathered(begin, end);
+      Interpreter(loops, instructions, inputs, layout, out.words()).run_gathered(begin, end);
     });
   }
 }

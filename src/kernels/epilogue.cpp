@@ -29,7 +29,7 @@ HWY_INLINE hn::Vec<Floats> activate(hn::Vec<Floats> x) {
 
 /// For a whole number of vectors in each row.
 template <Activation kActivation, bool kIsQuick>
-void finish_rows(const Epilogue& epilogue, int64_t first, int64_t rows, int64_t count, int64_t stride, float* out) {
+void apply_to_rows(const Epilogue& epilogue, int64_t first, int64_t rows, int64_t count, int64_t stride, float* out) {
   const Floats d;
   const auto factor = hn::Set(d, epilogue.factor);
   const float* addend = epilogue.addend;
@@ -45,14 +45,14 @@ void finish_rows(const Epilogue& epilogue, int64_t first, int64_t rows, int64_t 
 }
 
 template <bool kIsQuick>
-constexpr decltype(&finish_rows<Activation::kNone, false>) kLoops[] = {
-    &finish_rows<Activation::kNone, false>, &finish_rows<Activation::kRelu, false>,
-    &finish_rows<Activation::kSilu, kIsQuick>, &finish_rows<Activation::kGelu, kIsQuick>,
-    &finish_rows<Activation::kGeluTanh, kIsQuick>};
+constexpr decltype(&apply_to_rows<Activation::kNone, false>) kLoops[] = {
+    &apply_to_rows<Activation::kNone, false>, &apply_to_rows<Activation::kRelu, false>,
+    &apply_to_rows<Activation::kSilu, kIsQuick>, &apply_to_rows<Activation::kGelu, kIsQuick>,
+    &apply_to_rows<Activation::kGeluTanh, kIsQuick>};
 
 }  // namespace
 
-void finish_tile(bool is_quick, const Epilogue& epilogue, const Tile& tile, float* out, int64_t stride) {
+void apply_to_tile(bool is_quick, const Epilogue& epilogue, const Tile& tile, float* out, int64_t stride) {
   const auto loop = (is_quick ? kLoops<true> : kLoops<false>)[static_cast<int>(epilogue.activation)];
   const bool is_one_run = tile.columns == stride;
   const int64_t rows = is_one_run ? 1 : tile.rows;
@@ -62,13 +62,14 @@ void finish_tile(bool is_quick, const Epilogue& epilogue, const Tile& tile, floa
   loop(epilogue, first, rows, columns - rest, stride, out);
   for (int64_t row = 0; row < rows && rest > 0; ++row) {
     const int64_t at = first + row * stride + columns - rest;
-    float padded[3][kLanes] = {};
-    const auto pad = [&](const float* from, float* to) {
+    float last_vector[3][kLanes] = {};
+    const auto stage = [&](const float* from, float* to) {
       return from != nullptr ? std::copy_n(from + at, rest, to) - rest : nullptr;
     };
-    loop({epilogue.factor, epilogue.activation, pad(epilogue.addend, padded[1]), pad(epilogue.gate, padded[2])}, 0, 1,
-         kLanes, 0, pad(out, padded[0]));
-    std::copy_n(padded[0], rest, out + at);
+    loop({epilogue.factor, epilogue.activation, stage(epilogue.addend, last_vector[1]),
+          stage(epilogue.gate, last_vector[2])},
+         0, 1, kLanes, 0, stage(out, last_vector[0]));
+    std::copy_n(last_vector[0], rest, out + at);
   }
 }
 
@@ -78,10 +79,10 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace milrun::kernels {
 
-HWY_EXPORT(finish_tile);
+HWY_EXPORT(apply_to_tile);
 
 void apply_epilogue(Arithmetic arithmetic, const Epilogue& epilogue, const Tile& tile, float* out, int64_t stride) {
-  HWY_DYNAMIC_DISPATCH(finish_tile)(may_quantize(arithmetic), epilogue, tile, out, stride);
+  HWY_DYNAMIC_DISPATCH(apply_to_tile)(may_quantize(arithmetic), epilogue, tile, out, stride);
 }
 
 }  // namespace milrun::kernels

@@ -1,4 +1,4 @@
-// The element-wise work that usually follows a product, done on each tile while it is in the cache.
+// The element-wise work that usually follows a matmul, done on each tile while it is in the cache.
 #pragma once
 
 #include "kernels/matmul.h"

@@ -3,7 +3,6 @@
 
 #include <algorithm>
 
-#include "kernels/matmul/exact_operands.h"
 #include "kernels/matmul/methods.h"
 #include "kernels/matmul/micro_kernels.h"
 #include "kernels/matrix.h"

@@ -6,7 +6,6 @@
 #include "core/buffer.h"
 #include "kernels/convert.h"
 #include "kernels/decode.h"
-#include "kernels/palette_halves.h"
 #include "kernels/targets.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -22,12 +21,12 @@ namespace {
 HWY_EXPORT(transpose_matrix);
 
 void read_run(const Matrix& matrix, int64_t offset, int64_t count, float* out) {
-  if (matrix.stored != nullptr && decodes_to_halves(*matrix.stored)) {
+  if (matrix.stored != nullptr && decodes_to_fp16(*matrix.stored)) {
     constexpr int64_t kChunk = 2048;
-    uint16_t halves[kChunk];
+    uint16_t fp16[kChunk];
     for (int64_t i = 0; i < count; i += kChunk) {
-      decode_halves(*matrix.stored, matrix.first + offset + i, std::min(kChunk, count - i), halves);
-      widen_to_floats(DType::kFp16, halves, 0, std::min(kChunk, count - i), out + i);
+      decode_fp16(*matrix.stored, matrix.first + offset + i, std::min(kChunk, count - i), fp16);
+      widen_to_floats(DType::kFp16, fp16, 0, std::min(kChunk, count - i), out + i);
     }
   } else if (matrix.stored != nullptr) {
     decode_floats(*matrix.stored, matrix.first + offset, count, out);
@@ -38,22 +37,24 @@ void read_run(const Matrix& matrix, int64_t offset, int64_t count, float* out) {
   }
 }
 
-/// Reads in the order of storage: `outer` is the lines of a line-major matrix, else the depths.
+/// Reads in the order of storage: `outer` is the rows of a row-major matrix, and else its columns.
 void read_as_stored(const Matrix& matrix, Range outer, Range inner, float* out, int64_t stride) {
-  const int64_t step = is_row_major(matrix) ? matrix.row_stride : matrix.k_stride;
-  if (matrix.k_offsets == nullptr && step == inner.count && stride == step) {
-    read_run(matrix, outer.first * step + inner.first, outer.count * step, out);
+  const int64_t from_stride = is_row_major(matrix) ? matrix.row_stride : matrix.k_stride;
+  if (matrix.k_offsets == nullptr && from_stride == inner.count && stride == from_stride) {
+    read_run(matrix, outer.first * from_stride + inner.first, outer.count * from_stride, out);
     return;
   }
   for (int64_t i = outer.first; i < outer.end(); ++i, out += stride) {
-    read_run(matrix, (matrix.k_offsets != nullptr ? matrix.k_offsets[i] : i * step) + inner.first, inner.count, out);
+    read_run(matrix, (matrix.k_offsets != nullptr ? matrix.k_offsets[i] : i * from_stride) + inner.first, inner.count,
+             out);
   }
 }
 
+/// The same, but it writes the transpose.
 void read_across(const Matrix& matrix, Range outer, Range inner, float* out, int64_t stride) {
   if (const float* floats = floats_of(matrix); floats != nullptr && matrix.k_offsets == nullptr) {
-    const int64_t step = is_row_major(matrix) ? matrix.row_stride : matrix.k_stride;
-    transpose(floats + outer.first * step + inner.first, step, outer.count, inner.count, out, stride);
+    const int64_t from_stride = is_row_major(matrix) ? matrix.row_stride : matrix.k_stride;
+    transpose(floats + outer.first * from_stride + inner.first, from_stride, outer.count, inner.count, out, stride);
     return;
   }
   constexpr int64_t kStrip = 16;
@@ -71,8 +72,9 @@ const std::byte* plain_bytes(const Matrix& matrix, DType dtype) {
   return dense != nullptr ? dense->bytes.data() : nullptr;
 }
 
-/// The caches of the equal slices, such as the groups of a convolution, that one layout cuts a constant into.
-struct Slices {
+/// A constant may hold several matrices of one size, such as the groups of a convolution, and each has its own cache.
+/// Another way to divide the same constant gets another of these, in `other_layouts`.
+struct Submatrices {
   using Layout = std::array<int64_t, 6>;
 
   Layout layout;
@@ -82,19 +84,19 @@ struct Slices {
 
 }  // namespace
 
-void read_rows(const Matrix& matrix, Range lines, Range depth, float* out, int64_t stride) {
+void read_rows(const Matrix& matrix, Range rows, Range columns, float* out, int64_t stride) {
   if (is_row_major(matrix)) {
-    read_as_stored(matrix, lines, depth, out, stride);
+    read_as_stored(matrix, rows, columns, out, stride);
   } else {
-    read_across(matrix, depth, lines, out, stride);
+    read_across(matrix, columns, rows, out, stride);
   }
 }
 
-void read_columns(const Matrix& matrix, Range lines, Range depth, float* out, int64_t stride) {
+void read_columns(const Matrix& matrix, Range rows, Range columns, float* out, int64_t stride) {
   if (is_row_major(matrix)) {
-    read_across(matrix, lines, depth, out, stride);
+    read_across(matrix, rows, columns, out, stride);
   } else {
-    read_as_stored(matrix, depth, lines, out, stride);
+    read_as_stored(matrix, columns, rows, out, stride);
   }
 }
 
@@ -110,27 +112,27 @@ const uint16_t* fp16_of(const Matrix& matrix) {
   return bytes != nullptr ? reinterpret_cast<const uint16_t*>(bytes) + matrix.first : nullptr;
 }
 
-std::span<const std::byte> stored_bytes_of(const Matrix& matrix, Range lines) {
+std::span<const std::byte> stored_bytes_of(const Matrix& matrix, Range rows) {
   const Constant* bulk = matrix.stored;
   if (bulk == nullptr || !is_row_major(matrix)) return {};
   if (const auto* affine = bulk->as<Affine>()) bulk = affine->data.get();
   if (const auto* palette = bulk->as<Palette>()) bulk = palette->indices.get();
   const Dense* dense = bulk->as<Dense>();
   if (dense == nullptr) return {};
-  const auto byte_of = [&](int64_t line) {
-    return std::min<size_t>((matrix.first + line * matrix.row_stride) * bits_of(bulk->dtype) / 8, dense->bytes.size());
+  const auto byte_of = [&](int64_t row) {
+    return std::min<size_t>((matrix.first + row * matrix.row_stride) * bits_of(bulk->dtype) / 8, dense->bytes.size());
   };
-  return dense->bytes.subspan(byte_of(lines.first), byte_of(lines.end()) - byte_of(lines.first));
+  return dense->bytes.subspan(byte_of(rows.first), byte_of(rows.end()) - byte_of(rows.first));
 }
 
-const DerivedCache& cache_of(const Matrix& matrix, int64_t lines, int64_t depth, int64_t variant) {
-  const int64_t size = lines * depth;
-  const Slices::Layout layout{lines, depth, matrix.row_stride, matrix.k_stride, matrix.first % size, variant};
+const DerivedCache& cache_of(const Matrix& matrix, int64_t rows, int64_t k, int64_t variant) {
+  const int64_t size = rows * k;
+  const Submatrices::Layout layout{rows, k, matrix.row_stride, matrix.k_stride, matrix.first % size, variant};
   for (const DerivedCache* cache = &matrix.stored->derived;;) {
-    const Slices& slices = cache->get<Slices>(
-        [&] { return Slices{layout, std::vector<DerivedCache>(matrix.stored->shape.count() / size)}; });
-    if (slices.layout == layout) return slices.caches.at(matrix.first / size);
-    cache = slices.other_layouts.get();
+    const Submatrices& parts = cache->get<Submatrices>(
+        [&] { return Submatrices{layout, std::vector<DerivedCache>(matrix.stored->shape.count() / size)}; });
+    if (parts.layout == layout) return parts.caches.at(matrix.first / size);
+    cache = parts.other_layouts.get();
   }
 }
 

@@ -60,7 +60,8 @@ const std::uint16_t* fp16_of(const Matrix& matrix);
 /// The stored bytes of some rows, less any scales or tables; none if they do not lie together.
 std::span<const std::byte> stored_bytes_of(const Matrix& matrix, Range rows);
 
-/// Where to keep what is worked out from a stored matrix. `variant` tells apart layouts of the same C++ type.
+/// The cache for what is worked out from a stored matrix, such as its prepacked copy. `variant` tells apart entries of
+/// the same C++ type, such as copies in int8 and in int16.
 const DerivedCache& cache_of(const Matrix& matrix, int64_t rows, int64_t k, int64_t variant = 0);
 
 /// to[j * to_stride + i] = from[i * from_stride + j]

@@ -114,7 +114,7 @@ struct Reducer {
     return hn::LoadU(d, from);
   }
 
-  /// A window in each lane. `row` starts with its padding, and `to` has room for a vector.
+  /// A window in each lane. `row` starts with its pad, and `to` has room for a vector.
   template <int kStride>
   static HWY_INLINE void along_lanes(const float* row, int64_t window, int64_t output, const float* divisors,
                                      float row_divisor, float* to) {
@@ -181,9 +181,9 @@ struct Reducer {
     const int64_t pitch = round_up(std::max(before + wide.input, reach) + 1, kLanes);
     const int64_t band = std::clamp<int64_t>(kBandWords / pitch, 1, kMaxBand);
     thread_local Buffer scratch;
-    auto* lines = scratch.reserve_for<float>(band * pitch + wide.output + kLanes);
-    std::fill_n(lines, band * pitch, kNeutral);
-    float* divisors = lines + band * pitch;
+    auto* reduced_rows = scratch.reserve_for<float>(band * pitch + wide.output + kLanes);
+    std::fill_n(reduced_rows, band * pitch, kNeutral);
+    float* divisors = reduced_rows + band * pitch;
     for (int64_t j = 0; j < wide.output + kLanes; ++j) divisors[j] = Cover(wide, j, pooling).divisor;
 
     const int64_t plane = tall.input * wide.input;
@@ -199,7 +199,7 @@ struct Reducer {
         const Cover cover(tall, y, pooling);
         row_divisors[i] = planes.divisor * cover.divisor;
         const float* from = volume + planes.first * plane + cover.first * wide.input;
-        down(from, cover.count, planes.count, plane, wide.input, lines + i * pitch + before);
+        down(from, cover.count, planes.count, plane, wide.input, reduced_rows + i * pitch + before);
         if (++y < tall.output) continue;
         y = 0;
         z = z + 1 == deep.output ? 0 : z + 1;
@@ -209,9 +209,9 @@ struct Reducer {
       for (int64_t i = 0; i < count; ++i) {
         float* to = out + (first + i) * wide.output;
         if (is_padded) {
-          along_padded(lines + i * pitch, wide, divisors, row_divisors[i], to);
+          along_padded(reduced_rows + i * pitch, wide, divisors, row_divisors[i], to);
         } else {
-          along(lines + i * pitch, wide, divisors, row_divisors[i], to);
+          along(reduced_rows + i * pitch, wide, divisors, row_divisors[i], to);
         }
       }
     }

@@ -1,8 +1,11 @@
 #include "kernels/prepack.h"
 
+#include <algorithm>
+#include <utility>
+
+#include "core/buffer.h"
 #include "core/checked.h"
-#include "kernels/conv/winograd.h"
-#include "kernels/matmul/interleaved.h"
+#include "kernels/conv/methods.h"
 #include "kernels/matmul/methods.h"
 
 namespace milrun::kernels {
@@ -22,7 +25,7 @@ bool may_use_winograd(const Shape& weight, int64_t conv_outputs) {
 std::vector<PrepackedCopy> prepacked_copies(const Constant& weight, const WeightUse& use) {
   std::vector<PrepackedCopy> copies;
   if (use.may_quantize && use.rows != kUnknownDim && use.rows <= kMaxGemvRows) {
-    if (const int64_t bytes = interleaved_bytes(weight); bytes > 0) copies.push_back({Prepack::kInt4Gemv, bytes});
+    if (const int64_t bytes = gemv_int4_bytes(weight); bytes > 0) copies.push_back({Prepack::kInt4Gemv, bytes});
   }
   const int64_t bytes_each = may_use_winograd(weight.shape, use.conv_outputs) ? kWinogradBytes : int64_t{sizeof(Word)};
   copies.push_back({Prepack::kGemm, checked_mul(weight.shape.count(), bytes_each)});
@@ -40,6 +43,29 @@ void allow_prepack(const Constant& weight, Prepack layout) {
 bool may_prepack(const Constant& weight, Prepack layout) {
   if (layout == Prepack::kGemm) return weight.derived.find<Allowed<Prepack::kGemm>>() != nullptr;
   return weight.derived.find<Allowed<Prepack::kInt4Gemv>>() != nullptr;
+}
+
+std::shared_ptr<std::byte> store_prepacked(std::span<const std::byte> bytes) {
+  constexpr int64_t kChunk = int64_t{8} << 20;
+  // A tiny model should not pay for clearing a huge page.
+  constexpr int64_t kLeastToOpen = int64_t{64} << 10;
+  constexpr int64_t kCacheLine = 64;
+  thread_local std::weak_ptr<Buffer> open_chunk;
+  thread_local int64_t used = 0;
+
+  const int64_t size = round_up(std::ssize(bytes), kCacheLine);
+  std::shared_ptr<Buffer> chunk = size <= kChunk / 4 && used + size <= kChunk ? open_chunk.lock() : nullptr;
+  const bool is_shared = chunk != nullptr || (size >= kLeastToOpen && size <= kChunk / 4);
+  if (chunk == nullptr) {
+    chunk = std::make_shared<Buffer>(is_shared ? kChunk : size);
+    if (is_shared) {
+      open_chunk = chunk;
+      used = 0;
+    }
+  }
+  std::byte* copy = chunk->as<std::byte>() + (is_shared ? std::exchange(used, used + size) : 0);
+  std::ranges::copy(bytes, copy);
+  return {chunk, copy};
 }
 
 }  // namespace milrun::kernels

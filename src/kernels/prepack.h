@@ -2,7 +2,10 @@
 // their file on every call. Copies cost memory, so the caller decides which are allowed; each is made on first use.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
+#include <memory>
+#include <span>
 #include <vector>
 
 #include "core/constant.h"
@@ -36,5 +39,9 @@ std::vector<PrepackedCopy> prepacked_copies(const Constant& weight, const Weight
 /// Lets the kernels keep a copy for as long as the weight lives.
 void allow_prepack(const Constant& weight, Prepack layout);
 bool may_prepack(const Constant& weight, Prepack layout);
+
+/// For the kernels: copies prepacked weights to where they will stay, aligned to a cache line. Successive copies share
+/// huge pages, since every call reads them all and small pages would miss the TLB.
+std::shared_ptr<std::byte> store_prepacked(std::span<const std::byte> bytes);
 
 }  // namespace milrun::kernels

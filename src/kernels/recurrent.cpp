@@ -1,3 +1,5 @@
+// RNN, GRU and LSTM layers. One GEMM multiplies the inputs of all time steps by their weights. Each time step then
+// takes a matmul of the state, and one pass that applies the gates.
 #include "kernels/recurrent.h"
 
 #include <algorithm>
@@ -65,24 +67,26 @@ HWY_INLINE Lanes activate(CellActivation activation, Lanes x) {
   }
 }
 
-// Each function below takes one member of the batch: the products of its input and of its state, and then its states.
+// Each function below takes one member of the batch. `input` and `recurrent` are its input and its state, each times
+// their weights, with `hidden` values for each gate.
 
-void step_lstm(const Recurrence& layer, const float* input, const float* recurrent, float* state, float* memory) {
+void update_lstm(const Recurrence& layer, const float* input, const float* recurrent, float* state, float* cell_state) {
   const auto clip = hn::Set(CellTag(), layer.clip);
   for (Units units{0, layer.hidden}; units.first < layer.hidden; units.first += kLanes) {
-    auto kept = units.load(memory);
-    auto admit = units.sum(input, recurrent, 0);
-    auto retain = units.sum(input, recurrent, 1);
-    auto emit = units.sum(input, recurrent, 2);
+    auto kept = units.load(cell_state);
+    auto input_gate = units.sum(input, recurrent, 0);
+    auto forget_gate = units.sum(input, recurrent, 1);
+    auto output_gate = units.sum(input, recurrent, 2);
     if (layer.peepholes != nullptr) {
-      admit = hn::MulAdd(kept, units.load(layer.peepholes, 0), admit);
-      retain = hn::MulAdd(kept, units.load(layer.peepholes, 1), retain);
+      input_gate = hn::MulAdd(kept, units.load(layer.peepholes, 0), input_gate);
+      forget_gate = hn::MulAdd(kept, units.load(layer.peepholes, 1), forget_gate);
     }
-    const auto fresh = hn::Mul(activate(layer.gate, admit), activate(layer.candidate, units.sum(input, recurrent, 3)));
-    kept = at_most(at_least(hn::MulAdd(kept, activate(layer.gate, retain), fresh), hn::Neg(clip)), clip);
-    if (layer.peepholes != nullptr) emit = hn::MulAdd(kept, units.load(layer.peepholes, 2), emit);
-    units.store(kept, memory);
-    units.store(hn::Mul(activate(layer.gate, emit), activate(layer.output, kept)), state);
+    const auto fresh =
+        hn::Mul(activate(layer.gate, input_gate), activate(layer.candidate, units.sum(input, recurrent, 3)));
+    kept = at_most(at_least(hn::MulAdd(kept, activate(layer.gate, forget_gate), fresh), hn::Neg(clip)), clip);
+    if (layer.peepholes != nullptr) output_gate = hn::MulAdd(kept, units.load(layer.peepholes, 2), output_gate);
+    units.store(kept, cell_state);
+    units.store(hn::Mul(activate(layer.gate, output_gate), activate(layer.output, kept)), state);
   }
 }
 
@@ -94,7 +98,7 @@ void apply_reset(const Recurrence& layer, const float* input, const float* recur
 }
 
 /// A GRU, once the reset gate has done its part, or a plain cell.
-void step_candidate(const Recurrence& layer, const float* input, const float* recurrent, float* state) {
+void update_candidate(const Recurrence& layer, const float* input, const float* recurrent, float* state) {
   const bool is_gru = layer.cell != Cell::kPlain;
   for (Units units{0, layer.hidden}; units.first < layer.hidden; units.first += kLanes) {
     auto next = activate(layer.candidate, units.sum(input, recurrent, is_gru ? 1 : 0));
@@ -114,17 +118,17 @@ HWY_AFTER_NAMESPACE();
 namespace milrun::kernels {
 namespace {
 
-HWY_EXPORT(step_lstm);
+HWY_EXPORT(update_lstm);
 HWY_EXPORT(apply_reset);
-HWY_EXPORT(step_candidate);
+HWY_EXPORT(update_candidate);
 
-class Stepper {
+class TimeLoop {
  public:
-  Stepper(const Context& context, const Recurrence& layer, float* scratch)
+  TimeLoop(const Context& context, const Recurrence& layer, float* scratch)
       : context_(context), layer_(layer), width_(gates_of(layer.cell) * layer.hidden), recurrent_(scratch) {}
 
-  /// `input` has the products of this step's input.
-  void step(const float* input, float* sequence) const {
+  /// `input` is this time step's input times the input weights.
+  void advance(const float* input, float* sequence) const {
     const int64_t hidden = layer_.hidden;
     const Matrix state = Matrix::row_major(layer_.state, layer_.row_stride);
     if (layer_.cell == Cell::kGru) {
@@ -149,8 +153,13 @@ class Stepper {
  private:
   void multiply_gates(const Matrix& state, int64_t first_gate, int64_t gates) const {
     const int64_t first = first_gate * layer_.hidden;
-    Matmul problem{layer_.batch,          gates * layer_.hidden, layer_.hidden, state,
-                   layer_.hidden_weights, recurrent_ + first,    width_};
+    Matmul problem{.m = layer_.batch,
+                   .n = gates * layer_.hidden,
+                   .k = layer_.hidden,
+                   .a = state,
+                   .b = layer_.hidden_weights,
+                   .out = recurrent_ + first,
+                   .out_stride = width_};
     problem.b.first += first * problem.b.row_stride;
     if (problem.b.data != nullptr) problem.b.data += first * problem.b.row_stride;
     if (layer_.hidden_bias != nullptr) problem.column_bias = layer_.hidden_bias + first;
@@ -159,12 +168,12 @@ class Stepper {
 
   void finish(const float* input, float* recurrent, int64_t row) const {
     if (layer_.cell == Cell::kLstm) {
-      return HWY_DYNAMIC_DISPATCH(step_lstm)(layer_, input, recurrent, layer_.state + row, layer_.cell_state + row);
+      return HWY_DYNAMIC_DISPATCH(update_lstm)(layer_, input, recurrent, layer_.state + row, layer_.cell_state + row);
     }
     if (layer_.cell == Cell::kGruResetAfter) {
       HWY_DYNAMIC_DISPATCH(apply_reset)(layer_, input, recurrent, recurrent + layer_.hidden, recurrent + layer_.hidden);
     }
-    HWY_DYNAMIC_DISPATCH(step_candidate)(layer_, input, recurrent, layer_.state + row);
+    HWY_DYNAMIC_DISPATCH(update_candidate)(layer_, input, recurrent, layer_.state + row);
   }
 
   void for_each_member(FunctionRef<void(int64_t)> task) const {
@@ -184,24 +193,23 @@ class Stepper {
 void run_recurrent(const Context& context, const Recurrence& layer) {
   if (layer.time_steps == 0 || layer.batch == 0 || layer.hidden == 0) return;
   const int64_t width = gates_of(layer.cell) * layer.hidden;
-  const int64_t step_size = checked_mul(layer.batch, width);
+  const int64_t gates_size = checked_mul(layer.batch, width);
   thread_local Buffer scratch;
   auto* inputs =
-      reinterpret_cast<float*>(scratch.reserve(Shape{layer.time_steps + 2, step_size, sizeof(float)}.count()));
-  Matmul projection{layer.time_steps * layer.batch,
-                    width,
-                    layer.inputs,
-                    Matrix::row_major(layer.x, layer.inputs),
-                    layer.input_weights,
-                    inputs,
-                    width};
-  projection.column_bias = layer.input_bias;
-  matmul(context, projection);
+      reinterpret_cast<float*>(scratch.reserve(Shape{layer.time_steps + 2, gates_size, sizeof(float)}.count()));
+  matmul(context, {.m = layer.time_steps * layer.batch,
+                   .n = width,
+                   .k = layer.inputs,
+                   .a = Matrix::row_major(layer.x, layer.inputs),
+                   .b = layer.input_weights,
+                   .out = inputs,
+                   .out_stride = width,
+                   .column_bias = layer.input_bias});
 
-  const Stepper stepper(context, layer, inputs + layer.time_steps * step_size);
-  for (int64_t step = 0; step < layer.time_steps; ++step) {
-    stepper.step(inputs + (layer.reverse ? layer.time_steps - 1 - step : step) * step_size,
-                 layer.sequence != nullptr ? layer.sequence + step * layer.sequence_stride : nullptr);
+  const TimeLoop loop(context, layer, inputs + layer.time_steps * gates_size);
+  for (int64_t t = 0; t < layer.time_steps; ++t) {
+    loop.advance(inputs + (layer.reverse ? layer.time_steps - 1 - t : t) * gates_size,
+                 layer.sequence != nullptr ? layer.sequence + t * layer.sequence_stride : nullptr);
   }
 }
 

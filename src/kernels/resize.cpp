@@ -136,7 +136,7 @@ void resize_rows(const Taps& rows, const Taps& columns, const float* x, int64_t 
   const bool shuffles = fits_shuffles(columns);
   const int64_t width = columns.output;
   thread_local Buffer scratch;
-  auto* lines = scratch.reserve_for<float>(2 * width);
+  auto* stretched = scratch.reserve_for<float>(2 * width);
   int64_t held[2] = {-1, -1};
   int64_t first_row = begin / rows.output * rows.input;
   int64_t y = begin % rows.output;
@@ -147,10 +147,10 @@ void resize_rows(const Taps& rows, const Taps& columns, const float* x, int64_t 
     } else {
       for (int64_t row = low; row < low + 2; ++row) {
         if (std::exchange(held[row % 2], row) != row)
-          stretch(x + row * columns.input, columns, shuffles, lines + row % 2 * width);
+          stretch(x + row * columns.input, columns, shuffles, stretched + row % 2 * width);
       }
-      const float* above = lines + low % 2 * width;
-      const float* below = lines + (low + 1) % 2 * width;
+      const float* above = stretched + low % 2 * width;
+      const float* below = stretched + (low + 1) % 2 * width;
       if (width >= kLanes) {
         blend_rows(RowTag(), above, below, rows.fractions[y], width, to);
       } else {

@@ -39,11 +39,11 @@ void sort_along(const Context& context, const TensorRef& x, int axis, int64_t co
   parallel_ranges(context.threads, x.count() / size, ceil_div(kGrain, size), [&](int64_t begin, int64_t end) {
     thread_local Buffer scratch;
     auto* keys = scratch.reserve_for<uint64_t>(size);
-    for (int64_t line = begin; line < end; ++line) {
-      const Word* from = x.words() + line / inner * size * inner + line % inner;
+    for (int64_t slice = begin; slice < end; ++slice) {
+      const Word* from = x.words() + slice / inner * size * inner + slice % inner;
       for (int64_t i = 0; i < size; ++i) keys[i] = uint64_t{rank_of(from[i * inner], is_float) ^ flip} << 32U | i;
       sort_first(keys, count, size);
-      for (int64_t i = 0, to = line / inner * count * inner + line % inner; i < count; ++i, to += inner) {
+      for (int64_t i = 0, to = slice / inner * count * inner + slice % inner; i < count; ++i, to += inner) {
         const auto index = static_cast<int32_t>(keys[i]);
         if (values != nullptr) values[to] = from[index * inner];
         if (indices != nullptr) indices[to] = index;

@@ -170,7 +170,7 @@ int64_t count_small(const float* values, int64_t count, float level) {
   return HWY_DYNAMIC_DISPATCH(count_below)(values, count, std::sqrt(level));
 }
 
-float faint_share(const float* values, const float* factors, int64_t count, float level) {
+float low_error_share(const float* values, const float* factors, int64_t count, float level) {
   return HWY_DYNAMIC_DISPATCH(share_below)(values, factors, count, std::sqrt(level));
 }
 

@@ -1,5 +1,11 @@
 #include "kernels/targets.h"
 
+#if defined(__x86_64__)
+#include <cpuid.h>
+#elif defined(__aarch64__)
+#include <sys/auxv.h>
+#endif
+
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/targets.cpp"
 #include <hwy/foreach_target.h>
@@ -26,6 +32,27 @@ std::string_view current_target() {
 std::vector<std::int64_t> available_targets() { return hwy::SupportedAndGeneratedTargets(); }
 
 void force_target(std::int64_t target) { hwy::SetSupportedTargetsForTest(target); }
+
+#if defined(__x86_64__)
+bool has_avx512_vnni() {
+  unsigned a = 0;
+  unsigned b = 0;
+  unsigned c = 0;
+  unsigned d = 0;
+  return __get_cpuid_count(7, 0, &a, &b, &c, &d) != 0 && (c & bit_AVX512VNNI) != 0;
+}
+
+bool has_avx_vnni() {
+  constexpr unsigned kAvxVnni = 1U << 4U;
+  unsigned a = 0;
+  unsigned b = 0;
+  unsigned c = 0;
+  unsigned d = 0;
+  return __get_cpuid_count(7, 1, &a, &b, &c, &d) != 0 && (a & kAvxVnni) != 0;
+}
+#elif defined(__aarch64__)
+bool has_dot_product() { return (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0; }
+#endif
 
 }  // namespace milrun::kernels
 #endif

@@ -21,4 +21,12 @@ std::vector<std::int64_t> available_targets();
 /// Makes every kernel use one of them, or the best again if `target` is 0. No kernel may be running.
 void force_target(std::int64_t target);
 
+// Whether the CPU has integer dot-product instructions, which Highway 1.0.3 does not tell.
+#if defined(__x86_64__)
+bool has_avx512_vnni();
+bool has_avx_vnni();
+#elif defined(__aarch64__)
+bool has_dot_product();
+#endif
+
 }  // namespace milrun::kernels

@@ -44,7 +44,7 @@ HWY_INLINE void load_columns(D d, const float* from, [[maybe_unused]] std::int64
   if constexpr (hn::MaxLanes(D()) == 4) {
     for (int i = 0; i < 4; ++i) columns[i] = hn::LoadU(d, from + i * stride);
   } else {
-    // Joining the halves as they are loaded takes that work off the shuffle units.
+    // Joining two 128-bit parts as they are loaded takes that work off the shuffle units.
     const hn::Half<D> half;
 #pragma GCC unroll 8
     for (int i = 0; i < 8; ++i) {

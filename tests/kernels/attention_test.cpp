@@ -46,19 +46,20 @@ std::vector<double> reference(const Attention& a) {
 /// Keys or values that are exact in fp16, in either layout.
 struct Memory {
   std::vector<float> floats;
-  std::vector<uint16_t> halves;
+  std::vector<uint16_t> fp16_values;
   TensorRef tensor;
 
   Memory(Trial& trial, const Shape& shape)
       : floats(trial.normal(shape.count())), tensor(TensorRef::dense(DType::kFp32, shape, floats.data())) {
-    for (float& value : floats) value = half_to_float(halves.emplace_back(float_to_half(value)));
+    for (float& value : floats) value = half_to_float(fp16_values.emplace_back(float_to_half(value)));
     if (Trial::flip()) tensor.strides = {shape[1] * shape[2], 1, shape[1]};
   }
 
   KvTensor as(bool is_fp16) const {
-    return {
-        {{tensor.dtype, tensor.shape}, tensor.strides, is_fp16 ? const_cast<uint16_t*>(halves.data()) : tensor.data},
-        is_fp16};
+    return {{{tensor.dtype, tensor.shape},
+             tensor.strides,
+             is_fp16 ? const_cast<uint16_t*>(fp16_values.data()) : tensor.data},
+            is_fp16};
   }
 };
 
@@ -145,7 +146,7 @@ TEST(Attend, SkipsMaskedPositionsUnlessAScoreCouldOutweighTheMask) {
   EXPECT_TRUE(std::isnan(attend_to_first_keys(std::nanf(""), 1, 1)));
 }
 
-TEST(Rotate, MatchesDoublePrecision) {
+TEST(Rope, MatchesDoublePrecision) {
   test::check_property([](Trial& trial) {
     const Shape shape{Trial::between(0, 3), Trial::between(1, 90), 2, Trial::between(1, 40)};
     const Shape table_shape{shape[1], Trial::between(1, 2), shape[3]};

@@ -86,9 +86,9 @@ void check(Trial& trial, Convolution conv, bool transposed, bool with_extremes, 
         std::copy_n(&out[i * conv.output_size() + tile.column], tile.columns,
                     &finished[i * conv.output_size() + tile.column]);
     };
-    const TileCallback finish(copy_tile);
+    const TileCallback epilogue(copy_tile);
     conv.out = out.data();
-    conv.epilogue = &finish;
+    conv.epilogue = &epilogue;
     // One thread lets the kernel choose, and more are given the choice.
     conv.method.reset();
     if (context.threads > 1)
@@ -132,7 +132,7 @@ TEST(Convolve, WinogradMatchesDoublePrecisionAndKeepsAnInfinityInPlace) {
   check(trial, {1, 1, 32, 32, {one, {12, 12, 3, 1, 1, 1}, {12, 12, 3, 1, 1, 1}}}, false, true, true);
 }
 
-TEST(Convolve, LargeInputsAreCutIntoBands) {
+TEST(Convolve, LargeInputsAreSplitIntoBands) {
   Trial trial(1);
   const ConvAxis one;
   check(trial, {1, 1, 40, 5, {one, {45, 45, 3, 1, 1, 1}, {37, 37, 3, 1, 1, 1}}}, false, false);

@@ -150,10 +150,10 @@ TEST(Decode, DenseAndSparse) {
 TEST(Decode, WordsAreCopiedOnceAndOnlyIfNeeded) {
   const ConstantPtr words = test::ramp({3});
   EXPECT_EQ(words_of(*words), words->as<Dense>()->bytes.data());
-  const ConstantPtr halves = test::typed(kFp16, {2}, {1, -2.5});
-  const auto* widened = static_cast<const float*>(words_of(*halves));
+  const ConstantPtr fp16_values = test::typed(kFp16, {2}, {1, -2.5});
+  const auto* widened = static_cast<const float*>(words_of(*fp16_values));
   EXPECT_EQ(widened[1], -2.5F);
-  EXPECT_EQ(words_of(*halves), widened);
+  EXPECT_EQ(words_of(*fp16_values), widened);
 }
 
 }  // namespace

@@ -24,9 +24,9 @@ std::vector<Out> run_step(const kernels::Context& context, Opcode opcode, const 
   const auto ref = [&](const void* data) { return TensorRef::dense(DType::kFp32, {std::ssize(a)}, data); };
   const TensorRef x = ref(a.data());
   const TensorRef y = ref(b.data());
-  const Instruction steps[] = {{kInput, {}, 0}, {kInput, {}, 1}, {opcode, {0, 1, 0}}};
+  const Instruction instructions[] = {{kInput, {}, 0}, {kInput, {}, 1}, {opcode, {0, 1, 0}}};
   const kernels::ElementwiseInput inputs[] = {{&x, 0}, {&y, 0}};
-  kernels::run_elementwise(context, steps, inputs, ref(out.data()));
+  kernels::run_elementwise(context, instructions, inputs, ref(out.data()));
   return out;
 }
 
@@ -128,7 +128,7 @@ TEST(Elementwise, ConversionToIntegersSaturates) {
   on_every_target([&](const auto& context) { EXPECT_EQ(run_step<int32_t>(context, kToInt, x, x), expected); });
 }
 
-/// Holds a step to `reference` on all pairs of the values.
+/// Holds an instruction to `reference` on all pairs of the values.
 template <class In, class Reference>
 void check_pairs(Opcode opcode, const std::vector<In>& values, Reference reference) {
   using Out = decltype(reference(In(), In()));
@@ -188,7 +188,7 @@ TEST(Elementwise, IntegerPairsAreExactAndNeverTrap) {
   check_pairs<int32_t>(kPowInt, {1, -1, 2, -3, 9}, [](int x, int y) { return static_cast<int64_t>(std::pow(x, y)); });
 }
 
-/// The steps whose results are the same on every target.
+/// The opcodes whose results are the same on every target.
 float exact_step(Opcode opcode, float a, float b, float c) {
   switch (opcode) {
     case kAdd:
@@ -209,7 +209,7 @@ TEST(Elementwise, AnyInstructionsOnAnyLayout) {
     const Shape shape = any_shape();
     std::vector<PaddedTensor> tensors;
     std::vector<int> trailing;
-    std::vector<Instruction> steps = {{kConstant, {}, std::bit_cast<Word>(0.75F)}};
+    std::vector<Instruction> instructions = {{kConstant, {}, std::bit_cast<Word>(0.75F)}};
     for (int64_t left = Trial::between(1, 3); left > 0; --left) {
       Shape own = shape;
       if (Trial::flip()) {
@@ -218,21 +218,21 @@ TEST(Elementwise, AnyInstructionsOnAnyLayout) {
       }
       int ones = 0;
       while (ones < own.rank() && own[own.rank() - 1 - ones] == 1 && Trial::flip()) ++ones;
-      steps.push_back({kInput, {}, static_cast<Word>(tensors.size())});
+      instructions.push_back({kInput, {}, static_cast<Word>(tensors.size())});
       trial.add_extremes(tensors.emplace_back(trial, own.slice(0, own.rank() - ones)).values);
       trailing.push_back(ones);
     }
-    const auto earlier = [&] { return static_cast<uint8_t>(Trial::between(0, std::ssize(steps) - 1)); };
+    const auto earlier = [&] { return static_cast<uint8_t>(Trial::between(0, std::ssize(instructions) - 1)); };
     for (int64_t left = Trial::between(1, 7); left > 0; --left) {
-      const auto previous = static_cast<uint8_t>(steps.size() - 1);
-      steps.push_back({Trial::one_of({kAdd, kSub, kMul, kFloor, kClamp}), {earlier(), previous, earlier()}});
+      const auto previous = static_cast<uint8_t>(instructions.size() - 1);
+      instructions.push_back({Trial::one_of({kAdd, kSub, kMul, kFloor, kClamp}), {earlier(), previous, earlier()}});
     }
 
     std::vector<double> expected;
-    std::vector<float> values(steps.size());
+    std::vector<float> values(instructions.size());
     for (Shape index = Shape::filled(shape.rank(), 0); std::ssize(expected) < shape.count(); next_index(index, shape)) {
-      for (size_t i = 0; i < steps.size(); ++i) {
-        const auto [opcode, operands, value] = steps[i];
+      for (size_t i = 0; i < instructions.size(); ++i) {
+        const auto [opcode, operands, value] = instructions[i];
         values[i] = opcode == kConstant ? 0.75F
                     : opcode == kInput
                         ? tensors[value].at(index.slice(0, index.rank() - trailing[value]))
@@ -246,7 +246,7 @@ TEST(Elementwise, AnyInstructionsOnAnyLayout) {
     for (size_t i = 0; i < tensors.size(); ++i) inputs.push_back({&(refs[i] = tensors[i].ref()), trailing[i]});
     on_every_target([&](const kernels::Context& context) {
       std::vector<float> out(shape.count(), -123);
-      kernels::run_elementwise(context, steps, inputs, TensorRef::dense(DType::kFp32, shape, out.data()));
+      kernels::run_elementwise(context, instructions, inputs, TensorRef::dense(DType::kFp32, shape, out.data()));
       require_close(out, expected, 0, 0);
     });
   });

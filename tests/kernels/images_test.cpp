@@ -148,7 +148,7 @@ int64_t fold(int64_t index, int64_t size, Outside outside) {
   return index;
 }
 
-TEST(Sample, MatchesTheDefinition) {
+TEST(GridSample, MatchesTheDefinition) {
   test::check_property([](Trial& trial) {
     const Shape from{2, Trial::between(1, 3), Trial::between(1, 5), Trial::between(1, 5)};
     const Shape to{Trial::between(0, 3), from[1], Trial::between(0, 140)};

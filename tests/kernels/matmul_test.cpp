@@ -6,7 +6,6 @@
 #include "core/error.h"
 #include "core/half.h"
 #include "kernels/decode.h"
-#include "kernels/matmul/interleaved.h"
 #include "kernels/matmul/methods.h"
 #include "kernels/matmul/micro_kernels.h"
 #include "kernels/prepack.h"
@@ -25,13 +24,13 @@ enum class Form : std::uint8_t { kVariable, kFp32, kFp16, kInt8, kInt4Blocks, kP
 
 std::vector<double> as_doubles(const auto& values) { return {values.begin(), values.end()}; }
 
-ConstantPtr ternary(Trial& trial, const Shape& shape, const std::vector<int32_t>& indices, int64_t tables_per_line) {
+ConstantPtr ternary(Trial& trial, const Shape& shape, const std::vector<int32_t>& indices, int64_t tables_per_row) {
   std::vector<double> tables;
-  for (const float scale : trial.normal(shape[0] * tables_per_line, 0.2F))
+  for (const float scale : trial.normal(shape[0] * tables_per_row, 0.2F))
     tables.insert(tables.end(), {-1 - scale, 0, 1 + scale, 0});
   return make_stored({DType::kFp16, shape},
                      Palette{test::typed(DType::kUint2, shape, as_doubles(indices)),
-                             test::typed(DType::kFp16, {shape[0], tables_per_line, 4, 1}, tables)});
+                             test::typed(DType::kFp16, {shape[0], tables_per_row, 4, 1}, tables)});
 }
 
 ConstantPtr stored(Trial& trial, Form form, const Shape& shape) {
@@ -39,36 +38,37 @@ ConstantPtr stored(Trial& trial, Form form, const Shape& shape) {
   const auto integers = [&](DType dtype, const Shape& size, int low, int high) {
     return test::typed(dtype, size, as_doubles(trial.integers(size.count(), low, high)));
   };
-  const auto halves = [&](const Shape& size, float deviation) {
+  const auto fp16_values = [&](const Shape& size, float deviation) {
     return test::typed(DType::kFp16, size, as_doubles(trial.normal(size.count(), deviation)));
   };
   const TensorType type{DType::kFp16, shape};
   switch (form) {
     case Form::kFp16:
-      return halves(shape, 1);
+      return fp16_values(shape, 1);
     case Form::kInt8:
-      return make_stored(type, Affine{integers(DType::kInt8, shape, -128, 127), halves({shape[0], 1}, 0.01F),
+      return make_stored(type, Affine{integers(DType::kInt8, shape, -128, 127), fp16_values({shape[0], 1}, 0.01F),
                                       Trial::flip() ? integers(DType::kInt8, {shape[0], 1}, -9, 9) : nullptr});
     case Form::kInt4Blocks: {
       const Shape blocks{
           shape[0], shape[1] % 32 == 0
                         ? std::max<int64_t>(1, shape[1] / Trial::one_of<int64_t>({32, std::max<int64_t>(shape[1], 1)}))
                         : 1};
-      if (Trial::flip()) return make_stored(type, Affine{integers(DType::kInt4, shape, -8, 7), halves(blocks, 0.2F)});
-      return make_stored(type, Affine{integers(DType::kUint4, shape, 0, 15), halves(blocks, 0.2F),
+      if (Trial::flip())
+        return make_stored(type, Affine{integers(DType::kInt4, shape, -8, 7), fp16_values(blocks, 0.2F)});
+      return make_stored(type, Affine{integers(DType::kUint4, shape, 0, 15), fp16_values(blocks, 0.2F),
                                       integers(DType::kUint4, blocks, 6, 9)});
     }
     case Form::kPalette: {
       const int bits = Trial::one_of({2, 4, 6, 8});
-      return make_stored(type,
-                         Palette{integers(unsigned_dtype(bits).value_or(DType::kUint8), shape, 0, (1 << bits) - 1),
-                                 halves({Trial::flip() ? 1 : std::max<int64_t>(shape[0], 1), 1, 1 << bits, 1}, 1)});
+      return make_stored(
+          type, Palette{integers(unsigned_dtype(bits).value_or(DType::kUint8), shape, 0, (1 << bits) - 1),
+                        fp16_values({Trial::flip() ? 1 : std::max<int64_t>(shape[0], 1), 1, 1 << bits, 1}, 1)});
     }
     case Form::kSparse: {
       std::vector<double> mask = as_doubles(trial.integers(count, 1, Trial::one_of({2, 30})));
       std::ranges::replace_if(mask, [](double draw) { return draw != 1; }, 0);
-      return make_stored(type,
-                         Sparse{test::typed(DType::kUint1, shape, mask), halves({std::ranges::count(mask, 1)}, 1)});
+      return make_stored(
+          type, Sparse{test::typed(DType::kUint1, shape, mask), fp16_values({std::ranges::count(mask, 1)}, 1)});
     }
     case Form::kTernary:
       return ternary(trial, shape, trial.integers(count, 0, 3),
@@ -78,41 +78,41 @@ ConstantPtr stored(Trial& trial, Form form, const Shape& shape) {
   }
 }
 
-/// One side of a product, with its elements for the reference.
-struct Factor {
+/// One operand of a matmul, with its elements for the reference.
+struct TestOperand {
   std::vector<float> values;
   ConstantPtr constant;
   Matrix matrix;
 
-  Factor(std::vector<float> elements, int64_t depth)
-      : values(std::move(elements)), matrix(Matrix::row_major(values.data(), depth)) {}
-  explicit Factor(const ConstantPtr& weights, bool is_row_major = true)
+  TestOperand(std::vector<float> elements, int64_t k_size)
+      : values(std::move(elements)), matrix(Matrix::row_major(values.data(), k_size)) {}
+  explicit TestOperand(const ConstantPtr& weights, bool is_row_major = true)
       : values(weights->shape.count()), constant(weights) {
     decode_floats(*weights, 0, std::ssize(values), values.data());
     matrix = is_row_major ? Matrix::row_major(*weights, 0, weights->shape[1])
                           : Matrix::column_major(*weights, 0, weights->shape[1]);
   }
 
-  double at(int64_t line, int64_t k) const { return values[line * matrix.row_stride + k * matrix.k_stride]; }
+  double at(int64_t row, int64_t k) const { return values[row * matrix.row_stride + k * matrix.k_stride]; }
 };
 
-Factor any_factor(Trial& trial, Form form, int64_t lines, int64_t depth) {
+TestOperand any_operand(Trial& trial, Form form, int64_t channels, int64_t k_size) {
   const bool is_row_major = form == Form::kTernary || Trial::between(0, 2) > 0;
-  const Shape shape = is_row_major ? Shape{lines, depth} : Shape{depth, lines};
+  const Shape shape = is_row_major ? Shape{channels, k_size} : Shape{k_size, channels};
   if (form != Form::kVariable && shape.count() > 0) {
-    Factor factor(stored(trial, form, shape), is_row_major);
-    if (Trial::flip()) allow_prepack(*factor.constant, Prepack::kGemm);
-    return factor;
+    TestOperand operand(stored(trial, form, shape), is_row_major);
+    if (Trial::flip()) allow_prepack(*operand.constant, Prepack::kGemm);
+    return operand;
   }
   const int64_t stride = shape[1] + Trial::between(0, 3);
-  Factor factor(trial.normal(shape[0] * stride), stride);
-  if (!is_row_major) factor.matrix = Matrix::column_major(factor.values.data(), stride);
-  return factor;
+  TestOperand operand(trial.normal(shape[0] * stride), stride);
+  if (!is_row_major) operand.matrix = Matrix::column_major(operand.values.data(), stride);
+  return operand;
 }
 
-/// Holds each result to a share of the product of its two lines' lengths, and checks that `finish` sees each once.
-void check_product(Trial& trial, int64_t rows, int64_t columns, int64_t depth, const Factor& left, const Factor& right,
-                   Arithmetic arithmetic) {
+/// Holds each result to a share of the product of its two rows' lengths, and checks that the epilogue sees each once.
+void check_matmul(Trial& trial, int64_t rows, int64_t columns, int64_t k_size, const TestOperand& left,
+                  const TestOperand& right, Arithmetic arithmetic) {
   const std::vector<float> row_bias = trial.normal(Trial::between(0, 3) == 0 ? rows : 0);
   const std::vector<float> column_bias = trial.normal(Trial::flip() ? columns : 0);
   const int64_t stride = columns + Trial::between(0, 2);
@@ -123,7 +123,7 @@ void check_product(Trial& trial, int64_t rows, int64_t columns, int64_t depth, c
     double sum =
         (row_bias.empty() ? 0.0 : row_bias[i / columns]) + (column_bias.empty() ? 0.0 : column_bias[i % columns]);
     double squares[2] = {1, 1};
-    for (int64_t k = 0; k < depth; ++k) {
+    for (int64_t k = 0; k < k_size; ++k) {
       const double a = left.at(i / columns, k);
       const double b = right.at(i % columns, k);
       sum += a * b;
@@ -144,10 +144,17 @@ void check_product(Trial& trial, int64_t rows, int64_t columns, int64_t depth, c
       for (int64_t i = tile.row; i < tile.row + tile.rows; ++i)
         std::copy_n(&out[i * stride + tile.column], tile.columns, &finished[i * stride + tile.column]);
     };
-    const TileCallback finish(copy_tile);
-    matmul({context.threads, arithmetic},
-           {rows, columns, depth, left.matrix, right.matrix, out.data(), stride,
-            row_bias.empty() ? nullptr : row_bias.data(), column_bias.empty() ? nullptr : column_bias.data(), &finish});
+    const TileCallback epilogue(copy_tile);
+    matmul({context.threads, arithmetic}, {.m = rows,
+                                           .n = columns,
+                                           .k = k_size,
+                                           .a = left.matrix,
+                                           .b = right.matrix,
+                                           .out = out.data(),
+                                           .out_stride = stride,
+                                           .row_bias = row_bias.empty() ? nullptr : row_bias.data(),
+                                           .column_bias = column_bias.empty() ? nullptr : column_bias.data(),
+                                           .epilogue = &epilogue});
     if (context.threads == 1) {
       one_thread = out;
       for (size_t i = 0; i < out.size(); ++i) test::require_close({&out[i], 1}, {&expected[i], 1}, 0, allowed[i]);
@@ -169,7 +176,7 @@ std::string_view method_for(Arithmetic arithmetic, int64_t m, const ConstantPtr&
                                               .b = Matrix::row_major(*weights, 0, k)}));
 }
 
-TEST(Multiply, TheMethodFollowsTheSizesTheStoredFormAndTheArithmetic) {
+TEST(Matmul, TheMethodFollowsTheSizesTheStoredFormAndTheArithmetic) {
   using enum Arithmetic;
   if (micro_kernels().int16.gemm == nullptr) GTEST_SKIP() << "this CPU has no vector instructions";
   Trial trial(7);
@@ -199,18 +206,18 @@ TEST(Multiply, TheMethodFollowsTheSizesTheStoredFormAndTheArithmetic) {
   const ConstantPtr int4 =
       make_stored(type, Affine{test::typed(DType::kInt4, shape, mask), fp16({1, 1}, std::array{2})});
   EXPECT_EQ(method_for(kAsFp16, 1, int4), "gemv-affine");
-  if (interleaved_bytes(*int4) == 0) return;
+  if (gemv_int4_bytes(*int4) == 0) return;
   allow_prepack(*int4, Prepack::kInt4Gemv);
   EXPECT_EQ(method_for(kAsFp16, 1, int4), "gemv-int4");
   EXPECT_EQ(method_for(kFp32, 1, int4), "gemv");
 }
 
-TEST(Multiply, RunsTheMethodThatItIsGiven) {
+TEST(Matmul, RunsTheMethodThatItIsGiven) {
   if (micro_kernels().int16.gemm == nullptr) GTEST_SKIP() << "this CPU has no vector instructions";
   constexpr int64_t kSize = 64;
   Trial trial(8);
-  const Factor x(trial.normal(kSize * kSize), kSize);
-  const Factor weights(test::typed(DType::kFp16, {kSize, kSize}, as_doubles(trial.normal(kSize * kSize))));
+  const TestOperand x(trial.normal(kSize * kSize), kSize);
+  const TestOperand weights(test::typed(DType::kFp16, {kSize, kSize}, as_doubles(trial.normal(kSize * kSize))));
   const auto result = [&](Arithmetic arithmetic, std::optional<MatmulMethod> method) {
     std::vector<float> out(kSize * kSize);
     matmul({1, arithmetic}, {.m = kSize,
@@ -229,131 +236,144 @@ TEST(Multiply, RunsTheMethodThatItIsGiven) {
   EXPECT_EQ(result(Arithmetic::kAsFp16, MatmulMethod::kGemmInt16), result(Arithmetic::kAsFp16, {}));
 }
 
-TEST(Multiply, MatchesDoublePrecisionInEveryFormAndLayout) {
+TEST(Matmul, MatchesDoublePrecisionInEveryFormAndLayout) {
   test::check_property([](Trial& trial) {
     const int64_t rows = Trial::between(0, Trial::one_of({4, 20, 70}));
     const int64_t columns = Trial::between(0, Trial::one_of({4, 20, 70}));
-    const int64_t depth = Trial::flip() ? 64 * Trial::between(1, 3) : Trial::between(0, Trial::one_of({9, 70, 300}));
-    Factor left = any_factor(trial, Trial::between(0, 3) == 0 ? any_form() : Form::kVariable, rows, depth);
-    const Factor right = any_factor(trial, any_form(), columns, depth);
+    const int64_t k_size = Trial::flip() ? 64 * Trial::between(1, 3) : Trial::between(0, Trial::one_of({9, 70, 300}));
+    TestOperand left = any_operand(trial, Trial::between(0, 3) == 0 ? any_form() : Form::kVariable, rows, k_size);
+    const TestOperand right = any_operand(trial, any_form(), columns, k_size);
     if (!left.constant) trial.add_extremes(left.values);
-    check_product(trial, rows, columns, depth, left, right, Arithmetic::kFp32);
+    check_matmul(trial, rows, columns, k_size, left, right, Arithmetic::kFp32);
   });
 }
 
-TEST(Multiply, IntegerKernelsMatchDoublePrecision) {
+TEST(Matmul, IntegerKernelsMatchDoublePrecision) {
   test::check_property([](Trial& trial) {
     const Form form = static_cast<Form>(Trial::between(1, static_cast<int>(Form::kTernary)));
     const int64_t few = Trial::between(1, Trial::one_of({4, 20}));
     const int64_t many = form == Form::kTernary ? Trial::between(128, 140) : Trial::between(48, 60);
-    const int64_t depth = form == Form::kTernary ? 128 * Trial::between(1, 2)
-                          : Trial::flip()        ? 32 * Trial::between(2, 10)
-                                                 : Trial::between(48, Trial::one_of({300, 1100}));
-    Factor activations = any_factor(trial, Form::kVariable, few, depth);
-    const Factor weights = any_factor(trial, form, many, depth);
+    const int64_t k_size = form == Form::kTernary ? 128 * Trial::between(1, 2)
+                           : Trial::flip()        ? 32 * Trial::between(2, 10)
+                                                  : Trial::between(48, Trial::one_of({300, 1100}));
+    TestOperand activations = any_operand(trial, Form::kVariable, few, k_size);
+    const TestOperand weights = any_operand(trial, form, many, k_size);
     if (Trial::flip()) trial.add_extremes(activations.values);
     const Arithmetic arithmetic = Trial::one_of({Arithmetic::kAsFp16, Arithmetic::kAsFp16, Arithmetic::kAsInt8});
     if (Trial::between(0, 2) == 0) {
-      check_product(trial, many, few, depth, weights, activations, arithmetic);
+      check_matmul(trial, many, few, k_size, weights, activations, arithmetic);
     } else {
-      check_product(trial, few, many, depth, activations, weights, arithmetic);
+      check_matmul(trial, few, many, k_size, activations, weights, arithmetic);
     }
   });
 }
 
-/// A timeout or a lack of memory may end the first product of a weight, which is the one that fills its caches.
-TEST(Multiply, AProductThatIsStoppedLeavesNothingHalfMade) {
+/// A timeout or a lack of memory may end the first matmul of a weight, which is the one that fills its caches.
+TEST(Matmul, OneThatIsStoppedLeavesNothingHalfMade) {
   int left = 4 * static_cast<int>(Form::kTernary);
   test::check_property([&](Trial& trial) {
     if (left-- <= 0) return;
-    constexpr int64_t kLines = 130;
-    constexpr int64_t kDepth = 128;
+    constexpr int64_t kChannels = 130;
+    constexpr int64_t kColumns = 128;
     const int64_t rows = left % 4 == 0 ? 1 : 5;
-    const Factor activations(trial.normal(rows * kDepth), kDepth);
-    const Factor weights(stored(trial, static_cast<Form>(1 + left / 4), {kLines, kDepth}));
+    const TestOperand activations(trial.normal(rows * kColumns), kColumns);
+    const TestOperand weights(stored(trial, static_cast<Form>(1 + left / 4), {kChannels, kColumns}));
     if (left % 4 == 1) allow_prepack(*weights.constant, Prepack::kGemm);
-    if (interleaved_bytes(*weights.constant) > 0) allow_prepack(*weights.constant, Prepack::kInt4Gemv);
-    std::vector<float> out(rows * kLines);
+    if (gemv_int4_bytes(*weights.constant) > 0) allow_prepack(*weights.constant, Prepack::kInt4Gemv);
+    std::vector<float> out(rows * kChannels);
     const auto stop = [](const Tile& /*tile*/) { fail("stopped"); };
-    const TileCallback finish(stop);
+    const TileCallback epilogue(stop);
     test::on_every_target([&](const Context& /*context*/) {
       for (const size_t limit : {1, 0}) {
         set_max_memory(limit);
-        EXPECT_THROW(matmul({1, Arithmetic::kAsFp16}, {rows, kLines, kDepth, activations.matrix, weights.matrix,
-                                                       out.data(), kLines, nullptr, nullptr, &finish}),
+        EXPECT_THROW(matmul({1, Arithmetic::kAsFp16}, {.m = rows,
+                                                       .n = kChannels,
+                                                       .k = kColumns,
+                                                       .a = activations.matrix,
+                                                       .b = weights.matrix,
+                                                       .out = out.data(),
+                                                       .out_stride = kChannels,
+                                                       .epilogue = &epilogue}),
                      Error);
       }
     });
-    check_product(trial, rows, kLines, kDepth, activations, weights, Arithmetic::kAsFp16);
+    check_matmul(trial, rows, kChannels, kColumns, activations, weights, Arithmetic::kAsFp16);
   });
 }
 
-TEST(Multiply, TernaryWeightsOfManyLinesAndBlocksMatchDoublePrecision) {
+TEST(Matmul, TernaryWeightsOfManyChannelsAndBlocksMatchDoublePrecision) {
   int left = 4;  // The reference is too slow for more trials.
   test::check_property([&](Trial& trial) {
     if (left-- <= 0) return;
     const int64_t rows = 5 + left;
-    const int64_t lines = left % 2 == 0 ? 1152 : 1030;
-    const int64_t depth = 1280;
-    const Factor weights(ternary(trial, {lines, depth}, trial.integers(lines * depth, 0, 3), left < 2 ? 10 : 2));
-    check_product(trial, rows, lines, depth, any_factor(trial, Form::kVariable, rows, depth), weights,
-                  left == 1 ? Arithmetic::kAsInt8 : Arithmetic::kAsFp16);
+    const int64_t channels = left % 2 == 0 ? 1152 : 1030;
+    const int64_t k_size = 1280;
+    const TestOperand weights(
+        ternary(trial, {channels, k_size}, trial.integers(channels * k_size, 0, 3), left < 2 ? 10 : 2));
+    check_matmul(trial, rows, channels, k_size, any_operand(trial, Form::kVariable, rows, k_size), weights,
+                 left == 1 ? Arithmetic::kAsInt8 : Arithmetic::kAsFp16);
   });
 }
 
-TEST(Multiply, FewRowsMatchDoublePrecisionForAnyBlockOfScales) {
+TEST(Matmul, FewRowsMatchDoublePrecisionForAnyBlockOfScales) {
   test::check_property([](Trial& trial) {
     const int64_t block = Trial::one_of({8, 24, 32, 128});
-    const int64_t depth = round_up(Trial::between(128, 600), block);
-    const Shape shape{Trial::between(5, Trial::one_of({22, 22, 140})), depth};
-    const Shape blocks{Trial::one_of<int64_t>({1, shape[0], shape[0]}), depth / block};
+    const int64_t k_size = round_up(Trial::between(128, 600), block);
+    const Shape shape{Trial::between(5, Trial::one_of({22, 22, 140})), k_size};
+    const Shape blocks{Trial::one_of<int64_t>({1, shape[0], shape[0]}), k_size / block};
     const DType dtype = Trial::one_of({DType::kInt4, DType::kUint4, DType::kInt8, DType::kUint8});
     const int low = is_signed_integer(dtype) ? -(1 << (bits_of(dtype) - 1)) : 0;
     const auto integers = [&](const Shape& size) {
       return test::typed(dtype, size, as_doubles(trial.integers(size.count(), low, low + (1 << bits_of(dtype)) - 1)));
     };
-    const Factor weights(make_stored(
+    const TestOperand weights(make_stored(
         {DType::kFp16, shape},
         Affine{integers(shape), test::typed(DType::kFp16, blocks, as_doubles(trial.normal(blocks.count(), 0.1F))),
                Trial::flip() ? integers(blocks) : nullptr}));
-    if (interleaved_bytes(*weights.constant) > 0 && Trial::between(0, 3) > 0)
+    if (gemv_int4_bytes(*weights.constant) > 0 && Trial::between(0, 3) > 0)
       allow_prepack(*weights.constant, Prepack::kInt4Gemv);
     const int64_t rows = Trial::between(1, 2);
-    Factor activations(trial.normal(rows * depth), depth);
+    TestOperand activations(trial.normal(rows * k_size), k_size);
     if (Trial::flip()) trial.add_extremes(activations.values);
     if (Trial::between(0, 2) == 0) {
-      check_product(trial, shape[0], rows, depth, weights, activations, Arithmetic::kAsFp16);
+      check_matmul(trial, shape[0], rows, k_size, weights, activations, Arithmetic::kAsFp16);
     } else {
-      check_product(trial, rows, shape[0], depth, activations, weights, Arithmetic::kAsFp16);
+      check_matmul(trial, rows, shape[0], k_size, activations, weights, Arithmetic::kAsFp16);
     }
   });
 }
 
-TEST(Multiply, InterleavedWeightsDeclineAHugeChannelThatMeetsZeros) {
-  constexpr int64_t kLines = 40;
-  constexpr int64_t kDepth = 128;
+TEST(Matmul, TheInt4GemvDeclinesAHugeChannelThatMeetsZeros) {
+  constexpr int64_t kChannels = 40;
+  constexpr int64_t kColumns = 128;
   Trial trial(6);
-  std::vector<int32_t> integers = trial.integers(kLines * kDepth, -8, 7);
-  for (int64_t j = 0; j < kLines; ++j) integers[j * kDepth + 3] = 0;
+  std::vector<int32_t> integers = trial.integers(kChannels * kColumns, -8, 7);
+  for (int64_t j = 0; j < kChannels; ++j) integers[j * kColumns + 3] = 0;
   for (const int64_t target : available_targets()) {
     force_target(target);
-    const Factor weights(make_stored({DType::kFp16, {kLines, kDepth}},
-                                     Affine{test::typed(DType::kInt4, {kLines, kDepth}, as_doubles(integers)),
-                                            test::typed(DType::kFp16, {1, 1}, {0.3})}));
-    if (interleaved_bytes(*weights.constant) == 0) continue;
+    const TestOperand weights(make_stored({DType::kFp16, {kChannels, kColumns}},
+                                          Affine{test::typed(DType::kInt4, {kChannels, kColumns}, as_doubles(integers)),
+                                                 test::typed(DType::kFp16, {1, 1}, {0.3})}));
+    if (gemv_int4_bytes(*weights.constant) == 0) continue;
     allow_prepack(*weights.constant, Prepack::kInt4Gemv);
-    std::vector<float> x = trial.normal(kDepth);
-    std::vector<float> exact(kLines);
-    std::vector<float> out(kLines);
-    Matmul problem{1, kLines, kDepth, Matrix::row_major(x.data(), kDepth), weights.matrix, exact.data(), kLines};
+    std::vector<float> x = trial.normal(kColumns);
+    std::vector<float> exact(kChannels);
+    std::vector<float> out(kChannels);
+    Matmul problem{.m = 1,
+                   .n = kChannels,
+                   .k = kColumns,
+                   .a = Matrix::row_major(x.data(), kColumns),
+                   .b = weights.matrix,
+                   .out = exact.data(),
+                   .out_stride = kChannels};
     matmul({}, problem);
     problem.out = out.data();
-    const Context rounding{1, Arithmetic::kAsFp16};
-    EXPECT_TRUE(gemv_int4(rounding, Gemv(problem)));
+    const Context quantizing{1, Arithmetic::kAsFp16};
+    EXPECT_TRUE(gemv_int4(quantizing, Gemv(problem)));
     EXPECT_GT(test::snr_db(out, exact), 85);
     x[3] = 1000;
-    EXPECT_FALSE(gemv_int4(rounding, Gemv(problem)));
-    matmul(rounding, problem);
+    EXPECT_FALSE(gemv_int4(quantizing, Gemv(problem)));
+    matmul(quantizing, problem);
     EXPECT_GT(test::snr_db(out, exact), 75);
   }
   force_target(0);
@@ -362,70 +382,83 @@ TEST(Multiply, InterleavedWeightsDeclineAHugeChannelThatMeetsZeros) {
 /// The accuracy of a method, less that of fp16 inputs and results, with four huge channels whose weights get a factor.
 double margin_over_fp16(bool is_ternary, float weight_factor, bool (*method)(const Context&, const Matmul&)) {
   constexpr int64_t kRows = 24;
-  constexpr int64_t kLines = 128;
-  constexpr int64_t kDepth = 512;
+  constexpr int64_t kChannels = 128;
+  constexpr int64_t kColumns = 512;
   Trial trial(3);
-  std::vector<float> x = trial.normal(kRows * kDepth);
-  std::vector<float> w = trial.normal(kLines * kDepth, 0.05F);
-  std::vector<int32_t> indices = trial.integers(kLines * kDepth, 0, 2);
+  std::vector<float> x = trial.normal(kRows * kColumns);
+  std::vector<float> w = trial.normal(kChannels * kColumns, 0.05F);
+  std::vector<int32_t> indices = trial.integers(kChannels * kColumns, 0, 2);
   for (const int64_t channel : {5, 6, 200, 411}) {
-    for (int64_t i = 0; i < kRows; ++i) x[i * kDepth + channel] *= 1000;
-    for (int64_t j = 0; j < kLines && weight_factor != 1; ++j) {
-      w[j * kDepth + channel] *= weight_factor;
-      indices[j * kDepth + channel] = 1;
+    for (int64_t i = 0; i < kRows; ++i) x[i * kColumns + channel] *= 1000;
+    for (int64_t j = 0; j < kChannels && weight_factor != 1; ++j) {
+      w[j * kColumns + channel] *= weight_factor;
+      indices[j * kColumns + channel] = 1;
     }
   }
-  std::fill_n(x.begin(), kDepth, 0.0F);
-  const Factor weights(is_ternary ? ternary(trial, {kLines, kDepth}, indices, kDepth / 128)
-                                  : test::typed(DType::kFp16, {kLines, kDepth}, as_doubles(w)));
-  std::vector<float> exact(kRows * kLines);
+  std::fill_n(x.begin(), kColumns, 0.0F);
+  const TestOperand weights(is_ternary ? ternary(trial, {kChannels, kColumns}, indices, kColumns / 128)
+                                       : test::typed(DType::kFp16, {kChannels, kColumns}, as_doubles(w)));
+  std::vector<float> exact(kRows * kChannels);
   std::vector<float> fp16(exact.size());
-  for (int64_t i = 0; i < kRows * kLines; ++i) {
+  for (int64_t i = 0; i < kRows * kChannels; ++i) {
     double sums[2] = {};
-    for (int64_t k = 0; k < kDepth; ++k) {
-      sums[0] += x[i / kLines * kDepth + k] * weights.at(i % kLines, k);
-      sums[1] += round_to_half(x[i / kLines * kDepth + k]) * weights.at(i % kLines, k);
+    for (int64_t k = 0; k < kColumns; ++k) {
+      sums[0] += x[i / kChannels * kColumns + k] * weights.at(i % kChannels, k);
+      sums[1] += round_to_half(x[i / kChannels * kColumns + k]) * weights.at(i % kChannels, k);
     }
     exact[i] = static_cast<float>(sums[0]);
     fp16[i] = round_to_half(static_cast<float>(sums[1]));
   }
   std::vector<float> out(exact.size(), 1);
-  EXPECT_TRUE(method({2, Arithmetic::kAsFp16},
-                     {kRows, kLines, kDepth, Matrix::row_major(x.data(), kDepth), weights.matrix, out.data(), kLines}));
-  EXPECT_EQ(std::count(out.begin(), out.begin() + kLines, 0.0F), kLines) << "a row of zeros gives zeros";
+  EXPECT_TRUE(method({2, Arithmetic::kAsFp16}, {.m = kRows,
+                                                .n = kChannels,
+                                                .k = kColumns,
+                                                .a = Matrix::row_major(x.data(), kColumns),
+                                                .b = weights.matrix,
+                                                .out = out.data(),
+                                                .out_stride = kChannels}));
+  EXPECT_EQ(std::count(out.begin(), out.begin() + kChannels, 0.0F), kChannels) << "a row of zeros gives zeros";
   return test::snr_db(out, exact) - test::snr_db(fp16, exact);
 }
 
-TEST(Multiply, HugeChannelsCostNoMoreThanInFp16) {
+TEST(Matmul, HugeChannelsCostNoMoreThanInFp16) {
   for (const float weight_factor : {1.0F, 0.001F}) {
     EXPECT_GT(margin_over_fp16(false, weight_factor, gemm_quantized), -3) << weight_factor;
     EXPECT_GT(margin_over_fp16(true, weight_factor, gemm_ternary_lut), -3) << weight_factor;
   }
 }
 
-TEST(Multiply, SumTablesDeclineWhatWouldDrownTheOtherChannels) {
-  constexpr int64_t kLines = 1024;
-  constexpr int64_t kDepth = 256;
+TEST(Matmul, TheTernaryLutDeclinesWhatWouldDrownTheOtherChannels) {
+  constexpr int64_t kChannels = 1024;
+  constexpr int64_t kColumns = 256;
   Trial trial(4);
-  std::vector<float> x = trial.normal(8 * kDepth);
-  std::vector<int32_t> indices = trial.integers(kLines * kDepth, 0, 2);
-  for (int64_t j = 0; j < kLines; ++j) indices[j * kDepth] = j == 0 ? 2 : 1;
-  const Factor weights(ternary(trial, {kLines, kDepth}, indices, 1));
-  std::vector<float> out(8 * kLines);
-  const Matmul problem{8, kLines, kDepth, Matrix::row_major(x.data(), kDepth), weights.matrix, out.data(), kLines};
+  std::vector<float> x = trial.normal(8 * kColumns);
+  std::vector<int32_t> indices = trial.integers(kChannels * kColumns, 0, 2);
+  for (int64_t j = 0; j < kChannels; ++j) indices[j * kColumns] = j == 0 ? 2 : 1;
+  const TestOperand weights(ternary(trial, {kChannels, kColumns}, indices, 1));
+  std::vector<float> out(8 * kChannels);
+  const Matmul problem{.m = 8,
+                       .n = kChannels,
+                       .k = kColumns,
+                       .a = Matrix::row_major(x.data(), kColumns),
+                       .b = weights.matrix,
+                       .out = out.data(),
+                       .out_stride = kChannels};
   EXPECT_TRUE(gemm_ternary_lut({}, problem));
   x[0] = 1000;
   EXPECT_FALSE(gemm_ternary_lut({}, problem));
 }
 
-TEST(Multiply, NoIntegerSumOverflowsWhenBothLinesPointTheSameWay) {
+TEST(Matmul, NoIntegerSumOverflowsWhenBothRowsPointTheSameWay) {
   constexpr int64_t kSize = 256;
   Trial trial(5);
-  const Factor x(std::vector<float>(8 * kSize, 3), kSize);
-  const Factor weights(ternary(trial, {kSize, kSize}, std::vector<int32_t>(kSize * kSize, 2), 1));
+  const TestOperand x(std::vector<float>(8 * kSize, 3), kSize);
+  const TestOperand weights(ternary(trial, {kSize, kSize}, std::vector<int32_t>(kSize * kSize, 2), 1));
   for (const auto method : {gemm_quantized, gemm_ternary_lut}) {
     std::vector<float> out(8 * kSize);
-    ASSERT_TRUE(method({}, {8, kSize, kSize, x.matrix, weights.matrix, out.data(), kSize}));
+    ASSERT_TRUE(method(
+        {},
+        {.m = 8, .n = kSize, .k = kSize, .a = x.matrix, .b = weights.matrix, .out = out.data(), .out_stride = kSize}));
     for (int64_t j = 0; j < kSize; ++j) EXPECT_NEAR(out[j], 3 * kSize * weights.at(j, 0), 1);
   }
 }

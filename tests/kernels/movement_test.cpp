@@ -99,13 +99,13 @@ TEST(Convert, WidensAnyRangeOfEveryIntegerType) {
   }
 }
 
-TEST(Convert, AgreesWithTheScalarFormsOnEveryHalfAndEveryTie) {
-  std::vector<uint16_t> halves(65536 + 3);
-  std::iota(halves.begin(), halves.end(), 0);
-  std::vector<double> widened(halves.size());
-  std::ranges::transform(halves, widened.begin(), half_to_float);
+TEST(Convert, AgreesWithTheScalarFormsOnEveryFp16ValueAndEveryTie) {
+  std::vector<uint16_t> fp16_values(65536 + 3);
+  std::iota(fp16_values.begin(), fp16_values.end(), 0);
+  std::vector<double> widened(fp16_values.size());
+  std::ranges::transform(fp16_values, widened.begin(), half_to_float);
   std::vector<float> near{65519.9F, 65520, -1e30F, 1e-30F};
-  for (size_t i = 0; i + 1 < halves.size(); ++i) {
+  for (size_t i = 0; i + 1 < fp16_values.size(); ++i) {
     const auto tie = static_cast<float>((widened[i] + widened[i + 1]) / 2);
     near.insert(near.end(), {tie, std::nextafter(tie, i % 3 == 0 ? 0 : 2 * tie)});
   }
@@ -113,8 +113,8 @@ TEST(Convert, AgreesWithTheScalarFormsOnEveryHalfAndEveryTie) {
   std::ranges::transform(near, rounded.begin(), round_to_half);
   EXPECT_NO_THROW(test::on_every_target([&](const Context& context) {
     if (context.threads > 1) return;
-    std::vector<float> got(halves.size());
-    widen(DType::kFp16, halves.data(), 0, std::ssize(halves), got.data());
+    std::vector<float> got(fp16_values.size());
+    widen(DType::kFp16, fp16_values.data(), 0, std::ssize(fp16_values), got.data());
     test::require_close(got, widened, 0, 0);
     got = near;
     round_to_fp16(got.data(), std::ssize(got));

@@ -19,24 +19,24 @@ double activate(CellActivation activation, double x) {
 }
 
 template <class T>
-double product(const Matrix& weights, const float* bias, int64_t line, const T* values) {
-  double sum = bias != nullptr ? bias[line] : 0;
+double affine(const Matrix& weights, const float* bias, int64_t row, const T* values) {
+  double sum = bias != nullptr ? bias[row] : 0;
   for (int64_t k = 0; k < weights.row_stride; ++k)
-    sum += double{weights.data[line * weights.row_stride + k]} * values[k];
+    sum += double{weights.data[row * weights.row_stride + k]} * values[k];
   return sum;
 }
 
-void step(const Recurrence& layer, const float* x, double* state, double* memory) {
+void advance(const Recurrence& layer, const float* x, double* state, double* cell_state) {
   const int64_t n = layer.hidden;
   const Doubles old(state, state + n);
-  const auto input = [&](int64_t line) { return product(layer.input_weights, layer.input_bias, line, x); };
-  const auto recurrent = [&](int64_t line, const Doubles& h) {
-    return product(layer.hidden_weights, layer.hidden_bias, line, h.data());
+  const auto input = [&](int64_t row) { return affine(layer.input_weights, layer.input_bias, row, x); };
+  const auto recurrent = [&](int64_t row, const Doubles& h) {
+    return affine(layer.hidden_weights, layer.hidden_bias, row, h.data());
   };
-  const auto both = [&](int64_t line) { return input(line) + recurrent(line, old); };
-  const auto gate = [&](int64_t line) {
+  const auto both = [&](int64_t row) { return input(row) + recurrent(row, old); };
+  const auto gate = [&](int64_t row) {
     const bool peeps = layer.cell == Cell::kLstm && layer.peepholes != nullptr;
-    return activate(layer.gate, both(line) + (peeps ? layer.peepholes[line] * memory[line % n] : 0));
+    return activate(layer.gate, both(row) + (peeps ? layer.peepholes[row] * cell_state[row % n] : 0));
   };
   Doubles reset(n);
   for (int64_t j = 0; j < n; ++j) reset[j] = gate(j) * old[j];
@@ -44,9 +44,9 @@ void step(const Recurrence& layer, const float* x, double* state, double* memory
     if (layer.cell == Cell::kPlain) {
       state[j] = activate(layer.candidate, both(j));
     } else if (layer.cell == Cell::kLstm) {
-      memory[j] = std::clamp<double>(gate(n + j) * memory[j] + gate(j) * activate(layer.candidate, both(3 * n + j)),
-                                     -layer.clip, layer.clip);
-      state[j] = gate(2 * n + j) * activate(layer.output, memory[j]);
+      cell_state[j] = std::clamp<double>(
+          gate(n + j) * cell_state[j] + gate(j) * activate(layer.candidate, both(3 * n + j)), -layer.clip, layer.clip);
+      state[j] = gate(2 * n + j) * activate(layer.output, cell_state[j]);
     } else {
       const double past = layer.cell == Cell::kGru ? recurrent(n + j, reset) : gate(j) * recurrent(n + j, old);
       state[j] = (1 - gate(2 * n + j)) * activate(layer.candidate, input(n + j) + past) + gate(2 * n + j) * old[j];
@@ -80,14 +80,14 @@ TEST(Recurrent, MatchesTheDefinition) {
     const int64_t size = layer.batch * layer.row_stride;
     layer.sequence_stride = size;
 
-    // The state, the memory and the sequence lie one after another, so that a stray write shows.
+    // The state, the cell state and the sequence lie one after another, so that a stray write shows.
     const std::vector<float> initial = trial.normal((2 + layer.time_steps) * size);
     Doubles expected(initial.begin(), initial.end());
     for (int64_t t = 0; t < layer.time_steps; ++t) {
       for (int64_t i = 0; i < layer.batch; ++i) {
         double* state = expected.data() + i * layer.row_stride;
-        step(layer, x.data() + ((layer.reverse ? layer.time_steps - 1 - t : t) * layer.batch + i) * layer.inputs, state,
-             state + size);
+        advance(layer, x.data() + ((layer.reverse ? layer.time_steps - 1 - t : t) * layer.batch + i) * layer.inputs,
+                state, state + size);
         std::copy_n(state, layer.hidden, state + (2 + t) * size);
       }
     }

@@ -1,7 +1,5 @@
-// Some rows of one head, over some of its positions.
+// The two methods of attention, each for one tile: some queries of one head, over some of its positions.
 #pragma once
-
-#include <utility>
 
 #include "kernels/matmul.h"
 
@@ -18,13 +16,13 @@ struct AttentionTile {
   int64_t rows = 0;
   int64_t features = 0;
   int64_t value_features = 0;
-  Range live;
+  Range live;  ///< The positions to attend to.
   Matrix query;
-  /// Their lines are all the head's positions.
+  /// Each has a row for every position of the head.
   Matrix keys;
   Matrix values;
-  /// Tiles with the same number have the same keys and values, and mostly stay within `likely`.
-  std::uint64_t memory_id = 0;
+  /// Tiles with the same `kv_id` have the same keys and values, and their `live` is mostly within `likely`.
+  std::uint64_t kv_id = 0;
   Range likely;
   float scale = 1;
   Addend bias;
@@ -34,18 +32,14 @@ struct AttentionTile {
   int64_t out_stride = 0;
 };
 
-inline Matrix transposed(Matrix matrix) {
-  std::swap(matrix.row_stride, matrix.k_stride);
-  return matrix;
-}
+// Each returns the least of the queries' largest scores, which the caller needs to prove that skipping was right.
 
-// Each returns the least of the rows' largest scores.
+/// For a few queries: a GEMV with the keys gives each a row of scores, and after the softmax a second takes the values.
+float attend_by_gemv(const AttentionTile& tile);
 
-/// With a row of scores for each query, which suits a few of them.
-float attend_by_rows(const AttentionTile& tile);
-
-/// For at most a panel of rows. Each query has a lane, so the keys and values need no packing, the scores come out as
-/// the panel of the second product, and no sum crosses lanes.
-float attend_by_lanes(const AttentionTile& tile);
+/// Flash attention, for at most a panel of queries. It computes the transposed scores, keys * transpose(queries), so
+/// each query has a lane. The keys and values are then the broadcast operand of the micro-kernel and need no packing,
+/// the scores come out as the panel of the second GEMM, and no sum of the softmax crosses lanes.
+float attend_flash(const AttentionTile& tile);
 
 }  // namespace milrun::kernels

@@ -1,11 +1,12 @@
-#include "kernels/conv/depthwise.h"
-
+// Depthwise convolution. A band of one input channel is copied with its border, as for im2col. Each vector of outputs
+// is then a weighted sum of shifted loads from that copy, one for each tap.
 #include <algorithm>
 
 #include "core/buffer.h"
 #include "core/stop_check.h"
 #include "core/thread_pool.h"
-#include "kernels/conv/unfold.h"
+#include "kernels/conv/im2col.h"
+#include "kernels/conv/methods.h"
 #include "kernels/decode.h"
 #include "kernels/targets.h"
 
@@ -94,8 +95,8 @@ void convolve_depthwise(const Context& context, const Convolution& conv) {
   const int64_t columns = std::min(width.output, kBandFloats);
   const int64_t rows =
       ceil_div(height.output, ceil_div(height.output, ceil_div(kBandFloats / columns, height.stride * width.stride)));
-  const Unfolding unfolding(conv, rows, columns, true);
-  const std::vector<int64_t> offsets = unfolding.tap_offsets(1);
+  const Im2col im2col(conv, rows, columns, true);
+  const std::vector<int64_t> offsets = im2col.tap_offsets(1);
   const int64_t taps = conv.taps();
   const float* weights =
       conv.weight.stored != nullptr ? static_cast<const float*>(words_of(*conv.weight.stored)) : conv.weight.data;
@@ -105,7 +106,7 @@ void convolve_depthwise(const Context& context, const Convolution& conv) {
   const int64_t grain = ceil_div(2 * kStreamGrain, (rows * columns + 32) * taps * conv.outputs);
   parallel_ranges(context.threads, bands.count(), grain, [&](int64_t begin, int64_t end) {
     thread_local Buffer scratch;
-    auto* unfolded = scratch.reserve_for<float>(unfolding.channel_size());
+    auto* patches = scratch.reserve_for<float>(im2col.channel_size());
     for (Shape band = unflatten(begin, bands); begin < end; ++begin, next_index(band, bands)) {
       if (grain == 1) StopCheck::poll();
       const int64_t input = band[0] * conv.groups + band[1];
@@ -114,11 +115,11 @@ void convolve_depthwise(const Context& context, const Convolution& conv) {
       const int64_t band_rows = std::min(rows, height.output - y);
       const int64_t band_columns = std::min(columns, width.output - x);
       const int64_t first = (band[2] * height.output + y) * width.output + x;
-      unfolding.unfold(conv.x + input * conv.input_size(), band[2], y, x, unfolded);
+      im2col.fill(conv.x + input * conv.input_size(), band[2], y, x, patches);
       for (int64_t i = 0; i < conv.outputs; ++i) {
         const int64_t channel = band[1] * conv.outputs + i;
         kernel({offsets.data(), weights + channel * taps, taps, conv.bias != nullptr ? conv.bias[channel] : 0.0F},
-               unfolded, unfolding.row_stride(), band_rows, band_columns,
+               patches, im2col.row_stride(), band_rows, band_columns,
                conv.out + (input * conv.outputs + i) * conv.output_size() + first, width.output);
       }
       if (conv.epilogue != nullptr)

@@ -1,4 +1,5 @@
-// Transposed convolution: a product gives each input position's share of each tap, and the shares are added in place.
+// Transposed convolution, by col2im: a GEMM gives what each input position contributes through each tap, called its
+// share, and each share is then added to the output that it falls on.
 #include <algorithm>
 
 #include "core/buffer.h"

@@ -1,15 +1,19 @@
-#include "kernels/conv/winograd.h"
-
+// 3 by 3 convolution by Winograd's F(2x2, 3x3), which takes 16 multiplications for a 2 by 2 tile of outputs, and not
+// 36.
+//
+// Each 4 by 4 tile of inputs is transformed to 16 values, called points, and so is each filter, once. For each point,
+// one GEMM multiplies weights [outputs, inputs] by tiles [inputs, tiles]. The 16 sums of a tile are then transformed
+// back to its four outputs.
 #include <algorithm>
 #include <atomic>
 
 #include "core/buffer.h"
 #include "core/thread_pool.h"
-#include "kernels/conv/unfold.h"
+#include "kernels/conv/im2col.h"
+#include "kernels/conv/methods.h"
 #include "kernels/decode.h"
-#include "kernels/matmul/exact_operands.h"
+#include "kernels/matmul/methods.h"
 #include "kernels/prepack.h"
-#include "kernels/share.h"
 #include "kernels/targets.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -26,12 +30,12 @@ using Floats = hn::ScalableTag<float>;
 /// From the 4 by 4 inputs of each tile to its 16 points. Both sides have room for whole vectors.
 void to_points(const float* inputs, const int64_t* offsets, int64_t tiles, float* points, int64_t stride) {
   const Floats d;
-  const auto combine = [](hn::Vec<Floats>* v, int64_t step) HWY_ATTR {
-    const auto second = v[step];
-    v[0] = hn::Sub(v[0], v[2 * step]);
-    v[step] = hn::Add(second, v[2 * step]);
-    v[2 * step] = hn::Sub(v[2 * step], second);
-    v[3 * step] = hn::Sub(second, v[3 * step]);
+  const auto combine = [](hn::Vec<Floats>* v, int64_t apart) HWY_ATTR {
+    const auto second = v[apart];
+    v[0] = hn::Sub(v[0], v[2 * apart]);
+    v[apart] = hn::Add(second, v[2 * apart]);
+    v[2 * apart] = hn::Sub(v[2 * apart], second);
+    v[3 * apart] = hn::Sub(second, v[3 * apart]);
   };
   for (int64_t tile = 0; tile < tiles; tile += hn::MaxLanes(d)) {
     hn::Vec<Floats> v[16];
@@ -107,13 +111,14 @@ PointWeights transform_weights(const Constant& weights) {
   return result;
 }
 
-/// `tiling` is the convolution whose taps are the inputs of a tile. Returns false as `convolve_winograd` does.
+/// `tiling` describes the input tiles as a convolution with 4 by 4 taps and a stride of 2, so that Im2col can gather
+/// them. Returns false as `convolve_winograd` does.
 bool convolve_band(const Context& context, const Convolution& conv, const Convolution& tiling, int64_t image,
                    int64_t first_row, int64_t rows) {
   const Constant& weights = *conv.weight.stored->derived.find<PointWeights>()->constant;
   const int64_t across = tiling.axes[2].output;
   const int64_t tiles = rows * across;
-  // The spare tiles hold copies of inputs, and make every panel a whole one.
+  // The GEMM is quicker on whole vectors. The extra tiles hold other inputs, and their results are not used.
   const int64_t columns = round_up(tiles, 8);
   const int64_t room = round_up(tiles, kWidestVector);
   // One more vector keeps the points of a tile in different cache sets.
@@ -124,36 +129,36 @@ bool convolve_band(const Context& context, const Convolution& conv, const Convol
   float* sums = points + kPoints * point_stride;
   const int64_t grain = ceil_div(kStreamGrain, kPoints * tiles);
 
-  const Unfolding unfolding(tiling, rows, across, false);
-  const std::vector<int64_t> offsets = unfolding.tap_offsets(1);
+  const Im2col im2col(tiling, rows, across, false);
+  const std::vector<int64_t> offsets = im2col.tap_offsets(1);
   parallel_ranges(context.threads, conv.inputs, grain, [&](int64_t begin, int64_t end) {
-    std::vector<float> unfolded(unfolding.channel_size() + kWidestVector);
+    std::vector<float> patches(im2col.channel_size() + kWidestVector);
     for (int64_t c = begin; c < end; ++c) {
-      unfolding.unfold(conv.x + (image * conv.inputs + c) * conv.input_size(), 0, first_row, 0, unfolded.data());
-      HWY_DYNAMIC_DISPATCH(to_points)(unfolded.data(), offsets.data(), columns, points + c * room, point_stride);
+      im2col.fill(conv.x + (image * conv.inputs + c) * conv.input_size(), 0, first_row, 0, patches.data());
+      HWY_DYNAMIC_DISPATCH(to_points)(patches.data(), offsets.data(), columns, points + c * room, point_stride);
     }
   });
-  const auto product_at = [&](int64_t point) {
-    const Matrix left = Matrix::row_major(weights, point * conv.outputs * conv.inputs, conv.inputs);
-    return Matmul{conv.outputs,
-                  columns,
-                  conv.inputs,
-                  left,
-                  Matrix::column_major(points + point * point_stride, room),
-                  sums + point * sum_stride,
-                  room};
+  const auto matmul_at = [&](int64_t point) {
+    return Matmul{.m = conv.outputs,
+                  .n = columns,
+                  .k = conv.inputs,
+                  .a = Matrix::row_major(weights, point * conv.outputs * conv.inputs, conv.inputs),
+                  .b = Matrix::column_major(points + point * point_stride, room),
+                  .out = sums + point * sum_stride,
+                  .out_stride = room};
   };
-  // These two points take in a tile's four inner inputs, so a huge input shows in them. Checking the noise of all
-  // points would cost ResNet-18 over 5% of its time.
+  // Points 5 and 6 are sums and differences of a tile's four inner inputs, so any huge input shows in them. They go
+  // first, and the others skip the noise guard unless one of these was noisy. Guarding all 16 would cost ResNet-18 over
+  // 5% of its time.
   constexpr int64_t kFirstChecked = 5;
   bool was_noisy[2] = {};
   parallel_for(context.threads, 2, [&](int64_t i) {
-    Matmul problem = product_at(kFirstChecked + i);
+    Matmul problem = matmul_at(kFirstChecked + i);
     problem.was_noisy = &was_noisy[i];
     matmul({1, context.arithmetic}, problem);
   });
   parallel_for(context.threads, kPoints - 2, [&](int64_t i) {
-    Matmul problem = product_at(i < kFirstChecked ? i : i + 2);
+    Matmul problem = matmul_at(i < kFirstChecked ? i : i + 2);
     problem.skips_noise_check = !was_noisy[0] && !was_noisy[1];
     matmul({1, context.arithmetic}, problem);
   });
@@ -180,7 +185,7 @@ bool convolve_band(const Context& context, const Convolution& conv, const Convol
 }  // namespace
 
 bool suits_winograd(const Convolution& conv) {
-  // With fewer channels, the two transforms cost more than the products.
+  // With fewer channels, the two transforms cost more than the GEMMs.
   constexpr int64_t kLeastChannels = 32;
   const auto is_plain = [](const ConvAxis& axis) {
     return axis.taps == 3 && axis.stride == 1 && axis.dilation == 1 && axis.output > 1;
@@ -193,7 +198,8 @@ bool suits_winograd(const Convolution& conv) {
 }
 
 bool convolve_winograd(const Context& context, const Convolution& conv) {
-  // The matmuls see sums of inputs, so they cannot tell that fp16 would have had no error in those.
+  // Inputs that are fp16 values already, such as pixels, lose nothing in fp16, so int16 would be the less accurate. The
+  // noise guard cannot tell, since it sees only sums of them.
   const bool is_exact = context.arithmetic == Arithmetic::kAsFp16 &&
                         are_fp16_values(conv.x, conv.batch * conv.inputs * conv.input_size());
   const Context chosen{context.threads, is_exact ? Arithmetic::kFp32 : context.arithmetic};

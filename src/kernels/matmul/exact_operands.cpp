@@ -1,12 +1,12 @@
-#include "kernels/matmul/exact_operands.h"
-
+// Finds the matmuls that fp16 gets exactly right, and a quantized kernel would not. Each scan stops at the first value
+// that rules the case out, which for trained weights and their activations is among the first few.
 #include <algorithm>
 #include <array>
 #include <bit>
 #include <cmath>
 
 #include "kernels/decode.h"
-#include "kernels/matrix.h"
+#include "kernels/matmul/methods.h"
 
 namespace milrun::kernels {
 namespace {
@@ -29,17 +29,17 @@ Scan scan_run(const float* values, int64_t count) {
   return std::all_of(values, values + count, kTest) ? Scan::kHolds : Scan::kFails;
 }
 
-/// Zeros alone do not count, as integers get them right.
+/// Whether every element passes the test. A matrix of only zeros does not count, as the quantized kernels get it right.
 template <bool kTest(float)>
-bool holds_for_all(const Matrix& matrix, int64_t lines, int64_t depth) {
+bool holds_for_all(const Matrix& matrix, int64_t rows, int64_t k_size) {
   std::array<float, 64> strip{};
-  const bool is_by_line = is_row_major(matrix);
-  const int64_t length = is_by_line ? depth : lines;
+  const bool is_by_row = is_row_major(matrix);
+  const int64_t length = is_by_row ? k_size : rows;
   Scan scan = Scan::kZeros;
-  for (int64_t outer = 0; outer < (is_by_line ? lines : depth); ++outer) {
+  for (int64_t outer = 0; outer < (is_by_row ? rows : k_size); ++outer) {
     for (int64_t first = 0; first < length; first += std::ssize(strip)) {
       const Range inner{first, std::min(std::ssize(strip), length - first)};
-      if (is_by_line) {
+      if (is_by_row) {
         read_rows(matrix, {outer, 1}, inner, strip.data(), inner.count);
       } else {
         read_columns(matrix, inner, {outer, 1}, strip.data(), inner.count);

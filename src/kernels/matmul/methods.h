@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "kernels/matmul.h"
+#include "kernels/matmul/equalization.h"
 
 namespace milrun::kernels {
 
@@ -31,7 +32,14 @@ void gemv_affine(const Context& context, const Gemv& gemv);
 /// Whether the weights are 4-bit or 8-bit affine ones, with 64 bytes or more to a row and whole words to a scale.
 bool suits_gemv_affine(const Matrix& weights, int64_t k);
 
+/// sums[j] += the dot product of `x`, quantized to int16, and row j of such weights, which it never decodes to memory.
+/// Returns false, with nothing done, if `x` would lose too much.
+bool add_affine_dots(const float* x, const Matrix& weights, const Equalization& equalization, Range rows,
+                     int64_t k_size, float* sums);
+
 // gemv_int4.cpp
+/// The size of the Prepack::kInt4Gemv copy, or 0 if these weights or this CPU can have none.
+int64_t gemv_int4_bytes(const Constant& weights);
 /// Whether the weights are the whole of a constant that may have the Prepack::kInt4Gemv copy.
 bool suits_gemv_int4(const Matrix& weights, int64_t n, int64_t k);
 /// Declines activations that are not finite, or that would lose too much in int16.
@@ -55,22 +63,35 @@ bool suits_sparse(const Matmul& problem);
 /// Declines activations that are not finite, since their products with the missing zeros would be NaN.
 bool matmul_sparse(const Context& context, const Matmul& given);
 
+// exact_operands.cpp
+/// Whether all activations are whole or have four significant bits at most, as in one-hot rows, counts and masks; or
+/// the weights are such, and the activations are fp16 values. One operand is stored.
+bool has_exact_terms(const Matmul& problem);
+
+/// Whether all `count` values are fp16 ones, and some are not zero.
+bool are_fp16_values(const float* values, int64_t count);
+
+bool has_negative(const Constant& weights);
+
+// Helpers.
+
 /// sums[j] += factors[k] * rows[k][j], for each k in turn.
-void add_multiples(const float* factors, const float* const* rows, int64_t depth, int64_t count, float* sums);
+void add_multiples(const float* factors, const float* const* rows, int64_t k_size, int64_t count, float* sums);
 
 /// Sets a tile's sums to its biases.
 void start_sums(const Matmul& problem, const Tile& tile, float* sums, int64_t stride);
 
-/// Moves a tile's sums to the result, and finishes it. `is_swapped` says that `product` came from `swapped`.
+/// Moves a tile's sums to the result, and calls the epilogue. `is_swapped` says that `problem` came from `swapped`.
 void store_sums(const Matmul& problem, bool is_swapped, const Tile& tile, const float* sums, int64_t stride);
 
-/// The threads that a product of this many multiplications is worth.
+/// The threads that a matmul of this many multiplications is worth.
 inline int threads_for(const Context& context, int64_t multiplications) {
   constexpr int64_t kPerThread = 100'000;  // About two microseconds.
   return static_cast<int>(std::max<int64_t>(1, std::min<int64_t>(context.threads, multiplications / kPerThread)));
 }
 
-/// The same product with rows and columns swapped, except in `out`, `out_stride` and `finish`.
+/// The same matmul with A and B swapped, which gives the transposed result. `out`, `out_stride` and `epilogue` still
+/// refer to the original one.
 inline Matmul swapped(Matmul problem) {
   std::swap(problem.m, problem.n);
   std::swap(problem.a, problem.b);

@@ -1,28 +1,133 @@
 #include "kernels/matmul/micro_kernels.h"
 
 #include <algorithm>
+#include <array>
 
-#include "kernels/matmul/dot_products.h"
 #include "kernels/targets.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/matmul/micro_kernels.cpp"
 #include <hwy/foreach_target.h>
 
-#include "kernels/matmul/round-inl.h"
-#include "kernels/matmul/sums-inl.h"
+#include "kernels/matmul/quantize-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace milrun::kernels::HWY_NAMESPACE {
+
+using Floats = hn::ScalableTag<float>;
+using FloatVector = hn::Vec<Floats>;
+
+// A `Sum` is one vector of running sums, for one kind of word. `add` takes a word of A in every lane, and a panel's
+// words. The integer ones are in assembly: compilers reorder integer sums until they spill, and allow a dot-product
+// instruction only in a file of its own.
+
+// GCC writes implicit constructors without the target's options, and then cannot inline others into them.
+// NOLINTBEGIN(modernize-use-equals-default)
+
+struct FloatSum {
+  static constexpr bool kIsScaled = false;
+  FloatVector sum;
+
+  HWY_INLINE FloatSum() {}
+  HWY_INLINE void start(const float* /*row_end*/) { sum = hn::Zero(Floats()); }
+  HWY_INLINE void add(FloatVector a, FloatVector panel) { sum = hn::MulAdd(a, panel, sum); }
+  HWY_INLINE FloatVector total() const { return sum; }
+};
+
+/// Holds int32 sums in a vector of floats.
+struct IntegerSum {
+  static constexpr bool kIsScaled = true;
+  FloatVector sum;
+
+  HWY_INLINE IntegerSum() {}
+  HWY_INLINE void start(const float* /*row_end*/) { sum = hn::Zero(Floats()); }
+  HWY_INLINE FloatVector total() const {
+    return hn::ConvertTo(Floats(), hn::BitCast(hn::RebindToSigned<Floats>(), sum));
+  }
+};
+
+#if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3
+template <bool kHasVnni>
+struct Int16Sum : IntegerSum {
+  HWY_INLINE Int16Sum() {}
+  HWY_INLINE void add(FloatVector a, FloatVector panel) {
+    if constexpr (!kHasVnni) {
+      FloatVector products;
+      asm volatile("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0"
+                   : "+v"(sum.raw), "=&v"(products.raw)
+                   : "v"(a.raw), "v"(panel.raw));
+    } else if constexpr (HWY_TARGET == HWY_AVX3) {
+      asm volatile("vpdpwssd %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(panel.raw));
+    } else {
+      asm volatile("%{vex%} vpdpwssd %2, %1, %0" : "+x"(sum.raw) : "x"(a.raw), "x"(panel.raw));
+    }
+  }
+};
+
+/// x86 multiplies unsigned by signed bytes, so a panel's are stored plus 128. The word after each block of a row of A
+/// holds -128 times the sum of that block, and starting from it cancels the excess.
+template <bool kHasVnni>
+struct Int8Sum : IntegerSum {
+  HWY_INLINE Int8Sum() {}
+  HWY_INLINE void start(const float* row_end) { sum = hn::Set(Floats(), *row_end); }
+  HWY_INLINE void add(FloatVector a, FloatVector panel) {
+    if constexpr (!kHasVnni) {
+      alignas(64) static constexpr auto kOnes = [] {
+        std::array<std::int16_t, 32> ones{};
+        ones.fill(1);
+        return ones;
+      }();
+      FloatVector products;
+      asm volatile("vpmaddubsw %2, %3, %1\n\tvpmaddwd %4, %1, %1\n\tvpaddd %1, %0, %0"
+                   : "+v"(sum.raw), "=&v"(products.raw)
+                   : "v"(a.raw), "v"(panel.raw), "m"(*reinterpret_cast<const FloatVector*>(kOnes.data())));
+    } else if constexpr (HWY_TARGET == HWY_AVX3) {
+      asm volatile("vpdpbusd %1, %2, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(panel.raw));
+    } else {
+      asm volatile("%{vex%} vpdpbusd %1, %2, %0" : "+x"(sum.raw) : "x"(a.raw), "x"(panel.raw));
+    }
+  }
+};
+#elif HWY_TARGET != HWY_SCALAR
+template <bool kHasVnni>
+struct Int16Sum {
+  static constexpr bool kIsScaled = true;
+  using Ints = hn::RebindToSigned<Floats>;
+  using Shorts = hn::Repartition<std::int16_t, Floats>;
+  hn::Vec<Ints> first;
+  hn::Vec<Ints> second;
+
+  HWY_INLINE Int16Sum() {}
+  HWY_INLINE void start(const float* /*row_end*/) { first = second = hn::Zero(Ints()); }
+  HWY_INLINE void add(FloatVector a, FloatVector panel) {
+    first =
+        hn::ReorderWidenMulAccumulate(Ints(), hn::BitCast(Shorts(), a), hn::BitCast(Shorts(), panel), first, second);
+  }
+  HWY_INLINE FloatVector total() const { return hn::ConvertTo(Floats(), hn::RearrangeToOddPlusEven(first, second)); }
+};
+#endif
+
+#if HWY_ARCH_ARM_A64 && HWY_TARGET != HWY_SCALAR && HWY_TARGET != HWY_EMU128
+struct DotProductSum : IntegerSum {
+  HWY_INLINE DotProductSum() {}
+  HWY_INLINE void add(FloatVector a, FloatVector panel) {
+    asm volatile(".arch armv8.2-a+dotprod\n\tsdot %0.4s, %1.16b, %2.16b" : "+w"(sum.raw) : "w"(a.raw), "w"(panel.raw));
+  }
+};
+#endif
+
+// NOLINTEND(modernize-use-equals-default)
+
 namespace {
 
 constexpr int64_t kLanes = hn::MaxLanes(Floats());
 constexpr int64_t kWidth = 2 * kLanes;
-/// With 32 registers, a strip may be twice as tall, which halves the loads of the panel.
+/// With 32 registers, a strip may be twice as tall, so the panel is loaded half as often.
 constexpr int kTallStrip = HWY_TARGET == HWY_AVX3 ? 2 * kStripRows : kStripRows;
 constexpr int kMiddleStrip = HWY_TARGET == HWY_AVX3 ? 8 : kStripRows;
 
-/// For every four words. A middling strip may be the only one of its panel, and then has to fetch a whole next one.
+/// The prefetches for every four words. A strip of 5 to 8 rows may be the only one of its panel, and then has to
+/// prefetch the whole next panel: two cache lines for each word.
 constexpr int fetches_of(int64_t rows) { return HWY_TARGET == HWY_AVX3 && rows > 4 && rows <= kMiddleStrip ? 8 : 2; }
 
 /// The part of a MicroGemm that differs from strip to strip.
@@ -33,31 +138,30 @@ struct Strip {
   float* out;
   int64_t out_stride;
   const std::byte* upcoming;
-  int64_t upcoming_step;  ///< For each fetch.
+  int64_t upcoming_stride;  ///< For each fetch.
 };
 
 template <class Sum, int kRows, int kVectors>
-void multiply_strip(const MicroGemm& product, const Strip& strip) {
+void gemm_strip(const MicroGemm& job, const Strip& strip) {
   const Floats d;
-  // One pointer and the stride reach three lines without further arithmetic.
+  // One pointer and the stride reach three rows without further arithmetic.
   constexpr int kTrios = (kRows + 2) / 3;
-  const int64_t stride = product.a_stride * int64_t{sizeof(float)};
+  const int64_t stride = job.a_stride * int64_t{sizeof(float)};
   const std::byte* trios[kTrios];
 #pragma GCC unroll 4
-  for (int i = 0; i < kTrios; ++i)
-    trios[i] = reinterpret_cast<const std::byte*>(product.a) + (strip.row + 3 * i) * stride;
-  const auto line = [&](int i) { return reinterpret_cast<const float*>(trios[i / 3] + i % 3 * stride); };
-  const auto* panel = reinterpret_cast<const float*>(product.panel);
+  for (int i = 0; i < kTrios; ++i) trios[i] = reinterpret_cast<const std::byte*>(job.a) + (strip.row + 3 * i) * stride;
+  const auto a_row = [&](int i) { return reinterpret_cast<const float*>(trios[i / 3] + i % 3 * stride); };
+  const auto* panel = reinterpret_cast<const float*>(job.panel);
   Sum sums[kRows][kVectors];
 #pragma GCC unroll 24
-  for (int i = 0; i < kRows * kVectors; ++i) sums[i / kVectors][i % kVectors].start(line(i / kVectors) + product.words);
-  const auto step = [&](int64_t k) HWY_ATTR __attribute__((always_inline)) {
+  for (int i = 0; i < kRows * kVectors; ++i) sums[i / kVectors][i % kVectors].start(a_row(i / kVectors) + job.words);
+  const auto add_word = [&](int64_t k) HWY_ATTR __attribute__((always_inline)) {
     FloatVector columns[kVectors];
 #pragma GCC unroll 2
     for (int v = 0; v < kVectors; ++v) columns[v] = hn::LoadU(d, panel + k * kWidth + v * kLanes);
 #pragma GCC unroll 12
     for (int i = 0; i < kRows; ++i) {
-      const FloatVector word = hn::Set(d, line(i)[k]);
+      const FloatVector word = hn::Set(d, a_row(i)[k]);
 #pragma GCC unroll 2
       for (int v = 0; v < kVectors; ++v) sums[i][v].add(word, columns[v]);
     }
@@ -70,30 +174,30 @@ void multiply_strip(const MicroGemm& product, const Strip& strip) {
     for (int i = 0; i < kTrios; ++i) trios[i] += words * sizeof(float);
   };
   const std::byte* upcoming = strip.upcoming;
-  const int64_t upcoming_step = strip.upcoming_step;
+  const int64_t upcoming_stride = strip.upcoming_stride;
   constexpr int kFetches = fetches_of(kRows) / 2;
   const auto fetch = [&] {
 #pragma GCC unroll 4
-    for (int i = 0; i < kFetches; ++i, upcoming += upcoming_step) __builtin_prefetch(upcoming, 0, 2);
+    for (int i = 0; i < kFetches; ++i, upcoming += upcoming_stride) __builtin_prefetch(upcoming, 0, 2);
   };
-  [[maybe_unused]] const float* end = panel + product.words * kWidth;
-  for (const float* last = panel + product.words / 4 * 4 * kWidth; panel != last; panel += 4 * kWidth) {
+  [[maybe_unused]] const float* end = panel + job.words * kWidth;
+  for (const float* last = panel + job.words / 4 * 4 * kWidth; panel != last; panel += 4 * kWidth) {
     fetch();
-    step(0);
-    step(1);
+    add_word(0);
+    add_word(1);
     fetch();
-    step(2);
-    step(3);
+    add_word(2);
+    add_word(3);
     advance(4);
   }
   if constexpr (!Sum::kIsScaled) {
 #pragma GCC unroll 1
-    for (; panel != end; panel += kWidth, advance(1)) step(0);
+    for (; panel != end; panel += kWidth, advance(1)) add_word(0);
   }
 
-  const float* row_bias = product.accumulates ? nullptr : product.row_bias;
-  const float* line_scales = product.a_scales;
-  const float* panel_scales = product.panel_scales;
+  const float* row_bias = job.accumulates ? nullptr : job.row_bias;
+  const float* a_scales = job.a_scales;
+  const float* panel_scales = job.panel_scales;
   const Strip place = strip;
 #pragma GCC unroll 12
   for (int i = 0; i < kRows; ++i) {
@@ -103,7 +207,7 @@ void multiply_strip(const MicroGemm& product, const Strip& strip) {
       if (row_bias != nullptr) result = hn::Add(result, hn::Set(d, row_bias[place.row + i]));
       if constexpr (Sum::kIsScaled) {
         const FloatVector scaled = hn::Mul(sums[i][v].total(), hn::LoadU(d, panel_scales + v * kLanes));
-        result = hn::MulAdd(scaled, hn::Set(d, line_scales[place.row + i]), result);
+        result = hn::MulAdd(scaled, hn::Set(d, a_scales[place.row + i]), result);
       } else {
         result = hn::Add(sums[i][v].total(), result);
       }
@@ -116,15 +220,15 @@ using StripKernel = void (*)(const MicroGemm&, const Strip&);
 
 template <class Sum, int kVectors>
 StripKernel strip_kernel(int64_t rows) {
-  static constexpr StripKernel kShort[kStripRows] = {
-      &multiply_strip<Sum, 1, kVectors>, &multiply_strip<Sum, 2, kVectors>, &multiply_strip<Sum, 3, kVectors>,
-      &multiply_strip<Sum, 4, kVectors>, &multiply_strip<Sum, 5, kVectors>, &multiply_strip<Sum, 6, kVectors>};
+  static constexpr StripKernel kShort[kStripRows] = {&gemm_strip<Sum, 1, kVectors>, &gemm_strip<Sum, 2, kVectors>,
+                                                     &gemm_strip<Sum, 3, kVectors>, &gemm_strip<Sum, 4, kVectors>,
+                                                     &gemm_strip<Sum, 5, kVectors>, &gemm_strip<Sum, 6, kVectors>};
   if (rows <= kStripRows) return kShort[rows - 1];
-  return rows == kMiddleStrip ? &multiply_strip<Sum, kMiddleStrip, kVectors>
-                              : &multiply_strip<Sum, kTallStrip, kVectors>;
+  return rows == kMiddleStrip ? &gemm_strip<Sum, kMiddleStrip, kVectors> : &gemm_strip<Sum, kTallStrip, kVectors>;
 }
 
-/// The lines of the next strip. Those of one or two have too few sums to keep the multipliers busy.
+/// The rows of the next strip, when `left` remain. It avoids leaving one or two for the last, since those have too few
+/// sums to hide the latency of a multiply-add.
 int64_t strip_height(int64_t left, int64_t tallest) {
   if (left == kMiddleStrip || left == 2 * kMiddleStrip) return kMiddleStrip;
   if (left == tallest || left >= tallest + 3) return tallest;
@@ -132,53 +236,53 @@ int64_t strip_height(int64_t left, int64_t tallest) {
 }
 
 template <class Sum>
-void multiply_panel(const MicroGemm& product) {
-  if (product.rows == 0) return;
+void gemm_panel(const MicroGemm& job) {
+  if (job.rows == 0) return;
   constexpr int64_t kCacheLine = 64;
   static constexpr float kZeros[kWidth] = {};
-  const auto kernel_for = product.columns > kLanes ? strip_kernel<Sum, 2> : strip_kernel<Sum, 1>;
-  const bool is_whole = product.columns % kLanes == 0;
-  // More than eight lines that are a multiple of 4 kB apart would evict each other from L1.
-  const int64_t tall = product.a_stride % 1024 == 0 ? kMiddleStrip : kTallStrip;
-  const int64_t first_height = strip_height(product.rows, tall);
-  const int64_t fetches = ceil_div(product.rows, first_height) * (product.words / 4 * fetches_of(first_height));
-  Strip strip{0, product.column_bias != nullptr ? product.column_bias : kZeros, 0};
-  strip.upcoming = reinterpret_cast<const std::byte*>(product.panel);
-  if (product.upcoming_bytes > 0 && fetches > 0) {
-    strip.upcoming = product.upcoming;
-    strip.upcoming_step = std::min(kCacheLine, ceil_div(product.upcoming_bytes, fetches));
+  const auto kernel_for = job.columns > kLanes ? strip_kernel<Sum, 2> : strip_kernel<Sum, 1>;
+  const bool is_whole = job.columns % kLanes == 0;
+  // More than eight rows that are a multiple of 4 kB apart would evict each other from L1.
+  const int64_t tall = job.a_stride % 1024 == 0 ? kMiddleStrip : kTallStrip;
+  const int64_t first_height = strip_height(job.rows, tall);
+  const int64_t fetches = ceil_div(job.rows, first_height) * (job.words / 4 * fetches_of(first_height));
+  Strip strip{0, job.column_bias != nullptr ? job.column_bias : kZeros, 0};
+  strip.upcoming = reinterpret_cast<const std::byte*>(job.panel);
+  if (job.upcoming_bytes > 0 && fetches > 0) {
+    strip.upcoming = job.upcoming;
+    strip.upcoming_stride = std::min(kCacheLine, ceil_div(job.upcoming_bytes, fetches));
   }
-  for (int64_t rows = 0; strip.row < product.rows; strip.row += rows) {
-    rows = strip_height(product.rows - strip.row, tall);
+  for (int64_t rows = 0; strip.row < job.rows; strip.row += rows) {
+    rows = strip_height(job.rows - strip.row, tall);
     const StripKernel multiply = kernel_for(rows);
-    strip.out = product.out + strip.row * product.out_stride;
-    strip.out_stride = product.out_stride;
-    if (product.accumulates) {
+    strip.out = job.out + strip.row * job.out_stride;
+    strip.out_stride = job.out_stride;
+    if (job.accumulates) {
       strip.start = strip.out;
       strip.start_stride = strip.out_stride;
     }
     // Rows that lie far apart are more than the CPU foresees.
     constexpr int64_t kFarStride = 256;
-    for (int64_t i = 0; i < rows && product.out_stride >= kFarStride; ++i) {
+    for (int64_t i = 0; i < rows && job.out_stride >= kFarStride; ++i) {
       const float* row = strip.out + i * strip.out_stride;
       for (const int64_t j : {int64_t{0}, kLanes, kWidth - 1}) __builtin_prefetch(row + j, 1);
     }
     if (is_whole) {
-      multiply(product, strip);
+      multiply(job, strip);
     } else {
       float edge[kTallStrip][kWidth] = {};
-      for (int64_t i = 0; i < rows; ++i) std::copy_n(strip.start + i * strip.start_stride, product.columns, edge[i]);
-      multiply(product, {strip.row, edge[0], kWidth, edge[0], kWidth, strip.upcoming, strip.upcoming_step});
-      for (int64_t i = 0; i < rows; ++i) std::copy_n(edge[i], product.columns, strip.out + i * strip.out_stride);
+      for (int64_t i = 0; i < rows; ++i) std::copy_n(strip.start + i * strip.start_stride, job.columns, edge[i]);
+      multiply(job, {strip.row, edge[0], kWidth, edge[0], kWidth, strip.upcoming, strip.upcoming_stride});
+      for (int64_t i = 0; i < rows; ++i) std::copy_n(edge[i], job.columns, strip.out + i * strip.out_stride);
     }
-    strip.upcoming += strip.upcoming_step * (product.words / 4 * fetches_of(rows));
+    strip.upcoming += strip.upcoming_stride * (job.words / 4 * fetches_of(rows));
   }
 }
 
 void copy_panel(const PanelSource& source, Word* panel) {
   const Floats d;
   auto* to = reinterpret_cast<float*>(panel);
-  for (int64_t k = 0; k < source.depth; ++k, to += kWidth) {
+  for (int64_t k = 0; k < source.k_size; ++k, to += kWidth) {
     const float* from = source.data + (source.offsets != nullptr ? source.offsets[k] : k * source.stride);
     // The next panel mostly lies beside this one.
     __builtin_prefetch(from + kWidth + kLanes - 1, 0, 2);
@@ -189,23 +293,23 @@ void copy_panel(const PanelSource& source, Word* panel) {
 }
 
 #if HWY_TARGET != HWY_SCALAR
-template <class Sum, class Rounding, class PanelRounding = Rounding>
+template <class Sum, class Quantizer, class PanelQuantizer = Quantizer>
 WordKernels word_kernels() {
-  return {Rounding::kPerWord, &multiply_panel<Sum>, &round_line<Rounding>, &round_line<PanelRounding>,
-          &round_panel<PanelRounding>};
+  return {Quantizer::kPerWord, &gemm_panel<Sum>, &quantize_row<Quantizer>, &quantize_row<PanelQuantizer>,
+          &quantize_panel<PanelQuantizer>};
 }
 #endif
 
 #if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3
 /// Also writes, after each block, the sum that Int8Sum starts from.
-template <class Rounding>
-bool round_line_and_sum(const LineToRound& line) {
+template <class Quantizer>
+bool quantize_row_and_sum(const RowToQuantize& row) {
   const hn::Repartition<uint8_t, Floats> bytes;
   const hn::Repartition<uint64_t, Floats> totals;
-  const bool is_finite = round_line<Rounding>(line);
-  Word* words = line.words;
-  for (int64_t k = 0; k < line.count; k += line.block, words += line.block_stride) {
-    const int64_t count = ceil_div(std::min(line.block, line.count - k), 4 * kLanes) * kLanes;
+  const bool is_finite = quantize_row<Quantizer>(row);
+  Word* words = row.words;
+  for (int64_t k = 0; k < row.count; k += row.block, words += row.block_stride) {
+    const int64_t count = ceil_div(std::min(row.block, row.count - k), 4 * kLanes) * kLanes;
     auto sums = hn::Zero(totals);
     for (int64_t i = 0; i < count; i += kLanes) {
       sums = hn::Add(
@@ -219,15 +323,16 @@ bool round_line_and_sum(const LineToRound& line) {
 template <bool kHasVnni>
 void set_integer_kernels(MicroKernels& kernels) {
   // Without VNNI, the sum of two products has to fit in 16 bits.
-  using LineRounding = ToInt8<kHasVnni ? 127 : 64, 0>;
+  using RowQuantizer = ToInt8<kHasVnni ? 127 : 64, 0>;
   kernels.int16 = word_kernels<Int16Sum<kHasVnni>, ToInt16>();
-  kernels.int8 = word_kernels<Int8Sum<kHasVnni>, LineRounding, ToInt8<127, 128>>();
-  kernels.int8.round_line = &round_line_and_sum<LineRounding>;
+  kernels.int8 = word_kernels<Int8Sum<kHasVnni>, RowQuantizer, ToInt8<127, 128>>();
+  kernels.int8.quantize_row = &quantize_row_and_sum<RowQuantizer>;
 }
 #endif
 
 MicroKernels choose_kernels() {
-  MicroKernels kernels{HWY_TARGET, kWidth, &copy_panel, {1, &multiply_panel<FloatSum>}};
+  MicroKernels kernels{
+      .target = HWY_TARGET, .width = kWidth, .copy_panel = &copy_panel, .fp32 = {.gemm = &gemm_panel<FloatSum>}};
 #if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3
   const bool has_vnni = HWY_TARGET == HWY_AVX3 ? has_avx512_vnni() : has_avx_vnni();
   (has_vnni ? set_integer_kernels<true> : set_integer_kernels<false>)(kernels);

@@ -20,24 +20,25 @@ namespace {
 constexpr double kAllowedTimes = 4;
 /// Rounding to fp16 adds noise of 4.4e-8 of a value's power, on average.
 constexpr double kAllowedNoise = kAllowedTimes * 4.4e-8;
-/// Positions are sampled, and depths taken, in groups of a vector.
+/// Positions are sampled, and columns taken, in groups of a vector.
 constexpr int64_t kGroup = 16;
-/// The variance of rounding to fp16's smallest step, which no result escapes.
+/// The variance of rounding to fp16's smallest spacing, 2^-24, which even the smallest result has.
 constexpr double kLeastNoise = 0x1p-48 / 12;
 
-const float* at_depth(const Matrix& matrix, int64_t k) {
+const float* column_at(const Matrix& matrix, int64_t k) {
   return matrix.data + (matrix.k_offsets != nullptr ? matrix.k_offsets[k] : k * matrix.k_stride);
 }
 
-void read_line(const Matrix& matrix, int64_t line, int64_t depth, float* out) {
-  if (matrix.data == nullptr || is_row_major(matrix)) return read_rows(matrix, {line, 1}, {0, depth}, out, depth);
-  for (int64_t k = 0; k < depth; ++k) out[k] = at_depth(matrix, k)[line];
+void read_row(const Matrix& matrix, int64_t row, int64_t k_size, float* out) {
+  if (matrix.data == nullptr || is_row_major(matrix)) return read_rows(matrix, {row, 1}, {0, k_size}, out, k_size);
+  for (int64_t k = 0; k < k_size; ++k) out[k] = column_at(matrix, k)[row];
 }
 
 /// The stored weights have left the caches if the matmul ran on a packed copy.
-void prefetch(const Matrix& weights, int64_t line, Range part, int64_t depth) {
-  const std::span<const std::byte> bytes = stored_bytes_of(weights, {line, 1});
-  for (int64_t byte = std::ssize(bytes) * part.first / depth; byte < std::ssize(bytes) * part.end() / depth; byte += 64)
+void prefetch(const Matrix& weights, int64_t row, Range part, int64_t k_size) {
+  const std::span<const std::byte> bytes = stored_bytes_of(weights, {row, 1});
+  for (int64_t byte = std::ssize(bytes) * part.first / k_size; byte < std::ssize(bytes) * part.end() / k_size;
+       byte += 64)
     __builtin_prefetch(&bytes[byte]);
 }
 
@@ -45,19 +46,19 @@ void prefetch(const Matrix& weights, int64_t line, Range part, int64_t depth) {
 bool is_too_many(std::span<const int64_t> some, int64_t channels) { return std::ssize(some) > channels / 4; }
 
 /// Computes some rows of the result in fp32, or else some columns.
-void compute_again(const Context& context, const Matmul& given, bool are_rows, std::span<const int64_t> lines) {
+void compute_again(const Context& context, const Matmul& given, bool are_rows, std::span<const int64_t> rows) {
   const Matmul problem = are_rows ? given : swapped(given);
   // In pieces, so that the copies of operands and results stay small.
   constexpr int64_t kPiece = 48;
-  for (; !lines.empty(); lines = lines.subspan(std::min(kPiece, std::ssize(lines)))) {
+  for (; !rows.empty(); rows = rows.subspan(std::min(kPiece, std::ssize(rows)))) {
     Matmul piece = problem;
-    piece.m = std::min(kPiece, std::ssize(lines));
+    piece.m = std::min(kPiece, std::ssize(rows));
     const Buffer scratch(piece.m * (piece.k + 1 + piece.n) * sizeof(float));
     auto* values = scratch.as<float>();
     float* biases = values + piece.m * piece.k;
     for (int64_t i = 0; i < piece.m; ++i) {
-      read_line(problem.a, lines[i], piece.k, values + i * piece.k);
-      biases[i] = problem.row_bias != nullptr ? problem.row_bias[lines[i]] : 0;
+      read_row(problem.a, rows[i], piece.k, values + i * piece.k);
+      biases[i] = problem.row_bias != nullptr ? problem.row_bias[rows[i]] : 0;
     }
     piece.a = Matrix::row_major(values, piece.k);
     piece.row_bias = biases;
@@ -67,13 +68,13 @@ void compute_again(const Context& context, const Matmul& given, bool are_rows, s
     piece.method.reset();
     matmul({context.threads, Arithmetic::kFp32}, piece);
     for (int64_t i = 0; i < piece.m; ++i)
-      store_sums(given, !are_rows, {lines[i], 1, 0, piece.n}, piece.out + i * piece.n, piece.n);
+      store_sums(given, !are_rows, {rows[i], 1, 0, piece.n}, piece.out + i * piece.n, piece.n);
   }
 }
 
 }  // namespace
 
-NoiseGuard::Ledger::Ledger(NoiseGuard& guard, Range positions, Range channels) : guard_(guard), positions_(positions) {
+NoiseGuard::Tally::Tally(NoiseGuard& guard, Range positions, Range channels) : guard_(guard), positions_(positions) {
   if (positions.count == guard.positions_) {
     if (channels.first == 0) guard.slots_[0].user = guard.id_;
     guard.clear(0, channels);
@@ -88,16 +89,17 @@ NoiseGuard::Ledger::Ledger(NoiseGuard& guard, Range positions, Range channels) :
   if (std::exchange(guard.slots_[slot_].user, guard.id_) != guard.id_) guard.clear(slot_, {0, guard.channels_});
 }
 
-NoiseGuard::Ledger::~Ledger() {
+NoiseGuard::Tally::~Tally() {
   if (slot_ != 0) guard_.slots_[slot_].is_held.store(false, std::memory_order_release);
 }
 
-void NoiseGuard::Ledger::add_noise(Range channels, const float* scales, double factor) {
+void NoiseGuard::Tally::add_noise(Range channels, const float* scales, double factor) {
   add_column_squares({scales, 0, 1, channels.count}, factor, guard_.noise(slot_) + channels.first);
 }
 
-void NoiseGuard::Ledger::add_results(Range channels, const float* results, int64_t stride, bool has_channel_rows) {
-  // A shallow matmul has less noise in proportion, so a part of its results covers it. That keeps the cost near 1%.
+void NoiseGuard::Tally::add_results(Range channels, const float* results, int64_t stride, bool has_channel_rows) {
+  // Noise grows with K, so with a small K a sample of the results already allows enough. The sample is one group in
+  // each `period`, which keeps the cost near 1% of the matmul.
   const int64_t period = kGroup * std::max<int64_t>(1, kLongBlock / guard_.problem_.k);
   const int64_t run = period == kGroup && has_channel_rows ? positions_.end() : kGroup;
   double* allowed = guard_.allowed(slot_) + channels.first;
@@ -113,24 +115,25 @@ void NoiseGuard::Ledger::add_results(Range channels, const float* results, int64
   }
 }
 
-bool NoiseGuard::run(const Context& context, const Matmul& problem, const Balance& balance, Method method) {
+bool NoiseGuard::run(const Context& context, const Matmul& problem, const Equalization& equalization, Method method) {
   if (context.arithmetic == Arithmetic::kAsInt8) return method(nullptr).has_value();
   const bool has_channel_rows = problem.a.stored != nullptr;
-  if (is_too_many(balance.whole_lines, has_channel_rows ? problem.m : problem.n)) return false;
-  if (!(problem.skips_noise_check ? method(nullptr).has_value() : run_checked(context, problem, balance, method)))
+  if (is_too_many(equalization.integer_channels, has_channel_rows ? problem.m : problem.n)) return false;
+  if (!(problem.skips_noise_check ? method(nullptr).has_value() : run_checked(context, problem, equalization, method)))
     return false;
-  compute_again(context, problem, has_channel_rows, balance.whole_lines);
+  compute_again(context, problem, has_channel_rows, equalization.integer_channels);
   return true;
 }
 
-bool NoiseGuard::run_checked(const Context& context, const Matmul& problem, const Balance& balance, Method method) {
-  using History = Balance::History;
-  const std::atomic_ref history(balance.history);
-  // The ledgers cost small models 3% of their time, and even activations need none. At most once for a weight, that
-  // guess is wrong, and the method runs twice.
+bool NoiseGuard::run_checked(const Context& context, const Matmul& problem, const Equalization& equalization,
+                             Method method) {
+  using History = Equalization::History;
+  const std::atomic_ref history(equalization.history);
+  // The tallies cost small models 3% of their time, and even activations need none. So a weight whose activations have
+  // always been even runs without them. If that proves wrong the method runs twice, at most once for each weight.
   const History before = history.load(std::memory_order_relaxed);
-  for (bool wants_ledgers = before != History::kAllEven;; wants_ledgers = true) {
-    NoiseGuard guard(context, problem, balance, wants_ledgers);
+  for (bool wants_tallies = before != History::kAllEven;; wants_tallies = true) {
+    NoiseGuard guard(context, problem, equalization, wants_tallies);
     const std::optional<double> unit_variance = method(&guard);
     if (!unit_variance) return false;
     if (guard.has_even_activations(*unit_variance)) {
@@ -138,22 +141,23 @@ bool NoiseGuard::run_checked(const Context& context, const Matmul& problem, cons
       return true;
     }
     if (before != History::kSomeUneven) history.store(History::kSomeUneven, std::memory_order_relaxed);
-    if (wants_ledgers) return guard.repair(*unit_variance);
+    if (wants_tallies) return guard.repair(*unit_variance);
   }
 }
 
-NoiseGuard::NoiseGuard(const Context& context, const Matmul& problem, const Balance& balance, bool wants_ledgers)
+NoiseGuard::NoiseGuard(const Context& context, const Matmul& problem, const Equalization& equalization,
+                       bool wants_tallies)
     : context_(context),
       problem_(problem),
-      balance_(balance),
-      wants_ledgers_(wants_ledgers),
+      equalization_(equalization),
+      wants_tallies_(wants_tallies),
       has_channel_rows_(problem.a.stored != nullptr),
       weights_(has_channel_rows_ ? problem.a : problem.b),
       activations_(has_channel_rows_ ? problem.b : problem.a),
       channels_(has_channel_rows_ ? problem.m : problem.n),
       positions_(has_channel_rows_ ? problem.n : problem.m),
       stride_(round_up(channels_, kGroup)) {
-  // These outlast the guard, so that setting one up writes nothing that another core has.
+  // These outlive the guard, so that setting one up writes no cache line that another core holds.
   thread_local std::vector<Slot> slots;
   thread_local Buffer sums;
   thread_local std::uint64_t guards = 0;
@@ -171,7 +175,7 @@ void NoiseGuard::start_totals() {
   if (std::exchange(slots_[0].user, id_) != id_) clear(0, {0, channels_});
 }
 
-void NoiseGuard::add_noise_at_last(const float* scales, double factor) {
+void NoiseGuard::add_total_noise(const float* scales, double factor) {
   start_totals();
   add_column_squares({scales, 0, 1, channels_}, factor, noise(0));
 }
@@ -189,134 +193,136 @@ bool NoiseGuard::repair(double unit_variance) {
     if (is_noisy(j)) noisy.push_back(j);
   }
   if (noisy.empty()) return true;
-  // Computing a few positions again reads all the weights, which a few channels do not repay, nor short ones.
-  constexpr int64_t kLeastDepth = 256;
-  const bool had_loud = std::ssize(noisy) > channels_ / 16 && problem_.k >= kLeastDepth && repair_loud_positions();
-  if (had_loud && has_even_activations(unit_variance)) noisy.clear();
+  // Computing a few positions again reads all the weights. That pays only if many channels are noisy, and K is large.
+  constexpr int64_t kLeastK = 256;
+  const bool had_outliers = std::ssize(noisy) > channels_ / 16 && problem_.k >= kLeastK && repair_outlier_positions();
+  if (had_outliers && has_even_activations(unit_variance)) noisy.clear();
   allow_for_activations(noisy);
   const auto is_far_off = [&](int64_t j) { return noise(0)[j] > 4 * allowed(0)[j]; };
-  if (problem_.was_noisy != nullptr) *problem_.was_noisy = had_loud || std::ranges::any_of(noisy, is_far_off);
+  if (problem_.was_noisy != nullptr) *problem_.was_noisy = had_outliers || std::ranges::any_of(noisy, is_far_off);
   if (is_too_many(noisy, channels_)) return false;
   compute_again(context_, problem_, has_channel_rows_, noisy);
   return true;
 }
 
-/// Two positions stand for the others: in the half that this thread has just read, and away from borders and padding.
-/// The noise is that of all, so a huge activation anywhere shows.
+/// Tests two positions for all. They lie in the first half, which this thread has just read, and away from borders and
+/// padding. They are held to the mean noise of all positions, so a huge activation anywhere fails the test.
 bool NoiseGuard::has_even_activations(double unit_variance) const {
-  // A line with only a few weights depends on just those activations.
+  // A channel with only a few weights depends on just those activations, so the others say nothing about it.
   constexpr float kMostUnused = 0.85F;
-  if (balance_.most_unused > kMostUnused || activations_.data == nullptr) return false;
+  if (equalization_.most_unused > kMostUnused || activations_.data == nullptr) return false;
   const double mean = std::reduce(position_noise(), position_noise() + positions_) / static_cast<double>(positions_);
   const auto variance = static_cast<float>(mean * unit_variance);
   return std::ranges::all_of(std::array{positions_ / 7, positions_ * 3 / 7}, [&](int64_t position) {
     if (is_row_major(activations_)) {
-      return is_above_noise(activations_.data + position * activations_.row_stride, balance_.for_activations,
-                            balance_.most_unused, variance);
+      return is_above_noise(activations_.data + position * activations_.row_stride, equalization_.for_activations,
+                            equalization_.most_unused, variance);
     }
     // Each of these is in a cache line of its own, so a sample has to do.
     constexpr int64_t kMostSamples = 256;
     float x[kMostSamples];
-    float sizes[kMostSamples];
+    float rms[kMostSamples];
     size_t count = 0;
-    for (int64_t k = 0, step = ceil_div(problem_.k, kMostSamples) | 1; k < problem_.k; k += step, ++count) {
-      x[count] = at_depth(activations_, k)[position];
-      sizes[count] = balance_.for_activations[k];
+    for (int64_t k = 0, stride = ceil_div(problem_.k, kMostSamples) | 1; k < problem_.k; k += stride, ++count) {
+      x[count] = column_at(activations_, k)[position];
+      rms[count] = equalization_.for_activations[k];
     }
-    return is_above_noise(x, {sizes, count}, balance_.most_unused, variance);
+    return is_above_noise(x, {rms, count}, equalization_.most_unused, variance);
   });
 }
 
-/// In trained transformers, a few tokens have activations that are thousands of times the others'.
-bool NoiseGuard::repair_loud_positions() {
-  constexpr double kLoud = 8;
+/// In trained transformers, a few tokens have activations that are thousands of times the others'. If such positions
+/// make three quarters of the noise, this computes them again in fp32, takes their noise off, and returns true.
+bool NoiseGuard::repair_outlier_positions() {
+  constexpr double kOutlierRatio = 8;
   const std::span shares(position_noise(), positions_);
   const double total = std::reduce(shares.begin(), shares.end());
   double rest = total;
-  std::vector<int64_t> loud;
-  // The loudest may hide others. Each turn takes less than an eighth of the positions.
+  std::vector<int64_t> outliers;
+  // The largest outliers raise the mean and so may hide others, hence two turns. Each takes under an eighth of the
+  // positions.
   for (int turn = 0; turn < 2; ++turn) {
-    const double level = kLoud * rest / static_cast<double>(positions_);
+    const double level = kOutlierRatio * rest / static_cast<double>(positions_);
     rest = 0;
     for (int64_t i = 0; i < positions_; ++i) {
-      if (shares[i] > level) loud.push_back(i);
+      if (shares[i] > level) outliers.push_back(i);
       shares[i] = shares[i] > level ? 0 : shares[i];
       rest += shares[i];
     }
   }
   if (4 * rest > total) return false;
-  compute_again(context_, problem_, !has_channel_rows_, loud);
+  compute_again(context_, problem_, !has_channel_rows_, outliers);
   for (double& sum : std::span(noise(0), channels_)) sum *= rest / total;
   return true;
 }
 
 /// Adds what fp16 would lose by rounding the activations, and drops each channel as soon as that covers its noise.
 void NoiseGuard::allow_for_activations(std::vector<int64_t>& channels) {
-  // A quarter of the depth is enough for most channels.
+  // A quarter of K is enough for most channels.
   const int64_t chunk = std::min(round_up(ceil_div(problem_.k, 4), kGroup), kLongBlock);
-  // Weights that are read across their lines come at a useful rate only for many lines.
+  // Column-major weights can be read at a useful rate only for many channels at once.
   const int64_t window = is_row_major(weights_) ? 1 : 64;
   for (int64_t k = 0;; k += chunk) {
     std::erase_if(channels, [&](int64_t j) { return !is_noisy(j); });
     if (channels.empty() || k >= problem_.k) return;
-    const Range depth{k, std::min(chunk, problem_.k - k)};
+    const Range k_range{k, std::min(chunk, problem_.k - k)};
     // Each thread takes the positions that it has just multiplied.
     constexpr int64_t kParts = 4;
     double parts[kParts][kLongBlock];
-    parallel_for(threads_for(context_, 32 * positions_ * depth.count), kParts, [&](int64_t part) {
-      std::fill_n(parts[part], depth.count, 0.0);
+    parallel_for(threads_for(context_, 32 * positions_ * k_range.count), kParts, [&](int64_t part) {
+      std::fill_n(parts[part], k_range.count, 0.0);
       const int64_t first = positions_ * part / kParts;
-      measure_fp16_errors({first, positions_ * (part + 1) / kParts - first}, depth, parts[part]);
+      measure_fp16_errors({first, positions_ * (part + 1) / kParts - first}, k_range, parts[part]);
     });
     double* squares = parts[0];
     for (const double* part : std::span(parts).subspan(1))
-      std::transform(squares, squares + depth.count, part, squares, std::plus());
-    if (std::all_of(squares, squares + depth.count, [](double sum) { return sum == 0; })) continue;
+      std::transform(squares, squares + k_range.count, part, squares, std::plus());
+    if (std::all_of(squares, squares + k_range.count, [](double sum) { return sum == 0; })) continue;
     parallel_ranges(context_.threads, std::ssize(channels), 64, [&](int64_t begin, int64_t end) {
       thread_local Buffer scratch;
-      auto* values = scratch.reserve_for<float>(window * depth.count);
-      Range lines;
+      auto* values = scratch.reserve_for<float>(window * k_range.count);
+      Range rows;
       for (int64_t i = begin; i < end; ++i) {
         constexpr int64_t kAhead = 4;
-        if (i + kAhead < end) prefetch(weights_, channels[i + kAhead], depth, problem_.k);
+        if (i + kAhead < end) prefetch(weights_, channels[i + kAhead], k_range, problem_.k);
         const int64_t j = channels[i];
-        if (j >= lines.end()) {
-          lines = {j, std::min(window, channels_ - j)};
-          read_rows(weights_, lines, depth, values, depth.count);
+        if (j >= rows.end()) {
+          rows = {j, std::min(window, channels_ - j)};
+          read_rows(weights_, rows, k_range, values, k_range.count);
         }
-        allowed(0)[j] += weighted_squares(values + (j - lines.first) * depth.count, squares, depth.count);
+        allowed(0)[j] += weighted_squares(values + (j - rows.first) * k_range.count, squares, k_range.count);
       }
     });
   }
 }
 
-void NoiseGuard::measure_fp16_errors(Range positions, Range depth, double* squares) const {
+void NoiseGuard::measure_fp16_errors(Range positions, Range k_range, double* squares) const {
   if (activations_.data == nullptr) return;
   float errors[kLongBlock];
   if (is_row_major(activations_)) {
     for (int64_t i = positions.first; i < positions.end(); ++i) {
-      find_fp16_errors(activations_.data + i * activations_.row_stride + depth.first, depth.count, errors);
-      add_column_squares({errors, 0, 1, depth.count}, kAllowedTimes, squares);
+      find_fp16_errors(activations_.data + i * activations_.row_stride + k_range.first, k_range.count, errors);
+      add_column_squares({errors, 0, 1, k_range.count}, kAllowedTimes, squares);
     }
     return;
   }
-  for (int64_t k = depth.first; k < depth.end(); ++k) {
-    const float* values = at_depth(activations_, k);
+  for (int64_t k = k_range.first; k < k_range.end(); ++k) {
+    const float* values = column_at(activations_, k);
     for (int64_t i = positions.first; i < positions.end(); i += kLongBlock) {
       const int64_t count = std::min(kLongBlock, positions.end() - i);
       find_fp16_errors(values + i, count, errors);
-      add_row_squares({errors, 0, 1, count}, kAllowedTimes, squares + (k - depth.first));
+      add_row_squares({errors, 0, 1, count}, kAllowedTimes, squares + (k - k_range.first));
     }
   }
 }
 
-bool is_above_noise(const float* x, std::span<const float> sizes, float most_unused, float variance) {
-  // fp16's noise follows a channel's mean term, in the result and again in the terms. For normally distributed terms,
-  // that is 4.5 median ones.
+bool is_above_noise(const float* x, std::span<const float> rms, float most_unused, float variance) {
+  // fp16's noise follows the mean square of a channel's terms, once in the result and again in the terms. For normally
+  // distributed terms the mean square is 2.2 times the median square, so that makes about 4.5 medians.
   constexpr float kMedians = 4.5F;
   const float level = variance / (kMedians * static_cast<float>(kAllowedNoise));
-  const float faint = faint_share(x, sizes.data(), std::ssize(sizes), level);
-  return std::isfinite(variance) && faint <= std::min(0.5F, 0.8F * (1 - most_unused));
+  const float low_error = low_error_share(x, rms.data(), std::ssize(rms), level);
+  return std::isfinite(variance) && low_error <= std::min(0.5F, 0.8F * (1 - most_unused));
 }
 
 }  // namespace milrun::kernels

@@ -1,9 +1,16 @@
-// Holds an integer matmul to fp16's accuracy in each output channel.
+// Holds a quantized matmul to fp16's accuracy in each output channel.
 //
-// The noise of an integer matmul follows the size of its operands. That of fp16 follows the size of the result, and the
-// errors of the activations that it rounds. They part when terms cancel, or when a channel ignores a huge activation.
-// So the kernels report the variance of their noise and the results that they get, and what is too noisy is computed
-// again in fp32.
+// Quantization noise follows the size of the operands. The noise of fp16 follows the size of the result, and the errors
+// of the activations that it rounds. Mostly the first is the smaller, but not when terms cancel, or when a channel
+// ignores a huge activation that sets the scale of its block. So the guard compares the two after each matmul:
+//
+// 1. If the activations are even, meaning that fp16 would lose more than the quantization did in most of them, every
+//    channel is good. That is the usual case, and `is_above_noise` tests it on a sample.
+// 2. Otherwise it uses two sums that the kernel has tallied for each channel: the variance of its noise, and the noise
+//    that fp16's rounding of its results would allow. If a few outlier positions make most of the noise, they are
+//    computed again in fp32.
+// 3. Channels that still have too much are also allowed what fp16 would lose in the activations that they use. Those
+//    that remain are computed again in fp32, or the whole matmul is if they are over a quarter of all.
 #pragma once
 
 #include <atomic>
@@ -11,21 +18,21 @@
 #include <span>
 #include <vector>
 
-#include "kernels/matmul/balance.h"
+#include "kernels/matmul/equalization.h"
 #include "kernels/matrix.h"
 
 namespace milrun::kernels {
 
-/// A channel is a line of the stored operand, and a position is a line of the other.
+/// A channel is a row of the weights, and a position is a row of the activations.
 class NoiseGuard {
  public:
-  /// One thread's hold on the sums of each channel, for a tile.
-  class Ledger {
+  /// Adds one tile to the sums of each channel. While it lives, it holds a slot of sums that no other thread writes.
+  class Tally {
    public:
-    Ledger(NoiseGuard& guard, Range positions, Range channels);
-    Ledger(const Ledger&) = delete;
-    Ledger& operator=(const Ledger&) = delete;
-    ~Ledger();
+    Tally(NoiseGuard& guard, Range positions, Range channels);
+    Tally(const Tally&) = delete;
+    Tally& operator=(const Tally&) = delete;
+    ~Tally();
 
     /// Notes noise of variance factor * scales[j]^2, summed over the tile's positions, in each of `channels`.
     void add_noise(Range channels, const float* scales, double factor);
@@ -38,22 +45,22 @@ class NoiseGuard {
     size_t slot_ = 0;
   };
 
-  /// Does the matmul, and tells the guard of it unless that is null. It returns what one unit of `position_noise`
-  /// amounts to as variance in each balanced activation of its position, or nothing if it has failed.
+  /// Does the matmul, and reports to the guard unless that is null. It returns the factor that turns a position's
+  /// `position_noise` into the variance of each of its equalized activations, or nothing if it declines the values.
   using Method = FunctionRef<std::optional<double>(NoiseGuard*)>;
 
   /// Runs `method`, and computes the noisy parts again. Returns false, with the result unspecified, if the method fails
   /// or they are too many.
-  static bool run(const Context& context, const Matmul& problem, const Balance& balance, Method method);
+  static bool run(const Context& context, const Matmul& problem, const Equalization& equalization, Method method);
 
   /// If not, the method need only fill `position_noise`.
-  bool wants_ledgers() const { return wants_ledgers_; }
+  bool wants_tallies() const { return wants_tallies_; }
 
   /// For each position, a number in proportion to its share of the noise. The tiles of the first channel set it.
   double* position_noise() const { return allowed(slots_.size()); }
 
-  /// As Ledger::add_noise, for all channels and positions, once the tiles are done.
-  void add_noise_at_last(const float* scales, double factor);
+  /// As Tally::add_noise, for all channels and positions, once the tiles are done.
+  void add_total_noise(const float* scales, double factor);
 
  private:
   struct alignas(64) Slot {
@@ -66,37 +73,39 @@ class NoiseGuard {
   double* noise(size_t slot) const { return allowed(slot) + stride_; }
   bool is_noisy(int64_t channel) const { return noise(0)[channel] > allowed(0)[channel]; }
 
-  NoiseGuard(const Context& context, const Matmul& problem, const Balance& balance, bool wants_ledgers);
+  NoiseGuard(const Context& context, const Matmul& problem, const Equalization& equalization, bool wants_tallies);
 
-  static bool run_checked(const Context& context, const Matmul& problem, const Balance& balance, Method method);
+  static bool run_checked(const Context& context, const Matmul& problem, const Equalization& equalization,
+                          Method method);
   bool repair(double unit_variance);
   void clear(size_t slot, Range channels) const;
   void start_totals();
   bool has_even_activations(double unit_variance) const;
-  bool repair_loud_positions();
+  bool repair_outlier_positions();
   void allow_for_activations(std::vector<int64_t>& channels);
-  void measure_fp16_errors(Range positions, Range depth, double* squares) const;
+  void measure_fp16_errors(Range positions, Range k_range, double* squares) const;
 
   const Context& context_;
   const Matmul& problem_;
-  const Balance& balance_;
-  bool wants_ledgers_;
+  const Equalization& equalization_;
+  bool wants_tallies_;
   bool has_channel_rows_;
   Matrix weights_;
   Matrix activations_;
   int64_t channels_;
   int64_t positions_;
   int64_t stride_;
-  /// One for each thread, after one that tiles with all the positions share, as no two of them have a channel in
-  /// common.
+  /// Slot 0 is for tiles that cover all the positions: no two of those have a channel in common, so they can share it.
+  /// Then comes one for each thread.
   std::span<Slot> slots_;
   double* sums_;
   std::uint64_t id_;
 };
 
-/// Whether fp16 would round so many of one position's balanced activations by more than noise of `variance` that every
-/// channel uses some of those. For a single position it is the only check, as one result says little about a channel.
-/// `sizes` and `most_unused` are those of the weights' Balance.
-bool is_above_noise(const float* x, std::span<const float> sizes, float most_unused, float variance);
+/// Whether one position's activations `x` are even, given that quantizing added noise of `variance` to each after
+/// equalization. They are if fp16 would lose more than that in so many of them that every channel must use some. A GEMV
+/// has no other check, as one result says little about a channel. `rms` and `most_unused` are the weights'
+/// Equalization::for_activations and Equalization::most_unused.
+bool is_above_noise(const float* x, std::span<const float> rms, float most_unused, float variance);
 
 }  // namespace milrun::kernels

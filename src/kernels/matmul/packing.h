@@ -1,4 +1,5 @@
-// Puts the operands of the tiled product in the layouts that the micro-kernels read.
+// Packs the operands of the GEMM in the layouts that micro_kernels.h describes: A as rows, and B as panels. On the way
+// they are decoded from their stored form and, for an integer kernel, equalized and quantized.
 #pragma once
 
 #include "core/buffer.h"
@@ -7,58 +8,58 @@
 
 namespace milrun::kernels {
 
-/// How the depth of a product is cut and stored.
-struct Format {
-  Format(const MicroKernels& kernels, const WordKernels& word, const Matmul& problem);
+/// How K is divided into blocks of about equal size, and how many words each takes.
+struct Blocking {
+  Blocking(const MicroKernels& kernels, const WordKernels& word, const Matmul& problem);
 
-  bool is_rounded() const { return word.per_word > 1; }
+  bool is_quantized() const { return word.per_word > 1; }
 
-  Range depth_of(Range range) const {
-    return {range.first * block, std::min(range.count * block, depth - range.first * block)};
+  Range k_range_of(Range range) const {
+    return {range.first * block, std::min(range.count * block, k_size - range.first * block)};
   }
   int64_t words_in(int64_t index) const { return index + 1 < blocks ? block_words : last_words; }
 
   const MicroKernels& kernels;
   const WordKernels& word;
-  int64_t depth;
+  int64_t k_size;
   int64_t blocks;
   int64_t block;  ///< Elements in each block but the last.
   int64_t block_words;
   int64_t last_words;
 };
 
-/// An operand with the factors that it gets before it is rounded, if it is.
-struct Side {
+/// An operand, with its factors of equalization if it is to be quantized.
+struct GemmOperand {
   Matrix matrix;
   const float* factors = nullptr;
-  const float* known_steps = nullptr;  ///< KnownSteps::to_read.
+  const float* cached_scales = nullptr;  ///< ScaleCache::to_read.
 };
 
-/// Some blocks of some lines. In int8, each has room for one more word.
-struct Lines {
-  /// Room in `buffer`, to be filled by `pack_lines`.
-  static Lines in(Buffer& buffer, const Format& format, Range lines, Range blocks);
+/// Some blocks of some rows of A. In int8, each has room for one more word, which Int8Sum starts from.
+struct PackedRows {
+  /// Room in `buffer`, to be filled by `pack_rows`.
+  static PackedRows in(Buffer& buffer, const Blocking& blocking, Range rows, Range blocks);
   /// Floats that are usable where they are.
-  static Lines in_place(const float* data, int64_t stride, const Format& format);
+  static PackedRows in_place(const float* data, int64_t stride, const Blocking& blocking);
 
-  Word* words_at(int64_t line, int64_t block) const {
-    return words + (line - lines.first) * row_stride + (block - first_block) * block_stride;
+  Word* words_at(int64_t row, int64_t block) const {
+    return words + (row - rows.first) * row_stride + (block - first_block) * block_stride;
   }
-  float* scales_at(int64_t line, int64_t block) const {
-    return scales == nullptr ? nullptr : scales + (block - first_block) * lines.count + (line - lines.first);
+  float* scales_at(int64_t row, int64_t block) const {
+    return scales == nullptr ? nullptr : scales + (block - first_block) * rows.count + (row - rows.first);
   }
 
   Word* words = nullptr;
   float* scales = nullptr;
   int64_t row_stride = 0;
   int64_t block_stride = 0;
-  Range lines;
+  Range rows;
   int64_t first_block = 0;
 };
 
 /// All blocks of some panels, block after block.
-struct Panels {
-  static Panels in(Buffer& buffer, const Format& format, Range panels);
+struct PackedPanels {
+  static PackedPanels in(Buffer& buffer, const Blocking& blocking, Range panels);
 
   int64_t index(int64_t panel, int64_t block) const { return block * panels.count + (panel - panels.first); }
   Word* words_at(int64_t panel, int64_t block) const { return words + index(panel, block) * panel_words; }
@@ -71,9 +72,11 @@ struct Panels {
   Range panels;
 };
 
-// These return false if a value is too large to round.
-bool pack_lines(const Format& format, const Side& side, Range lines, Range blocks, const Lines& out);
-/// `lines` is at most a panel's worth. The rest of the panel is zeros.
-bool pack_panel(const Format& format, const Side& side, Range lines, int64_t block, Word* words, float* scales);
+// These return false if a value is too large to quantize. A panel takes at most its width in `rows`, and the rest of it
+// is zeros.
+bool pack_rows(const Blocking& blocking, const GemmOperand& operand, Range rows, Range blocks, const PackedRows& out);
+
+bool pack_panel(const Blocking& blocking, const GemmOperand& operand, Range rows, int64_t block, Word* words,
+                float* scales);
 
 }  // namespace milrun::kernels
