@@ -19,6 +19,10 @@ void parallel_for(int threads, std::int64_t count, FunctionRef<void(std::int64_t
 void parallel_ranges(int threads, std::int64_t count, std::int64_t grain,
                      FunctionRef<void(std::int64_t, std::int64_t)> task);
 
+/// What this thread does while it spins in the pool, if it is set. Each call should take well under a microsecond, and
+/// return false if there was nothing to do.
+inline thread_local bool (*idle_work)() = nullptr;
+
 /// The CPUs that this process may use, by its affinity mask and its cgroup's quota.
 int available_cpus();
 

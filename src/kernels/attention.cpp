@@ -136,7 +136,8 @@ class TiledAttention {
   }
 
   /// Whether the keys and values that some tile skips are all finite. If not, they would make the result NaN even with
-  /// a weight of zero. Successive tiles of a thread mostly have the same ones, so the answer is remembered.
+  /// a weight of zero. A thread's successive tiles mostly have the same ones, so it remembers this answer and
+  /// `key_norm`. That saves Qwen3-ASR's decoder 2% of its time.
   bool is_finite(const AttentionTile& tile) const {
     thread_local std::uint64_t checked_id = 0;
     thread_local bool answer = false;
@@ -176,7 +177,7 @@ class TiledAttention {
     const Addend mask = tile.mask;
     const auto attend_over = [&](Range live) {
       tile.live = live;
-      // Laying a mask out for each head takes an encoder 2% of its time, and most add nothing to the live scores.
+      // Most masks add only zeros within the span. Not transposing those for each head saves MiniLM 1% of its time.
       tile.mask = skips_ && adds_zeros_[at] != 0 && live.count == span.end - span.begin ? Addend{} : mask;
       return is_flash_ ? attend_flash(tile) : attend_by_gemv(tile);
     };

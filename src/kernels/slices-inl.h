@@ -15,6 +15,14 @@
 #undef MILRUN_LAMBDA
 #define MILRUN_LAMBDA HWY_ATTR __attribute__((always_inline))
 
+/// On Highway's portable target, inlining every fold adds half to the time that reduce.cpp takes to compile.
+#undef MILRUN_FOLD
+#if HWY_TARGET == HWY_EMU128
+#define MILRUN_FOLD HWY_NOINLINE
+#else
+#define MILRUN_FOLD HWY_INLINE
+#endif
+
 HWY_BEFORE_NAMESPACE();
 namespace milrun::kernels::HWY_NAMESPACE {
 
@@ -85,7 +93,7 @@ class Row {
   /// Folds term(x, k, i) over the slice, where `i` is the position of x's first lane. With kKeep, the terms also become
   /// the slice's results.
   template <class Fold, bool kKeep = false, class Term>
-  HWY_INLINE Stat fold(const Term& term) const {
+  MILRUN_FOLD Stat fold(const Term& term) const {
     const SliceTag d;
     const auto at = [&](int64_t i) MILRUN_LAMBDA {
       const SliceVec value = term(hn::LoadU(d, in_ + i), 0, i);
@@ -161,7 +169,7 @@ class Strip {
   }
 
   template <class Fold, bool kKeep = false, class Term>
-  HWY_INLINE Stat fold(const Term& term) const {
+  MILRUN_FOLD Stat fold(const Term& term) const {
     const SliceTag d;
     const SliceVec identity = splat(Fold::kIdentity);
     Stat total{{identity, identity, identity, identity}};

@@ -234,6 +234,7 @@ TEST(Matmul, RunsTheMethodThatItIsGiven) {
   EXPECT_EQ(result(Arithmetic::kAsFp16, MatmulMethod::kGemmFp32), exact);
   EXPECT_NE(result(Arithmetic::kAsFp16, MatmulMethod::kGemmInt16), exact);
   EXPECT_EQ(result(Arithmetic::kAsFp16, MatmulMethod::kGemmInt16), result(Arithmetic::kAsFp16, {}));
+  EXPECT_THROW(result(Arithmetic::kAsFp16, MatmulMethod::kGemv), Error);
 }
 
 TEST(Matmul, MatchesDoublePrecisionInEveryFormAndLayout) {

@@ -242,7 +242,7 @@ void gemm_panel(const MicroGemm& job) {
   static constexpr float kZeros[kWidth] = {};
   const auto kernel_for = job.columns > kLanes ? strip_kernel<Sum, 2> : strip_kernel<Sum, 1>;
   const bool is_whole = job.columns % kLanes == 0;
-  // More than eight rows that are a multiple of 4 kB apart would evict each other from L1.
+  // Rows that are a multiple of 4 kB apart fall in one set of L1, which on many CPUs holds only eight cache lines.
   const int64_t tall = job.a_stride % 1024 == 0 ? kMiddleStrip : kTallStrip;
   const int64_t first_height = strip_height(job.rows, tall);
   const int64_t fetches = ceil_div(job.rows, first_height) * (job.words / 4 * fetches_of(first_height));
@@ -261,12 +261,6 @@ void gemm_panel(const MicroGemm& job) {
       strip.start = strip.out;
       strip.start_stride = strip.out_stride;
     }
-    // Rows that lie far apart are more than the CPU foresees.
-    constexpr int64_t kFarStride = 256;
-    for (int64_t i = 0; i < rows && job.out_stride >= kFarStride; ++i) {
-      const float* row = strip.out + i * strip.out_stride;
-      for (const int64_t j : {int64_t{0}, kLanes, kWidth - 1}) __builtin_prefetch(row + j, 1);
-    }
     if (is_whole) {
       multiply(job, strip);
     } else {
@@ -284,9 +278,6 @@ void copy_panel(const PanelSource& source, Word* panel) {
   auto* to = reinterpret_cast<float*>(panel);
   for (int64_t k = 0; k < source.k_size; ++k, to += kWidth) {
     const float* from = source.data + (source.offsets != nullptr ? source.offsets[k] : k * source.stride);
-    // The next panel mostly lies beside this one.
-    __builtin_prefetch(from + kWidth + kLanes - 1, 0, 2);
-    __builtin_prefetch(from + 2 * kWidth - 1, 0, 2);
     hn::StoreU(hn::LoadU(d, from), d, to);
     hn::StoreU(hn::LoadU(d, from + kLanes), d, to + kLanes);
   }

@@ -34,14 +34,6 @@ void read_row(const Matrix& matrix, int64_t row, int64_t k_size, float* out) {
   for (int64_t k = 0; k < k_size; ++k) out[k] = column_at(matrix, k)[row];
 }
 
-/// The stored weights have left the caches if the matmul ran on a packed copy.
-void prefetch(const Matrix& weights, int64_t row, Range part, int64_t k_size) {
-  const std::span<const std::byte> bytes = stored_bytes_of(weights, {row, 1});
-  for (int64_t byte = std::ssize(bytes) * part.first / k_size; byte < std::ssize(bytes) * part.end() / k_size;
-       byte += 64)
-    __builtin_prefetch(&bytes[byte]);
-}
-
 /// Picking channels out costs copies and a separate epilogue, so beyond a quarter of them the whole is done in fp32.
 bool is_too_many(std::span<const int64_t> some, int64_t channels) { return std::ssize(some) > channels / 4; }
 
@@ -80,12 +72,10 @@ NoiseGuard::Tally::Tally(NoiseGuard& guard, Range positions, Range channels) : g
     guard.clear(0, channels);
     return;
   }
-  // A thread that keeps its slot keeps the sums in its own cache.
-  thread_local size_t place = 0;
-  const size_t count = guard.slots_.size() - 1;
-  for (place %= count; guard.slots_[1 + place].is_held.exchange(true, std::memory_order_acquire);)
-    place = (place + 1) % count;
-  slot_ = 1 + place;
+  // There is a slot for each thread, so one is free.
+  slot_ = 1;
+  while (guard.slots_[slot_].is_held.exchange(true, std::memory_order_acquire))
+    slot_ = slot_ + 1 < guard.slots_.size() ? slot_ + 1 : 1;
   if (std::exchange(guard.slots_[slot_].user, guard.id_) != guard.id_) guard.clear(slot_, {0, guard.channels_});
 }
 
@@ -129,8 +119,8 @@ bool NoiseGuard::run_checked(const Context& context, const Matmul& problem, cons
                              Method method) {
   using History = Equalization::History;
   const std::atomic_ref history(equalization.history);
-  // The tallies cost small models 3% of their time, and even activations need none. So a weight whose activations have
-  // always been even runs without them. If that proves wrong the method runs twice, at most once for each weight.
+  // Even activations need no tallies, so a weight whose activations have always been even runs without them. That saves
+  // small models about 1.5% of their time. If the guess is wrong the method runs twice, at most once for a weight.
   const History before = history.load(std::memory_order_relaxed);
   for (bool wants_tallies = before != History::kAllEven;; wants_tallies = true) {
     NoiseGuard guard(context, problem, equalization, wants_tallies);
@@ -283,8 +273,6 @@ void NoiseGuard::allow_for_activations(std::vector<int64_t>& channels) {
       auto* values = scratch.reserve_for<float>(window * k_range.count);
       Range rows;
       for (int64_t i = begin; i < end; ++i) {
-        constexpr int64_t kAhead = 4;
-        if (i + kAhead < end) prefetch(weights_, channels[i + kAhead], k_range, problem_.k);
         const int64_t j = channels[i];
         if (j >= rows.end()) {
           rows = {j, std::min(window, channels_ - j)};

@@ -72,8 +72,7 @@ struct PackedPanels {
   Range panels;
 };
 
-// These return false if a value is too large to quantize. A panel takes at most its width in `rows`, and the rest of it
-// is zeros.
+// These return false if a value is too large to quantize. A panel with fewer rows than its width is filled with zeros.
 bool pack_rows(const Blocking& blocking, const GemmOperand& operand, Range rows, Range blocks, const PackedRows& out);
 
 bool pack_panel(const Blocking& blocking, const GemmOperand& operand, Range rows, int64_t block, Word* words,

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "core/idle_work.h"
+#include "core/thread_pool.h"
 
 namespace milrun::kernels {
 namespace {
@@ -12,6 +12,7 @@ namespace {
 /// Addresses are only ever prefetched, so it does no harm if their model has been closed.
 class ReadAhead {
  public:
+  /// Records that `share` followed the last one. Unless it has been prefetched, prefetching starts again after it.
   void note(std::span<const std::byte> share) {
     if (share.data() == last_) return;
     Link& link = link_of(last_);
@@ -27,7 +28,7 @@ class ReadAhead {
 
   bool fetch_some() {
     constexpr std::int64_t kCacheLine = 64;
-    constexpr std::int64_t kStep = 8 * kCacheLine;
+    constexpr std::int64_t kBytesAtOnce = 8 * kCacheLine;
     constexpr std::int64_t kMostAhead = 512 << 10;  // It has to stay in L2.
     if (ahead_ >= kMostAhead) return false;
     if (done_ == std::ssize(fetching_)) {
@@ -36,7 +37,7 @@ class ReadAhead {
       fetching_ = link.next;
       done_ = 0;
     }
-    const std::int64_t end = std::min(done_ + kStep, std::ssize(fetching_));
+    const std::int64_t end = std::min(done_ + kBytesAtOnce, std::ssize(fetching_));
     for (std::int64_t byte = done_; byte < end; byte += kCacheLine) __builtin_prefetch(fetching_.data() + byte, 0, 2);
     ahead_ += end - done_;
     done_ = end;
@@ -44,6 +45,7 @@ class ReadAhead {
   }
 
  private:
+  /// An entry of a hash table in which a collision overwrites: `next` was read after the share that starts at `from`.
   struct Link {
     const std::byte* from = nullptr;
     std::span<const std::byte> next;
@@ -63,6 +65,7 @@ class ReadAhead {
   std::int64_t ahead_ = 0;  ///< The bytes that are fetched and not yet read.
 };
 
+/// A thread's ReadAhead, which is its idle work for as long as it lives.
 class OwnReadAhead {
  public:
   OwnReadAhead() {

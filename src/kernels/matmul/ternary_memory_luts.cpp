@@ -96,13 +96,11 @@ void find_offsets(const std::array<int, 4>& signs, const uint8_t* indices, int64
   const int64_t stride = out.pass_stride;
   // Four channels at a time fill whole cache lines of each pass.
   constexpr int64_t kGroup = 4;
-  constexpr int64_t kAhead = 4096;
   for (int64_t first = 0; first < channels; first += kGroup) {
     const int64_t count = std::min(kGroup, channels - first);
     uint16_t* to = out.offsets + first * kPassTables;
     const uint8_t* from = indices + first * channel_bytes;
     for (int64_t byte = 0; byte < channel_bytes; byte += 2 * kPassTables, to += 2 * stride) {
-      __builtin_prefetch(from + kGroup * (channel_bytes + byte) + kAhead);
       for (int64_t channel = 0; channel < count; ++channel) {
         const auto packed = hn::LoadU(bytes, from + channel * channel_bytes + byte);
         const auto entry = hn::Add(hn::TableLookupBytes(low_table, hn::And(packed, hn::Set(bytes, 15))),

@@ -155,6 +155,7 @@ void find_indices(const std::array<int, 4>& signs, const uint8_t* stored, int64_
     for (int64_t half = 0; half < 2; ++half) {
       const int64_t channel = first + half * kLanes;
       if (channel >= channels) continue;
+      // The next channels come from the file. Prefetching them saves the 2-bit Parakeet 2% of its time.
       for (int64_t ahead = channel + kVectorChannels; ahead < std::min(channels, channel + kVectorChannels + kLanes);
            ++ahead) {
         for (int64_t byte = 0; byte < out.blocks * kBlockBytes; byte += 64)
@@ -301,8 +302,6 @@ HWY_INLINE void look_up_pass(const int16_t* tables, const std::byte* stored, Sum
     for (auto& index : indices) index = hn::ShiftRight<8>(index);
     look_up<false>(tables + kTableStride, indices, sums);
     load(stored + kPairBytes);
-#pragma GCC unroll 4
-    for (int v = 0; v < kVectors; ++v) __builtin_prefetch(stored + 4 * kPairBytes + v * kVectorBytes);
     look_up<false>(tables + 2 * kTableStride, indices, sums);
   }
 }
@@ -372,13 +371,6 @@ void multiply_rows(const LutRows& job) {
     for (int64_t row = 0; row < even_rows; ++row)
       build_tables(quantized[std::min(row, job.rows - 1)][block], row, tables);
     for (int64_t channel = 0; channel < weights.channels; channel += kLookupChannels, indices += kLookupBytes) {
-      // The next rows, and their place in the result, arrive a row at a time during the arithmetic.
-      if (const int64_t row = kLookupRows + channel / kLookupChannels; row < 2 * kLookupRows) {
-        for (int64_t k = 0; k < kBlock; k += kLanes)
-          __builtin_prefetch(job.activations + row * job.row_stride + block * kBlock + k, 0, 2);
-      }
-      for (int64_t j = 0; j < kLookupChannels && block < kLookupRows; j += kLanes)
-        __builtin_prefetch(job.out + (kLookupRows + block) * job.out_stride + channel + j, 1, 2);
       Strip strip{.indices = indices,
                   .scales = weights.scales + block * weights.channels + channel,
                   .start = job.out + channel,
