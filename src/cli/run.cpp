@@ -30,6 +30,9 @@
 namespace milrun::cli {
 namespace {
 
+namespace fs = std::filesystem;
+using formats::ByteSink;
+
 /// Rows of red, green and blue bytes, from the top.
 struct RgbImage {
   std::int64_t width = 0;
@@ -65,8 +68,6 @@ std::string encode_png(const RgbImage& image) {
   file.resize(size);
   return file;
 }
-
-namespace fs = std::filesystem;
 
 /// The function's tensors by name, each with whether an op computes it.
 std::map<std::string, bool> tensors_of(const CallArguments& arguments, const std::string& function_name) {
@@ -121,8 +122,6 @@ std::vector<fs::path> find_stale_taps(const FunctionInfo& function, const Tensor
   }
   return files;
 }
-
-using formats::ByteSink;
 
 struct RunArguments : CallArguments {
   std::string output_folder;
