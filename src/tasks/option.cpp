@@ -47,13 +47,13 @@ OptionList operator+(OptionList first, const OptionList& second) {
 OptionList merged(OptionList first, const OptionList& second) {
   // Going backwards, each new option lands before the one that follows it in `second`.
   auto place = first.end();
-  for (auto option = second.rbegin(); option != second.rend(); ++option) {
-    const auto twin = std::ranges::find(first, option->name, &Option::name);
+  for (const Option& option : OptionList(second.rbegin(), second.rend())) {
+    const auto twin = std::ranges::find(first, option.name, &Option::name);
     if (twin == first.end()) {
-      place = first.insert(place, *option);
+      place = first.insert(place, option);
       continue;
     }
-    twin->binding.set = [one = twin->binding.set, other = option->binding.set](const OptionValue& value) {
+    twin->binding.set = [one = twin->binding.set, other = option.binding.set](const OptionValue& value) {
       return one(value) && other(value);
     };
     place = twin;
