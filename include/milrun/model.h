@@ -14,6 +14,10 @@
 
 namespace milrun {
 
+namespace runtime {
+class Profiler;
+}
+
 enum class Precision : std::uint8_t {
   kAuto,  ///< The fastest method that is as accurate as the program's declared types.
   kFp32,  ///< fp32 arithmetic throughout.
@@ -110,8 +114,10 @@ class MILRUN_API Model {
                                const std::map<std::string, std::vector<std::int64_t>>& shapes = {}) const;
 
  private:
+  friend class runtime::Profiler;
   struct Impl;
   explicit Model(std::shared_ptr<const Impl> impl);
+  TensorMap call(const TensorMap& inputs, const CallOptions& options, runtime::Profiler* profiler) const;
   std::shared_ptr<const Impl> impl_;
 };
 

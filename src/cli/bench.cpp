@@ -53,10 +53,11 @@ void bench(const BenchArguments& arguments) {
     print_message("note", fmt::format("{} does not exist, so the state starts from zeros", arguments.state_file));
   }
   State state = model.make_state();
+  std::optional<runtime::Profiler> profiler;
   const auto time_call = [&] {
     state_file.restore(state);
     const Clock::time_point start = Clock::now();
-    model.predict(inputs, {.state = &state});
+    profiler ? profiler->predict(model, inputs, {.state = &state}) : model.predict(inputs, {.state = &state});
     return milliseconds_since(start);
   };
 
@@ -74,7 +75,6 @@ void bench(const BenchArguments& arguments) {
   const double median_ms = (times[(times.size() - 1) / 2] + times[times.size() / 2]) / 2;
 
   // Timing each step slows a call, so that is done in calls of its own.
-  std::optional<runtime::Profiler> profiler;
   const size_t profiled_calls = arguments.profile ? (times.size() + 1) / 2 : 0;
   if (arguments.profile) profiler.emplace();
   for (size_t i = 0; i < profiled_calls; ++i) time_call();

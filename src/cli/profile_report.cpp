@@ -22,6 +22,7 @@ struct Group {
 void write_profile(std::span<const StepProfile> steps, size_t calls, JsonWriter& json) {
   json.array(steps, [&](const StepProfile& step) {
     json.begin_object().member("op", step.kind).member("name", step.name).member("line", step.line);
+    if (!step.method.empty()) json.member("method", step.method);
     json.member("shapes", step.shapes).member("ms", 1e3 * step.seconds / static_cast<double>(calls));
     json.member("gflop_per_s", billions_per_second(step.flops, step.seconds));
     json.member("gb_per_s", billions_per_second(step.bytes, step.seconds)).end_object();
@@ -33,8 +34,10 @@ void print_profile(std::span<const StepProfile> steps, size_t calls) {
   std::vector<Group> groups;
   double seconds = 0;
   for (const StepProfile& step : steps) {
-    const auto [entry, is_new] = positions.try_emplace(step.kind + step.shapes, groups.size());
-    Group& group = is_new ? groups.emplace_back(Group{{step.kind, step.name, step.shapes}}) : groups[entry->second];
+    const auto [entry, is_new] = positions.try_emplace(step.kind + step.method + step.shapes, groups.size());
+    if (is_new)
+      groups.push_back({{.kind = step.kind, .name = step.name, .shapes = step.shapes, .method = step.method}});
+    Group& group = groups[entry->second];
     ++group.steps;
     group.total.seconds += step.seconds;
     group.total.flops += step.flops;
@@ -42,15 +45,15 @@ void print_profile(std::span<const StepProfile> steps, size_t calls) {
     seconds += step.seconds;
   }
   std::ranges::sort(groups, std::greater(), [](const Group& group) { return group.total.seconds; });
-  std::vector<std::vector<std::string>> rows{{""},
-                                             {"ms", "share", "steps", "GFLOP/s", "GB/s", "op", "shapes", "first"}};
+  std::vector<std::vector<std::string>> rows{
+      {""}, {"ms", "share", "steps", "GFLOP/s", "GB/s", "op", "method", "shapes", "first"}};
   for (const auto& [total, count] : groups) {
     const auto rate = [seconds = total.seconds](double amount) {
       return amount > 0 ? fmt::format("{:.1f}", billions_per_second(amount, seconds)) : "";
     };
     rows.push_back({fmt::format("{:.3f}", 1e3 * total.seconds / static_cast<double>(calls)),
                     fmt::format("{:.1f}%", 100 * total.seconds / seconds), std::to_string(count), rate(total.flops),
-                    rate(total.bytes), total.kind, total.shapes, total.name});
+                    rate(total.bytes), total.kind, total.method, total.shapes, total.name});
   }
   print_table(rows);
 }

@@ -8,7 +8,6 @@
 #include <unordered_map>
 
 #include "diagnose/keep_fp32.h"
-#include "diagnose/paced_call.h"
 #include "kernels/decode.h"
 
 namespace milrun::diagnose {

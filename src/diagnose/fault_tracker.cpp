@@ -81,7 +81,7 @@ void FaultTracker::observe_step(Moment tested, std::optional<Moment> reference) 
     std::optional<Difference>& seen = results.emplace_back();
     if (!reference || flow_.value(id).type.kind != ir::ValueKind::kTensor || result.dtype == DType::kString) continue;
     if (result.shape == reference->table[id].shape) seen = measure(reference->table[id], result);
-    const bool chose_otherwise = seen && seen->noise > 0 && (tested.step->binding.def->random || ranks(op)) &&
+    const bool chose_otherwise = seen && seen->noise > 0 && (tested.step->def().has(ops::kRandom) || ranks(op)) &&
                                  (op.kind != "topk" || !result.is_float());
     if (chose_otherwise && ranks(op) && taint.is_non_finite && !taint.is_reordered) {
       // Masked scores tie by design, but those that have overflowed upwards have lost their order.

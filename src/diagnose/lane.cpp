@@ -4,31 +4,14 @@
 #include <numeric>
 
 #include "importers/model_file.h"
+#include "importers/random_weights.h"
 #include "ops/evaluate.h"
 #include "ops/registry.h"
 #include "passes/verify.h"
 #include "runtime/describe.h"
 #include "runtime/inputs.h"
-#include "runtime/observer.h"
-#include "runtime/random_weights.h"
 
 namespace milrun::diagnose {
-namespace {
-
-class Watcher : public runtime::Observer {
- public:
-  explicit Watcher(FunctionRef<void(Moment)> watch) : watch_(watch) {}
-
-  void before(const runtime::Step& /*step*/) override {}
-  void after(const runtime::Plan& /*plan*/, const runtime::Step& step, const ops::Operand* table) override {
-    if (!step.is_shape_only && step.binding.def->since != ops::kInternalOp) watch_({&step, table});
-  }
-
- private:
-  FunctionRef<void(Moment)> watch_;
-};
-
-}  // namespace
 
 Subject::Subject(const std::filesystem::path& path, const Options& options) : name(path.string()) {
   importers::ModelFile file = importers::read_model(path);
@@ -36,7 +19,7 @@ Subject::Subject(const std::filesystem::path& path, const Options& options) : na
   const size_t index = runtime::choose_function(runtime::describe(file.program), options.function, name);
   passes::check_ops_exist(file.program.functions[index], source);
   if (options.random_weights) {
-    runtime::bind_random_weights(file.program, options.seed);
+    importers::bind_random_weights(file.program, options.seed);
   } else {
     file.weights.bind(file.program);
   }
@@ -81,10 +64,43 @@ std::vector<StateBuffer> Lane::make_states(const TensorMap& given) const {
 
 TensorMap Lane::call(std::span<const Tensor> inputs, std::vector<StateBuffer>& states, FunctionRef<void(Moment)> watch,
                      const std::function<bool()>& cancelled) const {
-  std::vector<StateBuffer*> buffers(states.size());
-  std::ranges::transform(states, buffers.begin(), [](StateBuffer& state) { return &state; });
-  Watcher watcher(watch);
-  return compiled_.call(inputs, buffers, cancelled);
+  PacedCall call(*this, inputs, states, cancelled);
+  while (const std::optional<Moment> moment = call.next()) watch(*moment);
+  return call.finish();
+}
+
+PacedCall::PacedCall(const Lane& lane, std::span<const Tensor> inputs, std::vector<StateBuffer>& states,
+                     const std::function<bool()>& cancelled) {
+  for (StateBuffer& state : states) states_.push_back(&state);
+  keeping_error([&] {
+    execution_.emplace(lane.compiled_, inputs, states_,
+                       runtime::CallContext{.cancelled = &cancelled, .keeps_operands = true});
+  });
+}
+
+void PacedCall::keeping_error(FunctionRef<void()> action) {
+  try {
+    action();
+  } catch (const Error& error) {
+    if (error.kind() == Error::Kind::kCancelled) throw;
+    error_ = std::current_exception();
+    execution_.reset();
+  }
+}
+
+std::optional<Moment> PacedCall::next() {
+  while (execution_) {
+    const runtime::Step* step = nullptr;
+    keeping_error([&] { step = execution_->step(); });
+    if (step == nullptr) break;
+    if (!step->is_shape_only && step->def().since != ops::kInternalOp) return Moment{step, execution_->values()};
+  }
+  return std::nullopt;
+}
+
+TensorMap PacedCall::finish() {
+  if (error_) std::rethrow_exception(error_);
+  return execution_->finish();
 }
 
 ConstantPtr rerun(Moment moment, std::span<const Replacement> replacements) {
@@ -94,7 +110,7 @@ ConstantPtr rerun(Moment moment, std::span<const Replacement> replacements) {
   for (const ir::ValueId id : binding.operands) table.push_back(moment.table[id]);
   std::iota(binding.operands.begin(), binding.operands.end(), 0);
   for (size_t param = 0; param < binding.def->params.size(); ++param) {
-    const auto found = std::ranges::find(replacements, binding.def->params[param].key.text, &Replacement::param);
+    const auto found = std::ranges::find(replacements, binding.def->params[param].name.text, &Replacement::param);
     if (found == replacements.end()) continue;
     table[binding.starts[param]] = ops::operand_of({"", ir::Type{*found->constant}, found->constant});
   }

@@ -1,6 +1,7 @@
 // A function that runs op by op, and shows each step to its caller.
 #pragma once
 
+#include <exception>
 #include <filesystem>
 #include <functional>
 #include <span>
@@ -8,7 +9,7 @@
 #include <string_view>
 #include <vector>
 
-#include "runtime/compiled_function.h"
+#include "runtime/execution.h"
 
 namespace milrun::diagnose {
 
@@ -54,9 +55,33 @@ class Lane {
                  const std::function<bool()>& cancelled = {}) const;
 
  private:
+  friend class PacedCall;
+
   std::string name_;
   passes::CopyBudget budget_;
   runtime::CompiledFunction compiled_;
+};
+
+/// A call that takes one step each time it is asked to, so that another can run beside it and neither has to keep its
+/// tensors.
+class PacedCall {
+ public:
+  /// The arguments must outlive it.
+  PacedCall(const Lane& lane, std::span<const Tensor> inputs, std::vector<StateBuffer>& states,
+            const std::function<bool()>& cancelled);
+
+  /// Nothing once the call has ended, or failed. It throws only if the call is cancelled.
+  std::optional<Moment> next();
+  /// Runs the rest, and returns the outputs or throws the call's error.
+  TensorMap finish();
+
+ private:
+  /// An error waits for `finish`, so that it is not taken for one of the call beside this one.
+  void keeping_error(FunctionRef<void()> action);
+
+  std::vector<StateBuffer*> states_;
+  std::optional<runtime::Execution> execution_;
+  std::exception_ptr error_;
 };
 
 struct Replacement {

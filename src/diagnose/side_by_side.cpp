@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <limits>
 
-#include "diagnose/paced_call.h"
 #include "diagnose/report_text.h"
 #include "kernels/decode.h"
 

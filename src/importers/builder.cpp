@@ -63,11 +63,9 @@ std::optional<ops::Types> run_shape_rule(ops::Binding binding, const ir::Functio
     }
   }
   std::iota(binding.operands.begin(), binding.operands.end(), 0);
-  try {
-    return binding.def->infer(ops::Call(binding, table.data(), {}));
-  } catch (const ops::NotYetKnown&) {
-    return std::nullopt;
-  }
+  const ops::Call call(binding, table.data(), {});
+  if (!call.can_infer()) return std::nullopt;
+  return binding.def->infer(call);
 }
 
 struct Inferred {
@@ -192,7 +190,7 @@ class TypeInference {
 
 Inferred infer_results(const ir::Op& op, const ir::Function& function, const Examples& examples) {
   ops::Binding binding = ops::bind(op, function);
-  if (binding.def->express == nullptr) {
+  if (binding.def->fold_constexpr == nullptr) {
     if (binding.def->infer == nullptr) fail("it needs blocks, which the builder does not make");
     return TypeInference(std::move(binding), function, examples).run();
   }

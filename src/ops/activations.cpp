@@ -1,5 +1,5 @@
 // The activation functions that work element by element.
-#include "ops/lowering.h"
+#include "ops/elementwise.h"
 
 namespace milrun::ops {
 namespace {
@@ -8,13 +8,15 @@ using enum Opcode;
 
 constexpr Param kAlpha[] = {{"x", kFloat | kStrided}, {"alpha", kFloat}};
 constexpr Param kAlphaBeta[] = {{"x", kFloat | kStrided}, {"alpha", kFloat}, {"beta", kFloat}};
-constexpr Param kMode[] = {{"x", kFloat | kStrided}, {"mode", kString | kOptional}};
+constexpr Param kChannelAlpha[] = {{"x", kFloat | kStrided}, {"alpha", kFloat | kData}};
+constexpr Param kChannelAlphaBeta[] = {{"x", kFloat | kStrided}, {"alpha", kFloat | kData}, {"beta", kFloat | kData}};
+constexpr Param kGeluParams[] = {{"x", kFloat | kStrided}, {"mode", kString | kOptional}};
 
-Term scalar(const Call& call, Lowering& f, Key key) { return f.number(call.number(key)); }
+Term scalar(const Call& call, Lowering& f, ParamName param) { return f.number(call.number(param)); }
 
-Term per_channel(const Call& call, Lowering& f, Key key) {
+Term per_channel(const Call& call, Lowering& f, ParamName param) {
   const Operand& x = call.tensor("x");
-  return read_along(call, f, key, x, normalize_axis(1, x.rank()));
+  return read_along(call, f, param, x, normalize_axis(1, x.rank()));
 }
 
 Term clamp(Lowering& f, Term x, double high) {
@@ -60,7 +62,7 @@ Term linear_activation(const Call& call, Lowering& f) {
 Term sigmoid_hard(const Call& call, Lowering& f) { return clamp(f, linear_activation(call, f), 1); }
 
 /// alpha * function(beta * x)
-template <Opcode kFunction, Term (*kRead)(const Call&, Lowering&, Key)>
+template <Opcode kFunction, Term (*kRead)(const Call&, Lowering&, ParamName)>
 Term scaled(const Call& call, Lowering& f) {
   const Term x = read_x(call, f);
   const Term value = f.apply(kFunction, f.apply(kMul, x, kRead(call, f, "beta")));
@@ -84,22 +86,22 @@ Term gelu(const Call& call, Lowering& f) {
 
 Family activation_ops() {
   static constexpr OpDef kDefs[] = {
-      elementwise<clamped_relu>("clamped_relu", kAlphaBeta),
-      elementwise<with_alpha<kElu>>("elu", kAlpha),
-      elementwise<gelu>("gelu", kMode),
-      elementwise<with_alpha<kLeakyRelu>>("leaky_relu", kAlpha),
-      elementwise<linear_activation>("linear_activation", kAlphaBeta),
-      elementwise<prelu>("prelu", kAlpha),
-      elementwise<relu>("relu", kFloatX),
-      elementwise<relu6>("relu6", kFloatX),
-      elementwise<scaled<kTanh, scalar>>("scaled_tanh", kAlphaBeta),
-      elementwise<one_instruction<kSigmoid>>("sigmoid", kFloatX),
-      elementwise<sigmoid_hard>("sigmoid_hard", kAlphaBeta),
-      elementwise<one_instruction<kSilu>>("silu", kFloatX),
-      elementwise<one_instruction<kSoftplus>>("softplus", kFloatX),
-      elementwise<scaled<kSoftplus, per_channel>>("softplus_parametric", kAlphaBeta),
-      elementwise<softsign>("softsign", kFloatX),
-      elementwise<thresholded_relu>("thresholded_relu", kAlpha),
+      elementwise<clamped_relu>("clamped_relu", kAlphaBeta, kNoTraits),
+      elementwise<with_alpha<kElu>>("elu", kAlpha, kNoTraits),
+      elementwise<gelu>("gelu", kGeluParams, kNoTraits),
+      elementwise<with_alpha<kLeakyRelu>>("leaky_relu", kAlpha, kNoTraits),
+      elementwise<linear_activation>("linear_activation", kAlphaBeta, kRational),
+      elementwise<prelu>("prelu", kChannelAlpha, kNoTraits),
+      elementwise<relu>("relu", kFloatX, kSelects),
+      elementwise<relu6>("relu6", kFloatX, kSelects),
+      elementwise<scaled<kTanh, scalar>>("scaled_tanh", kAlphaBeta, kNoTraits),
+      elementwise<one_instruction<kSigmoid>>("sigmoid", kFloatX, kNoTraits),
+      elementwise<sigmoid_hard>("sigmoid_hard", kAlphaBeta, kNoTraits),
+      elementwise<one_instruction<kSilu>>("silu", kFloatX, kNoTraits),
+      elementwise<one_instruction<kSoftplus>>("softplus", kFloatX, kNoTraits),
+      elementwise<scaled<kSoftplus, per_channel>>("softplus_parametric", kChannelAlphaBeta, kNoTraits),
+      elementwise<softsign>("softsign", kFloatX, kNoTraits),
+      elementwise<thresholded_relu>("thresholded_relu", kAlpha, kSelects | kDecision | kComparison | kPiecewise),
   };
   return kDefs;
 }

@@ -2,7 +2,7 @@
 #include <cmath>
 #include <utility>
 
-#include "ops/lowering.h"
+#include "ops/elementwise.h"
 
 namespace milrun::ops {
 namespace {
@@ -10,12 +10,15 @@ namespace {
 using enum Opcode;
 
 constexpr Param kNumbers[] = {{"x", kNumber | kStrided}, {"y", kNumber | kStrided}};
+constexpr Param kMultiplicands[] = {{"x", kNumber | kStrided | kMayMask}, {"y", kNumber | kStrided | kMayMask}};
+constexpr Param kQuotient[] = {{"x", kNumber | kStrided}, {"y", kNumber | kStrided | kDivisor}};
 constexpr Param kBools[] = {{"x", kBool | kStrided}, {"y", kBool | kStrided}};
 constexpr Param kTensors[] = {{"x", kTensor | kStrided}, {"y", kTensor | kStrided}};
-constexpr Param kChoice[] = {{"cond", kBool | kStrided}, {"a", kTensor | kStrided}, {"b", kTensor | kStrided}};
+constexpr Param kChoice[] = {
+    {"cond", kBool | kStrided | kMayMask}, {"a", kTensor | kStrided}, {"b", kTensor | kStrided}};
 
 /// Two operands, in the type that holds both.
-std::pair<Term, Term> read_pair(const Call& call, Lowering& f, Key first = "x", Key second = "y") {
+std::pair<Term, Term> read_pair(const Call& call, Lowering& f, ParamName first = "x", ParamName second = "y") {
   const Term a = f.read(call.tensor(first));
   const Term b = f.read(call.tensor(second));
   if (a.dtype == b.dtype) return {a, b};
@@ -43,12 +46,12 @@ Term whole_power(Lowering& f, Term x, int exponent) {
 }
 
 Term pow(const Call& call, Lowering& f) {
-  constexpr double kMaxProducts = 8;
+  constexpr double kMaxMultiplications = 8;
   const auto [x, y] = read_pair(call, f);
   if (!x.is_float()) return f.apply(kPowInt, x, y);
   const double exponent = is_known_scalar(call.tensor("y")) ? call.number("y") : 0;
   const double size = std::abs(exponent);
-  const bool is_whole = size >= 1 && size <= kMaxProducts && size == std::floor(size);
+  const bool is_whole = size >= 1 && size <= kMaxMultiplications && size == std::floor(size);
   if (!is_whole && size != 0.5) return f.apply(kPow, x, y);
   const auto signed_power = [&](Term term) {
     return exponent < 0 ? f.apply(kDiv, f.number(1), term).as(x.dtype) : term;
@@ -85,25 +88,25 @@ Term select(const Call& call, Lowering& f) {
 
 Family binary_ops() {
   static constexpr OpDef kDefs[] = {
-      elementwise<arithmetic<kAdd, kAddInt>>("add", kNumbers),
-      elementwise<equality<true>>("equal", kTensors),
-      elementwise<floor_div>("floor_div", kNumbers),
-      elementwise<compare<Order::kGreater>>("greater", kNumbers),
-      elementwise<compare<Order::kGreaterEqual>>("greater_equal", kNumbers),
-      elementwise<compare<Order::kLess>>("less", kNumbers),
-      elementwise<compare<Order::kLessEqual>>("less_equal", kNumbers),
-      elementwise<arithmetic<kAnd>>("logical_and", kBools),
-      elementwise<arithmetic<kOr>>("logical_or", kBools),
-      elementwise<arithmetic<kXor>>("logical_xor", kBools),
-      elementwise<arithmetic<kMax, kMaxInt>>("maximum", kNumbers),
-      elementwise<arithmetic<kMin, kMinInt>>("minimum", kNumbers),
-      elementwise<arithmetic<kMod, kModInt>>("mod", kNumbers),
-      elementwise<arithmetic<kMul, kMulInt>>("mul", kNumbers),
-      elementwise<equality<false>>("not_equal", kTensors),
-      elementwise<pow>("pow", kNumbers),
-      elementwise<arithmetic<kDiv, kDivInt>>("real_div", kNumbers),
-      elementwise<select>("select", kChoice),
-      elementwise<arithmetic<kSub, kSubInt>>("sub", kNumbers),
+      elementwise<arithmetic<kAdd, kAddInt>>("add", kNumbers, kRational),
+      elementwise<equality<true>>("equal", kTensors, kDecision | kComparison),
+      elementwise<floor_div>("floor_div", kQuotient, kRational | kDecision),
+      elementwise<compare<Order::kGreater>>("greater", kNumbers, kDecision | kComparison),
+      elementwise<compare<Order::kGreaterEqual>>("greater_equal", kNumbers, kDecision | kComparison),
+      elementwise<compare<Order::kLess>>("less", kNumbers, kDecision | kComparison),
+      elementwise<compare<Order::kLessEqual>>("less_equal", kNumbers, kDecision | kComparison),
+      elementwise<arithmetic<kAnd>>("logical_and", kBools, kNoTraits),
+      elementwise<arithmetic<kOr>>("logical_or", kBools, kNoTraits),
+      elementwise<arithmetic<kXor>>("logical_xor", kBools, kNoTraits),
+      elementwise<arithmetic<kMax, kMaxInt>>("maximum", kNumbers, kSelects),
+      elementwise<arithmetic<kMin, kMinInt>>("minimum", kNumbers, kSelects),
+      elementwise<arithmetic<kMod, kModInt>>("mod", kQuotient, kRational | kDecision | kPiecewise),
+      elementwise<arithmetic<kMul, kMulInt>>("mul", kMultiplicands, kRational),
+      elementwise<equality<false>>("not_equal", kTensors, kDecision | kComparison),
+      elementwise<pow>("pow", kNumbers, kRational),
+      elementwise<arithmetic<kDiv, kDivInt>>("real_div", kQuotient, kRational),
+      elementwise<select>("select", kChoice, kSelects),
+      elementwise<arithmetic<kSub, kSubInt>>("sub", kNumbers, kRational),
   };
   return kDefs;
 }

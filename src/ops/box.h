@@ -1,30 +1,49 @@
+// The regions of tensors in which a call that skips its padding works.
 #pragma once
 
-#include <algorithm>
 #include <cstdint>
+
+#include "core/tensor_ref.h"
 
 namespace milrun::ops {
 
-/// A detector's box. It suppresses one of the same label if their intersection over union exceeds a threshold.
+/// A box of a tensor's elements: one range of indices along each axis.
 struct Box {
-  float left;
-  float top;
-  float right;
-  float bottom;
-  int32_t label;
+  Shape begin;
+  Shape end;
+  bool is_empty = true;
 
-  static Box around(float x, float y, float width, float height, int32_t label) {
-    return {x - width / 2, y - height / 2, x + width / 2, y + height / 2, label};
-  }
+  static Box whole(const Shape& shape) { return {Shape::filled(shape.rank(), 0), shape, shape.count() == 0}; }
 
-  float area() const { return (right - left) * (bottom - top); }
+  int rank() const { return end.rank(); }
+  Shape shape() const;
+  int64_t count() const { return is_empty ? 0 : shape().count(); }
+  bool covers(const Shape& whole) const { return count() == whole.count(); }
 
-  bool suppresses(const Box& other, float threshold) const {
-    const float width = std::min(right, other.right) - std::max(left, other.left);
-    const float height = std::min(bottom, other.bottom) - std::max(top, other.top);
-    const float shared = std::max(width, 0.0F) * std::max(height, 0.0F);
-    return label == other.label && shared / (area() + other.area() - shared) > threshold;
+  /// Replaces the range along one axis. An empty box stays empty.
+  Box& set(int axis, int64_t first, int64_t last);
+  /// Shrinks the range along one axis to what it shares with this one.
+  Box& clip(int axis, int64_t first, int64_t last);
+  /// Grows to the smallest box around both.
+  void join(const Box& other);
+  void intersect(const Box& other);
+
+  friend bool operator==(const Box& a, const Box& b) {
+    return a.is_empty || b.is_empty ? a.is_empty == b.is_empty : a.begin == b.begin && a.end == b.end;
   }
 };
+
+/// Those elements of `tensor`. The box must not be empty.
+TensorRef view_of(TensorRef tensor, const Box& box);
+
+/// What `box` of a result reads of an operand that broadcasts to it, once `trailing_axes` axes of size 1 are put after
+/// the operand's own.
+Box project(const Box& box, const Shape& operand, int trailing_axes = 0);
+
+/// A box of a dense tensor of shape `source` around `box` of a view of it. The view's data counts from address zero.
+Box source_of(const Box& box, const TensorRef& view, const Shape& source);
+
+/// The smallest box around the elements of `within` that are not `value`.
+Box box_without(const TensorRef& tensor, Box within, int value);
 
 }  // namespace milrun::ops

@@ -6,49 +6,16 @@
 #include <memory>
 #include <span>
 #include <string_view>
+#include <variant>
 #include <vector>
 
 #include "core/constant.h"
 #include "core/state_buffer.h"
 #include "ir/program.h"
-#include "kernels/context.h"
+#include "kernels/conv.h"
+#include "ops/param.h"
 
 namespace milrun::ops {
-
-/// A parameter's name, hashed at compile time so that looking it up costs a few integer comparisons.
-struct Key {
-  consteval Key(const char* name) : text(name) {  // NOLINT(google-explicit-constructor)
-    for (const char c : text) hash = (hash ^ c) * 0x100000001B3U;
-  }
-
-  std::string_view text;
-  std::uint64_t hash = 0xCBF29CE484222325U;
-};
-
-enum ParamFlag : std::uint16_t {
-  kFloat = 1U << 0U,
-  kInt = 1U << 1U,
-  kBool = 1U << 2U,
-  kString = 1U << 3U,
-  kList = 1U << 4U,
-  kState = 1U << 5U,
-  kNumber = kFloat | kInt,
-  kTensor = kNumber | kBool,
-
-  kOptional = 1U << 6U,
-  kVariadic = 1U << 7U,
-  /// May arrive with any strides on its outer axes; the last axis is still dense. Other operands are wholly dense.
-  kStrided = 1U << 8U,
-  /// If it is a constant, the op reads it in its stored form (Operand::constant), and its `data` may be null.
-  kStored = 1U << 9U,
-  /// Only its type and shape matter, so it needs no elements and may have any strides.
-  kShapeOnly = 1U << 10U,
-};
-
-struct Param {
-  Key key;
-  unsigned flags;
-};
 
 struct OpDef;
 class TensorList;
@@ -59,18 +26,24 @@ struct Operand : TensorRef {
   std::shared_ptr<const TensorList> list;  ///< Set, in place of `data`, for a list.
   /// It is declared fp32, and is known to hold only fp16 values.
   bool is_widened = false;
+
+  /// False for a value that has a shape but is yet to be computed, as at load and during a call's prologue.
+  bool has_elements() const {
+    return data != nullptr || count() == 0 || (constant != nullptr && constant->is_loaded());
+  }
 };
 
-/// An op's operands, sorted by its definition's parameters.
+/// An op's operands, sorted by its definition's parameters. An operand's position among them is its slot.
 struct Binding {
   const OpDef* def = nullptr;
   int opset = 0;
   std::vector<ir::ValueId> operands;
-  std::vector<std::int32_t> starts;  ///< Parameter i has the operands from starts[i] up to starts[i + 1].
+  std::vector<std::int32_t> starts;  ///< Parameter i has the slots from starts[i] up to starts[i + 1].
 
   std::span<const ir::ValueId> operands_of(size_t param) const {
     return {operands.data() + starts[param], operands.data() + starts[param + 1]};
   }
+  const Param& param_at(size_t slot) const;
 };
 
 /// Some values of a running function.
@@ -90,64 +63,100 @@ class OperandSpan {
 using Outputs = OperandSpan<Operand>;
 using Operands = OperandSpan<const Operand>;
 
-/// Thrown when a shape rule asks for elements that are not known before a call.
-struct NotYetKnown {};
+/// The kernel that an op has chosen for some shapes, if it has a choice.
+using Method = std::variant<std::monostate, kernels::MatmulMethod, kernels::ConvMethod>;
+
+/// Empty if there was no choice.
+std::string to_string(const Method& method);
 
 class Call {
  public:
   /// `table` holds the function's values by id.
-  Call(const Binding& binding, const Operand* table, const kernels::Context& context)
-      : binding_(binding), table_(table), context_(context) {}
+  Call(const Binding& binding, const Operand* table, const kernels::Context& context, Method method = {})
+      : binding_(binding), table_(table), context_(context), method_(method) {}
 
+  const Binding& binding() const { return binding_; }
   const kernels::Context& context() const { return context_; }
+  /// For `run`: what `choose_method` gave. If there is none, as when a constant is folded, the kernel chooses.
+  template <class Chosen>
+  std::optional<Chosen> method() const {
+    const Chosen* chosen = std::get_if<Chosen>(&method_);
+    return chosen != nullptr ? std::optional(*chosen) : std::nullopt;
+  }
   /// The function's opset: 15 to 19.
   int opset() const { return binding_.opset; }
 
-  bool has(Key key) const { return !ids(key).empty(); }
+  /// False also for a parameter that the op lacks, so that ops can share code.
+  bool has(ParamName param) const { return !ids(param).empty(); }
   /// In `infer` and `view`, read only its type and strides: the accessors below give elements.
-  const Operand& tensor(Key key) const;
+  const Operand& tensor(ParamName param) const;
   /// Null if the operand was left out.
-  const Operand* optional(Key key) const { return has(key) ? &tensor(key) : nullptr; }
-  Operands tensors(Key key) const { return {table_, ids(key)}; }
-  const TensorType& type(Key key) const { return tensor(key); }
-  const Shape& shape(Key key) const { return tensor(key).shape; }
+  const Operand* optional(ParamName param) const { return has(param) ? &tensor(param) : nullptr; }
+  Operands tensors(ParamName param) const { return {table_, ids(param)}; }
+  const TensorType& type(ParamName param) const { return tensor(param); }
+  const Shape& shape(ParamName param) const { return tensor(param).shape; }
+
+  const Operand& operand(size_t slot) const { return table_[binding_.operands[slot]]; }
+  /// The slot of a parameter's first operand.
+  size_t slot(ParamName param) const { return ids(param).data() - binding_.operands.data(); }
 
   /// The elements of an integer or bool operand; none if it was left out.
-  std::span<const int32_t> ints(Key key) const;
+  std::span<const int32_t> ints(ParamName param) const;
   /// The elements of a float operand; none if it was left out.
-  std::span<const float> floats(Key key) const;
+  std::span<const float> floats(ParamName param) const;
   /// The same, for one of a variadic parameter's operands.
   std::span<const int32_t> ints(const Operand& operand) const;
 
-  // These take an operand of exactly one element.
-  int64_t integer(Key key) const;
-  int64_t integer(Key key, int64_t fallback) const { return has(key) ? integer(key) : fallback; }
-  double number(Key key) const;
-  double number(Key key, double fallback) const { return has(key) ? number(key) : fallback; }
-  bool flag(Key key, bool fallback = false) const { return has(key) ? integer(key) != 0 : fallback; }
-  std::string_view text(Key key) const;
-  /// The position of a string operand among `choices`, ignoring case; 0 if it was left out.
-  int choice(Key key, std::initializer_list<std::string_view> choices) const;
+  // These take an operand of exactly one element, or else the parameter's default.
+  int64_t integer(ParamName param) const;
+  double number(ParamName param) const;
+  /// False if there is no default either.
+  bool flag(ParamName param) const;
   /// An axis of a tensor of that rank, counted from the front.
-  int axis(Key key, int rank, int fallback) const { return normalize_axis(integer(key, fallback), rank); }
+  int axis(ParamName param, int rank) const { return normalize_axis(integer(param), rank); }
+  std::string_view text(ParamName param) const;
+  /// The position of a string operand among `choices`, ignoring case; 0 if it was left out.
+  int choice(ParamName param, std::initializer_list<std::string_view> choices) const;
 
   /// The stored form of a constant operand, or null if it was left out.
-  ConstantPtr constant(Key key) const;
+  ConstantPtr constant(ParamName param) const;
   /// The contents of a list operand, which count as elements that can differ from call to call.
-  const TensorList& list(Key key) const;
+  const TensorList& list(ParamName param) const;
 
+  /// Whether every setting has its elements, so that the shape rule can run.
+  bool can_infer() const;
   /// Whether an accessor has read elements that can differ from call to call.
   bool read_variable_elements() const { return read_variable_elements_; }
 
  private:
-  std::span<const ir::ValueId> ids(Key key) const;
+  std::span<const ir::ValueId> ids(ParamName param) const;
+  std::optional<double> default_of(ParamName param) const;
   const void* elements(const Operand& operand) const;
-  const Operand& scalar(Key key) const;
+  const Operand& scalar(ParamName param) const;
 
   const Binding& binding_;
   const Operand* table_;
   kernels::Context context_;
+  Method method_;
   mutable bool read_variable_elements_ = false;
+};
+
+/// A call with its own copy of each operand and result, so that they can be changed one by one before the op sees them.
+class CallCopy {
+ public:
+  /// It keeps its storage, so that using it again allocates nothing.
+  void assign(const Call& call, Operands results);
+
+  Operand& operand(size_t slot) { return table_[slot]; }
+  Outputs results() { return {table_.data(), results_}; }
+  Call call(const kernels::Context& context, Method method = {}) const {
+    return {binding_, table_.data(), context, method};
+  }
+
+ private:
+  Binding binding_;
+  std::vector<ir::ValueId> results_;
+  std::vector<Operand> table_;
 };
 
 }  // namespace milrun::ops

@@ -4,12 +4,16 @@
 
 #include "core/buffer.h"
 #include "kernels/decode.h"
+#include "ops/compressed.h"
 #include "ops/moves.h"
+#include "ops/registry.h"
 
 namespace milrun::ops {
 namespace {
 
 constexpr unsigned kPart = kNumber | kStored;
+constexpr Properties kConstexprProperties = {
+    .traits = kConstexpr, .flops = no_flops, .regions = needs_everything, .bound = unbounded};
 
 /// Far more than any converter's chain of these ops has. Decoding recurses through all parts.
 constexpr int kMaxParts = 64;
@@ -65,7 +69,7 @@ ConstantPtr make_palette(const Call& call, const ConstantPtr& indices, const Con
   int axis = 0;
   if (const int64_t length = table->shape.back(); length != 1) {
     if (!call.has("vector_axis")) fail("the table's entries have length {}, so 'vector_axis' is needed", length);
-    axis = call.axis("vector_axis", shape.rank(), 0);
+    axis = call.axis("vector_axis", shape.rank());
     shape[axis] = checked_mul(shape[axis], length);
   }
   return compose({table->dtype, shape}, Palette{indices, table, axis});
@@ -75,7 +79,7 @@ ConstantPtr make_sparse(const ConstantPtr& mask, const ConstantPtr& values) {
   if (mask->dtype != DType::kUint1 || !mask->as<Dense>()) {
     fail("the mask is {}; expected a plain uint1 constant", to_string(mask->dtype));
   }
-  if (!mask->is_loaded()) throw NotYetKnown{};
+  if (!mask->is_loaded()) fail("its mask is in a weight file that has not been opened");
   const int64_t ones = kernels::count_ones(*mask, mask->shape.count());
   if (values->shape != Shape{ones}) fail("the mask has {} ones, and the values have shape {}", ones, values->shape);
   return compose({values->dtype, mask->shape}, Sparse{mask, values});
@@ -87,13 +91,13 @@ Constants mask_and_values(const ConstantPtr& mask, const ConstantPtr& dense) {
 }
 
 /// Before iOS 18, sub-byte elements come as a vector of bytes and a separate shape.
-ConstantPtr unpack(const Call& call, Key key, DType dtype) {
-  const ConstantPtr bytes = call.constant(key);
+ConstantPtr unpack(const Call& call, ParamName param, DType dtype) {
+  const ConstantPtr bytes = call.constant(param);
   const TensorType type{dtype, sizes_of(call, "shape")};
   const int64_t needed = stored_bytes(dtype, type.shape.count());
   if (bytes->dtype != DType::kUint8 || bytes->shape != Shape{needed}) {
-    fail("'{}' is {} {}; {} elements of shape {} pack into uint8 [{}]", key.text, to_string(bytes->dtype), bytes->shape,
-         to_string(dtype), type.shape, needed);
+    fail("'{}' is {} {}; {} elements of shape {} pack into uint8 [{}]", param.text, to_string(bytes->dtype),
+         bytes->shape, to_string(dtype), type.shape, needed);
   }
   return reinterpret(bytes, type);
 }
@@ -104,23 +108,24 @@ struct AffineDequantize {
   static constexpr int since = 16;
   static constexpr Param params[] = {
       {"quantized_data", kPart}, {"zero_point", kPart}, {"scale", kFloat | kStored}, {"axis", kInt}};
+  static constexpr Properties properties = kConstexprProperties;
 
   /// A scalar or a vector, with one element per block.
-  static ConstantPtr per_block(const Call& call, Key key, const Shape& blocks) {
-    const ConstantPtr given = call.constant(key);
+  static ConstantPtr per_block(const Call& call, ParamName param, const Shape& blocks) {
+    const ConstantPtr given = call.constant(param);
     if (given->shape.rank() > 1 || (given->shape.count() != 1 && given->shape.count() != blocks.count())) {
-      fail("'{}' has shape {}; expected a scalar or [{}]", key.text, given->shape, blocks.count());
+      fail("'{}' has shape {}; expected a scalar or [{}]", param.text, given->shape, blocks.count());
     }
     if (given->shape.count() == blocks.count()) return reinterpret(given, {given->dtype, blocks});
     // Only the other operand is a vector, and its size bounds this copy.
-    return make_floats(blocks, std::vector<float>(blocks.count(), static_cast<float>(call.number(key))));
+    return make_floats(blocks, std::vector<float>(blocks.count(), static_cast<float>(call.number(param))));
   }
 
-  static Constants express(const Call& call) {
+  static Constants fold_constexpr(const Call& call) {
     const ConstantPtr data = call.constant("quantized_data");
     Shape blocks = Shape::filled(data->shape.rank(), 1);
     if (call.shape("scale").count() != 1 || call.shape("zero_point").count() != 1) {
-      const int axis = call.axis("axis", blocks.rank(), 0);
+      const int axis = call.axis("axis", blocks.rank());
       blocks[axis] = data->shape[axis];
     }
     return {make_affine(call.type("scale").dtype, data, per_block(call, "scale", blocks),
@@ -133,8 +138,9 @@ struct BlockwiseShiftScale {
   static constexpr std::string_view name = "constexpr_blockwise_shift_scale";
   static constexpr int since = 18;
   static constexpr Param params[] = {{"data", kPart}, {"scale", kFloat | kStored}, {"offset", kPart | kOptional}};
+  static constexpr Properties properties = kConstexprProperties;
 
-  static Constants express(const Call& call) { return {shift_and_scale(call, call.constant("data"))}; }
+  static Constants fold_constexpr(const Call& call) { return {shift_and_scale(call, call.constant("data"))}; }
 };
 
 // constexpr_cast(source_val, output_dtype)
@@ -142,8 +148,9 @@ struct Cast {
   static constexpr std::string_view name = "constexpr_cast";
   static constexpr int since = 16;
   static constexpr Param params[] = {{"source_val", kFloat | kStored}, {"output_dtype", kString}};
+  static constexpr Properties properties = kConstexprProperties;
 
-  static Constants express(const Call& call) {
+  static Constants fold_constexpr(const Call& call) {
     call.choice("output_dtype", {"fp32"});
     const ConstantPtr source = call.constant("source_val");
     const float one = 1;
@@ -157,8 +164,9 @@ struct LutToDense {
   static constexpr int since = 16;
   static constexpr Param params[] = {
       {"indices", kInt | kStored}, {"lut", kPart}, {"shape", kInt | kOptional}, {"vector_axis", kInt | kOptional}};
+  static constexpr Properties properties = kConstexprProperties;
 
-  static Constants express(const Call& call) {
+  static Constants fold_constexpr(const Call& call) {
     const ConstantPtr table = call.constant("lut");
     if (!call.has("shape")) return {make_palette(call, call.constant("indices"), table)};
     const int64_t entries = table->shape.count();
@@ -178,8 +186,9 @@ struct SparseToDense {
   static constexpr std::string_view name = "constexpr_sparse_to_dense";
   static constexpr int since = 16;
   static constexpr Param params[] = {{"nonzero_data", kPart}, {"mask", kInt | kStored}, {"shape", kInt | kOptional}};
+  static constexpr Properties properties = kConstexprProperties;
 
-  static Constants express(const Call& call) {
+  static Constants fold_constexpr(const Call& call) {
     const ConstantPtr mask = call.has("shape") ? unpack(call, "mask", DType::kUint1) : call.constant("mask");
     return {make_sparse(mask, call.constant("nonzero_data"))};
   }
@@ -193,6 +202,7 @@ struct LutToSparse {
                                      {"indices_nonzero_data", kInt | kStored},
                                      {"lut", kPart},
                                      {"vector_axis", kInt | kOptional}};
+  static constexpr Properties properties = kConstexprProperties;
 
   /// Repeats each bit along `axis` until the mask has that shape.
   static ConstantPtr stretch(const Constant& mask, const Shape& shape, int axis) {
@@ -210,7 +220,7 @@ struct LutToSparse {
     return make_constant({DType::kUint1, shape}, std::move(bytes));
   }
 
-  static Constants express(const Call& call) {
+  static Constants fold_constexpr(const Call& call) {
     ConstantPtr mask = call.constant("indices_mask");
     const ConstantPtr indices = make_sparse(mask, call.constant("indices_nonzero_data"));
     const ConstantPtr dense = make_palette(call, indices, call.constant("lut"));
@@ -227,14 +237,31 @@ struct SparseBlockwiseShiftScale {
                                      {"nonzero_data", kPart},
                                      {"scale", kFloat | kStored},
                                      {"offset", kPart | kOptional}};
+  static constexpr Properties properties = kConstexprProperties;
 
-  static Constants express(const Call& call) {
+  static Constants fold_constexpr(const Call& call) {
     const ConstantPtr mask = call.constant("data_mask");
     return mask_and_values(mask, shift_and_scale(call, make_sparse(mask, call.constant("nonzero_data"))));
   }
 };
 
 }  // namespace
+
+std::string storage_form(const ir::Op& op, const ir::Function& function) {
+  if (!has_trait(op, kConstexpr)) return {};
+  const std::string_view prefix = op.kind.find("sparse") != std::string::npos ? "sparse " : "";
+  if (const ir::ValueId table = op.arg("lut"); table != ir::kNoValue && function.type(table).shape.rank() > 0) {
+    const Shape& shape = function.type(table).shape;
+    const auto entries = static_cast<std::uint64_t>(shape[std::max(shape.rank() - 2, 0)]);
+    return fmt::format("{}{}-bit palette", prefix, std::countr_zero(entries));
+  }
+  for (const char* param : {"quantized_data", "data", "nonzero_data", "source_val"}) {
+    if (op.arg(param) == ir::kNoValue) continue;
+    return fmt::format("{}{}{}", prefix, to_string(function.type(op.arg(param)).dtype),
+                       op.arg("scale") != ir::kNoValue ? " affine" : "");
+  }
+  return op.kind;
+}
 
 Family compressed_ops() {
   return family<AffineDequantize, BlockwiseShiftScale, Cast, LutToDense, SparseToDense, LutToSparse,

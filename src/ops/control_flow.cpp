@@ -4,16 +4,21 @@
 namespace milrun::ops {
 namespace {
 
+constexpr Properties kControlFlowProperties = {
+    .traits = kControlFlow, .flops = no_flops, .regions = needs_everything, .bound = unbounded};
+
 // cond(pred) { if true } { if false }
 struct Cond {
   static constexpr std::string_view name = "cond";
   static constexpr Param params[] = {{"pred", kBool}};
+  static constexpr Properties properties = kControlFlowProperties;
 };
 
 // while_loop(loop_vars) (variables) { condition } (variables) { body }
 struct WhileLoop {
   static constexpr std::string_view name = "while_loop";
   static constexpr Param params[] = {{"loop_vars", kTensor | kList | kVariadic}};
+  static constexpr Properties properties = kControlFlowProperties;
 };
 
 }  // namespace

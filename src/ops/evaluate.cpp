@@ -1,5 +1,6 @@
 #include "ops/evaluate.h"
 
+#include <algorithm>
 #include <numeric>
 
 #include "core/buffer.h"
@@ -28,7 +29,7 @@ std::vector<Buffer> decode_operands(Isolated& op) {
   std::vector<Buffer> buffers;
   const auto params = op.binding.def->params;
   for (size_t param = 0; param < params.size(); ++param) {
-    if ((params[param].flags & (kStored | kShapeOnly)) != 0) continue;
+    if (params[param].has(kStored | kShapeOnly)) continue;
     for (const ir::ValueId id : op.binding.operands_of(param)) {
       Operand& operand = op.table[id];
       if (operand.data != nullptr || operand.constant == nullptr || operand.dtype == DType::kString) continue;
@@ -40,6 +41,33 @@ std::vector<Buffer> decode_operands(Isolated& op) {
 }
 
 }  // namespace
+
+std::optional<Types> infer_declared(const Binding& binding, const ir::Function& function, int64_t unknown_size) {
+  const Isolated op = isolate(binding, [&](ir::ValueId id) {
+    ir::Value value{.type = function.type(id), .constant = function.values[id].constant};
+    std::ranges::replace(value.type.shape, kUnknownDim, unknown_size);
+    return operand_of(value);
+  });
+  const Call call(op.binding, op.table.data(), {});
+  if (binding.def->infer == nullptr || !call.can_infer()) return std::nullopt;
+  return binding.def->infer(call);
+}
+
+bool is_same_sort(DType a, DType b) {
+  return a == b || (is_float(a) && is_float(b)) || (is_integer(a) && is_integer(b));
+}
+
+void check_result_count(size_t given, size_t declared) {
+  if (given != declared) fail("it gives {} results, and the program declares {}", given, declared);
+}
+
+void check_result(const TensorType& result, const ir::Value& declared) {
+  if (is_same_sort(result.dtype, declared.type.dtype) &&
+      (!declared.type.has_rank || fits(result.shape, declared.type.shape)))
+    return;
+  fail("it gives {}, and the program declares '{}' as {}", to_string(ir::Type{result}), declared.name,
+       to_string(declared.type));
+}
 
 Constants evaluate(const Binding& binding, std::span<const Operand> table, const Types& types) {
   Isolated op = isolate(binding, [&](ir::ValueId id) { return table[id]; });
@@ -81,8 +109,8 @@ std::vector<Evaluated> evaluate(const ir::Op& op, const ir::Function& function, 
   }
   const Call call(isolated.binding, isolated.table.data(), {});
   std::vector<Evaluated> results;
-  if (const auto express = isolated.binding.def->express) {
-    for (const ConstantPtr& constant : express(call)) results.push_back({constant->dtype, constant});
+  if (const auto fold_constexpr = isolated.binding.def->fold_constexpr) {
+    for (const ConstantPtr& constant : fold_constexpr(call)) results.push_back({constant->dtype, constant});
     return results;
   }
   const Types types = isolated.binding.def->infer(call);

@@ -44,7 +44,7 @@ class Rows {
 
 /// The number of leading axes that `x` and the indices share, at most `limit`.
 int batch_axes(const Call& call, int limit) {
-  const int64_t count = call.integer("batch_dims", 0);
+  const int64_t count = call.integer("batch_dims");
   if (count < 0 || count > limit) fail("'batch_dims' is {}; expected 0 to {}", count, limit);
   const Shape& x = call.shape("x");
   const Shape& indices = call.shape("indices");
@@ -55,18 +55,20 @@ int batch_axes(const Call& call, int limit) {
 }
 
 // gather(x, indices, axis = 0, batch_dims = 0)
+// Example: gather(x={f|w}[4,5,3], indices={[2,4,0]|i[2,6]}, axis=1, validate_indices=false)
+// Example: gather(x=f[2,5,3], indices=[[1,4],[0,2]], axis=1, batch_dims=1)
 struct Gather {
   static constexpr std::string_view name = "gather";
   static constexpr Param params[] = {{"x", kTensor | kStored},
-                                     {"indices", kInt},
-                                     {"axis", kInt | kOptional},
-                                     {"batch_dims", kInt | kOptional},
+                                     {"indices", kInt | kData | kIndices | kMayMask},
+                                     {"axis", kInt, 0},
+                                     {"batch_dims", kInt, 0},
                                      kValidateIndices};
 
   static Types infer(const Call& call) {
     const Operand& x = call.tensor("x");
     const Shape& indices = call.shape("indices");
-    const int axis = call.axis("axis", x.rank(), 0);
+    const int axis = call.axis("axis", x.rank());
     const int batch = batch_axes(call, std::min(axis, indices.rank()));
     return {{x.dtype, x.shape.slice(0, axis)
                           .append(indices.slice(batch, indices.rank()))
@@ -76,8 +78,8 @@ struct Gather {
   static void run(const Call& call, Outputs out) {
     const Operand& x = call.tensor("x");
     const Operand& indices = call.tensor("indices");
-    const int axis = call.axis("axis", x.rank(), 0);
-    const auto batch = static_cast<int>(call.integer("batch_dims", 0));
+    const int axis = call.axis("axis", x.rank());
+    const auto batch = static_cast<int>(call.integer("batch_dims"));
     const int64_t size = x.shape[axis];
     const int64_t picks = indices.shape.count(batch, indices.rank());
     const int64_t blocks_per_batch = x.shape.count(batch, axis);
@@ -93,23 +95,68 @@ struct Gather {
       }
     });
   }
+
+  static void regions(const RegionQuery& query) {
+    const Call& call = query.call;
+    const Operand& x = call.tensor("x");
+    const Operand& indices = call.tensor("indices");
+    if (call.integer("batch_dims") != 0 || x.count() == 0) return;
+    const int axis = call.axis("axis", x.rank());
+    Box result = Box::whole(query.result().shape);
+    Box picked = Box::whole(indices.shape);
+    for (int i = 0; i < indices.rank(); ++i) {
+      picked.set(i, query.wanted().begin[axis + i], query.wanted().end[axis + i]);
+      result.set(axis + i, picked.begin[i], picked.end[i]);
+    }
+    query.compute(result);
+    query.need("indices", picked);
+    if (x.data != nullptr || x.constant != nullptr || indices.data == nullptr) return;
+    const auto [least, most] = std::ranges::minmax(call.ints(indices));
+    if (least >= 0) query.need("x", Box::whole(x.shape), Box::whole(x.shape).clip(axis, least, int64_t{most} + 1));
+  }
+
+  /// Of an embedding table it reads only the rows that the call picks, as the whole is far larger.
+  static Bound bound(const Call& call, CallAnalysis& analysis) {
+    const Operand& table = call.tensor("x");
+    const Operand& indices = call.tensor("indices");
+    if (table.constant == nullptr || indices.data == nullptr || table.count() == 0 ||
+        call.axis("axis", table.rank()) != 0 || indices.count() >= table.shape[0])
+      return analysis.bound(table);
+    const int64_t width = table.count() / table.shape[0];
+    Bound least = Bound::kPositive;
+    int64_t previous = -1;
+    for (const int64_t index : call.ints(indices)) {
+      const int64_t row = index < 0 ? index + table.shape[0] : index;
+      if (row < 0 || row >= table.shape[0]) continue;
+      if (std::exchange(previous, row) != row)
+        least = std::min(least, measure_bound(*table.constant, row * width, width));
+    }
+    return least;
+  }
+
+  static constexpr Properties properties = {
+      .traits = kMoves | kGather, .flops = no_flops, .regions = regions, .bound = bound};
 };
 
 // gather_along_axis(x, indices, axis = 0)
+// Example: gather_along_axis(x=f[2,5], indices={[[1,4,0],[0,2,2]]|i[2,3]}, axis=1)
 struct GatherAlongAxis {
   static constexpr std::string_view name = "gather_along_axis";
-  static constexpr Param params[] = {{"x", kTensor}, {"indices", kInt}, {"axis", kInt | kOptional}, kValidateIndices};
+  static constexpr Param params[] = {
+      {"x", kTensor | kData}, {"indices", kInt | kData | kIndices}, {"axis", kInt, 0}, kValidateIndices};
+  static constexpr Properties properties = {
+      .traits = kMoves | kGather, .flops = no_flops, .regions = needs_everything, .bound = keeps_sign};
 
   static Types infer(const Call& call) {
     const Operand& x = call.tensor("x");
-    check_along_axis(x.shape, call.shape("indices"), call.axis("axis", x.rank(), 0));
+    check_along_axis(x.shape, call.shape("indices"), call.axis("axis", x.rank()));
     return {{x.dtype, call.shape("indices")}};
   }
 
   static void run(const Call& call, Outputs out) {
     const Operand& x = call.tensor("x");
     const int32_t* indices = call.tensor("indices").ints();
-    const int axis = call.axis("axis", x.rank(), 0);
+    const int axis = call.axis("axis", x.rank());
     const int64_t size = x.shape[axis];
     const int64_t inner = x.shape.count(axis + 1, x.rank());
     const int64_t per_block = out[0].shape[axis] * inner;
@@ -129,10 +176,13 @@ struct GatherAlongAxis {
 };
 
 // gather_nd(x, indices, batch_dims = 0)
+// Example: gather_nd(x={f|w}[2,5,3], indices={[[1,4],[0,2]]|i[4,2]|[[1],[3]], batch_dims=1})
 struct GatherNd {
   static constexpr std::string_view name = "gather_nd";
   static constexpr Param params[] = {
-      {"x", kTensor | kStored}, {"indices", kInt}, {"batch_dims", kInt | kOptional}, kValidateIndices};
+      {"x", kTensor | kStored}, {"indices", kInt | kData | kIndices}, {"batch_dims", kInt, 0}, kValidateIndices};
+  static constexpr Properties properties = {
+      .traits = kMoves | kGather, .flops = no_flops, .regions = needs_everything, .bound = keeps_sign};
 
   static Types infer(const Call& call) {
     const Operand& x = call.tensor("x");
@@ -144,7 +194,7 @@ struct GatherNd {
   static void run(const Call& call, Outputs out) {
     const Operand& x = call.tensor("x");
     const Operand& indices = call.tensor("indices");
-    const auto batch = static_cast<int>(call.integer("batch_dims", 0));
+    const auto batch = static_cast<int>(call.integer("batch_dims"));
     const auto depth = static_cast<int>(indices.shape.back());
     const int64_t picks = indices.shape.count(batch, indices.rank() - 1);
     const Rows rows(x, x.shape.count(batch + depth, x.rank()));

@@ -7,7 +7,7 @@
 namespace milrun::ops {
 namespace {
 
-constexpr Param kValues{"values", kTensor | kVariadic | kStrided};
+constexpr Param kJoined{"values", kTensor | kVariadic | kStrided};
 
 /// The type of the first of "values", after checking that the others differ from it at most on `free_axis`.
 const TensorType& common_type(const Call& call, int free_axis) {
@@ -25,19 +25,22 @@ const TensorType& common_type(const Call& call, int free_axis) {
 }
 
 // stack(values, axis)
+// Example: stack(values=(f[2,3], w[2,3]), axis=-1)
 struct Stack {
   static constexpr std::string_view name = "stack";
-  static constexpr Param params[] = {kValues, {"axis", kInt}};
+  static constexpr Param params[] = {kJoined, {"axis", kInt}};
+  static constexpr Properties properties = {
+      .traits = kMoves, .flops = no_flops, .regions = needs_everything, .bound = keeps_sign};
 
   static Types infer(const Call& call) {
     TensorType type = common_type(call, -1);
-    type.shape.insert(call.axis("axis", type.shape.rank() + 1, 0), static_cast<int64_t>(call.tensors("values").size()));
+    type.shape.insert(call.axis("axis", type.shape.rank() + 1), static_cast<int64_t>(call.tensors("values").size()));
     return {type};
   }
 
   static void run(const Call& call, Outputs out) {
     const Operands values = call.tensors("values");
-    const int axis = call.axis("axis", out[0].rank(), 0);
+    const int axis = call.axis("axis", out[0].rank());
     TensorRef target = out[0];
     erase_axis(target, axis);
     for (size_t i = 0; i < values.size(); ++i, advance(target, out[0].strides[axis])) {
@@ -47,14 +50,15 @@ struct Stack {
 };
 
 // concat(values, axis, interleave = false). Scalars join into a vector.
+// Example: concat(values=(f[2,3,4], f[2,3,4]), axis=1, interleave={true|false})
 struct Concat {
   static constexpr std::string_view name = "concat";
-  static constexpr Param params[] = {kValues, {"axis", kInt}, {"interleave", kBool | kOptional}};
+  static constexpr Param params[] = {kJoined, {"axis", kInt}, {"interleave", kBool, false}};
 
   static Types infer(const Call& call) {
     const Operands values = call.tensors("values");
     if (values[0].rank() == 0) return Stack::infer(call);
-    const int axis = call.axis("axis", values[0].rank(), 0);
+    const int axis = call.axis("axis", values[0].rank());
     TensorType type = common_type(call, call.flag("interleave") ? -1 : axis);
     for (size_t i = 1; i < values.size(); ++i) type.shape[axis] = checked_add(type.shape[axis], values[i].shape[axis]);
     return {type};
@@ -63,7 +67,7 @@ struct Concat {
   static void run(const Call& call, Outputs out) {
     const Operands values = call.tensors("values");
     if (values[0].rank() == 0) return Stack::run(call, out);
-    const int axis = call.axis("axis", out[0].rank(), 0);
+    const int axis = call.axis("axis", out[0].rank());
     const bool interleave = call.flag("interleave");
     TensorRef target = out[0];
     if (interleave) target.strides[axis] *= static_cast<int64_t>(values.size());
@@ -73,12 +77,33 @@ struct Concat {
       advance(target, out[0].strides[axis] * (interleave ? 1 : target.shape[axis]));
     }
   }
+
+  static void regions(const RegionQuery& query) {
+    const Operands values = query.call.tensors("values");
+    if (values[0].rank() == 0 || query.call.flag("interleave")) return;
+    const int axis = query.call.axis("axis", values[0].rank());
+    const Box& wanted = query.wanted();
+    for (size_t i = 0; i < values.size(); ++i) {
+      if (values[i].count() == 0) return;
+    }
+    query.compute(Box(wanted).set(axis, 0, query.result().shape[axis]));
+    int64_t first = 0;
+    for (size_t i = 0; i < values.size(); first += values[i++].shape[axis]) {
+      const Box view = Box(wanted).set(axis, 0, values[i].shape[axis]);
+      query.need(i, view, Box(view).clip(axis, wanted.begin[axis] - first, wanted.end[axis] - first));
+    }
+  }
+
+  static constexpr Properties properties = {
+      .traits = kMoves, .flops = no_flops, .regions = regions, .bound = keeps_sign};
 };
 
 // tile(x, reps). The definition asks for at least one repetition, but Apple's tests of index_put have 0.
+// Example: tile(x=f[2,1,3], reps={[2,3,1]|[1,4,1]|[1,1,2]})
 struct Tile {
   static constexpr std::string_view name = "tile";
   static constexpr Param params[] = {{"x", kTensor | kStrided}, {"reps", kInt}};
+  static constexpr Properties properties = kViewProperties;
 
   static Types infer(const Call& call) {
     TensorType type = call.type("x");
@@ -114,10 +139,11 @@ struct Tile {
 };
 
 // pad(x, pad, mode = "constant", constant_val = 0)
+// Example: pad(x=f[2,4,5], pad=[1,2,0,3], mode={"constant", constant_val=0.5|"reflect"|"replicate"})
 struct Pad {
   static constexpr std::string_view name = "pad";
   static constexpr Param params[] = {
-      {"x", kTensor | kStrided}, {"pad", kInt}, {"mode", kString | kOptional}, {"constant_val", kTensor | kOptional}};
+      {"x", kTensor | kStrided}, {"pad", kInt}, {"mode", kString | kOptional}, {"constant_val", kTensor | kData, 0}};
 
   enum Mode : std::uint8_t { kConstant, kReflect, kReplicate };
 
@@ -152,7 +178,7 @@ struct Pad {
     TensorRef done = out[0];
     for (int axis = first_axis; axis < x.rank(); ++axis) narrow_axis(done, axis, before(axis), x.shape[axis]);
     const int mode = mode_of(call);
-    const Word value = mode == kConstant ? word_of(call, "constant_val", x.dtype, 0) : 0;
+    const Word value = mode == kConstant ? word_of(call, "constant_val", x.dtype) : 0;
     if (x.count() == 0) return fill_with(call.context(), value, out[0]);
     kernels::copy(call.context(), x, done);
     for (int axis = x.rank() - 1; axis >= first_axis; --axis) {
@@ -171,6 +197,28 @@ struct Pad {
       narrow_axis(done, axis, -before(axis), out[0].shape[axis]);
     }
   }
+
+  static void regions(const RegionQuery& query) {
+    const Shape& x = query.call.shape("x");
+    if (x.count() == 0) return;
+    const std::span<const int32_t> pads = query.call.ints("pad");
+    Box result = query.wanted();
+    Box view = result;
+    Box valid = result;
+    for (size_t i = 0; i < pads.size(); i += 2) {
+      if (pads[i] == 0 && pads[i + 1] == 0) continue;
+      const int axis = x.rank() - static_cast<int>((pads.size() - i) / 2);
+      valid.set(axis, 0, x[axis]);
+      if (mode_of(query.call) == kConstant) valid.clip(axis, result.begin[axis] - pads[i], result.end[axis] - pads[i]);
+      view.set(axis, 0, x[axis]);
+      result.set(axis, 0, query.result().shape[axis]);
+    }
+    query.compute(result);
+    query.need("x", view, valid);
+  }
+
+  static constexpr Properties properties = {
+      .traits = kMoves, .flops = no_flops, .regions = regions, .bound = keeps_finite};
 };
 
 }  // namespace

@@ -10,9 +10,11 @@ namespace {
 struct MakeList {
   static constexpr std::string_view name = "make_list";
   static constexpr Param params[] = {{"elem_shape", kInt | kString | kVariadic | kOptional},
-                                     {"init_length", kInt | kOptional},
-                                     {"dynamic_length", kBool | kOptional},
+                                     {"init_length", kInt | kData, 1},
+                                     {"dynamic_length", kBool, true},
                                      {"dtype", kString | kOptional}};
+  static constexpr Properties properties = {
+      .traits = kMoves | kMakesList, .flops = no_flops, .regions = needs_everything, .bound = unbounded};
 
   static TensorType element(const Call& call) {
     constexpr DType kTypes[] = {DType::kFp32, DType::kFp16, DType::kInt32, DType::kBool};
@@ -32,15 +34,16 @@ struct MakeList {
   static Types infer(const Call& call) { return {element(call)}; }
 
   static void run(const Call& call, Outputs out) {
-    out[0].list =
-        std::make_shared<TensorList>(element(call), call.integer("init_length", 1), call.flag("dynamic_length", true));
+    out[0].list = std::make_shared<TensorList>(element(call), call.integer("init_length"), call.flag("dynamic_length"));
   }
 };
 
 // list_length(ls)
 struct ListLength {
   static constexpr std::string_view name = "list_length";
-  static constexpr Param params[] = {{"ls", kList}};
+  static constexpr Param params[] = {{"ls", kList | kData}};
+  static constexpr Properties properties = {
+      .traits = kMoves, .flops = no_flops, .regions = needs_everything, .bound = unbounded};
 
   static Types infer(const Call& /*call*/) { return {{DType::kInt32, {}}}; }
   static void run(const Call& call, Outputs out) { *out[0].ints() = static_cast<int32_t>(call.list("ls").length()); }
@@ -49,7 +52,9 @@ struct ListLength {
 // list_write(ls, index, value)
 struct ListWrite {
   static constexpr std::string_view name = "list_write";
-  static constexpr Param params[] = {{"ls", kList}, {"index", kInt}, {"value", kTensor | kStrided}};
+  static constexpr Param params[] = {{"ls", kList | kData}, {"index", kInt | kData}, {"value", kTensor | kStrided}};
+  static constexpr Properties properties = {
+      .traits = kMoves | kMakesList, .flops = no_flops, .regions = needs_everything, .bound = unbounded};
 
   static Types infer(const Call& call) { return {call.type("value")}; }
 
@@ -64,6 +69,8 @@ struct ListWrite {
 struct ListRead {
   static constexpr std::string_view name = "list_read";
   static constexpr Param params[] = {{"ls", kList}, {"index", kInt}};
+  static constexpr Properties properties = {
+      .traits = kMoves, .flops = no_flops, .regions = needs_everything, .bound = unbounded};
 
   static TensorRef source(const Call& call) { return call.list("ls").read(call.integer("index")); }
   static Types infer(const Call& call) { return {source(call)}; }
@@ -79,7 +86,9 @@ TensorRef row_of(TensorRef tensor, int64_t row) {
 // list_gather(ls, indices)
 struct ListGather {
   static constexpr std::string_view name = "list_gather";
-  static constexpr Param params[] = {{"ls", kList}, {"indices", kInt}};
+  static constexpr Param params[] = {{"ls", kList}, {"indices", kInt | kIndices}};
+  static constexpr Properties properties = {
+      .traits = kMoves, .flops = no_flops, .regions = needs_everything, .bound = unbounded};
 
   static Types infer(const Call& call) {
     const TensorList& list = call.list("ls");
@@ -104,7 +113,10 @@ struct ListGather {
 // list_scatter(ls, indices, value)
 struct ListScatter {
   static constexpr std::string_view name = "list_scatter";
-  static constexpr Param params[] = {{"ls", kList}, {"indices", kInt}, {"value", kTensor | kStrided}};
+  static constexpr Param params[] = {
+      {"ls", kList | kData}, {"indices", kInt | kData | kIndices}, {"value", kTensor | kStrided}};
+  static constexpr Properties properties = {
+      .traits = kMoves | kMakesList, .flops = no_flops, .regions = needs_everything, .bound = unbounded};
 
   static Types infer(const Call& call) {
     const Shape& value = shape_of_rank(call, "value", 1, Shape::kMaxRank);

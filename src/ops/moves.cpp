@@ -19,46 +19,46 @@ void fill_with(const kernels::Context& context, Word value, const TensorRef& tar
   kernels::copy(context, {target, Shape::filled(target.rank(), 0), &value}, target);
 }
 
-Word word_of(const Call& call, Key key, DType dtype, double fallback) {
-  if (is_float(dtype)) return std::bit_cast<Word>(static_cast<float>(call.number(key, fallback)));
-  const double value = call.number(key, fallback);
+Word word_of(const Call& call, ParamName param, DType dtype) {
+  if (is_float(dtype)) return std::bit_cast<Word>(static_cast<float>(call.number(param)));
+  const double value = call.number(param);
   if (!(value >= INT32_MIN && value <= INT32_MAX))
-    fail("'{}' is {}, which {} cannot hold", key.text, value, to_string(dtype));
+    fail("'{}' is {}, which {} cannot hold", param.text, value, to_string(dtype));
   return static_cast<Word>(static_cast<int32_t>(value));
 }
 
-std::span<const int32_t> ints_of(const Call& call, Key key, int64_t count) {
-  const Operand* operand = call.optional(key);
+std::span<const int32_t> ints_of(const Call& call, ParamName param, int64_t count) {
+  const Operand* operand = call.optional(param);
   if (operand == nullptr) return {};
-  if (operand->count() != count) fail("'{}' has {} elements; expected {}", key.text, operand->count(), count);
+  if (operand->count() != count) fail("'{}' has {} elements; expected {}", param.text, operand->count(), count);
   return call.ints(*operand);
 }
 
-Shape sizes_of(const Call& call, Key key) {
-  const Shape sizes = Shape::of(call.ints(key));
+Shape sizes_of(const Call& call, ParamName param) {
+  const Shape sizes = Shape::of(call.ints(param));
   for (const int64_t size : sizes) {
-    if (size < 0) fail("'{}' holds {}; expected no negative number", key.text, size);
+    if (size < 0) fail("'{}' holds {}; expected no negative number", param.text, size);
   }
   return sizes;
 }
 
-const Shape& shape_of_rank(const Call& call, Key key, int lowest, int highest) {
-  const Shape& shape = call.shape(key);
+const Shape& shape_of_rank(const Call& call, ParamName param, int lowest, int highest) {
+  const Shape& shape = call.shape(param);
   if (shape.rank() >= lowest && shape.rank() <= highest) return shape;
-  if (lowest == highest) fail("'{}' has shape {}; expected rank {}", key.text, shape, lowest);
-  fail("'{}' has shape {}; expected a rank from {} to {}", key.text, shape, lowest, highest);
+  if (lowest == highest) fail("'{}' has shape {}; expected rank {}", param.text, shape, lowest);
+  fail("'{}' has shape {}; expected a rank from {} to {}", param.text, shape, lowest, highest);
 }
 
-void check_shape(const Call& call, Key key, const Shape& expected) {
-  const Operand* operand = call.optional(key);
+void check_shape(const Call& call, ParamName param, const Shape& expected) {
+  const Operand* operand = call.optional(param);
   if (operand != nullptr && operand->shape != expected) {
-    fail("'{}' has shape {}; expected {}", key.text, operand->shape, expected);
+    fail("'{}' has shape {}; expected {}", param.text, operand->shape, expected);
   }
 }
 
-int64_t positive_integer(const Call& call, Key key) {
-  const int64_t value = call.integer(key, 1);
-  if (value < 1) fail("'{}' is {}; expected at least 1", key.text, value);
+int64_t positive_integer(const Call& call, ParamName param) {
+  const int64_t value = call.integer(param);
+  if (value < 1) fail("'{}' is {}; expected at least 1", param.text, value);
   return value;
 }
 

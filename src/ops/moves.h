@@ -21,15 +21,15 @@ inline int64_t elements_between(const TensorRef& source, const TensorRef& view) 
   return bytes / int64_t{sizeof(Word)};
 }
 
-/// Keeps `size` positions of an axis, from `first` and `step` apart.
-inline void narrow_axis(TensorRef& tensor, int axis, int64_t first, int64_t size, int64_t step = 1) {
+/// Keeps `size` positions of an axis, from `first` and `spacing` apart.
+inline void narrow_axis(TensorRef& tensor, int axis, int64_t first, int64_t size, int64_t spacing = 1) {
   if (size > 0) advance(tensor, first * tensor.strides[axis]);
   tensor.shape[axis] = size;
-  if (size > 1) tensor.strides[axis] *= step;
+  if (size > 1) tensor.strides[axis] *= spacing;
 }
 
-inline TensorRef narrowed(TensorRef tensor, int axis, int64_t first, int64_t size, int64_t step = 1) {
-  narrow_axis(tensor, axis, first, size, step);
+inline TensorRef narrowed(TensorRef tensor, int axis, int64_t first, int64_t size, int64_t spacing = 1) {
+  narrow_axis(tensor, axis, first, size, spacing);
   return tensor;
 }
 
@@ -48,25 +48,30 @@ inline bool set_view(Operand& result, const TensorRef& source) {
   return true;
 }
 
+/// The elements of an optional float operand, for `run`; null if it was left out.
+inline const float* floats_or_null(const Call& call, ParamName param) {
+  return call.has(param) ? call.tensor(param).floats() : nullptr;
+}
+
 void fill_with(const kernels::Context& context, Word value, const TensorRef& target);
 
 /// A scalar operand as an element of a tensor of that type.
-Word word_of(const Call& call, Key key, DType dtype, double fallback);
+Word word_of(const Call& call, ParamName param, DType dtype);
 
 /// The elements of an integer operand that must have `count` of them; none if it was left out.
-std::span<const int32_t> ints_of(const Call& call, Key key, int64_t count);
+std::span<const int32_t> ints_of(const Call& call, ParamName param, int64_t count);
 
 /// An operand that lists sizes, none of which may be negative.
-Shape sizes_of(const Call& call, Key key);
+Shape sizes_of(const Call& call, ParamName param);
 
 /// The shape of an operand that must have a rank from `lowest` to `highest`.
-const Shape& shape_of_rank(const Call& call, Key key, int lowest, int highest);
+const Shape& shape_of_rank(const Call& call, ParamName param, int lowest, int highest);
 
 /// Throws unless the operand has that shape or was left out.
-void check_shape(const Call& call, Key key, const Shape& expected);
+void check_shape(const Call& call, ParamName param, const Shape& expected);
 
-/// An integer operand that must be at least 1, which is also its default.
-int64_t positive_integer(const Call& call, Key key);
+/// An integer operand that must be at least 1.
+int64_t positive_integer(const Call& call, ParamName param);
 
 /// Element `i` of a float or an integer tensor.
 inline double number_at(const TensorRef& tensor, int64_t i) {
@@ -83,7 +88,7 @@ void check_along_axis(const Shape& data, const Shape& indices, int axis);
 Shape shape_of_slices(const Shape& data, const Shape& indices);
 
 /// Accepted and ignored, since every index is checked anyway.
-inline constexpr Param kValidateIndices{"validate_indices", kBool | kOptional};
+inline constexpr Param kValidateIndices{"validate_indices", kBool | kData, false};
 
 /// Turns the indices of a gather or a scatter into positions.
 class IndexRule {

@@ -2,7 +2,7 @@
 #include "kernels/pool.h"
 
 #include "ops/moves.h"
-#include "ops/window_padding.h"
+#include "ops/window_pads.h"
 
 namespace milrun::ops {
 namespace {
@@ -11,7 +11,7 @@ using kernels::PoolAxis;
 using kernels::Pooling;
 
 /// Depth, height and width. Those that `x` lacks have size 1.
-std::array<PoolAxis, 3> axes_of(const Call& call) {
+std::array<PoolAxis, 3> pool_axes(const Call& call) {
   const Shape& x = shape_of_rank(call, "x", 3, 5);
   const int64_t count = x.rank() - 2;
   const PadType pad_type = pad_type_of(call);
@@ -34,9 +34,9 @@ std::array<PoolAxis, 3> axes_of(const Call& call) {
     }
     if (is_same(pad_type)) {
       axis.output = ceil_div(axis.input, axis.stride);
-      const Padding padding = same_padding(pad_type, axis.input, axis.output, axis.window, axis.stride);
-      axis.before = padding.before;
-      axis.after = padding.after;
+      const Pads same = same_pads(pad_type, axis.input, axis.output, axis.window, axis.stride);
+      axis.before = same.before;
+      axis.after = same.after;
       continue;
     }
     const int64_t padded = checked_add(axis.input, axis.before + axis.after);
@@ -50,21 +50,21 @@ std::array<PoolAxis, 3> axes_of(const Call& call) {
 
 // (x, kernel_sizes, pad_type, strides = 1, pad = 0, ceil_mode = false), and for avg_pool
 // exclude_padding_from_average = false
-constexpr Param kParams[] = {{"x", kFloat},
-                             {"kernel_sizes", kInt},
-                             {"pad_type", kString},
-                             {"strides", kInt | kOptional},
-                             {"pad", kInt | kOptional},
-                             {"ceil_mode", kBool | kOptional},
-                             {"exclude_padding_from_average", kBool | kOptional}};
+constexpr Param kPoolParams[] = {{"x", kFloat | kData},
+                                 {"kernel_sizes", kInt},
+                                 {"pad_type", kString},
+                                 {"strides", kInt | kOptional},
+                                 {"pad", kInt | kOptional},
+                                 {"ceil_mode", kBool, false},
+                                 {"exclude_padding_from_average", kBool, false}};
 
 template <Pooling kPooling>
 struct Pool {
-  static constexpr std::span<const Param> params{kParams,
-                                                 std::size(kParams) - (kPooling == Pooling::kAverageWithPad ? 0 : 1)};
+  static constexpr std::span<const Param> params{
+      kPoolParams, std::size(kPoolParams) - (kPooling == Pooling::kAverageWithPad ? 0 : 1)};
 
   static Types infer(const Call& call) {
-    const auto axes = axes_of(call);
+    const auto axes = pool_axes(call);
     TensorType type = call.type("x");
     for (int axis = 2; axis < type.shape.rank(); ++axis)
       type.shape[axis] = axes.at(3 + axis - type.shape.rank()).output;
@@ -73,21 +73,36 @@ struct Pool {
 
   static void run(const Call& call, Outputs out) {
     const Pooling pooling = call.flag("exclude_padding_from_average") ? Pooling::kAverage : kPooling;
-    kernels::pool(call.context(), pooling, axes_of(call), out[0].shape.count(0, 2), call.tensor("x").floats(),
+    kernels::pool(call.context(), pooling, pool_axes(call), out[0].shape.count(0, 2), call.tensor("x").floats(),
                   out[0].floats());
   }
 };
 
+double pool_flops(const Call& call, Operands results) {
+  auto flops = static_cast<double>(results[0].count());
+  for (const PoolAxis& axis : pool_axes(call)) flops *= static_cast<double>(axis.window);
+  return flops;
+}
+
 struct MaxPool : Pool<Pooling::kMax> {
   static constexpr std::string_view name = "max_pool";
+  static constexpr Properties properties = {.traits = kReduction | kCostly | kRational,
+                                            .flops = pool_flops,
+                                            .regions = needs_everything,
+                                            .bound = keeps_finite};
 };
 
 struct L2Pool : Pool<Pooling::kL2> {
   static constexpr std::string_view name = "l2_pool";
+  static constexpr Properties properties = {
+      .traits = kReduction | kCostly, .flops = pool_flops, .regions = needs_everything, .bound = keeps_finite};
 };
 
+// Example: avg_pool(x=f[1,4,6,7], kernel_sizes=[3,3], pad_type="same_lower", exclude_padding_from_average=true)
 struct AvgPool : Pool<Pooling::kAverageWithPad> {
   static constexpr std::string_view name = "avg_pool";
+  static constexpr Properties properties = {
+      .traits = kReduction | kCostly, .flops = pool_flops, .regions = needs_everything, .bound = keeps_finite};
 };
 
 }  // namespace

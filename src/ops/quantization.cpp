@@ -1,5 +1,5 @@
 // Between floats and 8-bit integers, at run time.
-#include "ops/lowering.h"
+#include "ops/elementwise.h"
 
 namespace milrun::ops {
 namespace {
@@ -7,17 +7,19 @@ namespace {
 using enum Opcode;
 
 constexpr Param kQuantize[] = {{"input", kFloat | kStrided},
-                               {"scale", kFloat},
-                               {"zero_point", kInt | kOptional},
+                               {"scale", kFloat | kData},
+                               {"zero_point", kInt | kData | kOptional},
                                {"axis", kInt | kOptional},
                                {"output_dtype", kString}};
-constexpr Param kDequantize[] = {
-    {"input", kInt | kStrided}, {"scale", kFloat}, {"zero_point", kInt | kOptional}, {"axis", kInt | kOptional}};
+constexpr Param kDequantize[] = {{"input", kInt | kStrided},
+                                 {"scale", kFloat | kData},
+                                 {"zero_point", kInt | kData | kOptional},
+                                 {"axis", kInt | kOptional}};
 
-Term parameter(const Call& call, Lowering& f, Key key) {
+Term parameter(const Call& call, Lowering& f, ParamName param) {
   const Operand& input = call.tensor("input");
-  if (call.tensor(key).rank() == 0) return f.read(call.tensor(key));
-  return read_along(call, f, key, input, normalize_axis(call.integer("axis"), input.rank()));
+  if (call.tensor(param).rank() == 0) return f.read(call.tensor(param));
+  return read_along(call, f, param, input, normalize_axis(call.integer("axis"), input.rank()));
 }
 
 // clip(round(input / scale) + zero_point)
@@ -42,8 +44,8 @@ Term dequantize(const Call& call, Lowering& f) {
 }  // namespace
 
 Family quantization_ops() {
-  static constexpr OpDef kDefs[] = {elementwise<quantize>("quantize", kQuantize, 17),
-                                    elementwise<dequantize>("dequantize", kDequantize, 17)};
+  static constexpr OpDef kDefs[] = {elementwise<quantize>("quantize", kQuantize, kNoTraits, 17),
+                                    elementwise<dequantize>("dequantize", kDequantize, kNoTraits, 17)};
   return kDefs;
 }
 

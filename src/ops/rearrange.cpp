@@ -21,9 +21,11 @@ enum class BlockOrder : std::uint8_t { kAboveChannel, kBelowChannel };
 /// Moves square blocks of pixels to or from the channel axis. The second parameter of `Op` is a block's side.
 template <class Op, bool kToSpace, BlockOrder kOrder>
 struct DepthShuffle {
+  static constexpr Properties properties = kCopyProperties;
+
   static Types infer(const Call& call) {
     const Shape& x = shape_of_rank(call, "x", 4, 4);
-    const int64_t side = positive_integer(call, Op::params[1].key);
+    const int64_t side = positive_integer(call, Op::params[1].name);
     const DType dtype = call.type("x").dtype;
     if (kToSpace)
       return {{dtype, {x[0], divide_axis(x, 1, side * side), checked_mul(x[2], side), checked_mul(x[3], side)}}};
@@ -31,7 +33,7 @@ struct DepthShuffle {
   }
 
   static void run(const Call& call, Outputs out) {
-    const int64_t side = call.integer(Op::params[1].key);
+    const int64_t side = call.integer(Op::params[1].name);
     const TensorRef& deep = kToSpace ? call.tensor("x") : out[0];
     const TensorRef& wide = kToSpace ? out[0] : call.tensor("x");
     const TensorType type{wide.dtype, {wide.shape[0], wide.shape[1], deep.shape[2], side, deep.shape[3], side}};
@@ -55,23 +57,25 @@ struct SpaceToDepth : DepthShuffle<SpaceToDepth, false, BlockOrder::kAboveChanne
   static constexpr Param params[] = {kImages, {"block_size", kInt}};
 };
 
+// Example: pixel_shuffle(x=f[1,8,4,6], upscale_factor=2)
 struct PixelShuffle : DepthShuffle<PixelShuffle, true, BlockOrder::kBelowChannel> {
   static constexpr std::string_view name = "pixel_shuffle";
   static constexpr Param params[] = {kImages, {"upscale_factor", kInt}};
 };
 
+// Example: pixel_unshuffle(x=f[1,3,4,6], downscale_factor=2)
 struct PixelUnshuffle : DepthShuffle<PixelUnshuffle, false, BlockOrder::kBelowChannel> {
   static constexpr std::string_view name = "pixel_unshuffle";
   static constexpr int since = 16;
   static constexpr Param params[] = {kImages, {"downscale_factor", kInt}};
 };
 
-/// How an image with margins is cut into blocks, each place of which is an image of its own.
+/// How an image with margins is split into blocks, each place of which is an image of its own.
 struct BatchBlocks {
-  BatchBlocks(const Call& call, Key margin_key)
-      : sides(sizes_of(call, "block_shape")), margins(sizes_of(call, margin_key)) {
+  BatchBlocks(const Call& call, ParamName margin_param)
+      : sides(sizes_of(call, "block_shape")), margins(sizes_of(call, margin_param)) {
     if (sides.rank() != 2 || sides.count() == 0) fail("'block_shape' is {}; expected two positive sizes", sides);
-    check_shape(call, margin_key, {2, 2});
+    check_shape(call, margin_param, {2, 2});
   }
 
   int64_t margin(int64_t i) const { return margins[2 * i] + margins[2 * i + 1]; }
@@ -101,9 +105,11 @@ struct BatchBlocks {
 };
 
 // space_to_batch(x, block_shape, paddings)
+// Example: space_to_batch(x=f[1,3,5,6], block_shape=[2,2], paddings=[[1,0],[2,2]])
 struct SpaceToBatch {
   static constexpr std::string_view name = "space_to_batch";
   static constexpr Param params[] = {kImages, {"block_shape", kInt}, {"paddings", kInt}};
+  static constexpr Properties properties = kCopyProperties;
 
   static Types infer(const Call& call) {
     const BatchBlocks blocks(call, "paddings");
@@ -123,9 +129,11 @@ struct SpaceToBatch {
 };
 
 // batch_to_space(x, block_shape, crops)
+// Example: batch_to_space(x=f[4,3,5,6], block_shape=[2,2], crops=[[1,0],[2,1]])
 struct BatchToSpace {
   static constexpr std::string_view name = "batch_to_space";
   static constexpr Param params[] = {kImages, {"block_shape", kInt}, {"crops", kInt}};
+  static constexpr Properties properties = kCopyProperties;
 
   static Types infer(const Call& call) {
     const BatchBlocks blocks(call, "crops");
@@ -144,23 +152,25 @@ struct BatchToSpace {
 };
 
 // reverse_sequence(x, lengths, seq_axis = 0, batch_axis = 0)
+// Example: reverse_sequence(x=f[2,4,3], lengths={[3,1]|i[2]}, seq_axis=1, batch_axis=0)
 struct ReverseSequence {
   static constexpr std::string_view name = "reverse_sequence";
   static constexpr Param params[] = {
-      {"x", kTensor | kStrided}, {"lengths", kInt}, {"seq_axis", kInt | kOptional}, {"batch_axis", kInt | kOptional}};
+      {"x", kTensor | kStrided}, {"lengths", kInt | kData}, {"seq_axis", kInt, 0}, {"batch_axis", kInt, 0}};
+  static constexpr Properties properties = kCopyProperties;
 
   static Types infer(const Call& call) {
     const Operand& x = call.tensor("x");
-    const int batch_axis = call.axis("batch_axis", x.rank(), 0);
-    if (call.axis("seq_axis", x.rank(), 0) == batch_axis) fail("'seq_axis' and 'batch_axis' are both {}", batch_axis);
+    const int batch_axis = call.axis("batch_axis", x.rank());
+    if (call.axis("seq_axis", x.rank()) == batch_axis) fail("'seq_axis' and 'batch_axis' are both {}", batch_axis);
     check_shape(call, "lengths", {x.shape[batch_axis]});
     return {x};
   }
 
   static void run(const Call& call, Outputs out) {
     const Operand& x = call.tensor("x");
-    const int batch_axis = call.axis("batch_axis", x.rank(), 0);
-    const int axis = call.axis("seq_axis", x.rank(), 0);
+    const int batch_axis = call.axis("batch_axis", x.rank());
+    const int axis = call.axis("seq_axis", x.rank());
     const int64_t size = x.shape[axis];
     for (int64_t i = 0; i < x.shape[batch_axis]; ++i) {
       const int64_t length = call.tensor("lengths").ints()[i];
@@ -175,9 +185,12 @@ struct ReverseSequence {
 };
 
 // band_part(x, lower = -1, upper = -1)
+// Example: band_part(x=f[2,4,5], lower=1, upper=-1)
 struct BandPart {
   static constexpr std::string_view name = "band_part";
-  static constexpr Param params[] = {{"x", kTensor}, {"lower", kInt | kOptional}, {"upper", kInt | kOptional}};
+  static constexpr Param params[] = {{"x", kTensor | kData}, {"lower", kInt | kData, -1}, {"upper", kInt | kData, -1}};
+  static constexpr Properties properties = {
+      .traits = kSelects, .flops = no_flops, .regions = needs_everything, .bound = keeps_finite};
 
   static Types infer(const Call& call) {
     return {{call.type("x").dtype, shape_of_rank(call, "x", 2, Shape::kMaxRank)}};
@@ -187,8 +200,8 @@ struct BandPart {
     const Operand& x = call.tensor("x");
     const int64_t rows = x.shape[x.rank() - 2];
     const int64_t columns = x.shape.back();
-    const int64_t lower = call.integer("lower", -1);
-    const int64_t upper = call.integer("upper", -1);
+    const int64_t lower = call.integer("lower");
+    const int64_t upper = call.integer("upper");
     const int64_t grain = ceil_div(kernels::kStreamGrain, columns);
     parallel_ranges(call.context().threads, x.count() / columns, grain, [&](int64_t begin, int64_t end) {
       for (int64_t row = begin; row < end; ++row) {

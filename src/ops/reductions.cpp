@@ -6,8 +6,6 @@
 namespace milrun::ops {
 namespace {
 
-using kernels::Reduction;
-
 Shape reduced_shape(const Call& call, kernels::Axes axes) {
   const Shape& shape = call.shape("x");
   const bool keep_dims = call.flag("keep_dims");
@@ -19,9 +17,11 @@ Shape reduced_shape(const Call& call, kernels::Axes axes) {
 }
 
 // reduce_*(x, axes = all, keep_dims = false)
+template <unsigned kRole = 0>
 struct OverAxes {
+  static constexpr RegionRule regions = needs_whole_listed_axes;
   static constexpr Param params[] = {
-      {"x", kNumber | kStrided}, {"axes", kInt | kOptional}, {"keep_dims", kBool | kOptional}};
+      {"x", kNumber | kStrided | kRole}, {"axes", kInt | kOptional}, {"keep_dims", kBool, false}};
 
   static kernels::Axes axes(const Call& call) { return axes_of(call, call.shape("x").rank()); }
 
@@ -30,12 +30,13 @@ struct OverAxes {
 
 // reduce_arg*(x, axis = -1, keep_dims = false, output_dtype = "int32")
 struct OverOneAxis {
+  static constexpr RegionRule regions = needs_whole_axis;
   static constexpr Param params[] = {{"x", kNumber | kStrided},
-                                     {"axis", kInt | kOptional},
-                                     {"keep_dims", kBool | kOptional},
+                                     {"axis", kInt, -1},
+                                     {"keep_dims", kBool, false},
                                      {"output_dtype", kString | kOptional}};
 
-  static kernels::Axes axes(const Call& call) { return 1U << call.axis("axis", call.shape("x").rank(), -1); }
+  static kernels::Axes axes(const Call& call) { return 1U << call.axis("axis", call.shape("x").rank()); }
 
   static Types infer(const Call& call) {
     const bool is_narrow = call.choice("output_dtype", {"int32", "uint16"}) == 1;
@@ -47,24 +48,36 @@ struct OverOneAxis {
   }
 };
 
-template <Reduction kReduction, class Form = OverAxes>
-constexpr OpDef reduction(std::string_view name) {
-  OpDef def{name, Form::params};
+/// A sum of no elements is zero.
+Bound bound_of_sum(const Call& call, CallAnalysis& analysis) {
+  return std::min(Bound::kNonNegative, keeps_sign(call, analysis));
+}
+
+template <kernels::Reduction kKind, class Form = OverAxes<>>
+constexpr OpDef reduction(std::string_view name, unsigned traits, BoundRule bound) {
+  OpDef def{.name = name,
+            .params = Form::params,
+            .properties = {.traits = traits, .flops = flops_per_input<1>, .regions = Form::regions, .bound = bound}};
   def.infer = Form::infer;
   def.run = [](const Call& call, Outputs out) {
-    kernels::reduce(call.context(), kReduction, call.tensor("x"), Form::axes(call), out[0]);
+    kernels::reduce(call.context(), kKind, call.tensor("x"), Form::axes(call), out[0]);
   };
   return def;
 }
 
 // cumsum(x, axis = 0, exclusive = false, reverse = false)
+// Example: cumsum(x=f[2,3,5], axis=1, exclusive=true, reverse=true)
 struct Cumsum {
   static constexpr std::string_view name = "cumsum";
   static constexpr Param params[] = {
-      {"x", kNumber}, {"axis", kInt | kOptional}, {"exclusive", kBool | kOptional}, {"reverse", kBool | kOptional}};
+      {"x", kNumber | kData}, {"axis", kInt, 0}, {"exclusive", kBool, false}, {"reverse", kBool, false}};
+  static constexpr Properties properties = {.traits = kReduction | kRational,
+                                            .flops = flops_per_input<1>,
+                                            .regions = needs_whole_axis,
+                                            .bound = keeps_finite};
 
   static kernels::CumSum settings(const Call& call) {
-    return {call.axis("axis", call.shape("x").rank(), 0), call.flag("exclusive"), call.flag("reverse")};
+    return {call.axis("axis", call.shape("x").rank()), call.flag("exclusive"), call.flag("reverse")};
   }
 
   static Types infer(const Call& call) {
@@ -80,20 +93,21 @@ struct Cumsum {
 }  // namespace
 
 Family reduction_ops() {
+  using enum kernels::Reduction;
   static constexpr OpDef kDefs[] = {
       define<Cumsum>(),
-      reduction<Reduction::kArgMax, OverOneAxis>("reduce_argmax"),
-      reduction<Reduction::kArgMin, OverOneAxis>("reduce_argmin"),
-      reduction<Reduction::kL1Norm>("reduce_l1_norm"),
-      reduction<Reduction::kL2Norm>("reduce_l2_norm"),
-      reduction<Reduction::kLogSum>("reduce_log_sum"),
-      reduction<Reduction::kLogSumExp>("reduce_log_sum_exp"),
-      reduction<Reduction::kMax>("reduce_max"),
-      reduction<Reduction::kMean>("reduce_mean"),
-      reduction<Reduction::kMin>("reduce_min"),
-      reduction<Reduction::kProduct>("reduce_prod"),
-      reduction<Reduction::kSum>("reduce_sum"),
-      reduction<Reduction::kSumOfSquares>("reduce_sum_square"),
+      reduction<kArgMax, OverOneAxis>("reduce_argmax", kReduction | kRanks, keeps_finite),
+      reduction<kArgMin, OverOneAxis>("reduce_argmin", kReduction | kRanks, keeps_finite),
+      reduction<kL1Norm>("reduce_l1_norm", kReduction | kRational, keeps_finite),
+      reduction<kL2Norm>("reduce_l2_norm", kReduction, keeps_finite),
+      reduction<kLogSum, OverAxes<kLogArgument>>("reduce_log_sum", kReduction, unbounded),
+      reduction<kLogSumExp, OverAxes<kExponent>>("reduce_log_sum_exp", kReduction, unbounded),
+      reduction<kMax>("reduce_max", kReduction | kRational, keeps_sign),
+      reduction<kMean>("reduce_mean", kReduction | kRational, keeps_sign),
+      reduction<kMin>("reduce_min", kReduction | kRational, keeps_sign),
+      reduction<kProduct>("reduce_prod", kReduction | kRational, unbounded),
+      reduction<kSum>("reduce_sum", kReduction | kRational, bound_of_sum),
+      reduction<kSumOfSquares>("reduce_sum_square", kReduction, keeps_finite),
   };
   return kDefs;
 }

@@ -13,21 +13,6 @@ namespace milrun::ops {
 
 namespace {
 
-const std::unordered_map<std::string_view, const OpDef*>& all_ops() {
-  static const auto kOps = [] {
-    std::unordered_map<std::string_view, const OpDef*> ops;
-    for (const Family defs : {
-#define MILRUN_FAMILY(function) function(),
-#include "ops/families.inc"
-#undef MILRUN_FAMILY
-         }) {
-      for (const OpDef& def : defs) ops.emplace(def.name, &def);
-    }
-    return ops;
-  }();
-  return kOps;
-}
-
 unsigned kind_of(const ir::Type& type) {
   if (type.kind == ir::ValueKind::kState) return kState;
   if (type.kind == ir::ValueKind::kList) return kList;
@@ -50,7 +35,7 @@ std::string describe_kinds(unsigned flags) {
 }
 
 void check_operands(const Param& param, const ir::Arg& arg, const ir::Function& function) {
-  if (arg.values.size() != 1 && (param.flags & kVariadic) == 0) {
+  if (arg.values.size() != 1 && !param.has(kVariadic)) {
     fail("'{}' has {} values; expected one", arg.name, arg.values.size());
   }
   for (const ir::ValueId id : arg.values) {
@@ -62,7 +47,7 @@ void check_operands(const Param& param, const ir::Arg& arg, const ir::Function& 
 
 [[noreturn]] void fail_on_stray_operand(const ir::Op& op, const OpDef& def) {
   std::vector<std::string> known;
-  for (const Param& param : def.params) known.emplace_back(param.key.text);
+  for (const Param& param : def.params) known.emplace_back(param.name.text);
   for (const ir::Arg& arg : op.args) {
     if (arg.name != ir::kOlderOpsetMark && std::ranges::find(known, arg.name) == known.end()) {
       fail("there is no parameter '{}'; the parameters are {}", arg.name, quoted_list(known));
@@ -73,9 +58,47 @@ void check_operands(const Param& param, const ir::Arg& arg, const ir::Function& 
 
 }  // namespace
 
+std::vector<const OpDef*> all_ops() {
+  std::vector<const OpDef*> ops;
+  for (const Family defs : {
+#define MILRUN_FAMILY(function) function(),
+#include "ops/families.inc"
+#undef MILRUN_FAMILY
+       }) {
+    for (const OpDef& def : defs) ops.push_back(&def);
+  }
+  return ops;
+}
+
 const OpDef* find_op(std::string_view name) {
-  const auto found = all_ops().find(name);
-  return found == all_ops().end() ? nullptr : found->second;
+  static const auto kByName = [] {
+    std::unordered_map<std::string_view, const OpDef*> by_name;
+    for (const OpDef* def : all_ops()) by_name.emplace(def->name, def);
+    return by_name;
+  }();
+  const auto found = kByName.find(name);
+  return found == kByName.end() ? nullptr : found->second;
+}
+
+bool is_missing(const ir::Op& op) {
+  const OpDef* def = find_op(op.kind);
+  return def == nullptr || (def->since == kInternalOp && op.line != 0);
+}
+
+bool has_trait(const ir::Op& op, unsigned traits) {
+  const OpDef* def = find_op(op.kind);
+  return def != nullptr && def->has(traits);
+}
+
+bool has_role(const ir::Op& op, std::string_view param, unsigned roles) {
+  const OpDef* def = find_op(op.kind);
+  const Param* found = def != nullptr ? def->find_param(param) : nullptr;
+  return found != nullptr && found->has(roles);
+}
+
+ir::ValueId operand_with_role(const ir::Op& op, unsigned roles) {
+  const auto found = std::ranges::find_if(op.args, [&](const ir::Arg& arg) { return has_role(op, arg.name, roles); });
+  return found == op.args.end() ? ir::kNoValue : op.arg(found->name);
 }
 
 Binding bind(const ir::Op& op, const ir::Function& function) {
@@ -91,17 +114,17 @@ Binding bind(const ir::Op& op, const ir::Function& function) {
   }
   const Param* missing = nullptr;
   for (const Param& param : binding.def->params) {
-    const ir::Arg* arg = op.find_arg(param.key.text);
+    const ir::Arg* arg = op.find_arg(param.name.text);
     if (arg != nullptr) {
       check_operands(param, *arg, function);
       binding.operands.insert(binding.operands.end(), arg->values.begin(), arg->values.end());
       ++matched;
     }
-    if ((arg == nullptr || arg->values.empty()) && (param.flags & kOptional) == 0) missing = &param;
+    if ((arg == nullptr || arg->values.empty()) && !param.is_optional()) missing = &param;
     binding.starts.push_back(static_cast<int32_t>(binding.operands.size()));
   }
   if (matched != op.args.size()) fail_on_stray_operand(op, *binding.def);
-  if (missing != nullptr) fail("the operand '{}' is missing", missing->key.text);
+  if (missing != nullptr) fail("the operand '{}' is missing", missing->name.text);
   return binding;
 }
 

@@ -11,6 +11,9 @@ namespace {
 using kernels::ImagePoint;
 using kernels::Outside;
 
+constexpr Properties kSamplingProperties = {
+    .traits = kNoTraits, .flops = flops_per_output<8>, .regions = needs_everything, .bound = unbounded};
+
 const Shape& images_shape(const Call& call) {
   const Shape& shape = shape_of_rank(call, "x", 4, 4);
   if (shape[2] == 0 || shape[3] == 0) fail("'x' has shape {}; expected images of at least one pixel", shape);
@@ -35,7 +38,7 @@ class Lookup {
   explicit Lookup(const Call& call)
       : sampling_{call.choice("sampling_mode", {"bilinear", "nearest"}) == 1,
                   static_cast<Outside>(call.choice("padding_mode", {"constant", "border", "reflection", "symmetric"})),
-                  static_cast<float>(call.number("padding_value", 0))},
+                  static_cast<float>(call.number("padding_value"))},
         range_(static_cast<Range>(call.choice(
             "coordinates_mode", {"unnormalized", "normalized_zero_to_one", "normalized_minus_one_to_one"}))),
         aligned_(call.flag("align_corners")),
@@ -74,8 +77,8 @@ class Lookup {
 // resample(x, coordinates, sampling_mode, padding_mode, padding_value, coordinates_mode, align_corners)
 struct Resample {
   static constexpr std::string_view name = "resample";
-  static constexpr Param params[] = {{"x", kFloat},
-                                     {"coordinates", kNumber},
+  static constexpr Param params[] = {{"x", kFloat | kData},
+                                     {"coordinates", kNumber | kData},
                                      {"sampling_mode", kString},
                                      {"padding_mode", kString},
                                      {"padding_value", kNumber},
@@ -83,6 +86,7 @@ struct Resample {
                                      {"align_corners", kBool},
                                      {"coordinates_format", kString | kOptional},
                                      {"coordinates_type", kString | kOptional}};
+  static constexpr Properties properties = kSamplingProperties;
 
   static Types infer(const Call& call) {
     const Lookup checked(call);
@@ -109,15 +113,11 @@ struct Resample {
 // affine(x, transform_matrix, output_height, output_width, and the settings of resample)
 struct AffineTransform {
   static constexpr std::string_view name = "affine";
-  static constexpr Param params[] = {{"x", kFloat},
-                                     {"transform_matrix", kFloat},
-                                     {"output_height", kInt},
-                                     {"output_width", kInt},
-                                     {"sampling_mode", kString},
-                                     {"padding_mode", kString},
-                                     {"padding_value", kNumber},
-                                     {"coordinates_mode", kString},
-                                     {"align_corners", kBool}};
+  static constexpr Param params[] = {
+      {"x", kFloat | kData},      {"transform_matrix", kFloat | kData}, {"output_height", kInt},
+      {"output_width", kInt},     {"sampling_mode", kString},           {"padding_mode", kString},
+      {"padding_value", kNumber}, {"coordinates_mode", kString},        {"align_corners", kBool}};
+  static constexpr Properties properties = kSamplingProperties;
 
   static Types infer(const Call& call) {
     const Lookup checked(call);
@@ -147,7 +147,7 @@ class BoxGrid {
       : grid_(grid_of(call)),
         layout_(call.choice("box_coordinate_mode", {"CORNERS_HEIGHT_FIRST", "CORNERS_WIDTH_FIRST",
                                                     "CENTER_SIZE_HEIGHT_FIRST", "CENTER_SIZE_WIDTH_FIRST"})),
-        scale_(call.number("spatial_scale", 1)),
+        scale_(call.number("spatial_scale")),
         is_normalized_(call.flag("normalized_coordinates")),
         images_(images_shape(call)),
         crop_{positive_integer(call, "target_height"), positive_integer(call, "target_width")} {}
@@ -191,17 +191,18 @@ class BoxGrid {
 // A roi is a box for every image, or an image's index and a box. From iOS 17 `boxes` and `box_indices` replace it.
 struct CropResize {
   static constexpr std::string_view name = "crop_resize";
-  static constexpr Param params[] = {{"x", kFloat},
-                                     {"roi", kNumber | kOptional},
-                                     {"boxes", kNumber | kOptional},
-                                     {"box_indices", kInt | kOptional},
-                                     {"target_height", kInt | kOptional},
-                                     {"target_width", kInt | kOptional},
-                                     {"normalized_coordinates", kBool | kOptional},
-                                     {"spatial_scale", kNumber | kOptional},
+  static constexpr Param params[] = {{"x", kFloat | kData},
+                                     {"roi", kNumber | kData | kOptional},
+                                     {"boxes", kNumber | kData | kOptional},
+                                     {"box_indices", kInt | kData | kOptional},
+                                     {"target_height", kInt, 1},
+                                     {"target_width", kInt, 1},
+                                     {"normalized_coordinates", kBool, false},
+                                     {"spatial_scale", kNumber, 1},
                                      {"box_coordinate_mode", kString | kOptional},
                                      {"sampling_mode", kString | kOptional},
-                                     {"pad_value", kNumber | kOptional}};
+                                     {"pad_value", kNumber | kData, 0}};
+  static constexpr Properties properties = kSamplingProperties;
 
   static Types infer(const Call& call) {
     const BoxGrid grid(call);
@@ -238,7 +239,7 @@ struct CropResize {
       return ImagePoint{static_cast<int64_t>(image), grid.position(boxes, first + box_size - 4, 1, column),
                         grid.position(boxes, first + box_size - 4, 0, row)};
     };
-    sample_into(call, {false, grid.outside(), static_cast<float>(call.number("pad_value", 0))}, point, out[0]);
+    sample_into(call, {false, grid.outside(), static_cast<float>(call.number("pad_value"))}, point, out[0]);
   }
 };
 

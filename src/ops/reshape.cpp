@@ -11,19 +11,19 @@ namespace {
 bool find_strides(const TensorRef& x, const Shape& shape, Shape& strides) {
   strides = dense_strides(shape);
   if (x.is_dense() || x.count() == 0) return true;
-  // Both shapes are consumed from the back. `left` positions, `step` apart, remain of the axes taken from `x`.
+  // Both shapes are consumed from the back. `left` positions, `stride` apart, remain of the axes taken from `x`.
   int source = x.rank();
   int64_t left = 1;
-  int64_t step = 1;
+  int64_t stride = 1;
   for (int axis = shape.rank() - 1; axis >= 0; --axis) {
     while (left % shape[axis] != 0) {
       if (x.shape[--source] == 1) continue;
-      if (left == 1) step = x.strides[source];
-      if (x.strides[source] != step * left) return false;
+      if (left == 1) stride = x.strides[source];
+      if (x.strides[source] != stride * left) return false;
       left *= x.shape[source];
     }
-    strides[axis] = step;
-    step *= shape[axis];
+    strides[axis] = stride;
+    stride *= shape[axis];
     left /= shape[axis];
   }
   return true;
@@ -32,6 +32,8 @@ bool find_strides(const TensorRef& x, const Shape& shape, Shape& strides) {
 /// `Rule::shape` gives the shape of the result.
 template <class Rule>
 struct Reshaping {
+  static constexpr Properties properties = kViewProperties;
+
   static Types infer(const Call& call) {
     const TensorType& x = call.type("x");
     const Shape shape = Rule::shape(call, x.shape);
@@ -51,12 +53,13 @@ struct Reshaping {
   }
 };
 
-constexpr Param kSource{"x", kTensor | kStrided};
+constexpr Param kReshaped{"x", kTensor | kStrided};
 
 // identity(x)
 struct Identity {
   static constexpr std::string_view name = "identity";
   static constexpr Param params[] = {{"x", kTensor | kList | kStrided}};
+  static constexpr Properties properties = kViewProperties;
 
   static Types infer(const Call& call) { return {call.type("x")}; }
 
@@ -72,9 +75,10 @@ struct Identity {
 };
 
 // reshape(x, shape)
+// Example: reshape(x=f[2,3,4], shape={[6,-1]|[0,4,3]})
 struct Reshape : Reshaping<Reshape> {
   static constexpr std::string_view name = "reshape";
-  static constexpr Param params[] = {kSource, {"shape", kInt}};
+  static constexpr Param params[] = {kReshaped, {"shape", kInt}};
 
   /// A 0 repeats the size that `x` has there, counting axes from the end. A -1 takes what is left.
   static Shape shape(const Call& call, const Shape& x) {
@@ -104,19 +108,20 @@ struct Reshape : Reshaping<Reshape> {
 };
 
 // reshape_like(x, ref_tensors, begins, ends, end_masks)
+// Example: reshape_like(x=f[2,3,4], ref_tensors=(f[6,7], f[5,4]), begins=(0, 1), ends=(1, 0), end_masks=(false, true))
 struct ReshapeLike : Reshaping<ReshapeLike> {
   static constexpr std::string_view name = "reshape_like";
   static constexpr int since = 16;
-  static constexpr Param params[] = {kSource,
+  static constexpr Param params[] = {kReshaped,
                                      {"ref_tensors", kTensor | kVariadic | kShapeOnly},
                                      {"begins", kInt | kVariadic},
                                      {"ends", kInt | kVariadic},
                                      {"end_masks", kBool | kVariadic}};
 
-  static int64_t element(const Call& call, Key key, size_t i) {
-    const Operands scalars = call.tensors(key);
+  static int64_t element(const Call& call, ParamName param, size_t i) {
+    const Operands scalars = call.tensors(param);
     const size_t count = call.tensors("ref_tensors").size();
-    if (scalars.size() != count || scalars[i].count() != 1) fail("'{}' must be {} scalars", key.text, count);
+    if (scalars.size() != count || scalars[i].count() != 1) fail("'{}' must be {} scalars", param.text, count);
     return call.ints(scalars[i]).front();
   }
 
@@ -125,8 +130,8 @@ struct ReshapeLike : Reshaping<ReshapeLike> {
     Shape shape;
     for (size_t i = 0; i < references.size(); ++i) {
       const int rank = references[i].rank();
-      const auto bound = [&](Key key) {
-        const int64_t axis = element(call, key, i);
+      const auto bound = [&](ParamName param) {
+        const int64_t axis = element(call, param, i);
         return static_cast<int>(std::clamp<int64_t>(axis < 0 ? axis + rank : axis, 0, rank));
       };
       const int begin = bound("begins");
@@ -151,9 +156,10 @@ unsigned axis_bits(const Call& call, int rank) {
 }
 
 // expand_dims(x, axes)
+// Example: expand_dims(x=f[2,3], axes=[0,-1])
 struct ExpandDims : Reshaping<ExpandDims> {
   static constexpr std::string_view name = "expand_dims";
-  static constexpr Param params[] = {kSource, {"axes", kInt}};
+  static constexpr Param params[] = {kReshaped, {"axes", kInt}};
 
   static Shape shape(const Call& call, const Shape& x) {
     const auto rank = static_cast<int>(x.rank() + std::min<int64_t>(call.shape("axes").count(), Shape::kMaxRank + 1));
@@ -167,9 +173,10 @@ struct ExpandDims : Reshaping<ExpandDims> {
 };
 
 // squeeze(x, axes = all). It keeps the named axes whose size is not 1.
+// Example: squeeze(x=f[1,3,1], axes=[0,2])
 struct Squeeze : Reshaping<Squeeze> {
   static constexpr std::string_view name = "squeeze";
-  static constexpr Param params[] = {kSource, {"axes", kInt | kOptional}};
+  static constexpr Param params[] = {kReshaped, {"axes", kInt | kOptional}};
 
   static Shape shape(const Call& call, const Shape& x) {
     const unsigned named = axis_bits(call, x.rank());
@@ -182,20 +189,23 @@ struct Squeeze : Reshaping<Squeeze> {
 };
 
 // flatten2d(x, axis = 1)
+// Example: flatten2d(x=f[2,3,4], axis=2)
 struct Flatten2d : Reshaping<Flatten2d> {
   static constexpr std::string_view name = "flatten2d";
-  static constexpr Param params[] = {kSource, {"axis", kInt | kOptional}};
+  static constexpr Param params[] = {kReshaped, {"axis", kInt, 1}};
 
   static Shape shape(const Call& call, const Shape& x) {
-    const int axis = call.integer("axis", 1) == x.rank() ? x.rank() : call.axis("axis", x.rank(), 1);
+    const int axis = call.integer("axis") == x.rank() ? x.rank() : call.axis("axis", x.rank());
     return {x.count(0, axis), x.count(axis, x.rank())};
   }
 };
 
 // transpose(x, perm)
+// Example: transpose(x=f[2,3,4,5], perm={[0,2,1,3]|[3,0,-2,1]})
 struct Transpose {
   static constexpr std::string_view name = "transpose";
-  static constexpr Param params[] = {kSource, {"perm", kInt}};
+  static constexpr Param params[] = {kReshaped, {"perm", kInt}};
+  static constexpr Properties properties = kViewProperties;
 
   static TensorRef source(const Call& call) {
     const Operand& x = call.tensor("x");
@@ -213,9 +223,11 @@ struct Transpose {
 };
 
 // reverse(x, axes = all)
+// Example: reverse(x=f[2,3,4], axes=[0,2])
 struct Reverse {
   static constexpr std::string_view name = "reverse";
-  static constexpr Param params[] = {kSource, {"axes", kInt | kOptional}};
+  static constexpr Param params[] = {kReshaped, {"axes", kInt | kOptional}};
+  static constexpr Properties properties = kViewProperties;
 
   static TensorRef source(const Call& call) {
     TensorRef x = call.tensor("x");

@@ -59,8 +59,6 @@ Merge merge_of(const Call& call) {
 /// `Rule::updates_shape` gives the shape that the updates must have, and `Rule::apply` merges them into the result.
 template <class Rule>
 struct Scattering {
-  static constexpr bool updates = true;
-
   static Types infer(const Call& call) {
     const TensorType& data = call.type("data");
     check_same_kind(data.dtype, call.type("updates").dtype);
@@ -79,12 +77,25 @@ struct Scattering {
     if (is_in_place && out[0].dtype == DType::kFp16 && call.context().arithmetic == kernels::Arithmetic::kRounded)
       apply(round_target);
   }
+
+  static double flops(const Call& call, Operands /*results*/) {
+    return static_cast<double>(call.shape("updates").count());
+  }
+
+  static constexpr Properties properties = {.traits = kScatter | kReduction | kRational | kUpdatesInPlace,
+                                            .flops = flops,
+                                            .regions = needs_everything,
+                                            .bound = unbounded};
 };
 
-constexpr Param kData{"data", kTensor | kStrided};
-constexpr Param kMode{"mode", kString | kOptional};
-constexpr Param kAxisParams[] = {kData, {"indices", kInt}, {"updates", kTensor}, {"axis", kInt | kOptional},
-                                 kMode, kValidateIndices};
+constexpr Param kScatterTarget{"data", kTensor | kStrided};
+constexpr Param kScatterMode{"mode", kString | kOptional};
+constexpr Param kAxisParams[] = {kScatterTarget,
+                                 {"indices", kInt | kData | kIndices},
+                                 {"updates", kTensor | kData},
+                                 {"axis", kInt, 0},
+                                 kScatterMode,
+                                 kValidateIndices};
 
 // scatter(data, indices, updates, axis = 0, mode = "add")
 struct Scatter : Scattering<Scatter> {
@@ -92,12 +103,12 @@ struct Scatter : Scattering<Scatter> {
   static constexpr const auto& params = kAxisParams;
 
   static Shape updates_shape(const Call& call, const Shape& data, const Shape& indices) {
-    const int axis = call.axis("axis", data.rank(), 0);
+    const int axis = call.axis("axis", data.rank());
     return data.slice(0, axis).append(indices).append(data.slice(axis + 1, data.rank()));
   }
 
   static void apply(const Call& call, const TensorRef& indices, const Word* update, Merge merge, const TensorRef& out) {
-    const int axis = call.axis("axis", out.rank(), 0);
+    const int axis = call.axis("axis", out.rank());
     const int64_t size = out.shape[axis];
     const int64_t inner = out.strides[axis];
     const IndexRule position(call);
@@ -116,12 +127,12 @@ struct ScatterAlongAxis : Scattering<ScatterAlongAxis> {
   static constexpr const auto& params = kAxisParams;
 
   static Shape updates_shape(const Call& call, const Shape& data, const Shape& indices) {
-    check_along_axis(data, indices, call.axis("axis", data.rank(), 0));
+    check_along_axis(data, indices, call.axis("axis", data.rank()));
     return indices;
   }
 
   static void apply(const Call& call, const TensorRef& indices, const Word* update, Merge merge, const TensorRef& out) {
-    const int axis = call.axis("axis", out.rank(), 0);
+    const int axis = call.axis("axis", out.rank());
     const int64_t size = out.shape[axis];
     const int64_t inner = out.strides[axis];
     const IndexRule position(call);
@@ -135,9 +146,14 @@ struct ScatterAlongAxis : Scattering<ScatterAlongAxis> {
 };
 
 // scatter_nd(data, indices, updates, mode = "add")
+// Example: scatter_nd(data=f[4,5,3], indices={[[1,4],[0,2]]|i[2,2]}, updates=f[2,3], mode="add")
 struct ScatterNd : Scattering<ScatterNd> {
   static constexpr std::string_view name = "scatter_nd";
-  static constexpr Param params[] = {kData, {"indices", kInt}, {"updates", kTensor}, kMode, kValidateIndices};
+  static constexpr Param params[] = {kScatterTarget,
+                                     {"indices", kInt | kData | kIndices},
+                                     {"updates", kTensor | kData},
+                                     kScatterMode,
+                                     kValidateIndices};
 
   static Shape updates_shape(const Call& /*call*/, const Shape& data, const Shape& indices) {
     return shape_of_slices(data, indices);

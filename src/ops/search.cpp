@@ -9,15 +9,18 @@ namespace {
 
 int sorted_axis(const Call& call) {
   const Shape& shape = call.shape("x");
-  const int axis = call.axis("axis", shape.rank(), -1);
+  const int axis = call.axis("axis", shape.rank());
   if (shape[axis] > INT32_MAX) fail("int32 cannot hold the indices of an axis of size {}", shape[axis]);
   return axis;
 }
 
 // argsort(x, axis = -1, ascending = false)
+// Example: argsort(x=f[2,5,3], axis=1, ascending=true)
 struct Argsort {
   static constexpr std::string_view name = "argsort";
-  static constexpr Param params[] = {{"x", kNumber}, {"axis", kInt | kOptional}, {"ascending", kBool | kOptional}};
+  static constexpr Param params[] = {{"x", kNumber | kData}, {"axis", kInt, -1}, {"ascending", kBool, false}};
+  static constexpr Properties properties = {
+      .traits = kRanks, .flops = flops_per_input<1>, .regions = needs_everything, .bound = keeps_finite};
 
   static Types infer(const Call& call) {
     sorted_axis(call);
@@ -33,23 +36,29 @@ struct Argsort {
 
 // topk(x, k = 1, axis = -1, ascending = false, sort = true, return_indices = true, output_indices_dtype = "int32")
 // It sorts even where any order would do.
+// Example: best, places = topk(x=f[2,5,3], k=2, axis=1, ascending=false, sort=true, output_indices_dtype="uint16")
+// Example: topk(x=f[2,5], k=2, return_indices=false)
 struct TopK {
   static constexpr std::string_view name = "topk";
-  static constexpr Param params[] = {{"x", kNumber},
-                                     {"k", kInt | kOptional},
-                                     {"axis", kInt | kOptional},
-                                     {"ascending", kBool | kOptional},
-                                     {"sort", kBool | kOptional},
-                                     {"return_indices", kBool | kOptional},
+  static constexpr Param params[] = {{"x", kNumber | kData},
+                                     {"k", kInt, 1},
+                                     {"axis", kInt, -1},
+                                     {"ascending", kBool, false},
+                                     {"sort", kBool, true},
+                                     {"return_indices", kBool, true},
                                      {"output_indices_dtype", kString | kOptional}};
+  static constexpr Properties properties = {.traits = kRanks | kReduction | kRational,
+                                            .flops = flops_per_input<1>,
+                                            .regions = needs_everything,
+                                            .bound = keeps_finite};
 
   static Types infer(const Call& call) {
     TensorType values = call.type("x");
     int64_t& size = values.shape[sorted_axis(call)];
-    const int64_t k = call.integer("k", 1);
+    const int64_t k = call.integer("k");
     if (k < -1 || k > size) fail("'k' is {}; expected 0 to {}, or -1 for all", k, size);
     if (k != -1) size = k;
-    if (!call.flag("return_indices", true)) return {values};
+    if (!call.flag("return_indices")) return {values};
     const bool is_narrow = call.choice("output_indices_dtype", {"int32", "uint16"}) == 1;
     return {values, {is_narrow ? DType::kUint16 : DType::kInt32, values.shape}};
   }
@@ -65,6 +74,8 @@ struct TopK {
 struct NonZero {
   static constexpr std::string_view name = "non_zero";
   static constexpr Param params[] = {{"x", kTensor}};
+  static constexpr Properties properties = {
+      .traits = kRanks | kDecision, .flops = flops_per_input<1>, .regions = needs_everything, .bound = keeps_finite};
 
   static Types infer(const Call& call) {
     const Operand& x = call.tensor("x");

@@ -12,7 +12,7 @@ TensorRef slice_of(const Call& call, TensorRef x) {
   const int rank = x.rank();
   const auto begins = ints_of(call, "begin", rank);
   const auto ends = ints_of(call, "end", rank);
-  const auto steps = ints_of(call, "stride", rank);
+  const auto strides = ints_of(call, "stride", rank);
   const auto begin_mask = ints_of(call, "begin_mask", rank);
   const auto end_mask = ints_of(call, "end_mask", rank);
   const auto squeeze_mask = ints_of(call, "squeeze_mask", rank);
@@ -27,17 +27,17 @@ TensorRef slice_of(const Call& call, TensorRef x) {
       erase_axis(x, axis);
       continue;
     }
-    const int64_t step = steps.empty() ? 1 : steps[axis];
-    if (step == 0) fail("the stride of axis {} is 0", axis);
-    const int64_t start = step > 0 ? 0 : size - 1;
-    const int64_t stop = step > 0 ? size : -1;
+    const int64_t stride = strides.empty() ? 1 : strides[axis];
+    if (stride == 0) fail("the stride of axis {} is 0", axis);
+    const int64_t start = stride > 0 ? 0 : size - 1;
+    const int64_t stop = stride > 0 ? size : -1;
     const auto bound = [&](int64_t index) {
       return std::clamp(index < 0 ? index + size : index, std::min(start, stop), std::max(start, stop));
     };
     const int64_t begin = is_set(begin_mask) ? start : bound(begins[axis]);
     const int64_t end = is_set(end_mask) ? stop : bound(ends[axis]);
-    const int64_t distance = std::max<int64_t>(step > 0 ? end - begin : begin - end, 0);
-    narrow_axis(x, axis, begin, step == 1 ? distance : ceil_div(distance, std::abs(step)), step);
+    const int64_t distance = std::max<int64_t>(stride > 0 ? end - begin : begin - end, 0);
+    narrow_axis(x, axis, begin, stride == 1 ? distance : ceil_div(distance, std::abs(stride)), stride);
   }
   return x;
 }
@@ -53,27 +53,31 @@ TensorRef update_target(const Call& call, const TensorRef& whole) {
 
 namespace {
 
-constexpr Param kSource{"x", kTensor | kStrided};
+constexpr Param kSliced{"x", kTensor | kStrided};
 
 /// `Rule::source` gives the part of `x` that is the result.
 template <class Rule>
 struct Slicing {
+  static constexpr Properties properties = kViewProperties;
+
   static Types infer(const Call& call) { return {Rule::source(call, call.tensor("x"))}; }
   static bool view(const Call& call, Outputs out) { return set_view(out[0], Rule::source(call, call.tensor("x"))); }
 };
 
 // slice_by_index(x, begin, end, stride = 1, begin_mask = false, end_mask = false, squeeze_mask = false)
+// Example: slice_by_index(x=f[4,5], begin=i[2], end=[3,4])
 struct SliceByIndex : Slicing<SliceByIndex> {
   static constexpr std::string_view name = "slice_by_index";
-  static constexpr auto params = with_slice_params(kSource);
+  static constexpr auto params = with_slice_params<0>(kSliced);
 
   static TensorRef source(const Call& call, const TensorRef& x) { return slice_of(call, x); }
 };
 
 // slice_by_size(x, begin, size)
+// Example: slice_by_size(x=f[4,5,6], begin={[1,0,2]|i[3]}, size=[2,-1,3])
 struct SliceBySize : Slicing<SliceBySize> {
   static constexpr std::string_view name = "slice_by_size";
-  static constexpr Param params[] = {kSource, {"begin", kInt}, {"size", kInt}};
+  static constexpr Param params[] = {kSliced, {"begin", kInt}, {"size", kInt}};
 
   static TensorRef source(const Call& call, TensorRef x) {
     const auto begins = ints_of(call, "begin", x.rank());
@@ -93,14 +97,15 @@ struct SliceBySize : Slicing<SliceBySize> {
 };
 
 // sliding_windows(x, axis, size, stride = 1)
+// Example: sliding_windows(x=f[2,9,3], axis=1, size=4, stride=2)
 struct SlidingWindows : Slicing<SlidingWindows> {
   static constexpr std::string_view name = "sliding_windows";
-  static constexpr Param params[] = {kSource, {"axis", kInt}, {"size", kInt}, {"stride", kInt | kOptional}};
+  static constexpr Param params[] = {kSliced, {"axis", kInt}, {"size", kInt}, {"stride", kInt, 1}};
 
   static TensorRef source(const Call& call, TensorRef x) {
-    const int axis = call.axis("axis", x.rank(), 0);
+    const int axis = call.axis("axis", x.rank());
     const int64_t size = call.integer("size");
-    const int64_t stride = call.integer("stride", 1);
+    const int64_t stride = call.integer("stride");
     if (size < 1 || size > x.shape[axis] || stride < 1) {
       fail("windows of size {} and stride {} do not fit an axis of size {}", size, stride, x.shape[axis]);
     }
@@ -112,38 +117,41 @@ struct SlidingWindows : Slicing<SlidingWindows> {
 };
 
 // crop(x, crop_height, crop_width)
+// Example: crop(x=f[1,3,6,7], crop_height=[1,2], crop_width=[0,3])
 struct Crop : Slicing<Crop> {
   static constexpr std::string_view name = "crop";
-  static constexpr Param params[] = {kSource, {"crop_height", kInt}, {"crop_width", kInt}};
+  static constexpr Param params[] = {kSliced, {"crop_height", kInt}, {"crop_width", kInt}};
 
   static TensorRef source(const Call& call, TensorRef x) {
     int axis = shape_of_rank(call, "x", 2, Shape::kMaxRank).rank() - 2;
-    for (const Key key : {Key("crop_height"), Key("crop_width")}) {
-      const auto cut = ints_of(call, key, 2);
-      const int64_t size = x.shape[axis] - cut[0] - cut[1];
-      if (cut[0] < 0 || cut[1] < 0 || size < 0) {
-        fail("'{}' is [{}, {}], which does not fit a size of {}", key.text, cut[0], cut[1], x.shape[axis]);
+    for (const ParamName param : {ParamName("crop_height"), ParamName("crop_width")}) {
+      const auto margins = ints_of(call, param, 2);
+      const int64_t size = x.shape[axis] - margins[0] - margins[1];
+      if (margins[0] < 0 || margins[1] < 0 || size < 0) {
+        fail("'{}' is [{}, {}], which does not fit a size of {}", param.text, margins[0], margins[1], x.shape[axis]);
       }
-      narrow_axis(x, axis++, cut[0], size);
+      narrow_axis(x, axis++, margins[0], size);
     }
     return x;
   }
 };
 
 // split(x, axis, num_splits = none, split_sizes = equal)
+// Example: first, second = split(x=f[2,6,3], axis=1, {num_splits=2|split_sizes=[1,5]})
 struct Split {
   static constexpr std::string_view name = "split";
   static constexpr Param params[] = {
-      kSource, {"axis", kInt}, {"num_splits", kInt | kOptional}, {"split_sizes", kInt | kOptional}};
+      kSliced, {"axis", kInt}, {"num_splits", kInt | kOptional}, {"split_sizes", kInt | kOptional}};
+  static constexpr Properties properties = kViewProperties;
 
   /// The number of results comes from the file before it can be compared with the number declared.
   static constexpr int64_t kMaxResults = 1 << 20;
 
   static Types infer(const Call& call) {
     const TensorType& x = call.type("x");
-    const int axis = call.axis("axis", x.shape.rank(), 0);
+    const int axis = call.axis("axis", x.shape.rank());
     const auto sizes = call.ints("split_sizes");
-    const int64_t count = call.integer("num_splits", std::ssize(sizes));
+    const int64_t count = call.has("num_splits") ? call.integer("num_splits") : std::ssize(sizes);
     if (count < 1 || count > kMaxResults || (!sizes.empty() && count != std::ssize(sizes))) {
       fail("'num_splits' is {} and 'split_sizes' has {} elements; they do not give a number of parts", count,
            sizes.size());
@@ -162,7 +170,7 @@ struct Split {
 
   static bool view(const Call& call, Outputs out) {
     const Operand& x = call.tensor("x");
-    const int axis = call.axis("axis", x.rank(), 0);
+    const int axis = call.axis("axis", x.rank());
     int64_t first = 0;
     for (size_t i = 0; i < out.size(); first += out[i++].shape[axis]) {
       set_view(out[i], narrowed(x, axis, first, out[i].shape[axis]));
@@ -172,11 +180,13 @@ struct Split {
 };
 
 // slice_update(x, update, begin, end, stride = 1, begin_mask = false, end_mask = false, squeeze_mask = false)
+// Example: slice_update(x=f[4,5], update=f[2,3], begin=[1,0], end=[3,5], stride=[1,2])
 struct SliceUpdate {
   static constexpr std::string_view name = "slice_update";
   static constexpr int since = 18;
-  static constexpr bool updates = true;
-  static constexpr auto params = with_slice_params(kSource, Param{"update", kTensor | kStrided});
+  static constexpr auto params = with_slice_params<kData>(kSliced, Param{"update", kTensor | kStrided});
+  static constexpr Properties properties = {
+      .traits = kMoves | kUpdatesInPlace, .flops = no_flops, .regions = needs_everything, .bound = keeps_finite};
 
   static Types infer(const Call& call) {
     const Operand& x = call.tensor("x");

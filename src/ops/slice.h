@@ -6,12 +6,13 @@
 
 namespace milrun::ops {
 
-/// `first`, and then the parameters that `slice_of` reads.
-template <class... First>
+/// `first`, and then the parameters that `slice_of` reads. `kBounds` is kData if the shape rule needs neither `begin`
+/// nor `end`.
+template <unsigned kBounds, class... First>
 constexpr std::array<Param, sizeof...(First) + 6> with_slice_params(First... first) {
   return {{first...,
-           {"begin", kInt},
-           {"end", kInt},
+           {"begin", kInt | kBounds},
+           {"end", kInt | kBounds},
            {"stride", kInt | kOptional},
            {"begin_mask", kBool | kOptional},
            {"end_mask", kBool | kOptional},

@@ -1,4 +1,5 @@
 // The ops that read and write the tensors kept between calls.
+#include "ops/state.h"
 #include "core/thread_pool.h"
 #include "kernels/convert.h"
 #include "ops/op.h"
@@ -11,6 +12,8 @@ struct ReadState {
   static constexpr std::string_view name = "read_state";
   static constexpr int since = 18;
   static constexpr Param params[] = {{"input", kState}};
+  static constexpr Properties properties = {
+      .traits = kMoves | kReadsState, .flops = no_flops, .regions = needs_same_box_of_state, .bound = keeps_finite};
 
   static Types infer(const Call& call) { return {call.type("input")}; }
 
@@ -26,7 +29,7 @@ struct ReadState {
 struct WriteState {
   static constexpr std::string_view name = "write_state";
   static constexpr int since = 18;
-  static constexpr Param params[] = {{"input", kState}, {"data", kTensor}};
+  static constexpr Param params[] = {{"input", kState}, {"data", kTensor | kData}};
 
   static Types infer(const Call& call) {
     const TensorType& state = call.type("input");
@@ -47,6 +50,18 @@ struct WriteState {
       kernels::narrow(dtype, data.words() + begin, end - begin, target + stored_bytes(dtype, begin));
     });
   }
+
+  /// It replaces the whole state, so nothing after it reads what was there before.
+  static void regions(const RegionQuery& query) {
+    const Box read = std::exchange(wanted_of_state(query), {});
+    query.region.kind = read.is_empty ? StepRegion::Kind::kSkipped : StepRegion::Kind::kNarrowed;
+    query.need("data", Box::whole(query.call.shape("data")), read);
+  }
+
+  static NormBound norm(const NormQuery& query) { return {max_norm_of_rows(query, "data")}; }
+
+  static constexpr Properties properties = {
+      .traits = kWritesState, .flops = no_flops, .regions = regions, .bound = keeps_finite, .norm = norm};
 };
 
 }  // namespace

@@ -2,7 +2,7 @@
 #include <algorithm>
 
 #include "core/stop_check.h"
-#include "ops/box.h"
+#include "ops/bounding_box.h"
 #include "ops/op.h"
 
 namespace milrun::ops {
@@ -22,6 +22,8 @@ struct SuppressBoxes {
   static constexpr Param params[] = {
       {"confidence", kFloat}, {"coordinates", kFloat}, {"iou_threshold", kFloat}, {"confidence_threshold", kFloat},
       {"per_class", kBool},   {"min_rows", kInt},      {"max_rows", kInt}};
+  static constexpr Properties properties = {
+      .traits = kRanks | kCostly, .flops = flops_per_input<1>, .regions = needs_everything, .bound = unbounded};
   static constexpr int64_t kCoordinates = 4;
 
   /// The boxes that reach the confidence threshold, best first.
@@ -48,7 +50,7 @@ struct SuppressBoxes {
     const int64_t max_rows = call.integer("max_rows");
     const auto box_of = [&](const Candidate& candidate) {
       const float* row = boxes + candidate.row * kCoordinates;
-      return Box::around(row[0], row[1], row[2], row[3], per_class ? static_cast<int32_t>(candidate.label) : 0);
+      return BoundingBox::around(row[0], row[1], row[2], row[3], per_class ? static_cast<int32_t>(candidate.label) : 0);
     };
     std::vector<Candidate> kept;
     for (const Candidate& candidate : candidates(call)) {

@@ -6,7 +6,7 @@
 #include "core/buffer.h"
 #include "core/stop_check.h"
 #include "kernels/sort.h"
-#include "ops/box.h"
+#include "ops/bounding_box.h"
 #include "ops/moves.h"
 
 namespace milrun::ops {
@@ -15,20 +15,25 @@ namespace {
 /// One image's part of a tensor, as a row of features for each box.
 struct Table {
   float* data;
-  int64_t box_step;
-  int64_t feature_step;
+  int64_t box_stride;
+  int64_t feature_stride;
   int64_t features;
 
-  float& at(int64_t box, int64_t feature) const { return data[box * box_step + feature * feature_step]; }
+  float& at(int64_t box, int64_t feature) const { return data[box * box_stride + feature * feature_stride]; }
 };
 
 // non_maximum_suppression(boxes, scores, iou_threshold, score_threshold, max_boxes, per_class_suppression = false)
 // From iOS 17 the boxes lie along the last axis, and there is no score threshold and no count among the results.
 struct NonMaximumSuppression {
   static constexpr std::string_view name = "non_maximum_suppression";
-  static constexpr Param params[] = {{"boxes", kFloat},         {"scores", kFloat},
-                                     {"iou_threshold", kFloat}, {"score_threshold", kFloat | kOptional},
-                                     {"max_boxes", kInt},       {"per_class_suppression", kBool | kOptional}};
+  static constexpr Param params[] = {{"boxes", kFloat | kData},
+                                     {"scores", kFloat | kData},
+                                     {"iou_threshold", kFloat | kData},
+                                     {"score_threshold", kFloat | kData, -std::numeric_limits<double>::infinity()},
+                                     {"max_boxes", kInt},
+                                     {"per_class_suppression", kBool, false}};
+  static constexpr Properties properties = {
+      .traits = kRanks | kCostly, .flops = flops_per_input<1>, .regions = needs_everything, .bound = unbounded};
 
   static int box_axis(const Call& call) { return call.opset() < 17 ? 1 : 2; }
 
@@ -53,7 +58,7 @@ struct NonMaximumSuppression {
   static int64_t choose(const Call& call, const Table& boxes, const Table& scores, int64_t count, int64_t limit,
                         int32_t* chosen) {
     thread_local Buffer scratch;
-    auto* kept = reinterpret_cast<Box*>(scratch.reserve(count * (sizeof(Box) + 3 * sizeof(Word))));
+    auto* kept = reinterpret_cast<BoundingBox*>(scratch.reserve(count * (sizeof(BoundingBox) + 3 * sizeof(Word))));
     auto* best = reinterpret_cast<float*>(kept + count);
     auto* labels = reinterpret_cast<int32_t*>(best + count);
     int32_t* order = labels + count;
@@ -72,16 +77,17 @@ struct NonMaximumSuppression {
     auto overlap = static_cast<float>(call.number("iou_threshold"));
     // In Apple's tests of iOS 17, boxes that overlap by exactly the threshold are suppressed too.
     if (call.opset() >= 17) overlap = std::nextafter(overlap, 0.0F);
-    const double lowest = call.number("score_threshold", -std::numeric_limits<double>::infinity());
+    const double lowest = call.number("score_threshold");
     const bool per_class = call.flag("per_class_suppression");
     int64_t found = 0;
     for (const int32_t index : std::span(order, count)) {
       // As in Apple's tests, the best box stays even if its score is too low.
       if (found == limit || (found > 0 && best[index] < lowest)) break;
       StopCheck::poll();
-      const Box box = Box::around(boxes.at(index, 0), boxes.at(index, 1), boxes.at(index, 2), boxes.at(index, 3),
-                                  per_class ? labels[index] : 0);
-      if (std::any_of(kept, kept + found, [&](const Box& better) { return better.suppresses(box, overlap); })) continue;
+      const BoundingBox box = BoundingBox::around(boxes.at(index, 0), boxes.at(index, 1), boxes.at(index, 2),
+                                                  boxes.at(index, 3), per_class ? labels[index] : 0);
+      if (std::any_of(kept, kept + found, [&](const BoundingBox& better) { return better.suppresses(box, overlap); }))
+        continue;
       kept[found] = box;
       chosen[found++] = index;
     }

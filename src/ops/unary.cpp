@@ -1,5 +1,5 @@
 // The element-wise functions of one tensor, and cast.
-#include "ops/lowering.h"
+#include "ops/elementwise.h"
 
 namespace milrun::ops {
 namespace {
@@ -8,10 +8,15 @@ using enum Opcode;
 
 constexpr Param kNumberX[] = {{"x", kNumber | kStrided}};
 constexpr Param kBoolX[] = {{"x", kBool | kStrided}};
-constexpr Param kEpsilon[] = {{"x", kFloat | kStrided}, {"epsilon", kFloat | kOptional}};
+constexpr Param kExpParams[] = {{"x", kFloat | kStrided | kExponent}};
+constexpr Param kExp2Params[] = {{"x", kNumber | kStrided | kExponent}};
+constexpr Param kSqrtParams[] = {{"x", kFloat | kStrided | kRadicand}};
+constexpr Param kInverseParams[] = {{"x", kFloat | kStrided | kDivisor}, {"epsilon", kFloat | kEpsilon, 1e-4}};
+constexpr Param kRsqrtParams[] = {{"x", kFloat | kStrided | kDivisor}, {"epsilon", kFloat | kEpsilon, 1e-12}};
+constexpr Param kLogParams[] = {{"x", kFloat | kStrided | kLogArgument}, {"epsilon", kFloat | kEpsilon, 1e-45}};
 constexpr Param kBounds[] = {{"x", kNumber | kStrided}, {"alpha", kNumber}, {"beta", kNumber}};
 constexpr Param kLowerBound[] = {{"x", kNumber | kStrided}, {"alpha", kNumber}};
-constexpr Param kCast[] = {{"x", kTensor | kStrided}, {"dtype", kString}};
+constexpr Param kCastParams[] = {{"x", kTensor | kStrided}, {"dtype", kString}};
 
 Term abs(const Call& call, Lowering& f) { return f.abs(read_x(call, f)); }
 
@@ -51,22 +56,22 @@ Term arc(const Call& call, Lowering& f) {
   return (kIsSine ? angle : f.apply(kAdd, angle, angle)).as(x.dtype);
 }
 
-Term plus_epsilon(const Call& call, Lowering& f, double fallback) {
+Term plus_epsilon(const Call& call, Lowering& f) {
   const Term x = read_x(call, f);
-  return f.apply(kAdd, x, f.number(call.number("epsilon", fallback)));
+  return f.apply(kAdd, x, f.number(call.number("epsilon")));
 }
 
 Term reciprocal(Lowering& f, Term x) { return f.apply(kDiv, f.number(1), x).as(x.dtype); }
 
-Term inverse(const Call& call, Lowering& f) { return reciprocal(f, plus_epsilon(call, f, 1e-4)); }
+Term inverse(const Call& call, Lowering& f) { return reciprocal(f, plus_epsilon(call, f)); }
 
-Term rsqrt(const Call& call, Lowering& f) { return reciprocal(f, f.apply(kSqrt, plus_epsilon(call, f, 1e-12))); }
+Term rsqrt(const Call& call, Lowering& f) { return reciprocal(f, f.apply(kSqrt, plus_epsilon(call, f))); }
 
-Term log(const Call& call, Lowering& f) { return f.apply(kLog, plus_epsilon(call, f, 1e-45)); }
+Term log(const Call& call, Lowering& f) { return f.apply(kLog, plus_epsilon(call, f)); }
 
 /// A bound in the type of `x`.
-Term bound(const Call& call, Lowering& f, Key key, Term x) {
-  return x.is_float() ? f.number(call.number(key)) : f.integer(static_cast<int32_t>(call.integer(key)));
+Term bound(const Call& call, Lowering& f, ParamName param, Term x) {
+  return x.is_float() ? f.number(call.number(param)) : f.integer(static_cast<int32_t>(call.integer(param)));
 }
 
 Term threshold(const Call& call, Lowering& f) {
@@ -123,8 +128,9 @@ bool cast_view(const Call& call, Outputs out) {
 }
 
 constexpr OpDef cast_op() {
-  OpDef def = elementwise<cast>("cast", kCast);
+  OpDef def = elementwise<cast>("cast", kCastParams, kCast | kRational);
   def.view = cast_view;
+  def.properties.norm = norm_of_view;
   return def;
 }
 
@@ -132,33 +138,33 @@ constexpr OpDef cast_op() {
 
 Family unary_ops() {
   static constexpr OpDef kDefs[] = {
-      elementwise<abs>("abs", kNumberX),
-      elementwise<arc<false>>("acos", kFloatX),
-      elementwise<arc<true>>("asin", kFloatX),
-      elementwise<one_instruction<kAtan>>("atan", kFloatX),
-      elementwise<one_instruction<kAtanh>>("atanh", kFloatX),
+      elementwise<abs>("abs", kNumberX, kSelects),
+      elementwise<arc<false>>("acos", kFloatX, kNoTraits),
+      elementwise<arc<true>>("asin", kFloatX, kNoTraits),
+      elementwise<one_instruction<kAtan>>("atan", kFloatX, kNoTraits),
+      elementwise<one_instruction<kAtanh>>("atanh", kFloatX, kNoTraits),
       cast_op(),
-      elementwise<one_instruction<kCeil>>("ceil", kFloatX),
-      elementwise<clip>("clip", kBounds),
-      elementwise<one_instruction<kCos>>("cos", kFloatX),
-      elementwise<one_instruction<kCosh>>("cosh", kFloatX),
-      elementwise<one_instruction<kErf>>("erf", kFloatX),
-      elementwise<one_instruction<kExp>>("exp", kFloatX),
-      elementwise<exp2>("exp2", kNumberX),
-      elementwise<one_instruction<kFloor>>("floor", kFloatX),
-      elementwise<inverse>("inverse", kEpsilon),
-      elementwise<log>("log", kEpsilon),
-      elementwise<logical_not>("logical_not", kBoolX),
-      elementwise<one_instruction<kRound>>("round", kFloatX),
-      elementwise<rsqrt>("rsqrt", kEpsilon),
-      elementwise<sign>("sign", kNumberX),
-      elementwise<one_instruction<kSin>>("sin", kFloatX),
-      elementwise<one_instruction<kSinh>>("sinh", kFloatX),
-      elementwise<one_instruction<kSqrt>>("sqrt", kFloatX),
-      elementwise<square>("square", kNumberX),
-      elementwise<tan>("tan", kFloatX),
-      elementwise<one_instruction<kTanh>>("tanh", kFloatX),
-      elementwise<threshold>("threshold", kLowerBound),
+      elementwise<one_instruction<kCeil>>("ceil", kFloatX, kSelects | kDecision),
+      elementwise<clip>("clip", kBounds, kSelects),
+      elementwise<one_instruction<kCos>>("cos", kFloatX, kNoTraits),
+      elementwise<one_instruction<kCosh>>("cosh", kFloatX, kNoTraits),
+      elementwise<one_instruction<kErf>>("erf", kFloatX, kNoTraits),
+      elementwise<one_instruction<kExp>>("exp", kExpParams, kNoTraits),
+      elementwise<exp2>("exp2", kExp2Params, kNoTraits),
+      elementwise<one_instruction<kFloor>>("floor", kFloatX, kSelects | kDecision),
+      elementwise<inverse>("inverse", kInverseParams, kNoTraits),
+      elementwise<log>("log", kLogParams, kNoTraits),
+      elementwise<logical_not>("logical_not", kBoolX, kNoTraits),
+      elementwise<one_instruction<kRound>>("round", kFloatX, kSelects | kDecision),
+      elementwise<rsqrt>("rsqrt", kRsqrtParams, kNoTraits),
+      elementwise<sign>("sign", kNumberX, kSelects | kDecision),
+      elementwise<one_instruction<kSin>>("sin", kFloatX, kNoTraits),
+      elementwise<one_instruction<kSinh>>("sinh", kFloatX, kNoTraits),
+      elementwise<one_instruction<kSqrt>>("sqrt", kSqrtParams, kNoTraits),
+      elementwise<square>("square", kNumberX, kRational),
+      elementwise<tan>("tan", kFloatX, kNoTraits),
+      elementwise<one_instruction<kTanh>>("tanh", kFloatX, kNoTraits),
+      elementwise<threshold>("threshold", kLowerBound, kSelects),
   };
   return kDefs;
 }

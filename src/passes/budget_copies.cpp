@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "ir/older_opset.h"
 #include "kernels/decode.h"
 #include "kernels/prepack.h"
 #include "ops/registry.h"
@@ -60,14 +61,13 @@ void budget_copies(ir::Function& function, std::string_view source, CopyBudget& 
       std::vector<ir::Arg> args = op.args;
       bool changed = false;
       for (ir::Arg& arg : args) {
-        const unsigned flags = std::ranges::find(ops::find_op(op.kind)->params, arg.name, [](const ops::Param& param) {
-                                 return param.key.text;
-                               })->flags;
+        if (arg.name == ir::kOlderOpsetMark) continue;
+        const ops::Param& param = *ops::find_op(op.kind)->find_param(arg.name);
         for (ValueId& id : arg.values) {
           const Constant* constant = graph.constant(id);
-          if (constant == nullptr || (flags & ops::kShapeOnly) != 0) continue;
-          if ((flags & ops::kStored) != 0) {
-            if (op.kind.starts_with("gather")) continue;
+          if (constant == nullptr || param.has(ops::kShapeOnly)) continue;
+          if (param.has(ops::kStored)) {
+            if (ops::has_trait(op, ops::kGather)) continue;
             for (const auto& copy :
                  kernels::prepacked_copies(*constant, use_of(function, op, *constant, may_quantize))) {
               // The int4 copies come first, as they are small and every token reads them.

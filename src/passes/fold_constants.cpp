@@ -39,7 +39,7 @@ bool decides_a_type(const Graph& graph, ValueId id) {
 }
 
 bool is_foldable(const Graph& graph, const Op& op, int64_t budget) {
-  if (!op.blocks.empty() || op.outputs.empty() || ops::find_op(op.kind)->random) return false;
+  if (!op.blocks.empty() || op.outputs.empty() || ops::has_trait(op, ops::kRandom)) return false;
   if (std::ranges::count(kCostlyOps, op.kind) > 0) return false;
   const auto is_tensor = [&](ValueId id) {
     return graph.type(id).kind == ir::ValueKind::kTensor && graph.type(id).dtype != DType::kString;

@@ -3,7 +3,7 @@
 #include <numeric>
 
 #include "kernels/attention.h"
-#include "ops/products.h"
+#include "ops/matmul.h"
 #include "passes/patterns.h"
 
 namespace milrun::passes {

@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "ops/lowering.h"
+#include "ops/elementwise.h"
 #include "ops/registry.h"
 #include "passes/graph.h"
 
@@ -55,7 +55,7 @@ bool is_fusable(const Graph& graph, const Op& op) {
   const ops::OpDef& def = *ops::find_op(op.kind);
   if (def.lower == nullptr || op.outputs.size() != 1 || !graph.type(op.outputs[0]).has_rank) return false;
   return std::ranges::all_of(def.params, [&](const ops::Param& param) {
-    const ValueId id = op.arg(param.key.text);
+    const ValueId id = op.arg(param.name.text);
     return id == kNoValue || graph.constant(id) != nullptr ||
            ((param.flags & ops::kStrided) != 0 && graph.type(id).has_rank);
   });

@@ -40,7 +40,7 @@ void append_operand(std::string& signature, const Graph& graph, ValueId id) {
 }
 
 bool is_pure(const Graph& graph, const Op& op) {
-  bool pure = op.blocks.empty() && !op.outputs.empty() && !ops::find_op(op.kind)->random;
+  bool pure = op.blocks.empty() && !op.outputs.empty() && !ops::has_trait(op, ops::kRandom);
   ir::for_each_read(op, [&](ValueId id) { pure = pure && graph.type(id).kind == ir::ValueKind::kTensor; });
   return pure;
 }
@@ -68,11 +68,11 @@ class EqualShapes {
     if (!op.blocks.empty() || op.kind.starts_with("constexpr")) return;
     for (const ops::Param& param : ops::find_op(op.kind)->params) {
       if ((param.flags & (ops::kShapeOnly | ops::kVariadic)) != ops::kShapeOnly) continue;
-      const ValueId id = op.arg(param.key.text);
+      const ValueId id = op.arg(param.name.text);
       if (!representatives_.contains(id)) continue;
       ValueId& asked = asked_.try_emplace(representatives_[id], id).first->second;
       if (graph_.producer(asked) == nullptr) asked = id;
-      if (asked != id) graph_.set_arg(op, param.key.text, asked);
+      if (asked != id) graph_.set_arg(op, param.name.text, asked);
     }
   }
 

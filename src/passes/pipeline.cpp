@@ -58,6 +58,7 @@ void run_pipeline(ir::Function& function, std::string_view source, const Pipelin
 
   check_ops_exist(function, source);
   repair_types(function);
+  fold_constexpr(function, source);
   verify(function, source);
 
   // The passes that keep the promises of docs/precision.md need the program as it was written, so they come first.

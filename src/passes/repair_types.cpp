@@ -3,10 +3,10 @@
 #include "passes/repair_types.h"
 
 #include <algorithm>
-#include <numeric>
 #include <optional>
 #include <unordered_map>
 
+#include "ops/evaluate.h"
 #include "ops/registry.h"
 
 namespace milrun::passes {
@@ -84,20 +84,10 @@ class Repairer {
   /// Empty if they cannot be told.
   ops::Types results_with(const ir::Op& op, int64_t unknown_size) const {
     try {
-      ops::Binding binding = ops::bind(op, function_);
-      std::vector<ops::Operand> table;
-      for (const ValueId id : binding.operands) {
-        ir::Value value{{}, function_.type(id), function_.values[id].constant};
-        if (!value.type.has_rank) return {};
-        std::ranges::replace(value.type.shape, kUnknownDim, unknown_size);
-        table.push_back(ops::operand_of(value));
-      }
-      std::iota(binding.operands.begin(), binding.operands.end(), 0);
-      if (binding.def->infer == nullptr) return {};
-      ops::Types types = binding.def->infer(ops::Call(binding, table.data(), {}));
+      const ops::Binding binding = ops::bind(op, function_);
+      if (!std::ranges::all_of(binding.operands, [&](ValueId id) { return function_.type(id).has_rank; })) return {};
+      ops::Types types = ops::infer_declared(binding, function_, unknown_size).value_or(ops::Types());
       if (types.size() == op.outputs.size()) return types;
-    } catch (const ops::NotYetKnown&) {
-      return {};
     } catch (const Error&) {
       return {};
     }

@@ -23,7 +23,7 @@ std::vector<Source> sources_of(const ir::Function& function, std::span<const ir:
   };
   for (const ir::Op& op : function.body.ops) {
     const bool can_move =
-        op.blocks.empty() && !ops::find_op(op.kind)->random && std::ranges::all_of(op.outputs, can_be_passed);
+        op.blocks.empty() && !ops::has_trait(op, ops::kRandom) && std::ranges::all_of(op.outputs, can_be_passed);
     Source source = can_move ? Source::kConstants : Source::kCall;
     ir::for_each_read(op, [&](ir::ValueId id) { source = std::max(source, sources[id]); });
     for (const ir::ValueId id : op.outputs) sources[id] = source;

@@ -103,7 +103,7 @@ void write_state_in_place(Graph& graph) {
 }
 
 // read_state_in_place: `read_state` converts a whole state to fp32, of which a program often wants only a slice, the
-// shape, or keys and values for attention. This gives those readers a window on the state instead (ops/state_window.h).
+// shape, or keys and values for attention. This gives those readers a window on the state instead (ops/state.h).
 
 namespace {
 

@@ -34,7 +34,7 @@ bool is_selection(const ir::Op& op, const ir::Function& function) {
 std::vector<ValueId> float_operands(const ir::Op& op, const ir::Function& function) {
   std::vector<ValueId> operands;
   for (const ops::Param& param : ops::find_op(op.kind)->params) {
-    const ir::Arg* arg = op.find_arg(param.key.text);
+    const ir::Arg* arg = op.find_arg(param.name.text);
     if (arg == nullptr || (param.flags & ops::kShapeOnly) != 0) continue;
     std::ranges::copy_if(arg->values, std::back_inserter(operands),
                          [&](ValueId id) { return is_float(function.type(id).dtype); });

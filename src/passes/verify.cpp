@@ -9,33 +9,25 @@
 namespace milrun::passes {
 namespace {
 
-bool same_sort(DType a, DType b) { return a == b || (is_float(a) && is_float(b)) || (is_integer(a) && is_integer(b)); }
-
-void check_count(size_t given, size_t declared) {
-  if (given != declared) fail("it gives {} results, and the program declares {}", given, declared);
-}
-
 class Verifier {
  public:
-  Verifier(ir::Function& function, std::string_view source)
-      : function_(function), source_(source), table_(function.values.size()) {}
+  Verifier(const ir::Function& function, std::string_view source) : function_(function), source_(source) {}
 
-  void check(ir::Block& block) {
-    for (ir::Op& op : block.ops) {
-      for (ir::Block& nested : op.blocks) check(nested);
+  void check(const ir::Block& block) const {
+    for (const ir::Op& op : block.ops) {
+      for (const ir::Block& nested : op.blocks) check(nested);
       try {
         check(op);
       } catch (const Error& error) {
         rethrow_at(ir::place_of(op, function_, source_), error);
       }
     }
-    std::erase_if(block.ops, [](const ir::Op& op) { return ops::find_op(op.kind)->express != nullptr; });
   }
 
  private:
-  void check(const ir::Op& op) {
+  void check(const ir::Op& op) const {
     const ops::Binding binding = ops::bind(op, function_);
-    if (op.blocks.empty() && op.outputs.empty() != (op.kind == "write_state"))
+    if (op.blocks.empty() && op.outputs.empty() != binding.def->has(ops::kWritesState))
       fail("it cannot have {} results", op.outputs.size());
     if (op.kind == "cond") {
       check_cond(op);
@@ -43,29 +35,17 @@ class Verifier {
       check_loop(op);
     } else if (!op.blocks.empty()) {
       fail("this op takes no blocks");
-    } else if (binding.def->express != nullptr) {
-      express(op);
     } else {
-      check_result_kinds(op);
+      check_result_kinds(op, binding);
       check_types(op, binding);
     }
   }
 
-  void express(const ir::Op& op) {
-    const std::vector<ops::Evaluated> results = ops::evaluate(op, function_);
-    check_count(results.size(), op.outputs.size());
-    for (size_t i = 0; i < results.size(); ++i) {
-      ir::Value& value = function_.values[op.outputs[i]];
-      check_result(*results[i].constant, value);
-      value.constant = results[i].constant;
-      value.type.shape = value.constant->shape;
-      value.type.has_rank = true;
-    }
-  }
-
-  void check_result_kinds(const ir::Op& op) const {
-    const bool gives_list = op.kind == "make_list" || op.kind == "list_write" || op.kind == "list_scatter" ||
-                            (op.kind == "identity" && function_.type(op.arg("x")).kind == ir::ValueKind::kList);
+  void check_result_kinds(const ir::Op& op, const ops::Binding& binding) const {
+    // An op that only moves its operand, and is given a list, gives a list.
+    const bool gives_list =
+        binding.def->has(ops::kMakesList) ||
+        (binding.def->view != nullptr && function_.type(binding.operands[0]).kind == ir::ValueKind::kList);
     for (const ir::ValueId id : op.outputs) {
       const ir::Type& declared = function_.type(id);
       if (declared.kind != (gives_list ? ir::ValueKind::kList : ir::ValueKind::kTensor)) {
@@ -74,29 +54,23 @@ class Verifier {
     }
   }
 
-  void check_types(const ir::Op& op, const ops::Binding& binding) {
-    bool is_static = true;
-    for (const ir::ValueId id : binding.operands) {
-      ir::Value value{{}, function_.type(id), function_.values[id].constant};
-      is_static = is_static && value.type.is_static() && value.type.kind != ir::ValueKind::kList;
-      // With a stand-in for each unknown size, the number and sorts of the results can still be checked.
-      std::ranges::replace(value.type.shape, kUnknownDim, 1);
-      table_[id] = ops::operand_of(value);
-    }
-    ops::Types types;
+  void check_types(const ir::Op& op, const ops::Binding& binding) const {
+    const bool is_static = std::ranges::all_of(binding.operands, [&](ir::ValueId id) {
+      return function_.type(id).is_static() && function_.type(id).kind != ir::ValueKind::kList;
+    });
+    std::optional<ops::Types> types;
     try {
-      types = binding.def->infer(ops::Call(binding, table_.data(), {}));
-    } catch (const ops::NotYetKnown&) {
-      return;
+      // With 1 in place of each unknown size, the number and sorts of the results can still be checked.
+      types = ops::infer_declared(binding, function_, 1);
     } catch (const Error&) {
       if (is_static) throw;
-      return;
     }
-    check_count(types.size(), op.outputs.size());
-    for (size_t i = 0; i < types.size(); ++i) {
+    if (!types) return;
+    ops::check_result_count(types->size(), op.outputs.size());
+    for (size_t i = 0; i < types->size(); ++i) {
       ir::Value declared{function_.values[op.outputs[i]].name, function_.type(op.outputs[i])};
       declared.type.has_rank = declared.type.has_rank && is_static;
-      if (declared.type.kind == ir::ValueKind::kTensor) check_result(types[i], declared);
+      if (declared.type.kind == ir::ValueKind::kTensor) ops::check_result((*types)[i], declared);
     }
   }
 
@@ -108,7 +82,7 @@ class Verifier {
       const ir::Type& b = function_.type(wanted[i]);
       // The passes know a state by its one name.
       if (a.kind == ir::ValueKind::kState) fail("among {}, number {} is a state; use it by its own name", what, i + 1);
-      if (a.kind != b.kind || !same_sort(a.dtype, b.dtype))
+      if (a.kind != b.kind || !ops::is_same_sort(a.dtype, b.dtype))
         fail("among {}, number {} is {}; expected {}", what, i + 1, to_string(a), to_string(b));
     }
   }
@@ -135,9 +109,8 @@ class Verifier {
     }
   }
 
-  ir::Function& function_;
+  const ir::Function& function_;
   std::string_view source_;
-  std::vector<ops::Operand> table_;
 };
 
 }  // namespace
@@ -145,8 +118,7 @@ class Verifier {
 void check_ops_exist(const ir::Function& function, std::string_view source) {
   std::set<std::string> missing;
   ir::for_each_op(function.body, [&](const ir::Op& op) {
-    const ops::OpDef* def = ops::find_op(op.kind);
-    if (def == nullptr || (def->since == ops::kInternalOp && op.line != 0)) missing.insert(op.kind);
+    if (ops::is_missing(op)) missing.insert(op.kind);
   });
   if (missing.empty()) return;
   fail("{}: milrun lacks {} that function '{}' uses: {}{}", source, missing.size() == 1 ? "an op" : "ops",
@@ -156,15 +128,7 @@ void check_ops_exist(const ir::Function& function, std::string_view source) {
                                         : "");
 }
 
-void check_result(const TensorType& result, const ir::Value& declared) {
-  if (same_sort(result.dtype, declared.type.dtype) &&
-      (!declared.type.has_rank || fits(result.shape, declared.type.shape)))
-    return;
-  fail("it gives {}, and the program declares '{}' as {}", to_string(ir::Type{result}), declared.name,
-       to_string(declared.type));
-}
-
-void verify(ir::Function& function, std::string_view source) {
+void verify(const ir::Function& function, std::string_view source) {
   check_ops_exist(function, source);
   Verifier(function, source).check(function.body);
 }

@@ -14,7 +14,7 @@ std::vector<bool> which_are_given(const FunctionInfo& function, const TensorMap&
 
 }  // namespace
 
-Halves::Halves(const CompiledFunction& whole, std::vector<bool> is_bound)
+InputSplit::InputSplit(const CompiledFunction& whole, std::vector<bool> is_bound)
     : is_bound(std::move(is_bound)), unbound(whole.plan().function.info) {
   const CompiledFunction::Interface& interface = whole.interface();
   CompiledFunction::Interface first;
@@ -40,33 +40,33 @@ Halves::Halves(const CompiledFunction& whole, std::vector<bool> is_bound)
 }
 
 BindableFunction::~BindableFunction() {
-  for (const Halves* halves = halves_.load(); halves != nullptr;) delete std::exchange(halves, halves->next);
+  for (const InputSplit* split = splits_.load(); split != nullptr;) delete std::exchange(split, split->next);
 }
 
-const Halves& BindableFunction::halves(const std::vector<bool>& is_bound) const {
-  std::unique_ptr<Halves> made;
-  for (const Halves* head = halves_.load();;) {
-    for (const Halves* halves = head; halves != nullptr; halves = halves->next) {
-      if (halves->is_bound == is_bound) return *halves;
+const InputSplit& BindableFunction::split_for(const std::vector<bool>& is_bound) const {
+  std::unique_ptr<InputSplit> made;
+  for (const InputSplit* head = splits_.load();;) {
+    for (const InputSplit* split = head; split != nullptr; split = split->next) {
+      if (split->is_bound == is_bound) return *split;
     }
-    if (!made) made = std::make_unique<Halves>(*this, is_bound);
+    if (!made) made = std::make_unique<InputSplit>(*this, is_bound);
     made->next = head;
-    if (halves_.compare_exchange_weak(head, made.get())) return *made.release();
+    if (splits_.compare_exchange_weak(head, made.get())) return *made.release();
   }
 }
 
 BoundInputs::BoundInputs(const BindableFunction& function, TensorMap inputs)
-    : inputs_(std::move(inputs)), halves_(function.halves(which_are_given(function.plan().function.info, inputs_))) {
+    : inputs_(std::move(inputs)), split_(function.split_for(which_are_given(function.plan().function.info, inputs_))) {
   std::vector<Tensor> ordered;
-  for (const Feature& input : halves_.once->plan().function.info.inputs) ordered.push_back(inputs_.at(input.name));
-  for (const auto& [name, tensor] : halves_.once->call(ordered, {}, {})) derived_.push_back(tensor);
+  for (const Feature& input : split_.once->plan().function.info.inputs) ordered.push_back(inputs_.at(input.name));
+  for (const auto& [name, tensor] : split_.once->call(ordered, {}, {})) derived_.push_back(tensor);
 }
 
 TensorMap BoundInputs::call(std::span<const Tensor> inputs, std::span<StateBuffer* const> states,
-                            const std::function<bool()>& cancelled, std::span<const Region> unread) const {
+                            const CallContext& context) const {
   std::vector<Tensor> all(inputs.begin(), inputs.end());
   all.insert(all.end(), derived_.begin(), derived_.end());
-  return halves_.rest->call(all, states, cancelled, unread);
+  return split_.rest->call(all, states, context);
 }
 
 }  // namespace milrun::runtime

@@ -8,18 +8,18 @@
 
 namespace milrun::runtime {
 
-/// A function in two halves: what depends only on some of its inputs, and the rest.
-struct Halves {
-  Halves(const CompiledFunction& whole, std::vector<bool> is_bound);
+/// A function split in two: what depends only on some of its inputs, and the rest.
+struct InputSplit {
+  InputSplit(const CompiledFunction& whole, std::vector<bool> is_bound);
 
   std::vector<bool> is_bound;  ///< By input.
   FunctionInfo unbound;        ///< The interface without the bound inputs.
   std::unique_ptr<const CompiledFunction> once;
   std::unique_ptr<const CompiledFunction> rest;
-  const Halves* next = nullptr;
+  const InputSplit* next = nullptr;
 };
 
-/// A function, and its halves for each set of inputs that has been bound. Any thread may ask, and none takes a lock.
+/// A function, and its split for each set of inputs that has been bound. Any thread may ask, and none takes a lock.
 class BindableFunction : public CompiledFunction {
  public:
   using CompiledFunction::CompiledFunction;
@@ -27,10 +27,10 @@ class BindableFunction : public CompiledFunction {
   BindableFunction& operator=(const BindableFunction&) = delete;
   ~BindableFunction();
 
-  const Halves& halves(const std::vector<bool>& is_bound) const;
+  const InputSplit& split_for(const std::vector<bool>& is_bound) const;
 
  private:
-  mutable std::atomic<const Halves*> halves_ = nullptr;
+  mutable std::atomic<const InputSplit*> splits_ = nullptr;
 };
 
 /// Some inputs of a function, and all that follows from them alone.
@@ -40,15 +40,15 @@ class BoundInputs {
   BoundInputs(const BindableFunction& function, TensorMap inputs);
 
   const TensorMap& inputs() const { return inputs_; }
-  const FunctionInfo& unbound() const { return halves_.unbound; }
+  const FunctionInfo& unbound() const { return split_.unbound; }
 
   /// As CompiledFunction::call, with the inputs of `unbound()`.
   TensorMap call(std::span<const Tensor> inputs, std::span<StateBuffer* const> states,
-                 const std::function<bool()>& cancelled, std::span<const Region> unread) const;
+                 const CallContext& context) const;
 
  private:
   TensorMap inputs_;
-  const Halves& halves_;
+  const InputSplit& split_;
   std::vector<Tensor> derived_;
 };
 

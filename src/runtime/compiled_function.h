@@ -7,8 +7,6 @@
 
 #include "passes/budget_copies.h"
 #include "runtime/idle_executors.h"
-#include "runtime/padding/outline.h"
-#include "runtime/regions.h"
 
 namespace milrun {
 class FileMapping;
@@ -31,7 +29,7 @@ class CompiledFunction {
 
   CompiledFunction(const ir::Function& function, const std::string& source, const Options& options,
                    passes::CopyBudget& budget, Decisions decisions = Decisions::kRounded);
-  /// For a function cut from that of `whole`'s plan. It takes the same options, and needs no passes.
+  /// For a function split from that of `whole`'s plan. It takes the same options, and needs no passes.
   CompiledFunction(ir::Function function, Interface interface, const CompiledFunction& whole);
   CompiledFunction(const CompiledFunction&) = delete;
   CompiledFunction& operator=(const CompiledFunction&) = delete;
@@ -40,29 +38,24 @@ class CompiledFunction {
   const Plan& plan() const { return plan_; }
   const Interface& interface() const { return interface_; }
   int threads() const { return threads_; }
+  const Prologue* prologue() const { return prologue_ ? &*prologue_ : nullptr; }
+  const IdleExecutors& idle_executors() const { return idle_; }
+  /// Throws if one has changed since it was mapped.
+  void check_weight_files() const;
 
-  /// `inputs` and `states` follow the function's interface. If it throws, the states are as they were.
+  /// `inputs` and `states` follow the function's interface. If it throws, the states are as they were. For a call that
+  /// can be paused between its steps, see runtime/execution.h.
   TensorMap call(std::span<const Tensor> inputs, std::span<StateBuffer* const> states,
-                 const std::function<bool()>& cancelled, std::span<const Region> unread = {}) const;
+                 const CallContext& context) const;
 
  private:
-  std::vector<Unread> locate(std::span<const Region> regions) const;
-  TensorMap attempt(std::span<const Tensor> inputs, std::span<StateBuffer* const> states,
-                    const std::function<bool()>& cancelled, const Reading& reading) const;
-  TensorMap run_on(std::unique_ptr<Executor> executor, std::span<const Tensor> inputs,
-                   std::span<StateBuffer* const> states, const std::function<bool()>& cancelled,
-                   const Reading& reading) const;
-  void check_weight_files() const;
-  void give_inputs(Executor& executor, std::span<const Tensor> inputs) const;
-  TensorMap take_outputs(const Executor& executor) const;
-
   std::set<std::shared_ptr<const FileMapping>> weight_files_;
   Interface interface_;
   int threads_;
   Precision precision_;
   Plan plan_;
   /// None if the function runs as written, padding and all.
-  std::optional<Outline> outline_;
+  std::optional<Prologue> prologue_;
   IdleExecutors idle_;
 };
 

@@ -1,33 +1,16 @@
 #include "runtime/describe.h"
 
-#include <bit>
 #include <set>
 #include <unordered_set>
 
 #include "importers/model_file.h"
 #include "milrun/model.h"
+#include "ops/compressed.h"
 #include "ops/registry.h"
 
 namespace milrun {
 namespace runtime {
 namespace {
-
-/// The name of the form that a `constexpr_*` op decodes; empty for any other op.
-std::string storage_form(const ir::Op& op, const ir::Function& function) {
-  if (!op.kind.starts_with("constexpr_")) return {};
-  std::string prefix = op.kind.find("sparse") != std::string::npos ? "sparse " : "";
-  if (const ir::ValueId table = op.arg("lut"); table != ir::kNoValue && function.type(table).shape.rank() > 0) {
-    const Shape& shape = function.type(table).shape;
-    const auto entries = static_cast<std::uint64_t>(shape[std::max(shape.rank() - 2, 0)]);
-    return fmt::format("{}{}-bit palette", prefix, std::countr_zero(entries));
-  }
-  for (const char* param : {"quantized_data", "data", "nonzero_data", "source_val"}) {
-    if (op.arg(param) == ir::kNoValue) continue;
-    return fmt::format("{}{}{}", prefix, to_string(function.type(op.arg(param)).dtype),
-                       op.arg("scale") != ir::kNoValue ? " affine" : "");
-  }
-  return op.kind;
-}
 
 /// Scalars and inline integers are the parameters of ops.
 bool is_weight(const Constant* constant, bool is_compressed) {
@@ -42,8 +25,7 @@ FunctionInfo describe(const ir::Function& function) {
   std::set<std::string> missing;
   ir::for_each_op(function.body, [&](const ir::Op& op) {
     ++info.op_counts[op.kind];
-    const ops::OpDef* def = ops::find_op(op.kind);
-    if (def == nullptr || (def->since == ops::kInternalOp && op.line != 0)) missing.insert(op.kind);
+    if (ops::is_missing(op)) missing.insert(op.kind);
   });
   info.missing_ops.assign(missing.begin(), missing.end());
   return info;
@@ -63,7 +45,7 @@ ModelInfo describe(const ir::Program& program) {
   for (const ir::Function& function : program.functions) {
     info.functions.push_back(describe(function));
     ir::for_each_op(function.body, [&](const ir::Op& op) {
-      const std::string form = storage_form(op, function);
+      const std::string form = ops::storage_form(op, function);
       for (const ir::Arg& arg : op.args) {
         for (const ir::ValueId id : arg.values) count(function.constant(id), form);
       }

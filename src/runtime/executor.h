@@ -1,117 +1,114 @@
+// The one loop that runs a plan. Its caller drives it:
+//
+//   executor.start(...);
+//   while (executor.next() != nullptr) executor.run();
+//
+// Branches, loops and the two phases of a call that skips its padding are frames on a stack, not recursion. So the
+// caller may pause between any two steps: the profiler times `run`, and `check` keeps two calls side by side.
 #pragma once
 
 #include <functional>
 #include <memory>
+#include <span>
 #include <vector>
 
-#include "runtime/buffer_pool.h"
-#include "runtime/footprints.h"
-#include "runtime/plan.h"
+#include "runtime/region_propagation.h"
+#include "runtime/step_prefetcher.h"
+#include "runtime/workspace.h"
 
 namespace milrun::runtime {
 
-class Demand;
-class Observer;
-struct Cut;
-struct Outline;
-struct Part;
-struct Reading;
+class Profiler;
 
-/// Runs a plan, for one caller at a time. It keeps its buffers and the shapes of its last call, so that a call with the
-/// same shapes works none of them out again.
+/// All that one call has besides its inputs and states. What it points to must outlive the call.
+struct CallContext {
+  /// May be null or empty. It is asked between steps and during long ones, on the calling thread.
+  const std::function<bool()>* cancelled = nullptr;
+  std::span<const Region> unread;
+  Profiler* profiler = nullptr;
+  /// The caller looks at each step's operands after it has run, so no step may overwrite one.
+  bool keeps_operands = false;
+};
+
+/// For one caller at a time. It is kept between calls for the sake of its Workspace.
 class Executor {
  public:
-  Executor(const Plan& plan, int threads);
+  /// Without a prologue, it computes every row.
+  Executor(const Plan& plan, const Prologue* prologue, int threads);
 
-  BufferPool& pool() { return pool_; }
+  Workspace& workspace() { return workspace_; }
 
-  /// Gives a parameter elements that the caller keeps alive.
-  void borrow_input(ir::ValueId id, const Shape& shape, const void* words);
-  /// Gives a parameter a buffer, for the caller to fill.
-  Word* allocate_input(ir::ValueId id, const Shape& shape);
-  void set_state(ir::ValueId id, StateBuffer& state) { table_[id].state = &state; }
+  /// Begins a call, whose inputs and states the workspace has been given. `unread` locates `context.unread`.
+  void start(const CallContext& context, std::span<const Unread> unread, bool may_bound_keys);
+  /// Goes on to the next step that has to run, and lays it out. It gives null at the end of the call. The operands and
+  /// results of the step before stay valid until this is called.
+  const Step* next();
+  /// Runs that step. It returns false if the step had dropped keys on a bound that does not hold; the call must then be
+  /// started again without such bounds.
+  bool run();
 
-  /// With the plan's outline, it skips what neither the masks nor the caller let through. That may throw UnprovenMask.
-  void run(const std::function<bool()>& cancelled, const Outline* outline, const Reading& reading);
-  /// Dense, and valid until `finish`.
-  const TensorRef& result(size_t position) const { return table_[plan_.body.block->results[position]]; }
-  /// If not null, only this part of that result has been computed.
-  const Part* read_part(size_t position) const;
-
-  /// Ends a call, whether it ran, failed or never started.
-  void finish(bool succeeded);
+  /// The region of that step that is run; null for the whole.
+  const ops::StepRegion* region() const { return region_; }
+  /// If not null, only this box of that result of the function has been computed.
+  const ops::Box* computed_box(size_t result) const { return has_regions_ ? regions_->read_box(result) : nullptr; }
 
  private:
-  /// A result as a view of its op's first operand.
-  struct View {
-    Shape strides;
-    int64_t offset = 0;  ///< In elements.
-    bool is_copied = false;
+  enum class Phase : std::uint8_t {
+    kPrologue,  ///< Runs the steps that run ahead, and lays out the deferred ones.
+    kDeferred,  ///< Runs the deferred steps, each on its region.
+    kBody,      ///< Runs the function's remaining steps, which in most calls are all of them.
+    kBranch,
+    kLoopCondition,
+    kLoopBody,
   };
 
-  /// What holds for a step as long as its operands keep their shapes.
-  struct Layout {
-    bool depends_on_elements = false;
-    bool is_empty = false;
-    std::vector<View> views;  ///< One per result, or none if the op has to run.
+  struct Frame {
+    Phase phase;
+    std::span<const Step> steps;  ///< Those that are left.
+    // For a nested block.
+    const Step* owner = nullptr;
+    const PlannedBlock* block = nullptr;
+    std::vector<Workspace::Held> variables;
+    int64_t iterations = 0;
   };
 
-  /// A value on its way out of one block and into another.
-  struct Held {
-    ops::Operand operand;
-    BufferPool::Id buffer;
-  };
-
-  /// What calls with padding need, made by the first.
-  struct Padding;
-  struct DeletePadding {
-    void operator()(Padding* padding) const;
-  };
-
-  void find_footprints();
-  void run_steps(std::span<const Step> steps, bool is_nested);
+  /// Returns whether the step has to run in this phase.
+  bool prepare(const Step& step, Phase phase);
+  void enter(const Step& step);
+  void enter_block(Frame& frame, Phase phase, size_t block);
+  /// Goes on from a frame that has no steps left.
+  void leave(Frame& frame);
+  void finish_control_flow(Frame& frame);
+  void find_regions();
+  bool is_true(ir::ValueId condition) const;
   void check_cancelled() const;
-  ops::Call call_of(const Step& step) const { return {step.binding, table_.data(), {threads_, step.arithmetic}}; }
-  void lay_out(const Step& step, const ops::Call& call);
-  /// With a demand, views are copied only where they are read.
-  void evaluate(const Step& step, const ops::Call& call, const Demand* demand);
-  /// Returns false, with nothing done, if the first operand is needed as it is.
-  bool update_in_place(const Step& step, const ops::Call& call);
-  void place_views(const Step& step, const kernels::Context& context, const Demand* demand);
-
-  // In padding/staged_run.cpp.
-  void run_staged(const Outline& outline, const Reading& reading);
-  /// Runs the early steps, and lays out the late ones. Returns how many steps it got through.
-  size_t look_ahead(const Outline& outline);
-  void evaluate_cut(const Step& step, const Cut& cut);
-
-  void run_cond(const Step& step);
-  void run_loop(const Step& step);
-  bool is_true(const Step& step, ir::ValueId id) const;
-
-  void set_shape(ir::ValueId id, const Shape& shape);
-  void allocate(ir::ValueId id);
-  void release(std::span<const ir::ValueId> ids);
-  std::vector<Held> hold(std::span<const ir::ValueId> ids);
-  void assign(const Step& step, std::span<const ir::ValueId> ids, const std::vector<Held>& values);
-  void drop(const std::vector<Held>& values);
-  [[noreturn]] void rethrow_in(const Step& step, const Error& error) const;
+  /// Runs an action of this call, and adds the step's place to its errors. The thread pool and the allocator lie
+  /// beneath every kernel and take no context, so meanwhile they find the call's stop check and spare buffers through
+  /// its thread.
+  template <class Action>
+  auto on_this_thread(const Action& action);
 
   const Plan& plan_;
-  int threads_;
-  std::vector<ops::Operand> table_;
-  std::vector<BufferPool::Id> buffer_of_;
-  std::vector<Layout> layouts_;
-  /// Of the outermost steps, once the executor has been used again.
-  Footprints footprints_;
+  const Prologue* prologue_;
+  Workspace workspace_;
+  /// Made by the first call that looks for padding.
+  std::unique_ptr<RegionPropagation> regions_;
+  /// Made by the second call, so that a command that runs once does not pay for it.
+  StepPrefetcher prefetcher_;
   int64_t calls_ = 0;
-  BufferPool pool_;
-  /// Set from the first value of a call whose shape differs from the call before.
-  bool shapes_changed_ = true;
-  const std::function<bool()>* cancelled_ = nullptr;
-  Observer* observer_ = nullptr;
-  std::unique_ptr<Padding, DeletePadding> padding_;
-  bool is_cut_ = false;
+
+  // The current call.
+  CallContext context_;
+  std::span<const Unread> unread_;
+  bool may_bound_keys_ = true;
+  bool has_regions_ = false;
+  std::vector<Frame> frames_;
+
+  // The current step.
+  const Step* step_ = nullptr;
+  const ops::StepRegion* region_ = nullptr;
+  bool may_update_in_place_ = false;
+  std::span<const ir::ValueId> dying_;
 };
 
 }  // namespace milrun::runtime

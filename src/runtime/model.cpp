@@ -9,16 +9,16 @@
 #include "core/start_thread.h"
 #include "core/stop_check.h"
 #include "importers/model_file.h"
+#include "importers/random_weights.h"
 #include "kernels/targets.h"
 #include "passes/verify.h"
 #include "runtime/bound_inputs.h"
 #include "runtime/describe.h"
 #include "runtime/inputs.h"
 #include "runtime/random_inputs.h"
-#include "runtime/random_weights.h"
-#include "runtime/regions.h"
 #include "runtime/state.h"
 #include "runtime/taps.h"
+#include "runtime/unread.h"
 
 namespace milrun {
 namespace {
@@ -40,12 +40,12 @@ std::shared_ptr<OpenModel> open_model(const std::filesystem::path& path, const O
   for (const ir::Function& function : model->program.functions)
     at_place(model->name, [&] { model->charge.add(importers::estimated_bytes(function)); });
   model->info = runtime::describe(model->program);
-  // These faults come first, as fetching the weights would not mend them.
+  // These faults come first, as fetching the weights would not fix them.
   passes::check_ops_exist(
       model->program.functions[runtime::choose_function(model->info, options.function, model->name)],
       model->program.source);
   if (options.random_weights) {
-    runtime::bind_random_weights(model->program, options.seed);
+    importers::bind_random_weights(model->program, options.seed);
   } else {
     file.weights.bind(model->program);
   }
@@ -188,10 +188,15 @@ State Model::make_state() const {
 }
 
 TensorMap Model::predict(const TensorMap& inputs, const CallOptions& options) const {
+  return call(inputs, options, nullptr);
+}
+
+TensorMap Model::call(const TensorMap& inputs, const CallOptions& options, runtime::Profiler* profiler) const {
   return guarded(impl_->model->name, [&] {
     const std::function<bool()> timed =
         options.timeout_seconds > 0 ? with_timeout(options, impl_->model->name) : nullptr;
-    const std::function<bool()>& cancelled = timed ? timed : options.cancelled;
+    const runtime::CallContext context{
+        .cancelled = timed ? &timed : &options.cancelled, .unread = options.unread, .profiler = profiler};
     std::vector<Tensor> accepted;
     std::optional<State::Impl::Use> state;
     std::vector<StateBuffer*> buffers;
@@ -206,8 +211,8 @@ TensorMap Model::predict(const TensorMap& inputs, const CallOptions& options) co
     } catch (const Error& error) {
       rethrow_at(impl_->model->name, error);
     }
-    return impl_->bound ? impl_->bound->call(accepted, buffers, cancelled, options.unread)
-                        : impl_->compiled->call(accepted, buffers, cancelled, options.unread);
+    return impl_->bound ? impl_->bound->call(accepted, buffers, context)
+                        : impl_->compiled->call(accepted, buffers, context);
   });
 }
 

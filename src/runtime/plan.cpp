@@ -46,13 +46,8 @@ void find_lifetimes(PlannedBlock& planned) {
     (last_step[id] == kSurvives ? planned.survivors : planned.steps[last_step[id]].dying).push_back(id);
 }
 
-/// Whether the op only moves the elements of its first operand, so that its shape rule never looks at them.
-bool only_moves(const ops::OpDef& def) {
-  return def.view != nullptr || def.name == "tile" || def.name.starts_with("read_state");
-}
-
 bool may_update_in_place(const Step& step, const ir::Function& function) {
-  if (!step.binding.def->updates) return false;
+  if (!step.def().has(ops::kUpdatesInPlace)) return false;
   const std::vector<ir::ValueId>& operands = step.binding.operands;
   const auto needs_rounding = [&](ir::ValueId id) {
     return step.arithmetic == kernels::Arithmetic::kRounded && is_float(function.type(id).dtype) &&
@@ -77,9 +72,10 @@ PlannedBlock plan_block(Plan& plan, const ir::Block& block, Precision precision)
     }
     step.arithmetic = arithmetic_of(op, plan.function, precision);
     step.index = plan.step_count++;
-    if (op.kind == "cast" && plan.function.type(op.arg("x")).dtype == DType::kFp16)
+    if (step.def().has(ops::kCast) && plan.function.type(step.binding.operands[0]).dtype == DType::kFp16)
       plan.operands[op.outputs[0]].is_widened = plan.function.type(op.outputs[0]).dtype == DType::kFp32;
-    step.is_shape_only = only_moves(*step.binding.def) &&
+    // A view or a state that is wanted only for its shape needs no elements, and so neither does its source.
+    step.is_shape_only = (step.def().view != nullptr || step.def().has(ops::kReadsState)) &&
                          std::ranges::none_of(op.outputs, [&](ir::ValueId id) { return plan.is_read[id] != 0; });
     const auto params = step.binding.def->params;
     for (size_t i = step.is_shape_only ? 1 : 0; i < params.size(); ++i) {
@@ -93,6 +89,14 @@ PlannedBlock plan_block(Plan& plan, const ir::Block& block, Precision precision)
 }
 
 }  // namespace
+
+void Step::for_each_element_read(FunctionRef<void(size_t)> visit) const {
+  const std::span<const ops::Param> params = def().params;
+  for (size_t i = is_shape_only ? 1 : 0; i < params.size(); ++i) {
+    if (params[i].has(ops::kShapeOnly)) continue;
+    for (int slot = binding.starts[i]; slot < binding.starts[i + 1]; ++slot) visit(slot);
+  }
+}
 
 Plan::Plan(ir::Function function, std::string source, Precision precision)
     : function(std::move(function)),

@@ -1,4 +1,5 @@
-// What is worked out once for a function, whatever the shapes of its calls.
+// The plan of a function: its ops as steps, with what has been decided about each. A Step holds what is true of every
+// call. A Layout holds what is true of one set of shapes, so each executor keeps its own.
 #pragma once
 
 #include <string>
@@ -24,6 +25,31 @@ struct Step {
   /// Its result may take the place of its first operand, unless a view or a loop still holds that.
   bool may_update_in_place = false;
   int index = 0;  ///< Among all the steps of the plan.
+
+  const ops::OpDef& def() const { return *binding.def; }
+  /// For the shapes in `table`.
+  double flops(const ops::Operand* table) const {
+    return def().properties.flops({binding, table, {}}, {table, op->outputs});
+  }
+  /// Visits the slots of the operands whose elements it reads.
+  void for_each_element_read(FunctionRef<void(size_t slot)> visit) const;
+};
+
+/// What holds for a step as long as its operands keep their shapes.
+struct Layout {
+  /// A result as a view of the op's first operand.
+  struct View {
+    Shape strides;
+    int64_t offset = 0;  ///< In elements.
+    bool is_copied = false;
+  };
+
+  bool depends_on_elements = false;
+  bool is_empty = false;
+  /// The kernel of a matmul or a convolution. It is not chosen at load even for fixed shapes, as that reads the
+  /// weights.
+  ops::Method method;
+  std::vector<View> views;  ///< One per result, or none if the op has to run.
 };
 
 struct PlannedBlock {
@@ -46,7 +72,7 @@ struct Plan {
   int step_count = 0;
   /// By value: its declared type, and for a constant that an op needs as plain words, its elements.
   std::vector<ops::Operand> operands;
-  /// By value: whether all its readers take rows that lie apart.
+  /// By value: whether all its readers take strides on its outer axes.
   std::vector<char> may_be_strided;
   /// By value: whether any reader wants more than its shape.
   std::vector<char> is_read;

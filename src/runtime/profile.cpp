@@ -1,29 +1,9 @@
 #include "runtime/profile.h"
 
+#include "runtime/executor.h"
+
 namespace milrun::runtime {
 namespace {
-
-double flops_of(const Step& step, const ops::Operand* table) {
-  const ops::Call call(step.binding, table, {});
-  const std::string& kind = step.op->kind;
-  const auto count = [](const Shape& shape, int first) {
-    return static_cast<double>(shape.count(first, shape.rank()));
-  };
-  if (step.op->outputs.empty()) return 0;
-  const double results = count(table[step.op->outputs[0]].shape, 0);
-  if (is_one_of(*step.op, {"linear", "conv", "fused_linear", "fused_conv"}))
-    return 2 * results * count(call.shape("weight"), 1);
-  if (kind == "conv_transpose") return 2 * count(call.shape("x"), 0) * count(call.shape("weight"), 1);
-  if (kind == "einsum") return 2 * results * static_cast<double>(call.shape("values").back());
-  const auto inner_size = [&](ops::Key key, bool is_last) {
-    const Shape& shape = call.shape(key);
-    return static_cast<double>(shape[std::max(0, shape.rank() - (is_last ? 1 : 2))]);
-  };
-  if (kind == "matmul") return 2 * results * inner_size("x", !call.flag("transpose_x"));
-  if (kind.ends_with("attention"))
-    return 2 * (results + count(call.shape("query"), 0)) * inner_size("key", call.flag("key_is_transposed"));
-  return 0;
-}
 
 double bytes_of(const Step& step, const ops::Operand* table) {
   int64_t bytes = 0;
@@ -42,9 +22,9 @@ double bytes_of(const Step& step, const ops::Operand* table) {
   return moves_nothing ? 0 : static_cast<double>(bytes);
 }
 
-StepProfile describe(const Plan& plan, const Step& step, const ops::Operand* table) {
+StepProfile describe_step(const Plan& plan, const Step& step, const ops::Operand* table) {
   constexpr int kShownOperands = 2;
-  StepProfile profile{step.op->kind, "", "", step.op->line};
+  StepProfile profile{.kind = step.op->kind, .line = step.op->line};
   int shown = 0;
   for (const ir::ValueId id : step.binding.operands) {
     if (table[id].rank() > 1 && shown++ < kShownOperands) profile.shapes += to_string(table[id].shape) + " ";
@@ -58,18 +38,19 @@ StepProfile describe(const Plan& plan, const Step& step, const ops::Operand* tab
 
 }  // namespace
 
-void Profiler::before(const Step& /*step*/) { start_ = std::chrono::steady_clock::now(); }
-
-void Profiler::after(const Plan& plan, const Step& step, const ops::Operand* table) {
+void Profiler::end_step(const Plan& plan, const Step& step, Executor& executor) {
   const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start_;
+  const ops::Operand* table = executor.workspace().values();
   if (std::ssize(positions_) < plan.step_count) positions_.resize(plan.step_count, -1);
   if (positions_[step.index] < 0) {
     positions_[step.index] = static_cast<int>(steps_.size());
-    steps_.push_back(describe(plan, step, table));
+    steps_.push_back(describe_step(plan, step, table));
+    steps_.back().method = ops::to_string(executor.workspace().last_method());
   }
   StepProfile& profile = steps_[positions_[step.index]];
   profile.seconds += elapsed.count();
-  profile.flops += flops_of(step, table);
+  const bool is_narrowed = executor.region() != nullptr && !step.op->outputs.empty();
+  profile.flops += step.flops(table) * (is_narrowed ? executor.region()->share_of(table[step.op->outputs[0]]) : 1);
   profile.bytes += bytes_of(step, table);
 }
 

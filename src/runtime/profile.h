@@ -4,27 +4,36 @@
 #include <string>
 #include <vector>
 
-#include "runtime/observer.h"
+#include "milrun/model.h"
 
 namespace milrun::runtime {
+
+class Executor;
+struct Plan;
+struct Step;
 
 /// Totals over all the times that one step ran.
 struct StepProfile {
   std::string kind;
   std::string name;
   std::string shapes;  ///< Of its larger operands and its result, when it first ran.
+  std::string method;  ///< The kernel that the plan chose, if the op has several.
   int line = 0;
   double seconds = 0;
-  double flops = 0;  ///< Of the products as written, whatever the kernel skips.
+  double flops = 0;  ///< Of the rows that were computed, whatever shortcuts the kernel takes.
   double bytes = 0;  ///< Of its operands as they are stored, and its results.
 };
 
-/// Times the steps that one model runs on this thread while it exists.
-class Profiler : public Observer {
+/// Times the steps of one model's calls.
+class Profiler {
  public:
-  bool reads_operands() const override { return false; }
-  void before(const Step& step) override;
-  void after(const Plan& plan, const Step& step, const ops::Operand* table) override;
+  /// As Model::predict.
+  TensorMap predict(const Model& model, const TensorMap& inputs, const CallOptions& options) {
+    return model.call(inputs, options, this);
+  }
+
+  void start_step() { start_ = std::chrono::steady_clock::now(); }
+  void end_step(const Plan& plan, const Step& step, Executor& executor);
 
   /// In the order they first ran.
   const std::vector<StepProfile>& steps() const { return steps_; }

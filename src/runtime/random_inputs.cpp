@@ -3,14 +3,16 @@
 #include <cmath>
 #include <optional>
 
-#include "runtime/noise.h"
-#include "runtime/value_flow.h"
+#include "core/noise.h"
+#include "passes/value_flow.h"
 
 namespace milrun::runtime {
 namespace {
 
 using Dims = std::vector<int64_t>;
 using Shapes = std::map<std::string, Dims>;
+using passes::IndexRange;
+using passes::ValueFlow;
 using Choice = IndexRange::Choice;
 
 /// The shapes that the caller has fixed, by giving a tensor or a shape.
@@ -66,44 +68,15 @@ Dims choose_in_ranges(const Feature& input, const std::vector<Feature>& inputs, 
   return chosen;
 }
 
-/// If an input is compared with a longer row of positions, it is a length: this is the one that masks nothing.
-std::optional<int64_t> full_length(const ValueFlow& flow, ir::ValueId input, int64_t count, int64_t longest_dim) {
-  std::optional<int64_t> length;
-  for (const Arrival& arrival : flow.arrivals(input)) {
-    if (!is_one_of(arrival.op->kind, {"less", "less_equal", "greater", "greater_equal"})) continue;
-    const ir::ValueId other = other_operand(arrival);
-    if (other == ir::kNoValue) continue;
-    const Shape& positions = flow.function().type(other).shape;
-    if (positions.is_static() && positions.count() <= count) continue;
-    if (arrival.is_exact && positions.is_static() && positions.rank() > 0) {
-      return *std::max_element(positions.begin(), positions.end());
-    }
-    length = longest_dim;
-  }
-  return length;
-}
-
-/// If a float input is an attention mask, this is the value that lets everything through.
-std::optional<double> open_mask_value(const ValueFlow& flow, ir::ValueId input) {
-  for (const Arrival& arrival : flow.arrivals(input)) {
-    const ir::Op& op = *arrival.op;
-    const bool is_added_to_scores =
-        op.kind == "add" && !op.outputs.empty() && flow.function().constant(other_operand(arrival)) == nullptr &&
-        std::ranges::any_of(flow.uses(op.outputs[0]), [](const Use& use) { return use.op->kind == "softmax"; });
-    if (is_added_to_scores || arrival.param == "attn_mask") return arrival.is_negated ? 1 : 0;
-  }
-  return {};
-}
-
 void fill_indices(const IndexRange& range, Noise& noise, std::span<double> values) {
   const int64_t choices = range.high - range.low + 1;
   const int64_t start = noise.below(std::max<int64_t>(choices - std::ssize(values), 0) + 1);
   for (int64_t i = 0; i < std::ssize(values); ++i) {
-    int64_t step = 0;
-    if (range.choice == Choice::kHighest) step = choices - 1;
-    if (range.choice == Choice::kAny) step = noise.below(choices);
-    if (range.choice == Choice::kConsecutive) step = (start + i) % choices;
-    values[i] = static_cast<double>(range.low + step);
+    int64_t offset = 0;
+    if (range.choice == Choice::kHighest) offset = choices - 1;
+    if (range.choice == Choice::kAny) offset = noise.below(choices);
+    if (range.choice == Choice::kConsecutive) offset = (start + i) % choices;
+    values[i] = static_cast<double>(range.low + offset);
   }
 }
 
@@ -124,10 +97,10 @@ void fill(const ValueFlow& flow, const Feature& input, ir::ValueId id, int64_t l
   }
   if (!is_float(input.dtype)) {
     // Any other integer is taken for a mask or a flag.
-    const int64_t length = full_length(flow, id, std::ssize(values), longest_dim).value_or(1);
+    const int64_t length = flow.full_length(id, std::ssize(values), longest_dim).value_or(1);
     return fill_with(std::min(static_cast<double>(length), largest));
   }
-  if (const std::optional<double> open = open_mask_value(flow, id)) return fill_with(*open);
+  if (const std::optional<double> open = flow.open_mask_value(id)) return fill_with(*open);
   if (flow.must_be_positive(id)) return draw([&] { return noise.between(0.5, 1.5); });
   draw([&] { return noise.normal(); });
 }

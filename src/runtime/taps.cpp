@@ -7,6 +7,8 @@
 #include <unordered_set>
 #include <vector>
 
+#include "ops/registry.h"
+
 namespace milrun::runtime {
 namespace {
 
@@ -25,7 +27,7 @@ std::vector<Origin> origins_of(const ir::Function& function) {
   });
   for (const ir::Op& op : function.body.ops) {
     for (const ir::ValueId id : op.outputs)
-      origins[id] = op.kind.starts_with("constexpr_") ? Origin::kGiven : Origin::kComputed;
+      origins[id] = ops::has_trait(op, ops::kConstexpr) ? Origin::kGiven : Origin::kComputed;
   }
   return origins;
 }

@@ -10,7 +10,7 @@ namespace {
 using enum DType;
 
 /// The results in stored form, so that they can feed another op.
-std::vector<ConstantPtr> express(const std::string& kind, const std::vector<Given>& operands) {
+std::vector<ConstantPtr> fold_constexpr(const std::string& kind, const std::vector<Given>& operands) {
   ir::Function function;
   function.opset = 18;
   ir::Op op{kind};
@@ -54,7 +54,7 @@ TEST(Compressed, BlocksShareAScaleAndMustDivideTheData) {
 TEST(Compressed, CastKeepsItsSourceInPlace) {
   const ConstantPtr source = typed(kFp16, {2}, {0.5, -3});
   const std::vector<Given> operands{{"source_val", source}, {"output_dtype", "fp32"}};
-  EXPECT_EQ(express("constexpr_cast", operands).at(0)->as<Affine>()->data, source);
+  EXPECT_EQ(fold_constexpr("constexpr_cast", operands).at(0)->as<Affine>()->data, source);
   EXPECT_EQ(run_op("constexpr_cast", operands).dtype, kFp32);
   expect_result(run_op("constexpr_cast", operands), {2}, {0.5, -3});
 }
@@ -90,18 +90,19 @@ TEST(Compressed, TablesServeBlocksAndHoldVectors) {
 TEST(Compressed, SparseOpsFeedOneAnother) {
   const ConstantPtr mask = typed(kUint1, {2, 3}, {1, 0, 1, 0, 1, 1});
   const Given indices{"indices_nonzero_data", typed(kUint1, {4}, {1, 0, 0, 1})};
-  const auto looked_up = express("constexpr_lut_to_sparse",
-                                 {{"indices_mask", mask}, indices, {"lut", typed(kInt8, {2, 1, 2, 1}, {2, 3, 4, 5})}});
+  const auto looked_up = fold_constexpr(
+      "constexpr_lut_to_sparse", {{"indices_mask", mask}, indices, {"lut", typed(kInt8, {2, 1, 2, 1}, {2, 3, 4, 5})}});
   expect_result(densify(looked_up), {2, 3}, {3, 0, 2, 0, 4, 5});
-  const auto scaled = express("constexpr_sparse_blockwise_shift_scale", {{"data_mask", looked_up[0]},
-                                                                         {"nonzero_data", looked_up[1]},
-                                                                         {"scale", floats({1, 3}, {1, 10, 100})},
-                                                                         {"offset", typed(kInt8, {1, 3}, {1, 1, 1})}});
+  const auto scaled =
+      fold_constexpr("constexpr_sparse_blockwise_shift_scale", {{"data_mask", looked_up[0]},
+                                                                {"nonzero_data", looked_up[1]},
+                                                                {"scale", floats({1, 3}, {1, 10, 100})},
+                                                                {"offset", typed(kInt8, {1, 3}, {1, 1, 1})}});
   expect_result(densify(scaled), {2, 3}, {2, 0, 100, 0, 30, 400});
   EXPECT_EQ(scaled[1]->stored_size(), 1 + 1 + 4 + 12 + 3);
-  const auto vectors =
-      express("constexpr_lut_to_sparse",
-              {{"indices_mask", mask}, indices, {"lut", floats({1, 1, 2, 2}, {2, 3, 4, 5})}, {"vector_axis", 0}});
+  const auto vectors = fold_constexpr(
+      "constexpr_lut_to_sparse",
+      {{"indices_mask", mask}, indices, {"lut", floats({1, 1, 2, 2}, {2, 3, 4, 5})}, {"vector_axis", 0}});
   expect_result(densify(vectors), {4, 3}, {4, 0, 2, 5, 0, 3, 0, 2, 4, 0, 3, 5});
   EXPECT_ERROR(densify({typed(kUint8, {1}, {1}), ramp({1})}), "expected a plain uint1 constant");
 }
@@ -110,7 +111,7 @@ TEST(Compressed, EndlessNestingIsRefused) {
   const auto nest = [] {
     ConstantPtr value = ramp({1});
     for (int i = 0; i < 100; ++i)
-      value = express("constexpr_blockwise_shift_scale", {{"data", value}, {"scale", value}}).at(0);
+      value = fold_constexpr("constexpr_blockwise_shift_scale", {{"data", value}, {"scale", value}}).at(0);
   };
   EXPECT_ERROR(nest(), "nested parts");
 }

@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 
 import milrun
-from fuzzing.briefs import Brief, lines_of
+from fuzzing.briefs import Brief, lines_of, op_lines
 from fuzzing.model_seeds import written_programs
 from support import MILRUN, ROOT, run
 
-LINES = lines_of("ops.txt")
+LINES = op_lines()
 
 
 def test_the_programs_have_every_op():

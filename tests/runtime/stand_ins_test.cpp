@@ -4,10 +4,10 @@
 #include <set>
 
 #include "importers/coreml.h"
+#include "importers/random_weights.h"
 #include "kernels/decode.h"
 #include "runtime/describe.h"
 #include "runtime/random_inputs.h"
-#include "runtime/random_weights.h"
 #include "support/errors.h"
 #include "support/model_files.h"
 
@@ -52,7 +52,7 @@ ir::Program weighted_program() {
 
 TEST(RandomWeights, SuitTheirRoles) {
   ir::Program program = weighted_program();
-  bind_random_weights(program, 1);
+  importers::bind_random_weights(program, 1);
   const auto values = [&](int blob) { return elements_of(*program.blobs.at(blob)); };
   EXPECT_NEAR(deviation_of(values(0)), 1 / std::sqrt(400), 0.002);
   EXPECT_THAT(values(1), Each(AllOf(Ge(0.89), Le(1.11))));
@@ -65,7 +65,7 @@ TEST(RandomWeights, SuitTheirRoles) {
 TEST(RandomWeights, FollowTheSeed) {
   const auto first_blob = [](int seed) {
     ir::Program program = weighted_program();
-    bind_random_weights(program, seed);
+    importers::bind_random_weights(program, seed);
     return elements_of(*program.blobs[0]);
   };
   EXPECT_EQ(first_blob(1), first_blob(1));

@@ -5,9 +5,9 @@
 #include <regex>
 
 #include "importers/coreml.h"
+#include "importers/random_weights.h"
 #include "passes/pipeline.h"
 #include "passes/verify.h"
-#include "runtime/random_weights.h"
 #include "support/property.h"
 #include "support/temp_dir.h"
 
@@ -61,8 +61,9 @@ Model Program::open(Options options) const {
 
 std::string Program::optimized_ops() const {
   ir::Program program = importers::read_mil_text(mil_, "model.mil");
-  runtime::bind_random_weights(program, 0);
+  importers::bind_random_weights(program, 0);
   ir::Function& function = program.functions.front();
+  passes::fold_constexpr(function, program.source);
   passes::verify(function, program.source);
   passes::run_passes(function, program.source, true);
   std::string kinds;

@@ -1,4 +1,4 @@
-// Widens a constant on each call, for a reader that needs plain elements when no room is left for a lasting copy.
+// Widens a constant on each call, for a reader that needs plain elements when no room is left to keep a widened copy.
 #include "kernels/decode.h"
 
 #include "core/thread_pool.h"
@@ -11,6 +11,7 @@ struct Decode {
   static constexpr std::string_view name = "decode";
   static constexpr int since = kInternalOp;
   static constexpr Param params[] = {{"x", kTensor | kStored}};
+  static constexpr Properties properties = kCopyProperties;
 
   static Types infer(const Call& call) { return {{call.type("x").dtype, call.constant("x")->shape}}; }
 

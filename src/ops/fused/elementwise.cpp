@@ -1,5 +1,7 @@
 // A chain of element-wise ops, as the pass fuse_elementwise writes it.
-#include "ops/lowering.h"
+#include "ops/elementwise.h"
+
+#include <algorithm>
 
 namespace milrun::ops {
 namespace {
@@ -8,7 +10,7 @@ namespace {
 struct FusedElementwise {
   static constexpr std::string_view name = "fused_elementwise";
   static constexpr int since = kInternalOp;
-  static constexpr Param params[] = {{"inputs", kTensor | kVariadic | kStrided},
+  static constexpr Param params[] = {{"inputs", kTensor | kVariadic | kStrided | kMayMask},
                                      {"trailing_axes", kInt},
                                      {"instructions", kInt},
                                      {"rank", kInt},
@@ -22,6 +24,12 @@ struct FusedElementwise {
     return room.first(tensors.size());
   }
 
+  static std::span<const kernels::Instruction> instructions(const Call& call) {
+    const std::span<const int32_t> words = call.ints("instructions");
+    return {reinterpret_cast<const kernels::Instruction*>(words.data()),
+            words.size_bytes() / sizeof(kernels::Instruction)};
+  }
+
   static Types infer(const Call& call) {
     kernels::ElementwiseInput room[kernels::kMaxInputs];
     const auto rank = static_cast<int>(call.integer("rank"));
@@ -30,11 +38,29 @@ struct FusedElementwise {
 
   static void run(const Call& call, Outputs out) {
     kernels::ElementwiseInput room[kernels::kMaxInputs];
-    const std::span<const int32_t> words = call.ints("instructions");
-    const std::span instructions(reinterpret_cast<const kernels::Instruction*>(words.data()),
-                                 words.size_bytes() / sizeof(kernels::Instruction));
-    kernels::run_elementwise(call.context(), instructions, inputs(call, room), out[0]);
+    kernels::run_elementwise(call.context(), instructions(call), inputs(call, room), out[0]);
   }
+
+  static ElementwiseProgram program(const Call& call) {
+    ElementwiseProgram program{.instructions = instructions(call)};
+    for (const int32_t trailing_axes : call.ints("trailing_axes")) {
+      program.inputs[program.input_count] = {.slot = program.input_count, .trailing_axes = trailing_axes};
+      ++program.input_count;
+    }
+    return program;
+  }
+
+  static double flops(const Call& call, Operands results) {
+    const auto has_operands = [](const kernels::Instruction& instruction) { return arity(instruction.opcode) > 0; };
+    return static_cast<double>(results[0].count() * std::ranges::count_if(instructions(call), has_operands));
+  }
+
+  static void regions(const RegionQuery& query) { needs_unmasked_elements(query, program(query.call)); }
+  static Bound bound(const Call& call, CallAnalysis& analysis) {
+    return bound_of_program(call, analysis, program(call));
+  }
+
+  static constexpr Properties properties = {.traits = kElementwise, .flops = flops, .regions = regions, .bound = bound};
 };
 
 }  // namespace

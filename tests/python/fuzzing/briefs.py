@@ -24,14 +24,22 @@ OPERAND = re.compile(
 FORMS = ["plain", "constant", "hidden", "flexible"]
 
 
-def lines_of(name):
-    def expanded(line):
-        if not (found := re.search(r"\{(.*?)\}", line)):
-            return [line]
-        return [each for word in found[1].split("|") for each in expanded(line.replace(found[0], word, 1))]
+def expanded(line):
+    if not (found := re.search(r"\{(.*?)\}", line)):
+        return [line]
+    return [each for word in found[1].split("|") for each in expanded(line.replace(found[0], word, 1))]
 
+
+def lines_of(name):
     lines = Path(__file__).with_name(name).read_text().splitlines()
     return [each for line in lines if line and line[0] != "#" for each in expanded(line)]
+
+
+def op_lines():
+    """The examples that stand beside the ops, and those of ops.txt."""
+    sources = "".join(file.read_text() for file in sorted((Path(__file__).parents[3] / "src/ops").rglob("*.cpp")))
+    examples = re.findall(r"^ *// Example: (.*)", sources, re.MULTILINE)
+    return [each for line in examples for each in expanded(line)] + lines_of("ops.txt")
 
 
 class Brief:

@@ -11,7 +11,7 @@ from pathlib import Path
 import milrun
 from random_programs import generate
 
-from .briefs import FORMS, Brief, lines_of
+from .briefs import FORMS, Brief, lines_of, op_lines
 
 READERS = [
     "linear(x=f[2,32], weight=weight, bias=w[16])",
@@ -42,7 +42,7 @@ def weights(folder):
 
 
 def run(folder):
-    for line in lines_of("ops.txt"):
+    for line in op_lines():
         for text in dict.fromkeys(Brief(line, form).settled(folder) for form in FORMS):
             yield {"model.mil": text}
     for seed in weights(folder):
@@ -57,7 +57,7 @@ def run(folder):
 
 
 def mil(folder):
-    briefs = [*map(Brief, lines_of("ops.txt")[::8]), *list(stored_briefs())[:: len(READERS)]]
+    briefs = [*map(Brief, op_lines()[::8]), *list(stored_briefs())[:: len(READERS)]]
     for text in [*written_programs(), *(brief.settled(folder) for brief in briefs)]:
         yield {"model.mil": text}
 
@@ -131,7 +131,7 @@ def described_models(folder):
 
 
 def protobuf(folder):
-    briefs = [*map(Brief, lines_of("ops.txt")[::12]), *list(stored_briefs())[:: 2 * len(READERS)]]
+    briefs = [*map(Brief, op_lines()[::12]), *list(stored_briefs())[:: 2 * len(READERS)]]
     models = list(described_models(folder))
     for brief in briefs:
         text = brief.settled(folder)

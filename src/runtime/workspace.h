@@ -1,0 +1,84 @@
+// The values of one call, and how a single step makes more of them. runtime/executor.h decides which step is next.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "runtime/buffer_pool.h"
+#include "runtime/plan.h"
+
+namespace milrun::runtime {
+
+/// It keeps its buffers and the layouts of its last call, so that a call with the same shapes works none out again.
+class Workspace {
+ public:
+  /// A value on its way out of one block and into another. It keeps its buffer alive until it is dropped.
+  struct Held {
+    ops::Operand operand;
+    BufferPool::Id buffer;
+  };
+
+  Workspace(const Plan& plan, int threads);
+
+  BufferPool& pool() { return pool_; }
+  /// By id.
+  const ops::Operand* values() const { return table_.data(); }
+  std::span<const Layout> layouts() const { return layouts_; }
+
+  /// Gives a parameter elements that the caller keeps alive.
+  void borrow_input(ir::ValueId id, const Shape& shape, const void* words);
+  /// Gives a parameter a buffer, for the caller to fill.
+  Word* allocate_input(ir::ValueId id, const Shape& shape);
+  void set_state(ir::ValueId id, StateBuffer& state) { table_[id].state = &state; }
+
+  /// Whether the step's layout from the last call may no longer hold.
+  bool needs_layout(const Step& step) const { return shapes_changed_ || layouts_[step.index].depends_on_elements; }
+  /// Runs the step's shape rule, and chooses its views and its method.
+  void lay_out(const Step& step);
+  /// Marks the step's results as yet to be computed.
+  void defer(const Step& step);
+
+  /// Computes the results of a step that has been laid out.
+  void run(const Step& step, bool may_update_in_place);
+  /// Computes a region of them that is not kSkipped. `wanted` has a box for each value. It returns false as
+  /// StepRegion::run does.
+  bool run_region(const Step& step, const ops::StepRegion& region, std::span<const ops::Box> wanted);
+  /// That of the step that ran last.
+  const ops::Method& last_method() const { return last_method_; }
+
+  void release(std::span<const ir::ValueId> ids);
+  std::vector<Held> hold(std::span<const ir::ValueId> ids);
+  /// Makes held values those of `ids`, whose declared types they must have.
+  void assign(std::span<const ir::ValueId> ids, const std::vector<Held>& values, bool keeps_widening = false);
+  void drop(std::vector<Held>& values);
+
+  /// Ends a call that ran to its end.
+  void finish();
+  /// Ends a call at any point.
+  void abandon();
+
+ private:
+  ops::Call call_of(const Step& step) const;
+  void set_shape(ir::ValueId id, const Shape& shape);
+  void allocate(ir::ValueId id);
+  bool update_in_place(const Step& step);
+  /// Without `wanted`, a view that must be copied is copied whole.
+  void place_views(const Step& step, std::span<const ops::Box> wanted);
+  void run_narrowed(const Step& step, const ops::StepRegion& region);
+  TensorRef narrowed_operand(const TensorRef& whole, const ops::OperandRegion& region, bool may_be_strided);
+  TensorRef temporary(DType dtype, const Shape& shape);
+
+  const Plan& plan_;
+  int threads_;
+  std::vector<ops::Operand> table_;
+  std::vector<BufferPool::Id> buffer_of_;
+  std::vector<Layout> layouts_;  ///< By Step::index.
+  BufferPool pool_;
+  /// Set from the first value of a call whose shape differs from the call before.
+  bool shapes_changed_ = true;
+  ops::Method last_method_;
+  ops::CallCopy narrowed_;
+  std::vector<BufferPool::Id> temporaries_;
+};
+
+}  // namespace milrun::runtime
