@@ -211,8 +211,8 @@ struct LutToSparse {
     std::vector<std::byte> bytes(stored_bytes(DType::kUint1, count));
     const std::span<const std::byte> from = mask.as<Dense>()->bytes;
     const int64_t inner = shape.count(axis + 1, shape.rank());
-    for (int64_t bit = 0, line = 0; bit < count; ++line) {
-      const int64_t first = line / (shape[axis] / mask.shape[axis]) * inner;
+    for (int64_t bit = 0, row = 0; bit < count; ++row) {
+      const int64_t first = row / (shape[axis] / mask.shape[axis]) * inner;
       for (int64_t source = first; source < first + inner; ++source, ++bit) {
         bytes[bit / 8] |= ((from[source / 8] >> (source % 8)) & std::byte{1}) << (bit % 8);
       }

@@ -195,15 +195,15 @@ struct GatherNd {
     const Operand& x = call.tensor("x");
     const Operand& indices = call.tensor("indices");
     const auto batch = static_cast<int>(call.integer("batch_dims"));
-    const auto depth = static_cast<int>(indices.shape.back());
+    const auto coordinates = static_cast<int>(indices.shape.back());
     const int64_t picks = indices.shape.count(batch, indices.rank() - 1);
-    const Rows rows(x, x.shape.count(batch + depth, x.rank()));
+    const Rows rows(x, x.shape.count(batch + coordinates, x.rank()));
     const IndexRule position(call);
     rows.share(call, x.shape.count(0, batch) * picks, [&](int64_t begin, int64_t end) {
-      const int32_t* index = indices.ints() + begin * depth;
+      const int32_t* index = indices.ints() + begin * coordinates;
       for (int64_t i = begin; i < end; ++i) {
         int64_t row = batch == 0 ? 0 : i / picks;
-        for (int axis = batch; axis < batch + depth; ++axis)
+        for (int axis = batch; axis < batch + coordinates; ++axis)
           row = row * x.shape[axis] + position(*index++, x.shape[axis]);
         rows.read(row, out[0].words(), i);
       }

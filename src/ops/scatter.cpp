@@ -160,13 +160,13 @@ struct ScatterNd : Scattering<ScatterNd> {
   }
 
   static void apply(const Call& call, const TensorRef& indices, const Word* update, Merge merge, const TensorRef& out) {
-    const auto depth = static_cast<int>(indices.shape.back());
-    const int64_t inner = out.shape.count(depth, out.rank());
+    const auto coordinates = static_cast<int>(indices.shape.back());
+    const int64_t inner = out.shape.count(coordinates, out.rank());
     const IndexRule position(call);
     const int32_t* index = indices.ints();
     for (int64_t left = indices.shape.count(0, indices.rank() - 1); left > 0; --left, update += inner) {
       Word* target = out.words();
-      for (int axis = 0; axis < depth; ++axis) target += position(*index++, out.shape[axis]) * out.strides[axis];
+      for (int axis = 0; axis < coordinates; ++axis) target += position(*index++, out.shape[axis]) * out.strides[axis];
       merge(target, update, inner);
     }
   }

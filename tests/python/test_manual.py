@@ -123,9 +123,9 @@ def test_the_readme_links_every_page():
 def test_the_kernel_op_and_pass_of_contributing_compile(tmp_path):
     page = (ROOT / "CONTRIBUTING.md").read_text()
     files = dict(re.findall(r"^```cpp\n// src/(\S+)\n(.*?)^```", page, re.MULTILINE | re.DOTALL))
-    assert [Path(name).parts[0] for name in files] == ["kernels", "ops", "passes"]
+    assert [Path(name).parts[0] for name in files] == ["kernels", "kernels", "ops", "passes"]
     for name, code in files.items():
-        (tmp_path / name).parent.mkdir()
+        (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_text(code)
     (tmp_path / "all.cpp").write_text("".join(f'#include "{name}"\n' for name in files))
     folders = [f"-I{folder}" for folder in (tmp_path, ROOT / "src", ROOT / "include")]
