@@ -27,6 +27,11 @@ enum class ConvAlgorithm : std::uint8_t {
   kCol2im,  ///< For every transposed convolution.
 };
 
+/// With fewer outputs in a channel, reading the 16/9 times larger weights costs more than Winograd's method saves.
+inline constexpr int64_t kLeastWinogradOutputs = 144;
+/// The transform makes 16 values of each 9 weights, and keeps them as floats and again in int16: 16/9 * (4 + 2) bytes.
+inline constexpr int64_t kWinogradBytes = 11;
+
 struct ConvMethod {
   ConvAlgorithm algorithm;
   /// Not set for kDepthwise, nor for kWinograd, whose matmuls choose once the weights have been transformed.

@@ -1,4 +1,4 @@
-// The methods among which kernels/conv.cpp chooses, and what they share.
+// The methods among which conv.cpp chooses, and what they share.
 #pragma once
 
 #include "core/thread_pool.h"
@@ -8,11 +8,6 @@ namespace milrun::kernels {
 
 /// For groups of one input channel: each output channel is a weighted sum of shifted copies of it.
 void convolve_depthwise(const Context& context, const Convolution& conv);
-
-/// With fewer outputs in a channel, reading the 16/9 times larger weights costs more than Winograd's method saves.
-inline constexpr int64_t kLeastWinogradOutputs = 144;
-/// The transform makes 16 values of each 9 weights, and keeps them as floats and again in int16: 16/9 * (4 + 2) bytes.
-inline constexpr int64_t kWinogradBytes = 11;
 
 bool suits_winograd(const Convolution& conv);
 

@@ -1,4 +1,4 @@
-// The methods among which kernels/matmul.cpp chooses, and the helpers that they share. A method that returns false has
+// The methods among which matmul.cpp chooses, and the helpers that they share. A method that returns false has
 // declined the values that it met, and leaves the result unspecified.
 #pragma once
 

@@ -5,7 +5,7 @@
 
 #include "core/buffer.h"
 #include "core/checked.h"
-#include "kernels/conv/methods.h"
+#include "kernels/conv.h"
 #include "kernels/matmul/methods.h"
 
 namespace milrun::kernels {
