@@ -2,7 +2,7 @@
 // several trials, with other numbers in the place of the unknown sizes each time:
 //
 //   1. The sizes of the inputs' examples, which should suit every op.
-//   2. One number for them all, from 0 up, since operands often have to agree.
+//   2. One number for them all, small and large in turn, since operands often have to agree.
 //   3. A huge number for one size at a time, which shows a slice's end or a difference of two sizes.
 //
 // The rule may refuse any trial, but not all. A result's size is known if all trials agree on it, and if each unknown
@@ -96,7 +96,7 @@ class TypeInference {
   Inferred run() && {
     attempt(example_);
     if (!unknowns_.empty()) {
-      for (const int64_t size : {1, 2, 4, 12, 240, 0}) attempt_all_at(size);
+      for (const int64_t size : {1, 2, 4, 12, 240, 9600, 0}) attempt_all_at(size);
       if (!accepted_.empty() && !reads_elements_) attempt_huge_sizes();
     }
     if (accepted_.empty()) {

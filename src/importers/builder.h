@@ -5,7 +5,7 @@
 //   const Value maps = builder.add("conv", {{"x", image}, {"weight", weights}, {"strides", {2, 2}}}, "conv1");
 //   builder.output(builder.add("reduce_mean", {{"x", maps}, {"axes", {2, 3}}}, "features"));
 //
-// It makes no blocks and no lists.
+// It makes no blocks and no lists, and the operands of a `constexpr_*` op must be constants that have their bytes.
 #pragma once
 
 #include <concepts>

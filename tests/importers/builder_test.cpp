@@ -63,6 +63,8 @@ TEST_F(BuilderTest, KeepsTheSizesThatNoFlexibleOneChanges) {
   EXPECT_EQ(type_of("reduce_mean", {{"x", maps}, {"axes", {2, 3}}}), "tensor<fp32, [1, 8]>");
   EXPECT_EQ(type_of("concat", {{"values", {x, maps}}, {"axis", 1}}), "tensor<fp32, [1, 11, ?, ?]>");
   EXPECT_EQ(type_of("shape", {{"x", x}}), "tensor<int32, [4]>");
+  // An STFT's kernel is far wider than an image's.
+  EXPECT_EQ(type_of("conv", {{"x", input({1, 1, kAny})}, {"weight", zeros({2, 1, 2048})}}), "tensor<fp32, [1, 2, ?]>");
 }
 
 TEST_F(BuilderTest, TakesNoSizeForFixedThatOnlySeemsSo) {
