@@ -15,7 +15,7 @@ namespace milrun {
 struct ArrayLayout {
   DType dtype = DType::kFp32;
   std::vector<std::int64_t> shape;
-  /// The step along each axis, in elements; none is negative. Empty means dense and row-major.
+  /// The stride along each axis, in elements; none is negative. Empty means dense and row-major.
   std::vector<std::int64_t> strides;
 };
 

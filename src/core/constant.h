@@ -1,3 +1,5 @@
+// Constants in their stored form. A compressed one is a small tree of dense ones, such as indices and a table, and is
+// never expanded as a whole.
 #pragma once
 
 #include <array>

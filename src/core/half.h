@@ -12,7 +12,7 @@ inline float half_to_float(std::uint16_t half) {
   const std::uint32_t sign = (half & 0x8000U) << 16;
   const std::uint32_t magnitude = (half & 0x7FFFU) << 13;
   if ((half & 0x7C00U) == 0x7C00U) return std::bit_cast<float>(sign | 0x7F800000U | magnitude);
-  // The product moves the exponent's bias from 15 to 127, and normalises subnormals on the way.
+  // The multiplication moves the exponent's bias from 15 to 127, and normalises subnormals on the way.
   return std::bit_cast<float>(sign | std::bit_cast<std::uint32_t>(std::bit_cast<float>(magnitude) * 0x1p112F));
 }
 

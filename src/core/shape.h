@@ -79,7 +79,7 @@ class Shape {
 std::string to_string(std::span<const int64_t> dims);
 inline std::string to_string(const Shape& shape) { return to_string(std::span(shape.begin(), shape.end())); }
 
-/// The steps, in elements, of a row-major tensor.
+/// The strides, in elements, of a row-major tensor.
 Shape dense_strides(const Shape& shape);
 
 /// The shape that both broadcast to, by NumPy's rules. It throws if there is none.
@@ -91,7 +91,7 @@ bool fits(const Shape& actual, const Shape& declared);
 /// Counts a negative axis from the end. It throws if the axis is out of range.
 int normalize_axis(int64_t axis, int rank);
 
-/// Steps `index` to the next position of `shape` in row-major order. After the last one it returns false.
+/// Advances `index` to the next position of `shape` in row-major order. After the last one it returns false.
 inline bool next_index(Shape& index, const Shape& shape) {
   for (int axis = shape.rank() - 1; axis >= 0; --axis) {
     if (++index[axis] < shape[axis]) return true;

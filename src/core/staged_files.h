@@ -1,3 +1,5 @@
+// Output files that appear whole or not at all. Each is written without a name or under a temporary one, synced, and
+// renamed into place.
 #pragma once
 
 #include <filesystem>
@@ -27,7 +29,7 @@ class StagedFiles {
   /// For the file that was added last: `commit` fails if one of its name has appeared by then.
   void forbid_replacing() { files_.back().may_replace = false; }
 
-  /// Each file replaces the old one in one step, in the order they were added.
+  /// Each file replaces the old one atomically, in the order they were added.
   void commit();
 
  private:

@@ -1,3 +1,5 @@
+// A state tensor with an undo log. Before a call first writes to a page, the page's old bytes are copied, so that a
+// call which fails can be rolled back without copying the whole state.
 #pragma once
 
 #include <cstddef>
@@ -31,7 +33,7 @@ class StateBuffer {
   void roll_back();
 
  private:
-  /// One row of a typical attention cache, so a one-token step logs little more than it writes.
+  /// One row of a typical KV cache, so that a decode step logs little more than it writes.
   static constexpr size_t kPageBytes = 256;
 
   struct Region {

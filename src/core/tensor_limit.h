@@ -7,8 +7,8 @@
 
 namespace milrun {
 
-/// Views take no memory and empty tensors no elements, so the limit on memory alone bounds neither the work of a step
-/// nor the arithmetic of shape rules.
+/// Throws for a shape that is too large to work on. The limit on memory is not enough for that: a view takes no memory,
+/// and an empty tensor can have huge sizes that overflow a shape rule.
 inline void check_tensor_size(const Shape& shape) {
   constexpr int64_t kMaxElements = int64_t{1} << 32;
   int64_t count = 1;

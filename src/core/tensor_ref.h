@@ -35,10 +35,10 @@ struct TensorRef : TensorType {
   Word* words() const { return static_cast<Word*>(data); }
 
   bool is_dense() const {
-    int64_t step = 1;
+    int64_t stride = 1;
     for (int axis = rank() - 1; axis >= 0; --axis) {
-      if (shape[axis] != 1 && strides[axis] != step) return false;
-      step *= shape[axis];
+      if (shape[axis] != 1 && strides[axis] != stride) return false;
+      stride *= shape[axis];
     }
     return true;
   }
