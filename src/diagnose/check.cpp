@@ -158,10 +158,10 @@ void apply_scopes(const std::map<std::string, std::string>& scopes, Report& repo
 
 struct Checker::Impl {
   Impl(const std::filesystem::path& path, const Options& options)
-      : subject(path, options),
+      : model(path, options),
         threads(options.threads),
-        tested(subject, subject.function, Precision::kFp16, threads),
-        reference(subject, reference_of(subject.function), Precision::kFp32, threads, kUnrounded),
+        tested(model, model.function, Precision::kFp16, threads),
+        reference(model, reference_of(model.function), Precision::kFp32, threads, kUnrounded),
         flow(tested.function()),
         constants(ranges_of_constants(flow)) {}
 
@@ -169,14 +169,14 @@ struct Checker::Impl {
     Observations seen = run_side_by_side(tested, reference, flow, {flow, constants}, input_sets, options);
     const std::vector<ValueId> restored = constants_to_restore(flow, seen.tracker);
     if (restored.empty()) return seen;
-    const Lane finite(subject, reference_of(subject.function, restored), Precision::kFp32, threads, kUnrounded);
+    const Runner finite(model, reference_of(model.function, restored), Precision::kFp32, threads, kUnrounded);
     return run_side_by_side(tested, finite, flow, {flow, constants}, input_sets, options);
   }
 
-  Subject subject;
+  LoadedModel model;
   int threads;
-  Lane tested;
-  Lane reference;
+  Runner tested;
+  Runner reference;
   Dataflow flow;
   std::vector<Difference> constants;
 };
@@ -185,13 +185,13 @@ Checker::Checker(const std::filesystem::path& path, const Options& options)
     : impl_(std::make_shared<const Impl>(path, options)) {}
 
 Report Checker::check(std::span<const InputSet> input_sets, const CheckOptions& options) const {
-  if (input_sets.empty()) fail_input("{}: there is no input set to check", impl_->subject.name);
+  if (input_sets.empty()) fail_input("{}: there is no input set to check", impl_->model.name);
   if (std::isnan(options.min_snr_db)) fail_input("the least accuracy must be a number of dB, not NaN");
   const Dataflow& flow = impl_->flow;
   const FunctionInfo& info = flow.function().info;
   const Observations seen = impl_->observe(input_sets, options);
 
-  Report report{impl_->subject.name, info.name, input_sets.size(), findings_of(flow, seen.tracker, input_sets)};
+  Report report{impl_->model.name, info.name, input_sets.size(), findings_of(flow, seen.tracker, input_sets)};
   const std::vector<ValueId> ids = add_tensors(flow, seen.tracker.totals(), report);
   for (size_t i = 0; i < info.outputs.size(); ++i) {
     if (seen.outputs[i].count == 0) continue;

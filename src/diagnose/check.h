@@ -8,8 +8,8 @@
 #include <span>
 #include <string>
 
-#include "diagnose/lane.h"
 #include "diagnose/report.h"
+#include "diagnose/runner.h"
 
 namespace milrun::diagnose {
 

@@ -9,6 +9,7 @@
 
 #include "diagnose/keep_fp32.h"
 #include "kernels/decode.h"
+#include "ops/registry.h"
 
 namespace milrun::diagnose {
 namespace {
@@ -16,11 +17,11 @@ namespace {
 /// One of the models, compiled, with its state and its inner tensors by name.
 struct ComparedModel {
   ComparedModel(const Side& side, const Options& options)
-      : subject(side.name, options),
-        lane(subject, subject.function, options.precision == Precision::kFp16 ? Precision::kFp16 : Precision::kFp32,
-             options.threads),
-        flow(lane.function()),
-        states(lane.make_states({})) {
+      : loaded(side.name, options),
+        runner(loaded, loaded.function, options.precision == Precision::kFp16 ? Precision::kFp16 : Precision::kFp32,
+               options.threads),
+        flow(runner.function()),
+        states(runner.make_states({})) {
     for (const ir::Op* op : flow.ops()) {
       for (const ValueId id : op->outputs) {
         const ir::Value& value = flow.value(id);
@@ -41,12 +42,12 @@ struct ComparedModel {
   }
 
   bool is_output(const std::string& name) const {
-    const std::vector<Feature>& outputs = lane.function().info.outputs;
+    const std::vector<Feature>& outputs = runner.function().info.outputs;
     return std::ranges::find(outputs, name, &Feature::name) != outputs.end();
   }
 
-  Subject subject;
-  Lane lane;
+  LoadedModel loaded;
+  Runner runner;
   Dataflow flow;
   std::vector<StateBuffer> states;
   std::vector<ValueId> inner;
@@ -123,7 +124,9 @@ class ModelPair {
       const ValueId other = reference.find(tested.flow.value(id).name);
       if (other == kNoValue) continue;
       // coremltools numbers its casts as it makes them, so two of the same name need not correspond.
-      if (tested.flow.producer(id)->kind == "cast" || reference.flow.producer(other)->kind == "cast") continue;
+      if (ops::has_trait(*tested.flow.producer(id), ops::kCast) ||
+          ops::has_trait(*reference.flow.producer(other), ops::kCast))
+        continue;
       if (!in_tested_.emplace(other, id).second) continue;
       in_reference_.emplace(id, other);
       compare_weights(*reference.flow.producer(other), *tested.flow.producer(id), id);
@@ -131,21 +134,21 @@ class ModelPair {
   }
 
   void call(const InputSet& inputs, const std::function<bool()>& cancelled) {
-    const std::vector<Tensor> reference_inputs = reference_.lane.accept(inputs);
-    PacedCall paced(reference_.lane, reference_inputs, reference_.states, cancelled);
+    const std::vector<Tensor> reference_inputs = reference_.runner.accept(inputs);
+    SteppedCall stepped(reference_.runner, reference_inputs, reference_.states, cancelled);
     std::unordered_map<ValueId, Tensor> made;
-    const auto watch = [&](Moment moment) {
-      for (const ValueId id : moment.op().outputs) {
+    const auto watch = [&](Snapshot snapshot) {
+      for (const ValueId id : snapshot.op().outputs) {
         const auto pair = in_reference_.find(id);
         if (pair == in_reference_.end()) continue;
-        while (!made.contains(pair->second) && advance(paced, made)) {
+        while (!made.contains(pair->second) && advance(stepped, made)) {
         }
         if (const auto kept = made.extract(pair->second))
-          add_difference(rows_.inner(id), view_of(kept.mapped()), moment.table[id]);
+          add_difference(rows_.inner(id), view_of(kept.mapped()), snapshot.table[id]);
       }
     };
-    const TensorMap outputs = tested_.lane.call(tested_.lane.accept(inputs), tested_.states, watch, cancelled);
-    rows_.add_outputs(paced.finish(), outputs);
+    const TensorMap outputs = tested_.runner.call(tested_.runner.accept(inputs), tested_.states, watch, cancelled);
+    rows_.add_outputs(stepped.finish(), outputs);
   }
 
  private:
@@ -166,17 +169,17 @@ class ModelPair {
   }
 
   /// Runs the reference's next op and keeps its results in `made`. Returns false once the call has ended.
-  bool advance(PacedCall& paced, std::unordered_map<ValueId, Tensor>& made) {
-    const std::optional<Moment> moment = paced.next();
-    if (!moment) return false;
-    for (const ValueId other : moment->op().outputs) {
+  bool advance(SteppedCall& stepped, std::unordered_map<ValueId, Tensor>& made) {
+    const std::optional<Snapshot> snapshot = stepped.next();
+    if (!snapshot) return false;
+    for (const ValueId other : snapshot->op().outputs) {
       const auto pair = in_tested_.find(other);
       if (pair == in_tested_.end()) continue;
-      const ops::Operand& result = moment->table[other];
+      const ops::Operand& result = snapshot->table[other];
       made.emplace(other, copy_of(result));
       const auto changed = replacements_.find(pair->second);
       if (changed == replacements_.end()) continue;
-      const ConstantPtr alone = rerun(*moment, changed->second);
+      const ConstantPtr alone = rerun(*snapshot, changed->second);
       const TensorRef words = TensorRef::dense(alone->dtype, alone->shape, kernels::words_of(*alone));
       rows_.inner(pair->second).layer->alone.merge(measure(result, words));
     }
@@ -198,23 +201,23 @@ void call_beside_saved(ComparedModel& model, const InputSet& inputs, const Tenso
   std::unordered_map<ValueId, Tensor> saved_inner;
   for (const auto& [name, tensor] : saved) {
     const ValueId id = model.find(name);
-    const bool is_only_one = saved.size() == 1 && model.lane.function().info.outputs.size() == 1;
+    const bool is_only_one = saved.size() == 1 && model.runner.function().info.outputs.size() == 1;
     if (model.is_output(name) || (id == kNoValue && is_only_one)) {
       saved_outputs.set(name, tensor);
     } else if (id == kNoValue || !saved_inner.emplace(id, tensor).second) {
       rows.unmatched.insert(name);
     }
   }
-  const auto watch = [&](Moment moment) {
-    for (const ValueId id : moment.op().outputs) {
+  const auto watch = [&](Snapshot snapshot) {
+    for (const ValueId id : snapshot.op().outputs) {
       const auto found = saved_inner.find(id);
       if (found == saved_inner.end()) continue;
       const Tensor wide = widened(found->second);
-      const TensorRef own = moment.table[id];
+      const TensorRef own = snapshot.table[id];
       add_difference(rows.inner(id), is_reference ? own : view_of(wide), is_reference ? view_of(wide) : own);
     }
   };
-  const TensorMap outputs = model.lane.call(model.lane.accept(inputs), model.states, watch, cancelled);
+  const TensorMap outputs = model.runner.call(model.runner.accept(inputs), model.states, watch, cancelled);
   rows.add_outputs(is_reference ? outputs : saved_outputs, is_reference ? saved_outputs : outputs);
 }
 

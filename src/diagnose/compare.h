@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "diagnose/difference.h"
-#include "diagnose/lane.h"
+#include "diagnose/runner.h"
 #include "diagnose/site.h"
 
 namespace milrun::diagnose {

@@ -1,5 +1,7 @@
 #include "diagnose/divisor.h"
 
+#include "ops/registry.h"
+
 namespace milrun::diagnose {
 
 bool Divisor::rests_on_lost_epsilon(const Difference& seen) const {
@@ -25,8 +27,8 @@ std::optional<Divisor> divisor_of(const ir::Op& op, const Dataflow& flow, std::s
 }
 
 ValueId lost_epsilon_of_norm(const ir::Op& op, const Dataflow& flow) {
-  if (!is_one_of(op, {"layer_norm", "instance_norm", "l2_norm"})) return kNoValue;
-  const ValueId epsilon = flow.operand(op, "epsilon");
+  if (!ops::has_trait(op, ops::kNormalizes)) return kNoValue;
+  const ValueId epsilon = flow.operand_with_role(op, ops::kEpsilon);
   return flow.scalar(epsilon).value_or(1) <= kSmallestFp16 && flow.is_fp16(epsilon) ? epsilon : kNoValue;
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "kernels/decode.h"
+#include "ops/registry.h"
 #include "passes/round_decisions.h"
 
 namespace milrun::diagnose {
@@ -24,22 +25,30 @@ double flushed_share(const Difference& seen) {
 }
 
 /// Whether a norm's result would be different with a far smaller epsilon.
-bool rests_on_epsilon(Moment norm) {
-  const Replacement tiny{"epsilon", make_float(kTinyEpsilon)};
+bool rests_on_epsilon(Snapshot norm) {
+  const auto is_epsilon = [](const ops::Param& param) { return param.has(ops::kEpsilon); };
+  const Replacement tiny{std::ranges::find_if(norm.step->def().params, is_epsilon)->name.text,
+                         make_float(kTinyEpsilon)};
   const ConstantPtr other = rerun(norm, {&tiny, 1});
   const TensorRef words = TensorRef::dense(DType::kFp32, other->shape, kernels::words_of(*other));
   return measure(words, norm.table[norm.op().outputs[0]]).relative_error() > kHarmfulError;
 }
 
-bool ranks(const ir::Op& op) {
-  return is_one_of(op, {"topk", "argsort", "reduce_argmax", "reduce_argmin", "non_zero"}) ||
-         op.kind.find("suppress") != std::string::npos;
+bool ranks(const ir::Op& op) { return ops::has_trait(op, ops::kRanks); }
+
+/// Whether a difference in this result means that the two runs have chosen other elements. The values that `topk`
+/// reduces its operand to differ by rounding even if the choice is the same, so only its indices count.
+bool shows_choice(const ir::Op& op, const ops::Operand& result) {
+  return ops::has_trait(op, ops::kRandom | ops::kRanks) && !(ops::has_trait(op, ops::kReduction) && result.is_float());
+}
+
+bool is_exponential(const ir::Op& op) {
+  return ops::has_trait(op, ops::kElementwise) && ops::operand_with_role(op, ops::kExponent) != kNoValue;
 }
 
 /// The result of a decision such as `mod` also carries its operand's rounding error, so there only a jump counts.
 bool decided_otherwise(const ir::Op& op, const Difference& seen) {
-  return is_one_of(op, {"mod", "range_1d", "thresholded_relu"}) ? seen.relative_error() > kHarmfulError
-                                                                : seen.unequal > 0;
+  return ops::has_trait(op, ops::kPiecewise) ? seen.relative_error() > kHarmfulError : seen.unequal > 0;
 }
 
 }  // namespace
@@ -63,11 +72,11 @@ void FaultTracker::begin_call(size_t input_set) {
 
 void FaultTracker::observe_input(ValueId id, const Difference& seen) { observe(id, seen, {}, std::nullopt); }
 
-void FaultTracker::observe_step(Moment tested, std::optional<Moment> reference) {
+void FaultTracker::observe_step(Snapshot tested, std::optional<Snapshot> reference) {
   const ir::Op& op = tested.op();
   Taint taint = inherit(flow_.operands(op));
   if (op.outputs.empty()) {
-    const ValueId state = op.arg("input");
+    const ValueId state = ops::operand_with_role(op, ops::kState);
     if (taint.is_non_finite) blame_suspects(taint, state);
     taints_[state] = {.follows_fault = taint.follows_fault,
                       .is_reordered = taint.is_reordered,
@@ -81,8 +90,7 @@ void FaultTracker::observe_step(Moment tested, std::optional<Moment> reference) 
     std::optional<Difference>& seen = results.emplace_back();
     if (!reference || flow_.value(id).type.kind != ir::ValueKind::kTensor || result.dtype == DType::kString) continue;
     if (result.shape == reference->table[id].shape) seen = measure(reference->table[id], result);
-    const bool chose_otherwise = seen && seen->noise > 0 && (tested.step->def().has(ops::kRandom) || ranks(op)) &&
-                                 (op.kind != "topk" || !result.is_float());
+    const bool chose_otherwise = seen && seen->noise > 0 && shows_choice(op, result);
     if (chose_otherwise && ranks(op) && taint.is_non_finite && !taint.is_reordered) {
       // Masked scores tie by design, but those that have overflowed upwards have lost their order.
       const auto has_lost_order = [&](ValueId x) { return latest_[x].positive_infinite + latest_[x].nans > 0; };
@@ -143,7 +151,7 @@ FaultTracker::Taint FaultTracker::inherit(std::span<const ValueId> ids) const {
   return sum;
 }
 
-void FaultTracker::observe(ValueId id, const Difference& seen, Taint taint, std::optional<Moment> reference) {
+void FaultTracker::observe(ValueId id, const Difference& seen, Taint taint, std::optional<Snapshot> reference) {
   latest_[id] = seen;
   totals_[id].merge(seen);
   last_seen_ = id;
@@ -176,7 +184,7 @@ void FaultTracker::observe(ValueId id, const Difference& seen, Taint taint, std:
   taints_[id] = std::move(taint);
 }
 
-std::optional<Event> FaultTracker::detect(ValueId id, const Taint& taint, std::optional<Moment> reference) const {
+std::optional<Event> FaultTracker::detect(ValueId id, const Taint& taint, std::optional<Snapshot> reference) const {
   const Difference& seen = latest_[id];
   const ir::Op* op = flow_.producer(id);
   if (op != nullptr) {
@@ -191,7 +199,7 @@ std::optional<Event> FaultTracker::detect(ValueId id, const Taint& taint, std::o
                    .value = id,
                    .cause = epsilon,
                    .seen = seen,
-                   .seen_before = latest_[flow_.operand(*op, "x")],
+                   .seen_before = latest_[flow_.first_operand(*op)],
                    .harm = id};
   }
   if (seen.nans > 0) return Event{.kind = Kind::kNan, .value = id, .cause = taint.infinity, .seen = seen};
@@ -241,7 +249,7 @@ bool FaultTracker::is_zeroed_by_divisor(ValueId id, const Taint& taint) const {
   // A sigmoid that is spelled out relies on 1 / (1 + exp(x)) becoming zero.
   return std::ranges::any_of(taint.suspects, [&](size_t suspect) {
     const ir::Op* origin = flow_.producer(latest_events_[suspect].value);
-    return origin == nullptr || !is_one_of(*origin, {"exp", "exp2"});
+    return origin == nullptr || !is_exponential(*origin);
   });
 }
 

@@ -17,7 +17,7 @@
 
 #include "diagnose/difference.h"
 #include "diagnose/divisor.h"
-#include "diagnose/lane.h"
+#include "diagnose/runner.h"
 #include "diagnose/site.h"
 
 namespace milrun::diagnose {
@@ -55,7 +55,7 @@ class FaultTracker {
   void begin_call(size_t input_set);
   void observe_input(ValueId id, const Difference& seen);
   /// `reference` is the same step in fp32, unless a loop or a branch took another way there.
-  void observe_step(Moment tested, std::optional<Moment> reference);
+  void observe_step(Snapshot tested, std::optional<Snapshot> reference);
   void observe_output(ValueId id, const Difference& seen);
   /// Call it when a step fails in fp16. It returns the last value that was computed before, or kNoValue.
   ValueId observe_failure();
@@ -82,8 +82,8 @@ class FaultTracker {
 
   Taint inherit(std::span<const ValueId> ids) const;
   void observe_decision(const ir::Op& op, const Difference& seen, Taint& taint);
-  void observe(ValueId id, const Difference& seen, Taint taint, std::optional<Moment> reference);
-  std::optional<Event> detect(ValueId id, const Taint& taint, std::optional<Moment> reference) const;
+  void observe(ValueId id, const Difference& seen, Taint taint, std::optional<Snapshot> reference);
+  std::optional<Event> detect(ValueId id, const Taint& taint, std::optional<Snapshot> reference) const;
   std::optional<Event> detect_at_divisor(ValueId id, const Divisor& divisor) const;
   bool is_zeroed_by_divisor(ValueId id, const Taint& taint) const;
   ValueId start_of_underflow(ValueId id) const;

@@ -5,6 +5,7 @@
 #include <unordered_set>
 
 #include "diagnose/report_text.h"
+#include "ops/registry.h"
 #include "passes/numeric_patterns.h"
 
 namespace milrun::diagnose {
@@ -20,6 +21,13 @@ constexpr std::string_view kOverflowRemedy =
 
 std::string share(int64_t some, const Difference& seen) {
   return fmt::format("{} of {}", some, counted(seen.count, "value"));
+}
+
+/// Whether the op exponentiates each row and divides it by its sum, which is 0 / 0 for a row of -inf.
+bool takes_softmax(const ir::Op& op) {
+  if (ops::has_trait(op, ops::kAttention)) return true;
+  return ops::operand_with_role(op, ops::kExponent) != kNoValue &&
+         !ops::has_trait(op, ops::kElementwise | ops::kReduction);
 }
 
 /// Writes the message and the remedy for each kind of event.
@@ -153,8 +161,7 @@ class FindingWriter {
       const bool is_mask = cause.nans == 0 && cause.positive_infinite == 0;
       finding.message += fmt::format(", because {} holds {}.", title(*finding.cause), kind_of_value(cause));
       if (is_mask && passes::is_multiplication(*op)) finding.message += " Zero times -inf is NaN.";
-      if (is_mask && (op->kind == "softmax" || op->kind.ends_with("attention")))
-        finding.message += " A row is masked throughout.";
+      if (is_mask && takes_softmax(*op)) finding.message += " A row is masked throughout.";
       finding.remedy = !is_mask ? describe_constant(event.cause).remedy : std::string(kMaskRemedy);
       if (finding.cause->op == "input") finding.remedy = "Give this input finite values: for a mask, -1e4.";
     }

@@ -6,6 +6,7 @@
 #include <unordered_set>
 
 #include "diagnose/report_text.h"
+#include "ops/registry.h"
 
 namespace milrun::diagnose {
 namespace {
@@ -55,7 +56,7 @@ class Selection {
     for (const ir::Op* op : flow_.ops()) {
       if (blames_epsilon_ && lost_epsilon_of_norm(*op, flow_) != kNoValue) {
         keep(op);
-        keep_tiny(flow_.operand(*op, "x"));
+        keep_tiny(flow_.first_operand(*op));
       }
       const std::optional<Divisor> divisor = divisor_of(*op, flow_, totals_);
       if (!divisor) continue;
@@ -84,7 +85,7 @@ class Selection {
     if (kept_.empty()) return names;
     std::unordered_set<std::string> listed;
     for (const ir::Op* op : flow_.ops()) {
-      if (op->outputs.empty() || op->kind == "cast" || op->kind == "read_state") continue;
+      if (op->outputs.empty() || ops::has_trait(*op, ops::kCast | ops::kReadsState)) continue;
       const ir::Value& result = flow_.value(op->outputs[0]);
       // The new selector replaces the one that the model was converted with, so it also lists what is fp32 already.
       if (!kept_.contains(op) && result.type.dtype != DType::kFp32) continue;

@@ -17,13 +17,13 @@ ConstantPtr without_infinities(const Constant& constant) {
   return make_floats(constant.shape, values);
 }
 
-/// Keeps a paced call at the same step as another call of the same function.
+/// Keeps a stepped call at the same step as another call of the same function.
 class Follower {
  public:
-  Follower(PacedCall& call, const Dataflow& flow) : call_(call), flow_(flow) {}
+  Follower(SteppedCall& call, const Dataflow& flow) : call_(call), flow_(flow) {}
 
   /// Nothing if a loop or a branch took another way. The two meet again at the next op outside it.
-  std::optional<Moment> match(const ir::Op& op) {
+  std::optional<Snapshot> match(const ir::Op& op) {
     if (op.outputs.empty()) return std::nullopt;
     const ValueId id = op.outputs[0];
     if (!waiting_) advance();
@@ -38,9 +38,9 @@ class Follower {
     while (waiting_ && waiting_->op().outputs.empty()) waiting_ = call_.next();
   }
 
-  PacedCall& call_;
+  SteppedCall& call_;
   const Dataflow& flow_;
-  std::optional<Moment> waiting_;
+  std::optional<Snapshot> waiting_;
 };
 
 /// Judges an output that a ratio in dB cannot: one of integers, or one for which the two runs took different ways.
@@ -88,7 +88,7 @@ ValueId value_named(const ir::Function& function, std::span<const ValueId> among
   return *std::ranges::find(among, name, [&](ValueId id) { return function.values[id].name; });
 }
 
-Observations run_side_by_side(const Lane& tested, const Lane& reference, const Dataflow& flow, FaultTracker tracker,
+Observations run_side_by_side(const Runner& tested, const Runner& reference, const Dataflow& flow, FaultTracker tracker,
                               std::span<const InputSet> input_sets, const CheckOptions& options) {
   const ir::Function& function = tested.function();
   const FunctionInfo& info = function.info;
@@ -108,13 +108,14 @@ Observations run_side_by_side(const Lane& tested, const Lane& reference, const D
       seen.tracker.observe_input(id, measure(reference_inputs[i], tested_inputs[i].to(function.type(id).dtype)));
     }
 
-    PacedCall reference_call(reference, reference_inputs, reference_states, options.cancelled);
+    SteppedCall reference_call(reference, reference_inputs, reference_states, options.cancelled);
     Follower follower(reference_call, flow);
     TensorMap outputs;
     try {
       outputs = tested.call(
           tested_inputs, tested_states,
-          [&](Moment moment) { seen.tracker.observe_step(moment, follower.match(moment.op())); }, options.cancelled);
+          [&](Snapshot snapshot) { seen.tracker.observe_step(snapshot, follower.match(snapshot.op())); },
+          options.cancelled);
     } catch (const Error& error) {
       if (error.kind() == Error::Kind::kCancelled || error.kind() == Error::Kind::kEnvironment) throw;
       reference_call.finish();

@@ -31,7 +31,7 @@ struct Observations {
 ValueId value_named(const ir::Function& function, std::span<const ValueId> among, const std::string& name);
 
 /// `tracker` is new, and for the function of `tested`.
-Observations run_side_by_side(const Lane& tested, const Lane& reference, const Dataflow& flow, FaultTracker tracker,
+Observations run_side_by_side(const Runner& tested, const Runner& reference, const Dataflow& flow, FaultTracker tracker,
                               std::span<const InputSet> input_sets, const CheckOptions& options);
 
 }  // namespace milrun::diagnose

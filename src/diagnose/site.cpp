@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <ranges>
 
+#include "ops/registry.h"
+
 namespace milrun::diagnose {
 namespace {
 
@@ -36,8 +38,9 @@ std::string scope_of(const Dataflow& flow, const ir::Op& op) {
       const ir::Op& near = *reached[visited++];
       if (const std::string name = module_of(flow, near); !name.empty())
         return (forwards ? "before " : "after ") + name;
-      // The search stops at a layer whose weight has no such name, since a name from beyond it would mislead.
-      if (near.find_arg("weight") != nullptr) continue;
+      // The search stops at a linear or a conv whose weight has no such name, since a name from beyond it would
+      // mislead.
+      if (ops::has_trait(near, ops::kMatmul) && ops::operand_with_role(near, ops::kWeight) != kNoValue) continue;
       if (forwards) {
         for (const ValueId id : near.outputs)
           std::ranges::for_each(flow.readers(id) | std::views::take(kMostOpsEachWay), reach);
@@ -75,8 +78,7 @@ std::vector<double> accuracy_falls(const Dataflow& flow, const std::vector<std::
     for (const ValueId id : flow.operands(*op)) before = std::min(before, carried[id]);
     for (const ValueId id : op->outputs) {
       const double own = std::min(kFp16Db, snr_db[id].value_or(before));
-      if (before > kRuinedDb && (!passes::moves_or_casts(*op) || op->kind == "cast"))
-        falls[id] = std::max(0.0, before - own);
+      if (before > kRuinedDb && !ops::has_trait(*op, ops::kMoves)) falls[id] = std::max(0.0, before - own);
       // A finite mask such as -1e4 inflates the signal, and so hides the errors of the scores that it is added to.
       carried[id] = flow.is_exponent(id) ? std::min(before, own) : own;
     }

@@ -1,3 +1,7 @@
+// budget_copies: chooses which constants may have a copy in memory, within the model's budget.
+//
+// A weight that its kernel reads in stored form may get a prepacked copy. Any other operand has to be widened to 32
+// bits: once, if the budget allows, and otherwise on every call, by op(constant) -> op(decode(constant)).
 #include "passes/budget_copies.h"
 
 #include <algorithm>
@@ -12,9 +16,10 @@
 namespace milrun::passes {
 namespace {
 
-/// Axes, shapes and the like must be known before a call, whatever the budget.
+/// A constant of up to this many elements may be an axis or a shape, which must be readable whatever the budget.
 constexpr int64_t kAlwaysWidened = 4096;
 
+/// Marks a constant whose widened copy is paid for, so that functions which share it pay once.
 struct MayWiden {};
 
 bool spend(CopyBudget& budget, int64_t bytes) {
@@ -36,7 +41,7 @@ kernels::WeightUse use_of(const ir::Function& function, const Op& op, const Cons
   kernels::WeightUse use{.may_quantize = may_quantize};
   if (!is_one_of(op, {"conv", "fused_conv", "fused_linear", "linear"})) return use;
   const ir::Type& result = function.type(op.outputs[0]);
-  if (op.kind.ends_with("conv"))
+  if (ops::has_trait(op, ops::kConvolution))
     use.conv_outputs = result.is_static() ? result.shape.count(2, result.shape.rank()) : kUnknownDim;
   if (result.is_static()) {
     use.rows = result.shape.count() / std::max<int64_t>(weight.shape[0], 1);

@@ -1,7 +1,9 @@
-// Undoes two habits of coremltools that would give wrong results if the program ran as written.
+// Undoes habits of coremltools that would make a program wrong or very slow if it ran as written.
 #include <algorithm>
 #include <unordered_set>
 
+#include "ops/registry.h"
+#include "passes/function_passes.h"
 #include "passes/patterns.h"
 
 namespace milrun::passes {
@@ -82,7 +84,7 @@ void widen_before_guard(Graph& graph, ValueId indices) {
 void widen_gather_indices(Graph& graph) {
   std::unordered_set<ValueId> moved_casts;
   graph.for_each_op([&](const Op& op) {
-    const bool is_gather = op.kind.starts_with("gather");
+    const bool is_gather = ops::has_trait(op, ops::kGather);
     if (is_gather) {
       const ValueId wide = before_narrowing(graph, op.arg("indices"));
       if (wide != kNoValue) graph.set_arg(op, "indices", wide);
@@ -97,5 +99,36 @@ void widen_gather_indices(Graph& graph) {
     }
   });
 }
+
+// hoist_casts: moves a cast out of a loop if its operand comes from outside the loop. coremltools casts a recurrent
+// layer's whole input in every iteration, which in fp16 mode would take time quadratic in the input's length.
+
+namespace {
+
+/// Appends the casts that are loop-invariant to `outer`.
+void take_casts(ir::Block& body, std::vector<ir::Op>& outer) {
+  std::unordered_set<ir::ValueId> varying(body.params.begin(), body.params.end());
+  std::vector<ir::Op> kept;
+  for (ir::Op& op : body.ops) {
+    const bool stays = op.kind != "cast" || varying.contains(op.arg("x")) || varying.contains(op.arg("dtype"));
+    if (stays) varying.insert(op.outputs.begin(), op.outputs.end());
+    (stays ? kept : outer).push_back(std::move(op));
+  }
+  body.ops = std::move(kept);
+}
+
+void hoist_in(ir::Block& block) {
+  std::vector<ir::Op> ops;
+  for (ir::Op& op : block.ops) {
+    for (ir::Block& nested : op.blocks) hoist_in(nested);
+    if (op.kind == "while_loop") take_casts(op.blocks[1], ops);
+    ops.push_back(std::move(op));
+  }
+  block.ops = std::move(ops);
+}
+
+}  // namespace
+
+void hoist_casts(ir::Function& function) { hoist_in(function.body); }
 
 }  // namespace milrun::passes

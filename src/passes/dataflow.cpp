@@ -4,17 +4,14 @@
 #include <unordered_set>
 
 #include "kernels/decode.h"
+#include "ops/registry.h"
 
 namespace milrun::passes {
 
 using ir::kNoValue;
 using ir::ValueId;
 
-bool moves_or_casts(const ir::Op& op) {
-  return op.kind.starts_with("slice_") || op.kind.starts_with("reshape") || op.kind.starts_with("list_") ||
-         is_one_of(op, {"cast", "concat", "expand_dims", "flatten2d", "gather", "gather_along_axis", "gather_nd",
-                        "identity", "pad", "read_state", "reverse", "split", "squeeze", "stack", "tile", "transpose"});
-}
+bool moves_or_casts(const ir::Op& op) { return ops::has_trait(op, ops::kMoves | ops::kCast); }
 
 Dataflow::Dataflow(const ir::Function& function) : function_(function), facts_(function.values.size()) {
   add_block(function.body, false);
@@ -76,6 +73,15 @@ ValueId Dataflow::operand(const ir::Op& op, std::string_view param) const {
   return id == kNoValue ? kNoValue : sources(id).front();
 }
 
+ValueId Dataflow::operand_with_role(const ir::Op& op, unsigned roles) const {
+  const ValueId id = ops::operand_with_role(op, roles);
+  return id == kNoValue ? kNoValue : sources(id).front();
+}
+
+ValueId Dataflow::first_operand(const ir::Op& op) const {
+  return operand(op, ops::find_op(op.kind)->params[0].name.text);
+}
+
 std::optional<double> Dataflow::scalar(ValueId id) const {
   const Constant* constant = function_.constant(id);
   if (constant == nullptr || constant->dtype == DType::kString || constant->shape.count() != 1) return std::nullopt;
@@ -85,8 +91,8 @@ std::optional<double> Dataflow::scalar(ValueId id) const {
 }
 
 bool Dataflow::reads_as_exponent(const ir::Op& reader, ValueId id) const {
-  if (is_one_of(reader, {"softmax", "exp", "reduce_log_sum_exp", "shape", "equal"})) return true;
-  if (reader.kind == "scaled_dot_product_attention") return operand(reader, "attn_mask") == id;
+  if (is_one_of(reader, {"shape", "equal"}) || ops::operand_with_role(reader, ops::kExponent) != kNoValue) return true;
+  if (operand_with_role(reader, ops::kMask) == id) return true;
   // These build a mask or combine it with scores, so it is their results that decide.
   const bool passes_on =
       moves_or_casts(reader) || is_one_of(reader, {"add", "sub", "mul", "select", "fill", "fill_like", "band_part",

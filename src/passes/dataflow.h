@@ -42,6 +42,10 @@ class Dataflow {
   std::span<const ir::ValueId> operands(const ir::Op& op) const { return operands_.at(&op); }
   /// The first source of one operand, or kNoValue.
   ir::ValueId operand(const ir::Op& op, std::string_view param) const;
+  /// The same for the operand that has one of these ops::ParamFlag roles.
+  ir::ValueId operand_with_role(const ir::Op& op, unsigned roles) const;
+  /// The same for the op's first parameter.
+  ir::ValueId first_operand(const ir::Op& op) const;
   /// The value of a constant of one element.
   std::optional<double> scalar(ir::ValueId id) const;
 

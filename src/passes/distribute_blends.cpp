@@ -59,8 +59,8 @@ void distribute(Graph& graph, const Op& matmul, const std::string& blended, cons
   for (const ValueId id : {matmul.arg(blended), other, matmul.outputs[0]}) {
     if (!is_static_float(graph, id) || graph.type(id).shape.rank() < 2) return;
   }
-  const std::optional<double> transpose_x = graph.scalar(matmul, "transpose_x", 0);
-  const std::optional<double> transpose_y = graph.scalar(matmul, "transpose_y", 0);
+  const std::optional<double> transpose_x = graph.scalar(matmul, "transpose_x");
+  const std::optional<double> transpose_y = graph.scalar(matmul, "transpose_y");
   if (!transpose_x || !transpose_y) return;
   // The positions must be the last axis of both operands, or else of the result.
   const bool sums_positions = *transpose_x == 0 && *transpose_y != 0;

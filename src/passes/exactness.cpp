@@ -8,6 +8,7 @@
 
 #include "core/half.h"
 #include "kernels/decode.h"
+#include "ops/registry.h"
 
 namespace milrun::passes {
 namespace {
@@ -76,11 +77,8 @@ Exactness own_exactness(const ir::Function& function, const ValueGraph& graph, V
   // exact.
   if (derivation != Derivation::kSelection && std::ranges::any_of(graph.sources(id), is_doubtful))
     return Exactness::kInexact;
-  const bool is_rational = derivation == Derivation::kSelection || derivation == Derivation::kMatmul ||
-                           op->kind.starts_with("scatter") ||
-                           is_one_of(*op, {"add", "sub", "cast", "cumsum", "floor_div", "linear_activation", "max_pool",
-                                           "mod", "mul", "pow", "real_div", "reduce_l1_norm", "reduce_max",
-                                           "reduce_mean", "reduce_min", "reduce_prod", "reduce_sum", "square", "topk"});
+  const bool is_rational =
+      derivation == Derivation::kSelection || derivation == Derivation::kMatmul || ops::has_trait(*op, ops::kRational);
   return is_rational ? Exactness::kConstant : Exactness::kInexact;
 }
 
@@ -126,7 +124,7 @@ std::optional<Division> as_division(const ir::Op& op, const ir::Function& functi
     float value = 0;
     kernels::decode_floats(*constant, 0, 1, &value);
     if (looks_exact(value)) continue;
-    // Beyond 1024, neighbouring divisors share a reciprocal, so only round ones are taken.
+    // Beyond 1024, neighbouring divisors share a reciprocal, so only multiples of 100 are taken.
     const float unit = std::abs(value) * 1024 >= 1 ? 1 : 100;
     const float divisor = std::round(1 / value / unit) * unit;
     if (std::abs(divisor) <= 0x1p14F && round_to_half(1 / divisor) == value) return Division{dividend, divisor};
@@ -135,6 +133,11 @@ std::optional<Division> as_division(const ir::Op& op, const ir::Function& functi
 }
 
 bool has_exact_large_values(const Constant& constant) { return elements_of(constant).large_are_exact; }
+
+bool is_dequantized(const Constant* constant) {
+  return constant != nullptr && constant->dtype == DType::kFp16 &&
+         (constant->as<Affine>() != nullptr || std::ranges::any_of(constant->parts(), is_dequantized));
+}
 
 bool is_small_and_exact(const Constant& constant) {
   return elements_of(constant).are_exact && elements_of(constant).are_small;

@@ -32,6 +32,10 @@ bool is_small_and_exact(const Constant& constant);
 /// most six significant bits.
 bool has_exact_large_values(const Constant& constant);
 
+/// Whether it is a quantized weight that is declared fp16. Kernels dequantize it in fp32, so it has more digits than
+/// its type. `constant` may be null.
+bool is_dequantized(const Constant* constant);
+
 struct Division {
   ir::ValueId dividend;
   float divisor;

@@ -1,27 +1,57 @@
-// fold_constants: evaluates at load each op whose operands are all constants, and replaces it by its results. Budgets
-// bound the time and the memory that this takes; what exceeds them is left for the call.
+// The passes that turn ops into constants.
 #include <algorithm>
 
 #include "ops/evaluate.h"
 #include "ops/registry.h"
+#include "passes/function_passes.h"
 #include "passes/graph.h"
 
 namespace milrun::passes {
+
+// fold_constexpr: constexpr_*(constants) -> one constant that keeps the compressed form, such as a palette with its
+// indices. Nothing is decoded, and no op of that kind ever runs. The function's weights must be bound.
+
 namespace {
 
-/// Their work can grow with the square of their operands' size, and nothing interrupts a load.
-constexpr std::string_view kCostlyOps[] = {"avg_pool",
-                                           "conv",
-                                           "conv_transpose",
-                                           "gru",
-                                           "l2_pool",
-                                           "local_response_norm",
-                                           "lstm",
-                                           "max_pool",
-                                           "non_maximum_suppression",
-                                           "rnn",
-                                           "scaled_dot_product_attention",
-                                           "suppress_boxes"};
+/// A malformed one is left for the verifier to refuse.
+bool is_foldable_constexpr(const ir::Op& op) {
+  return ops::has_trait(op, ops::kConstexpr) && op.blocks.empty() && !op.outputs.empty();
+}
+
+void fold_constexpr_op(ir::Function& function, const ir::Op& op) {
+  const std::vector<ops::Evaluated> results = ops::evaluate(op, function);
+  ops::check_result_count(results.size(), op.outputs.size());
+  for (size_t i = 0; i < results.size(); ++i) {
+    ir::Value& value = function.values[op.outputs[i]];
+    ops::check_result(*results[i].constant, value);
+    value.constant = results[i].constant;
+    value.type.shape = value.constant->shape;
+    value.type.has_rank = true;
+  }
+}
+
+void fold_constexpr_block(ir::Function& function, ir::Block& block, std::string_view source) {
+  for (ir::Op& op : block.ops) {
+    for (ir::Block& nested : op.blocks) fold_constexpr_block(function, nested, source);
+    try {
+      if (is_foldable_constexpr(op)) fold_constexpr_op(function, op);
+    } catch (const Error& error) {
+      rethrow_at(ir::place_of(op, function, source), error);
+    }
+  }
+  std::erase_if(block.ops, is_foldable_constexpr);
+}
+
+}  // namespace
+
+void fold_constexpr(ir::Function& function, std::string_view source) {
+  fold_constexpr_block(function, function.body, source);
+}
+
+// fold_constants: evaluates at load each op whose operands are all constants, and replaces it by its results. Budgets
+// bound the time and the memory that this takes; what exceeds them is left for the call.
+
+namespace {
 
 bool reads_only_constants(const Graph& graph, const Op& op) {
   bool all = true;
@@ -40,7 +70,8 @@ bool decides_a_type(const Graph& graph, ValueId id) {
 
 bool is_foldable(const Graph& graph, const Op& op, int64_t budget) {
   if (!op.blocks.empty() || op.outputs.empty() || ops::has_trait(op, ops::kRandom)) return false;
-  if (std::ranges::count(kCostlyOps, op.kind) > 0) return false;
+  // Nothing interrupts a load, so work that can grow faster than its operands is left for the call.
+  if (ops::has_trait(op, ops::kCostly)) return false;
   const auto is_tensor = [&](ValueId id) {
     return graph.type(id).kind == ir::ValueKind::kTensor && graph.type(id).dtype != DType::kString;
   };

@@ -26,7 +26,7 @@ bool is_float_matrix(const Graph& graph, ValueId id) {
 }
 
 bool is_plain_matmul(const Graph& graph, const Op& matmul) {
-  return graph.scalar(matmul, "transpose_x", 0) && graph.scalar(matmul, "transpose_y", 0) &&
+  return graph.scalar(matmul, "transpose_x") && graph.scalar(matmul, "transpose_y") &&
          is_float_matrix(graph, matmul.arg("x")) && is_float_matrix(graph, matmul.arg("y"));
 }
 
@@ -86,7 +86,7 @@ std::optional<Scores> find_filled_scores(Graph& graph, const Op& select) {
 
 /// The query as [..., positions, features]. It adds a transpose if the matmul read it transposed.
 ValueId query_of(Graph& graph, const Op& query_key) {
-  if (graph.scalar(query_key, "transpose_x", 0) == 0) return query_key.arg("x");
+  if (graph.scalar(query_key, "transpose_x") == 0) return query_key.arg("x");
   ir::Type type = graph.type(query_key.arg("x"));
   const int last = type.shape.rank() - 1;
   Shape perm = type.shape;
@@ -98,8 +98,8 @@ ValueId query_of(Graph& graph, const Op& query_key) {
 
 void fuse_spelled_out(Graph& graph, const Op& last) {
   const Op* softmax = graph.sole_producer(last.arg("x"), "softmax");
-  if (softmax == nullptr || !is_plain_matmul(graph, last) || graph.scalar(last, "transpose_x", 0) != 0) return;
-  const std::optional<double> axis = graph.scalar(*softmax, "axis", -1);
+  if (softmax == nullptr || !is_plain_matmul(graph, last) || graph.scalar(last, "transpose_x") != 0) return;
+  const std::optional<double> axis = graph.scalar(*softmax, "axis");
   if (axis != -1 && axis != graph.type(last.arg("x")).shape.rank() - 1) return;
   const Op* select = graph.sole_producer(softmax->arg("x"), "select");
   const std::optional<Scores> scores =
@@ -109,7 +109,7 @@ void fuse_spelled_out(Graph& graph, const Op& last) {
       last, "attention",
       {{"query", {query_of(graph, *scores->query_key)}},
        {"key", {scores->query_key->arg("y")}},
-       {"key_is_transposed", {graph.add_constant(make_bool(graph.scalar(*scores->query_key, "transpose_y", 0) == 0))}},
+       {"key_is_transposed", {graph.add_constant(make_bool(graph.scalar(*scores->query_key, "transpose_y") == 0))}},
        {"value", {last.arg("y")}},
        {"value_is_transposed", {last.arg("transpose_y")}},
        {"bias", {scores->bias}},
@@ -189,8 +189,7 @@ void rewrite_einsum_attention(Graph& graph, const Op& last) {
   if (!is_rank_4_einsum(graph, last)) return;
   const std::vector<ValueId> factors = last.find_arg("values")->values;
   const Op* softmax = graph.sole_producer(factors[1], "softmax");
-  if (softmax == nullptr || (graph.scalar(*softmax, "axis", -1) != 1 && graph.scalar(*softmax, "axis", -1) != -3))
-    return;
+  if (softmax == nullptr || (graph.scalar(*softmax, "axis") != 1 && graph.scalar(*softmax, "axis") != -3)) return;
   const std::vector<const Op*> path = path_from_einsum(graph, softmax->arg("x"));
   if (path.empty()) return;
 

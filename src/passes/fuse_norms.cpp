@@ -26,7 +26,7 @@ std::optional<Radicand> under_root(const Graph& graph, ValueId id, bool is_inver
   std::optional<double> epsilon;
   if (op->kind == "pow" ? graph.scalar(op->arg("y")) == (is_inverse ? -0.5 : 0.5) : !is_inverse && op->kind == "sqrt")
     epsilon = 0;
-  if (is_inverse && op->kind == "rsqrt") epsilon = graph.scalar(*op, "epsilon", 1e-12);
+  if (is_inverse && op->kind == "rsqrt") epsilon = graph.scalar(*op, "epsilon");
   if (!epsilon) return std::nullopt;
   if (const Op* sum = graph.producer(op->arg("x"), "add")) {
     for (const auto& [a, b] : both_orders(*sum)) {
@@ -46,7 +46,7 @@ bool is_square_of(const Graph& graph, ValueId id, ValueId base) {
 /// Null unless the value is a mean that broadcasts back over constant axes.
 const Op* mean_op(const Graph& graph, ValueId id) {
   const Op* op = graph.producer(id, "reduce_mean");
-  return op != nullptr && graph.scalar(*op, "keep_dims", 0) == 1 && axes_of(graph, *op) ? op : nullptr;
+  return op != nullptr && graph.scalar(*op, "keep_dims") == 1 && axes_of(graph, *op) ? op : nullptr;
 }
 
 bool try_fuse_norm(Graph& graph, const Op& op, ValueId x, ValueId factor) {

@@ -30,7 +30,7 @@ bool has_length(const Graph& graph, ValueId id, int64_t length) {
 
 /// The two values of a concat along the last axis; none for any other op.
 std::span<const ValueId> concatenated_pair(const Graph& graph, const Op* op) {
-  if (op == nullptr || op->kind != "concat" || graph.scalar(*op, "interleave", 0) != 0) return {};
+  if (op == nullptr || op->kind != "concat" || graph.scalar(*op, "interleave") != 0) return {};
   const std::vector<ValueId>& values = op->find_arg("values")->values;
   const std::optional<double> axis = graph.scalar(op->arg("axis"));
   const bool is_last = axis == -1 || axis == graph.type(op->outputs[0]).shape.rank() - 1;

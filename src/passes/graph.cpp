@@ -5,6 +5,7 @@
 
 #include "core/buffer.h"
 #include "kernels/decode.h"
+#include "ops/registry.h"
 
 namespace milrun::passes {
 namespace {
@@ -182,9 +183,12 @@ std::optional<double> Graph::scalar(ValueId id) const {
   return is_float(value->dtype) ? double{std::bit_cast<float>(word)} : std::bit_cast<int32_t>(word);
 }
 
-std::optional<double> Graph::scalar(const Op& op, std::string_view name, double fallback) const {
+std::optional<double> Graph::scalar(const Op& op, std::string_view name) const {
   const ValueId id = op.arg(name);
-  return id == kNoValue ? fallback : scalar(id);
+  if (id != kNoValue) return scalar(id);
+  const ops::Param& param = *ops::find_op(op.kind)->find_param(name);
+  // A flag without a default is false, as in Call::flag.
+  return param.has(ops::kBool) ? param.default_value.value_or(0) : param.default_value;
 }
 
 std::optional<std::vector<int32_t>> Graph::ints(ValueId id) const {

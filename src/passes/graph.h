@@ -72,8 +72,8 @@ class Graph {
   std::optional<double> scalar(ValueId id) const;
   std::optional<std::vector<int32_t>> ints(ValueId id) const;
   std::optional<std::string_view> text(ValueId id) const;
-  /// An optional scalar operand: `fallback` if it is left out, nothing if it is not constant.
-  std::optional<double> scalar(const Op& op, std::string_view name, double fallback) const;
+  /// A scalar operand, or its default from the op's definition if it is left out.
+  std::optional<double> scalar(const Op& op, std::string_view name) const;
 
   ValueId add_constant(ConstantPtr constant);
   /// Adds an op before `anchor`, and returns its one result. Operands that are kNoValue are left out.

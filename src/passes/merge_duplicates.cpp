@@ -65,7 +65,7 @@ class EqualShapes {
 
   /// Points each operand of which the op reads only the shape at an earlier value of that shape.
   void share(const Op& op) {
-    if (!op.blocks.empty() || op.kind.starts_with("constexpr")) return;
+    if (!op.blocks.empty()) return;
     for (const ops::Param& param : ops::find_op(op.kind)->params) {
       if ((param.flags & (ops::kShapeOnly | ops::kVariadic)) != ops::kShapeOnly) continue;
       const ValueId id = op.arg(param.name.text);

@@ -1,5 +1,7 @@
 #include "passes/numeric_patterns.h"
 
+#include "ops/registry.h"
+
 namespace milrun::passes {
 namespace {
 
@@ -9,17 +11,16 @@ using ir::ValueId;
 /// The divisor's path as far as the op's own operand.
 std::optional<DivisorPath> divisor_operand(const ir::Op& op, const Dataflow& flow) {
   using Use = DivisorPath::Use;
-  const auto of = [&](Use use, std::string_view param) {
-    return DivisorPath{.use = use, .path = {flow.operand(op, param)}};
-  };
-  if (is_one_of(op, {"real_div", "floor_div", "mod"})) return of(Use::kDivision, "y");
-  if (is_one_of(op, {"inverse", "rsqrt"})) return of(Use::kDivision, "x");
-  if (is_one_of(op, {"log", "reduce_log_sum"})) return of(Use::kLogarithm, "x");
-  if (op.kind == "sqrt") return of(Use::kRoot, "x");
+  constexpr std::pair<unsigned, Use> kUses[] = {
+      {ops::kDivisor, Use::kDivision}, {ops::kLogArgument, Use::kLogarithm}, {ops::kRadicand, Use::kRoot}};
+  for (const auto& [role, use] : kUses) {
+    if (const ValueId id = flow.operand_with_role(op, role); id != kNoValue)
+      return DivisorPath{.use = use, .path = {id}};
+  }
   if (op.kind != "pow") return std::nullopt;
   const double exponent = flow.scalar(flow.operand(op, "y")).value_or(1);
   if (exponent >= 1 || exponent == 0) return std::nullopt;
-  return of(exponent < 0 ? Use::kDivision : Use::kRoot, "x");
+  return DivisorPath{.use = exponent < 0 ? Use::kDivision : Use::kRoot, .path = {flow.operand(op, "x")}};
 }
 
 /// If `op` keeps a tensor away from zero, adds that tensor and the epsilon to `divisor`.
@@ -51,7 +52,7 @@ std::optional<DivisorPath> find_divisor(const ir::Op& op, const Dataflow& flow, 
   if (!divisor || !is_float(flow.function().type(divisor->source()).dtype)) return std::nullopt;
   divisor->is_quotient = op.kind == "real_div" && !flow.value(flow.operand(op, "x")).constant;
   // `rsqrt`, `log` and `inverse` add an epsilon of their own. One that is zero in fp16 protects nothing.
-  const ValueId own = flow.operand(op, "epsilon");
+  const ValueId own = flow.operand_with_role(op, ops::kEpsilon);
   if (flow.scalar(own).value_or(0) >= kSmallestFp16 && is_epsilon(own)) divisor->epsilon = own;
   while (divisor->path.size() < kLongestPath) {
     const ir::Op* producer = flow.producer(divisor->source());
@@ -69,7 +70,8 @@ bool is_log_of_softmax(const ir::Op& last, const ir::Op& first) {
 bool is_multiplication(const ir::Op& op) { return op.kind == "mul"; }
 
 bool is_factor_of(const ir::Op& op, ValueId id) {
-  return is_one_of(op, {"conv", "conv_transpose", "linear", "matmul", "mul", "real_div"}) && op.arg("bias") != id;
+  const bool scales = ops::has_trait(op, ops::kMatmul) || is_one_of(op, {"mul", "real_div"});
+  return scales && ops::operand_with_role(op, ops::kBias) != id;
 }
 
 bool expects_infinity(const ir::Op& op, ValueId id, const Dataflow& flow) {

@@ -29,7 +29,7 @@ std::optional<ScaleAndShift> read_binary(const Graph& graph, const Op& op, int64
 std::optional<ScaleAndShift> read_batch_norm(const Graph& graph, const Op& op, int64_t max_size) {
   const ValueId x = op.arg("x");
   const Shape& shape = graph.type(x).shape;
-  const std::optional<double> epsilon = graph.scalar(op, "epsilon", 1e-5);
+  const std::optional<double> epsilon = graph.scalar(op, "epsilon");
   if (!epsilon || shape.rank() < 2 || shape[1] < 1 || shape[1] > max_size) return std::nullopt;
   const auto read = [&](std::string_view name, float fallback) {
     const Constant* constant = graph.constant(op.arg(name));

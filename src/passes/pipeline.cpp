@@ -1,12 +1,8 @@
 // Every pass, in the order in which they run.
 #include "passes/pipeline.h"
 
+#include "passes/function_passes.h"
 #include "passes/graph.h"
-#include "passes/hoist_casts.h"
-#include "passes/keep_small_results.h"
-#include "passes/repair_types.h"
-#include "passes/round_decisions.h"
-#include "passes/round_dequantized.h"
 #include "passes/verify.h"
 
 // Declares the pass `void name(Graph&)` and runs it on `graph`, so that a pass over one block needs no header.
@@ -15,43 +11,6 @@
   name(graph)
 
 namespace milrun::passes {
-
-void run_passes(ir::Function& function, std::string_view source, bool optimize) {
-  // These two change what the program computes, so they run in every mode.
-  Graph::edit_blocks(function, source, [](Graph& graph) {
-    MILRUN_PASS(keep_flexible_axes);
-    MILRUN_PASS(widen_gather_indices);
-  });
-  if (!optimize) return;
-
-  Graph::edit_blocks(function, source, [](Graph& graph) {
-    MILRUN_PASS(remove_copies);
-    MILRUN_PASS(fold_constants);
-    MILRUN_PASS(merge_duplicates);
-
-    // Activations and norms that are written out as element-wise ops and reductions.
-    MILRUN_PASS(fuse_activations);
-    MILRUN_PASS(fuse_norms);
-    MILRUN_PASS(fold_norm_scales);
-
-    // Matmuls, attention and the KV cache.
-    MILRUN_PASS(drop_zero_biases);
-    MILRUN_PASS(fuse_einsum_attention);
-    MILRUN_PASS(absorb_transposes);
-    MILRUN_PASS(fuse_rotary);
-    MILRUN_PASS(fuse_relative_shift);
-    MILRUN_PASS(fuse_attention);
-    MILRUN_PASS(write_state_in_place);
-    MILRUN_PASS(read_state_in_place);
-    MILRUN_PASS(merge_duplicates);
-    MILRUN_PASS(distribute_blends);
-    MILRUN_PASS(fuse_epilogues);
-
-    // The element-wise ops that no pattern has taken.
-    MILRUN_PASS(expand_batch_norms);
-    MILRUN_PASS(fuse_elementwise);
-  });
-}
 
 void run_pipeline(ir::Function& function, std::string_view source, const PipelineOptions& options, CopyBudget& budget) {
   const Precision precision = options.precision;
@@ -65,9 +24,43 @@ void run_pipeline(ir::Function& function, std::string_view source, const Pipelin
   hoist_casts(function);
   if (precision != Precision::kFp16) restore_divisions(function);
   if (precision != Precision::kFp16 && options.round_decisions) round_decisions(function);
-  if (precision == Precision::kAuto) keep_small_results(function);
+  if (precision == Precision::kAuto) keep_input_matmuls_fp32(function);
 
-  run_passes(function, source, options.optimize);
+  // These two change what the program computes, so they run in every mode.
+  Graph::edit_blocks(function, source, [](Graph& graph) {
+    MILRUN_PASS(keep_flexible_axes);
+    MILRUN_PASS(widen_gather_indices);
+  });
+
+  if (options.optimize) {
+    Graph::edit_blocks(function, source, [](Graph& graph) {
+      MILRUN_PASS(remove_copies);
+      MILRUN_PASS(fold_constants);
+      MILRUN_PASS(merge_duplicates);
+
+      // Activations and norms that are written out as element-wise ops and reductions.
+      MILRUN_PASS(fuse_activations);
+      MILRUN_PASS(fuse_norms);
+      MILRUN_PASS(fold_norm_scales);
+
+      // Matmuls, attention and the KV cache.
+      MILRUN_PASS(drop_zero_biases);
+      MILRUN_PASS(fuse_einsum_attention);
+      MILRUN_PASS(absorb_transposes);
+      MILRUN_PASS(fuse_rotary);
+      MILRUN_PASS(fuse_relative_shift);
+      MILRUN_PASS(fuse_attention);
+      MILRUN_PASS(write_state_in_place);
+      MILRUN_PASS(read_state_in_place);
+      MILRUN_PASS(merge_duplicates);
+      MILRUN_PASS(distribute_blends);
+      MILRUN_PASS(fuse_epilogues);
+
+      // The element-wise ops that no pattern has taken.
+      MILRUN_PASS(expand_batch_norms);
+      MILRUN_PASS(fuse_elementwise);
+    });
+  }
 
   if (precision == Precision::kFp16) round_dequantized(function, source);
   budget_copies(function, source, budget, precision == Precision::kAuto || precision == Precision::kInt8);

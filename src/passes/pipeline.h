@@ -23,7 +23,4 @@ struct PipelineOptions {
 /// and results keep their positions, and its values keep their ids. `source` names its file in errors.
 void run_pipeline(ir::Function& function, std::string_view source, const PipelineOptions& options, CopyBudget& budget);
 
-/// The part of `run_pipeline` that rewrites one block at a time. The function must be verified.
-void run_passes(ir::Function& function, std::string_view source, bool optimize);
-
 }  // namespace milrun::passes

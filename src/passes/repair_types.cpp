@@ -1,20 +1,25 @@
-// coremltools gives `select` the shape of its two choices, whatever the condition's, and infers all later shapes from
-// that. ONNX Runtime's writer declares a scalar result as [1].
-#include "passes/repair_types.h"
-
+// repair_types: corrects the shapes that converters are known to declare wrongly, so that the verifier accepts them and
+// the other passes can rely on them. Any other fault is left for the verifier to report.
+//
+// - coremltools gives `select` the shape of its two choices, even if the condition is larger, and infers all later
+// shapes
+//   from that. The pass broadcasts the condition in, and infers the shapes downstream again.
+// - ONNX Runtime's writer declares a scalar result as [1]. The pass adds an `expand_dims` that makes this true.
 #include <algorithm>
 #include <optional>
 #include <unordered_map>
 
 #include "ops/evaluate.h"
 #include "ops/registry.h"
+#include "passes/function_passes.h"
 
 namespace milrun::passes {
 namespace {
 
 using ir::ValueId;
 
-/// Stand-ins for unknown sizes. They have many factors, so that reshapes and strides divide them.
+/// A shape rule runs twice, with each of these in place of the unknown sizes, to see which sizes of the result vary.
+/// They have many factors, so that reshapes and strides divide them.
 constexpr int64_t kSomeSize = 840;
 constexpr int64_t kOtherSize = 2520;
 
@@ -81,7 +86,7 @@ class Repairer {
     }
   }
 
-  /// Empty if they cannot be told.
+  /// The types of the op's results if each unknown size is `unknown_size`. Empty if they cannot be inferred.
   ops::Types results_with(const ir::Op& op, int64_t unknown_size) const {
     try {
       const ops::Binding binding = ops::bind(op, function_);
@@ -105,7 +110,8 @@ class Repairer {
         declare(op.outputs[i], std::nullopt);
         continue;
       }
-      // A size that both stand-ins give could still be a slice's limit, unless the converter found it too.
+      // Both trial sizes can give the same size by chance, as when a slice clamps them. So a size counts as fixed only
+      // if the converter has declared it too.
       const Shape& declared = function_.type(op.outputs[i]).shape;
       Shape shape = some[i].shape;
       for (int axis = 0; axis < shape.rank() && !is_static; ++axis) {
@@ -128,7 +134,8 @@ class Repairer {
     declare(op.outputs[0], shape);
   }
 
-  /// Gives the op the scalars themselves in place of their [1], if only then its result has the declared rank.
+  /// A reader of a scalar that is declared as [1] may expect either shape. This gives it the true scalars if that is
+  /// the only way in which its result gets the declared rank.
   void read_true_scalars(ir::Op& op) {
     if (scalars_.empty() || op.outputs.empty()) return;
     ir::Op other = op;

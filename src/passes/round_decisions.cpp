@@ -12,17 +12,14 @@
 #include <optional>
 #include <set>
 
+#include "ops/registry.h"
 #include "passes/exactness.h"
-#include "passes/round_dequantized.h"
+#include "passes/function_passes.h"
 
 namespace milrun::passes {
 namespace {
 
 using ir::ValueId;
-
-bool is_comparison(const ir::Op& op) {
-  return is_one_of(op, {"equal", "greater", "greater_equal", "less", "less_equal", "not_equal", "thresholded_relu"});
-}
 
 std::vector<const ir::Op*> decisions_of(const ir::Function& function) {
   std::vector<const ir::Op*> decisions;
@@ -54,7 +51,7 @@ class Roundings {
       if (levels_[id] != Exactness::kConstant) return is_exact(id);
       const Constant* constant = function_.constant(id);
       // The constant in `id == 50257` is 50272, which only a rounded id can equal.
-      if (is_comparison(decision)) return constant != nullptr && is_small_and_exact(*constant);
+      if (ops::has_trait(decision, ops::kComparison)) return constant != nullptr && is_small_and_exact(*constant);
       return constant == nullptr || has_exact_large_values(*constant);
     });
   }
@@ -120,7 +117,7 @@ class Roundings {
     // Where a loop scatters into one tensor, rounding the result would copy all of it in every iteration. The decisions
     // round their own operands instead.
     if (derivation == Derivation::kReduction && graph_.is_in_loop(id) &&
-        graph_.producer(id)->kind.starts_with("scatter")) {
+        ops::has_trait(*graph_.producer(id), ops::kScatter)) {
       has_wide_sums_ = true;
       return true;
     }
@@ -188,12 +185,13 @@ class RoundingInserter {
 }  // namespace
 
 bool is_decision(const ir::Op& op, const ir::Function& function) {
-  const bool decides = is_comparison(op) ||
-                       is_one_of(op, {"ceil", "floor", "floor_div", "mod", "non_zero", "range_1d", "round", "sign"}) ||
-                       (op.kind == "cast" && !is_float(function.type(op.outputs[0]).dtype));
+  const bool decides = ops::has_trait(op, ops::kDecision) ||
+                       (ops::has_trait(op, ops::kCast) && !is_float(function.type(op.outputs[0]).dtype));
   return decides && !float_operands(op, function).empty();
 }
 
+// restore_divisions: x * fp16(1 / n) -> x / n, where x comes from integers and leads to a decision. A count of samples
+// may have no fp16 value, so the declared types give no answer for it, and the source model's has to be kept.
 void restore_divisions(ir::Function& function) {
   const Roundings roundings(function);
   const auto restore = [&](const auto& self, ir::Block& block) -> void {
@@ -213,6 +211,7 @@ void round_decisions(ir::Function& function) {
   roundings.find();
   if (!roundings.results.empty() || !roundings.operands.empty())
     RoundingInserter(function, roundings).rewrite(function.body);
+  // Declaring an op fp32 keeps it off the approximate methods.
   for (const ValueId id : roundings.computed) function.values[id].type.dtype = DType::kFp32;
 }
 

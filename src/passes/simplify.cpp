@@ -71,7 +71,7 @@ void merge_with_earlier_transpose(Graph& graph, const Op& op) {
 void absorb_into_matmul(Graph& graph, const Op& matmul, std::string_view operand, std::string_view flag) {
   const Op* transpose = graph.producer(matmul.arg(operand));
   std::optional<Shape> perm = perm_of(graph, transpose);
-  const std::optional<double> is_transposed = graph.scalar(matmul, flag, 0);
+  const std::optional<double> is_transposed = graph.scalar(matmul, flag);
   if (!perm || !is_transposed || perm->rank() < 2) return;
   const int last = perm->rank() - 1;
   if ((*perm)[last - 1] != last) return;

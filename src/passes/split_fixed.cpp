@@ -11,7 +11,7 @@ namespace {
 
 /// What a value depends on.
 enum class Source : std::uint8_t { kConstants, kFixed, kCall };
-enum class Use : std::uint8_t { kNone, kShape, kElements };
+enum class Need : std::uint8_t { kNone, kShape, kElements };
 
 std::vector<Source> sources_of(const ir::Function& function, std::span<const ir::ValueId> fixed) {
   std::vector<Source> sources(function.values.size(), Source::kConstants);
@@ -31,41 +31,41 @@ std::vector<Source> sources_of(const ir::Function& function, std::span<const ir:
   return sources;
 }
 
-void note_uses(const ir::Op& op, const ir::Function& function, bool is_for_shape, std::vector<Use>& uses) {
-  if (!op.blocks.empty()) return ir::for_each_read(op, [&](ir::ValueId id) { uses[id] = Use::kElements; });
+void note_needs(const ir::Op& op, const ir::Function& function, bool is_for_shape, std::vector<Need>& needs) {
+  if (!op.blocks.empty()) return ir::for_each_read(op, [&](ir::ValueId id) { needs[id] = Need::kElements; });
   const ops::Binding binding = ops::bind(op, function);
   for (size_t i = 0; i < binding.def->params.size(); ++i) {
     const bool reads_shape = (binding.def->params[i].flags & ops::kShapeOnly) != 0 || (is_for_shape && i == 0);
     for (const ir::ValueId id : binding.operands_of(i))
-      uses[id] = std::max(uses[id], reads_shape ? Use::kShape : Use::kElements);
+      needs[id] = std::max(needs[id], reads_shape ? Need::kShape : Need::kElements);
   }
 }
 
 /// Drops the ops that the results do not need, and those whose source is `taken`, which the other function computes.
 /// Returns the values of that source that are still read, and so have to be passed in.
 std::vector<ir::ValueId> prune(ir::Function& function, std::span<const Source> sources, Source taken) {
-  std::vector<Use> uses(function.values.size(), Use::kNone);
-  for (const ir::ValueId id : function.body.results) uses[id] = Use::kElements;
+  std::vector<Need> needs(function.values.size(), Need::kNone);
+  for (const ir::ValueId id : function.body.results) needs[id] = Need::kElements;
   std::vector<ir::ValueId> passed;
   std::vector<ir::Op> kept;
   for (auto op = function.body.ops.rbegin(); op != function.body.ops.rend(); ++op) {
-    Use use = Use::kNone;
-    for (const ir::ValueId id : op->outputs) use = std::max(use, uses[id]);
+    Need need = Need::kNone;
+    for (const ir::ValueId id : op->outputs) need = std::max(need, needs[id]);
     const Source source = op->outputs.empty() ? Source::kCall : sources[op->outputs[0]];
     // A view of which only the shape is read, such as heads tiled for attention, stays: passing it would mean storing
     // it.
-    const bool is_for_shape = use == Use::kShape && ops::find_op(op->kind)->view != nullptr;
+    const bool is_for_shape = need == Need::kShape && ops::find_op(op->kind)->view != nullptr;
     if (source == taken && !is_for_shape) {
       std::ranges::copy_if(op->outputs, std::back_inserter(passed),
-                           [&](ir::ValueId id) { return uses[id] != Use::kNone; });
-    } else if (source == Source::kCall || use != Use::kNone) {
-      note_uses(*op, function, is_for_shape, uses);
+                           [&](ir::ValueId id) { return needs[id] != Need::kNone; });
+    } else if (source == Source::kCall || need != Need::kNone) {
+      note_needs(*op, function, is_for_shape, needs);
       kept.push_back(std::move(*op));
     }
   }
   function.body.ops.assign(std::make_move_iterator(kept.rbegin()), std::make_move_iterator(kept.rend()));
   std::ranges::copy_if(function.body.params, std::back_inserter(passed),
-                       [&](ir::ValueId id) { return sources[id] == taken && uses[id] != Use::kNone; });
+                       [&](ir::ValueId id) { return sources[id] == taken && needs[id] != Need::kNone; });
   return passed;
 }
 

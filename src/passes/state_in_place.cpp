@@ -46,7 +46,7 @@ bool scale_rows(Graph& graph, const Op& write, ValueId factors) {
 bool is_one_hot(const Graph& graph, ValueId id) {
   if (const Op* cast = graph.producer(id, "cast")) id = cast->arg("x");
   const Op* one_hot = graph.producer(id, "one_hot");
-  return graph.producer(id, "equal") != nullptr || (one_hot != nullptr && graph.scalar(*one_hot, "off_value", 0) == 0);
+  return graph.producer(id, "equal") != nullptr || (one_hot != nullptr && graph.scalar(*one_hot, "off_value") == 0);
 }
 
 /// Matches an addend transpose(reshape(one_hot' * values)), where the reshape keeps the first axis and the transpose
@@ -56,7 +56,7 @@ bool add_to_slots(Graph& graph, const Op& write, ValueId addend) {
   const std::optional<Shape> perm = perm_of(graph, transpose);
   const Op* reshape = perm ? graph.sole_producer(transpose->arg("x"), "reshape") : nullptr;
   const Op* matmul = reshape != nullptr ? graph.sole_producer(reshape->arg("x"), "matmul") : nullptr;
-  if (matmul == nullptr || graph.scalar(*matmul, "transpose_x", 0) != 1 || graph.scalar(*matmul, "transpose_y", 0) != 0)
+  if (matmul == nullptr || graph.scalar(*matmul, "transpose_x") != 1 || graph.scalar(*matmul, "transpose_y") != 0)
     return false;
   const ir::Type& weights = graph.type(matmul->arg("x"));
   const ir::Type& values = graph.type(matmul->arg("y"));

@@ -87,9 +87,14 @@ IndexRange range_wanted_by(const ir::Function& function, const Use& use) {
   return {};
 }
 
+/// Whether the operand is a variance, or an element-wise op divides by it or takes its logarithm or root. The epsilon
+/// of such an op counts too.
 bool needs_positive(const Use& use) {
-  return is_one_of(use.op->kind, {"inverse", "log", "rsqrt", "sqrt"}) || use.param == "variance" ||
-         (use.op->kind == "real_div" && use.param == "y");
+  constexpr unsigned kRoles = ops::kDivisor | ops::kLogArgument | ops::kRadicand;
+  const ir::Op& op = *use.op;
+  if (use.param == "variance") return true;
+  return ops::has_role(op, use.param, kRoles | ops::kEpsilon) && ops::operand_with_role(op, kRoles) != ir::kNoValue &&
+         ops::has_trait(op, ops::kElementwise) && !ops::has_trait(op, ops::kDecision);
 }
 
 }  // namespace
@@ -103,7 +108,8 @@ ValueFlow::ValueFlow(const ir::Function& function)
         reads.push_back({uses_[value].emplace_back(Use{&op, arg.name}), value});
     }
   });
-  // One sweep backwards, as following each weight forwards would walk a residual stream once a layer.
+  // This is one sweep backwards, since following each weight forwards would walk the residual stream once for each
+  // layer.
   const auto is_marked = [this](ir::ValueId id) { return must_be_positive(id); };
   std::for_each(reads.rbegin(), reads.rend(), [&](const Arrival& read) {
     if (needs_positive(read) || (pass_through(function, read) && std::ranges::any_of(read.op->outputs, is_marked)))

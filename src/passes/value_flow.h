@@ -1,4 +1,5 @@
-// Follows a value to the places where it matters, so that stand-in inputs and weights can suit them.
+// Follows a value downstream to see what it is used as: an index, a length, a mask or a divisor. The makers of random
+// inputs and weights then give it values that such a use accepts.
 #pragma once
 
 #include <algorithm>
@@ -53,7 +54,8 @@ class ValueFlow {
 
   const ir::Function& function() const { return function_; }
   std::span<const Use> uses(ir::ValueId value) const { return uses_[value]; }
-  /// Once earlier searches have used up their common allowance, it gives only the nearest.
+  /// The places that the value reaches, nearest first. All searches share a budget of visits, and once that is spent,
+  /// each gives only the nearest places.
   std::vector<Arrival> arrivals(ir::ValueId value) const;
   IndexRange index_range(ir::ValueId value) const;
 
@@ -70,7 +72,8 @@ class ValueFlow {
   const ir::Function& function_;
   std::vector<std::vector<Use>> uses_;
   std::vector<char> must_be_positive_;
-  /// Thousands of inputs could each lead into the same long chain.
+  /// The budget of `arrivals`. Without one, thousands of inputs that lead into one long chain would take quadratic
+  /// time.
   mutable int64_t spare_visits_ = int64_t{4} << 20;
 };
 

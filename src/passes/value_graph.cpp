@@ -10,23 +10,15 @@ namespace {
 using ir::ValueId;
 
 bool is_selection(const ir::Op& op, const ir::Function& function) {
-  if (op.kind == "cast") {
+  if (ops::has_trait(op, ops::kCast)) {
     return function.type(op.outputs[0]).dtype != DType::kFp16 || function.type(op.arg("x")).dtype == DType::kFp16;
   }
-  if (op.kind.starts_with("scatter")) {
+  if (ops::has_trait(op, ops::kScatter)) {
     const Constant* mode = function.constant(op.arg("mode"));
     return mode != nullptr && mode->as<Strings>() != nullptr &&
            mode->as<Strings>()->values == std::vector<std::string>{"update"};
   }
-  // clang-format off
-  return ops::find_op(op.kind)->view != nullptr || op.kind.starts_with("gather") || op.kind.starts_with("list_") ||
-         op.kind.ends_with("nearest_neighbor") ||
-         is_one_of(op, {"abs", "band_part", "batch_to_space", "ceil", "clip", "concat", "depth_to_space", "fill",
-                        "fill_like", "floor", "make_list", "maximum", "minimum", "one_hot", "pad", "pixel_shuffle",
-                        "pixel_unshuffle", "relu", "relu6", "reverse_sequence", "round", "select", "sign",
-                        "slice_update", "space_to_batch", "space_to_depth", "stack", "threshold", "thresholded_relu",
-                        "tile"});
-  // clang-format on
+  return ops::has_trait(op, ops::kMoves | ops::kSelects);
 }
 
 }  // namespace
@@ -61,13 +53,12 @@ ValueGraph::ValueGraph(const ir::Function& function)
 Derivation ValueGraph::derivation(ValueId id) const {
   const ir::Op* op = producers_[id];
   if (op == nullptr) return aliases_.contains(id) ? Derivation::kSelection : Derivation::kGiven;
-  if (op->kind == "read_state") return Derivation::kGiven;
+  const ops::OpDef& def = *ops::find_op(op->kind);
+  if (def.has(ops::kReadsState)) return Derivation::kGiven;
   if (is_selection(*op, function_)) return Derivation::kSelection;
-  if (ops::find_op(op->kind)->lower != nullptr || op->kind == "batch_norm") return Derivation::kElementwise;
-  if (is_one_of(*op, {"conv", "conv_transpose", "einsum", "linear", "matmul"})) return Derivation::kMatmul;
-  const bool reduces = op->kind.starts_with("reduce_") || op->kind.starts_with("scatter") ||
-                       op->kind.ends_with("_pool") || is_one_of(*op, {"cumsum", "topk"});
-  return reduces ? Derivation::kReduction : Derivation::kOther;
+  if (def.has(ops::kElementwise)) return Derivation::kElementwise;
+  if (def.has(ops::kMatmul)) return Derivation::kMatmul;
+  return def.has(ops::kReduction) ? Derivation::kReduction : Derivation::kOther;
 }
 
 std::vector<ValueId> ValueGraph::sources(ValueId id) const {

@@ -80,7 +80,7 @@ class Verifier {
     for (size_t i = 0; i < given.size(); ++i) {
       const ir::Type& a = function_.type(given[i]);
       const ir::Type& b = function_.type(wanted[i]);
-      // The passes know a state by its one name.
+      // The passes find the reads and writes of a state by its id, so it must have no alias.
       if (a.kind == ir::ValueKind::kState) fail("among {}, number {} is a state; use it by its own name", what, i + 1);
       if (a.kind != b.kind || !ops::is_same_sort(a.dtype, b.dtype))
         fail("among {}, number {} is {}; expected {}", what, i + 1, to_string(a), to_string(b));

@@ -1,3 +1,4 @@
+// The verifier. It runs each op's shape rule against the declared types, so that the passes can trust them.
 #pragma once
 
 #include <string_view>
@@ -5,9 +6,6 @@
 #include "ir/program.h"
 
 namespace milrun::passes {
-
-/// Turns the `constexpr_*` ops into constants in stored form. The function's weights must be bound.
-void fold_constexpr(ir::Function& function, std::string_view source);
 
 /// Checks every op's operands and results, and changes nothing. Sizes that depend on a flexible input are checked on
 /// each call instead.

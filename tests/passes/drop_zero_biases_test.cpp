@@ -15,7 +15,8 @@ bool keeps_bias(const std::vector<double>& bias, bool has_constant_weight = true
       has_constant_weight ? function.add_constant(test::typed(DType::kFp16, {3, 2}, {1, 2, 3, 4, 5, 6})) : x;
   const ir::ValueId added = function.add_constant(test::typed(DType::kFp16, {3}, bias));
   function.body = {{x}, {{"linear", {{"x", {x}}, {"weight", {weight}}, {"bias", {added}}}, {y}}}, {y}};
-  run_passes(function, "test", true);
+  CopyBudget budget;
+  run_pipeline(function, "test", {}, budget);
   return function.body.ops.at(0).arg("bias") != ir::kNoValue;
 }
 

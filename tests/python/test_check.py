@@ -231,6 +231,44 @@ def test_choices_that_fp16_makes_otherwise(tmp_path, body, row, expected, words)
     assert words in report.findings[0].message
 
 
+def test_a_mask_is_harmless_before_any_exponential(tmp_path):
+    for function in ("exp", "exp2"):
+        body = f"{T} low = mul(x = x, y = fp16(-30000)); {T} y = {function}(x = low);"
+        report = milrun.check(program(tmp_path, body), with_row(0, 0, 0, 0))
+        assert summary(report) == [("note", "overflow", "low")], function
+
+
+@pytest.mark.parametrize(
+    "move",
+    [
+        "reshape(x = image, shape = tensor<int32, [4]>([2, 1, 2, 2]))",
+        "pixel_shuffle(x = image, upscale_factor = int32(2))",
+        "depth_to_space(x = image, block_size = int32(2))",
+    ],
+)
+def test_a_mask_stays_one_through_any_op_that_moves_elements(tmp_path, move):
+    body = f"""
+    {T} low = mul(x = x, y = fp16(-30000));
+    tensor<fp16, [2, 4, 1, 1]> image = reshape(x = low, shape = tensor<int32, [4]>([2, 4, 1, 1]));
+    tensor<fp16, [2, 1, 2, 2]> moved = {move};
+    tensor<fp16, [2, 1, 2, 2]> y = exp(x = moved);
+    """
+    assert summary(milrun.check(program(tmp_path, body), with_row(0, 0, 0, 0))) == [("note", "overflow", "low")]
+
+
+@pytest.mark.parametrize(
+    "matmul", ["matmul(x = rows, y = tiny)", 'einsum(values = (rows, tiny), equation = string("chw,whr->chr"))']
+)
+def test_a_lost_weight_is_reported_for_any_matmul(tmp_path, matmul):
+    body = f"""
+    tensor<fp16, [8, 1, 1]> rows = reshape(x = x, shape = tensor<int32, [3]>([8, 1, 1]));
+    tensor<fp16, [1, 1, 1]> tiny = const()[val = tensor<fp16, [1, 1, 1]>([[[0x1p-23]]])];
+    tensor<fp16, [8, 1, 1]> y = {matmul};
+    """
+    report = milrun.check(program(tmp_path, body), {"x": ONES})
+    assert [constant["name"] for constant in report.data["lost_constants"]] == ["tiny"]
+
+
 def test_a_nan_does_not_hide_the_ranges_after_it(tmp_path):
     body = MASK.replace(" y = softmax", " shares = softmax") + f"{T} scaled = mul(x = shares, y = fp16(2000));"
     report = milrun.check(program(tmp_path, f"{body} {T} y = mul(x = scaled, y = scaled);"), with_row(0, 0, 0, 0))

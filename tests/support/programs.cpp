@@ -7,7 +7,6 @@
 #include "importers/coreml.h"
 #include "importers/random_weights.h"
 #include "passes/pipeline.h"
-#include "passes/verify.h"
 #include "support/property.h"
 #include "support/temp_dir.h"
 
@@ -63,9 +62,8 @@ std::string Program::optimized_ops() const {
   ir::Program program = importers::read_mil_text(mil_, "model.mil");
   importers::bind_random_weights(program, 0);
   ir::Function& function = program.functions.front();
-  passes::fold_constexpr(function, program.source);
-  passes::verify(function, program.source);
-  passes::run_passes(function, program.source, true);
+  passes::CopyBudget budget;
+  passes::run_pipeline(function, program.source, {.precision = Precision::kFp32, .round_decisions = false}, budget);
   std::string kinds;
   ir::for_each_op(function.body, [&](const ir::Op& op) { kinds += (kinds.empty() ? "" : " ") + op.kind; });
   return kinds;

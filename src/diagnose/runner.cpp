@@ -1,4 +1,4 @@
-#include "diagnose/lane.h"
+#include "diagnose/runner.h"
 
 #include <algorithm>
 #include <numeric>
@@ -13,7 +13,7 @@
 
 namespace milrun::diagnose {
 
-Subject::Subject(const std::filesystem::path& path, const Options& options) : name(path.string()) {
+LoadedModel::LoadedModel(const std::filesystem::path& path, const Options& options) : name(path.string()) {
   importers::ModelFile file = importers::read_model(path);
   source = file.program.source;
   const size_t index = runtime::choose_function(runtime::describe(file.program), options.function, name);
@@ -26,13 +26,13 @@ Subject::Subject(const std::filesystem::path& path, const Options& options) : na
   function = std::move(file.program.functions[index]);
 }
 
-Lane::Lane(const Subject& subject, const ir::Function& function, Precision precision, int threads,
-           runtime::CompiledFunction::Decisions decisions)
-    : name_(subject.name),
-      compiled_(function, subject.source, {.precision = precision, .threads = threads, .optimize = false}, budget_,
+Runner::Runner(const LoadedModel& model, const ir::Function& function, Precision precision, int threads,
+               runtime::CompiledFunction::Decisions decisions)
+    : name_(model.name),
+      compiled_(function, model.source, {.precision = precision, .threads = threads, .optimize = false}, budget_,
                 decisions) {}
 
-std::vector<Tensor> Lane::accept(const InputSet& inputs) const {
+std::vector<Tensor> Runner::accept(const InputSet& inputs) const {
   try {
     return runtime::accept_inputs(function().info, inputs.tensors);
   } catch (const Error& error) {
@@ -40,7 +40,7 @@ std::vector<Tensor> Lane::accept(const InputSet& inputs) const {
   }
 }
 
-std::vector<StateBuffer> Lane::make_states(const TensorMap& given) const {
+std::vector<StateBuffer> Runner::make_states(const TensorMap& given) const {
   const std::vector<Feature>& features = function().info.states;
   for (const TensorMap::Entry& entry : given) {
     if (std::ranges::find(features, entry.first, &Feature::name) == features.end())
@@ -62,23 +62,23 @@ std::vector<StateBuffer> Lane::make_states(const TensorMap& given) const {
   return states;
 }
 
-TensorMap Lane::call(std::span<const Tensor> inputs, std::vector<StateBuffer>& states, FunctionRef<void(Moment)> watch,
-                     const std::function<bool()>& cancelled) const {
-  PacedCall call(*this, inputs, states, cancelled);
-  while (const std::optional<Moment> moment = call.next()) watch(*moment);
+TensorMap Runner::call(std::span<const Tensor> inputs, std::vector<StateBuffer>& states,
+                       FunctionRef<void(Snapshot)> watch, const std::function<bool()>& cancelled) const {
+  SteppedCall call(*this, inputs, states, cancelled);
+  while (const std::optional<Snapshot> snapshot = call.next()) watch(*snapshot);
   return call.finish();
 }
 
-PacedCall::PacedCall(const Lane& lane, std::span<const Tensor> inputs, std::vector<StateBuffer>& states,
-                     const std::function<bool()>& cancelled) {
+SteppedCall::SteppedCall(const Runner& runner, std::span<const Tensor> inputs, std::vector<StateBuffer>& states,
+                         const std::function<bool()>& cancelled) {
   for (StateBuffer& state : states) states_.push_back(&state);
   keeping_error([&] {
-    execution_.emplace(lane.compiled_, inputs, states_,
+    execution_.emplace(runner.compiled_, inputs, states_,
                        runtime::CallContext{.cancelled = &cancelled, .keeps_operands = true});
   });
 }
 
-void PacedCall::keeping_error(FunctionRef<void()> action) {
+void SteppedCall::keeping_error(FunctionRef<void()> action) {
   try {
     action();
   } catch (const Error& error) {
@@ -88,26 +88,26 @@ void PacedCall::keeping_error(FunctionRef<void()> action) {
   }
 }
 
-std::optional<Moment> PacedCall::next() {
+std::optional<Snapshot> SteppedCall::next() {
   while (execution_) {
     const runtime::Step* step = nullptr;
     keeping_error([&] { step = execution_->step(); });
     if (step == nullptr) break;
-    if (!step->is_shape_only && step->def().since != ops::kInternalOp) return Moment{step, execution_->values()};
+    if (!step->is_shape_only && step->def().since != ops::kInternalOp) return Snapshot{step, execution_->values()};
   }
   return std::nullopt;
 }
 
-TensorMap PacedCall::finish() {
+TensorMap SteppedCall::finish() {
   if (error_) std::rethrow_exception(error_);
   return execution_->finish();
 }
 
-ConstantPtr rerun(Moment moment, std::span<const Replacement> replacements) {
-  ops::Binding binding = moment.step->binding;
+ConstantPtr rerun(Snapshot snapshot, std::span<const Replacement> replacements) {
+  ops::Binding binding = snapshot.step->binding;
   std::vector<ops::Operand> table;
   table.reserve(binding.operands.size());
-  for (const ir::ValueId id : binding.operands) table.push_back(moment.table[id]);
+  for (const ir::ValueId id : binding.operands) table.push_back(snapshot.table[id]);
   std::iota(binding.operands.begin(), binding.operands.end(), 0);
   for (size_t param = 0; param < binding.def->params.size(); ++param) {
     const auto found = std::ranges::find(replacements, binding.def->params[param].name.text, &Replacement::param);
@@ -115,7 +115,8 @@ ConstantPtr rerun(Moment moment, std::span<const Replacement> replacements) {
     table[binding.starts[param]] = ops::operand_of({"", ir::Type{*found->constant}, found->constant});
   }
   ops::Types types;
-  for (const ir::ValueId id : moment.op().outputs) types.push_back({moment.table[id].dtype, moment.table[id].shape});
+  for (const ir::ValueId id : snapshot.op().outputs)
+    types.push_back({snapshot.table[id].dtype, snapshot.table[id].shape});
   return ops::evaluate(binding, table, types).front();
 }
 

@@ -1,4 +1,4 @@
-// A function that runs op by op, and shows each step to its caller.
+// Runs a function op by op, with nothing fused, and shows its caller a snapshot of the values after each step.
 #pragma once
 
 #include <exception>
@@ -14,8 +14,8 @@
 namespace milrun::diagnose {
 
 /// One function of a model as it was read, with its weights.
-struct Subject {
-  Subject(const std::filesystem::path& path, const Options& options);
+struct LoadedModel {
+  LoadedModel(const std::filesystem::path& path, const Options& options);
 
   std::string name;    ///< The path as the user gave it.
   std::string source;  ///< The file that holds the graph.
@@ -29,20 +29,21 @@ struct InputSet {
 };
 
 /// A step that has just run. Its operands and results are valid until the call goes on.
-struct Moment {
+struct Snapshot {
   const runtime::Step* step = nullptr;
   const ops::Operand* table = nullptr;
 
   const ir::Op& op() const { return *step->op; }
 };
 
-class Lane {
+/// A function that is compiled for runs in one precision. `check` and `compare` each run two side by side.
+class Runner {
  public:
-  /// `function` is the subject's, or a changed copy. `precision` is kFp32 or kFp16.
-  Lane(const Subject& subject, const ir::Function& function, Precision precision, int threads,
-       runtime::CompiledFunction::Decisions decisions = runtime::CompiledFunction::Decisions::kRounded);
+  /// `function` is the model's, or a changed copy. `precision` is kFp32 or kFp16.
+  Runner(const LoadedModel& model, const ir::Function& function, Precision precision, int threads,
+         runtime::CompiledFunction::Decisions decisions = runtime::CompiledFunction::Decisions::kRounded);
 
-  /// As it runs. Each value has the id that it had in the subject.
+  /// The function after the passes. Each value has the id that it had in the model.
   const ir::Function& function() const { return compiled_.plan().function; }
 
   /// The inputs in the function's order and types.
@@ -50,12 +51,12 @@ class Lane {
   /// The function's states: those in `given`, or else zeros.
   std::vector<StateBuffer> make_states(const TensorMap& given) const;
 
-  /// `watch` sees the steps that the program itself names and that have to run.
-  TensorMap call(std::span<const Tensor> inputs, std::vector<StateBuffer>& states, FunctionRef<void(Moment)> watch,
+  /// `watch` sees each step that computes elements, except those of the ops that milrun has added.
+  TensorMap call(std::span<const Tensor> inputs, std::vector<StateBuffer>& states, FunctionRef<void(Snapshot)> watch,
                  const std::function<bool()>& cancelled = {}) const;
 
  private:
-  friend class PacedCall;
+  friend class SteppedCall;
 
   std::string name_;
   passes::CopyBudget budget_;
@@ -64,14 +65,14 @@ class Lane {
 
 /// A call that takes one step each time it is asked to, so that another can run beside it and neither has to keep its
 /// tensors.
-class PacedCall {
+class SteppedCall {
  public:
   /// The arguments must outlive it.
-  PacedCall(const Lane& lane, std::span<const Tensor> inputs, std::vector<StateBuffer>& states,
-            const std::function<bool()>& cancelled);
+  SteppedCall(const Runner& runner, std::span<const Tensor> inputs, std::vector<StateBuffer>& states,
+              const std::function<bool()>& cancelled);
 
   /// Nothing once the call has ended, or failed. It throws only if the call is cancelled.
-  std::optional<Moment> next();
+  std::optional<Snapshot> next();
   /// Runs the rest, and returns the outputs or throws the call's error.
   TensorMap finish();
 
@@ -90,6 +91,6 @@ struct Replacement {
 };
 
 /// The first result of a step, had it been given these constants in place of some operands of the same shapes.
-ConstantPtr rerun(Moment moment, std::span<const Replacement> replacements);
+ConstantPtr rerun(Snapshot snapshot, std::span<const Replacement> replacements);
 
 }  // namespace milrun::diagnose

@@ -1,22 +1,24 @@
-// keep_small_results: declares fp32 the first matmuls of a program, where their small results matter as much as their
-// large ones. That keeps them off the int16 method.
+// The passes that only one precision needs: the first for `auto`, and the second for `fp16`.
+#include <algorithm>
+#include <set>
+
+#include "ops/registry.h"
+#include "passes/exactness.h"
+#include "passes/function_passes.h"
+#include "passes/graph.h"
+#include "passes/value_graph.h"
+
+namespace milrun::passes {
+
+// keep_input_matmuls_fp32: declares fp32 the first matmuls of a program, where their small results matter as much as
+// their large ones. That keeps them off the int16 method.
 //
 // The error of an integer matmul is about the same for all results, so small ones lose their digits. Deep in a network,
 // fp16 loses them too, since its operands are rounded. But a matmul on an input has little or no rounding before it, so
 // fp16 gives even its smallest results three digits. The difference shows once the results meet a logarithm, a root or
 // a division, as the bins of a spectrum do, or a function that saturates for the large ones.
-#include "passes/keep_small_results.h"
 
-#include <algorithm>
-#include <set>
-
-#include "ops/registry.h"
-#include "passes/value_graph.h"
-
-namespace milrun::passes {
 namespace {
-
-using ir::ValueId;
 
 /// How much rounding fp16 would have done on the way to a value, from least to most.
 enum class Origin : std::uint8_t {
@@ -42,9 +44,10 @@ std::vector<Origin> origins_of(const ir::Function& function, const ValueGraph& g
 
 /// The operand in which a small absolute error near zero gives a large error in the result, or kNoValue.
 ValueId magnified_operand(const ir::Op& op) {
-  if (op.kind == "real_div") return op.arg("y");
-  const bool magnifies = is_one_of(op, {"inverse", "l2_norm", "log", "pow", "reduce_log_sum", "rsqrt", "sqrt"});
-  return magnifies ? op.arg("x") : ir::kNoValue;
+  if (is_one_of(op, {"l2_norm", "pow"})) return op.arg("x");
+  // The matmuls before a decision, such as `mod`, are left to round_decisions.
+  if (ops::has_trait(op, ops::kDecision)) return ir::kNoValue;
+  return ops::operand_with_role(op, ops::kDivisor | ops::kLogArgument | ops::kRadicand);
 }
 
 bool is_nonlinear(const ir::Op& op) {
@@ -89,7 +92,7 @@ class MatmulWidener {
 
 }  // namespace
 
-void keep_small_results(ir::Function& function) {
+void keep_input_matmuls_fp32(ir::Function& function) {
   std::vector<ValueId> magnified;
   std::vector<ValueId> nonlinear_operands;
   ir::for_each_op(function.body, [&](const ir::Op& op) {
@@ -100,6 +103,29 @@ void keep_small_results(ir::Function& function) {
   // A filter bank may lie between a Fourier transform and its logarithm.
   widener.widen_before(magnified, Derivation::kReduction, 1, Origin::kComputed);
   widener.widen_before(nonlinear_operands, Derivation::kElementwise, 0, Origin::kCopied);
+}
+
+// round_dequantized: op(quantized weight) -> op(decode(quantized weight)), in fp16 mode. Kernels dequantize in fp32 as
+// they read, while the program declares the dequantized weights as fp16. As the result of a step of their own, they are
+// rounded like any other.
+
+void round_dequantized(ir::Function& function, std::string_view source) {
+  Graph::edit_blocks(function, source, [](Graph& graph) {
+    graph.for_each_op([&](const Op& op) {
+      // A gather's result is rounded anyway, so its table need not be decoded.
+      if (ops::has_trait(op, ops::kGather)) return;
+      std::vector<ir::Arg> args = op.args;
+      bool changed = false;
+      for (ir::Arg& arg : args) {
+        for (ValueId& id : arg.values) {
+          if (!is_dequantized(graph.constant(id))) continue;
+          id = graph.add_op(op, "decode", {{"x", {id}}}, graph.type(id));
+          changed = true;
+        }
+      }
+      if (changed) graph.replace(op, op.kind, std::move(args));
+    });
+  });
 }
 
 }  // namespace milrun::passes
