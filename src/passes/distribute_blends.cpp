@@ -1,5 +1,6 @@
-// distribute_blends: matmul(x, cache * kept + column * written) -> matmul(x, cache) * kept + matmul(x, column) *
-// written.
+// distribute_blends:
+//
+//   matmul(x, cache * kept + column * written) -> matmul(x, cache) * kept + matmul(x, column) * written
 //
 // A decoder whose KV cache is a plain input inserts the new column by such a blend, where `kept` and `written` have one
 // weight for each position. That rewrites the whole cache on each call, which costs more than the GEMV that reads it.

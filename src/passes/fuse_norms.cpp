@@ -6,8 +6,7 @@
 namespace milrun::passes {
 
 // fuse_norms: x / sqrt(mean(x^2) + epsilon) -> rms_norm(x), in its usual spellings. If x is itself y - mean(y), it
-// becomes layer_norm(y). One kernel then does the work of four to seven ops, each of which would go over the whole
-// tensor.
+// becomes layer_norm(y). One kernel then reads the tensor, in place of several ops that each go over all of it.
 
 namespace {
 

@@ -2,8 +2,7 @@
 // the other passes can rely on them. Any other fault is left for the verifier to report.
 //
 // - coremltools gives `select` the shape of its two choices, even if the condition is larger, and infers all later
-// shapes
-//   from that. The pass broadcasts the condition in, and infers the shapes downstream again.
+//   shapes from that. The pass broadcasts the condition in, and infers the shapes downstream again.
 // - ONNX Runtime's writer declares a scalar result as [1]. The pass adds an `expand_dims` that makes this true.
 #include <algorithm>
 #include <optional>
