@@ -1,7 +1,6 @@
 #pragma once
 
 #include <optional>
-#include <string_view>
 
 #include "core/tensor_ref.h"
 #include "kernels/context.h"
@@ -38,9 +37,6 @@ enum class AttentionMethod : std::uint8_t {
   kGemv,   ///< For up to four queries of a head: two GEMVs, which read an fp16 KV cache in place.
   kFlash,  ///< A tile of queries against a block of keys at a time, with an online softmax.
 };
-
-/// "gemv" or "flash".
-std::string_view to_string(AttentionMethod method);
 
 /// Looks only at `group` and at the shapes of `query`, `keys` and `out`. It is so quick that `attend` asks it itself.
 AttentionMethod choose_method(const Attention& attention);

@@ -43,7 +43,7 @@ struct ListLength {
   static constexpr std::string_view name = "list_length";
   static constexpr Param params[] = {{"ls", kList | kData}};
   static constexpr Properties properties = {
-      .traits = kMoves, .flops = no_flops, .regions = needs_everything, .bound = unbounded};
+      .traits = kNoTraits, .flops = no_flops, .regions = needs_everything, .bound = unbounded};
 
   static Types infer(const Call& /*call*/) { return {{DType::kInt32, {}}}; }
   static void run(const Call& call, Outputs out) { *out[0].ints() = static_cast<int32_t>(call.list("ls").length()); }

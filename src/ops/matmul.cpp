@@ -406,8 +406,8 @@ NormBound norm_of_layer(const NormQuery& query, int channel_axis) {
     return {};
   const int64_t first = vectors.box.begin[channel_axis] / vectors.length * vectors.length;
   const int64_t last = round_up(vectors.box.end[channel_axis], vectors.length);
-  const auto [known, is_new] =
-      query.analysis.layer_norms.try_emplace({vectors.tensor, first, last, vectors.length}, NormBound().factor);
+  const auto [known, is_new] = query.analysis.norms_of_layer_outputs.try_emplace(
+      {vectors.tensor, first, last, vectors.length}, NormBound().factor);
   if (is_new) {
     const std::span<const float> gamma = norm->floats("gamma");
     const std::span<const float> beta = norm->floats("beta");

@@ -158,8 +158,6 @@ struct BatchNorm {
   static constexpr std::string_view name = "batch_norm";
   static constexpr Param params[] = {
       {"x", kFloat | kStrided}, {"mean", kFloat | kData}, {"variance", kFloat | kData}, kGamma, kBeta, kNormEpsilon};
-  static constexpr Properties properties = {
-      .traits = kElementwise, .flops = flops_per_output<3>, .regions = needs_everything, .bound = finite_with_epsilon};
 
   static Types infer(const Call& call) { return infer_per_channel(call); }
 
@@ -187,6 +185,14 @@ struct BatchNorm {
     f.apply(Opcode::kMulAdd, centered, f.read(scale, spatial), shift);
     kernels::run_elementwise(call.context(), f.instructions(), f.inputs(), out[0]);
   }
+
+  static Bound bound(const Call& call, CallAnalysis& analysis) {
+    return analysis.bound(call.tensor("variance")) >= Bound::kNonNegative ? finite_with_epsilon(call, analysis)
+                                                                          : Bound::kNone;
+  }
+
+  static constexpr Properties properties = {
+      .traits = kElementwise, .flops = flops_per_output<3>, .regions = needs_everything, .bound = bound};
 };
 
 // local_response_norm(x, size, alpha = 1e-4, beta = 0.75, k = 1)

@@ -74,6 +74,7 @@ enum Trait : std::uint32_t {
 };
 
 /// The arithmetic of one run, as the op is written and whatever its kernel skips. A multiply-add counts as two.
+/// It is asked only of operands that `infer` has accepted.
 using Flops = double (*)(const Call&, Operands results);
 
 inline double no_flops(const Call& /*call*/, Operands /*results*/) { return 0; }

@@ -33,7 +33,7 @@ enum ParamFlag : std::uint32_t {
   kVariadic = 1U << 7U,
 
   // How it is read. Without any of these four it is a setting, such as an axis, whose elements `infer` may read.
-  /// Only `run` reads its elements, which are dense.
+  /// A dense tensor that may be yet to be computed until `run`. A rule that reads it must first ask has_elements().
   kData = 1U << 8U,
   /// As kData, but it may have any strides on its outer axes. The last axis is still dense.
   kStrided = 1U << 9U,

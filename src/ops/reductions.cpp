@@ -48,6 +48,11 @@ struct OverOneAxis {
   }
 };
 
+/// The mean of no elements is NaN, and their maximum or minimum is infinite.
+Bound keeps_sign_unless_empty(const Call& call, CallAnalysis& analysis) {
+  return call.shape("x").count() == 0 ? Bound::kNone : keeps_sign(call, analysis);
+}
+
 /// A sum of no elements is zero.
 Bound bound_of_sum(const Call& call, CallAnalysis& analysis) {
   return std::min(Bound::kNonNegative, keeps_sign(call, analysis));
@@ -102,9 +107,9 @@ Family reduction_ops() {
       reduction<kL2Norm>("reduce_l2_norm", kReduction, keeps_finite),
       reduction<kLogSum, OverAxes<kLogArgument>>("reduce_log_sum", kReduction, unbounded),
       reduction<kLogSumExp, OverAxes<kExponent>>("reduce_log_sum_exp", kReduction, unbounded),
-      reduction<kMax>("reduce_max", kReduction | kRational, keeps_sign),
-      reduction<kMean>("reduce_mean", kReduction | kRational, keeps_sign),
-      reduction<kMin>("reduce_min", kReduction | kRational, keeps_sign),
+      reduction<kMax>("reduce_max", kReduction | kRational, keeps_sign_unless_empty),
+      reduction<kMean>("reduce_mean", kReduction | kRational, keeps_sign_unless_empty),
+      reduction<kMin>("reduce_min", kReduction | kRational, keeps_sign_unless_empty),
       reduction<kProduct>("reduce_prod", kReduction | kRational, unbounded),
       reduction<kSum>("reduce_sum", kReduction | kRational, bound_of_sum),
       reduction<kSumOfSquares>("reduce_sum_square", kReduction, keeps_finite),

@@ -127,11 +127,12 @@ class CallAnalysis {
   Memo<bool> masks_leave_a_key;
   Memo<double> gains;
   /// By a layer's result, a range of its channels and the length of a vector. These depend on constants alone.
-  std::map<std::tuple<const Operand*, int64_t, int64_t, int64_t>, double> layer_norms;
+  std::map<std::tuple<const Operand*, int64_t, int64_t, int64_t>, double> norms_of_layer_outputs;
 };
 
 /// What a region rule sees of a step, and how it answers. A rule that says nothing of an operand needs all of it,
-/// unless the operand is a state: then the rule updates CallAnalysis::wanted itself.
+/// unless the operand is a state. Any rule other than `needs_everything` must update a state's CallAnalysis::wanted
+/// itself.
 struct RegionQuery {
   const Call& call;
   Operands results;

@@ -67,7 +67,9 @@ ir::Function lower(ir::Function function, std::string_view source, const Options
     if (function.type(id).kind == ir::ValueKind::kState)
       fail("{}: the output '{}' is a state; return what read_state gives", source, function.values[id].name);
   }
-  const passes::PipelineOptions pipeline{.precision = precision_of(options), .optimize = is_optimized(options), .round_decisions = decisions == CompiledFunction::Decisions::kRounded};
+  const passes::PipelineOptions pipeline{.precision = precision_of(options),
+                                         .optimize = is_optimized(options),
+                                         .round_decisions = decisions == CompiledFunction::Decisions::kRounded};
   passes::run_pipeline(function, source, pipeline, budget);
   return function;
 }
@@ -117,7 +119,11 @@ TensorMap CompiledFunction::call(std::span<const Tensor> inputs, std::span<State
       if (!is_lack_of_memory(exception)) throw;
     }
   }
-  return Execution(*this, inputs, states, context).finish();
+  return Execution(*this, inputs, states, context, make_executor()).finish();
+}
+
+std::unique_ptr<Executor> CompiledFunction::make_executor() const {
+  return std::make_unique<Executor>(plan_, prologue_ ? &*prologue_ : nullptr, threads_);
 }
 
 void CompiledFunction::check_weight_files() const {

@@ -38,7 +38,7 @@ class CompiledFunction {
   const Plan& plan() const { return plan_; }
   const Interface& interface() const { return interface_; }
   int threads() const { return threads_; }
-  const Prologue* prologue() const { return prologue_ ? &*prologue_ : nullptr; }
+  std::unique_ptr<Executor> make_executor() const;
   const IdleExecutors& idle_executors() const { return idle_; }
   /// Throws if one has changed since it was mapped.
   void check_weight_files() const;

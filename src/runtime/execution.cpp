@@ -58,15 +58,17 @@ Execution::Execution(const CompiledFunction& function, std::span<const Tensor> i
       states_(states),
       context_(context),
       unread_(locate(function, context.unread)),
-      executor_(executor ? std::move(executor)
-                         : std::make_unique<Executor>(function.plan(), function.prologue(), function.threads())) {
+      executor_(executor ? std::move(executor) : function.idle_executors().take()) {
+  if (!executor_) executor_ = function.make_executor();
   function.check_weight_files();
   start(true);
 }
 
-// The executor of a call that failed is not kept, as it may hold the very memory whose lack was the failure.
 Execution::~Execution() {
-  if (!executor_) return;
+  if (executor_) roll_back_states();
+}
+
+void Execution::roll_back_states() const {
   for (StateBuffer* state : states_) state->roll_back();
 }
 
@@ -79,24 +81,37 @@ void Execution::start(bool may_bound_keys) {
 }
 
 const Step* Execution::step() {
-  while (const Step* step = executor_->next()) {
+  for (;;) {
+    // A step's time includes finding it and laying it out, so that the steps add up to the call.
     if (context_.profiler != nullptr) context_.profiler->start_step();
+    const Step* step = executor_->next();
+    if (step == nullptr) return nullptr;
     if (executor_->run()) {
       if (context_.profiler != nullptr) context_.profiler->end_step(function_.plan(), *step, *executor_);
       return step;
     }
-    for (StateBuffer* state : states_) state->roll_back();
+    // A finite mask did not outweigh the keys that were dropped for it.
+    roll_back_states();
     executor_->workspace().abandon();
     start(false);
   }
-  return nullptr;
 }
 
 TensorMap Execution::finish() {
-  while (step() != nullptr) {
+  TensorMap outputs;
+  try {
+    while (step() != nullptr) {
+    }
+    outputs = take_outputs();
+    function_.check_weight_files();
+  } catch (const Error& error) {
+    // The executor's buffers serve the next call, unless it was memory that ran out.
+    if (error.kind() == Error::Kind::kEnvironment) throw;
+    roll_back_states();
+    executor_->workspace().abandon();
+    function_.idle_executors().keep(std::move(executor_));
+    throw;
   }
-  TensorMap outputs = take_outputs();
-  function_.check_weight_files();
   executor_->workspace().finish();
   for (StateBuffer* state : states_) state->commit();
   function_.idle_executors().keep(std::move(executor_));

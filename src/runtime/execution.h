@@ -12,8 +12,8 @@ namespace milrun::runtime {
 /// Unless it is finished, it leaves the states as they were. Once a method has thrown, it can only be destroyed.
 class Execution {
  public:
-  /// `inputs` and `states` follow the function's interface, and must outlive it. Without an executor from an earlier
-  /// call, it makes one.
+  /// `inputs` and `states` follow the function's interface, and must outlive it. Unless it is given an executor,
+  /// it borrows an idle one or makes one.
   Execution(const CompiledFunction& function, std::span<const Tensor> inputs, std::span<StateBuffer* const> states,
             const CallContext& context, std::unique_ptr<Executor> executor = nullptr);
   Execution(const Execution&) = delete;
@@ -29,6 +29,7 @@ class Execution {
 
  private:
   void start(bool may_bound_keys);
+  void roll_back_states() const;
   void give_inputs();
   TensorMap take_outputs() const;
 

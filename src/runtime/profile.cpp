@@ -5,21 +5,26 @@
 namespace milrun::runtime {
 namespace {
 
-double bytes_of(const Step& step, const ops::Operand* table) {
-  int64_t bytes = 0;
+/// Constants are read whole, and other values in proportion to the share of the step that is computed.
+double bytes_of(const Step& step, const ops::Operand* table, double share) {
+  int64_t stored = 0;
+  int64_t words = 0;
   bool moves_nothing = step.is_shape_only;
   for (const ir::ValueId id : step.binding.operands) {
     const ops::Operand& operand = table[id];
-    if (operand.state == nullptr && !operand.list)
-      bytes += operand.constant != nullptr ? operand.constant->stored_size() : operand.count() * int64_t{sizeof(Word)};
+    if (operand.constant != nullptr) {
+      stored += operand.constant->stored_size();
+    } else if (operand.state == nullptr && !operand.list) {
+      words += operand.count();
+    }
   }
   for (const ir::ValueId id : step.op->outputs) {
-    if (!table[id].list) bytes += table[id].count() * int64_t{sizeof(Word)};
+    if (!table[id].list) words += table[id].count();
     moves_nothing =
-        moves_nothing || (step.binding.def->view != nullptr &&
+        moves_nothing || (step.def().view != nullptr &&
                           (!table[id].is_dense() || table[id].data == table[step.binding.operands[0]].data));
   }
-  return moves_nothing ? 0 : static_cast<double>(bytes);
+  return moves_nothing ? 0 : static_cast<double>(stored) + share * static_cast<double>(words) * sizeof(Word);
 }
 
 StepProfile describe_step(const Plan& plan, const Step& step, const ops::Operand* table) {
@@ -50,8 +55,9 @@ void Profiler::end_step(const Plan& plan, const Step& step, Executor& executor) 
   StepProfile& profile = steps_[positions_[step.index]];
   profile.seconds += elapsed.count();
   const bool is_narrowed = executor.region() != nullptr && !step.op->outputs.empty();
-  profile.flops += step.flops(table) * (is_narrowed ? executor.region()->share_of(table[step.op->outputs[0]]) : 1);
-  profile.bytes += bytes_of(step, table);
+  const double share = is_narrowed ? executor.region()->share_of(table[step.op->outputs[0]]) : 1;
+  profile.flops += share * step.flops(table);
+  profile.bytes += bytes_of(step, table, share);
 }
 
 }  // namespace milrun::runtime

@@ -106,10 +106,11 @@ Prologue::Prologue(const Plan& plan) : plan(plan), producers(plan.operands.size(
     });
   }
 
-  // With fixed shapes it is known already whether any call will be worth searching.
+  // With fixed shapes and settings it is known already whether any call will be worth searching.
   bool is_static = true;
   for (size_t position = 0; position < entries.size(); ++position) {
     if (!entries[position].has_weights) continue;
+    is_static = is_static && ops::Call(steps[position].binding, plan.operands.data(), {}).can_infer();
     const auto check = [&](ir::ValueId id) { is_static = is_static && function.type(id).is_static(); };
     ir::for_each_read(*steps[position].op, check);
     std::ranges::for_each(steps[position].op->outputs, check);

@@ -233,3 +233,21 @@ def test_threads_that_cannot_start(tmp_path):
     printed = run(*serve, status=1, preexec_fn=cap_with_large_stacks, timeout=60)
     assert "cannot start another thread" in printed
     assert "(ulimit -v) is 4096 MB" in printed
+
+
+def test_check_needs_no_more_memory_for_more_input_sets(tmp_path):
+    program = """
+    func main<ios18>(tensor<fp16, [1, 64]> x) {
+        tensor<fp16, [16384, 64]> rows = tile(x = x, reps = tensor<int32, [2]>([16384, 1]));
+        tensor<fp16, [16384, 64]> doubled = add(x = rows, y = rows);
+        tensor<fp16, [64]> y = reduce_max(x = doubled, axes = tensor<int32, [1]>([0]));
+    } -> (y);
+    """
+    script = """
+import milrun, numpy, re, sys
+for count in (2, 24):
+    milrun.check(sys.argv[1], [{"x": numpy.full((1, 64), i)} for i in range(count)])
+    print(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
+"""
+    few, many = map(int, run_python(script, write_program(tmp_path, program)).split())
+    assert many - few < 50_000  # In kB. Each set's values take 16 MB.

@@ -222,6 +222,9 @@ SPOILERS = {
     "root": lambda p, x: p.op("sqrt", x=p.op("sub", x=x, y=0.5)),
     "exp": lambda p, x: p.op("exp", x=p.op("mul", x=p.op("sub", x=x, y=0.5), y=-1e3)),
     "norm without epsilon": lambda p, x: p.op("layer_norm", x=x, axes=[-1], epsilon=0.0),
+    "negative variance": lambda p, x: p.op(
+        "batch_norm", x=x, mean=np.zeros(ROWS), variance=np.where(np.arange(ROWS) < ROWS - 1, 1.0, -1.0)
+    ),
     "constant": lambda p, x: p.op("add", x=x, y=np.where(np.arange(ROWS) < ROWS - 1, 0, np.inf)[:, None]),
 }
 
@@ -238,6 +241,19 @@ def test_a_nan_that_arises_in_rows_of_zeros_is_not_masked_away(tmp_path, spoil, 
     inputs["x"][:, 3:] = 0
     assert np.isnan(plain.predict(inputs)["y"]).all()
     assert np.isnan(model.predict(inputs, unread={"rows": ...})["y"]).all()
+
+
+@pytest.mark.parametrize("transposes", [0, 1])
+def test_a_matmul_whose_setting_is_an_input_opens_and_runs(tmp_path, transposes):
+    program = """
+    func main<ios18>(tensor<fp32, [2, 2]> x, tensor<int32, [1]> t) {
+        tensor<bool, [1]> flag = cast(x = t, dtype = string("bool"));
+        tensor<fp32, [2, 2]> y = matmul(x = x, y = tensor<fp32, [2, 2]>([[1, 2], [3, 4]]), transpose_x = flag);
+    } -> (y);
+    """
+    x = noise(2, 2)
+    y = milrun.Model(write_program(tmp_path, program)).predict({"x": x, "t": [transposes]})["y"]
+    assert_close(y, (x.T if transposes else x) @ [[1, 2], [3, 4]])
 
 
 def test_a_spelled_out_norm_does_not_stop_the_skipping(tmp_path):

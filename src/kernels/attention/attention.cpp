@@ -234,8 +234,6 @@ Attention with_groups_as_rows(Attention attention) {
 
 }  // namespace
 
-std::string_view to_string(AttentionMethod method) { return method == AttentionMethod::kFlash ? "flash" : "gemv"; }
-
 AttentionMethod choose_method(const Attention& attention) {
   const int axis = attention.out.rank() - 2;
   // `with_groups_as_rows` applies if a head has one query.
