@@ -100,7 +100,7 @@ class FindingWriter {
             .kind = "overflow",
             .site = site_of(flow_, id),
             .values = totals_[id],
-            .message = fmt::format("It reaches {} in fp32, so it will overflow once the faults before it are mended.",
+            .message = fmt::format("It reaches {} in fp32, so it will overflow once the faults before it are fixed.",
                                    number(totals_[id].peak())),
             .remedy = std::string(kOverflowRemedy)};
   }

@@ -26,13 +26,13 @@ TEST(Linear, TakesAnyRankAndAnOptionalBias) {
 }
 
 TEST(Linear, MixesIntegersAndFloats) {
-  const ConstantPtr halves = floats({1, 2}, {0.5, 1.25});
+  const ConstantPtr fractions = floats({1, 2}, {0.5, 1.25});
   const ConstantPtr whole = ints({1, 2}, {3, -5});
-  expect_result(run_op("linear", {{"x", halves}, {"weight", whole}, {"bias", ints({1})}}), {1, 1}, {-3.75});
-  expect_result(run_op("linear", {{"x", whole}, {"weight", halves}, {"bias", floats({1}, {0.5})}}), {1, 1}, {-4});
+  expect_result(run_op("linear", {{"x", fractions}, {"weight", whole}, {"bias", ints({1})}}), {1, 1}, {-3.75});
+  expect_result(run_op("linear", {{"x", whole}, {"weight", fractions}, {"bias", floats({1}, {0.5})}}), {1, 1}, {-4});
   expect_result(run_op("linear", {{"x", whole}, {"weight", floats({1, 2}, {1e30, 0})}}), {1, 1}, {INT32_MAX}, 0);
-  expect_result(run_op("matmul", {{"x", halves}, {"y", whole}, {"transpose_y", true}}), {1, 1}, {-4.75});
-  EXPECT_ERROR(run_op("linear", {{"x", halves}, {"weight", halves}, {"bias", ints({1})}}),
+  expect_result(run_op("matmul", {{"x", fractions}, {"y", whole}, {"transpose_y", true}}), {1, 1}, {-4.75});
+  EXPECT_ERROR(run_op("linear", {{"x", fractions}, {"weight", fractions}, {"bias", ints({1})}}),
                "the weight is fp32 and the bias int32");
 }
 

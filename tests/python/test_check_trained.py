@@ -56,10 +56,10 @@ def test_the_remedy_mends_t5(converted):
     remedy = {}
     exec(check(folder, status=3)["op_selector"], remedy)
     with torch.no_grad():
-        mended = t5.to_core_ml(*t5.parts("small")["encoder"], compute_precision=remedy["compute_precision"])
-    assert not milrun.check(mended, inputs).faults
-    snr_db = milrun.compare(expected, mended, inputs, precision="fp16").snr_db["result"]
-    print(f"flan-t5-small encoder, mended: {snr_db:.1f} dB against PyTorch")
+        fixed = t5.to_core_ml(*t5.parts("small")["encoder"], compute_precision=remedy["compute_precision"])
+    assert not milrun.check(fixed, inputs).faults
+    snr_db = milrun.compare(expected, fixed, inputs, precision="fp16").snr_db["result"]
+    print(f"flan-t5-small encoder, fixed: {snr_db:.1f} dB against PyTorch")
     assert snr_db > 40
 
 

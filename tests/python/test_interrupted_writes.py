@@ -131,7 +131,7 @@ class Trial:
         for name in found | self.old | self.new:
             assert found.get(name) in (self.old.get(name), self.new.get(name)), (name, when)
         assert not self.writer.is_one_folder or found in (self.old, self.new), when
-        # Running it again must mend all. A state that has moved on shows that all else is there already.
+        # Running it again must fix all. A state that has moved on shows that all else is there already.
         if found != self.new:
             self.run(self.writer.new).check_returncode()
             assert self.contents() == self.new, when

@@ -27,7 +27,7 @@ def either(request, ct, model):
     return model if request.param == "MLModel" else compiled(ct, model)
 
 
-def mended(model, value, cause):
+def fixed(model, value, cause):
     """The output for `value`, which must be refused, once it is changed as the message says."""
     with pytest.raises(milrun.InputError, match=f"^value type not convertible: input 'x' {cause}") as raised:
         model.predict({"x": value})
@@ -44,21 +44,21 @@ def test_takes_floats_and_int32(either, dtype):
 @pytest.mark.parametrize("dtype", REFUSED_DTYPES)
 def test_refuses_other_types(either, model, dtype):
     x = np.array(VALUES, dtype)
-    assert mended(either, x, f"holds {x.dtype.name}") == VALUES
+    assert fixed(either, x, f"holds {x.dtype.name}") == VALUES
     assert milrun.Model(model.package_path).predict({"x": x})["y"].tolist() == VALUES
 
 
 def test_takes_int8_from_coremltools_9(ct, either):
     x = np.array(VALUES, np.int8)
     if ct.__version__.startswith("8."):
-        assert mended(either, x, "holds int8") == VALUES
+        assert fixed(either, x, "holds int8") == VALUES
     else:
         assert either.predict({"x": x})["y"].tolist() == VALUES
 
 
 def test_the_remedy_keeps_large_ids_exact(ct, mb, convert):
     model = convert(lambda x: mb.abs(x=x, name="y"), mb.TensorSpec((1,), ct.converters.mil.mil.types.int32))
-    assert mended(model, np.array([2**24 + 1]), "holds int64") == [2**24 + 1]
+    assert fixed(model, np.array([2**24 + 1]), "holds int64") == [2**24 + 1]
 
 
 def test_refuses_an_item_of_a_batch(either):
@@ -67,14 +67,14 @@ def test_refuses_an_item_of_a_batch(either):
 
 
 def test_refuses_read_only_and_swapped_arrays(either):
-    assert mended(either, np.frombuffer(np.float32(VALUES).tobytes(), np.float32), "is a read-only") == VALUES
-    assert mended(either, np.array(VALUES, np.dtype(np.float32).newbyteorder()), "has its bytes swapped") == VALUES
+    assert fixed(either, np.frombuffer(np.float32(VALUES).tobytes(), np.float32), "is a read-only") == VALUES
+    assert fixed(either, np.array(VALUES, np.dtype(np.float32).newbyteorder()), "has its bytes swapped") == VALUES
 
 
 @pytest.mark.parametrize("value", [2, 2.0, np.float32(2), np.array(2.0)], ids=repr)
 def test_refuses_scalars(ct, mb, convert, value):
     model = convert(lambda x: mb.abs(x=x, name="y"), mb.TensorSpec((1,)))
-    assert [mended(runner, value, "is a scalar") for runner in (model, compiled(ct, model))] == [[2], [2]]
+    assert [fixed(runner, value, "is a scalar") for runner in (model, compiled(ct, model))] == [[2], [2]]
 
 
 def test_takes_a_number_where_the_model_declares_one(ct):
@@ -101,8 +101,8 @@ def test_takes_a_number_where_the_model_declares_one(ct):
 def test_only_an_mlmodel_makes_an_array_of_a_list(ct, model):
     floats = [1.0, 0.0, 1.0]
     assert model.predict({"x": floats})["y"].tolist() == VALUES
-    assert mended(model, VALUES, "holds int64") == VALUES
-    assert mended(compiled(ct, model), floats, "is of type list") == VALUES
+    assert fixed(model, VALUES, "holds int64") == VALUES
+    assert fixed(compiled(ct, model), floats, "is of type list") == VALUES
     assert compiled(ct, model).predict({"x": array.array("f", floats)})["y"].tolist() == VALUES
 
 
@@ -111,7 +111,7 @@ def test_a_multifunction_model_makes_no_array_of_a_list(ct, model, tmp_path):
     functions.add_function(model.package_path, "main", "only")
     functions.default_function_name = "only"
     ct.utils.save_multifunction(functions, path := str(tmp_path / "functions.mlpackage"))
-    assert mended(ct.models.MLModel(path), [1.0, 0.0, 1.0], "is of type list") == VALUES
+    assert fixed(ct.models.MLModel(path), [1.0, 0.0, 1.0], "is of type list") == VALUES
 
 
 @pytest.mark.torch
@@ -123,7 +123,7 @@ def test_only_an_mlmodel_makes_an_array_of_a_tensor(ct, model):
         assert model.predict({"x": x})["y"].tolist() == VALUES
     with pytest.raises(milrun.InputError, match="'x' holds int64"):
         model.predict({"x": floats.long()})
-    assert mended(compiled(ct, model), floats, "is of type Tensor") == VALUES
+    assert fixed(compiled(ct, model), floats, "is of type Tensor") == VALUES
 
 
 def test_a_state_is_not_written_from_float16(ct, mb, convert):
@@ -149,7 +149,7 @@ def test_a_compiled_model_takes_only_images_of_its_own_kind(ct, mb, convert):
     gray = Image.new("L", (2, 1), 7)
     assert model.predict({"x": gray.convert("RGBA")})["y"].tolist() == sevens.tolist()
     for image in (gray, gray.convert("P")):
-        assert mended(model, image, f"is an image of mode '{image.mode}'") == sevens.tolist()
+        assert fixed(model, image, f"is an image of mode '{image.mode}'") == sevens.tolist()
     with pytest.raises(milrun.InputError, match="only a PIL image; pass one of mode 'RGB'"):
         model.predict({"x": sevens})
 

@@ -34,7 +34,7 @@ def test_a_rerun_does_only_the_unfinished_rows(generate, tmp_path):
     journal.write_bytes(journal.read_bytes() + b"cut-short 100\nabc")
     (tmp_path / "in.txt").write_text("a\nmended\nb")
     assert "skipped 2 of 3" in generate(*arguments, "--jobs", 2).stderr
-    assert [row["text"] for row in read_table(tmp_path / "out/rows.csv")] == answers(["a", "mended", "b"])
+    assert [row["text"] for row in read_table(tmp_path / "out/rows.csv")] == answers(["a", "fixed", "b"])
     assert not journal.exists()
     assert "skipped 3 of 3" in generate(*arguments).stderr
     assert generate(*arguments, "--overwrite").stderr == ""

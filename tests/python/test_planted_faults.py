@@ -133,8 +133,8 @@ def test_the_printed_remedy_removes_the_fault(ct, tmp_path, fault, target):
     text = run(MILRUN, "check", faulty, "-i", tmp_path / "in.npz", status=3)
     remedy = {}
     exec(re.search(r"^import re$.*?^compute_precision.*?$", text, re.MULTILINE | re.DOTALL)[0], remedy)
-    mended = convert(ct, torch, network, inputs, target, compute_precision=remedy["compute_precision"])
-    mended.save(path := str(tmp_path / "mended.mlpackage"))
+    fixed = convert(ct, torch, network, inputs, target, compute_precision=remedy["compute_precision"])
+    fixed.save(path := str(tmp_path / "fixed.mlpackage"))
     after = json.loads(run(MILRUN, "check", path, "-i", tmp_path / "in.npz", "--json"))
     assert snr_db(path) > 50
     assert {tensor["dtype"] for tensor in after["tensors"] if tensor["op"] == "linear"} == {"fp16"}
