@@ -24,7 +24,7 @@ namespace hn = hwy::HWY_NAMESPACE;
 
 /// The late layers of an image model have rows too short for wider vectors.
 using PoolTag = hn::CappedTag<float, 8>;
-constexpr int64_t kLanes = hn::MaxLanes(PoolTag());
+constexpr int64_t kPoolLanes = hn::MaxLanes(PoolTag());
 
 /// From this window on, even one row can take long.
 constexpr int64_t kWideWindow = 256;
@@ -94,7 +94,7 @@ struct Reducer {
     const PoolTag d;
     if (depth == 0 || height == 0 || width == 0) {
       std::fill_n(to, width, kNeutral);
-    } else if (width < kLanes) {
+    } else if (width < kPoolLanes) {
       down_rows(hn::CappedTag<float, 1>(), from, height, depth, plane, width, to);
     } else if (depth == 1 && height == 3) {
       down_rows(d, from, 3, 1, 0, width, to);
@@ -108,7 +108,7 @@ struct Reducer {
   static HWY_INLINE hn::Vec<PoolTag> load_every(int64_t stride, const float* from) {
     const PoolTag d;
 #if HWY_TARGET != HWY_SCALAR
-    if (stride == 2) return hn::ConcatEven(d, hn::LoadU(d, from + kLanes), hn::LoadU(d, from));
+    if (stride == 2) return hn::ConcatEven(d, hn::LoadU(d, from + kPoolLanes), hn::LoadU(d, from));
 #endif
     (void)stride;
     return hn::LoadU(d, from);
@@ -119,8 +119,8 @@ struct Reducer {
   static HWY_INLINE void along_lanes(const float* row, int64_t window, int64_t output, const float* divisors,
                                      float row_divisor, float* to) {
     const PoolTag d;
-    const int64_t last = std::max<int64_t>(output - kLanes, 0);
-    for (int64_t j = 0;; j = std::min(j + kLanes, last)) {
+    const int64_t last = std::max<int64_t>(output - kPoolLanes, 0);
+    for (int64_t j = 0;; j = std::min(j + kPoolLanes, last)) {
       if (window >= kWideWindow) StopCheck::poll();
       const float* from = row + j * kStride;
       auto total = load_every(kStride, from);
@@ -133,8 +133,8 @@ struct Reducer {
 
   static HWY_INLINE void along_padded(const float* row, const PoolAxis& axis, const float* divisors, float row_divisor,
                                       float* out) {
-    float short_row[kLanes];
-    float* to = axis.output < kLanes ? short_row : out;
+    float short_row[kPoolLanes];
+    float* to = axis.output < kPoolLanes ? short_row : out;
     if (axis.stride == 1) {
       along_lanes<1>(row, axis.window, axis.output, divisors, row_divisor, to);
     } else if (axis.window == 3) {
@@ -157,10 +157,10 @@ struct Reducer {
       const float* from = row + cover.first;
       auto total = hn::Set(one, kNeutral);
       int64_t k = 0;
-      if (cover.count >= 2 * kLanes) {
+      if (cover.count >= 2 * kPoolLanes) {
         auto totals = hn::Set(d, kNeutral);
-        for (; k + kLanes <= cover.count; k += kLanes) totals = merge(d, totals, hn::LoadU(d, from + k));
-        float lanes[kLanes];
+        for (; k + kPoolLanes <= cover.count; k += kPoolLanes) totals = merge(d, totals, hn::LoadU(d, from + k));
+        float lanes[kPoolLanes];
         hn::StoreU(totals, d, lanes);
         for (const float lane : lanes) total = merge(one, total, hn::Set(one, lane));
       }
@@ -175,16 +175,16 @@ struct Reducer {
     constexpr int64_t kMaxBand = 16;
     constexpr int64_t kBandWords = 4096;
     const auto& [deep, tall, wide] = axes;
-    const bool is_padded = wide.stride <= 2 && wide.output > 1 && wide.window <= 2 * wide.input + kLanes;
+    const bool is_padded = wide.stride <= 2 && wide.output > 1 && wide.window <= 2 * wide.input + kPoolLanes;
     const int64_t before = is_padded ? wide.before : 0;
-    const int64_t reach = is_padded ? (wide.output + kLanes) * wide.stride + wide.window : 0;
-    const int64_t pitch = round_up(std::max(before + wide.input, reach) + 1, kLanes);
+    const int64_t reach = is_padded ? (wide.output + kPoolLanes) * wide.stride + wide.window : 0;
+    const int64_t pitch = round_up(std::max(before + wide.input, reach) + 1, kPoolLanes);
     const int64_t band = std::clamp<int64_t>(kBandWords / pitch, 1, kMaxBand);
     thread_local Buffer scratch;
-    auto* reduced_rows = scratch.reserve_for<float>(band * pitch + wide.output + kLanes);
+    auto* reduced_rows = scratch.reserve_for<float>(band * pitch + wide.output + kPoolLanes);
     std::fill_n(reduced_rows, band * pitch, kNeutral);
     float* divisors = reduced_rows + band * pitch;
-    for (int64_t j = 0; j < wide.output + kLanes; ++j) divisors[j] = Cover(wide, j, pooling).divisor;
+    for (int64_t j = 0; j < wide.output + kPoolLanes; ++j) divisors[j] = Cover(wide, j, pooling).divisor;
 
     const int64_t plane = tall.input * wide.input;
     int64_t y = begin % tall.output;

@@ -20,10 +20,10 @@ namespace {
 
 using CellTag = hn::ScalableTag<float>;
 using Lanes = hn::Vec<CellTag>;
-constexpr int64_t kLanes = hn::MaxLanes(CellTag());
+constexpr int64_t kCellLanes = hn::MaxLanes(CellTag());
 
 HWY_NOINLINE void load_part(const float* from, int64_t count, float* lanes) {
-  std::fill(std::copy_n(from, count, lanes), lanes + kLanes, 0.0F);
+  std::fill(std::copy_n(from, count, lanes), lanes + kCellLanes, 0.0F);
 }
 
 /// A vector's worth of a layer's units, or what is left of them.
@@ -33,15 +33,15 @@ struct Units {
 
   HWY_INLINE Lanes load(const float* row, int64_t gate = 0) const {
     const float* from = row + gate * hidden + first;
-    if (HWY_LIKELY(first + kLanes <= hidden)) return hn::LoadU(CellTag(), from);
-    float lanes[kLanes];
+    if (HWY_LIKELY(first + kCellLanes <= hidden)) return hn::LoadU(CellTag(), from);
+    float lanes[kCellLanes];
     load_part(from, hidden - first, lanes);
     return hn::LoadU(CellTag(), lanes);
   }
 
   HWY_INLINE void store(Lanes values, float* row) const {
-    if (HWY_LIKELY(first + kLanes <= hidden)) return hn::StoreU(values, CellTag(), row + first);
-    float lanes[kLanes];
+    if (HWY_LIKELY(first + kCellLanes <= hidden)) return hn::StoreU(values, CellTag(), row + first);
+    float lanes[kCellLanes];
     hn::StoreU(values, CellTag(), lanes);
     std::copy_n(lanes, hidden - first, row + first);
   }
@@ -51,7 +51,7 @@ struct Units {
   }
 };
 
-HWY_INLINE Lanes activate(CellActivation activation, Lanes x) {
+HWY_INLINE Lanes activate_cell(CellActivation activation, Lanes x) {
   const CellTag d;
   switch (activation) {
     case CellActivation::kTanh:
@@ -72,7 +72,7 @@ HWY_INLINE Lanes activate(CellActivation activation, Lanes x) {
 
 void update_lstm(const Recurrence& layer, const float* input, const float* recurrent, float* state, float* cell_state) {
   const auto clip = hn::Set(CellTag(), layer.clip);
-  for (Units units{0, layer.hidden}; units.first < layer.hidden; units.first += kLanes) {
+  for (Units units{0, layer.hidden}; units.first < layer.hidden; units.first += kCellLanes) {
     auto kept = units.load(cell_state);
     auto input_gate = units.sum(input, recurrent, 0);
     auto forget_gate = units.sum(input, recurrent, 1);
@@ -82,28 +82,28 @@ void update_lstm(const Recurrence& layer, const float* input, const float* recur
       forget_gate = hn::MulAdd(kept, units.load(layer.peepholes, 1), forget_gate);
     }
     const auto fresh =
-        hn::Mul(activate(layer.gate, input_gate), activate(layer.candidate, units.sum(input, recurrent, 3)));
-    kept = at_most(at_least(hn::MulAdd(kept, activate(layer.gate, forget_gate), fresh), hn::Neg(clip)), clip);
+        hn::Mul(activate_cell(layer.gate, input_gate), activate_cell(layer.candidate, units.sum(input, recurrent, 3)));
+    kept = at_most(at_least(hn::MulAdd(kept, activate_cell(layer.gate, forget_gate), fresh), hn::Neg(clip)), clip);
     if (layer.peepholes != nullptr) output_gate = hn::MulAdd(kept, units.load(layer.peepholes, 2), output_gate);
     units.store(kept, cell_state);
-    units.store(hn::Mul(activate(layer.gate, output_gate), activate(layer.output, kept)), state);
+    units.store(hn::Mul(activate_cell(layer.gate, output_gate), activate_cell(layer.output, kept)), state);
   }
 }
 
 /// to = the reset gate times `values`
 void apply_reset(const Recurrence& layer, const float* input, const float* recurrent, const float* values, float* to) {
-  for (Units units{0, layer.hidden}; units.first < layer.hidden; units.first += kLanes) {
-    units.store(hn::Mul(activate(layer.gate, units.sum(input, recurrent, 0)), units.load(values)), to);
+  for (Units units{0, layer.hidden}; units.first < layer.hidden; units.first += kCellLanes) {
+    units.store(hn::Mul(activate_cell(layer.gate, units.sum(input, recurrent, 0)), units.load(values)), to);
   }
 }
 
 /// A GRU, once the reset gate has done its part, or a plain cell.
 void update_candidate(const Recurrence& layer, const float* input, const float* recurrent, float* state) {
   const bool is_gru = layer.cell != Cell::kPlain;
-  for (Units units{0, layer.hidden}; units.first < layer.hidden; units.first += kLanes) {
-    auto next = activate(layer.candidate, units.sum(input, recurrent, is_gru ? 1 : 0));
+  for (Units units{0, layer.hidden}; units.first < layer.hidden; units.first += kCellLanes) {
+    auto next = activate_cell(layer.candidate, units.sum(input, recurrent, is_gru ? 1 : 0));
     if (is_gru) {
-      const auto update = activate(layer.gate, units.sum(input, recurrent, 2));
+      const auto update = activate_cell(layer.gate, units.sum(input, recurrent, 2));
       next = hn::MulAdd(update, units.load(state), hn::Mul(hn::Sub(hn::Set(CellTag(), 1.0F), update), next));
     }
     units.store(next, state);

@@ -57,7 +57,7 @@ namespace {
 namespace hn = hwy::HWY_NAMESPACE;
 
 using RowTag = hn::CappedTag<float, kMaxLanes>;
-constexpr int64_t kLanes = hn::MaxLanes(RowTag());
+constexpr int64_t kRowLanes = hn::MaxLanes(RowTag());
 
 template <class D>
 HWY_INLINE hn::Vec<D> blend(D d, hn::Vec<D> low, hn::Vec<D> high, hn::Vec<D> fraction) {
@@ -66,9 +66,9 @@ HWY_INLINE hn::Vec<D> blend(D d, hn::Vec<D> low, hn::Vec<D> high, hn::Vec<D> fra
 
 /// Whether each vector of the result can be shuffled from one vector of the input and the one an element further on.
 bool fits_shuffles(const Taps& taps) {
-  if (kLanes == 1 || taps.input <= kLanes || taps.output < kLanes) return false;
-  for (int64_t j = 0; j + kLanes <= taps.output; ++j) {
-    if (taps.indices[j + kLanes - 1] - taps.indices[j] >= kLanes) return false;
+  if (kRowLanes == 1 || taps.input <= kRowLanes || taps.output < kRowLanes) return false;
+  for (int64_t j = 0; j + kRowLanes <= taps.output; ++j) {
+    if (taps.indices[j + kRowLanes - 1] - taps.indices[j] >= kRowLanes) return false;
   }
   return true;
 }
@@ -87,9 +87,9 @@ HWY_INLINE void stretch(const float* from, const Taps& taps, bool shuffles, floa
   }
   const RowTag d;
   const hn::RebindToSigned<RowTag> di;
-  const auto last_base = static_cast<int32_t>(taps.input - kLanes);
-  for (int64_t column = 0; column < output; column += kLanes) {
-    const int64_t j = std::min(column, output - kLanes);
+  const auto last_base = static_cast<int32_t>(taps.input - kRowLanes);
+  for (int64_t column = 0; column < output; column += kRowLanes) {
+    const int64_t j = std::min(column, output - kRowLanes);
     const auto index = hn::LoadU(di, indices + j);
     const int32_t base = std::min(indices[j], last_base);
     auto value =
@@ -97,7 +97,7 @@ HWY_INLINE void stretch(const float* from, const Taps& taps, bool shuffles, floa
     if (blends) {
       // The last element of the row has no neighbour, and needs none.
       const int32_t next = std::min(base + 1, last_base);
-      const auto lane = hn::Min(hn::Sub(index, hn::Set(di, next - 1)), hn::Set(di, kLanes - 1));
+      const auto lane = hn::Min(hn::Sub(index, hn::Set(di, next - 1)), hn::Set(di, kRowLanes - 1));
       const auto high = hn::TableLookupLanes(hn::LoadU(d, from + next), hn::IndicesFromVec(d, lane));
       const auto fraction = hn::LoadU(d, fractions + j);
       value = hn::IfThenElse(hn::Eq(fraction, hn::Zero(d)), value, blend(d, value, high, fraction));
@@ -121,14 +121,14 @@ void double_rows(const float* from, int64_t count, int64_t width, float* to) {
   const RowTag d;
   const hn::RebindToSigned<RowTag> di;
   const auto first_half = hn::IndicesFromVec(d, hn::ShiftRight<1>(hn::Iota(di, 0)));
-  const auto second_half = hn::IndicesFromVec(d, hn::ShiftRight<1>(hn::Iota(di, kLanes)));
+  const auto second_half = hn::IndicesFromVec(d, hn::ShiftRight<1>(hn::Iota(di, kRowLanes)));
   for (int64_t row = 0; row < 2 * count; ++row, to += 2 * width) {
     const float* source = from + row / 2 * width;
-    for (int64_t j = 0;; j = std::min(j + kLanes, width - kLanes)) {
+    for (int64_t j = 0;; j = std::min(j + kRowLanes, width - kRowLanes)) {
       const auto values = hn::LoadU(d, source + j);
       hn::StoreU(hn::TableLookupLanes(values, first_half), d, to + 2 * j);
-      hn::StoreU(hn::TableLookupLanes(values, second_half), d, to + 2 * j + kLanes);
-      if (j == width - kLanes) break;
+      hn::StoreU(hn::TableLookupLanes(values, second_half), d, to + 2 * j + kRowLanes);
+      if (j == width - kRowLanes) break;
     }
   }
 }
@@ -152,7 +152,7 @@ void resize_rows(const Taps& rows, const Taps& columns, const float* x, int64_t 
       }
       const float* above = stretched + low % 2 * width;
       const float* below = stretched + (low + 1) % 2 * width;
-      if (width >= kLanes) {
+      if (width >= kRowLanes) {
         blend_rows(RowTag(), above, below, rows.fractions[y], width, to);
       } else {
         blend_rows(hn::CappedTag<float, 1>(), above, below, rows.fractions[y], width, to);
