@@ -87,6 +87,22 @@ def test_the_promise_is_tested_on_the_fused_kernels(small_model, name, fused, tm
     assert not counts.keys() & {"softmax", "write_state"}
 
 
+@pytest.mark.parametrize(
+    ("name", "methods"),
+    [
+        ("conformer", {"gemm-int16": 17}),
+        ("parakeet", {"ternary-lut": 20, "gemm-int16": 1}),
+        ("parakeet-general", {"gemm-int16": 21}),
+        ("modernbert", {"gemm-int16": 12, "gemv": 2}),
+        ("byt5", {"gemm-fp32": 23}),
+        ("qwen", {"gemm-int16": 14}),
+    ],
+)
+def test_the_promise_is_tested_on_the_fast_matmuls(small_model, name, methods, tmp_path):
+    steps = profile_of(small_model(name), tmp_path)
+    assert Counter(step["method"] for step in steps if step["op"] in ("linear", "fused_linear")) == methods
+
+
 def test_the_rows_that_a_mask_removes_are_skipped(small_model):
     """An id that is out of range is an error only in a row that is computed."""
     model = small_model("modernbert")
