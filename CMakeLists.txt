@@ -36,6 +36,7 @@ add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -Wno-sign-comp
 
 include(cmake/Dependencies.cmake)
 include(cmake/Precompile.cmake)
+include(cmake/Unity.cmake)
 
 # A conda environment may put an older libstdc++ ahead of the system's, so what a wheel holds has a private copy.
 # The sanitizers need the shared one.
@@ -71,7 +72,7 @@ target_link_libraries(milrun PRIVATE ${core_dependencies})
 # Audio, images, tokenizers and the network stay out of the core library.
 file(GLOB_RECURSE task_sources CONFIGURE_DEPENDS src/tasks/*.cpp)
 add_library(milrun_tasks STATIC ${task_sources})
-target_link_libraries(milrun_tasks PUBLIC milrun milrun_internal nlohmann_json::nlohmann_json
+target_link_libraries(milrun_tasks PUBLIC milrun milrun_internal
                                    PRIVATE PkgConfig::sndfile PkgConfig::soxr PkgConfig::kissfft PkgConfig::pcre2
                                            PkgConfig::utf8proc PkgConfig::curl PkgConfig::crypto PkgConfig::mpg123 ZLIB::ZLIB
                                            GIF::GIF JPEG::JPEG PNG::PNG PkgConfig::lcms PkgConfig::webp heif stb tiff
@@ -94,10 +95,12 @@ add_executable(milrun_cli ${cli_sources})
 set_target_properties(milrun_cli PROPERTIES OUTPUT_NAME milrun)
 target_link_libraries(milrun_cli PRIVATE milrun_lists milrun_server CLI11::CLI11 PNG::PNG)
 milrun_link_own_libstdcxx(milrun_cli)
+
+milrun_add_precompiled_headers(milrun_headers)
 foreach(target IN ITEMS milrun milrun_tasks milrun_server milrun_lists milrun_cli)
-  milrun_precompile(${target})
+  milrun_use_precompiled_headers(${target} milrun_headers)
+  milrun_join_sources(${target})
 endforeach()
-milrun_join_cli11_files(milrun_cli ${cli_sources})
 export(TARGETS milrun milrun_internal milrun_tasks milrun_cli FILE milrun-targets.cmake)
 
 if(MILRUN_INSTALL)

@@ -8,10 +8,15 @@ endif()
 file(GLOB module_sources CONFIGURE_DEPENDS src/*.cpp)
 # With a libstdc++ of its own, it must not share nanobind's handlers of exceptions with other extensions.
 nanobind_add_module(milrun_python STABLE_ABI NB_SUPPRESS_WARNINGS NB_DOMAIN milrun ${module_sources})
+# nanobind's own library compiles in half the time as one unit.
+get_target_property(nanobind_library milrun_python LINK_LIBRARIES)
+list(FILTER nanobind_library INCLUDE REGEX "^nanobind")
+set_target_properties(${nanobind_library} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 set_target_properties(milrun_python PROPERTIES OUTPUT_NAME _native LIBRARY_OUTPUT_DIRECTORY milrun)
 target_link_libraries(milrun_python PRIVATE milrun_tasks)
 # Other extensions in the process may hold other versions of the same libraries.
 target_link_options(milrun_python PRIVATE LINKER:--exclude-libs,ALL)
+milrun_join_sources(milrun_python)
 milrun_link_own_libstdcxx(milrun_python)
 
 if(SKBUILD)

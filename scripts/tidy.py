@@ -23,6 +23,7 @@ FILES_PER_UNIT = 48
 ONE_TARGET = ["-DHWY_COMPILE_ONLY_STATIC", *(["-march=haswell", "-maes"] if platform.machine() == "x86_64" else [])]
 
 NAMESPACE = re.compile(r"namespace ([\w:]+) \{")
+ANONYMOUS_NAMESPACE = re.compile(r"^namespace \{$.*?^\}  // namespace$", re.MULTILINE | re.DOTALL)
 # clang-format indents nothing in a namespace, so a definition starts its line. A member's name has "::" before it.
 DEFINITION = re.compile(
     r"(?!namespace|using namespace|using enum|template)[\w\[][^(=;{]*? (\w+)(?:[(\[;]| =| ?\{| : | final)"
@@ -63,6 +64,20 @@ def names_in(file: Path) -> dict[str, str]:
         elif defined := DEFINITION.match(line):
             names[f"{namespace}::{defined[1]}"] = line if line.startswith("using ") else str(file)
     return names
+
+
+def private_clashes(files: list[Path]) -> list[str]:
+    """The names that one file defines in an anonymous namespace, and another file defines too."""
+    names = {file: names_in(file) for file in files}
+    clashes = []
+    for file in files:
+        private = "".join(ANONYMOUS_NAMESPACE.findall(file.read_text()))
+        defined = {found[1] for line in private.splitlines() if (found := DEFINITION.match(line))}
+        for name, text in names[file].items():
+            if name.rpartition("::")[2] in defined:
+                others = [other for other in files if names[other].get(name, text) != text]
+                clashes += [f"{name} in {min(file, other)} and {max(file, other)}" for other in others]
+    return sorted(set(clashes))
 
 
 def units_of(files: list[Path]) -> list[list[Path]]:

@@ -7,14 +7,14 @@ target_include_directories(milrun_test_support PUBLIC .)
 target_link_libraries(milrun_test_support PUBLIC milrun milrun_internal GTest::gtest GTest::gmock rapidcheck)
 target_compile_definitions(milrun_test_support PRIVATE MILRUN_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 
+milrun_add_precompiled_headers(milrun_test_headers HEADERS gmock/gmock.h LIBRARIES GTest::gmock OPTIONS -O0)
+
 function(milrun_add_tests folder)
   add_executable(${folder}_tests ${ARGN})
   target_link_libraries(${folder}_tests PRIVATE milrun_test_support)
   # GoogleTest's macros take far longer to optimise than the tests take to run.
   target_compile_options(${folder}_tests PRIVATE -O0)
-  if(ARGC GREATER 3)
-    milrun_precompile(${folder}_tests <gmock/gmock.h>)
-  endif()
+  milrun_use_precompiled_headers(${folder}_tests milrun_test_headers)
   add_test(NAME ${folder} COMMAND ${folder}_tests --gtest_brief=1)
 endfunction()
 
