@@ -71,15 +71,20 @@ $(TORCH_ENV)/bin/python: | $(VENV)/bin/python
 $(TORCH_ENV)/has-%: pyproject.toml | $(TORCH_ENV)/bin/python
 	$(INSTALL_GROUP)
 
+CONFIGURE = CXX=$(CXX) cmake -S . -B $(BUILD) -G Ninja --log-level=WARNING
+
 configure: packages $(VENV)/has-build
-	CXX=$(CXX) cmake -S . -B $(BUILD) -G Ninja --log-level=WARNING -DMILRUN_BUILD_PYTHON=ON \
-	  -DPython_EXECUTABLE=$(abspath $(VENV))/bin/python $(CMAKE_FLAGS)
+	$(CONFIGURE) -DMILRUN_BUILD_PYTHON=ON -DPython_EXECUTABLE=$(abspath $(VENV))/bin/python $(CMAKE_FLAGS)
 
 $(BUILD)/digits.mlmodelc/model.mil: examples/digits/train.py | $(VENV)/has-build
-	$(VENV)/bin/python $< $(@D)
+	OMP_NUM_THREADS=1 $(VENV)/bin/python $< $(@D)
 
-demo: configure $(BUILD)/digits.mlmodelc/model.mil
-	cmake --build $(BUILD) -j $(JOBS) --target milrun_cli
+# The command needs no Python. So the environment is made, and the model trained, while the compiler runs. A build folder
+# that has the Python package already cannot be configured without the environment.
+demo: packages $(if $(wildcard $(BUILD)/python),$(VENV)/has-build)
+	$(MAKE) --no-print-directory $(BUILD)/digits.mlmodelc/model.mil & training=$$!; \
+	  $(CONFIGURE) $(CMAKE_FLAGS) && cmake --build $(BUILD) -j $(JOBS) --target milrun_cli; built=$$?; \
+	  wait $$training && exit $$built
 	$(VENV)/bin/python examples/digits/read.py $(BUILD)/milrun $(BUILD)/digits.mlmodelc examples/digits/drawings.txt
 
 test: all $(VENV)/has-test
@@ -138,9 +143,10 @@ test-browser: all $(VENV)/has-test
 	@scripts/install_packages.sh chromium fonts-dejavu-core
 	$(VENV)/bin/python -m pytest -q -m browser
 
-models: $(TORCH_ENV)/has-trained $(CACHE)/transformers-5
-	$(TORCH_ENV)/bin/python -m scripts.trained $(MODELS)
-	$(UPSTREAM_PYTHON) -m scripts.speech $(MODELS) parakeet-v3 parakeet-v3-lut6
+# NAMES takes some of the models that `python -m scripts.trained --help` lists. By default all are made, and Parakeet.
+models: $(TORCH_ENV)/has-trained $(if $(NAMES),,$(CACHE)/transformers-5)
+	$(TORCH_ENV)/bin/python -m scripts.trained $(MODELS) $(NAMES)
+	$(if $(NAMES),,$(UPSTREAM_PYTHON) -m scripts.speech $(MODELS) parakeet-v3 parakeet-v3-lut6)
 
 test-trained: all models
 	@scripts/install_packages.sh asterisk-core-sounds-en-g722 espeak-ng ffmpeg libgl1 libglib2.0-dev
@@ -152,14 +158,14 @@ BENCH ?=
 bench: all models $(TORCH_ENV)/has-bench
 	$(TORCH_ENV)/bin/python -m bench --build $(BUILD) --cases $(CASES) --models $(MODELS) $(BENCH)
 
-# The figures of docs/transcribe.md, in about 5 minutes.
+# Rewrites its sections of docs/performance.md, in about 5 minutes.
 .PHONY: bench-speech
 bench-speech: all models $(TORCH_ENV)/has-bench
 	@scripts/install_packages.sh espeak-ng ffmpeg time
 	$(TORCH_ENV)/bin/python -m bench.speech --build $(BUILD) --models $(MODELS) peers
 	$(TORCH_ENV)/bin/python -m bench.speech --build $(BUILD) --models $(MODELS) batch
 
-# The figures of docs/limits.md, in about two minutes.
+# Checks that time and memory grow in proportion to the work, in about two minutes. See docs/verification.md.
 .PHONY: bench-scaling
 bench-scaling: all
 	@scripts/install_packages.sh valgrind
@@ -180,6 +186,11 @@ dist: configure $(VENV)/has-dist
 	@scripts/install_packages.sh dpkg-dev file
 	cmake --build $(BUILD) -j $(JOBS) --target milrun_cli milrun_shared
 	CXX=$(CXX) $(VENV)/bin/python scripts/dist.py $(BUILD) $(WHEEL_PYTHONS)
+
+# Builds a wheel of the checkout, and tries it in a new environment. It takes the compiled library from BUILD.
+.PHONY: test-wheel
+test-wheel: all $(VENV)/has-test
+	$(VENV)/bin/python -m pytest -q -m dist -k 'a_checkout or a_source_install' tests/python/test_dist.py
 
 DIST_TESTS ?= dist
 test-dist: dist $(VENV)/has-test

@@ -1,5 +1,6 @@
-"""Installs what `make dist` made, and the checkout by its git URL, each in a clean environment."""
+"""Installs what `make dist` made, and the checkout itself, each in a clean environment."""
 
+import json
 import re
 import sys
 import tarfile
@@ -8,7 +9,7 @@ import pytest
 
 from scripts.dist import find_python
 from support import DOUBLE, ROOT, run, write_program
-from test_install import too_new_for_a_wheel
+from test_install import BUILD, too_new_for_a_wheel
 
 pytestmark = pytest.mark.dist
 
@@ -99,6 +100,28 @@ def test_deb():
     for path in ("bin/milrun", "lib/libmilrun.so.0", "lib/pkgconfig/milrun.pc", "share/doc/milrun/copyright"):
         assert f" ./usr/{path}" in contents
     assert "/lib/milrun/" not in contents
+
+
+def test_a_checkout_installs_from_the_finished_build(tmp_path):
+    install(sys.executable, ROOT, tmp_path, f"--config-settings=cmake.define.MILRUN_PREBUILT={BUILD}")
+    check_installed(tmp_path)
+
+
+def test_a_checkout_would_compile_what_the_finished_build_did(tmp_path):
+    """This takes the path of a plain `pip install .`, but builds a target that compiles nothing."""
+    settings = [f"build-dir={tmp_path}/build", "build.targets=list_install_components", "install.components=none"]
+    install(sys.executable, ROOT, tmp_path, *(f"--config-settings={setting}" for setting in settings))
+
+    def commands(build):
+        entries = json.loads((build / "compile_commands.json").read_text())
+        words = [entry["command"].replace(str(build), "").split()[1:] for entry in entries]
+        return {tuple(word for word in command if word != "-Werror") for command in words if f"-I{ROOT}/src" in command}
+
+    wheel = commands(tmp_path / "build")
+    product = {command for command in wheel if not any("milrun_python" in word for word in command)}
+    assert any("milrun_cli" in word for command in product for word in command)
+    assert product < wheel
+    assert product <= commands(BUILD)
 
 
 def test_a_source_install_names_what_it_lacks(tmp_path):
