@@ -39,8 +39,9 @@ std::string read_string(const Option& option, nb::handle value) {
   if (option.rules.syntax == tasks::Syntax::kPath)
     return to_string(nb::bytes(nb::module_::import_("milrun._arguments").attr("encode_path")(value)));
   if (!nb::isinstance<nb::str>(value)) {
-    const std::string message = fmt::format("{}{} must be a string, not {}", option.is<Strings>() ? "each of " : "",
-                                            option.keyword(), nb::str(value.type().attr("__name__")).c_str());
+    const std::string message =
+        fmt::format("{}{} must be a string, not {}", option.is<Strings>() ? "each item of " : "", option.keyword(),
+                    nb::str(value.type().attr("__name__")).c_str());
     throw nb::type_error(message.c_str());
   }
   return to_string(nb::bytes(value.attr("encode")("utf-8", "surrogatepass")));

@@ -190,6 +190,8 @@ std::shared_ptr<const JsonTape> parse_tape(std::string_view text, const JsonOpti
   if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF")) {
     fail("{} is in UTF-16; save it as UTF-8", options.subject);
   }
+  // A program that saves a C string may write its terminator too.
+  while (text.ends_with('\0')) text.remove_suffix(1);
   if (has_zero_byte(text)) fail("{} is not valid JSON: it holds binary data", options.subject);
 
   auto tape = std::make_shared<JsonTape>();

@@ -93,7 +93,7 @@ std::optional<double> Dataflow::scalar(ValueId id) const {
 bool Dataflow::reads_as_exponent(const ir::Op& reader, ValueId id) const {
   if (is_one_of(reader, {"shape", "equal"}) || ops::operand_with_role(reader, ops::kExponent) != kNoValue) return true;
   if (operand_with_role(reader, ops::kMask) == id) return true;
-  // These build a mask or combine it with scores, so it is their results that decide.
+  // These build a mask or combine it with scores, so the answer is that for their results.
   const bool passes_on =
       moves_or_casts(reader) || is_one_of(reader, {"add", "sub", "mul", "select", "fill", "fill_like", "band_part",
                                                    "maximum", "minimum", "clip", "reduce_max"});

@@ -1,7 +1,7 @@
 // Tells which float values are exactly those of the source model when they are held as fp32.
 //
-// An fp16 file does not say which of its constants the converter has rounded, so this goes by their looks: 0.25 and
-// 4096 were most likely the same in the source, and 0.09998 and 44096 were not.
+// An fp16 file does not say which of its constants the converter has rounded, so this guesses from how few digits they
+// have: 0.25 and 4096 were most likely the same in the source, and 0.09998 and 44096 were not.
 #pragma once
 
 #include <cstdint>

@@ -1,6 +1,7 @@
 #include "tasks/option.h"
 
 #include <algorithm>
+#include <cerrno>
 #include <cstdlib>
 
 #include "core/ascii.h"
@@ -34,9 +35,11 @@ bool Option::parse(const std::string& text) const {
   if (is<bool>()) return (same_letters(text, "true") || same_letters(text, "false")) && binding.set(text.size() == 4);
   if (text.empty() && binding.is_optional) return true;
   char* end = nullptr;
+  errno = 0;
   const OptionValue number = is<double>() ? OptionValue(std::strtod(text.c_str(), &end))
                                           : OptionValue(std::int64_t{std::strtoll(text.c_str(), &end, 0)});
-  return end == text.c_str() + text.size() && binding.set(number);
+  const bool overflows = !is<double>() && errno == ERANGE;
+  return !overflows && end == text.c_str() + text.size() && binding.set(number);
 }
 
 OptionList operator+(OptionList first, const OptionList& second) {

@@ -32,6 +32,7 @@ TEST(JsonReader, NamesThePlaceAndTheCause) {
   EXPECT_ERROR(JsonDocument("\"\xFF\""), "ill-formed UTF-8");
   EXPECT_ERROR(JsonDocument("\xFF\xFE{"), "UTF-16");
   EXPECT_ERROR(JsonDocument(std::string("{}\0{", 4)), "binary data");
+  EXPECT_EQ(JsonDocument(std::string("7\0", 2)).root().integer(), 7);
   EXPECT_ERROR(JsonDocument("version https://git-lfs.github.com/spec/v1"), "Git LFS pointer");
   EXPECT_ERROR(JsonDocument("[NaN]"), "not valid JSON");
   const JsonDocument json(R"({"a": [1.5]})", "config.json");

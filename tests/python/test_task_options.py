@@ -12,7 +12,7 @@ import pytest
 
 import milrun
 from milrun import _native
-from support import MILRUN, ROOT, run, write_program
+from support import DOUBLE, MILRUN, ROOT, run, write_program
 from test_vad import ECHO
 from text_models import write_cipher, write_encoder
 from toy_language_model import write_model
@@ -88,7 +88,7 @@ def models(tmp_path_factory):
         ({"pad_id": 2**70}, milrun.InputError, f"pad_id is {2**70}; expected a number from 0 to"),
         ({"precision": None}, TypeError, "precision must be a string, not NoneType"),
         ({"precision": "fp8"}, milrun.InputError, "there is no precision 'fp8'"),
-        ({"classes": [1]}, TypeError, "each of classes must be a string, not int"),
+        ({"classes": [1]}, TypeError, "each item of classes must be a string, not int"),
         ({"classes": "abc"}, TypeError, "not the one string 'abc'"),
         ({"tokenizer": "a\0b"}, milrun.InputError, "holds a null character"),
     ],
@@ -146,3 +146,9 @@ def test_a_job_keeps_its_digest_so_that_an_earlier_batch_resumes(models, tmp_pat
     files = sorted(path for path in (tmp_path / "out").rglob("*") if path.is_file())
     mark = files[0].read_text() if files[0].suffix == ".mark" else os.getxattr(files[0], "user.milrun.job").decode()
     assert mark.startswith(f'"{command}"\n"{digest}')
+
+
+def test_an_integer_that_overflows_is_refused_and_not_clamped(tmp_path):
+    command = [MILRUN, "run", write_program(tmp_path, DOUBLE), "--random-inputs", "--seed"]
+    run(*command, str(2**63 - 1))
+    assert "--seed" in run(*command, str(2**63), status=2)

@@ -10,7 +10,8 @@
 namespace milrun::cli {
 namespace {
 
-constexpr size_t kMaxDepth = 100;
+/// A row, and a cell that is nested 100 deep.
+constexpr size_t kMaxDepth = 101;
 
 JsonDocument parse_utf8(std::string_view text, const JsonOptions& options = {}) {
   if (tasks::valid_utf8_length(text) < text.size())

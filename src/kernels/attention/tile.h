@@ -21,9 +21,9 @@ struct AttentionTile {
   /// Each has a row for every position of the head.
   Matrix keys;
   Matrix values;
-  /// Tiles with the same `kv_id` have the same keys and values, and their `live` is mostly within `likely`.
+  /// Tiles with the same id have the same keys and values, so a thread converts those once for all of them.
   std::uint64_t kv_id = 0;
-  Range likely;
+  Range likely;  ///< The positions that those tiles are expected to attend to, and so the ones to convert.
   float scale = 1;
   Addend bias;
   Addend mask;

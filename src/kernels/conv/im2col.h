@@ -26,7 +26,8 @@ struct AxisCopies {
 /// For a band of outputs at one depth: `rows` by `columns` of them, wherever it lies.
 class Im2col {
  public:
-  /// If `columns_may_share`, the rows of the band can lie further apart than they are long.
+  /// `columns_may_share` lets the taps along the width share one copy of the input, each at its own shift. That copy is
+  /// wider than the band, so `row_stride()` may then exceed `columns`.
   Im2col(const Convolution& conv, int64_t rows, int64_t columns, bool columns_may_share);
 
   int64_t channel_size() const { return conv_.axes[0].taps * y_.size() * x_.size(); }

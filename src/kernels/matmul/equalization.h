@@ -24,9 +24,9 @@ struct Equalization {
   /// selects, which fp16 does exactly, so it is computed in fp32.
   std::vector<int64_t> integer_channels;
 
-  /// Whether the noise guard found the activations of earlier calls even. That changes how long it takes, and never a
-  /// result.
-  enum class History : std::uint8_t { kNone, kAllEven, kSomeUneven };
+  /// Whether the noise guard found outliers in the activations of earlier calls. That changes how long it takes, and
+  /// never a result.
+  enum class History : std::uint8_t { kNone, kNoOutliers, kSomeOutliers };
   mutable History history = History::kNone;
 };
 

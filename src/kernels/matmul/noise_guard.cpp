@@ -15,8 +15,8 @@
 namespace milrun::kernels {
 namespace {
 
-/// How many times the power of fp16's noise an integer kernel may make. On operands of even size, int16 makes 0.9 times
-/// that of rounding the result alone.
+/// How many times the power of fp16's noise an integer kernel may make. On operands of uniform size, int16 makes 0.9
+/// times that of rounding the result alone.
 constexpr double kAllowedTimes = 4;
 /// Rounding to fp16 adds noise of 4.4e-8 of a value's power, on average.
 constexpr double kAllowedNoise = kAllowedTimes * 4.4e-8;
@@ -119,18 +119,19 @@ bool NoiseGuard::run_checked(const Context& context, const Matmul& problem, cons
                              Method method) {
   using History = Equalization::History;
   const std::atomic_ref history(equalization.history);
-  // Even activations need no tallies, so a weight whose activations have always been even runs without them. That saves
-  // small models about 1.5% of their time. If the guess is wrong the method runs twice, at most once for a weight.
+  // Only activations with outliers need the noise tallied, so a weight that has never met any runs without tallies.
+  // That saves small models about 1.5% of their time. If the guess is wrong the method runs twice, at most once for a
+  // weight.
   const History before = history.load(std::memory_order_relaxed);
-  for (bool wants_tallies = before != History::kAllEven;; wants_tallies = true) {
+  for (bool wants_tallies = before != History::kNoOutliers;; wants_tallies = true) {
     NoiseGuard guard(context, problem, equalization, wants_tallies);
     const std::optional<double> unit_variance = method(&guard);
     if (!unit_variance) return false;
     if (guard.has_even_activations(*unit_variance)) {
-      if (before == History::kNone) history.store(History::kAllEven, std::memory_order_relaxed);
+      if (before == History::kNone) history.store(History::kNoOutliers, std::memory_order_relaxed);
       return true;
     }
-    if (before != History::kSomeUneven) history.store(History::kSomeUneven, std::memory_order_relaxed);
+    if (before != History::kSomeOutliers) history.store(History::kSomeUneven, std::memory_order_relaxed);
     if (wants_tallies) return guard.repair(*unit_variance);
   }
 }

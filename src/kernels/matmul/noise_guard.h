@@ -4,7 +4,8 @@
 // of the activations that it rounds. Mostly the first is the smaller, but not when terms cancel, or when a channel
 // ignores a huge activation that sets the scale of its block. So the guard compares the two after each matmul:
 //
-// 1. If the activations are even, meaning that fp16 would lose more than the quantization did in most of them, every
+// 1. If the activations are free of outliers, meaning that fp16 would lose more than the quantization did in most of
+// them, every
 //    channel is good. That is the usual case, and `is_above_noise` tests it on a sample.
 // 2. Otherwise it uses two sums that the kernel has tallied for each channel: the variance of its noise, and the noise
 //    that fp16's rounding of its results would allow. If a few outlier positions make most of the noise, they are
@@ -102,9 +103,9 @@ class NoiseGuard {
   std::uint64_t id_;
 };
 
-/// Whether one position's activations `x` are even, given that quantizing added noise of `variance` to each after
-/// equalization. They are if fp16 would lose more than that in so many of them that every channel must use some. A GEMV
-/// has no other check, as one result says little about a channel. `rms` and `most_unused` are the weights'
+/// Whether one position's activations `x` are free of outliers, given that quantizing added noise of `variance` to each
+/// after equalization. They are if fp16 would lose more than that in so many of them that every channel must use some.
+/// A GEMV has no other check, as one result says little about a channel. `rms` and `most_unused` are the weights'
 /// Equalization::for_activations and Equalization::most_unused.
 bool is_above_noise(const float* x, std::span<const float> rms, float most_unused, float variance);
 

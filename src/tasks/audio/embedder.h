@@ -50,7 +50,7 @@ class AudioEmbedder {
   /// A length along the input's time axis counts frames, or samples where there is no front end.
   std::int64_t samples_for(std::int64_t length) const;
   std::int64_t length_of(std::int64_t samples) const;
-  /// The first `seen` of the samples were in the window before.
+  /// `seen` is the number of samples at its start that overlap the previous window.
   void add_window(std::span<const float> samples, std::int64_t seen, Pool& pool, const CallOptions& call) const;
 
   std::string name_;

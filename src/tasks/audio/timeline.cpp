@@ -13,7 +13,8 @@ constexpr double kTolerance = 0.1;
 /// In seconds. A greater jump of the clock is a splice, and the audio goes straight on.
 constexpr double kLongestOverlap = 1;
 constexpr double kLongestGapInStream = 60;
-/// Silence costs a file no bytes, so it is limited to this many seconds, and this many for each second of sound.
+/// A gap costs a file no bytes, so a tiny file could claim years of silence. The total is limited to kFreeSilence
+/// seconds, plus kSilencePerSound for each second of sound.
 constexpr double kFreeSilence = 3600;
 constexpr double kSilencePerSound = 20;
 /// Where packets overlap, one frame in this many is dropped until the audio is back on its clock. Dropping the whole
