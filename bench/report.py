@@ -40,7 +40,10 @@ def speed_row(name: str, result: Figures) -> list[str]:
 
 def speed_table(results: Results) -> str:
     headings = ["Model", "Weights", "milrun, ms", "ONNX Runtime, ms", "OpenVINO, ms", "Speed-up (range)"]
-    return table([*headings, "Share of fp32 peak"], [speed_row(name, result) for name, result in results.items()])
+    rows = [speed_row(name, result) for name, result in results.items()]
+    counts = [len(result["milrun"]["speedups"]) for result in results.values()]
+    rounds = " to ".join(map(str, sorted({min(counts), max(counts)})))
+    return f"{table([*headings, 'Share of fp32 peak'], rows)}\n\nEach model was timed for {rounds} rounds."
 
 
 def memory_row(name: str, result: Figures) -> list[str]:
@@ -83,7 +86,7 @@ def headline_table(results: Results) -> str:
         leaner = min(result[engine]["peak_rss_mb"] for engine in PEERS)
         memory = [f"{megabytes:.0f} MB" for megabytes in (result["milrun"]["peak_rss_mb"], leaner)]
         rows.append([title, result["weights"], times(speedup(result["milrun"])), *memory])
-    return table(["Model", "Weights", "Speed-up", "Peak memory", "The leaner peer's"], rows)
+    return table(["Model", "Weights", "Speed-up", "Peak memory", "Peak memory of the leaner peer"], rows)
 
 
 def machine_text(results: Results) -> str:
@@ -94,8 +97,8 @@ def machine_text(results: Results) -> str:
     first = next(iter(results.values()))
     return (
         f"- The machine: {machine()}. milrun uses its {first['milrun']['isa']} kernels.\n"
-        f"- Measured after each model, its fp32 peak was {span('gflop_per_s')} GFLOP/s, "
-        f"and its memory bandwidth {span('gb_per_s')} GB/s.\n"
+        f"- Measured after each model's run, the fp32 peak was {span('gflop_per_s')} GFLOP/s, "
+        f"and the memory bandwidth {span('gb_per_s')} GB/s.\n"
         f"- The peers are ONNX Runtime {first['onnxruntime']['version']} and OpenVINO {first['openvino']['version']}."
     )
 

@@ -56,7 +56,9 @@ def summary(logs: dict[str, Log], results: dict[str, list[Result]]) -> str:
 
 
 def bullet(text: str) -> str:
-    return textwrap.fill(text, 120, initial_indent="- ", subsequent_indent="  ", break_on_hyphens=False)
+    return textwrap.fill(
+        text, 120, initial_indent="- ", subsequent_indent="  ", break_on_hyphens=False, break_long_words=False
+    )
 
 
 def failures(results: dict[str, list[Result]]) -> str:
@@ -67,13 +69,13 @@ def failures(results: dict[str, list[Result]]) -> str:
             if result.outcome == Outcome.FAILED:
                 by_cause[known_cause(result) or "Not explained."].append(result.function.partition("::")[2])
         for cause, functions in sorted(by_cause.items(), key=lambda entry: (-len(entry[1]), entry[0])):
-            bullets.append(failure(TITLES[suite], len(functions), cause, {name.split("::")[0] for name in functions}))
+            bullets.append(failure(TITLES[suite], len(functions), cause, set(functions)))
     return "\n".join(bullets) or "None."
 
 
-def failure(suite: str, count: int, cause: str, groups: set[str]) -> str:
-    names = ", ".join(f"`{name}`" for name in sorted(groups))
-    return bullet(f"**{suite}, {count} case{'s' * (count != 1)}** ({names}). {cause}")
+def failure(suite: str, count: int, cause: str, functions: set[str]) -> str:
+    names = ", ".join(f"`{name}`" for name in sorted(functions))
+    return bullet(f"**{suite}, {count} case{'s' * (count != 1)}.** {cause} This concerns {names}.")
 
 
 def ops(results: dict[str, list[Result]]) -> str:
