@@ -11,6 +11,7 @@ from support import MILRUN, ROOT, run, run_python
 
 DEMO = ROOT / "examples/digits"
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
+LONGEST_CELL = 120
 # Digits within a name, as in var_592 or fp16, are not a number.
 NUMBER = re.compile(r"(?<![\w.])(-?\d+(?:\.\d+)?(?:e[+-]\d+)?)")
 
@@ -98,6 +99,17 @@ def test_shown_output_is_compared_number_by_number(shown, printed, is_same):
     assert is_same_output(shown.splitlines(), printed.splitlines()) == is_same
 
 
+def test_no_table_cell_is_a_paragraph():
+    cells = [
+        (page.name, re.sub(r"\]\([^)]*\)|[`*[]", "", cell).strip())
+        for page in PAGES
+        for row in re.findall(r"^ *\|(.*)\|$", prose(page), re.MULTILINE)
+        for cell in re.split(r"(?<!\\)\|", row)
+    ]
+    assert cells
+    assert [(name, cell) for name, cell in cells if len(cell) > LONGEST_CELL] == []
+
+
 def test_each_benchmark_has_its_section_and_all_are_from_one_machine():
     sections = [found for page in PAGES for found in re.findall(r"^<!-- (\w+): (.*) -->$", prose(page), re.MULTILINE)]
     sources = "".join(source.read_text() for source in ROOT.glob("bench/*.py"))
@@ -113,6 +125,17 @@ def test_links_lead_somewhere():
             if not target.exists() or (anchor and anchor not in anchors(target)):
                 broken.append(f"{page.name}: {path}#{anchor}")
     assert broken == []
+
+
+def test_the_page_on_extending_names_files_and_identifiers_that_exist():
+    names = set(re.findall(r"`([^`]+)`", prose(ROOT / "docs/extending.md")))
+    paths = {name for name in names if "/" in name}
+    identifiers = {word for name in names if re.fullmatch(r"[\w:]+", name) for word in name.split("::")}
+    sources = [*ROOT.glob("src/**/*.h"), *ROOT.glob("src/**/*.cpp"), *filter(Path.is_file, map(ROOT.joinpath, paths))]
+    words = {word for source in sources for word in re.findall(r"\w+", source.read_text())}
+    assert paths
+    assert [path for path in paths if not (ROOT / path).exists()] == []
+    assert identifiers - words == set()
 
 
 def test_the_readme_links_every_page():
