@@ -29,8 +29,10 @@ function(milrun_add_precompiled_headers name)
   endif()
   set(compiled ${CMAKE_CURRENT_BINARY_DIR}/CMakeFiles/${name}.dir/cmake_pch.hxx.pch)
   if(EXISTS ${compiled})
-    execute_process(COMMAND ${CMAKE_CXX_COMPILER} -verify-pch ${compiled} RESULT_VARIABLE is_stale OUTPUT_QUIET ERROR_QUIET)
-    if(is_stale)
+    # Without -cc1, the driver would read the file as C, and crash.
+    execute_process(COMMAND ${CMAKE_CXX_COMPILER} -cc1 -verify-pch -std=c++20 -x c++ ${compiled} RESULT_VARIABLE status
+                    OUTPUT_QUIET ERROR_QUIET)
+    if(status EQUAL 1)
       file(REMOVE ${compiled})
     endif()
   endif()

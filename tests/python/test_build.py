@@ -1,13 +1,14 @@
 """The scripts and rules of the build itself."""
 
 import os
+import shutil
 import subprocess
 from collections import defaultdict
 
 import pytest
 
 from scripts.tidy import private_clashes
-from support import ROOT
+from support import ROOT, run
 
 
 def test_private_names_are_unique_in_their_folder():
@@ -30,6 +31,37 @@ def test_what_counts_as_a_clash(tmp_path):
         (tmp_path / name).write_text(f"namespace milrun {{\n{text}}}  // namespace milrun\n")
     assert private_clashes([tmp_path / "b", tmp_path / "c"]) == []
     assert private_clashes([tmp_path / "a", tmp_path / "b"]) == [f"milrun::size in {tmp_path}/a and {tmp_path}/b"]
+
+
+PROJECT = f"""
+cmake_minimum_required(VERSION 3.25)
+project(app LANGUAGES CXX)
+set(CMAKE_CXX_STANDARD 20)
+find_package(fmt REQUIRED)
+find_package(Threads REQUIRED)
+include_directories(SYSTEM system)
+include({ROOT}/cmake/Precompile.cmake)
+milrun_add_precompiled_headers(headers HEADERS library.h)
+"""
+
+
+@pytest.mark.skipif(not shutil.which("clang++-19"), reason="headers are precompiled only with Clang")
+def test_headers_are_precompiled_again_only_after_an_upgrade(tmp_path):
+    def install(text):
+        """The file of a package is older than any build."""
+        (tmp_path / "system/library.h").write_text(text)
+        os.utime(tmp_path / "system/library.h", (1e9, 1e9))
+
+    def precompiles():
+        run("cmake", "-S", tmp_path, "-B", tmp_path / "build", "-G", "Ninja", env={"CXX": "clang++-19"})
+        return "cmake_pch" in run("cmake", "--build", tmp_path / "build", "--target", "headers")
+
+    (tmp_path / "system").mkdir()
+    (tmp_path / "CMakeLists.txt").write_text(PROJECT)
+    install("int first();")
+    assert [precompiles(), precompiles()] == [True, False]
+    install("int second();")
+    assert [precompiles(), precompiles()] == [True, False]
 
 
 MOCKS = {
