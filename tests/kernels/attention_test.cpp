@@ -127,15 +127,15 @@ float attend_to_first_keys(float size, float masked_key, float masked_value, flo
 }
 
 TEST(Attend, TheMethodCountsTheQueriesThatShareTheirKeys) {
-  const auto name = [](int64_t rows, int64_t group) {
+  const auto method = [](int64_t rows, int64_t group) {
     const TensorRef query = TensorRef::dense(DType::kFp32, {group, rows, 8}, nullptr);
     const KvTensor keys{TensorRef::dense(DType::kFp32, {1, 20, 8}, nullptr)};
-    return to_string(choose_method({.query = query, .keys = keys, .values = keys, .group = group, .out = query}));
+    return choose_method({.query = query, .keys = keys, .values = keys, .group = group, .out = query});
   };
-  EXPECT_EQ(name(4, 8), "gemv");
-  EXPECT_EQ(name(5, 1), "flash");
-  EXPECT_EQ(name(1, 4), "gemv");
-  EXPECT_EQ(name(1, 8), "flash");
+  EXPECT_EQ(method(4, 8), AttentionMethod::kGemv);
+  EXPECT_EQ(method(5, 1), AttentionMethod::kFlash);
+  EXPECT_EQ(method(1, 4), AttentionMethod::kGemv);
+  EXPECT_EQ(method(1, 8), AttentionMethod::kFlash);
 }
 
 TEST(Attend, SkipsMaskedPositionsUnlessAScoreCouldOutweighTheMask) {

@@ -131,7 +131,7 @@ bool NoiseGuard::run_checked(const Context& context, const Matmul& problem, cons
       if (before == History::kNone) history.store(History::kNoOutliers, std::memory_order_relaxed);
       return true;
     }
-    if (before != History::kSomeOutliers) history.store(History::kSomeUneven, std::memory_order_relaxed);
+    if (before != History::kSomeOutliers) history.store(History::kSomeOutliers, std::memory_order_relaxed);
     if (wants_tallies) return guard.repair(*unit_variance);
   }
 }
