@@ -190,8 +190,6 @@ std::shared_ptr<const JsonTape> parse_tape(std::string_view text, const JsonOpti
   if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF")) {
     fail("{} is in UTF-16; save it as UTF-8", options.subject);
   }
-  // A program that saves a C string may write its terminator too.
-  while (text.ends_with('\0')) text.remove_suffix(1);
   if (has_zero_byte(text)) fail("{} is not valid JSON: it holds binary data", options.subject);
 
   auto tape = std::make_shared<JsonTape>();
@@ -297,7 +295,11 @@ bool JsonView::flag_or(bool fallback) const {
   return !tape_->text(node_).empty();
 }
 
-JsonDocument::JsonDocument(std::string_view text, std::string name) : tape_(parse_tape(text, {}, std::move(name))) {}
+JsonDocument::JsonDocument(std::string_view text, std::string name) {
+  // A program that saves a C string to a file may write its terminator too.
+  while (text.ends_with('\0')) text.remove_suffix(1);
+  tape_ = parse_tape(text, {}, std::move(name));
+}
 
 JsonDocument::JsonDocument(std::string_view text, const JsonOptions& options) : tape_(parse_tape(text, options, "")) {}
 

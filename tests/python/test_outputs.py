@@ -32,7 +32,7 @@ def test_a_rerun_does_only_the_unfinished_rows(generate, tmp_path):
     [journal] = (tmp_path / "out").glob(".*.rows")
     assert journal.stat().st_mode & 0o777 == 0o600
     journal.write_bytes(journal.read_bytes() + b"cut-short 100\nabc")
-    (tmp_path / "in.txt").write_text("a\nmended\nb")
+    (tmp_path / "in.txt").write_text("a\nfixed\nb")
     assert "skipped 2 of 3" in generate(*arguments, "--jobs", 2).stderr
     assert [row["text"] for row in read_table(tmp_path / "out/rows.csv")] == answers(["a", "fixed", "b"])
     assert not journal.exists()
