@@ -29,6 +29,42 @@ Word* scratch_words() {
   return scratch.reserve_for<Word>(kMaxInstructions * (kMinColumns + kTileRoom));
 }
 
+/// The short way, for a result of at most one tile whose inputs are all dense like it or single values. Planning
+/// their loops would take longer than running them, which costs a small GRU that is written as a loop 6% of its time.
+bool try_one_tile(const OpcodeLoop* loops, std::span<const Instruction> instructions,
+                  std::span<const ElementwiseInput> inputs, const TensorRef& out) {
+  const int64_t count = out.count();
+  if (count > kTile) return false;
+  const int64_t columns = std::max(count, kMinColumns);
+  std::array<TileOperand, kMaxInstructions> values;
+  Word* tile = scratch_words();
+  for (size_t i = 0; i < instructions.size(); ++i) {
+    if (arity(instructions[i].opcode) != 0) continue;
+    const TensorRef* input = instructions[i].opcode == Opcode::kInput ? inputs[instructions[i].value].tensor : nullptr;
+    const int64_t size = input != nullptr ? input->count() : 1;
+    if (size != 1 && (size != count || !input->is_dense())) return false;
+    if (size >= kMinColumns) {
+      values[i] = {input->words(), 0, -1};
+      continue;
+    }
+    std::fill_n(tile, kMinColumns, input != nullptr ? *input->words() : instructions[i].value);
+    if (size > 1) std::copy_n(input->words(), size, tile);
+    values[i] = {tile, 0, size == 1 ? 0 : -1};
+    tile += kMinColumns;
+  }
+  for (size_t i = 0; i < instructions.size(); ++i) {
+    const auto& [opcode, operands, value] = instructions[i];
+    if (arity(opcode) == 0) continue;
+    Word* target = i + 1 == instructions.size() && count == columns ? out.words() : tile;
+    loops[static_cast<size_t>(opcode)](values[operands[0]], values[operands[1]], values[operands[2]], 1, columns,
+                                       target);
+    values[i] = {target, 0, -1};
+    tile += round_up(columns, kMinColumns);
+  }
+  if (count < columns) std::copy_n(values[instructions.size() - 1].data, count, out.words());
+  return true;
+}
+
 /// The result's axes, innermost first, merged wherever every input allows. Axis 0 has the columns and axis 1 the rows.
 /// The arrays are not cleared, which would take longer than a small op does.
 struct Layout {
@@ -251,7 +287,7 @@ class Interpreter {
 void run_elementwise(const Context& context, std::span<const Instruction> instructions,
                      std::span<const ElementwiseInput> inputs, const TensorRef& out) {
   const OpcodeLoop* loops = opcode_loops(context.arithmetic);
-  if (out.count() == 0) return;
+  if (out.count() == 0 || try_one_tile(loops, instructions, inputs, out)) return;
   const Layout layout(inputs, out.shape);
   const int64_t width = layout.sizes[0];
   bool has_long_rows = width >= kMinColumns;

@@ -40,9 +40,9 @@ std::vector<PrepackedCopy> prepacked_copies(const Constant& weight, const Weight
 void allow_prepack(const Constant& weight, Prepack layout);
 bool may_prepack(const Constant& weight, Prepack layout);
 
-/// For the kernels: copies prepacked weights to where they will stay, aligned to a cache line. Every call reads them
+/// For the kernels: memory for a prepacked copy, aligned to a cache line. Every call reads them
 /// all, so successive copies share huge pages and miss the TLB less. That saves MiniLM and ResNet-18 1.3% of their
 /// time.
-std::shared_ptr<std::byte> store_prepacked(std::span<const std::byte> bytes);
+std::shared_ptr<std::byte> allocate_prepacked(int64_t bytes);
 
 }  // namespace milrun::kernels

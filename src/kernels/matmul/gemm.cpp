@@ -134,7 +134,7 @@ class Gemm {
       thread_local Buffer shared;
       const Split parts(columns, ceil_div(columns.count, shared_rows), width_);
       for (int64_t i = 0; i < parts.count; ++i) {
-        packed_b_ = pack_all_panels(shared, parts[i]);
+        packed_b_ = pack_all_panels(reserving(shared), parts[i]);
         split_rows(rows, parts[i]);
       }
     } else if (packed_a_) {
@@ -143,7 +143,7 @@ class Gemm {
       thread_local Buffer shared;
       const Split parts(rows, ceil_div(rows.count, shared_rows), kStripRows);
       for (int64_t i = 0; i < parts.count; ++i) {
-        packed_a_ = pack_all_rows(shared, parts[i]);
+        packed_a_ = pack_all_rows(reserving(shared), parts[i]);
         split_columns(parts[i], columns);
       }
     }
@@ -166,11 +166,12 @@ class Gemm {
   template <class View, class Pack>
   View prepacked(const Matrix& matrix, int64_t count, const Pack& pack) {
     const auto build = [&] {
-      Buffer buffer;
-      View view = pack(buffer, Range{0, count});
-      std::shared_ptr<std::byte> memory = store_prepacked({buffer.as<std::byte>(), buffer.capacity()});
-      view.scales = reinterpret_cast<float*>(memory.get()) + (view.scales - buffer.as<float>());
-      view.words = reinterpret_cast<Word*>(memory.get());
+      std::shared_ptr<std::byte> memory;
+      const auto allocate = [&](int64_t words) {
+        memory = allocate_prepacked(words * int64_t{sizeof(Word)});
+        return reinterpret_cast<Word*>(memory.get());
+      };
+      const View view = pack(allocate, Range{0, count});
       return Prepacked<View>{std::move(memory), view};
     };
     return cache_for_blocking(matrix, count).get<Prepacked<View>>(build).view;
@@ -183,8 +184,8 @@ class Gemm {
     if (!blocking_.is_quantized() && is_row_major(a) && floats_of(a) != nullptr) {
       packed_a_ = PackedRows::in_place(floats_of(a), a.row_stride, blocking_);
     } else if (a.stored != nullptr && may_prepack(*a.stored, Prepack::kGemm)) {
-      packed_a_ =
-          prepacked<PackedRows>(a, problem_.m, [&](Buffer& buffer, Range all) { return pack_all_rows(buffer, all); });
+      packed_a_ = prepacked<PackedRows>(a, problem_.m,
+                                        [&](Allocate allocate, Range all) { return pack_all_rows(allocate, all); });
       is_a_prepacked_ = true;
     } else if (a.stored != nullptr && blocking_.is_quantized()) {
       scale_cache_.emplace(cache_for_blocking(a, problem_.m), problem_.m * blocking_.blocks);
@@ -192,7 +193,7 @@ class Gemm {
     }
     if (b.stored != nullptr && may_prepack(*b.stored, Prepack::kGemm)) {
       packed_b_ = prepacked<PackedPanels>(b, problem_.n,
-                                          [&](Buffer& buffer, Range all) { return pack_all_panels(buffer, all); });
+                                          [&](Allocate allocate, Range all) { return pack_all_panels(allocate, all); });
       is_b_prepacked_ = true;
     }
   }
@@ -210,8 +211,8 @@ class Gemm {
   Range columns_of(int64_t panel) const { return {panel * width_, std::min(width_, problem_.n - panel * width_)}; }
   Range panels_of(Range columns) const { return {columns.first / width_, ceil_div(columns.count, width_)}; }
 
-  PackedRows pack_all_rows(Buffer& buffer, Range rows) {
-    const PackedRows packed = PackedRows::in(buffer, blocking_, rows, {0, blocking_.blocks});
+  PackedRows pack_all_rows(Allocate allocate, Range rows) {
+    const PackedRows packed = PackedRows::in(allocate, blocking_, rows, {0, blocking_.blocks});
     const Split parts(rows, ceil_div(rows.count, kTileRows), 1);
     parallel_for(threads_, parts.count, [&](int64_t i) {
       for (int64_t block = 0; block < blocking_.blocks; block += kChunkBlocks) {
@@ -221,8 +222,8 @@ class Gemm {
     return packed;
   }
 
-  PackedPanels pack_all_panels(Buffer& buffer, Range columns) {
-    const PackedPanels panels = PackedPanels::in(buffer, blocking_, panels_of(columns));
+  PackedPanels pack_all_panels(Allocate allocate, Range columns) {
+    const PackedPanels panels = PackedPanels::in(allocate, blocking_, panels_of(columns));
     const int64_t grain = ceil_div(kStreamGrain, blocking_.block * width_);
     parallel_ranges(threads_, panels.panels.count * blocking_.blocks, grain, [&](int64_t begin, int64_t end) {
       for (int64_t i = begin; i < end; ++i) {
@@ -310,7 +311,7 @@ class Gemm {
     for (int64_t block = 0; block < blocking_.blocks; ++block) {
       if (!packed_a_ && block % kChunkBlocks == 0) {
         const Range chunk{block, std::min(kChunkBlocks, blocking_.blocks - block)};
-        packed = PackedRows::in(row_scratch, blocking_, rows, chunk);
+        packed = PackedRows::in(reserving(row_scratch), blocking_, rows, chunk);
         pack_a(rows, chunk, packed, columns.first == 0);
       }
       job.words = blocking_.words_in(block);

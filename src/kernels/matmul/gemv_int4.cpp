@@ -285,19 +285,19 @@ Int4Copy make_copy(const Context& context, const Matmul& problem, int64_t strip_
                            .has_offsets = affine.offset != nullptr,
                            .shift = is_signed_integer(affine.data->dtype) ? 8.0F : 0.0F}};
   const int64_t bytes = copy.strips.count * copy.strip_bytes;
-  const Buffer buffer(bytes + check_bytes(problem.k));
+  const std::shared_ptr<std::byte> memory = allocate_prepacked(bytes + check_bytes(problem.k));
   parallel_for(context.threads, copy.strips.count, [&](int64_t strip) {
     const int64_t channel = strip * strip_channels;
     fill_strip(weights, copy, {channel, std::min(strip_channels, problem.n - channel)},
-               buffer.data() + strip * copy.strip_bytes);
+               memory.get() + strip * copy.strip_bytes);
   });
   const Equalization& equalization = equalization_of(context, problem.b, problem.n, problem.k);
   copy.most_unused = equalization.most_unused;
   copy.has_integer_channels = !equalization.integer_channels.empty();
-  float* powers = std::ranges::copy(equalization.for_activations, reinterpret_cast<float*>(buffer.data() + bytes)).out;
+  float* powers = std::ranges::copy(equalization.for_activations, reinterpret_cast<float*>(memory.get() + bytes)).out;
   for (int64_t block = 0; block < blocks; ++block)
     powers[block] = static_cast<float>(sum_of_squares(&equalization.for_activations[block * kBlock], kBlock));
-  copy.memory = store_prepacked({buffer.data(), static_cast<size_t>(bytes + check_bytes(problem.k))});
+  copy.memory = memory;
   copy.strips.bytes = copy.memory.get();
   return copy;
 }

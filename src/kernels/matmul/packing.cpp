@@ -61,10 +61,10 @@ Blocking::Blocking(const MicroKernels& kernels, const WordKernels& word, const M
   last_words = is_quantized() ? round_up(last, grain) / word.per_word : last;
 }
 
-PackedRows PackedRows::in(Buffer& buffer, const Blocking& blocking, Range rows, Range blocks) {
+PackedRows PackedRows::in(Allocate allocate, const Blocking& blocking, Range rows, Range blocks) {
   const int64_t pieces = rows.count * blocks.count;
   const int64_t stride = blocking.block_words + (blocking.word.per_word == 4 ? blocking.kernels.width / 2 : 0);
-  auto* words = buffer.reserve_for<Word>(pieces * (stride + 1));
+  auto* words = allocate(pieces * (stride + 1));
   return {.words = words,
           .scales = reinterpret_cast<float*>(words + pieces * stride),
           .row_stride = stride,
@@ -78,10 +78,10 @@ PackedRows PackedRows::in_place(const float* data, int64_t stride, const Blockin
       .words = reinterpret_cast<Word*>(const_cast<float*>(data)), .row_stride = stride, .block_stride = blocking.block};
 }
 
-PackedPanels PackedPanels::in(Buffer& buffer, const Blocking& blocking, Range panels) {
+PackedPanels PackedPanels::in(Allocate allocate, const Blocking& blocking, Range panels) {
   const int64_t width = blocking.kernels.width;
   const int64_t rows = panels.count * blocking.blocks * width;
-  auto* words = buffer.reserve_for<Word>(rows * (blocking.block_words + 1));
+  auto* words = allocate(rows * (blocking.block_words + 1));
   return {.words = words,
           .scales = reinterpret_cast<float*>(words + rows * blocking.block_words),
           .width = width,

@@ -35,10 +35,17 @@ struct GemmOperand {
   const float* cached_scales = nullptr;  ///< ScaleCache::to_read.
 };
 
+/// Gives room for that many words, aligned to a cache line.
+using Allocate = FunctionRef<Word*(int64_t words)>;
+
+inline auto reserving(Buffer& buffer) {
+  return [&buffer](int64_t words) { return buffer.reserve_for<Word>(words); };
+}
+
 /// Some blocks of some rows of A. In int8, each has room for one more word, which Int8Sum starts from.
 struct PackedRows {
   /// Room in `buffer`, to be filled by `pack_rows`.
-  static PackedRows in(Buffer& buffer, const Blocking& blocking, Range rows, Range blocks);
+  static PackedRows in(Allocate allocate, const Blocking& blocking, Range rows, Range blocks);
   /// Floats that are usable where they are.
   static PackedRows in_place(const float* data, int64_t stride, const Blocking& blocking);
 
@@ -59,7 +66,7 @@ struct PackedRows {
 
 /// All blocks of some panels, block after block.
 struct PackedPanels {
-  static PackedPanels in(Buffer& buffer, const Blocking& blocking, Range panels);
+  static PackedPanels in(Allocate allocate, const Blocking& blocking, Range panels);
 
   int64_t index(int64_t panel, int64_t block) const { return block * panels.count + (panel - panels.first); }
   Word* words_at(int64_t panel, int64_t block) const { return words + index(panel, block) * panel_words; }
