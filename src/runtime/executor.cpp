@@ -81,8 +81,8 @@ bool Executor::run() {
 bool Executor::prepare(const Step& step, Phase phase) {
   region_ = nullptr;
   if (phase != Phase::kPrologue && phase != Phase::kDeferred) {
-    // A nested block may have been skipped by the call that changed the shapes.
-    if (phase != Phase::kBody || workspace_.needs_layout(step)) workspace_.lay_out(step);
+    if (phase == Phase::kBody ? workspace_.needs_layout(step) : workspace_.needs_nested_layout(step))
+      workspace_.lay_out(step);
     may_update_in_place_ = !context_.keeps_operands;
     dying_ = step.dying;
     return true;

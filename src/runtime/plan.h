@@ -44,6 +44,8 @@ struct Layout {
     bool is_copied = false;
   };
 
+  /// The workspace's count of changes to any shape or stride, when this was worked out.
+  std::uint64_t version = 0;
   bool depends_on_elements = false;
   bool is_empty = false;
   /// The kernel of a matmul or a convolution. It is not chosen at load even for fixed shapes, as that reads the

@@ -23,12 +23,17 @@ ops::Call Workspace::call_of(const Step& step) const {
       step.binding, table_.data(), {.threads = threads_, .arithmetic = step.arithmetic}, layouts_[step.index].method};
 }
 
+void Workspace::note_change() {
+  shapes_changed_ = true;
+  ++version_;
+}
+
 void Workspace::set_shape(ir::ValueId id, const Shape& shape) {
   ops::Operand& operand = table_[id];
   if (operand.shape == shape) return;
   operand.shape = shape;
   operand.strides = dense_strides(shape);
-  shapes_changed_ = true;
+  note_change();
 }
 
 void Workspace::allocate(ir::ValueId id) {
@@ -66,24 +71,24 @@ void Workspace::lay_out(const Step& step) {
     layout.is_empty = layout.is_empty && declared.type.kind == ir::ValueKind::kTensor && types[i].shape.count() == 0;
   }
   if (def.view != nullptr && !step.is_shape_only) {
-    using View = Layout::View;
-    const std::vector<View> before = shapes_changed_ ? std::vector<View>() : layout.views;
     for (const ir::ValueId id : outputs) table_[id].strides = dense_strides(table_[id].shape);
     const bool is_view = !layout.is_empty && def.view(call, {table_.data(), outputs});
+    // The layouts of later steps depend on strides as well as on shapes.
+    if (is_view == layout.views.empty()) note_change();
     layout.views.resize(is_view ? outputs.size() : 0);
     for (size_t i = 0; i < layout.views.size(); ++i) {
       ops::Operand& result = table_[outputs[i]];
+      if (result.strides != layout.views[i].strides) note_change();
       const bool is_dense = result.is_dense();
       const bool is_usable = is_dense || (plan_.may_be_strided[outputs[i]] != 0 && result.has_dense_rows());
       layout.views[i] = {
           .strides = result.strides, .offset = ops::elements_between(call.operand(0), result), .is_copied = !is_usable};
       if (is_dense || !is_usable) result.strides = dense_strides(result.shape);
     }
-    // The layouts of later steps depend on strides as well as on shapes.
-    shapes_changed_ = shapes_changed_ || !std::ranges::equal(before, layout.views, {}, &View::strides, &View::strides);
   }
   if (def.choose_method != nullptr && !layout.is_empty) layout.method = def.choose_method(call);
   layout.depends_on_elements = call.read_variable_elements();
+  layout.version = version_;
 }
 
 void Workspace::defer(const Step& step) {
@@ -236,7 +241,8 @@ void Workspace::assign(std::span<const ir::ValueId> ids, const std::vector<Held>
     target.data = value.data;
     target.list = value.list;
     target.state = value.state;
-    if (keeps_widening) target.is_widened = value.is_widened;
+    // Whether a cast is a view depends on this.
+    if (keeps_widening && std::exchange(target.is_widened, value.is_widened) != value.is_widened) ++version_;
     pool_.share(buffer_of_[ids[i]] = values[i].buffer);
   }
 }
@@ -252,7 +258,7 @@ void Workspace::finish() {
 }
 
 void Workspace::abandon() {
-  shapes_changed_ = true;
+  note_change();
   temporaries_.clear();
   pool_.release_all();
   std::ranges::fill(buffer_of_, BufferPool::kNone);

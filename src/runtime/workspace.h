@@ -33,6 +33,10 @@ class Workspace {
 
   /// Whether the step's layout from the last call may no longer hold.
   bool needs_layout(const Step& step) const { return shapes_changed_ || layouts_[step.index].depends_on_elements; }
+  /// The same for a step in a branch or a loop, which the call or the turn that changed a shape may not have reached.
+  bool needs_nested_layout(const Step& step) const {
+    return layouts_[step.index].version != version_ || layouts_[step.index].depends_on_elements;
+  }
   /// Runs the step's shape rule, and chooses its views and its method.
   void lay_out(const Step& step);
   /// Marks the step's results as yet to be computed.
@@ -59,6 +63,7 @@ class Workspace {
 
  private:
   ops::Call call_of(const Step& step) const;
+  void note_change();
   void set_shape(ir::ValueId id, const Shape& shape);
   void allocate(ir::ValueId id);
   bool update_in_place(const Step& step);
@@ -76,6 +81,7 @@ class Workspace {
   BufferPool pool_;
   /// Set from the first value of a call whose shape differs from the call before.
   bool shapes_changed_ = true;
+  std::uint64_t version_ = 1;
   ops::Method last_method_;
   ops::CallCopy narrowed_;
   std::vector<BufferPool::Id> temporaries_;

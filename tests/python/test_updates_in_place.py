@@ -108,3 +108,31 @@ def test_a_sum_that_is_scattered_in_place_is_rounded_in_fp16(tmp_path):
     path, inputs = write_program(tmp_path, program), {"x": [2048, 1], "at": [0]}
     assert milrun.Model(path).predict(inputs)["y"].tolist() == [0.25, 0]
     assert milrun.Model(path, precision="fp16").predict(inputs)["y"].tolist() == [0, 0]
+
+
+def test_a_branch_in_a_loop_follows_shapes_that_changed_while_it_was_not_taken(tmp_path):
+    program = """
+    func main<ios18>(tensor<fp32, [?]> x, tensor<int32, [1]> turns, tensor<int32, [1]> taken) {
+        tensor<int32, [1]> count, tensor<fp32, [?]> y = while_loop(loop_vars = (tensor<int32, [1]>([0]), x))
+            (tensor<int32, [1]> i, tensor<fp32, [?]> a) {
+                tensor<bool, [1]> goes_on = less(x = i, y = turns);
+            } -> (goes_on)
+            (tensor<int32, [1]> j, tensor<fp32, [?]> b) {
+                tensor<bool, [1]> is_taken = equal(x = j, y = taken);
+                tensor<fp32, [?]> c = cond(pred = is_taken) {
+                    tensor<fp32, [?]> reversed = reverse(x = b);
+                    tensor<fp32, [?]> doubled = concat(values = (reversed, b), axis = int32(0));
+                } -> (doubled) {
+                    tensor<fp32, [?]> raised = add(x = b, y = fp32(1));
+                } -> (raised);
+                tensor<int32, [1]> next = add(x = j, y = int32(1));
+            } -> (next, c);
+    } -> (y);
+    """
+    model = milrun.Model(write_program(tmp_path, program))
+    random = np.random.default_rng(0)
+    for size, turns, taken in random.integers(1, 5, (200, 3)) - [0, 0, 1]:
+        expected = x = random.normal(size=size).astype(np.float32)
+        for turn in range(turns):
+            expected = np.concatenate([expected[::-1], expected]) if turn == taken else expected + 1
+        np.testing.assert_array_equal(model.predict({"x": x, "turns": [turns], "taken": [taken]})["y"], expected)
