@@ -89,7 +89,8 @@ def gflop(milrun: Path, case: Case, folder: Path) -> float:
         "--json",
     ]
     steps = json.loads(subprocess.run([*command, "--runs", "1"], check=True, capture_output=True).stdout)["steps"]
-    return float(sum(step["gflop_per_s"] * step["ms"] / 1000 for step in steps))
+    matmuls = [step for step in steps if "method" in step or step["op"].endswith("attention")]
+    return float(sum(step["gflop_per_s"] * step["ms"] / 1000 for step in matmuls))
 
 
 def dynamic_int8(case: Case) -> Path:
