@@ -61,6 +61,10 @@ Bound keeps_finite(const Call& call, CallAnalysis& analysis) {
   return std::min(Bound::kFinite, keeps_sign(call, analysis));
 }
 
+Bound finite_with_epsilon(const Call& call, CallAnalysis& analysis) {
+  return call.number("epsilon") > 0 ? keeps_finite(call, analysis) : Bound::kNone;
+}
+
 void for_each_row(TensorRef tensor, FunctionRef<void(const int32_t*, int64_t)> visit) {
   if (tensor.count() == 0) return;
   for (int axis = 0; axis < tensor.rank(); ++axis) {

@@ -32,6 +32,8 @@ inline Bound unbounded(const Call& /*call*/, CallAnalysis& /*analysis*/) { retur
 Bound keeps_sign(const Call& call, CallAnalysis& analysis);
 /// Finite operands give finite results.
 Bound keeps_finite(const Call& call, CallAnalysis& analysis);
+/// The same for a norm, if its parameter `epsilon` is positive. Without one, a row of zeros gives NaN.
+Bound finite_with_epsilon(const Call& call, CallAnalysis& analysis);
 
 /// The bound that some floats have. Those of magnitude `limit` or more count as infinite.
 Bound measure_bound(const TensorRef& tensor, float limit = std::numeric_limits<float>::infinity());

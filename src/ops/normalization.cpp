@@ -16,11 +16,6 @@ constexpr Param kGamma{"gamma", kFloat | kData | kOptional};
 constexpr Param kBeta{"beta", kFloat | kData | kOptional};
 constexpr Param kNormEpsilon{"epsilon", kFloat | kEpsilon, 1e-5};
 
-/// Without an epsilon, a row of zeros gives NaN.
-Bound finite_with_epsilon(const Call& call, CallAnalysis& analysis) {
-  return call.number("epsilon") > 0 ? keeps_finite(call, analysis) : Bound::kNone;
-}
-
 void check_rank(const Call& call, int lowest) {
   if (call.shape("x").rank() < lowest) fail("'x' has shape {}; expected at least {} axes", call.shape("x"), lowest);
 }

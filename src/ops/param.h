@@ -52,7 +52,7 @@ enum ParamFlag : std::uint32_t {
   kLogArgument = 1U << 18U,
   kRadicand = 1U << 19U,  ///< Its square root is taken.
   kExponent = 1U << 20U,  ///< It is read only through an exponential, so -inf does no harm.
-  kEpsilon = 1U << 21U,
+  kEpsilon = 1U << 21U,   ///< With the trait kNormalizes, `check` reports one that fp16 has lost.
 
   // What the rules that skip padding read. The prologue computes such an operand ahead, if that is cheap.
   kMayMask = 1U << 22U,     ///< Its elements can show that a part of another operand does not count.

@@ -199,9 +199,8 @@ void rewrite_einsum_attention(Graph& graph, const Op& last) {
     return type;
   };
   const auto transposed = [&](ValueId id, const Shape& perm) {
-    return graph.scalar(id) && graph.type(id).shape.rank() < 4
-               ? id
-               : graph.add_op(last, "transpose", {{"x", {id}}, {"perm", {add_ints(graph, perm)}}}, moved(id, perm));
+    if (graph.scalar(id) && graph.type(id).shape.rank() < 4) return id;
+    return graph.add_op(last, "transpose", {{"x", {id}}, {"perm", {add_ints(graph, perm)}}}, moved(id, perm));
   };
   const Shape rows_first{0, 2, 3, 1};
   const Shape heads_first{0, 2, 1, 3};
