@@ -8,12 +8,6 @@
 #include "core/memory.h"
 
 namespace milrun {
-namespace {
-
-constexpr std::size_t kCacheLine = 64;
-constexpr std::size_t kHugePage = std::size_t{2} << 20;
-
-}  // namespace
 
 void check_allocation(std::size_t bytes) { const MemoryCharge trial(bytes); }
 

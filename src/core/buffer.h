@@ -5,6 +5,9 @@
 
 namespace milrun {
 
+inline constexpr std::size_t kCacheLine = 64;
+inline constexpr std::size_t kHugePage = std::size_t{2} << 20;
+
 /// Uninitialised memory that starts on a cache line.
 class Buffer {
  public:

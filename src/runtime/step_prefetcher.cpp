@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cstdint>
 
+#include "core/buffer.h"
+
 namespace milrun::runtime {
 
 StepPrefetcher::StepPrefetcher(const Plan& plan, std::span<const Layout> layouts, const ops::Operand* table) {
@@ -21,7 +23,6 @@ StepPrefetcher::StepPrefetcher(const Plan& plan, std::span<const Layout> layouts
 }
 
 void StepPrefetcher::add(const void* start, size_t bytes) {
-  constexpr size_t kCacheLine = 64;
   constexpr size_t kMostBytes = 8 * kCacheLine;
   // A cache line that one of the last few steps needed is still there.
   constexpr ptrdiff_t kRecentLines = 64;

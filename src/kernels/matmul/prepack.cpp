@@ -47,10 +47,8 @@ bool may_prepack(const Constant& weight, Prepack layout) {
 
 std::shared_ptr<std::byte> allocate_prepacked(int64_t bytes) {
   constexpr int64_t kChunk = int64_t{8} << 20;
-  constexpr int64_t kHugePageBytes = int64_t{2} << 20;
   // A tiny model should not pay for clearing a huge page.
   constexpr int64_t kLeastToOpen = int64_t{64} << 10;
-  constexpr int64_t kCacheLine = 64;
   thread_local std::weak_ptr<Buffer> open_chunk;
   thread_local int64_t used = 0;
 
@@ -67,7 +65,7 @@ std::shared_ptr<std::byte> allocate_prepacked(int64_t bytes) {
   std::byte* memory = chunk->as<std::byte>() + (is_shared ? std::exchange(used, used + size) : 0);
   // Threads that fault on one huge page together each clear a page of their own, so this thread faults them in first.
   // Without that, the first call of a model with 26 MB of weights takes four times as long in a virtual machine.
-  for (int64_t left = size; left > 0; left -= kHugePageBytes) memory[left - 1] = {};
+  for (int64_t left = size; left > 0; left -= int64_t{kHugePage}) memory[left - 1] = {};
   if (size > 0) memory[0] = {};
   return {chunk, memory};
 }
