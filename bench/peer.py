@@ -32,7 +32,7 @@ def onnx_runtime(model: str, feed: Arrays, threads: int) -> Call:
     return lambda: session.run(None, feed)[0]
 
 
-def openvino(model: str, feed: Arrays, threads: int) -> Call:
+def openvino(model: str, feed: Arrays, threads: int, **settings: str | int) -> Call:
     import openvino
 
     core = openvino.Core()
@@ -46,7 +46,7 @@ def openvino(model: str, feed: Arrays, threads: int) -> Call:
     feed = {name: array.astype(inputs[name].element_type.to_dtype()) for name, array in feed.items()}
     # Fixed shapes are OpenVINO's fastest setting.
     graph.reshape({name: openvino.PartialShape(array.shape) for name, array in feed.items()})
-    settings = {"INFERENCE_NUM_THREADS": threads, "PERFORMANCE_HINT": "LATENCY", "INFERENCE_PRECISION_HINT": "f32"}
+    settings |= {"INFERENCE_NUM_THREADS": threads, "PERFORMANCE_HINT": "LATENCY"}
     request = core.compile_model(graph, "CPU", settings).create_infer_request()
     return lambda: request.infer(feed, share_inputs=True, share_outputs=True)[0]
 

@@ -1,0 +1,1 @@
+"""The wide set: ordinary architectures, converted as an app developer would, for `python -m bench`."""
