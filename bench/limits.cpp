@@ -28,14 +28,13 @@ double gflops(int threads) {
   constexpr int64_t kRepeats = 10'000;
   const MicroKernels& kernels = micro_kernels();
   return rate(threads, static_cast<double>(2 * kRepeats * kStripRows * kernels.width * kBlockWords), [&](int64_t) {
-    alignas(64) const Word zeros[kBlockWords * kMaxPanelWidth] = {};
+    alignas(64) Word zeros[kBlockWords * kMaxPanelWidth] = {};
     float out[kStripRows * kMaxPanelWidth];
     const MicroGemm job{.words = kBlockWords,
-                        .a = zeros,
-                        .a_stride = kBlockWords,
                         .rows = kStripRows,
-                        .panel = zeros,
                         .columns = kernels.width,
+                        .a = {zeros, kBlockWords},
+                        .panel = {zeros},
                         .out = out,
                         .out_stride = kMaxPanelWidth};
     for (int64_t i = 0; i < kRepeats; ++i) kernels.fp32.gemm(job);

@@ -18,6 +18,8 @@ inline constexpr int64_t kUnknownDim = -1;
 /// One number per dimension (sizes, strides or positions), held inline.
 class Shape {
  public:
+  using value_type = int64_t;  // NOLINT(readability-identifier-naming): for std::back_inserter
+
   /// MIL's tensors stop at rank 5 and their lookup tables at 7.
   static constexpr int kMaxRank = 8;
 

@@ -1,3 +1,4 @@
+// Interprets the stages on a few vectors at a time, which stay in registers from the first stage to the last.
 #include "kernels/epilogue.h"
 
 #include <algorithm>
@@ -9,67 +10,156 @@
 #include <hwy/foreach_target.h>
 
 #include "kernels/math-inl.h"
+#include "kernels/partial-inl.h"
+
+#undef MILRUN_STAGE
+#define MILRUN_STAGE HWY_ATTR __attribute__((always_inline))
 
 HWY_BEFORE_NAMESPACE();
 namespace milrun::kernels::HWY_NAMESPACE {
 namespace {
 
 using TileTag = hn::ScalableTag<float>;
+using TileVector = hn::Vec<TileTag>;
 constexpr int64_t kTileLanes = hn::MaxLanes(TileTag());
+constexpr int kHeld = HWY_TARGET == HWY_AVX3 ? 8 : HWY_TARGET == HWY_EMU128 || HWY_TARGET == HWY_SCALAR ? 1 : 4;
 
-template <Activation kActivation, bool kIsQuick>
-HWY_INLINE hn::Vec<TileTag> activate(hn::Vec<TileTag> x) {
-  const TileTag d;
-  if constexpr (kActivation == Activation::kRelu) return at_least(x, hn::Zero(d));
-  if constexpr (kActivation == Activation::kSilu) return silu<kIsQuick>(d, x);
-  if constexpr (kActivation == Activation::kGelu) return gelu<kIsQuick>(d, x);
-  if constexpr (kActivation == Activation::kGeluTanh) return gelu_tanh<kIsQuick>(d, x);
-  return x;
+/// The same columns of `count` rows, which are at most kHeld. The last row stands for any that are missing.
+struct HeldRows {
+  int64_t row;
+  int64_t count;
+  int64_t column;
+  FirstLanes lanes;
+
+  HWY_INLINE int64_t offset(int i, int64_t stride) const { return (row + std::min<int64_t>(i, count - 1)) * stride; }
+};
+
+template <class Change>
+HWY_INLINE void change_each(TileVector* values, const Change& change) {
+#pragma GCC unroll 8
+  for (int i = 0; i < kHeld; ++i) values[i] = change(values[i]);
 }
 
-/// For a whole number of vectors in each row.
-template <Activation kActivation, bool kIsQuick>
-void apply_to_rows(const Epilogue& epilogue, int64_t first, int64_t rows, int64_t count, int64_t stride, float* out) {
+HWY_INLINE void load_operand(const StageOperand& operand, const HeldRows& held, TileVector* values) {
+  if (operand.row_stride == 0 && operand.varies_by_column) {
+    const TileVector value = held.lanes.load(operand.data + held.column);
+    change_each(values, [&](TileVector) MILRUN_STAGE { return value; });
+  } else if (operand.varies_by_column) {
+#pragma GCC unroll 8
+    for (int i = 0; i < kHeld; ++i)
+      values[i] = held.lanes.load(operand.data + held.offset(i, operand.row_stride) + held.column);
+  } else {
+#pragma GCC unroll 8
+    for (int i = 0; i < kHeld; ++i) values[i] = hn::Set(TileTag(), operand.data[held.offset(i, operand.row_stride)]);
+  }
+}
+
+HWY_INLINE TileVector leaky(TileVector y, TileVector slope) {
+  return hn::IfThenElse(hn::Lt(y, hn::Zero(TileTag())), hn::Mul(y, slope), y);
+}
+
+/// The levels are small, so adding kRounder rounds them.
+HWY_INLINE TileVector fake_quantize(TileVector level, TileVector scale, TileVector low, TileVector of_nan) {
+  const auto rounder = hn::Set(TileTag(), math::kRounder);
+  const auto bounded =
+      at_most(at_least(hn::IfThenElse(hn::IsNaN(level), of_nan, level), low), hn::Add(low, hn::Set(TileTag(), 255.0F)));
+  return hn::Mul(hn::Sub(hn::Add(bounded, rounder), rounder), scale);
+}
+
+template <bool kIsQuick>
+HWY_INLINE void apply_stage(const Stage& stage, TileVector* y) {
   const TileTag d;
-  const auto factor = hn::Set(d, epilogue.factor);
-  const float* addend = epilogue.addend;
-  const float* gate = epilogue.gate;
-  for (int64_t row = 0; row < rows; ++row, first += stride) {
-    for (int64_t i = first; i < first + count; i += kTileLanes) {
-      auto y = hn::LoadU(d, out + i);
-      y = activate<kActivation, kIsQuick>(addend != nullptr ? hn::MulAdd(y, factor, hn::LoadU(d, addend + i))
-                                                            : hn::Mul(y, factor));
-      hn::StoreU(gate != nullptr ? hn::Mul(y, hn::LoadU(d, gate + i)) : y, d, out + i);
+  const auto a = hn::Set(d, stage.a);
+  const auto b = hn::Set(d, stage.b);
+  const auto c = hn::Set(d, stage.c);
+  switch (stage.kind) {
+    case StageKind::kScale:
+      return change_each(y, [&](TileVector x) MILRUN_STAGE { return hn::Mul(x, a); });
+    case StageKind::kShift:
+      return change_each(y, [&](TileVector x) MILRUN_STAGE { return hn::Add(x, a); });
+    case StageKind::kClamp:
+      return change_each(y, [&](TileVector x) MILRUN_STAGE { return at_most(at_least(x, a), b); });
+    case StageKind::kLeakyRelu:
+      return change_each(y, [&](TileVector x) MILRUN_STAGE { return leaky(x, a); });
+    case StageKind::kHardSwish:
+      return change_each(y, [&](TileVector x) MILRUN_STAGE {
+        const auto gate = at_most(at_least(hn::MulAdd(x, a, b), hn::Zero(d)), hn::Set(d, 1.0F));
+        return hn::Mul(hn::IfThenZeroElse(hn::Lt(x, c), x), gate);
+      });
+    case StageKind::kFakeQuantize: {
+      // A product with the reciprocal can fall on the other side of a tie, but by far less than fp16 would.
+      const auto inverse = hn::Set(d, 1 / stage.a);
+      return change_each(y, [&](TileVector x) MILRUN_STAGE {
+        return fake_quantize(kIsQuick ? hn::Mul(x, inverse) : hn::Div(x, a), a, b, c);
+      });
+    }
+    case StageKind::kSigmoid:
+      return change_each(y, [&](TileVector x) MILRUN_STAGE { return sigmoid<kIsQuick>(d, x); });
+    case StageKind::kSilu:
+      return change_each(y, [&](TileVector x) MILRUN_STAGE { return silu<kIsQuick>(d, x); });
+    case StageKind::kGelu:
+      return change_each(y, [&](TileVector x) MILRUN_STAGE { return gelu<kIsQuick>(d, x); });
+    default:
+      return change_each(y, [&](TileVector x) MILRUN_STAGE { return gelu_tanh<kIsQuick>(d, x); });
+  }
+}
+
+HWY_INLINE void apply_operand(StageKind kind, const TileVector* operand, TileVector* y) {
+#pragma GCC unroll 8
+  for (int i = 0; i < kHeld && kind == StageKind::kAdd; ++i) y[i] = hn::Add(y[i], operand[i]);
+#pragma GCC unroll 8
+  for (int i = 0; i < kHeld && kind == StageKind::kMul; ++i) y[i] = hn::Mul(y[i], operand[i]);
+#pragma GCC unroll 8
+  for (int i = 0; i < kHeld && kind == StageKind::kPrelu; ++i) y[i] = leaky(y[i], operand[i]);
+}
+
+template <bool kIsQuick>
+void apply_to_rows(const Epilogue& given, const Tile& place, float* out, int64_t stride) {
+  const Epilogue epilogue = given;
+  const Tile tile = place;
+  for (int64_t row = tile.row; row < tile.row + tile.rows; row += kHeld) {
+    for (int64_t column = tile.column; column < tile.column + tile.columns; column += kTileLanes) {
+      const HeldRows held{row, tile.row + tile.rows - row, column, FirstLanes(tile.column + tile.columns - column)};
+      TileVector y[kHeld];
+#pragma GCC unroll 8
+      for (int i = 0; i < kHeld; ++i) y[i] = held.lanes.load(out + held.offset(i, stride) + column);
+      const StageOperand* operand = epilogue.operands.data();
+      for (const Stage& stage : epilogue.stages) {
+        if (has_operand(stage.kind)) {
+          TileVector others[kHeld] = {};
+          load_operand(*operand++, held, others);
+          apply_operand(stage.kind, others, y);
+        } else {
+          apply_stage<kIsQuick>(stage, y);
+        }
+      }
+#pragma GCC unroll 8
+      for (int i = 0; i < kHeld; ++i) held.lanes.store(y[i], out + held.offset(i, stride) + column);
     }
   }
 }
 
-template <bool kIsQuick>
-constexpr decltype(&apply_to_rows<Activation::kNone, false>) kLoops[] = {
-    &apply_to_rows<Activation::kNone, false>, &apply_to_rows<Activation::kRelu, false>,
-    &apply_to_rows<Activation::kSilu, kIsQuick>, &apply_to_rows<Activation::kGelu, kIsQuick>,
-    &apply_to_rows<Activation::kGeluTanh, kIsQuick>};
-
 }  // namespace
 
 void apply_to_tile(bool is_quick, const Epilogue& epilogue, const Tile& tile, float* out, int64_t stride) {
-  const auto loop = (is_quick ? kLoops<true> : kLoops<false>)[static_cast<int>(epilogue.activation)];
-  const bool is_one_run = tile.columns == stride;
-  const int64_t rows = is_one_run ? 1 : tile.rows;
-  const int64_t columns = is_one_run ? tile.rows * stride : tile.columns;
-  const int64_t first = tile.row * stride + tile.column;
-  const int64_t rest = columns % kTileLanes;
-  loop(epilogue, first, rows, columns - rest, stride, out);
-  for (int64_t row = 0; row < rows && rest > 0; ++row) {
-    const int64_t at = first + row * stride + columns - rest;
-    float last_vector[3][kTileLanes] = {};
-    const auto stage = [&](const float* from, float* to) {
-      return from != nullptr ? std::copy_n(from + at, rest, to) - rest : nullptr;
-    };
-    loop({epilogue.factor, epilogue.activation, stage(epilogue.addend, last_vector[1]),
-          stage(epilogue.gate, last_vector[2])},
-         0, 1, kTileLanes, 0, stage(out, last_vector[0]));
-    std::copy_n(last_vector[0], rest, out + at);
+  const auto apply = is_quick ? apply_to_rows<true> : apply_to_rows<false>;
+  const auto lies_as_result = [&](const StageOperand& operand) {
+    return operand.varies_by_column && operand.row_stride == stride;
+  };
+  const bool is_one_run = tile.columns == stride && std::ranges::all_of(epilogue.operands, lies_as_result);
+  if (!is_one_run && (tile.rows >= kHeld || tile.columns < 2 * kTileLanes)) return apply(epilogue, tile, out, stride);
+  // Each run of elements is seen as rows of one vector, so that every held vector is used.
+  const int64_t length = is_one_run ? tile.rows * stride : tile.columns;
+  for (int64_t row = tile.row; row < tile.row + (is_one_run ? 1 : tile.rows); ++row) {
+    StageOperand operands[kMaxStages];
+    std::ranges::transform(epilogue.operands, operands, [&](const StageOperand& operand) {
+      const float* first = operand.data + row * operand.row_stride;
+      return operand.varies_by_column ? StageOperand{first + tile.column, kTileLanes} : StageOperand{first, 0, false};
+    });
+    const Epilogue along{epilogue.stages, {operands, epilogue.operands.size()}};
+    float* first = out + row * stride + tile.column;
+    apply(along, {0, length / kTileLanes, 0, kTileLanes}, first, kTileLanes);
+    if (length % kTileLanes != 0) apply(along, {length / kTileLanes, 1, 0, length % kTileLanes}, first, kTileLanes);
   }
 }
 

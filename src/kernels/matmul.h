@@ -30,11 +30,18 @@ enum class MatmulMethod : std::uint8_t {
   kTernaryLut,  ///< Weights of -s, 0 and +s select from a LUT of the signed sums of int16 activations.
   kGemmInt16,   ///< Both operands are quantized block by block, and multiplied as integers.
   kGemmInt8,
+  kGemmExactInt8,  ///< For operands that the program declares as int8, with their own scales.
   kGemmFp32,
 };
 
 /// A short name, such as "gemv-int4".
 std::string_view to_string(MatmulMethod method);
+
+/// Values that are all `scale` times one of the 256 integers from `lowest` up.
+struct Grid {
+  float scale = 1;
+  float lowest = 0;
+};
 
 /// out[M, N] = A[M, K] * transpose(B[N, K]) + row_bias[M, 1] + column_bias[N]. Either operand may be the weights.
 struct Matmul {
@@ -50,10 +57,9 @@ struct Matmul {
   /// May be null. Called for each finished tile, while it is still in the cache of the thread that made it. If a tile
   /// is computed again in fp32, it is called again.
   const TileCallback* epilogue = nullptr;
-  /// For a caller with many matmuls on similar operands, such as Winograd's 16. One of them reports here whether the
-  /// noise guard found far too much quantization noise. If not, the others may skip the guard.
-  bool* was_noisy = nullptr;
-  bool skips_noise_check = false;
+  std::optional<Grid> grid;  ///< Of A, if it is known to have one.
+  /// False for work that is done again in fp32, since the budget for copies has not allowed for one in that type.
+  bool may_prepack = true;
   /// What `choose_method` gave for these sizes, layouts, constants and arithmetic. If it is not set, `matmul` chooses.
   std::optional<MatmulMethod> method;
 };

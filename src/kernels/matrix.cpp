@@ -39,6 +39,7 @@ void read_run(const Matrix& matrix, int64_t offset, int64_t count, float* out) {
 
 /// Reads in the order of storage: `outer` is the rows of a row-major matrix, and else its columns.
 void read_as_stored(const Matrix& matrix, Range outer, Range inner, float* out, int64_t stride) {
+  if (matrix.source != nullptr) return matrix.source->read(outer, inner, out, stride);
   const int64_t from_stride = is_row_major(matrix) ? matrix.row_stride : matrix.k_stride;
   if (matrix.k_offsets == nullptr && from_stride == inner.count && stride == from_stride) {
     read_run(matrix, outer.first * from_stride + inner.first, outer.count * from_stride, out);
@@ -68,18 +69,16 @@ void read_across(const Matrix& matrix, Range outer, Range inner, float* out, int
 }
 
 const std::byte* plain_bytes(const Matrix& matrix, DType dtype) {
-  const Dense* dense = matrix.stored != nullptr && matrix.stored->dtype == dtype ? matrix.stored->as<Dense>() : nullptr;
+  const Dense* dense =
+      is_plain_constant(matrix) && matrix.stored->dtype == dtype ? matrix.stored->as<Dense>() : nullptr;
   return dense != nullptr ? dense->bytes.data() : nullptr;
 }
 
-/// A constant may hold several matrices of one size, such as the groups of a convolution, and each has its own cache.
-/// Another way to divide the same constant gets another of these, in `other_layouts`.
-struct Submatrices {
-  using Layout = std::array<int64_t, 6>;
-
-  Layout layout;
+/// A list, in which `others` holds the entry for the next key.
+struct KeyedCaches {
+  CacheKey key;
   std::vector<DerivedCache> caches;
-  std::unique_ptr<DerivedCache> other_layouts = std::make_unique<DerivedCache>();
+  std::unique_ptr<DerivedCache> others = std::make_unique<DerivedCache>();
 };
 
 }  // namespace
@@ -114,7 +113,7 @@ const uint16_t* fp16_of(const Matrix& matrix) {
 
 std::span<const std::byte> stored_bytes_of(const Matrix& matrix, Range rows) {
   const Constant* bulk = matrix.stored;
-  if (bulk == nullptr || !is_row_major(matrix)) return {};
+  if (!is_plain_constant(matrix) || !is_row_major(matrix)) return {};
   if (const auto* affine = bulk->as<Affine>()) bulk = affine->data.get();
   if (const auto* palette = bulk->as<Palette>()) bulk = palette->indices.get();
   const Dense* dense = bulk->as<Dense>();
@@ -125,15 +124,21 @@ std::span<const std::byte> stored_bytes_of(const Matrix& matrix, Range rows) {
   return dense->bytes.subspan(byte_of(rows.first), byte_of(rows.end()) - byte_of(rows.first));
 }
 
-const DerivedCache& cache_of(const Matrix& matrix, int64_t rows, int64_t k, int64_t variant) {
-  const int64_t size = rows * k;
-  const Submatrices::Layout layout{rows, k, matrix.row_stride, matrix.k_stride, matrix.first % size, variant};
-  for (const DerivedCache* cache = &matrix.stored->derived;;) {
-    const Submatrices& parts = cache->get<Submatrices>(
-        [&] { return Submatrices{layout, std::vector<DerivedCache>(matrix.stored->shape.count() / size)}; });
-    if (parts.layout == layout) return parts.caches.at(matrix.first / size);
-    cache = parts.other_layouts.get();
+const DerivedCache& cache_for(const DerivedCache& parent, const CacheKey& key, int64_t index, int64_t count) {
+  for (const DerivedCache* cache = &parent;;) {
+    const KeyedCaches& entry =
+        cache->get<KeyedCaches>([&] { return KeyedCaches{key, std::vector<DerivedCache>(count)}; });
+    if (entry.key == key) return entry.caches.at(index);
+    cache = entry.others.get();
   }
+}
+
+const DerivedCache& cache_of(const Matrix& matrix, int64_t rows, int64_t k, int64_t variant) {
+  if (matrix.source != nullptr) return cache_for(*matrix.source->cache, {variant});
+  // A constant may hold several matrices of one size, such as the groups of a convolution.
+  const int64_t size = rows * k;
+  return cache_for(matrix.stored->derived, {rows, k, matrix.row_stride, matrix.k_stride, matrix.first % size, variant},
+                   matrix.first / size, matrix.stored->shape.count() / size);
 }
 
 void transpose(const float* from, int64_t from_stride, int64_t rows, int64_t columns, float* to, int64_t to_stride) {

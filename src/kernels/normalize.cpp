@@ -1,6 +1,7 @@
 // Softmax and the norms. Each takes three passes over a slice: two folds and a map, as slices-inl.h defines them.
 #include "kernels/normalize.h"
 
+#include "kernels/moments.h"
 #include "kernels/slices.h"
 #include "kernels/targets.h"
 
@@ -88,6 +89,9 @@ void softmax(const Context& context, const TensorRef& x, Axes axes, float* out) 
 void normalize(const Context& context, const TensorRef& x, Axes axes, const Norm& norm, float* out) {
   constexpr int kCost = 3;
   if (x.count() == 0) return;
+  const bool is_per_slice = norm.channels != 0 || (norm.gamma == nullptr && norm.beta == nullptr);
+  if (const auto form = norm.centered && is_per_slice ? as_channel_groups(x, axes) : std::nullopt)
+    return normalize_groups(context, *form, x.floats(), norm, out);
   for_each_batch(context, x, axes, SliceResult::kWholeSlice, kCost, reinterpret_cast<Word*>(out),
                  [&](const SliceBatch& batch) { HWY_DYNAMIC_DISPATCH(normalize_batch)(batch, norm); });
 }

@@ -29,21 +29,6 @@ constexpr int64_t kPoolLanes = hn::MaxLanes(PoolTag());
 /// From this window on, even one row can take long.
 constexpr int64_t kWideWindow = 256;
 
-/// The elements of the input that one window covers, and what an average over it divides by.
-struct Cover {
-  Cover(const PoolAxis& axis, int64_t position, Pooling pooling) {
-    const int64_t start = position * axis.stride - axis.before;
-    first = std::clamp<int64_t>(start, 0, axis.input);
-    count = std::clamp<int64_t>(start + axis.window, 0, axis.input) - first;
-    const int64_t padded = std::min(axis.window, axis.input + axis.after - start);
-    divisor = static_cast<float>(std::max<int64_t>(pooling == Pooling::kAverage ? count : padded, 1));
-  }
-
-  int64_t first;
-  int64_t count;
-  float divisor;
-};
-
 template <Pooling kPooling>
 struct Reducer {
   static constexpr float kNeutral = kPooling == Pooling::kMax ? -std::numeric_limits<float>::infinity() : 0.0F;
@@ -153,7 +138,7 @@ struct Reducer {
     const hn::CappedTag<float, 1> one;
     for (int64_t j = 0; j < axis.output; ++j) {
       if (axis.window >= kWideWindow) StopCheck::poll();
-      const Cover cover(axis, j, kPooling);
+      const PoolCover cover(axis, j, kPooling);
       const float* from = row + cover.first;
       auto total = hn::Set(one, kNeutral);
       int64_t k = 0;
@@ -184,19 +169,19 @@ struct Reducer {
     auto* reduced_rows = scratch.reserve_for<float>(band * pitch + wide.output + kPoolLanes);
     std::fill_n(reduced_rows, band * pitch, kNeutral);
     float* divisors = reduced_rows + band * pitch;
-    for (int64_t j = 0; j < wide.output + kPoolLanes; ++j) divisors[j] = Cover(wide, j, pooling).divisor;
+    for (int64_t j = 0; j < wide.output + kPoolLanes; ++j) divisors[j] = PoolCover(wide, j, pooling).divisor;
 
     const int64_t plane = tall.input * wide.input;
     int64_t y = begin % tall.output;
     int64_t z = begin / tall.output % deep.output;
     const float* volume = x + begin / tall.output / deep.output * deep.input * plane;
-    Cover planes(deep, z, pooling);
+    PoolCover planes(deep, z, pooling);
     for (int64_t first = begin; first < end; first += band) {
       if (tall.window >= kWideWindow / deep.window) StopCheck::poll();
       const int64_t count = std::min(band, end - first);
       float row_divisors[kMaxBand];
       for (int64_t i = 0; i < count; ++i) {
-        const Cover cover(tall, y, pooling);
+        const PoolCover cover(tall, y, pooling);
         row_divisors[i] = planes.divisor * cover.divisor;
         const float* from = volume + planes.first * plane + cover.first * wide.input;
         down(from, cover.count, planes.count, plane, wide.input, reduced_rows + i * pitch + before);
@@ -204,7 +189,7 @@ struct Reducer {
         y = 0;
         z = z + 1 == deep.output ? 0 : z + 1;
         if (z == 0) volume += deep.input * plane;
-        planes = Cover(deep, z, pooling);
+        planes = PoolCover(deep, z, pooling);
       }
       for (int64_t i = 0; i < count; ++i) {
         float* to = out + (first + i) * wide.output;

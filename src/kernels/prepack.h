@@ -21,16 +21,16 @@ enum class Prepack : std::uint8_t {
 
 struct PrepackedCopy {
   Prepack layout;
-  int64_t bytes;  ///< At most.
+  int64_t bytes;   ///< At most.
+  bool is_urgent;  ///< Without it, the call needs a slower method, and not just to decode the weights.
 };
 
 /// How a call will use a weight.
 struct WeightUse {
   /// The rows of activations that a linear layer or a convolution multiplies it by. kUnknownDim stands for many.
   int64_t rows = kUnknownDim;
-  /// For a convolution, the outputs in one channel of one image, or kUnknownDim. Otherwise 0.
-  int64_t conv_outputs = 0;
-  bool may_quantize = false;  ///< As the function of that name says of the call's Arithmetic.
+  bool is_nhwc_filter = false;  ///< Of a convolution whose channels are last.
+  bool may_quantize = false;    ///< As the function of that name says of the call's Arithmetic.
 };
 
 /// The copies that would make such a call quicker.

@@ -7,6 +7,7 @@
 #include <cmath>
 #include <limits>
 
+#include "kernels/moments.h"
 #include "kernels/slices.h"
 #include "kernels/targets.h"
 
@@ -189,6 +190,8 @@ void reduce(const Context& context, Reduction reduction, const TensorRef& x, Axe
     reduce_scalars(reduction, x.is_float(), {.count = out.count(), .out = out.words()});
     return;
   }
+  if (const auto form = reduction == Reduction::kMean ? as_channel_groups(x, axes) : std::nullopt)
+    return mean_of_groups(context, *form, x.floats(), out.floats());
   const bool in_vectors =
       x.is_float() && (reduction < Reduction::kArgMax || slice_size(x.shape, axes) <= kExactPositions);
   const int cost = !in_vectors ? kScalarCost : reduction >= Reduction::kLogSumExp ? 4 : 1;

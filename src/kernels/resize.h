@@ -19,4 +19,8 @@ struct ResizeAxis {
 void resize(const Context& context, const ResizeAxis& rows, const ResizeAxis& columns, std::int64_t planes,
             const float* x, float* out);
 
+/// The same for arrays of rows, columns and channels.
+void resize_nhwc(const Context& context, const ResizeAxis& rows, const ResizeAxis& columns, std::int64_t images,
+                 std::int64_t channels, const float* x, float* out);
+
 }  // namespace milrun::kernels

@@ -25,8 +25,10 @@ void force_target(std::int64_t target);
 #if defined(__x86_64__)
 bool has_avx512_vnni();
 bool has_avx_vnni();
+bool is_amd();
 #elif defined(__aarch64__)
 bool has_dot_product();
+bool has_i8mm();
 #endif
 
 }  // namespace milrun::kernels

@@ -1,6 +1,7 @@
 // conv and conv_transpose.
 #include "ops/conv.h"
 
+#include "ops/epilogue.h"
 #include "ops/matmul.h"
 #include "ops/window_pads.h"
 
@@ -19,7 +20,7 @@ std::span<const int32_t> per_axis(const Call& call, ParamName param, int count, 
 }
 
 void set_channels(const Call& call, bool transposed, kernels::Convolution& conv) {
-  const Shape& x = call.shape("x");
+  const Shape x = in_mil_order(call, call.shape("x"));
   const Shape& weight = call.shape("weight");
   if (x.rank() < 3 || x.rank() > 5 || weight.rank() != x.rank())
     fail("x is {} and the weight is {}; both must have the same rank, from 3 to 5", x, weight);
@@ -40,7 +41,7 @@ void set_channels(const Call& call, bool transposed, kernels::Convolution& conv)
 kernels::Convolution convolution_of(const Call& call, bool transposed) {
   kernels::Convolution conv;
   set_channels(call, transposed, conv);
-  const Shape& x = call.shape("x");
+  const Shape x = in_mil_order(call, call.shape("x"));
   const int dims = x.rank() - 2;
   const PadType pad_type = pad_type_of(call);
   const auto strides = per_axis(call, "strides", dims, 1);
@@ -75,6 +76,8 @@ kernels::Convolution convolution_of(const Call& call, bool transposed) {
     }
   }
   conv.x = call.tensor("x").floats();
+  conv.x_stride = x[1];
+  conv.grid = grid_of_x(call);
   conv.weight = matrix_of(call.tensor("weight"), 0, 0, 1);
   conv.bias = floats_or_null(call, "bias");
   conv.method = call.method<kernels::ConvMethod>();
@@ -84,7 +87,7 @@ kernels::Convolution convolution_of(const Call& call, bool transposed) {
 TensorType convolution_result(const Call& call, const kernels::Convolution& conv) {
   TensorType result{call.type("x").dtype, {conv.batch, conv.groups * conv.outputs}};
   for (int axis = 5 - call.shape("x").rank(); axis < 3; ++axis) result.shape.push_back(conv.axes.at(axis).output);
-  return result;
+  return {result.dtype, in_own_order(call, result.shape)};
 }
 
 // The op runs unchanged on an input that is shorter by whole strides. It then pads the new ends with zeros, and gives
@@ -96,8 +99,9 @@ void conv_regions(const RegionQuery& query) {
   const Box& wanted = query.wanted();
   Box read = Box::whole(x).set(0, wanted.begin[0], wanted.end[0]);
   Box result = Box::whole(query.result().shape).set(0, wanted.begin[0], wanted.end[0]);
-  for (int axis = 2; axis < x.rank(); ++axis) {
-    const auto& [input, output, taps, stride, dilation, pad] = conv.axes.at(axis + 3 - x.rank());
+  const int end = has_channels_last(query.call) ? x.rank() - 1 : x.rank();
+  for (int axis = end - (x.rank() - 2); axis < end; ++axis) {
+    const auto& [input, output, taps, stride, dilation, pad] = conv.axes.at(axis + 3 - end);
     const int64_t first = wanted.begin[axis] * stride - pad;
     const int64_t last = (wanted.end[axis] - 1) * stride - pad + (taps - 1) * dilation;
     if (first >= input || last < 0) continue;
@@ -113,20 +117,12 @@ void conv_regions(const RegionQuery& query) {
 
 namespace {
 
-/// Each element of the input meets every tap of its filters.
-double conv_transpose_flops(const Call& call, Operands /*results*/) { return layer_flops(call, call.tensors("x")); }
-
-constexpr Properties kConvTransposeProperties = {.traits = kMatmul | kConvolution | kCostly,
-                                                 .flops = conv_transpose_flops,
-                                                 .regions = needs_everything,
-                                                 .bound = keeps_finite};
-
 // conv(x, weight, bias = 0, strides = 1, pad_type = "valid", pad = 0, dilations = 1, groups = 1)
 // conv_transpose(the same, output_shape)
 template <bool kTransposed>
 struct Conv {
   static constexpr std::string_view name = kTransposed ? "conv_transpose" : "conv";
-  static constexpr auto all_params = conv_params_and(Param{"output_shape", kInt | kOptional});
+  static constexpr auto all_params = conv_params_and(kData, kOutputShape);
   static constexpr std::span<const Param> params{all_params.data(), all_params.size() - (kTransposed ? 0 : 1)};
   static constexpr Properties properties = kTransposed ? kConvTransposeProperties : kConvProperties;
 

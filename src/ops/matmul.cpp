@@ -6,6 +6,7 @@
 
 #include "core/thread_pool.h"
 #include "kernels/decode.h"
+#include "ops/epilogue.h"
 #include "ops/matmul.h"
 #include "ops/normalization.h"
 
@@ -141,14 +142,15 @@ void multiply_batches(const Call& call, Batch x, const Batch& y, const float* bi
   }
 }
 
-/// Whether a layer gives factor * (weight . x + bias), with a constant bias. The operands that keep it so are listed,
-/// so that a new stage of the epilogue cannot pass unnoticed.
+/// Whether a layer gives factor * (weight . x + bias), with a constant bias. The operands and the stages that keep it
+/// so are listed, so that a new one cannot pass unnoticed.
 bool is_affine(const Call& call) {
-  constexpr ParamName kAffine[] = {"x", "weight", "factor", "strides", "pad_type", "pad", "dilations", "groups"};
+  constexpr ParamName kAffine[] = {"x", "weight", "grid", "strides", "pad_type", "pad", "dilations", "groups"};
+  const auto scales = [](const kernels::Stage& stage) { return stage.kind == kernels::StageKind::kScale; };
   return std::ranges::all_of(call.binding().def->params, [&](const Param& param) {
     if (!call.has(param.name)) return true;
     if (param.name == "bias") return call.tensor("bias").constant != nullptr;
-    if (param.name == "activation") return call.integer("activation") == 0;
+    if (param.name == kStages.name) return std::ranges::all_of(stages_of(call), scales);
     return std::ranges::find(kAffine, param.name) != std::end(kAffine);
   });
 }
@@ -375,14 +377,6 @@ double layer_flops(const Call& call, Operands results) {
   return 2 * static_cast<double>(results[0].count()) * static_cast<double>(weight.count(1, weight.rank()));
 }
 
-void need_epilogue_operands(const RegionQuery& query) {
-  for (const ParamName param : {ParamName("addend"), ParamName("gate")}) {
-    if (!query.call.has(param)) continue;
-    const Shape& shape = query.call.shape(param);
-    query.need(param, project(query.region.result, shape), project(query.wanted(), shape));
-  }
-}
-
 void linear_regions(const RegionQuery& query) {
   const Shape& x = query.call.shape("x");
   if (x.count() == 0) return;
@@ -426,7 +420,9 @@ NormBound norm_of_layer(const NormQuery& query, int channel_axis) {
     }
     known->second = std::sqrt(top);
   }
-  return {known->second * (call.has("factor") ? std::abs(call.number("factor")) : 1)};
+  double factor = known->second;
+  for (const kernels::Stage& stage : stages_of(call)) factor *= std::abs(stage.a);
+  return {factor};
 }
 
 NormBound norm_of_linear(const NormQuery& query) { return norm_of_layer(query, query.call.shape("x").rank() - 1); }

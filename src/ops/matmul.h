@@ -19,8 +19,6 @@ TensorType linear_result(const Call& call);
 double layer_flops(const Call& call, Operands results);
 /// A linear layer runs on fewer rows. Its weights are always taken whole.
 void linear_regions(const RegionQuery& query);
-/// The part of a layer's region rule for the operands of a fused epilogue, once the rule has chosen its result.
-void need_epilogue_operands(const RegionQuery& query);
 /// Bounds the norm of a layer's output along its channels, which are that axis, if its input comes from a norm.
 NormBound norm_of_layer(const NormQuery& query, int channel_axis);
 NormBound norm_of_linear(const NormQuery& query);

@@ -5,6 +5,7 @@
 #include "kernels/normalize.h"
 #include "kernels/reduce.h"
 #include "ops/axes.h"
+#include "ops/channels_last.h"
 #include "ops/elementwise.h"
 #include "ops/moves.h"
 #include "ops/normalization.h"
@@ -31,7 +32,7 @@ void check_count(const Call& call, ParamName param, int64_t count) {
 Types infer_per_channel(const Call& call) {
   check_rank(call, 2);
   for (const ParamName param : {ParamName("mean"), ParamName("variance"), ParamName("gamma"), ParamName("beta")}) {
-    check_count(call, param, call.shape("x")[1]);
+    check_count(call, param, in_mil_order(call, call.shape("x"))[1]);
   }
   call.number("epsilon");
   return {call.type("x")};
@@ -120,7 +121,8 @@ struct InstanceNorm {
   static Types infer(const Call& call) { return infer_per_channel(call); }
 
   static void run(const Call& call, Outputs out) {
-    standardize(call, axes_from(2, out[0].rank()), true, out[0].shape[1], out[0]);
+    const kernels::Axes positions = axes_from(2, out[0].rank()) >> (has_channels_last(call) ? 1 : 0);
+    standardize(call, positions, true, in_mil_order(call, out[0].shape)[1], out[0]);
   }
 };
 
@@ -239,7 +241,15 @@ bool standardizes_along(const Call& call, int axis) {
 }
 
 Family normalization_ops() {
-  return family<Softmax, LayerNorm, RmsNorm, InstanceNorm, L2Norm, BatchNorm, LocalResponseNorm>();
+  static constexpr OpDef kDefs[] = {define<Softmax>(),
+                                    define<LayerNorm>(),
+                                    define<RmsNorm>(),
+                                    define<InstanceNorm>(),
+                                    channels_last_twin<InstanceNorm>("nhwc_instance_norm"),
+                                    define<L2Norm>(),
+                                    define<BatchNorm>(),
+                                    define<LocalResponseNorm>()};
+  return kDefs;
 }
 
 }  // namespace milrun::ops

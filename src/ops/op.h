@@ -66,11 +66,12 @@ enum Trait : std::uint32_t {
   /// Its result is its first operand with some elements changed. If nothing else needs that operand, the runtime may
   /// make it the result, and then `run` rounds what it changes in fp16 mode.
   kUpdatesInPlace = 1U << 19U,
-  kReadsState = 1U << 20U,   ///< Its result is the state that is its first operand, or a part of it.
-  kWritesState = 1U << 21U,  ///< It changes the state that is its first operand, and has no results.
-  kMakesList = 1U << 22U,    ///< Its result is a list.
-  kControlFlow = 1U << 23U,  ///< It has blocks, which the executor runs.
-  kConstexpr = 1U << 24U,    ///< It describes a compressed constant, and is folded before anything runs.
+  kReadsState = 1U << 20U,    ///< Its result is the state that is its first operand, or a part of it.
+  kWritesState = 1U << 21U,   ///< It changes the state that is its first operand, and has no results.
+  kMakesList = 1U << 22U,     ///< Its result is a list.
+  kControlFlow = 1U << 23U,   ///< It has blocks, which the executor runs.
+  kConstexpr = 1U << 24U,     ///< It describes a compressed constant, and is folded before anything runs.
+  kChannelsLast = 1U << 25U,  ///< Its images have their channels last. See ops/channels_last.h.
 };
 
 /// The arithmetic of one run, as the op is written and whatever its kernel skips. A multiply-add counts as two.

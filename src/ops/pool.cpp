@@ -1,6 +1,7 @@
 // Pooling over one to three axes.
 #include "kernels/pool.h"
 
+#include "ops/channels_last.h"
 #include "ops/moves.h"
 #include "ops/window_pads.h"
 
@@ -12,7 +13,7 @@ using kernels::Pooling;
 
 /// Depth, height and width. Those that `x` lacks have size 1.
 std::array<PoolAxis, 3> pool_axes(const Call& call) {
-  const Shape& x = shape_of_rank(call, "x", 3, 5);
+  const Shape x = in_mil_order(call, shape_of_rank(call, "x", 3, 5));
   const int64_t count = x.rank() - 2;
   const PadType pad_type = pad_type_of(call);
   const auto windows = ints_of(call, "kernel_sizes", count);
@@ -65,14 +66,18 @@ struct Pool {
 
   static Types infer(const Call& call) {
     const auto axes = pool_axes(call);
-    TensorType type = call.type("x");
+    TensorType type{call.type("x").dtype, in_mil_order(call, call.shape("x"))};
     for (int axis = 2; axis < type.shape.rank(); ++axis)
       type.shape[axis] = axes.at(3 + axis - type.shape.rank()).output;
-    return {type};
+    return {{type.dtype, in_own_order(call, type.shape)}};
   }
 
   static void run(const Call& call, Outputs out) {
     const Pooling pooling = call.flag("exclude_padding_from_average") ? Pooling::kAverage : kPooling;
+    if (has_channels_last(call)) {
+      return kernels::pool_nhwc(call.context(), pooling, pool_axes(call), out[0].shape[0], out[0].shape.back(),
+                                call.tensor("x").floats(), out[0].floats());
+    }
     kernels::pool(call.context(), pooling, pool_axes(call), out[0].shape.count(0, 2), call.tensor("x").floats(),
                   out[0].floats());
   }
@@ -107,6 +112,11 @@ struct AvgPool : Pool<Pooling::kAverageWithPad> {
 
 }  // namespace
 
-Family pool_ops() { return family<MaxPool, L2Pool, AvgPool>(); }
+Family pool_ops() {
+  static constexpr OpDef kDefs[] = {define<MaxPool>(), channels_last_twin<MaxPool>("nhwc_max_pool"),
+                                    define<L2Pool>(),  channels_last_twin<L2Pool>("nhwc_l2_pool"),
+                                    define<AvgPool>(), channels_last_twin<AvgPool>("nhwc_avg_pool")};
+  return kDefs;
+}
 
 }  // namespace milrun::ops

@@ -5,6 +5,7 @@
 
 #include "core/buffer.h"
 #include "kernels/convert.h"
+#include "ops/channels_last.h"
 #include "ops/grid.h"
 #include "ops/moves.h"
 
@@ -54,6 +55,15 @@ void resize_floats(const kernels::Context& context, const Interpolation& interpo
                   {shape.back(), target.back(), along(rank - 1)}, shape.count(0, rank - 2), from, out);
 }
 
+void resize_nhwc_floats(const kernels::Context& context, const Interpolation& interpolation, const TensorRef& x,
+                        const TensorRef& out) {
+  const auto along = [&](int axis) {
+    return [&, axis](int64_t i) { return interpolation.position(x.shape[axis], out.shape[axis], i); };
+  };
+  kernels::resize_nhwc(context, {x.shape[1], out.shape[1], along(1)}, {x.shape[2], out.shape[2], along(2)}, x.shape[0],
+                       x.shape[3], x.floats(), out.floats());
+}
+
 /// `Rule::shape` gives the shape of the result, and `Rule::interpolation` the way to fill it.
 template <class Rule>
 struct Resizing {
@@ -67,6 +77,8 @@ struct Resizing {
   }
 
   static void run(const Call& call, Outputs out) {
+    if (has_channels_last(call))
+      return resize_nhwc_floats(call.context(), Rule::interpolation(call), call.tensor("x"), out[0]);
     run_with(call, Rule::interpolation(call), call.tensor("x").floats(), out[0]);
   }
 
@@ -83,10 +95,10 @@ struct Resizing {
 
 Shape with_image_size(const Call& call, FunctionRef<int64_t(ParamName, int64_t)> size_of, ParamName height,
                       ParamName width) {
-  Shape shape = shape_of_rank(call, "x", 2, Shape::kMaxRank);
+  Shape shape = in_mil_order(call, shape_of_rank(call, "x", 2, Shape::kMaxRank));
   shape[shape.rank() - 2] = size_of(height, shape[shape.rank() - 2]);
   shape.back() = size_of(width, shape.back());
-  return shape;
+  return in_own_order(call, shape);
 }
 
 Shape scaled_shape(const Call& call) {
@@ -210,6 +222,17 @@ struct Resize : Resizing<Resize> {
 
 }  // namespace
 
-Family resize_ops() { return family<UpsampleNearest, UpsampleBilinear, ResizeNearest, ResizeBilinear, Resize>(); }
+Family resize_ops() {
+  static constexpr OpDef kDefs[] = {define<UpsampleNearest>(),
+                                    channels_last_twin<UpsampleNearest>("nhwc_upsample_nearest_neighbor"),
+                                    define<UpsampleBilinear>(),
+                                    channels_last_twin<UpsampleBilinear>("nhwc_upsample_bilinear"),
+                                    define<ResizeNearest>(),
+                                    channels_last_twin<ResizeNearest>("nhwc_resize_nearest_neighbor"),
+                                    define<ResizeBilinear>(),
+                                    channels_last_twin<ResizeBilinear>("nhwc_resize_bilinear"),
+                                    define<Resize>()};
+  return kDefs;
+}
 
 }  // namespace milrun::ops

@@ -5,7 +5,8 @@
 #include "passes/budget_copies.h"
 
 #include <algorithm>
-#include <map>
+#include <tuple>
+#include <vector>
 
 #include "ir/older_opset.h"
 #include "kernels/decode.h"
@@ -37,12 +38,12 @@ bool may_widen(const Constant& constant, CopyBudget& budget) {
   return true;
 }
 
-kernels::WeightUse use_of(const ir::Function& function, const Op& op, const Constant& weight, bool may_quantize) {
-  kernels::WeightUse use{.may_quantize = may_quantize};
-  if (!is_one_of(op, {"conv", "fused_conv", "fused_linear", "linear"})) return use;
+kernels::WeightUse use_of(const ir::Function& function, const Op& op, const Constant& weight, Precision precision) {
+  const bool is_fp16 = !op.outputs.empty() && function.type(op.outputs[0]).dtype == DType::kFp16;
+  kernels::WeightUse use{.is_nhwc_filter = ops::has_trait(op, ops::kChannelsLast),
+                         .may_quantize = precision == Precision::kInt8 || (precision == Precision::kAuto && is_fp16)};
+  if (!ops::has_trait(op, ops::kMatmul) || op.arg("weight") == kNoValue) return use;
   const ir::Type& result = function.type(op.outputs[0]);
-  if (ops::has_trait(op, ops::kConvolution))
-    use.conv_outputs = result.is_static() ? result.shape.count(2, result.shape.rank()) : kUnknownDim;
   if (result.is_static()) {
     use.rows = result.shape.count() / std::max<int64_t>(weight.shape[0], 1);
   } else if (!function.info.states.empty()) {
@@ -52,15 +53,32 @@ kernels::WeightUse use_of(const ir::Function& function, const Op& op, const Cons
   return use;
 }
 
-void prepack_if_it_fits(const Constant& weight, const kernels::PrepackedCopy& copy, CopyBudget& budget) {
-  if (!kernels::may_prepack(weight, copy.layout) && spend(budget, copy.bytes))
-    kernels::allow_prepack(weight, copy.layout);
+struct WantedCopy {
+  const Constant* weight;
+  kernels::PrepackedCopy copy;
+  size_t order;
+};
+
+void allow_copies(std::vector<WantedCopy>& wanted, CopyBudget& budget) {
+  // A small matmul gains the most from prepacking, as its weights are used the least for each time they are decoded.
+  std::ranges::sort(wanted, {},
+                    [](const WantedCopy& one) { return std::tuple(!one.copy.is_urgent, one.copy.bytes, one.order); });
+  double total = 0;
+  for (const auto& [weight, copy, order] : wanted)
+    total += kernels::may_prepack(*weight, copy.layout) ? 0 : static_cast<double>(copy.bytes);
+  // In a large model a few more copies would gain little, and they slow its first call.
+  constexpr int64_t kKeptInLargeModels = int64_t{64} << 20;
+  const int64_t kept = total > static_cast<double>(budget.bytes) ? kKeptInLargeModels : 0;
+  for (const auto& [weight, copy, order] : wanted) {
+    if (kernels::may_prepack(*weight, copy.layout) || (!copy.is_urgent && budget.bytes - copy.bytes < kept)) continue;
+    if (spend(budget, copy.bytes)) kernels::allow_prepack(*weight, copy.layout);
+  }
 }
 
 }  // namespace
 
-void budget_copies(ir::Function& function, std::string_view source, CopyBudget& budget, bool may_quantize) {
-  std::multimap<int64_t, const Constant*> weights_by_size;
+void budget_copies(ir::Function& function, std::string_view source, CopyBudget& budget, Precision precision) {
+  std::vector<WantedCopy> wanted;
   Graph::edit_blocks(function, source, [&](Graph& graph) {
     graph.for_each_op([&](const Op& op) {
       std::vector<ir::Arg> args = op.args;
@@ -73,15 +91,8 @@ void budget_copies(ir::Function& function, std::string_view source, CopyBudget& 
           if (constant == nullptr || param.has(ops::kShapeOnly)) continue;
           if (param.has(ops::kStored)) {
             if (ops::has_trait(op, ops::kGather)) continue;
-            for (const auto& copy :
-                 kernels::prepacked_copies(*constant, use_of(function, op, *constant, may_quantize))) {
-              // The int4 copies come first, as they are small and every token reads them.
-              if (copy.layout == kernels::Prepack::kInt4Gemv) {
-                prepack_if_it_fits(*constant, copy, budget);
-              } else {
-                weights_by_size.emplace(copy.bytes, constant);
-              }
-            }
+            for (const auto& copy : kernels::prepacked_copies(*constant, use_of(function, op, *constant, precision)))
+              wanted.push_back({constant, copy, wanted.size()});
           } else if (!may_widen(*constant, budget)) {
             id = graph.add_op(op, "decode", {{"x", {id}}}, graph.type(id));
             changed = true;
@@ -91,10 +102,7 @@ void budget_copies(ir::Function& function, std::string_view source, CopyBudget& 
       if (changed) graph.replace(op, op.kind, std::move(args));
     });
   });
-  // A small matmul gains the most from prepacking, as its weights are used the least for each time they are decoded.
-  for (const auto& [bytes, weight] : weights_by_size) {
-    prepack_if_it_fits(*weight, {kernels::Prepack::kGemm, bytes}, budget);
-  }
+  allow_copies(wanted, budget);
 }
 
 }  // namespace milrun::passes

@@ -5,16 +5,17 @@
 #include <string_view>
 
 #include "ir/program.h"
+#include "milrun/model.h"
 
 namespace milrun::passes {
 
 /// The bytes that a model may still spend on widened or prepacked copies of its constants. Its functions share one.
 struct CopyBudget {
-  std::atomic<std::int64_t> bytes = std::int64_t{64} << 20;
+  std::atomic<std::int64_t> bytes = std::int64_t{96} << 20;
 };
 
-/// Decides which constants get a widened or prepacked copy. The others are decoded on each call. The int4 GEMV
-/// quantizes its activations, so its copy is made only if `may_quantize` says that the precision allows that.
-void budget_copies(ir::Function& function, std::string_view source, CopyBudget& budget, bool may_quantize);
+/// Decides which constants get a widened or prepacked copy. The others are decoded on each call. Which copies a
+/// kernel wants, and their size, depend on whether the precision lets it quantize.
+void budget_copies(ir::Function& function, std::string_view source, CopyBudget& budget, Precision precision);
 
 }  // namespace milrun::passes

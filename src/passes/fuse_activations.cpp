@@ -126,4 +126,55 @@ void fuse_activations(Graph& graph) {
   });
 }
 
+// fuse_hard_swish: thresholded_relu(x) * sigmoid_hard(x), and x * sigmoid_hard(x) -> hard_swish(x). In the first, which
+// coremltools writes, the gate is 0 at the threshold, so the result does not jump there.
+
+void fuse_hard_swish(Graph& graph) {
+  graph.for_each_op("mul", [&](const Op& op) {
+    for (const auto& [gated, factor] : both_orders(op)) {
+      const Op* gate = graph.sole_producer(factor, "sigmoid_hard");
+      if (gate == nullptr || !keeps_float_shape(graph, op, gate->arg("x"))) continue;
+      const std::optional<double> alpha = graph.scalar(gate->arg("alpha"));
+      const std::optional<double> beta = graph.scalar(gate->arg("beta"));
+      const Op* relu = gated != gate->arg("x") ? graph.sole_producer(gated, "thresholded_relu") : nullptr;
+      const std::optional<double> threshold = relu != nullptr ? graph.scalar(relu->arg("alpha")) : -INFINITY;
+      if (!alpha || !beta || !threshold || (relu != nullptr ? relu->arg("x") : gated) != gate->arg("x")) continue;
+      // The constants may have been rounded to fp16.
+      constexpr double kLargestJump = 2.5e-4;
+      if (relu != nullptr && !(*threshold * *alpha + *beta <= kLargestJump)) continue;
+      return graph.replace(op, "hard_swish",
+                           {{"x", {gate->arg("x")}},
+                            {"alpha", {gate->arg("alpha")}},
+                            {"beta", {gate->arg("beta")}},
+                            {"threshold", {graph.add_constant(make_float(static_cast<float>(*threshold)))}}});
+    }
+  });
+}
+
+// fuse_fake_quantization: dequantize(quantize(x)) -> fake_quantize(x), where both have the same one scale and zero
+// point.
+
+void fuse_fake_quantization(Graph& graph) {
+  graph.for_each_op("dequantize", [&](const Op& op) {
+    const Op* quantize = graph.producer(op.arg("input"), "quantize");
+    if (quantize == nullptr || !keeps_float_shape(graph, op, quantize->arg("input"))) return;
+    const auto zero_point_of = [&](const Op& one) {
+      return one.arg("zero_point") == kNoValue ? 0 : graph.scalar(one.arg("zero_point"));
+    };
+    const std::optional<double> scale = graph.scalar(op.arg("scale"));
+    const std::optional<double> zero_point = zero_point_of(op);
+    if (!scale || !zero_point || scale != graph.scalar(quantize->arg("scale")) ||
+        zero_point != zero_point_of(*quantize))
+      return;
+    const double lowest = (graph.type(op.arg("input")).dtype == DType::kInt8 ? INT8_MIN : 0) - *zero_point;
+    if (!(*scale > 1e-20 && *scale < 1e20) || lowest > 0 || lowest < -UINT8_MAX) return;
+    const auto number = [&](double value) { return graph.add_constant(make_float(static_cast<float>(value))); };
+    graph.replace(op, "fake_quantize",
+                  {{"x", {quantize->arg("input")}},
+                   {"scale", {number(*scale)}},
+                   {"lowest", {number(lowest)}},
+                   {"level_of_nan", {number(-*zero_point)}}});
+  });
+}
+
 }  // namespace milrun::passes

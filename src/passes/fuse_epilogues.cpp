@@ -1,7 +1,10 @@
-// fuse_epilogues: activation(y * factor + addend) * gate -> fused_linear or fused_conv, where y is the result of a
-// linear or a conv and any of the four stages may be missing. The kernel applies this epilogue to each tile while it is
-// still in the cache. The pass adds one stage at a time, as it meets the ops in order.
+// fuse_epilogues: a linear layer or a convolution, and the element-wise ops after it -> one op, whose kernel applies
+// those as stages to each tile while it is still in the cache. The pass adds one op at a time, as it meets them in
+// order.
 #include <algorithm>
+#include <cmath>
+#include <cstring>
+#include <limits>
 
 #include "kernels/epilogue.h"
 #include "passes/patterns.h"
@@ -9,58 +12,106 @@
 namespace milrun::passes {
 namespace {
 
-using kernels::Activation;
+using kernels::Stage;
+using enum kernels::StageKind;
 
-/// The operands of the epilogue, in the order in which the kernel applies them.
-constexpr std::string_view kStages[] = {"factor", "addend", "activation", "gate"};
+/// What an op does to the result of a layer.
+struct Stages {
+  std::vector<Stage> stages;
+  ValueId operand = kNoValue;
+};
 
-/// The linear or conv that gives `id`, if `reader` alone reads it and it has not yet got that stage or a later one.
-const Op* matmul_open_to(const Graph& graph, const Op& reader, ValueId id, std::string_view stage) {
+std::string fused_kind(const Op& layer) {
+  return layer.kind == "linear" || layer.kind == "conv" ? "fused_" + layer.kind : layer.kind;
+}
+
+bool is_float_layer(const Graph& graph, const Op& op) {
+  return is_one_of(op, {"conv", "fused_conv", "fused_linear", "linear", "nhwc_conv", "nhwc_conv_transpose"}) &&
+         std::ranges::all_of(std::array{op.arg("x"), op.arg("weight"), op.arg("bias")},
+                             [&](ValueId id) { return id == kNoValue || is_float(graph.type(id).dtype); });
+}
+
+/// The layer that gives `id`, if `reader` alone reads it.
+const Op* layer_before(const Graph& graph, const Op& reader, ValueId id) {
   const Op* op = graph.producer(id);
-  if (op == nullptr || graph.readers(id).size() != 1 || !keeps_float_shape(graph, reader, id)) return nullptr;
-  if (op->kind != "linear" && op->kind != "conv" && op->kind != "fused_linear" && op->kind != "fused_conv")
+  if (op == nullptr || graph.readers(id).size() != 1 || !is_float_layer(graph, *op) ||
+      !keeps_float_shape(graph, reader, id))
     return nullptr;
-  for (const ValueId operand : {op->arg("x"), op->arg("weight"), op->arg("bias")}) {
-    if (operand != kNoValue && !is_float(graph.type(operand).dtype)) return nullptr;
-  }
   // A fused op has one declared type, which sets its accuracy. An fp32 stage would force an fp16 matmul to a slower
   // method.
-  if (graph.type(id).dtype == DType::kFp16 && graph.type(reader.outputs[0]).dtype != DType::kFp16) return nullptr;
-  return std::all_of(std::ranges::find(kStages, stage), std::end(kStages),
-                     [&](std::string_view later) { return op->arg(later) == kNoValue; })
-             ? op
-             : nullptr;
+  const bool is_widened = graph.type(id).dtype == DType::kFp16 && graph.type(reader.outputs[0]).dtype != DType::kFp16;
+  return is_widened ? nullptr : op;
 }
 
-void add_stage(Graph& graph, const Op& reader, const Op& matmul, std::string_view stage, ValueId value) {
-  graph.set_float_type(reader.outputs[0], graph.type(matmul.outputs[0]).dtype);
-  Op fused = matmul;
-  fused.set_arg(stage, value);
-  graph.replace(reader, matmul.kind.ends_with("linear") ? "fused_linear" : "fused_conv", std::move(fused.args));
+void add_stages(Graph& graph, const Op& reader, const Op& layer, const Stages& added) {
+  constexpr size_t kStageWords = sizeof(Stage) / sizeof(int32_t);
+  std::vector<int32_t> words = graph.ints(layer.arg("stages")).value_or(std::vector<int32_t>());
+  const size_t first = words.size();
+  words.resize(first + added.stages.size() * kStageWords);
+  if (words.size() > kernels::kMaxStages * kStageWords) return;
+  std::memcpy(&words[first], added.stages.data(), added.stages.size() * sizeof(Stage));
+  Op fused = layer;
+  fused.set_arg("stages", graph.add_constant(make_ints({std::ssize(words)}, words)));
+  if (added.operand != kNoValue) {
+    if (fused.find_arg("stage_operands") == nullptr) fused.args.push_back({"stage_operands"});
+    std::ranges::find(fused.args, "stage_operands", &ir::Arg::name)->values.push_back(added.operand);
+  }
+  graph.set_float_type(reader.outputs[0], graph.type(layer.outputs[0]).dtype);
+  graph.replace(reader, fused_kind(layer), std::move(fused.args));
 }
 
-Activation activation_of(const Graph& graph, const Op& op) {
-  if (op.kind == "relu") return Activation::kRelu;
-  if (op.kind == "silu") return Activation::kSilu;
-  if (op.kind != "gelu") return Activation::kNone;
+std::optional<Stages> activation_of(const Graph& graph, const Op& op) {
+  constexpr float kInf = std::numeric_limits<float>::infinity();
+  bool are_known = true;
+  const auto number = [&](std::string_view name) {
+    const std::optional<double> value = graph.scalar(op.arg(name));
+    are_known = are_known && value && !std::isnan(*value);
+    return static_cast<float>(value.value_or(0));
+  };
+  const auto stages = [&](std::vector<Stage> list) {
+    return are_known ? std::optional(Stages{std::move(list)}) : std::nullopt;
+  };
+  if (op.kind == "relu") return stages({{kClamp, 0, kInf}});
+  if (op.kind == "relu6") return stages({{kClamp, 0, 6}});
+  if (op.kind == "clip") return stages({{kClamp, number("alpha"), number("beta")}});
+  if (op.kind == "leaky_relu") return stages({{kLeakyRelu, number("alpha")}});
+  if (op.kind == "sigmoid") return stages({{kSigmoid}});
+  if (op.kind == "silu") return stages({{kSilu}});
+  if (op.kind == "sigmoid_hard") return stages({{kScale, number("alpha")}, {kShift, number("beta")}, {kClamp, 0, 1}});
+  if (op.kind == "hard_swish") return stages({{kHardSwish, number("alpha"), number("beta"), number("threshold")}});
+  if (op.kind == "fake_quantize")
+    return stages({{kFakeQuantize, number("scale"), number("lowest"), number("level_of_nan")}});
+  if (op.kind != "gelu") return std::nullopt;
   const std::optional<std::string_view> mode = op.arg("mode") == kNoValue ? "EXACT" : graph.text(op.arg("mode"));
-  return mode == "EXACT" ? Activation::kGelu : mode == "TANH_APPROXIMATION" ? Activation::kGeluTanh : Activation::kNone;
+  if (mode == "EXACT") return stages({{kGelu}});
+  return mode == "TANH_APPROXIMATION" ? stages({{kGeluTanh}}) : std::nullopt;
 }
 
-/// Whether `other` is likely to have the shape of `id`, so that the kernel can read it as it is.
-bool is_alike(const Graph& graph, ValueId other, ValueId id) {
-  const Shape& shape = graph.type(id).shape;
-  return is_float(graph.type(other).dtype) && graph.type(other).shape == shape && graph.type(other).has_rank;
+/// Whether the kernel is likely to read `other` as it lies: it has the shape of the layer's result, or is a constant
+/// with a value for each channel. Any other operand might be a mask, which only an element-wise op can skip rows by.
+bool suits_stage(const Graph& graph, ValueId other, const Op& layer) {
+  const ir::Type& type = graph.type(other);
+  const Shape& result = graph.type(layer.outputs[0]).shape;
+  if (!is_float(type.dtype) || !type.has_rank || type.shape.rank() > result.rank()) return false;
+  if (type.shape == result) return true;
+  const bool is_channels_first = layer.kind == "conv" || layer.kind == "fused_conv";
+  const int from_end = is_channels_first ? result.rank() - 1 : 1;
+  return graph.constant(other) != nullptr && type.shape.rank() >= from_end && !(is_channels_first && result[0] != 1) &&
+         type.shape.count() == type.shape[type.shape.rank() - from_end] &&
+         type.shape.count() == result[result.rank() - from_end];
 }
 
 void fuse_binary(Graph& graph, const Op& op) {
   for (const auto& [id, other] : both_orders(op)) {
-    const bool is_factor = op.kind == "mul" && graph.scalar(other) && is_float(graph.type(other).dtype);
-    const std::string_view stage = is_factor ? "factor" : op.kind == "add" ? "addend" : "gate";
-    const Op* matmul = matmul_open_to(graph, op, id, stage);
-    if (matmul == nullptr || !(is_factor || is_alike(graph, other, id))) continue;
-    add_stage(graph, op, *matmul, stage, other);
-    return;
+    const Op* layer = layer_before(graph, op, id);
+    if (layer == nullptr || (op.kind == "leaky_relu_by" && id != op.arg("x"))) continue;
+    const std::optional<double> number = is_float(graph.type(other).dtype) ? graph.scalar(other) : std::nullopt;
+    if (number) {
+      const auto kind = op.kind == "add" ? kShift : op.kind == "mul" ? kScale : kLeakyRelu;
+      return add_stages(graph, op, *layer, {{{kind, static_cast<float>(*number)}}});
+    }
+    if (suits_stage(graph, other, *layer))
+      return add_stages(graph, op, *layer, {{{op.kind == "add" ? kAdd : op.kind == "mul" ? kMul : kPrelu}}, other});
   }
 }
 
@@ -68,13 +119,29 @@ void fuse_binary(Graph& graph, const Op& op) {
 
 void fuse_epilogues(Graph& graph) {
   graph.for_each_op([&](const Op& op) {
-    if (op.kind == "add" || op.kind == "mul") {
-      fuse_binary(graph, op);
-    } else if (const Activation activation = activation_of(graph, op); activation != Activation::kNone) {
-      const Op* matmul = matmul_open_to(graph, op, op.arg("x"), "activation");
-      if (matmul != nullptr)
-        add_stage(graph, op, *matmul, "activation", graph.add_constant(make_int(static_cast<int32_t>(activation))));
-    }
+    if (is_one_of(op, {"add", "leaky_relu_by", "mul"})) return fuse_binary(graph, op);
+    const std::optional<Stages> activation = activation_of(graph, op);
+    const Op* layer = activation ? layer_before(graph, op, op.arg("x")) : nullptr;
+    if (layer != nullptr) add_stages(graph, op, *layer, *activation);
+  });
+}
+
+// note_grids: layer(fake_quantize(x)) -> the same, with the levels that its input is known to have. If its weights are
+// int8 too, the layer can then multiply in int8 and lose nothing.
+
+void note_grids(Graph& graph) {
+  graph.for_each_op([&](const Op& op) {
+    if (!is_one_of(op, {"linear", "nhwc_conv"}) || !is_float_layer(graph, op)) return;
+    const Op* source = graph.producer(op.arg("x"));
+    for (int left = 3; left > 0 && source != nullptr && is_one_of(*source, {"reshape", "transpose"}); --left)
+      source = graph.producer(source->arg("x"));
+    if (source == nullptr || source->kind != "fake_quantize") return;
+    const auto number = [&](std::string_view name) {
+      return static_cast<float>(graph.scalar(source->arg(name)).value_or(0));
+    };
+    Op noted = op;
+    noted.set_arg("grid", graph.add_constant(make_floats({2}, std::array{number("scale"), number("lowest")})));
+    graph.replace(op, fused_kind(op), std::move(noted.args));
   });
 }
 

@@ -20,6 +20,9 @@ void run_pipeline(ir::Function& function, std::string_view source, const Pipelin
   fold_constexpr(function, source);
   verify(function, source);
 
+  // Its threshold would count as a decision.
+  if (options.optimize) Graph::edit_blocks(function, source, [](Graph& graph) { MILRUN_PASS(fuse_hard_swish); });
+
   // The passes that keep the promises of docs/precision.md need the program as it was written, so they come first.
   hoist_casts(function);
   if (precision != Precision::kFp16) restore_divisions(function);
@@ -54,16 +57,24 @@ void run_pipeline(ir::Function& function, std::string_view source, const Pipelin
       MILRUN_PASS(read_state_in_place);
       MILRUN_PASS(merge_duplicates);
       MILRUN_PASS(distribute_blends);
+
+      // Convolutions, and the element-wise ops after them and after linear layers.
+      MILRUN_PASS(expand_batch_norms);
+      MILRUN_PASS(fuse_fake_quantization);
+      MILRUN_PASS(use_channels_last);
+      MILRUN_PASS(absorb_transposes);
+      MILRUN_PASS(fold_constants);
+      MILRUN_PASS(merge_duplicates);
+      MILRUN_PASS(note_grids);
       MILRUN_PASS(fuse_epilogues);
 
       // The element-wise ops that no pattern has taken.
-      MILRUN_PASS(expand_batch_norms);
       MILRUN_PASS(fuse_elementwise);
     });
   }
 
   if (precision == Precision::kFp16) round_dequantized(function, source);
-  budget_copies(function, source, budget, precision == Precision::kAuto || precision == Precision::kInt8);
+  budget_copies(function, source, budget, precision);
 }
 
 }  // namespace milrun::passes

@@ -152,11 +152,10 @@ float attend_flash(const AttentionTile& tile) {
   for (int64_t first = 0; first < live.count; first += kBlockPositions) {
     const Range block{live.first + first, std::min(kBlockPositions, live.count - first)};
     const MicroGemm key_gemm{.words = tile.features,
-                             .a = key_words + first * keys.stride(),
-                             .a_stride = keys.stride(),
                              .rows = block.count,
-                             .panel = reinterpret_cast<const Word*>(query),
                              .columns = lanes,
+                             .a = {const_cast<Word*>(key_words) + first * keys.stride(), keys.stride()},
+                             .panel = {reinterpret_cast<Word*>(query)},
                              .out = scores,
                              .out_stride = width};
     micro.fp32.gemm(key_gemm);
@@ -164,11 +163,10 @@ float attend_flash(const AttentionTile& tile) {
                        as_panel(tile.mask, tile.rows, block, width, mask));
     kernels.panel_exp(softmax, scores, block.count, results, first > 0 ? tile.value_features : 0);
     const MicroGemm value_gemm{.words = block.count,
-                               .a = value_words + first,
-                               .a_stride = values.stride(),
                                .rows = tile.value_features,
-                               .panel = reinterpret_cast<const Word*>(scores),
                                .columns = lanes,
+                               .a = {const_cast<Word*>(value_words) + first, values.stride()},
+                               .panel = {reinterpret_cast<Word*>(scores)},
                                .out = results,
                                .out_stride = width,
                                .accumulates = first > 0};

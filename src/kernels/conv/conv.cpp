@@ -21,12 +21,6 @@ struct Band {
   int64_t columns;
 };
 
-bool is_pointwise(const Convolution& conv) {
-  return std::ranges::all_of(conv.axes, [](const ConvAxis& axis) {
-    return axis.taps == 1 && axis.stride == 1 && axis.pad == 0 && axis.output == axis.input;
-  });
-}
-
 Band choose_band(const Convolution& conv) {
   const ConvAxis& height = conv.axes[1];
   const ConvAxis& width = conv.axes[2];
@@ -118,7 +112,8 @@ void convolve_im2col(const Context& context, const Convolution& conv, std::optio
 }  // namespace
 
 std::string to_string(const ConvMethod& method) {
-  constexpr std::array kNames{"depthwise", "pointwise", "winograd", "im2col", "col2im"};
+  constexpr std::array kNames{"depthwise", "pointwise", "im2col", "col2im",        "winograd2",
+                              "winograd4", "dots",      "phases", "channels-first"};
   std::string name = kNames.at(static_cast<size_t>(method.algorithm));
   if (method.matmul) name.append("+").append(to_string(*method.matmul));
   return name;
@@ -130,8 +125,8 @@ ConvMethod choose_method(Arithmetic arithmetic, const Convolution& conv) {
     return choose_method(arithmetic, group_matmul(conv, 0, Matrix::column_major(nullptr, count), count));
   };
   if (conv.inputs == 1 && conv.outputs <= kMostDepthwiseOutputs) return {ConvAlgorithm::kDepthwise};
-  if (conv.output_size() == 0 || is_pointwise(conv)) return {ConvAlgorithm::kPointwise, matmul_for(conv.output_size())};
-  if (suits_winograd(conv)) return {ConvAlgorithm::kWinograd};
+  if (conv.output_size() == 0 || conv.is_pointwise())
+    return {ConvAlgorithm::kPointwise, matmul_for(conv.output_size())};
   const Band band = choose_band(conv);
   return {ConvAlgorithm::kIm2col, matmul_for(band.rows * band.columns)};
 }
@@ -143,7 +138,7 @@ void convolve(const Context& context, const Convolution& conv) {
     convolve_depthwise(context, conv);
   } else if (method.algorithm == ConvAlgorithm::kPointwise) {
     convolve_pointwise(context, conv, method.matmul);
-  } else if (method.algorithm != ConvAlgorithm::kWinograd || !convolve_winograd(context, conv)) {
+  } else {
     convolve_im2col(context, conv, method.matmul);
   }
 }

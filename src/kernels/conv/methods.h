@@ -9,12 +9,6 @@ namespace milrun::kernels {
 /// For groups of one input channel: each output channel is a weighted sum of shifted copies of it.
 void convolve_depthwise(const Context& context, const Convolution& conv);
 
-bool suits_winograd(const Convolution& conv);
-
-/// Returns false, with the result unspecified, if an output is not finite. The transform mixes the inputs of a tile, so
-/// an infinity would reach outputs whose taps never read it.
-bool convolve_winograd(const Context& context, const Convolution& conv);
-
 /// Gives each thread its own tasks if there are enough, and otherwise all threads to each task.
 /// `work_each` is in multiplications.
 inline void share_tasks(const Context& context, int64_t count, int64_t work_each,

@@ -8,11 +8,14 @@
 #include <algorithm>
 #include <atomic>
 #include <bit>
+#include <cmath>
 #include <memory>
+#include <numeric>
 #include <optional>
 #include <vector>
 
 #include "core/thread_pool.h"
+#include "kernels/decode.h"
 #include "kernels/matmul/equalization.h"
 #include "kernels/matmul/methods.h"
 #include "kernels/matmul/noise_guard.h"
@@ -27,21 +30,21 @@ namespace {
 constexpr int64_t kTileRows = 48;
 /// With kTileRows, about 100 kB of sums.
 constexpr int64_t kMaxTileColumns = 512;
-/// The blocks of a row that are decoded together.
-constexpr int64_t kChunkBlocks = 2;
+/// The words of A that a tile packs at a time: a quarter of L2.
+constexpr int64_t kChunkWords = 64 << 10;
+/// The epilogue runs on this many columns of a tile at a time, while they are in or near L1.
+constexpr int64_t kEpilogueColumns = 128;
 /// The most that is packed for sharing at a time: 4 MB.
 constexpr int64_t kSharedWords = int64_t{1} << 20;
-/// The variance of a block's sum in int16, in units of both scales squared. Each operand's errors have a variance of
-/// 1/12, and meet the other operand, whose squared length is at most 46300^2.
-constexpr double kInt16Noise = 2 * 46300.0 * 46300 / 12;
 
 /// Caches the per-block quantization scales of a weight that is too large to prepack. The first matmul computes them,
 /// and later ones can then quantize the weight in one pass and not two. That saves ViT-Base 3% of its time.
 class ScaleCache {
  public:
   /// `cache` belongs to the weight with one Blocking.
-  ScaleCache(const DerivedCache& cache, int64_t count)
-      : record_(cache.get<std::unique_ptr<Record>>([&] { return std::make_unique<Record>(count); }).get()) {
+  ScaleCache(const DerivedCache& cache, int64_t rows, int64_t blocks)
+      : record_(cache.get<std::unique_ptr<Record>>([&] { return std::make_unique<Record>(rows * blocks); }).get()),
+        sides_{.scales = record_->scales.data(), .starts = record_->starts.data(), .rows = {0, rows}} {
     status_ = record_->status.load(std::memory_order_acquire);
     is_writer_ = status_ == kEmpty && record_->status.compare_exchange_strong(status_, kBeingWritten);
   }
@@ -51,9 +54,20 @@ class ScaleCache {
     if (is_writer_) record_->status.store(is_whole_ ? kWhole : kEmpty, std::memory_order_release);
   }
 
-  /// [row, block]. Each is null unless this matmul is to use it.
-  const float* to_read() const { return status_ == kWhole ? record_->scales.data() : nullptr; }
-  float* to_write() const { return is_writer_ ? record_->scales.data() : nullptr; }
+  /// Gives `packed` the cached scales, if there are any yet.
+  void lend_to(PackedRows& packed) const {
+    if (status_ != kWhole) return;
+    packed.sides = sides_;
+    packed.is_measured = true;
+  }
+
+  void take_from(const PackedRows& packed, Range rows, Range blocks) const {
+    for (int64_t block = blocks.first; is_writer_ && block < blocks.end(); ++block) {
+      const QuantizedBlock from = packed.at(rows.first, block);
+      std::copy_n(from.scales, rows.count, sides_.scales + sides_.index(rows.first, block));
+      std::copy_n(from.starts, rows.count, sides_.starts + sides_.index(rows.first, block));
+    }
+  }
 
   void mark_whole() { is_whole_ = true; }
 
@@ -61,13 +75,15 @@ class ScaleCache {
   enum Status : int { kEmpty, kBeingWritten, kWhole };
 
   struct Record {
-    explicit Record(int64_t count) : scales(count) {}
+    explicit Record(int64_t count) : scales(count), starts(count) {}
 
     std::vector<float> scales;
+    std::vector<Word> starts;
     std::atomic<int> status = kEmpty;
   };
 
   Record* record_ = nullptr;
+  BlockScales sides_;
   int status_ = kEmpty;
   bool is_writer_ = false;
   bool is_whole_ = false;
@@ -95,14 +111,29 @@ struct Split {
   int64_t count;
 };
 
+template <class T>
+std::span<const std::byte> bytes_at(const T* first, int64_t count) {
+  return std::as_bytes(std::span(first, count));
+}
+
+bool is_prepacked(const Matmul& problem, const Matrix& matrix) {
+  return matrix.stored != nullptr && problem.may_prepack && may_prepack(*matrix.stored, Prepack::kGemm);
+}
+
+/// Whether B is a weight that is better read along its rows. Against more rows than it has itself, transposing the
+/// weight costs less than transposing the activations and the result.
+bool is_worth_swapping(const Matmul& problem) {
+  return problem.b.stored != nullptr && problem.a.stored == nullptr && !is_prepacked(problem, problem.b) &&
+         (problem.m < problem.n || problem.n * problem.k > kSharedWords);
+}
+
 class Gemm {
  public:
   Gemm(const Context& context, const Matmul& problem, const WordKernels& word,
        const Equalization* equalization = nullptr, NoiseGuard* guard = nullptr)
-      : is_swapped_(problem.b.stored != nullptr && !may_prepack(*problem.b.stored, Prepack::kGemm) &&
-                    problem.a.stored == nullptr),
+      : is_swapped_(is_worth_swapping(problem)),
         problem_(is_swapped_ ? swapped(problem) : problem),
-        blocking_(micro_kernels(), word, problem_),
+        blocking_(micro_kernels(), word, problem_.k, is_row_major(problem_.b)),
         width_(blocking_.kernels.width),
         threads_(threads_for(context, problem.m * problem.n * problem.k)),
         a_{problem_.a},
@@ -110,8 +141,14 @@ class Gemm {
         guard_(guard) {
     if (equalization == nullptr) return;
     for (GemmOperand* operand : {&a_, &b_})
-      operand->factors =
-          (operand->matrix.stored != nullptr ? equalization->for_weights : equalization->for_activations).data();
+      operand->factors = (operand->is_weights ? equalization->for_weights : equalization->for_activations).data();
+  }
+
+  /// Has the operands quantized by the scales that they are known to have. `shift` makes the activations int8.
+  void keep_scales(const float* of_activations, float shift, const float* of_weights) {
+    a_.scales = of_activations;
+    a_.shift = shift;
+    b_.scales = of_weights;
   }
 
   int64_t blocks() const { return blocking_.blocks; }
@@ -124,8 +161,8 @@ class Gemm {
     const int64_t shared_rows =
         std::max<int64_t>(kSharedWords / (blocking_.blocks * blocking_.block_words), kMaxTileColumns / 2);
     if (packed_b_) {
-      // Splitting by rows keeps each thread on the activations that it has just made, if there are enough rows.
-      if (rows.count >= 3 * kStripRows * threads_) {
+      // Splitting by rows keeps each thread on the activations that it has just made, but has each read all weights.
+      if (rows.count >= 3 * kStripRows * threads_ && (rows.count >= kTileRows * threads_ || !is_b_large())) {
         split_rows(rows, columns);
       } else {
         split_columns(rows, columns);
@@ -156,11 +193,14 @@ class Gemm {
     if (!is_finite) is_finite_ = false;
   }
 
+  /// Whether the packed B would not stay in L2 from tile to tile.
+  bool is_b_large() const { return problem_.n * problem_.k > kChunkWords * blocking_.word.per_word; }
+
   const DerivedCache& cache_for_blocking(const Matrix& matrix, int64_t count) const {
     const int64_t variant =
         (std::countr_zero(static_cast<uint64_t>(blocking_.kernels.target)) * (kLongBlock + 1) + blocking_.block) * 8 +
         blocking_.word.per_word;
-    return cache_of(matrix, count, blocking_.k_size, variant);
+    return cache_of(matrix, count, blocking_.k_size, b_.scales != nullptr ? -variant : variant);
   }
 
   template <class View, class Pack>
@@ -183,66 +223,66 @@ class Gemm {
     const Matrix& b = b_.matrix;
     if (!blocking_.is_quantized() && is_row_major(a) && floats_of(a) != nullptr) {
       packed_a_ = PackedRows::in_place(floats_of(a), a.row_stride, blocking_);
-    } else if (a.stored != nullptr && may_prepack(*a.stored, Prepack::kGemm)) {
+    } else if (is_prepacked(problem_, a)) {
       packed_a_ = prepacked<PackedRows>(a, problem_.m,
                                         [&](Allocate allocate, Range all) { return pack_all_rows(allocate, all); });
       is_a_prepacked_ = true;
     } else if (a.stored != nullptr && blocking_.is_quantized()) {
-      scale_cache_.emplace(cache_for_blocking(a, problem_.m), problem_.m * blocking_.blocks);
-      a_.cached_scales = scale_cache_->to_read();
+      scale_cache_.emplace(cache_for_blocking(a, problem_.m), problem_.m, blocking_.blocks);
     }
-    if (b.stored != nullptr && may_prepack(*b.stored, Prepack::kGemm)) {
+    if (is_prepacked(problem_, b)) {
       packed_b_ = prepacked<PackedPanels>(b, problem_.n,
                                           [&](Allocate allocate, Range all) { return pack_all_panels(allocate, all); });
       is_b_prepacked_ = true;
     }
   }
 
+  PackedRows room_for_rows(Allocate allocate, Range rows, Range blocks) const {
+    PackedRows packed = PackedRows::in(allocate, blocking_, rows, blocks);
+    if (scale_cache_) scale_cache_->lend_to(packed);
+    return packed;
+  }
+
   /// Several tiles may pack the same rows. Only the one that `is_first` writes their scales to the cache.
   void pack_a(Range rows, Range blocks, const PackedRows& packed, bool is_first) {
     note(pack_rows(blocking_, a_, rows, blocks, packed));
-    float* scales = scale_cache_ && is_first ? scale_cache_->to_write() : nullptr;
-    for (int64_t row = rows.first; scales != nullptr && row < rows.end(); ++row) {
-      for (int64_t block = blocks.first; block < blocks.end(); ++block)
-        scales[row * blocking_.blocks + block] = *packed.scales_at(row, block);
-    }
+    if (scale_cache_ && is_first) scale_cache_->take_from(packed, rows, blocks);
   }
 
   Range columns_of(int64_t panel) const { return {panel * width_, std::min(width_, problem_.n - panel * width_)}; }
   Range panels_of(Range columns) const { return {columns.first / width_, ceil_div(columns.count, width_)}; }
 
   PackedRows pack_all_rows(Allocate allocate, Range rows) {
-    const PackedRows packed = PackedRows::in(allocate, blocking_, rows, {0, blocking_.blocks});
+    const PackedRows packed = room_for_rows(allocate, rows, blocking_.all());
     const Split parts(rows, ceil_div(rows.count, kTileRows), 1);
-    parallel_for(threads_, parts.count, [&](int64_t i) {
-      for (int64_t block = 0; block < blocking_.blocks; block += kChunkBlocks) {
-        pack_a(parts[i], {block, std::min(kChunkBlocks, blocking_.blocks - block)}, packed, true);
-      }
-    });
+    parallel_for(threads_, parts.count, [&](int64_t i) { pack_a(parts[i], blocking_.all(), packed, true); });
     return packed;
   }
 
   PackedPanels pack_all_panels(Allocate allocate, Range columns) {
-    const PackedPanels panels = PackedPanels::in(allocate, blocking_, panels_of(columns));
-    const int64_t grain = ceil_div(kStreamGrain, blocking_.block * width_);
-    parallel_ranges(threads_, panels.panels.count * blocking_.blocks, grain, [&](int64_t begin, int64_t end) {
-      for (int64_t i = begin; i < end; ++i) {
-        const int64_t panel = panels.panels.first + i / blocking_.blocks;
-        const int64_t block = i % blocking_.blocks;
-        note(pack_panel(blocking_, b_, columns_of(panel), block, panels.words_at(panel, block),
-                        panels.scales_at(panel, block)));
-      }
+    const PackedPanels packed = PackedPanels::in(allocate, blocking_, panels_of(columns));
+    const Range panels = panels_of(columns);
+    // A source is quickest with whole rows. Otherwise the threads share the blocks of a panel too.
+    const Split parts(blocking_.all(), b_.matrix.source != nullptr ? 1 : blocking_.blocks, 1);
+    const int64_t grain = ceil_div(kStreamGrain, parts[0].count * blocking_.block * width_);
+    parallel_ranges(threads_, panels.count * parts.count, grain, [&](int64_t begin, int64_t end) {
+      for (int64_t i = begin; i < end; ++i)
+        note(pack_panel(blocking_, b_, columns_of(panels.first + i / parts.count), parts[i % parts.count], packed));
     });
-    return panels;
+    return packed;
   }
 
   void split_rows(Range rows, Range columns) {
-    const Split down =
-        is_swapped_
-            ? Split(rows, ceil_div(rows.count, kTileRows), kTileRows)
-            : Split(rows, round_up(ceil_div(rows.count, kTileRows * (is_b_prepacked_ ? 2 : 1)), threads_), kStripRows);
-    const int64_t column_parts = is_b_prepacked_ && !packed_a_ ? 1 : ceil_div(columns.count, kMaxTileColumns);
-    run_tiles(down, Split(columns, std::max(column_parts, threads_ / down.count), width_));
+    if (a_.is_weights) {
+      const Split down = is_swapped_ ? Split(rows, ceil_div(rows.count, kTileRows), kTileRows)
+                                     : Split(rows, round_up(ceil_div(rows.count, kTileRows), threads_), kStripRows);
+      const int64_t parts = is_swapped_ || packed_a_ ? ceil_div(columns.count, kMaxTileColumns) : 1;
+      return run_tiles(down, Split(columns, std::max(parts, threads_ / down.count), width_));
+    }
+    const int64_t tile_rows = is_b_prepacked_ || blocking_.is_quantized() ? 2 * kTileRows : kTileRows;
+    const Split down(rows, round_up(ceil_div(rows.count, tile_rows), threads_), kStripRows);
+    const int64_t parts = packed_a_ ? ceil_div(columns.count, kMaxTileColumns) : 1;
+    run_tiles(down, Split(columns, std::max(parts, threads_ / down.count), width_));
   }
 
   void split_columns(Range rows, Range columns) {
@@ -256,105 +296,177 @@ class Gemm {
 
   void run_tiles(const Split& down, const Split& across) {
     parallel_for(threads_, down.count * across.count, [&](int64_t i) {
-      if (is_finite_) run_tile(down[i % down.count], across[i / down.count]);
+      if (is_finite_) TileRun(*this, down[i % down.count], across[i / down.count]).run();
     });
   }
 
-  void run_tile(Range rows, Range columns) {
-    const Tile tile{rows.first, rows.count, columns.first, columns.count};
-    if (is_swapped_) {
+  /// One tile. It packs a chunk of the blocks of its rows, and multiplies that by each panel in turn.
+  class TileRun {
+   public:
+    TileRun(Gemm& gemm, Range rows, Range columns)
+        : gemm_(gemm),
+          problem_(gemm.problem_),
+          blocking_(gemm.blocking_),
+          rows_(rows),
+          columns_(columns),
+          panels_(gemm.panels_of(columns)),
+          stride_(gemm.is_swapped_ ? round_up(columns.count, kMaxPanelWidth) | 16 : problem_.out_stride),
+          skips_zeros_(problem_.a.source != nullptr && problem_.a.source->has_many_zeros && blocking_.is_quantized()) {
       thread_local Buffer scratch;
-      const int64_t stride = round_up(columns.count, kMaxPanelWidth);
-      auto* sums = scratch.reserve_for<float>(rows.count * stride);
-      sum_tile(rows, columns, sums, stride);
-      store_sums(problem_, true, tile, sums, stride);
-      return;
+      sums_ = gemm.is_swapped_ ? scratch.reserve_for<float>(rows.count * stride_)
+                               : problem_.out + rows.first * stride_ + columns.first;
+      if (gemm.guard_ != nullptr && gemm.guard_->wants_tallies())
+        tally_.emplace(*gemm.guard_, gemm.a_.is_weights ? columns : rows, gemm.a_.is_weights ? rows : columns);
+      // This thread's next tile is most likely the next rows, so a weight that is read from its file is prefetched for
+      // those during this one. That saves ViT-Base 4% of its time.
+      if (!gemm.is_a_prepacked_) next_weights_ = stored_bytes_of(problem_.a, {rows.end(), rows.count});
+      if (!next_weights_.empty()) weight_bytes_ = std::ssize(next_weights_) / (panels_.count * blocking_.blocks);
     }
-    sum_tile(rows, columns, problem_.out + rows.first * problem_.out_stride + columns.first, problem_.out_stride);
-    if (problem_.epilogue != nullptr) (*problem_.epilogue)(tile);
-  }
 
-  /// Some rows of an operand, with their scales in one block.
-  using Scales = std::pair<Range, const float*>;
+    void run() {
+      const int64_t most = gemm_.is_a_prepacked_ ? 1 : kChunkWords / (rows_.count * blocking_.block_words);
+      const Split chunks(blocking_.all(), ceil_div(blocking_.blocks, std::max<int64_t>(most, 1)), 1);
+      if (skips_zeros_)
+        start_sums(problem_, {rows_.first, rows_.count, columns_.first, columns_.count}, sums_, stride_);
+      for (int64_t i = 0; i < chunks.count; ++i) multiply_chunk(chunks[i]);
+      if (position_noise_ > 0) gemm_.guard_->add_unplaced_noise(position_noise_);
+    }
 
-  /// Reports one block of a tile to the noise guard. It opens the tally on first use.
-  void note_noise(std::optional<NoiseGuard::Tally>& tally, int64_t block, Scales rows, Scales columns) const {
-    const bool has_channel_rows = a_.matrix.stored != nullptr;
-    const auto [channels, channel_scales] = has_channel_rows ? rows : columns;
-    const auto [positions, position_scales] = has_channel_rows ? columns : rows;
-    if (!tally && guard_->wants_tallies()) tally.emplace(*guard_, positions, channels);
-    if (tally)
-      tally->add_noise(channels, channel_scales, kInt16Noise * sum_of_squares(position_scales, positions.count));
-    if (channels.first > 0) return;
-    double* noise = guard_->position_noise() + positions.first;
-    if (block == 0) std::fill_n(noise, positions.count, 0.0);
-    add_column_squares({position_scales, 0, 1, positions.count}, 1, noise);
-  }
-
-  void sum_tile(Range rows, Range columns, float* sums, int64_t stride) {
-    thread_local Buffer row_scratch;
-    alignas(64) Word own_panel[kBlockWords * kMaxPanelWidth];
-    const Range panels = panels_of(columns);
-    thread_local Buffer scale_scratch;
-    float* own_scales = packed_b_ ? nullptr : scale_scratch.reserve_for<float>(panels.count * width_);
-    // This thread's next tile is most likely the next rows, so a weight that is read from its file is prefetched for
-    // those during this one. That saves ViT-Base 4% of its time.
-    const auto next_weights =
-        is_a_prepacked_ ? std::span<const std::byte>() : stored_bytes_of(a_.matrix, {rows.end(), rows.count});
-    const int64_t weight_bytes = std::ssize(next_weights) / (panels.count * blocking_.blocks);
-
-    MicroGemm job{.rows = rows.count, .panel = own_panel, .out_stride = stride};
-    job.row_bias = problem_.row_bias != nullptr ? problem_.row_bias + rows.first : nullptr;
-    PackedRows packed = packed_a_.value_or(PackedRows());
-    const bool has_channel_rows = a_.matrix.stored != nullptr;
-    std::optional<NoiseGuard::Tally> tally;
-    for (int64_t block = 0; block < blocking_.blocks; ++block) {
-      if (!packed_a_ && block % kChunkBlocks == 0) {
-        const Range chunk{block, std::min(kChunkBlocks, blocking_.blocks - block)};
-        packed = PackedRows::in(reserving(row_scratch), blocking_, rows, chunk);
-        pack_a(rows, chunk, packed, columns.first == 0);
-      }
-      job.words = blocking_.words_in(block);
-      job.a = packed.words_at(rows.first, block);
-      job.a_stride = packed.row_stride;
-      job.a_scales = packed.scales_at(rows.first, block);
-      job.accumulates = block > 0;
-      const bool is_last = block + 1 == blocking_.blocks;
-      for (int64_t i = 0; i < panels.count; ++i) {
-        const Range part = columns_of(panels.first + i);
-        if (packed_b_) {
-          job.panel = packed_b_->words_at(panels.first + i, block);
-          job.panel_scales = packed_b_->scales_at(panels.first + i, block);
-        } else {
-          job.panel_scales = own_scales + i * width_;
-          note(pack_panel(blocking_, b_, part, block, own_panel, own_scales + i * width_));
+   private:
+    void multiply_chunk(Range blocks) {
+      thread_local Buffer scratch;
+      packed_ = gemm_.packed_a_ ? *gemm_.packed_a_ : gemm_.room_for_rows(reserving(scratch), rows_, blocks);
+      if (!gemm_.packed_a_) gemm_.pack_a(rows_, blocks, packed_, columns_.first == 0);
+      for (int64_t block = blocks.first; block < blocks.end() && gemm_.guard_ != nullptr; ++block) {
+        const float* scales = packed_.at(rows_.first, block).scales;
+        if (!gemm_.a_.is_weights) {
+          note_noise(block, {columns_, gemm_.packed_b_ ? scales_of_b(block) : nullptr}, {rows_, scales});
+        } else if (gemm_.packed_b_) {
+          note_noise(block, {rows_, scales}, {columns_, scales_of_b(block)});
         }
-        job.columns = part.count;
-        job.out = sums + i * width_;
-        job.column_bias = problem_.column_bias != nullptr ? problem_.column_bias + part.first : nullptr;
-        // Prefetching the next part of a prepacked weight saves MiniLM 9% of its time, and ResNet-18 13%.
-        if (is_b_prepacked_) {
-          const Word* next = i + 1 < panels.count || is_last ? job.panel + packed_b_->panel_words
-                                                             : packed_b_->words_at(panels.first, block + 1);
-          job.upcoming = reinterpret_cast<const std::byte*>(next);
-          job.upcoming_bytes = packed_b_->panel_words * int64_t{sizeof(Word)};
-        } else if (is_a_prepacked_) {
-          const Word* next = is_last ? packed.words_at(rows.end(), 0) : packed.words_at(rows.first, block + 1);
-          job.upcoming_bytes = rows.count * packed.row_stride * int64_t{sizeof(Word)} / panels.count;
-          job.upcoming = reinterpret_cast<const std::byte*>(next) + i * job.upcoming_bytes;
-        } else {
-          job.upcoming_bytes = weight_bytes;
-          job.upcoming = next_weights.data() + (block * panels.count + i) * weight_bytes;
-        }
-        blocking_.word.gemm(job);
       }
-      if (guard_ != nullptr) {
-        const float* column_scales = packed_b_ ? packed_b_->scales_at(panels.first, block) : own_scales;
-        note_noise(tally, block, {rows, job.a_scales}, {columns, column_scales});
+      int64_t finished = columns_.first;
+      for (int64_t panel = panels_.first; panel < panels_.end(); ++panel) {
+        for (int64_t block = blocks.first; block < blocks.end(); ++block) multiply_block(panel, blocks, block);
+        const int64_t end = gemm_.columns_of(panel).end();
+        if (blocks.end() < blocking_.blocks || (end - finished < kEpilogueColumns && end < columns_.end())) continue;
+        finish({finished, end - finished});
+        finished = end;
       }
     }
-    if (tally) tally->add_results(has_channel_rows ? rows : columns, sums, stride, has_channel_rows);
-  }
+
+    const float* scales_of_b(int64_t block) const { return gemm_.packed_b_->at(panels_.first, block).scales; }
+
+    void multiply_block(int64_t panel, Range blocks, int64_t block) {
+      const Range columns = gemm_.columns_of(panel);
+      MicroGemm job{.words = blocking_.words_in(block),
+                    .rows = rows_.count,
+                    .columns = columns.count,
+                    .a = packed_.at(rows_.first, block),
+                    .out = sums_ + (columns.first - columns_.first),
+                    .out_stride = stride_,
+                    .accumulates = block > 0 || skips_zeros_,
+                    .row_bias = problem_.row_bias != nullptr ? problem_.row_bias + rows_.first : nullptr,
+                    .column_bias = problem_.column_bias != nullptr ? problem_.column_bias + columns.first : nullptr};
+      if (gemm_.packed_b_) {
+        job.panel = gemm_.packed_b_->at(panel, block);
+        if (gemm_.is_b_prepacked_ || gemm_.is_b_large()) job.upcoming[0] = panel_after(panel, blocks, block);
+      } else {
+        job.panel = {own_panel_, 0, own_scales_, own_starts_};
+        gemm_.note(pack_panel(blocking_, gemm_.b_, columns, block, job.panel));
+        if (gemm_.guard_ != nullptr && gemm_.a_.is_weights) {
+          note_noise(block, {rows_, job.a.scales}, {columns, own_scales_});
+        } else if (tally_) {
+          tally_->add_noise(columns, own_scales_, kInt16Noise * sum_of_squares(job.a.scales, rows_.count));
+        }
+      }
+      if (gemm_.is_a_prepacked_) {
+        const Word* next =
+            (block + 1 == blocking_.blocks ? packed_.at(rows_.end(), 0) : packed_.at(rows_.first, block + 1)).words;
+        const int64_t share = rows_.count * packed_.row_stride / panels_.count;
+        job.upcoming[1] = bytes_at(next + (panel - panels_.first) * share, share);
+      } else if (weight_bytes_ > 0) {
+        job.upcoming[1] = next_weights_.first(weight_bytes_);
+        next_weights_ = next_weights_.subspan(weight_bytes_);
+      }
+      skips_zeros_ ? multiply_nonzero_rows(job) : blocking_.word.gemm(job);
+    }
+
+    /// The block of B that is needed next. Prefetching it saves MiniLM 9% of its time, and ResNet-18 13%.
+    std::span<const std::byte> panel_after(int64_t panel, Range blocks, int64_t block) const {
+      if (++block == blocks.end()) {
+        block = ++panel < panels_.end() ? blocks.first : blocks.end() < blocking_.blocks ? blocks.end() : 0;
+        if (panel == panels_.end()) panel = panels_.first;
+      }
+      return bytes_at(gemm_.packed_b_->at(panel, block).words, blocking_.words_in(block) * gemm_.width_);
+    }
+
+    /// Leaves out the rows whose block is all zeros, as it is where a tap lies in a convolution's pad.
+    void multiply_nonzero_rows(MicroGemm job) const {
+      const QuantizedBlock all = job.a;
+      float* out = job.out;
+      for (int64_t row = 0; row < rows_.count; row += job.rows) {
+        while (row < rows_.count && all.scales[row] == 0) ++row;
+        job.rows = std::find(all.scales + row, all.scales + rows_.count, 0.0F) - (all.scales + row);
+        job.a = {all.words + row * all.stride, all.stride, all.scales + row, all.starts + row};
+        job.out = out + row * stride_;
+        if (job.rows > 0) blocking_.word.gemm(job);
+      }
+    }
+
+    /// Some rows of an operand, with their scales in one block.
+    struct Scales {
+      Range rows;
+      const float* values;
+    };
+
+    void note_noise(int64_t block, Scales channels, Scales positions) {
+      const bool is_first = channels.rows.first == 0;
+      if (!tally_ && !is_first) return;
+      const double squares = sum_of_squares(positions.values, positions.rows.count);
+      if (!tally_) {
+        position_noise_ += squares;
+        return;
+      }
+      if (channels.values != nullptr) tally_->add_noise(channels.rows, channels.values, kInt16Noise * squares);
+      if (!is_first) return;
+      double* noise = gemm_.guard_->position_noise() + positions.rows.first;
+      if (block == 0) std::fill_n(noise, positions.rows.count, 0.0);
+      add_column_squares({positions.values, 0, 1, positions.rows.count}, 1, noise);
+    }
+
+    void finish(Range columns) {
+      const float* sums = sums_ + (columns.first - columns_.first);
+      const bool has_channel_rows = gemm_.a_.is_weights;
+      if (tally_)
+        tally_->add_results(has_channel_rows ? columns : rows_, has_channel_rows ? rows_ : columns, sums, stride_,
+                            has_channel_rows);
+      const Tile tile{rows_.first, rows_.count, columns.first, columns.count};
+      if (gemm_.is_swapped_) {
+        store_sums(problem_, true, tile, sums, stride_);
+      } else if (problem_.epilogue != nullptr) {
+        (*problem_.epilogue)(tile);
+      }
+    }
+
+    Gemm& gemm_;
+    const Matmul& problem_;
+    const Blocking& blocking_;
+    Range rows_;
+    Range columns_;
+    Range panels_;
+    int64_t stride_;
+    bool skips_zeros_;
+    float* sums_ = nullptr;
+    PackedRows packed_;
+    std::optional<NoiseGuard::Tally> tally_;
+    double position_noise_ = 0;  ///< Of all its positions, if there is no tally.
+    std::span<const std::byte> next_weights_;
+    int64_t weight_bytes_ = 0;  ///< The share of those that each micro-kernel prefetches.
+    alignas(64) Word own_panel_[kBlockWords * kMaxPanelWidth];
+    float own_scales_[kMaxPanelWidth];
+    Word own_starts_[kMaxPanelWidth];
+  };
 
   bool is_swapped_;
   Matmul problem_;
@@ -374,7 +486,65 @@ class Gemm {
   std::atomic<bool> is_finite_ = true;
 };
 
+/// For each row of int8 weights.
+struct Int8Rows {
+  std::vector<float> scales;
+  std::vector<float> sums;
+};
+
+const Int8Rows& int8_rows_of(const Matmul& problem) {
+  const Matrix& weights = problem.b;
+  return cache_of(weights, problem.n, problem.k).get<Int8Rows>([&] {
+    const Constant& scale = *weights.stored->as<Affine>()->scale;
+    Int8Rows rows{std::vector<float>(problem.n), std::vector<float>(problem.n)};
+    std::vector<float> row(problem.k);
+    for (int64_t j = 0; j < problem.n; ++j) {
+      decode_floats(scale, scale.shape.count() > 1 ? j : 0, 1, &rows.scales[j]);
+      read_rows(weights, {j, 1}, {0, problem.k}, row.data(), problem.k);
+      rows.sums[j] = static_cast<float>(std::reduce(row.begin(), row.end(), 0.0));
+    }
+    return rows;
+  });
+}
+
+/// Whether all elements pass the test.
+bool holds_for_each(const Constant& constant, bool test(float)) {
+  std::vector<float> values(constant.shape.count());
+  decode_floats(constant, 0, std::ssize(values), values.data());
+  return std::ranges::all_of(values, test);
+}
+
 }  // namespace
+
+bool suits_exact_int8(const Matmul& problem) {
+  const WordKernels& int8 = micro_kernels().int8;
+  const Constant* weights = problem.b.stored;
+  const Affine* affine = weights != nullptr ? weights->as<Affine>() : nullptr;
+  if (!problem.grid || affine == nullptr || int8.gemm == nullptr || int8.b.largest_weight < INT8_MAX ||
+      !is_prepacked(problem, problem.b) || weights->shape[0] != problem.n || !is_row_major(problem.b))
+    return false;
+  const int64_t scales = affine->scale->shape.count();
+  return affine->data->dtype == DType::kInt8 &&
+         (scales == 1 || (scales == problem.n && affine->scale->shape[0] == scales)) &&
+         holds_for_each(*affine->scale,
+                        [](float scale) { return scale == 0 || (scale > 1e-20F && std::isfinite(scale)); }) &&
+         (!affine->offset || holds_for_each(*affine->offset, [](float offset) { return offset == 0; }));
+}
+
+void gemm_exact_int8(const Context& context, const Matmul& given) {
+  const Int8Rows& rows = int8_rows_of(given);
+  const Grid grid = given.grid.value_or(Grid());
+  // The levels are shifted to run from -128, and the bias makes up for that.
+  const float shift = INT8_MIN - grid.lowest;
+  std::vector<float> biases(given.n);
+  for (int64_t j = 0; j < given.n; ++j)
+    biases[j] = (given.column_bias != nullptr ? given.column_bias[j] : 0) - shift * grid.scale * rows.sums[j];
+  Matmul problem = given;
+  problem.column_bias = biases.data();
+  Gemm gemm(context, problem, micro_kernels().int8);
+  gemm.keep_scales(&grid.scale, shift, rows.scales.data());
+  gemm.run();
+}
 
 void gemm_fp32(const Context& context, const Matmul& problem) { Gemm(context, problem, micro_kernels().fp32).run(); }
 

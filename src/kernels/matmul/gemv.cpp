@@ -205,8 +205,9 @@ void add_column_major(ShortSide a, const Matrix& b, Range rows, float* sums) {
 }
 
 /// The matrix as plain floats, if that is quicker to read and it may have a prepacked copy.
-Matrix readable(Matrix matrix, bool needs_floats) {
-  if (matrix.stored == nullptr || !may_prepack(*matrix.stored, Prepack::kGemm) || !is_float(matrix.stored->dtype))
+Matrix readable(const Matmul& problem, Matrix matrix, bool needs_floats) {
+  if (matrix.stored == nullptr || !problem.may_prepack || !may_prepack(*matrix.stored, Prepack::kGemm) ||
+      !is_float(matrix.stored->dtype))
     return matrix;
   if (!needs_floats && fp16_of(matrix) != nullptr) return matrix;
   matrix.data = static_cast<const float*>(words_of(*matrix.stored)) + matrix.first;
@@ -219,7 +220,7 @@ void run_gemv(const Context& context, const Gemv& gemv, const Equalization* equa
   const ShortSide a{
       .data = gemv.x, .count = problem.m, .stride = gemv.x_stride, .k_size = problem.k, .equalization = equalization};
   const bool quantizes = a.equalization != nullptr;
-  const Matrix b = quantizes ? problem.b : readable(problem.b, !is_row_major(problem.b));
+  const Matrix b = quantizes ? problem.b : readable(problem, problem.b, !is_row_major(problem.b));
   // Reading a weight from memory takes as long as about four multiplications. Those that are small enough to have a
   // prepacked copy are likely to be in a cache.
   const bool is_cached = b.stored == nullptr || (may_prepack(*b.stored, Prepack::kGemm) && !quantizes);
@@ -248,7 +249,7 @@ void add_multiples(const float* factors, const float* const* rows, int64_t k_siz
 Gemv::Gemv(const Matmul& given) : is_swapped(swaps(given)), problem(is_swapped ? swapped(given) : given) {
   // The kernels keep their sums on the stack, so a method that was chosen for other sizes must not reach them.
   if (problem.m > kMaxGemvRows) fail("a GEMV was chosen for a result of {} by {}", given.m, given.n);
-  const Matrix a = readable(problem.a, true);
+  const Matrix a = readable(problem, problem.a, true);
   x = floats_of(a);
   x_stride = a.row_stride;
   if (x != nullptr && is_row_major(a)) return;

@@ -18,19 +18,24 @@ MatmulMethod choose_gemv(Arithmetic arithmetic, const Matmul& problem) {
   return suits_gemv_affine(weights, problem.k) ? MatmulMethod::kGemvAffine : MatmulMethod::kGemv;
 }
 
-/// Quantizing an activation costs about as much as 16 multiplications, so it pays only against enough weights.
+/// Quantizing an activation costs about as much as 5 multiplications, and scaling a sum as 3, so it pays only for
+/// enough channels and a long enough K.
 bool quantizing_pays(const Matmul& problem) {
-  constexpr int64_t kLeastChannels = 48;
-  constexpr int64_t kLeastK = 48;
+  constexpr int64_t kLeastChannels = 16;
+  constexpr int64_t kLeastK = 16;
+  constexpr int64_t kLeastWeights = 1024;
   const bool is_a = problem.a.stored != nullptr;
   if (is_a == (problem.b.stored != nullptr)) return false;
-  if ((is_a ? problem.m : problem.n) < kLeastChannels || problem.k < kLeastK) return false;
+  const int64_t channels = is_a ? problem.m : problem.n;
+  if (channels < kLeastChannels || problem.k < kLeastK || channels * problem.k < kLeastWeights) return false;
   // With no negative weight, as in a mel filter bank, nothing cancels, so fp16 gets even the faintest band right.
   // Integers would quantize that band to 0.
   return has_negative(*(is_a ? problem.a : problem.b).stored);
 }
 
-bool is_gemv(const Matmul& problem) { return std::min(problem.m, problem.n) <= kMaxGemvRows; }
+bool has_source(const Matmul& problem) { return problem.a.source != nullptr || problem.b.source != nullptr; }
+
+bool is_gemv(const Matmul& problem) { return std::min(problem.m, problem.n) <= kMaxGemvRows && !has_source(problem); }
 
 /// Whether these activations rule out the quantized GEMMs, which would add noise where fp16 has none.
 bool must_be_exact(const Context& context, const Matmul& problem) {
@@ -55,6 +60,9 @@ bool run_method(MatmulMethod method, const Context& context, const Matmul& probl
     case MatmulMethod::kGemmInt16:
     case MatmulMethod::kGemmInt8:
       return !must_be_exact(context, problem) && gemm_quantized(context, problem);
+    case MatmulMethod::kGemmExactInt8:
+      gemm_exact_int8(context, problem);
+      return true;
     case MatmulMethod::kGemv:
       gemv_fp32(context, Gemv(problem));
       return true;
@@ -102,6 +110,8 @@ std::string_view to_string(MatmulMethod method) {
       return "gemm-int16";
     case MatmulMethod::kGemmInt8:
       return "gemm-int8";
+    case MatmulMethod::kGemmExactInt8:
+      return "gemm-exact-int8";
     case MatmulMethod::kGemmFp32:
       break;
   }
@@ -110,10 +120,11 @@ std::string_view to_string(MatmulMethod method) {
 
 MatmulMethod choose_method(Arithmetic arithmetic, const Matmul& problem) {
   if (problem.m == 0 || problem.n == 0 || problem.k == 0) return MatmulMethod::kGemmFp32;
-  if (suits_sparse(problem)) return MatmulMethod::kSparse;
+  if (!has_source(problem) && suits_sparse(problem)) return MatmulMethod::kSparse;
   if (is_gemv(problem)) return choose_gemv(arithmetic, problem);
+  if (may_quantize(arithmetic) && suits_exact_int8(problem)) return MatmulMethod::kGemmExactInt8;
   if (!may_quantize(arithmetic) || !quantizing_pays(problem)) return MatmulMethod::kGemmFp32;
-  if (suits_ternary_lut(problem)) return MatmulMethod::kTernaryLut;
+  if (!has_source(problem) && suits_ternary_lut(problem)) return MatmulMethod::kTernaryLut;
   const MicroKernels& kernels = micro_kernels();
   if (arithmetic == Arithmetic::kAsInt8 && kernels.int8.gemm != nullptr) return MatmulMethod::kGemmInt8;
   return kernels.int16.gemm != nullptr ? MatmulMethod::kGemmInt16 : MatmulMethod::kGemmFp32;
@@ -128,8 +139,10 @@ void matmul(const Context& context, const Matmul& problem) {
     return;
   }
   const MatmulMethod method = problem.method ? *problem.method : choose_method(context.arithmetic, problem);
-  if (!run_method(method, context, problem))
-    run_method(is_gemv(problem) ? MatmulMethod::kGemv : MatmulMethod::kGemmFp32, context, problem);
+  if (run_method(method, context, problem)) return;
+  Matmul exact = problem;
+  exact.may_prepack = false;
+  run_method(is_gemv(problem) ? MatmulMethod::kGemv : MatmulMethod::kGemmFp32, context, exact);
 }
 
 }  // namespace milrun::kernels

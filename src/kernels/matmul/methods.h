@@ -50,6 +50,10 @@ void gemm_fp32(const Context& context, const Matmul& problem);
 /// For one stored operand. It works in int8 for Arithmetic::kAsInt8 if the CPU gains from that, and else in int16. It
 /// declines values that are not finite or too large to quantize, and those that would leave many channels too noisy.
 bool gemm_quantized(const Context& context, const Matmul& problem);
+/// Whether A has a grid, B is prepacked int8 weights with one scale to a row and no offset, and the CPU multiplies
+/// whole bytes.
+bool suits_exact_int8(const Matmul& problem);
+void gemm_exact_int8(const Context& context, const Matmul& problem);
 
 // ternary.cpp
 /// Whether B is a whole constant whose palettes are all {-s, 0, +s}, with enough rows to pay for building the LUTs.

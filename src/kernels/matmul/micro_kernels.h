@@ -7,8 +7,10 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <span>
 
 #include "core/tensor_ref.h"
+#include "kernels/matmul/quantize.h"
 
 namespace milrun::kernels {
 
@@ -23,59 +25,48 @@ inline constexpr int64_t kMaxPanelWidth = 32;
 
 /// One block of some rows of A times one block of one panel.
 struct MicroGemm {
-  int64_t words = 0;  ///< Per row.
-  const Word* a = nullptr;
-  int64_t a_stride = 0;
+  int64_t words = 0;  ///< Per row. It is even if the operands are quantized.
   int64_t rows = 0;
-  const float* a_scales = nullptr;
-  const Word* panel = nullptr;
   int64_t columns = 0;
-  const float* panel_scales = nullptr;
+  QuantizedBlock a;  ///< Floats have no scales and no starts.
+  QuantizedBlock panel;
   float* out = nullptr;
   int64_t out_stride = 0;
   bool accumulates = false;  ///< Else the sums start from the biases, which may be null.
   const float* row_bias = nullptr;
   const float* column_bias = nullptr;
-  /// Memory that the caller will need next. The micro-kernel prefetches it bit by bit during the arithmetic.
-  const std::byte* upcoming = nullptr;
-  int64_t upcoming_bytes = 0;
+  /// Memory that the caller will need next. The micro-kernel prefetches both bit by bit during the arithmetic.
+  std::span<const std::byte> upcoming[2];
 };
 
-/// A part of one row, to be quantized block by block.
-struct RowToQuantize {
-  const float* floats = nullptr;
-  const std::uint16_t* fp16 = nullptr;  ///< In place of `floats`.
-  const float* factors = nullptr;       ///< The equalization: one for each element, applied first.
-  int64_t count = 0;
-  int64_t block = 0;
-  Word* words = nullptr;
-  int64_t block_stride = 0;
-  float* scales = nullptr;
-  int64_t scale_stride = 0;
-  const float* cached_scales = nullptr;  ///< If set, what an earlier call for this part wrote to `scales`.
+/// How the rows of one operand are quantized for a micro-kernel.
+struct OperandForm {
+  Quantizer quantizer;
+  float largest_weight = 0;
+  float largest_activation = 0;
+  float shift = 0;
+
+  Quantizing job(int64_t count, const float* factors, bool are_weights) const {
+    return {.count = count,
+            .factors = factors,
+            .largest = are_weights ? largest_weight : largest_activation,
+            .shift = shift};
+  }
 };
 
-/// One block of a panel in floats: element k of row i is at data[(offsets ? offsets[k] : k * stride) + i].
-struct PanelSource {
-  const float* data = nullptr;
-  int64_t stride = 0;
-  const int64_t* offsets = nullptr;
-  int64_t k_size = 0;
-};
-
-/// The kernels for one kind of word. Those that quantize return false if a value is too large or not finite.
+/// The kernels for one kind of word.
 struct WordKernels {
   int64_t per_word = 1;
   void (*gemm)(const MicroGemm&) = nullptr;  ///< Null if the CPU gains nothing from this kind.
-  bool (*quantize_row)(const RowToQuantize&) = nullptr;
-  bool (*quantize_panel_row)(const RowToQuantize&) = nullptr;  ///< For a row that goes into a panel.
-  bool (*quantize_panel)(const PanelSource&, const float* factors, Word* panel, float* scales) = nullptr;
+  double speed = 1;                          ///< About how many times as quick as fp32 it is.
+  OperandForm a;
+  OperandForm b;
 };
 
 struct MicroKernels {
   int64_t target = 0;
-  int64_t width = 0;  ///< The rows of B in a panel. Quantized blocks are filled with zeros to whole vectors of words.
-  void (*copy_panel)(const PanelSource&, Word* panel) = nullptr;
+  int64_t width = 0;  ///< The rows of B in a panel.
+  void (*copy_panel)(const PanelSource&, int64_t count, Word* panel) = nullptr;
   WordKernels fp32;
   WordKernels int16;
   WordKernels int8;

@@ -29,6 +29,17 @@ const float* column_at(const Matrix& matrix, int64_t k) {
   return matrix.data + (matrix.k_offsets != nullptr ? matrix.k_offsets[k] : k * matrix.k_stride);
 }
 
+bool has_floats(const Matrix& activations) { return activations.data != nullptr || activations.source != nullptr; }
+
+/// A part of a row of row-major activations. It may be in a buffer of this thread's, which the next call takes over.
+const float* row_of(const Matrix& matrix, int64_t row, Range k_range) {
+  if (matrix.source == nullptr) return matrix.data + row * matrix.row_stride + k_range.first;
+  thread_local Buffer scratch;
+  auto* copy = scratch.reserve_for<float>(k_range.count);
+  read_rows(matrix, {row, 1}, k_range, copy, k_range.count);
+  return copy;
+}
+
 void read_row(const Matrix& matrix, int64_t row, int64_t k_size, float* out) {
   if (matrix.data == nullptr || is_row_major(matrix)) return read_rows(matrix, {row, 1}, {0, k_size}, out, k_size);
   for (int64_t k = 0; k < k_size; ++k) out[k] = column_at(matrix, k)[row];
@@ -58,6 +69,7 @@ void compute_again(const Context& context, const Matmul& given, bool are_rows, s
     piece.out_stride = piece.n;
     piece.epilogue = nullptr;
     piece.method.reset();
+    piece.may_prepack = false;
     matmul({context.threads, Arithmetic::kFp32}, piece);
     for (int64_t i = 0; i < piece.m; ++i)
       store_sums(given, !are_rows, {rows[i], 1, 0, piece.n}, piece.out + i * piece.n, piece.n);
@@ -66,7 +78,7 @@ void compute_again(const Context& context, const Matmul& given, bool are_rows, s
 
 }  // namespace
 
-NoiseGuard::Tally::Tally(NoiseGuard& guard, Range positions, Range channels) : guard_(guard), positions_(positions) {
+NoiseGuard::Tally::Tally(NoiseGuard& guard, Range positions, Range channels) : guard_(guard) {
   if (positions.count == guard.positions_) {
     if (channels.first == 0) guard.slots_[0].user = guard.id_;
     guard.clear(0, channels);
@@ -87,15 +99,16 @@ void NoiseGuard::Tally::add_noise(Range channels, const float* scales, double fa
   add_column_squares({scales, 0, 1, channels.count}, factor, guard_.noise(slot_) + channels.first);
 }
 
-void NoiseGuard::Tally::add_results(Range channels, const float* results, int64_t stride, bool has_channel_rows) {
+void NoiseGuard::Tally::add_results(Range positions, Range channels, const float* results, int64_t stride,
+                                    bool has_channel_rows) {
   // Noise grows with K, so with a small K a sample of the results already allows enough. The sample is one group in
   // each `period`, which keeps the cost near 1% of the matmul.
   const int64_t period = kGroup * std::max<int64_t>(1, kLongBlock / guard_.problem_.k);
-  const int64_t run = period == kGroup && has_channel_rows ? positions_.end() : kGroup;
+  const int64_t run = period == kGroup && has_channel_rows ? positions.end() : kGroup;
   double* allowed = guard_.allowed(slot_) + channels.first;
-  for (int64_t start = positions_.first / period * period; start < positions_.end(); start += std::max(period, run)) {
-    const int64_t first = std::max(start, positions_.first) - positions_.first;
-    const int64_t count = std::min(start + run, positions_.end()) - positions_.first - first;
+  for (int64_t start = positions.first / period * period; start < positions.end(); start += std::max(period, run)) {
+    const int64_t first = std::max(start, positions.first) - positions.first;
+    const int64_t count = std::min(start + run, positions.end()) - positions.first - first;
     if (count <= 0) continue;
     if (has_channel_rows) {
       add_row_squares({results + first, stride, channels.count, count}, kAllowedNoise, allowed);
@@ -109,8 +122,7 @@ bool NoiseGuard::run(const Context& context, const Matmul& problem, const Equali
   if (context.arithmetic == Arithmetic::kAsInt8) return method(nullptr).has_value();
   const bool has_channel_rows = problem.a.stored != nullptr;
   if (is_too_many(equalization.integer_channels, has_channel_rows ? problem.m : problem.n)) return false;
-  if (!(problem.skips_noise_check ? method(nullptr).has_value() : run_checked(context, problem, equalization, method)))
-    return false;
+  if (!run_checked(context, problem, equalization, method)) return false;
   compute_again(context, problem, has_channel_rows, equalization.integer_channels);
   return true;
 }
@@ -189,8 +201,6 @@ bool NoiseGuard::repair(double unit_variance) {
   const bool had_outliers = std::ssize(noisy) > channels_ / 16 && problem_.k >= kLeastK && repair_outlier_positions();
   if (had_outliers && has_even_activations(unit_variance)) noisy.clear();
   allow_for_activations(noisy);
-  const auto is_far_off = [&](int64_t j) { return noise(0)[j] > 4 * allowed(0)[j]; };
-  if (problem_.was_noisy != nullptr) *problem_.was_noisy = had_outliers || std::ranges::any_of(noisy, is_far_off);
   if (is_too_many(noisy, channels_)) return false;
   compute_again(context_, problem_, has_channel_rows_, noisy);
   return true;
@@ -201,12 +211,13 @@ bool NoiseGuard::repair(double unit_variance) {
 bool NoiseGuard::has_even_activations(double unit_variance) const {
   // A channel with only a few weights depends on just those activations, so the others say nothing about it.
   constexpr float kMostUnused = 0.85F;
-  if (equalization_.most_unused > kMostUnused || activations_.data == nullptr) return false;
-  const double mean = std::reduce(position_noise(), position_noise() + positions_) / static_cast<double>(positions_);
-  const auto variance = static_cast<float>(mean * unit_variance);
+  if (equalization_.most_unused > kMostUnused || !has_floats(activations_)) return false;
+  const double total =
+      wants_tallies_ ? std::reduce(position_noise(), position_noise() + positions_) : unplaced_noise_.load();
+  const auto variance = static_cast<float>(total / static_cast<double>(positions_) * unit_variance);
   return std::ranges::all_of(std::array{positions_ / 7, positions_ * 3 / 7}, [&](int64_t position) {
     if (is_row_major(activations_)) {
-      return is_above_noise(activations_.data + position * activations_.row_stride, equalization_.for_activations,
+      return is_above_noise(row_of(activations_, position, {0, problem_.k}), equalization_.for_activations,
                             equalization_.most_unused, variance);
     }
     // Each of these is in a cache line of its own, so a sample has to do.
@@ -286,11 +297,11 @@ void NoiseGuard::allow_for_activations(std::vector<int64_t>& channels) {
 }
 
 void NoiseGuard::measure_fp16_errors(Range positions, Range k_range, double* squares) const {
-  if (activations_.data == nullptr) return;
+  if (!has_floats(activations_)) return;
   float errors[kLongBlock];
   if (is_row_major(activations_)) {
     for (int64_t i = positions.first; i < positions.end(); ++i) {
-      find_fp16_errors(activations_.data + i * activations_.row_stride + k_range.first, k_range.count, errors);
+      find_fp16_errors(row_of(activations_, i, k_range), k_range.count, errors);
       add_column_squares({errors, 0, 1, k_range.count}, kAllowedTimes, squares);
     }
     return;

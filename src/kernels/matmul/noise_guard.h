@@ -5,8 +5,7 @@
 // ignores a huge activation that sets the scale of its block. So the guard compares the two after each matmul:
 //
 // 1. If the activations are free of outliers, meaning that fp16 would lose more than the quantization did in most of
-// them, every
-//    channel is good. That is the usual case, and `is_above_noise` tests it on a sample.
+//    them, every channel is good. That is the usual case, and `is_above_noise` tests it on a sample.
 // 2. Otherwise it uses two sums that the kernel has tallied for each channel: the variance of its noise, and the noise
 //    that fp16's rounding of its results would allow. If a few outlier positions make most of the noise, they are
 //    computed again in fp32.
@@ -37,12 +36,11 @@ class NoiseGuard {
 
     /// Notes noise of variance factor * scales[j]^2, summed over the tile's positions, in each of `channels`.
     void add_noise(Range channels, const float* scales, double factor);
-    /// `results` is the tile before its epilogue, with a row for each channel or else for each position.
-    void add_results(Range channels, const float* results, int64_t stride, bool has_channel_rows);
+    /// `results` is a part of the tile before its epilogue, with a row for each channel or else for each position.
+    void add_results(Range positions, Range channels, const float* results, int64_t stride, bool has_channel_rows);
 
    private:
     const NoiseGuard& guard_;
-    Range positions_;
     size_t slot_ = 0;
   };
 
@@ -54,11 +52,13 @@ class NoiseGuard {
   /// or they are too many.
   static bool run(const Context& context, const Matmul& problem, const Equalization& equalization, Method method);
 
-  /// If not, the method need only fill `position_noise`.
+  /// If not, the method need only give the sum of `position_noise` to `add_unplaced_noise`.
   bool wants_tallies() const { return wants_tallies_; }
 
   /// For each position, a number in proportion to its share of the noise. The tiles of the first channel set it.
   double* position_noise() const { return allowed(slots_.size()); }
+
+  void add_unplaced_noise(double noise) { unplaced_noise_.fetch_add(noise, std::memory_order_relaxed); }
 
   /// As Tally::add_noise, for all channels and positions, once the tiles are done.
   void add_total_noise(const float* scales, double factor);
@@ -101,6 +101,7 @@ class NoiseGuard {
   std::span<Slot> slots_;
   double* sums_;
   std::uint64_t id_;
+  alignas(64) std::atomic<double> unplaced_noise_ = 0;
 };
 
 /// Whether one position's activations `x` are free of outliers, given that quantizing added noise of `variance` to each

@@ -8,69 +8,120 @@ namespace milrun::kernels {
 namespace {
 
 /// Quantizes the part of each row that `blocks` covers.
-bool quantize_rows(bool (*quantize)(const RowToQuantize&), const Blocking& blocking, const GemmOperand& operand,
-                   Range rows, Range blocks, const PackedRows& out) {
+bool quantize_rows(const OperandForm& form, const Blocking& blocking, const GemmOperand& operand, Range rows,
+                   Range blocks, const PackedRows& out) {
   const Matrix& matrix = operand.matrix;
   const Range k_range = blocking.k_range_of(blocks);
-  const float* floats = is_row_major(matrix) ? floats_of(matrix) : nullptr;
-  const std::uint16_t* fp16 = is_row_major(matrix) ? fp16_of(matrix) : nullptr;
-  const bool has_palette = is_row_major(matrix) && matrix.stored != nullptr && decodes_to_fp16(*matrix.stored);
-  // A row-major operand is decoded row by row, to stay in L1. A column-major one is transposed, all rows at once.
-  const int64_t group = is_row_major(matrix) ? 1 : rows.count;
+  const bool is_by_row = is_row_major(matrix);
+  const float* floats = is_by_row ? floats_of(matrix) : nullptr;
+  const std::uint16_t* fp16 = is_by_row ? fp16_of(matrix) : nullptr;
+  const bool is_in_place = floats != nullptr || fp16 != nullptr;
+  const bool has_palette = is_by_row && is_plain_constant(matrix) && decodes_to_fp16(*matrix.stored);
+  // Other row-major operands are decoded a few rows at a time, to stay in L1. A column-major one is transposed whole.
+  constexpr int64_t kDecodedElements = 4096;
+  const int64_t group = is_in_place || !is_by_row ? rows.count : round_up(ceil_div(kDecodedElements, k_range.count), 4);
+  // A source writes each row in pieces, and whole vectors of each are quicker to load.
+  const int64_t stride = matrix.source != nullptr ? round_up(k_range.count, 16) : k_range.count;
   thread_local Buffer scratch;
-  float* decoded = floats == nullptr && fp16 == nullptr ? scratch.reserve_for<float>(group * k_range.count) : nullptr;
-  RowToQuantize job{.factors = operand.factors + k_range.first,
-                    .count = k_range.count,
-                    .block = blocking.block,
-                    .block_stride = out.block_stride,
-                    .scale_stride = out.rows.count};
+  float* decoded = is_in_place ? nullptr : scratch.reserve_for<float>(group * stride);
   bool is_finite = true;
-  for (int64_t row = rows.first, slot = 0; row < rows.end(); ++row, slot = slot + 1 == group ? 0 : slot + 1) {
-    if (floats != nullptr) {
-      job.floats = floats + row * matrix.row_stride + k_range.first;
-    } else if (fp16 != nullptr) {
-      job.fp16 = fp16 + row * matrix.row_stride + k_range.first;
+  for (int64_t row = rows.first; row < rows.end(); row += group) {
+    SourceRows from{.stride = is_in_place ? matrix.row_stride : stride, .rows = std::min(group, rows.end() - row)};
+    const int64_t first = row * matrix.row_stride + k_range.first;
+    if (is_in_place) {
+      from.floats = floats != nullptr ? floats + first : nullptr;
+      from.fp16 = fp16 != nullptr ? fp16 + first : nullptr;
+    } else if (const float* found =
+                   matrix.source != nullptr ? matrix.source->find({row, from.rows}, k_range) : nullptr) {
+      from = {.floats = found, .stride = matrix.row_stride, .rows = from.rows};
     } else if (has_palette) {
-      job.fp16 = reinterpret_cast<std::uint16_t*>(decoded);
-      decode_fp16(*matrix.stored, matrix.first + row * matrix.row_stride + k_range.first, k_range.count,
-                  reinterpret_cast<std::uint16_t*>(decoded));
+      auto* entries = reinterpret_cast<std::uint16_t*>(decoded);
+      const int64_t together = stride == matrix.row_stride ? from.rows : 1;
+      for (int64_t i = 0; i < from.rows; i += together)
+        decode_fp16(*matrix.stored, matrix.first + first + i * matrix.row_stride, together * stride,
+                    entries + i * stride);
+      from.fp16 = entries;
     } else {
-      if (slot == 0) read_rows(matrix, {row, group}, k_range, decoded, k_range.count);
-      job.floats = decoded + slot * k_range.count;
+      read_rows(matrix, {row, from.rows}, k_range, decoded, stride);
+      from.floats = decoded;
     }
-    job.words = out.words_at(row, blocks.first);
-    job.scales = out.scales_at(row, blocks.first);
-    if (operand.cached_scales != nullptr)
-      job.cached_scales = operand.cached_scales + row * blocking.blocks + blocks.first;
-    is_finite = quantize(job) && is_finite;
+    for (int64_t block = blocks.first; block < blocks.end(); ++block) {
+      const Range part = blocking.k_range_of({block, 1});
+      Quantizing job =
+          form.job(part.count, operand.factors != nullptr ? operand.factors + part.first : nullptr, operand.is_weights);
+      const QuantizedBlock to = out.at(row, block);
+      job.shift += operand.shift;
+      job.has_scales = out.is_measured || operand.scales != nullptr;
+      job.has_starts = out.is_measured;
+      for (int64_t i = 0; i < from.rows && operand.scales != nullptr; ++i)
+        to.scales[i] = operand.scales[operand.is_weights ? row + i : 0];
+      is_finite = form.quantizer.rows(from, job, to) && is_finite;
+      if (from.fp16 != nullptr) {
+        from.fp16 += part.count;
+      } else {
+        from.floats += part.count;
+      }
+    }
   }
   return is_finite;
 }
 
+BlockScales scales_in(Word* room, Range rows, Range blocks) {
+  return {.scales = reinterpret_cast<float*>(room),
+          .starts = room + rows.count * blocks.count,
+          .rows = rows,
+          .first_block = blocks.first};
+}
+
+/// Packs the rows as for A, and then transposes their words.
+bool pack_row_major_panel(const Blocking& blocking, const GemmOperand& operand, Range rows, Range blocks,
+                          FunctionRef<QuantizedBlock(int64_t block)> out) {
+  const int64_t width = blocking.kernels.width;
+  thread_local Buffer scratch;
+  const PackedRows packed = PackedRows::in(reserving(scratch), blocking, {rows.first, width}, blocks);
+  const bool is_finite = blocking.is_quantized()
+                             ? quantize_rows(blocking.word.b, blocking, operand, rows, blocks, packed)
+                             : pack_rows(blocking, operand, rows, blocks, packed);
+  for (int64_t block = blocks.first; block < blocks.end(); ++block) {
+    const QuantizedBlock from = packed.at(rows.first, block);
+    const QuantizedBlock to = out(block);
+    std::fill(from.words + rows.count * from.stride, from.words + width * from.stride, 0);
+    transpose(reinterpret_cast<const float*>(from.words), from.stride, width, blocking.words_in(block),
+              reinterpret_cast<float*>(to.words), width);
+    if (!blocking.is_quantized()) continue;
+    std::fill(std::copy_n(from.scales, rows.count, to.scales), to.scales + width, 0.0F);
+    std::fill(std::copy_n(from.starts, rows.count, to.starts), to.starts + width, 0);
+  }
+  return is_finite;
+}
+
+/// Floats in memory are transposed where they lie.
+bool is_packed_by_row(const Blocking& blocking, const Matrix& matrix) {
+  return is_row_major(matrix) && (blocking.is_quantized() || matrix.source != nullptr);
+}
+
 }  // namespace
 
-Blocking::Blocking(const MicroKernels& kernels, const WordKernels& word, const Matmul& problem)
-    : kernels(kernels), word(word), k_size(problem.k) {
-  // A panel of a column-major B is held as floats while it is quantized, so its blocks have to be short.
-  const bool may_be_long = is_quantized() && is_row_major(problem.b);
+Blocking::Blocking(const MicroKernels& kernels, const WordKernels& word, int64_t k_size, bool may_be_long)
+    : kernels(kernels), word(word), k_size(k_size) {
+  // Blocks start at whole vectors of words.
   const int64_t grain = is_quantized() ? kernels.width / 2 * word.per_word : kernels.width;
-  block = round_up(ceil_div(k_size, ceil_div(k_size, may_be_long ? kLongBlock : kBlockWords)), grain);
+  block = round_up(ceil_div(k_size, ceil_div(k_size, is_quantized() && may_be_long ? kLongBlock : kBlockWords)), grain);
   blocks = ceil_div(k_size, block);
   block_words = block / word.per_word;
   const int64_t last = k_size - (blocks - 1) * block;
-  last_words = is_quantized() ? round_up(last, grain) / word.per_word : last;
+  last_words = is_quantized() ? 2 * ceil_div(last, 2 * word.per_word) : last;
 }
 
 PackedRows PackedRows::in(Allocate allocate, const Blocking& blocking, Range rows, Range blocks) {
   const int64_t pieces = rows.count * blocks.count;
-  const int64_t stride = blocking.block_words + (blocking.word.per_word == 4 ? blocking.kernels.width / 2 : 0);
-  auto* words = allocate(pieces * (stride + 1));
+  auto* words = allocate(pieces * (blocking.block_words + 2));
   return {.words = words,
-          .scales = reinterpret_cast<float*>(words + pieces * stride),
-          .row_stride = stride,
-          .block_stride = rows.count * stride,
-          .rows = rows,
-          .first_block = blocks.first};
+          .row_stride = blocking.block_words,
+          .block_stride = rows.count * blocking.block_words,
+          .first_row = rows.first,
+          .first_block = blocks.first,
+          .sides = scales_in(words + pieces * blocking.block_words, rows, blocks)};
 }
 
 PackedRows PackedRows::in_place(const float* data, int64_t stride, const Blocking& blocking) {
@@ -80,56 +131,60 @@ PackedRows PackedRows::in_place(const float* data, int64_t stride, const Blockin
 
 PackedPanels PackedPanels::in(Allocate allocate, const Blocking& blocking, Range panels) {
   const int64_t width = blocking.kernels.width;
-  const int64_t rows = panels.count * blocking.blocks * width;
-  auto* words = allocate(rows * (blocking.block_words + 1));
+  const int64_t panel_words = width * ((blocking.blocks - 1) * blocking.block_words + blocking.last_words);
+  auto* words = allocate(panels.count * (panel_words + 2 * width * blocking.blocks));
   return {.words = words,
-          .scales = reinterpret_cast<float*>(words + rows * blocking.block_words),
           .width = width,
-          .panel_words = width * blocking.block_words,
-          .panels = panels};
+          .block_words = width * blocking.block_words,
+          .panel_words = panel_words,
+          .first_panel = panels.first,
+          .sides = scales_in(words + panels.count * panel_words, {panels.first * width, panels.count * width},
+                             blocking.all())};
 }
 
 bool pack_rows(const Blocking& blocking, const GemmOperand& operand, Range rows, Range blocks, const PackedRows& out) {
-  if (blocking.is_quantized()) return quantize_rows(blocking.word.quantize_row, blocking, operand, rows, blocks, out);
+  if (blocking.is_quantized()) return quantize_rows(blocking.word.a, blocking, operand, rows, blocks, out);
   for (int64_t block = blocks.first; block < blocks.end(); ++block) {
     read_rows(operand.matrix, rows, blocking.k_range_of({block, 1}),
-              reinterpret_cast<float*>(out.words_at(rows.first, block)), out.row_stride);
+              reinterpret_cast<float*>(out.at(rows.first, block).words), out.row_stride);
   }
   return true;
 }
 
-bool pack_panel(const Blocking& blocking, const GemmOperand& operand, Range rows, int64_t block, Word* words,
-                float* scales) {
+bool pack_panel(const Blocking& blocking, const GemmOperand& operand, Range rows, int64_t block,
+                const QuantizedBlock& out) {
   const Matrix& matrix = operand.matrix;
+  if (is_packed_by_row(blocking, matrix))
+    return pack_row_major_panel(blocking, operand, rows, {block, 1}, [&](int64_t) { return out; });
   const int64_t width = blocking.kernels.width;
   const Range k_range = blocking.k_range_of({block, 1});
   const bool is_whole = rows.count == width;
-  auto* floats = reinterpret_cast<float*>(words);
-  if (blocking.is_quantized() && is_row_major(matrix)) {
-    alignas(64) Word quantized[kMaxPanelWidth * kBlockWords];
-    const int64_t count = blocking.words_in(block);
-    std::fill(quantized + rows.count * count, quantized + width * count, 0);
-    std::fill(scales + rows.count, scales + width, 0.0F);
-    const bool is_finite =
-        quantize_rows(blocking.word.quantize_panel_row, blocking, operand, rows, {block, 1},
-                      {.words = quantized, .scales = scales, .row_stride = count, .rows = rows, .first_block = block});
-    transpose(reinterpret_cast<const float*>(quantized), count, width, count, floats, width);
-    return is_finite;
-  }
   alignas(64) float staged[kMaxPanelWidth * kBlockWords];
-  PanelSource source{staged, width, nullptr, k_range.count};
+  PanelSource source{staged, width};
   if (const float* data = floats_of(matrix); data != nullptr && is_whole && !is_row_major(matrix)) {
     const bool has_offsets = matrix.k_offsets != nullptr;
     source = {data + rows.first + (has_offsets ? 0 : k_range.first * matrix.k_stride), matrix.k_stride,
-              has_offsets ? matrix.k_offsets + k_range.first : nullptr, k_range.count};
-    if (!blocking.is_quantized()) blocking.kernels.copy_panel(source, words);
+              has_offsets ? matrix.k_offsets + k_range.first : nullptr};
+    if (!blocking.is_quantized()) blocking.kernels.copy_panel(source, k_range.count, out.words);
   } else {
-    float* target = blocking.is_quantized() ? staged : floats;
+    float* target = blocking.is_quantized() ? staged : reinterpret_cast<float*>(out.words);
     if (!is_whole) std::fill_n(target, k_range.count * width, 0.0F);
     read_columns(matrix, rows, k_range, target, width);
   }
+  const OperandForm& form = blocking.word.b;
   return !blocking.is_quantized() ||
-         blocking.word.quantize_panel(source, operand.factors + k_range.first, words, scales);
+         form.quantizer.panel(source, form.job(k_range.count, operand.factors + k_range.first, operand.is_weights),
+                              out);
+}
+
+bool pack_panel(const Blocking& blocking, const GemmOperand& operand, Range rows, Range blocks,
+                const PackedPanels& out) {
+  const auto place = [&](int64_t block) { return out.at(rows.first / out.width, block); };
+  if (is_packed_by_row(blocking, operand.matrix)) return pack_row_major_panel(blocking, operand, rows, blocks, place);
+  bool is_finite = true;
+  for (int64_t block = blocks.first; block < blocks.end(); ++block)
+    is_finite = pack_panel(blocking, operand, rows, block, place(block)) && is_finite;
+  return is_finite;
 }
 
 }  // namespace milrun::kernels

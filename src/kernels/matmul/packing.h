@@ -10,10 +10,12 @@ namespace milrun::kernels {
 
 /// How K is divided into blocks of about equal size, and how many words each takes.
 struct Blocking {
-  Blocking(const MicroKernels& kernels, const WordKernels& word, const Matmul& problem);
+  /// A panel of a column-major B is held as floats while it is quantized, so its blocks cannot be long.
+  Blocking(const MicroKernels& kernels, const WordKernels& word, int64_t k_size, bool may_be_long = true);
 
   bool is_quantized() const { return word.per_word > 1; }
 
+  Range all() const { return {0, blocks}; }
   Range k_range_of(Range range) const {
     return {range.first * block, std::min(range.count * block, k_size - range.first * block)};
   }
@@ -28,11 +30,14 @@ struct Blocking {
   int64_t last_words;
 };
 
-/// An operand, with its factors of equalization if it is to be quantized.
 struct GemmOperand {
   Matrix matrix;
-  const float* factors = nullptr;
-  const float* cached_scales = nullptr;  ///< ScaleCache::to_read.
+  const float* factors = nullptr;  ///< Of equalization, if it is to be quantized. Floats in memory may have none.
+  bool is_weights = matrix.stored != nullptr;
+  /// For a row-major operand that is integers already: the scale of each row of the weights, or the one scale of the
+  /// activations, and what is added to the integers.
+  const float* scales = nullptr;
+  float shift = 0;
 };
 
 /// Gives room for that many words, aligned to a cache line.
@@ -42,47 +47,64 @@ inline auto reserving(Buffer& buffer) {
   return [&buffer](int64_t words) { return buffer.reserve_for<Word>(words); };
 }
 
-/// Some blocks of some rows of A. In int8, each has room for one more word, which Int8Sum starts from.
-struct PackedRows {
-  /// Room in `buffer`, to be filled by `pack_rows`.
-  static PackedRows in(Allocate allocate, const Blocking& blocking, Range rows, Range blocks);
-  /// Floats that are usable where they are.
-  static PackedRows in_place(const float* data, int64_t stride, const Blocking& blocking);
+/// The scales and the starts of some blocks of some rows, block after block.
+struct BlockScales {
+  int64_t index(int64_t row, int64_t block) const { return (block - first_block) * rows.count + (row - rows.first); }
 
-  Word* words_at(int64_t row, int64_t block) const {
-    return words + (row - rows.first) * row_stride + (block - first_block) * block_stride;
-  }
-  float* scales_at(int64_t row, int64_t block) const {
-    return scales == nullptr ? nullptr : scales + (block - first_block) * rows.count + (row - rows.first);
-  }
-
-  Word* words = nullptr;
   float* scales = nullptr;
-  int64_t row_stride = 0;
-  int64_t block_stride = 0;
+  Word* starts = nullptr;
   Range rows;
   int64_t first_block = 0;
 };
 
-/// All blocks of some panels, block after block.
+/// Some blocks of some rows of A.
+struct PackedRows {
+  /// Room to be filled by `pack_rows`.
+  static PackedRows in(Allocate allocate, const Blocking& blocking, Range rows, Range blocks);
+  /// Floats that are usable where they are.
+  static PackedRows in_place(const float* data, int64_t stride, const Blocking& blocking);
+
+  QuantizedBlock at(int64_t row, int64_t block) const {
+    Word* first = words + (row - first_row) * row_stride + (block - first_block) * block_stride;
+    if (sides.scales == nullptr) return {first, row_stride};
+    return {first, row_stride, sides.scales + sides.index(row, block), sides.starts + sides.index(row, block)};
+  }
+
+  Word* words = nullptr;
+  int64_t row_stride = 0;
+  int64_t block_stride = 0;
+  int64_t first_row = 0;
+  int64_t first_block = 0;
+  BlockScales sides;
+  bool is_measured = false;  ///< Whether `sides` has its values already.
+};
+
+/// All blocks of some panels, panel after panel.
 struct PackedPanels {
   static PackedPanels in(Allocate allocate, const Blocking& blocking, Range panels);
 
-  int64_t index(int64_t panel, int64_t block) const { return block * panels.count + (panel - panels.first); }
-  Word* words_at(int64_t panel, int64_t block) const { return words + index(panel, block) * panel_words; }
-  float* scales_at(int64_t panel, int64_t block) const { return scales + index(panel, block) * width; }
+  QuantizedBlock at(int64_t panel, int64_t block) const {
+    const int64_t side = sides.index(panel * width, block);
+    return {words + (panel - first_panel) * panel_words + block * block_words, 0, sides.scales + side,
+            sides.starts + side};
+  }
 
   Word* words = nullptr;
-  float* scales = nullptr;
   int64_t width = 0;
+  int64_t block_words = 0;  ///< For a whole panel, as is the next.
   int64_t panel_words = 0;
-  Range panels;
+  int64_t first_panel = 0;
+  BlockScales sides;
 };
 
 // These return false if a value is too large to quantize. A panel with fewer rows than its width is filled with zeros.
 bool pack_rows(const Blocking& blocking, const GemmOperand& operand, Range rows, Range blocks, const PackedRows& out);
 
-bool pack_panel(const Blocking& blocking, const GemmOperand& operand, Range rows, int64_t block, Word* words,
-                float* scales);
+bool pack_panel(const Blocking& blocking, const GemmOperand& operand, Range rows, int64_t block,
+                const QuantizedBlock& out);
+
+/// Some blocks of one panel, which starts at `rows.first`.
+bool pack_panel(const Blocking& blocking, const GemmOperand& operand, Range rows, Range blocks,
+                const PackedPanels& out);
 
 }  // namespace milrun::kernels

@@ -15,9 +15,15 @@ namespace {
 template <Prepack kLayout>
 struct Allowed {};
 
-bool may_use_winograd(const Shape& weight, int64_t conv_outputs) {
-  return weight.rank() >= 4 && weight.slice(weight.rank() - 2, weight.rank()) == Shape{3, 3} &&
-         (conv_outputs == kUnknownDim || conv_outputs >= kLeastWinogradOutputs);
+/// For each weight. A GEMV widens it to a float, and Winograd's methods make 16 or 36 points of 9 weights.
+double gemm_copy_bytes(const Shape& weight, const WeightUse& use) {
+  const bool has_many_rows = use.rows > kMaxGemvRows;
+  // Each block of a row also has a scale and a start.
+  const double packed = use.may_quantize ? 2.1 : 4;
+  if (!use.is_nhwc_filter || weight.rank() < 4 || weight.slice(weight.rank() - 2, weight.rank()) != Shape{3, 3} ||
+      (use.rows != kUnknownDim && use.rows < kLeastWinogradOutputs))
+    return has_many_rows ? packed : 4;
+  return use.may_quantize && weight.count() <= kMostWinograd4Weights ? 16 : packed * 16 / 9;
 }
 
 }  // namespace
@@ -25,10 +31,11 @@ bool may_use_winograd(const Shape& weight, int64_t conv_outputs) {
 std::vector<PrepackedCopy> prepacked_copies(const Constant& weight, const WeightUse& use) {
   std::vector<PrepackedCopy> copies;
   if (use.may_quantize && use.rows != kUnknownDim && use.rows <= kMaxGemvRows) {
-    if (const int64_t bytes = gemv_int4_bytes(weight); bytes > 0) copies.push_back({Prepack::kInt4Gemv, bytes});
+    if (const int64_t bytes = gemv_int4_bytes(weight); bytes > 0) copies.push_back({Prepack::kInt4Gemv, bytes, true});
   }
-  const int64_t bytes_each = may_use_winograd(weight.shape, use.conv_outputs) ? kWinogradBytes : int64_t{sizeof(Word)};
-  copies.push_back({Prepack::kGemm, checked_mul(weight.shape.count(), bytes_each)});
+  const double bytes = static_cast<double>(weight.shape.count()) * gemm_copy_bytes(weight.shape, use);
+  const bool has_taps = use.is_nhwc_filter && weight.shape.count(2, weight.shape.rank()) > 1;
+  copies.push_back({Prepack::kGemm, static_cast<int64_t>(std::min(bytes, 0x1p62)), has_taps});
   return copies;
 }
 

@@ -123,6 +123,16 @@ bool are_accurate(std::span<const TableNoise> rows, std::span<const float> rms) 
   });
 }
 
+void report_noise(std::span<const TableNoise> rows, const TernaryWeights& weights, NoiseGuard& guard) {
+  std::ranges::transform(rows, guard.position_noise(), &TableNoise::noise);
+  const double noise = std::reduce(guard.position_noise(), guard.position_noise() + rows.size());
+  if (guard.wants_tallies()) {
+    guard.add_total_noise(weights.channel_scales.data(), kTableNoise * noise);
+  } else {
+    guard.add_unplaced_noise(noise);
+  }
+}
+
 bool suits_ternary_lut(const Matmul& problem) {
   // With fewer rows of weights, building the LUTs takes longer than using them.
   constexpr int64_t kLeastChannels = 128;

@@ -57,6 +57,8 @@ struct TableNoise {
 /// These kernels cannot equalize, as the weights would no longer be ternary. `rms` is Equalization::for_activations.
 bool are_accurate(std::span<const TableNoise> rows, std::span<const float> rms);
 
+void report_noise(std::span<const TableNoise> rows, const TernaryWeights& weights, NoiseGuard& guard);
+
 // The two kernels. `guard` may be null. Each returns what `are_accurate` says.
 
 /// ternary_memory_luts.cpp, for any CPU with vector instructions.

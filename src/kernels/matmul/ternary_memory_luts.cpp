@@ -360,11 +360,13 @@ class MemoryLutGemm {
       std::transform(row, row + channels.count, problem_.column_bias + channels.first, row, std::plus());
     }
     if (guard_ != nullptr && channels.first == 0) std::copy_n(noise, rows.count, guard_->position_noise() + rows.first);
+    if (guard_ != nullptr && channels.first == 0)
+      guard_->add_unplaced_noise(std::reduce(noise, noise + rows.count, 0.0));
     if (guard_ != nullptr && guard_->wants_tallies()) {
       NoiseGuard::Tally tally(*guard_, rows, channels);
       tally.add_noise(channels, &weights_.channel_scales[channels.first],
                       kTableNoise * std::reduce(noise, noise + rows.count, 0.0));
-      tally.add_results(channels, out, problem_.out_stride, false);
+      tally.add_results(rows, channels, out, problem_.out_stride, false);
     }
     if (problem_.epilogue != nullptr) (*problem_.epilogue)({rows.first, rows.count, channels.first, channels.count});
   }

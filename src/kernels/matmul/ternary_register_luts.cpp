@@ -176,7 +176,7 @@ void find_indices(const std::array<int, 4>& signs, const uint8_t* stored, int64_
 }
 
 /// One block of one row. Each int32 holds the same int16 twice, since only a whole lane is broadcast for free.
-struct QuantizedBlock {
+struct QuantizedRun {
   HWY_ALIGN int32_t activations[kBlock];
   HWY_ALIGN int32_t shares[kBlockPasses];  ///< A pass's scale over the block's, in 32768ths.
   float x_scale;
@@ -189,7 +189,7 @@ HWY_INLINE auto twice(D /*d*/, hn::Vec<D> values) {
   return hn::Or(hn::ShiftLeft<16>(whole), hn::And(whole, hn::Set(ints, 0xFFFF)));
 }
 
-void quantize_activations(const LutRows& job, int64_t row, QuantizedBlock* quantized) {
+void quantize_activations(const LutRows& job, int64_t row, QuantizedRun* quantized) {
   const float* activations = job.activations + row * job.row_stride;
   const float* weight_rms = job.weight_rms;
   TableNoise& noise = job.noise[row];
@@ -237,7 +237,7 @@ struct Tables {
 
 HWY_INLINE hn::Vec<Shorts> broadcast(int32_t both) { return hn::BitCast(Shorts(), hn::Set(Ints(), both)); }
 
-void build_tables(const QuantizedBlock& quantized, int64_t row, Tables& tables) {
+void build_tables(const QuantizedRun& quantized, int64_t row, Tables& tables) {
   alignas(64) static constexpr auto kSigns = [] {
     std::array<std::array<int16_t, kVectorChannels>, 3> signs{};
     for (int place = 0, unit = 1; place < 3; ++place, unit *= 3) {
@@ -363,7 +363,7 @@ void multiply_rows(const LutRows& job) {
   const Lookups& weights = job.weights;
   const int64_t even_rows = (job.rows + 1) / 2 * 2;
   const auto multiply = (job.is_coarse ? kStrips<true> : kStrips<false>)[even_rows / 2 - 1];
-  QuantizedBlock quantized[kLookupRows][kMostLookupBlocks];
+  QuantizedRun quantized[kLookupRows][kMostLookupBlocks];
   for (int64_t row = 0; row < job.rows; ++row) quantize_activations(job, row, quantized[row]);
   Tables tables;
   const std::byte* indices = weights.indices;
@@ -438,11 +438,7 @@ class RegisterLutGemm {
                       lookups_of(first_id + task / groups, channels, blocks));
       });
     }
-    if (guard_ != nullptr) std::ranges::transform(noise_, guard_->position_noise(), &TableNoise::noise);
-    if (guard_ != nullptr && guard_->wants_tallies()) {
-      const double noise = std::reduce(guard_->position_noise(), guard_->position_noise() + problem_.m);
-      guard_->add_total_noise(weights_.channel_scales.data(), kTableNoise * noise);
-    }
+    if (guard_ != nullptr) report_noise(noise_, weights_, *guard_);
     return are_accurate(noise_, rms_);
   }
 
@@ -497,7 +493,7 @@ class RegisterLutGemm {
     }
     if (blocks.end() < weights_.blocks) return;
     if (guard_ != nullptr && guard_->wants_tallies())
-      NoiseGuard::Tally(*guard_, rows, channels).add_results(channels, out, problem_.out_stride, false);
+      NoiseGuard::Tally(*guard_, rows, channels).add_results(rows, channels, out, problem_.out_stride, false);
     if (problem_.epilogue != nullptr) (*problem_.epilogue)({rows.first, rows.count, channels.first, channels.count});
   }
 
