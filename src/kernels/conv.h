@@ -65,6 +65,7 @@ struct Convolution {
   /// May be null. Called for each finished tile of `out`, seen as one row per image and channel, or one per image and
   /// position if the channels are last.
   const TileCallback* epilogue = nullptr;
+  std::optional<Clamp> clamp;  ///< As for a Matmul.
   /// What was chosen for these sizes, this weight and this arithmetic. If it is not set, the kernel chooses.
   std::optional<ConvMethod> method;
 

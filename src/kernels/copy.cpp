@@ -32,7 +32,10 @@ void copy_matrix(const Word* from, const int64_t* from_strides, int64_t rows, in
     if (to_stride == 1 && from_stride == 1 && columns >= kLongRow) {
       std::memcpy(to, from, columns * sizeof(Word));
     } else if (to_stride == 1 && from_stride == 1 && columns >= lanes) {
-      for (int64_t j = 0; j + lanes < columns; j += lanes) hn::StoreU(hn::LoadU(d, from + j), d, to + j);
+      for (int64_t j = 0; j + lanes < columns; j += lanes) {
+        hn::StoreU(hn::LoadU(d, from + j), d, to + j);
+        asm volatile("");  // A call of memmove, which the compiler would make of this loop, is slow to start.
+      }
       hn::StoreU(hn::LoadU(d, from + columns - lanes), d, to + columns - lanes);
     } else if (to_stride == 1 && from_stride == 0 && columns >= lanes) {
       const auto value = hn::Set(d, *from);
@@ -94,11 +97,20 @@ Loops plan_loops(const TensorRef& from, const TensorRef& to) {
   }
   // A row of two or three elements costs more to start than to copy.
   constexpr int64_t kShortRow = 4;
-  if (loops.shape[last] < kShortRow && loops.shape[last - 1] > loops.shape[last]) loops.swap(last - 1, last);
+  const bool interleaves = loops.from[last - 1] == 1 && loops.to[last] == 1 && loops.to[last - 1] == loops.shape[last];
+  if (!interleaves && loops.shape[last] < kShortRow && loops.shape[last - 1] > loops.shape[last])
+    loops.swap(last - 1, last);
   return loops;
 }
 
 }  // namespace
+
+void copy_rows(const float* from, int64_t from_stride, int64_t rows, int64_t count, float* to, int64_t to_stride) {
+  const int64_t from_strides[] = {from_stride, 1};
+  const int64_t to_strides[] = {to_stride, 1};
+  HWY_DYNAMIC_DISPATCH(copy_matrix)(reinterpret_cast<const Word*>(from), from_strides, rows, count,
+                                    reinterpret_cast<Word*>(to), to_strides);
+}
 
 void copy(const Context& context, const TensorRef& from, const TensorRef& to) {
   const int64_t total = to.count();

@@ -9,4 +9,7 @@ namespace milrun::kernels {
 /// `from`. Transposes, slices, tiles, joins and fills are all this.
 void copy(const Context& context, const TensorRef& from, const TensorRef& to);
 
+/// Copies `count` floats of each of some rows, on this thread. It is quick to start.
+void copy_rows(const float* from, int64_t from_stride, int64_t rows, int64_t count, float* to, int64_t to_stride);
+
 }  // namespace milrun::kernels

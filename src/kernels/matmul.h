@@ -37,6 +37,11 @@ enum class MatmulMethod : std::uint8_t {
 /// A short name, such as "gemv-int4".
 std::string_view to_string(MatmulMethod method);
 
+struct Clamp {
+  float low;
+  float high;
+};
+
 /// Values that are all `scale` times one of the 256 integers from `lowest` up.
 struct Grid {
   float scale = 1;
@@ -57,6 +62,8 @@ struct Matmul {
   /// May be null. Called for each finished tile, while it is still in the cache of the thread that made it. If a tile
   /// is computed again in fp32, it is called again.
   const TileCallback* epilogue = nullptr;
+  /// Set if that is all that the epilogue does. A kernel may then clamp its sums in registers, and not call it.
+  std::optional<Clamp> clamp;
   std::optional<Grid> grid;  ///< Of A, if it is known to have one.
   /// False for work that is done again in fp32, since the budget for copies has not allowed for one in that type.
   bool may_prepack = true;

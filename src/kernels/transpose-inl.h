@@ -57,10 +57,34 @@ HWY_INLINE void load_columns(D d, const float* from, [[maybe_unused]] std::int64
 #endif
 }
 
+/// Interleaves the whole vectors of two, three or four rows, and returns how many columns that was.
+HWY_INLINE std::int64_t interleave_rows([[maybe_unused]] const float* from, [[maybe_unused]] std::int64_t stride,
+                                        [[maybe_unused]] std::int64_t rows, [[maybe_unused]] std::int64_t columns,
+                                        [[maybe_unused]] float* to) {
+  std::int64_t j = 0;
+#if HWY_TARGET != HWY_SCALAR
+  const SquareTag d;
+  for (; j + kSquare <= columns && rows >= 2; j += kSquare, to += rows * kSquare) {
+    const auto row = [&](int i) HWY_ATTR { return hn::LoadU(d, from + i * stride + j); };
+    if (rows == 2) hn::StoreInterleaved2(row(0), row(1), d, to);
+    if (rows == 3) hn::StoreInterleaved3(row(0), row(1), row(2), d, to);
+    if (rows == 4) hn::StoreInterleaved4(row(0), row(1), row(2), row(3), d, to);
+  }
+#endif
+  return j;
+}
+
 /// to[j * to_stride + i] = from[i * from_stride + j]. It moves bits, so the elements may be integers.
 inline void transpose_matrix(const float* from, std::int64_t from_stride, std::int64_t rows, std::int64_t columns,
                              float* to, std::int64_t to_stride) {
   const SquareTag d;
+  // Images with a few channels are turned to and from channels last.
+  if (rows <= 4 && to_stride == rows) {
+    const std::int64_t done = interleave_rows(from, from_stride, rows, columns, to);
+    from += done;
+    to += done * rows;
+    columns -= done;
+  }
   if (rows < kSquare || columns < kSquare) {
     const hn::CappedTag<float, 1> one;
     for (std::int64_t j = 0; j < columns; ++j) {

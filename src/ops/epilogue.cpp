@@ -23,9 +23,15 @@ kernels::StageOperand stage_operand(const Call& call, const TensorRef& spread, i
 
 }  // namespace
 
-std::span<const kernels::Stage> stages_of(const Call& call) {
-  const std::span<const int32_t> words = call.ints(kStages.name);
+std::span<const kernels::Stage> stages_of(const Call& call, ParamName param) {
+  const std::span<const int32_t> words = call.ints(param);
   return {reinterpret_cast<const kernels::Stage*>(words.data()), words.size_bytes() / sizeof(kernels::Stage)};
+}
+
+std::optional<kernels::Clamp> only_clamp(const Call& call, const kernels::TileCallback* epilogue) {
+  const std::span<const kernels::Stage> stages = stages_of(call);
+  if (epilogue == nullptr || stages.size() != 1 || stages[0].kind != kernels::StageKind::kClamp) return std::nullopt;
+  return kernels::Clamp{stages[0].a, stages[0].b};
 }
 
 std::optional<kernels::Grid> grid_of_x(const Call& call) {

@@ -14,7 +14,9 @@ inline constexpr Param kStageOperands{"stage_operands", kFloat | kStrided | kVar
 /// The scale and the lowest level of an `x` that is known to hold 8-bit levels, as in kernels::Grid.
 inline constexpr Param kGrid{"grid", kFloat | kOptional};
 
-std::span<const kernels::Stage> stages_of(const Call& call);
+std::span<const kernels::Stage> stages_of(const Call& call, ParamName param = kStages.name);
+/// The limits, if `epilogue` is not null and is nothing but a clamp.
+std::optional<kernels::Clamp> only_clamp(const Call& call, const kernels::TileCallback* epilogue);
 std::optional<kernels::Grid> grid_of_x(const Call& call);
 
 /// With flexible shapes, an operand of a stage can turn out to have another shape than the layer gives.

@@ -126,27 +126,28 @@ void fuse_activations(Graph& graph) {
   });
 }
 
-// fuse_hard_swish: thresholded_relu(x) * sigmoid_hard(x), and x * sigmoid_hard(x) -> hard_swish(x). In the first, which
-// coremltools writes, the gate is 0 at the threshold, so the result does not jump there.
+// fuse_hard_swish: y * sigmoid_hard(y) -> hard_swish(x), where y is x or, as coremltools writes it,
+// thresholded_relu(x). The gate must be 0 at that threshold, so that the result does not jump there.
 
 void fuse_hard_swish(Graph& graph) {
   graph.for_each_op("mul", [&](const Op& op) {
     for (const auto& [gated, factor] : both_orders(op)) {
       const Op* gate = graph.sole_producer(factor, "sigmoid_hard");
-      if (gate == nullptr || !keeps_float_shape(graph, op, gate->arg("x"))) continue;
+      if (gate == nullptr || gate->arg("x") != gated || !keeps_float_shape(graph, op, gated)) continue;
       const std::optional<double> alpha = graph.scalar(gate->arg("alpha"));
       const std::optional<double> beta = graph.scalar(gate->arg("beta"));
-      const Op* relu = gated != gate->arg("x") ? graph.sole_producer(gated, "thresholded_relu") : nullptr;
-      const std::optional<double> threshold = relu != nullptr ? graph.scalar(relu->arg("alpha")) : -INFINITY;
-      if (!alpha || !beta || !threshold || (relu != nullptr ? relu->arg("x") : gated) != gate->arg("x")) continue;
+      if (!alpha || !beta) continue;
+      const Op* relu = graph.producer(gated, "thresholded_relu");
+      const std::optional<double> threshold = relu != nullptr ? graph.scalar(relu->arg("alpha")) : std::nullopt;
       // The constants may have been rounded to fp16.
       constexpr double kLargestJump = 2.5e-4;
-      if (relu != nullptr && !(*threshold * *alpha + *beta <= kLargestJump)) continue;
+      const bool takes_relu = threshold && *threshold * *alpha + *beta <= kLargestJump;
+      const float least = takes_relu ? static_cast<float>(*threshold) : -INFINITY;
       return graph.replace(op, "hard_swish",
-                           {{"x", {gate->arg("x")}},
+                           {{"x", {takes_relu ? relu->arg("x") : gated}},
                             {"alpha", {gate->arg("alpha")}},
                             {"beta", {gate->arg("beta")}},
-                            {"threshold", {graph.add_constant(make_float(static_cast<float>(*threshold)))}}});
+                            {"threshold", {graph.add_constant(make_float(least))}}});
     }
   });
 }

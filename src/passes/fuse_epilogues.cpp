@@ -43,15 +43,21 @@ const Op* layer_before(const Graph& graph, const Op& reader, ValueId id) {
   return is_widened ? nullptr : op;
 }
 
-void add_stages(Graph& graph, const Op& reader, const Op& layer, const Stages& added) {
-  constexpr size_t kStageWords = sizeof(Stage) / sizeof(int32_t);
-  std::vector<int32_t> words = graph.ints(layer.arg("stages")).value_or(std::vector<int32_t>());
+constexpr size_t kStageWords = sizeof(Stage) / sizeof(int32_t);
+
+/// A constant with the stages in `words`, and then `more`.
+ValueId add_stage_list(Graph& graph, std::vector<int32_t> words, std::span<const Stage> more) {
   const size_t first = words.size();
-  words.resize(first + added.stages.size() * kStageWords);
-  if (words.size() > kernels::kMaxStages * kStageWords) return;
-  std::memcpy(&words[first], added.stages.data(), added.stages.size() * sizeof(Stage));
+  words.resize(first + more.size() * kStageWords);
+  std::memcpy(&words[first], more.data(), more.size_bytes());
+  return graph.add_constant(make_ints({std::ssize(words)}, words));
+}
+
+void add_stages(Graph& graph, const Op& reader, const Op& layer, const Stages& added) {
+  std::vector<int32_t> words = graph.ints(layer.arg("stages")).value_or(std::vector<int32_t>());
+  if (words.size() / kStageWords + added.stages.size() > kernels::kMaxStages) return;
   Op fused = layer;
-  fused.set_arg("stages", graph.add_constant(make_ints({std::ssize(words)}, words)));
+  fused.set_arg("stages", add_stage_list(graph, std::move(words), added.stages));
   if (added.operand != kNoValue) {
     if (fused.find_arg("stage_operands") == nullptr) fused.args.push_back({"stage_operands"});
     std::ranges::find(fused.args, "stage_operands", &ir::Arg::name)->values.push_back(added.operand);
@@ -123,6 +129,92 @@ void fuse_epilogues(Graph& graph) {
     const std::optional<Stages> activation = activation_of(graph, op);
     const Op* layer = activation ? layer_before(graph, op, op.arg("x")) : nullptr;
     if (layer != nullptr) add_stages(graph, op, *layer, *activation);
+  });
+}
+
+// fuse_prologues: pointwise nhwc_conv(stages(concat(parts))) -> joined_linear(parts), which gathers the parts and
+// applies the stages as it packs its rows. That takes in concatenations, squeeze-and-excite scales, and norms that come
+// first.
+
+namespace {
+
+bool is_pointwise_on_images(const Graph& graph, const Op& op) {
+  const ir::Type& x = graph.type(op.arg("x"));
+  const Constant* weight = graph.constant(op.arg("weight"));
+  const auto are_all = [&](std::string_view name, int32_t value) {
+    const std::optional<std::vector<int32_t>> values = graph.ints(op.arg(name));
+    return op.arg(name) == kNoValue || (values && std::ranges::count(*values, value) == std::ssize(*values));
+  };
+  // A sequence is left alone, since the op cannot skip padding.
+  constexpr int64_t kLeastPositions = 32;
+  return x.is_static() && x.shape.rank() >= 4 && x.shape[1] > 1 &&
+         x.shape.count(0, x.shape.rank() - 1) >= kLeastPositions && weight != nullptr && weight->shape[0] >= 8 &&
+         weight->shape.count(2, weight->shape.rank()) == 1 && are_all("groups", 1) && are_all("strides", 1) &&
+         are_all("pad", 0) && op.arg("grid") == kNoValue;
+}
+
+/// What the op does to `x`, which it sets, if its other operand has one value for each channel.
+std::optional<Stages> input_stages_of(const Graph& graph, const Op& op, ValueId& x) {
+  const Shape& shape = graph.type(op.outputs[0]).shape;
+  if (op.kind != "add" && op.kind != "mul") {
+    x = op.arg("x");
+    return op.kind != "fake_quantize" ? activation_of(graph, op) : std::nullopt;
+  }
+  for (const auto& [id, other] : both_orders(op)) {
+    const ir::Type& type = graph.type(other);
+    if (!is_float(type.dtype) || !type.is_static() || type.shape.rank() == 0 || type.shape.back() != shape.back() ||
+        type.shape.count() != shape.back() || graph.type(id).shape != shape)
+      continue;
+    x = id;
+    return Stages{{{op.kind == "add" ? kAdd : kMul}}, other};
+  }
+  return std::nullopt;
+}
+
+void fuse_prologue(Graph& graph, const Op& op) {
+  const auto sole_source = [&](ValueId id) {
+    const bool is_as_exact =
+        graph.type(id).dtype == graph.type(op.outputs[0]).dtype || graph.type(id).dtype == DType::kFp16;
+    return graph.readers(id).size() == 1 && is_as_exact ? graph.producer(id) : nullptr;
+  };
+  ValueId x = op.arg("x");
+  std::vector<Stage> stages;
+  std::vector<ValueId> operands;
+  while (const Op* source = sole_source(x)) {
+    ValueId earlier = kNoValue;
+    const std::optional<Stages> more =
+        source->outputs.size() == 1 ? input_stages_of(graph, *source, earlier) : std::nullopt;
+    if (!more || stages.size() + more->stages.size() > kernels::kMaxStages || !is_float(graph.type(earlier).dtype) ||
+        graph.type(earlier).shape != graph.type(x).shape)
+      break;
+    stages.insert(stages.begin(), more->stages.begin(), more->stages.end());
+    if (more->operand != kNoValue) operands.insert(operands.begin(), more->operand);
+    x = earlier;
+  }
+  std::vector<ValueId> parts{x};
+  if (const Op* concat = graph.sole_producer(x, "concat")) {
+    const std::vector<ValueId>& values = concat->find_arg("values")->values;
+    const auto is_fixed = [&](ValueId id) { return graph.type(id).is_static() && is_float(graph.type(id).dtype); };
+    const std::optional<double> axis = graph.scalar(*concat, "axis");
+    if ((axis == -1 || axis == graph.type(x).shape.rank() - 1) && graph.scalar(*concat, "interleave") == 0 &&
+        std::ranges::all_of(values, is_fixed))
+      parts = values;
+  }
+  if (parts.size() == 1 && stages.empty()) return;
+  std::vector<ir::Arg> args{{"parts", parts},
+                            {"input_stages", {stages.empty() ? kNoValue : add_stage_list(graph, {}, stages)}}};
+  if (!operands.empty()) args.push_back({"input_operands", operands});
+  for (const std::string_view name : {"weight", "bias", "stages", "stage_operands"}) {
+    if (const ir::Arg* arg = op.find_arg(name)) args.push_back(*arg);
+  }
+  graph.replace(op, "joined_linear", std::move(args));
+}
+
+}  // namespace
+
+void fuse_prologues(Graph& graph) {
+  graph.for_each_op("nhwc_conv", [&](const Op& op) {
+    if (is_pointwise_on_images(graph, op)) fuse_prologue(graph, op);
   });
 }
 

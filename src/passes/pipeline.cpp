@@ -67,6 +67,7 @@ void run_pipeline(ir::Function& function, std::string_view source, const Pipelin
       MILRUN_PASS(merge_duplicates);
       MILRUN_PASS(note_grids);
       MILRUN_PASS(fuse_epilogues);
+      MILRUN_PASS(fuse_prologues);
 
       // The element-wise ops that no pattern has taken.
       MILRUN_PASS(fuse_elementwise);

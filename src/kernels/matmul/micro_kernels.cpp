@@ -9,6 +9,7 @@
 #define HWY_TARGET_INCLUDE "kernels/matmul/micro_kernels.cpp"
 #include <hwy/foreach_target.h>
 
+#include "kernels/math-inl.h"
 #include "kernels/partial-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -381,6 +382,9 @@ void gemm_strip(const MicroGemm& job, Strip& strip) {
   for (int v = 0; v < kVectors; ++v)
     panel_scales[v] = Sums::kIsScaled ? hn::LoadU(d, job.panel.scales + v * kLanes) : hn::Zero(d);
   const FirstLanes last(kHasMasks ? job.columns - (kVectors - 1) * kLanes : kLanes);
+  const bool clamps = job.clamp != nullptr;
+  const FloatVector low = hn::Set(d, clamps ? job.clamp->low : 0);
+  const FloatVector high = hn::Set(d, clamps ? job.clamp->high : 0);
   const float* start = strip.start;
   float* out = strip.out;
   const int64_t start_stride = strip.start_stride;
@@ -396,6 +400,7 @@ void gemm_strip(const MicroGemm& job, Strip& strip) {
       } else {
         result = hn::Add(sums.total(i, v), result);
       }
+      if (clamps) result = at_most(at_least(result, low), high);
       v + 1 < kVectors ? hn::StoreU(result, d, out + v * kLanes) : last.store(result, out + v * kLanes);
     }
   }

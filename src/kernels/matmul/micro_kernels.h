@@ -10,6 +10,7 @@
 #include <span>
 
 #include "core/tensor_ref.h"
+#include "kernels/matmul.h"
 #include "kernels/matmul/quantize.h"
 
 namespace milrun::kernels {
@@ -35,6 +36,7 @@ struct MicroGemm {
   bool accumulates = false;  ///< Else the sums start from the biases, which may be null.
   const float* row_bias = nullptr;
   const float* column_bias = nullptr;
+  const Clamp* clamp = nullptr;  ///< For the results. May be null.
   /// Memory that the caller will need next. The micro-kernel prefetches both bit by bit during the arithmetic.
   std::span<const std::byte> upcoming[2];
 };

@@ -10,6 +10,7 @@
 #include "core/thread_pool.h"
 #include "kernels/matmul/methods.h"
 #include "kernels/matmul/micro_kernels.h"
+#include "kernels/moments.h"
 #include "kernels/squares.h"
 
 namespace milrun::kernels {
@@ -20,7 +21,7 @@ namespace {
 constexpr double kAllowedTimes = 4;
 /// Rounding to fp16 adds noise of 4.4e-8 of a value's power, on average.
 constexpr double kAllowedNoise = kAllowedTimes * 4.4e-8;
-/// Positions are sampled, and columns taken, in groups of a vector.
+/// Columns are taken in groups of a vector.
 constexpr int64_t kGroup = 16;
 /// The variance of rounding to fp16's smallest spacing, 2^-24, which even the smallest result has.
 constexpr double kLeastNoise = 0x1p-48 / 12;
@@ -48,31 +49,53 @@ void read_row(const Matrix& matrix, int64_t row, int64_t k_size, float* out) {
 /// Picking channels out costs copies and a separate epilogue, so beyond a quarter of them the whole is done in fp32.
 bool is_too_many(std::span<const int64_t> some, int64_t channels) { return std::ssize(some) > channels / 4; }
 
-/// Computes some rows of the result in fp32, or else some columns.
-void compute_again(const Context& context, const Matmul& given, bool are_rows, std::span<const int64_t> rows) {
-  const Matmul problem = are_rows ? given : swapped(given);
-  // In pieces, so that the copies of operands and results stay small.
-  constexpr int64_t kPiece = 48;
-  for (; !rows.empty(); rows = rows.subspan(std::min(kPiece, std::ssize(rows)))) {
-    Matmul piece = problem;
-    piece.m = std::min(kPiece, std::ssize(rows));
-    const Buffer scratch(piece.m * (piece.k + 1 + piece.n) * sizeof(float));
-    auto* values = scratch.as<float>();
-    float* biases = values + piece.m * piece.k;
-    for (int64_t i = 0; i < piece.m; ++i) {
-      read_row(problem.a, rows[i], piece.k, values + i * piece.k);
+/// The rows of A of another matmul, of which only some are wanted.
+struct PickedRows {
+  PickedRows(const Matmul& problem, std::span<const int64_t> rows, Buffer& storage)
+      : values(storage.reserve_for<float>(rows.size() * (problem.k + 1))), biases(values + rows.size() * problem.k) {
+    for (size_t i = 0; i < rows.size(); ++i) {
+      read_row(problem.a, rows[i], problem.k, values + i * problem.k);
       biases[i] = problem.row_bias != nullptr ? problem.row_bias[rows[i]] : 0;
     }
-    piece.a = Matrix::row_major(values, piece.k);
-    piece.row_bias = biases;
-    piece.out = biases + piece.m;
+  }
+
+  float* values;
+  float* biases;
+};
+
+/// Computes some rows of the result in fp32, or else some columns.
+void compute_again(const Context& context, const Matmul& given, bool are_rows, std::span<const int64_t> all) {
+  // In pieces, so that the copies of operands and results stay small.
+  constexpr int64_t kPiece = 64;
+  for (; !all.empty(); all = all.subspan(std::min(kPiece, std::ssize(all)))) {
+    const std::span<const int64_t> picks = all.first(std::min(kPiece, std::ssize(all)));
+    Matmul piece = are_rows ? given : swapped(given);
+    thread_local Buffer operands;
+    thread_local Buffer results;
+    const PickedRows picked(piece, picks, operands);
+    piece.m = std::ssize(picks);
+    piece.a = Matrix::row_major(picked.values, piece.k);
+    piece.row_bias = picked.biases;
+    if (!are_rows) piece = swapped(piece);
+    piece.out = results.reserve_for<float>(piece.m * piece.n);
     piece.out_stride = piece.n;
-    piece.epilogue = nullptr;
+    const auto put_back = [&](const Tile& tile) {
+      for (int64_t i = tile.row; i < tile.row + tile.rows; ++i) {
+        float* to = given.out + (are_rows ? picks[i] : i) * given.out_stride;
+        const float* from = piece.out + i * piece.n;
+        for (int64_t j = tile.column; j < tile.column + tile.columns; ++j) to[are_rows ? j : picks[j]] = from[j];
+        if (are_rows && given.epilogue != nullptr) (*given.epilogue)({picks[i], 1, tile.column, tile.columns});
+      }
+      for (int64_t j = tile.column; !are_rows && given.epilogue != nullptr && j < tile.column + tile.columns; ++j)
+        (*given.epilogue)({tile.row, tile.rows, picks[j], 1});
+    };
+    const TileCallback callback(put_back);
+    piece.epilogue = &callback;
     piece.method.reset();
+    piece.grid.reset();
+    piece.clamp.reset();
     piece.may_prepack = false;
     matmul({context.threads, Arithmetic::kFp32}, piece);
-    for (int64_t i = 0; i < piece.m; ++i)
-      store_sums(given, !are_rows, {rows[i], 1, 0, piece.n}, piece.out + i * piece.n, piece.n);
   }
 }
 
@@ -101,20 +124,11 @@ void NoiseGuard::Tally::add_noise(Range channels, const float* scales, double fa
 
 void NoiseGuard::Tally::add_results(Range positions, Range channels, const float* results, int64_t stride,
                                     bool has_channel_rows) {
-  // Noise grows with K, so with a small K a sample of the results already allows enough. The sample is one group in
-  // each `period`, which keeps the cost near 1% of the matmul.
-  const int64_t period = kGroup * std::max<int64_t>(1, kLongBlock / guard_.problem_.k);
-  const int64_t run = period == kGroup && has_channel_rows ? positions.end() : kGroup;
   double* allowed = guard_.allowed(slot_) + channels.first;
-  for (int64_t start = positions.first / period * period; start < positions.end(); start += std::max(period, run)) {
-    const int64_t first = std::max(start, positions.first) - positions.first;
-    const int64_t count = std::min(start + run, positions.end()) - positions.first - first;
-    if (count <= 0) continue;
-    if (has_channel_rows) {
-      add_row_squares({results + first, stride, channels.count, count}, kAllowedNoise, allowed);
-    } else {
-      add_column_squares({results + first * stride, stride, count, channels.count}, kAllowedNoise, allowed);
-    }
+  if (has_channel_rows) {
+    add_row_squares({results, stride, channels.count, positions.count}, kAllowedNoise, allowed);
+  } else {
+    add_channel_squares({results, stride, positions.count, channels.count}, kAllowedNoise, allowed);
   }
 }
 
@@ -195,12 +209,22 @@ bool NoiseGuard::repair(double unit_variance) {
     allowed(0)[j] += kLeastNoise * static_cast<double>(positions_);
     if (is_noisy(j)) noisy.push_back(j);
   }
+  if (getenv("DBG"))
+    fprintf(stderr, "first %ld x %ld x %ld noisy %zu unused %g\n", positions_, channels_, problem_.k, noisy.size(),
+            equalization_.most_unused);
   if (noisy.empty()) return true;
   // Computing a few positions again reads all the weights. That pays only if many channels are noisy, and K is large.
   constexpr int64_t kLeastK = 256;
   const bool had_outliers = std::ssize(noisy) > channels_ / 16 && problem_.k >= kLeastK && repair_outlier_positions();
   if (had_outliers && has_even_activations(unit_variance)) noisy.clear();
   allow_for_activations(noisy);
+  if (getenv("DBG"))
+    fprintf(stderr, "guard %ld x %ld x %ld noisy %zu outliers %d\n", positions_, channels_, problem_.k, noisy.size(),
+            had_outliers);
+  if (getenv("DBG")) {
+    for (auto j : noisy) fprintf(stderr, "%.1f ", noise(0)[j] / allowed(0)[j]);
+    fprintf(stderr, "\n");
+  }
   if (is_too_many(noisy, channels_)) return false;
   compute_again(context_, problem_, has_channel_rows_, noisy);
   return true;
@@ -268,17 +292,8 @@ void NoiseGuard::allow_for_activations(std::vector<int64_t>& channels) {
     std::erase_if(channels, [&](int64_t j) { return !is_noisy(j); });
     if (channels.empty() || k >= problem_.k) return;
     const Range k_range{k, std::min(chunk, problem_.k - k)};
-    // Each thread takes the positions that it has just multiplied.
-    constexpr int64_t kParts = 4;
-    double parts[kParts][kLongBlock];
-    parallel_for(threads_for(context_, 32 * positions_ * k_range.count), kParts, [&](int64_t part) {
-      std::fill_n(parts[part], k_range.count, 0.0);
-      const int64_t first = positions_ * part / kParts;
-      measure_fp16_errors({first, positions_ * (part + 1) / kParts - first}, k_range, parts[part]);
-    });
-    double* squares = parts[0];
-    for (const double* part : std::span(parts).subspan(1))
-      std::transform(squares, squares + k_range.count, part, squares, std::plus());
+    double squares[kLongBlock];
+    estimate_fp16_errors(k_range, squares);
     if (std::all_of(squares, squares + k_range.count, [](double sum) { return sum == 0; })) continue;
     parallel_ranges(context_.threads, std::ssize(channels), 64, [&](int64_t begin, int64_t end) {
       thread_local Buffer scratch;
@@ -293,6 +308,30 @@ void NoiseGuard::allow_for_activations(std::vector<int64_t>& channels) {
         allowed(0)[j] += weighted_squares(values + (j - rows.first) * k_range.count, squares, k_range.count);
       }
     });
+  }
+}
+
+/// With many positions, it scales up the smaller of two samples, so that no one outlier can raise the estimate.
+void NoiseGuard::estimate_fp16_errors(Range k_range, double* squares) const {
+  constexpr int64_t kParts = 4;
+  constexpr int64_t kSampled = 128;
+  const bool samples = positions_ >= 2 * kSampled && is_row_major(activations_);
+  double parts[kParts][kLongBlock];
+  // Each thread takes the positions that it has just multiplied.
+  parallel_for(
+      threads_for(context_, 32 * (samples ? kSampled : positions_) * k_range.count), kParts, [&](int64_t part) {
+        std::fill_n(parts[part], k_range.count, 0.0);
+        const int64_t first = positions_ * part / kParts;
+        if (!samples)
+          return measure_fp16_errors({first, positions_ * (part + 1) / kParts - first}, k_range, parts[part]);
+        // The odd steps keep the samples off any one column of an image.
+        for (int64_t i = part / 2 * kSampled / 2 + part % 2; i < (part / 2 + 1) * kSampled / 2; i += 2)
+          measure_fp16_errors({positions_ * i / kSampled + i * i % (positions_ / kSampled), 1}, k_range, parts[part]);
+      });
+  for (int64_t k = 0; k < k_range.count; ++k) {
+    const double even = parts[0][k] + parts[2][k];
+    const double odd = parts[1][k] + parts[3][k];
+    squares[k] = samples ? std::min(even, odd) * 2 * static_cast<double>(positions_) / kSampled : even + odd;
   }
 }
 

@@ -84,6 +84,7 @@ class NoiseGuard {
   bool has_even_activations(double unit_variance) const;
   bool repair_outlier_positions();
   void allow_for_activations(std::vector<int64_t>& channels);
+  void estimate_fp16_errors(Range k_range, double* squares) const;
   void measure_fp16_errors(Range positions, Range k_range, double* squares) const;
 
   const Context& context_;

@@ -37,6 +37,7 @@ void multiply_nhwc_group(const Context& context, const Convolution& conv, ConvMe
   if (method.algorithm != ConvAlgorithm::kPointwise) windows.emplace(conv, group);
   Matmul problem = windows ? windows->problem() : pointwise_matmul(conv, group);
   problem.epilogue = conv.epilogue != nullptr ? &epilogue : nullptr;
+  problem.clamp = conv.clamp;
   problem.method = method.matmul;
   if (method.algorithm == ConvAlgorithm::kWinograd2 || method.algorithm == ConvAlgorithm::kWinograd4) {
     if (convolve_winograd(context, *windows, problem, method)) return;
@@ -156,7 +157,9 @@ ConvMethod choose_nhwc_method(Arithmetic arithmetic, const Convolution& conv) {
   if (is_direct && conv.groups == 1) return {ConvAlgorithm::kDots};
   if (!may_gather_windows(conv) || conv.output_size() == 0) return {ConvAlgorithm::kChannelsFirst};
   const WindowMatmul windows(conv, 0);
-  const MatmulMethod direct = choose_method(arithmetic, windows.problem());
+  MatmulMethod direct = choose_method(arithmetic, windows.problem());
+  // Few channels mean raw pixels or samples. Edge filters cancel most of those, and the noise guard would refuse int16.
+  if (direct == MatmulMethod::kGemmInt16 && conv.groups * conv.inputs <= 4) direct = MatmulMethod::kGemmFp32;
   return choose_winograd(arithmetic, windows.conv(), direct).value_or(ConvMethod{ConvAlgorithm::kIm2col, direct});
 }
 

@@ -14,6 +14,7 @@
 #define HWY_TARGET_INCLUDE "kernels/nhwc/direct.cpp"
 #include <hwy/foreach_target.h>
 
+#include "kernels/math-inl.h"
 #include "kernels/partial-inl.h"
 
 #ifndef MILRUN_KERNELS_NHWC_DIRECT_TYPES
@@ -42,6 +43,7 @@ struct OutputGroup {
   int64_t filters;
   int64_t count;
   float* out;
+  const Clamp* clamp;  ///< May be null.
 };
 
 using GroupKernel = void (*)(const OutputGroup&);
@@ -86,6 +88,8 @@ void sum_depthwise(const OutputGroup& given) {
   const OutputGroup group = given;
   constexpr std::uint32_t kAll = (1U << ((kOutputs - 1) * kStride + kTaps)) - 1;
   const int64_t last = group.channels - kChannelLanes;
+  const Channels low = hn::Set(d, group.clamp != nullptr ? group.clamp->low : 0);
+  const Channels high = hn::Set(d, group.clamp != nullptr ? group.clamp->high : 0);
   // The last vector overlaps the one before it.
   for (int64_t channel = 0;; channel = std::min(channel + kChannelLanes, last)) {
     Channels sums[kOutputs];
@@ -99,6 +103,8 @@ void sum_depthwise(const OutputGroup& given) {
         add_run<kTaps, kStride, kOutputs, true>(group, run, channel, sums);
       }
     }
+#pragma GCC unroll 8
+    for (int i = 0; i < kOutputs && group.clamp != nullptr; ++i) sums[i] = at_most(at_least(sums[i], low), high);
 #pragma GCC unroll 8
     for (int i = 0; i < kOutputs; ++i) {
       if (i < group.count) hn::StoreU(sums[i], d, group.out + i * group.channels + channel);
@@ -310,11 +316,12 @@ void convolve_nhwc_depthwise(const Context& context, const Convolution& conv) {
       const OutputGroup group{.channels = channels,
                               .weights = weights + i * conv.taps() * channels,
                               .bias = biases.empty() ? conv.bias : &biases[i * channels],
-                              .out = apart + i * size};
+                              .out = apart + i * size,
+                              .clamp = conv.clamp ? &*conv.clamp : nullptr};
       groups.walk(kernel, group, row, columns, channels);
     }
     if (conv.outputs > 1) transpose(apart, size, conv.outputs, size, out, conv.outputs);
-    if (conv.epilogue != nullptr) (*conv.epilogue)({position, columns.count, 0, stride});
+    if (conv.epilogue != nullptr && !conv.clamp) (*conv.epilogue)({position, columns.count, 0, stride});
   });
 }
 

@@ -32,26 +32,38 @@ template <Pooling kPooling>
 HWY_INLINE void pool_window(const float* x, std::span<const int64_t> rows, int64_t count, int64_t channels,
                             float divisor, float* out) {
   const PixelTag d;
-  for (int64_t c = 0; c < channels; c += kPixelLanes) {
-    const FirstLanes lanes(channels - c);
-    PixelVector total = kPooling == Pooling::kMax ? hn::Set(d, -std::numeric_limits<float>::infinity()) : hn::Zero(d);
-    PixelVector nans = hn::Zero(d);
+  constexpr int kVectors = kHasMasks ? 4 : 1;
+  for (int64_t c = 0; c < channels; c += kVectors * kPixelLanes) {
+    const auto lanes = [&](int v) HWY_ATTR { return FirstLanes(channels - c - v * kPixelLanes); };
+    PixelVector totals[kVectors];
+    PixelVector nans[kVectors];
+#pragma GCC unroll 4
+    for (int v = 0; v < kVectors; ++v) {
+      totals[v] = hn::Set(d, kPooling == Pooling::kMax ? -std::numeric_limits<float>::infinity() : 0);
+      nans[v] = hn::Zero(d);
+    }
     for (const int64_t row : rows) {
       const float* from = x + row + c;
       for (int64_t i = 0; i < count; ++i, from += channels) {
-        const PixelVector value = lanes.load(from);
-        if constexpr (kPooling == Pooling::kMax) {
-          total = hn::Max(total, value);
-          nans = hn::IfThenElse(hn::IsNaN(value), value, nans);
-        } else {
-          total = kPooling == Pooling::kL2 ? hn::MulAdd(value, value, total) : hn::Add(total, value);
+#pragma GCC unroll 4
+        for (int v = 0; v < kVectors; ++v) {
+          const PixelVector value = lanes(v).load(from + v * kPixelLanes);
+          if constexpr (kPooling == Pooling::kMax) {
+            totals[v] = hn::Max(totals[v], value);
+            nans[v] = hn::IfThenElse(hn::IsNaN(value), value, nans[v]);
+          } else {
+            totals[v] = kPooling == Pooling::kL2 ? hn::MulAdd(value, value, totals[v]) : hn::Add(totals[v], value);
+          }
         }
       }
     }
-    if constexpr (kPooling == Pooling::kMax) total = hn::Or(total, nans);
-    if constexpr (kPooling == Pooling::kL2) total = hn::Sqrt(total);
-    if constexpr (kPooling == Pooling::kAverage) total = hn::Div(total, hn::Set(d, divisor));
-    lanes.store(total, out + c);
+#pragma GCC unroll 4
+    for (int v = 0; v < kVectors; ++v) {
+      if constexpr (kPooling == Pooling::kMax) totals[v] = hn::Or(totals[v], nans[v]);
+      if constexpr (kPooling == Pooling::kL2) totals[v] = hn::Sqrt(totals[v]);
+      if constexpr (kPooling == Pooling::kAverage) totals[v] = hn::Div(totals[v], hn::Set(d, divisor));
+      lanes(v).store(totals[v], out + c + v * kPixelLanes);
+    }
   }
 }
 

@@ -47,6 +47,7 @@ struct FusedLinear {
     run_with_epilogue(call, shape, shape.rank() - 1, out[0], [&](float* sums, const kernels::TileCallback* epilogue) {
       problem.out = sums;
       problem.epilogue = epilogue;
+      problem.clamp = only_clamp(call, epilogue);
       kernels::matmul(call.context(), problem);
     });
   }
@@ -103,6 +104,7 @@ struct NhwcConv {
     run_with_epilogue(call, shape, shape.rank() - 1, out[0], [&](float* sums, const kernels::TileCallback* epilogue) {
       conv.out = sums;
       conv.epilogue = epilogue;
+      conv.clamp = only_clamp(call, epilogue);
       (kTransposed ? kernels::convolve_nhwc_transposed : kernels::convolve_nhwc)(call.context(), conv);
     });
   }
