@@ -90,7 +90,7 @@ HWY_INLINE void apply_stage(const Stage& stage, TileVector* y) {
       // A product with the reciprocal can fall on the other side of a tie, but by far less than fp16 would.
       const auto inverse = hn::Set(d, 1 / stage.a);
       return change_each(y, [&](TileVector x) MILRUN_STAGE {
-        return fake_quantize(kIsQuick ? hn::Mul(x, inverse) : hn::Div(x, a), a, b, c);
+        return fake_quantize(kIsQuick ? hn::Mul(x, inverse) : hn::Div(x, a), hn::Set(d, stage.d), b, c);
       });
     }
     case StageKind::kSigmoid:
@@ -104,9 +104,11 @@ HWY_INLINE void apply_stage(const Stage& stage, TileVector* y) {
   }
 }
 
-HWY_INLINE void apply_operand(StageKind kind, const TileVector* operand, TileVector* y) {
+HWY_INLINE void apply_operand(const Stage& stage, const TileVector* operand, TileVector* y) {
+  const StageKind kind = stage.kind;
 #pragma GCC unroll 8
-  for (int i = 0; i < kHeld && kind == StageKind::kAdd; ++i) y[i] = hn::Add(y[i], operand[i]);
+  for (int i = 0; i < kHeld && kind == StageKind::kAdd; ++i)
+    y[i] = hn::MulAdd(operand[i], hn::Set(TileTag(), stage.a), y[i]);
 #pragma GCC unroll 8
   for (int i = 0; i < kHeld && kind == StageKind::kMul; ++i) y[i] = hn::Mul(y[i], operand[i]);
 #pragma GCC unroll 8
@@ -128,7 +130,7 @@ void apply_to_rows(const Epilogue& given, const Tile& place, float* out, int64_t
         if (has_operand(stage.kind)) {
           TileVector others[kHeld] = {};
           load_operand(*operand++, held, others);
-          apply_operand(stage.kind, others, y);
+          apply_operand(stage, others, y);
         } else {
           apply_stage<kIsQuick>(stage, y);
         }

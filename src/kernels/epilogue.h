@@ -7,21 +7,21 @@
 
 namespace milrun::kernels {
 
-/// What a stage makes of y, with its numbers a, b and c, or with its operand.
+/// What a stage makes of y, with its numbers a to d, or with its operand.
 enum class StageKind : std::int32_t {
   kScale,         ///< y * a
   kShift,         ///< y + a
   kClamp,         ///< min(max(y, a), b)
   kLeakyRelu,     ///< y < 0 ? y * a : y
   kHardSwish,     ///< (y < c ? 0 : y) * clamp(y * a + b, 0, 1)
-  kFakeQuantize,  ///< clamp(round(y / a), b, b + 255) * a, and c * a for NaN
+  kFakeQuantize,  ///< clamp(round(y / a), b, b + 255) * d, and c * d for NaN
   kSigmoid,
   kSilu,
   kGelu,
   kGeluTanh,
 
   // These have an operand.
-  kAdd,
+  kAdd,  ///< y + operand * a
   kMul,
   kPrelu,
 };
@@ -33,6 +33,7 @@ struct Stage {
   float a = 0;
   float b = 0;
   float c = 0;
+  float d = 0;
 };
 
 inline constexpr size_t kMaxStages = 8;

@@ -3,6 +3,7 @@
 // coefficients. As one op, the activation can then become a matmul's epilogue.
 #include <algorithm>
 #include <cmath>
+#include <unordered_map>
 
 #include "passes/patterns.h"
 
@@ -152,26 +153,35 @@ void fuse_hard_swish(Graph& graph) {
   });
 }
 
-// fuse_fake_quantization: dequantize(quantize(x)) -> fake_quantize(x), where both have the same one scale and zero
-// point.
+// fuse_fake_quantization: dequantize(quantize(x)) -> fake_quantize(x), where each has one scale and they agree on the
+// zero point. Around an addition, coremltools dequantizes with another scale, which becomes a `mul`.
 
 void fuse_fake_quantization(Graph& graph) {
+  const auto zero_point_of = [&](const Op& op) {
+    return op.arg("zero_point") == kNoValue ? 0 : graph.scalar(op.arg("zero_point"));
+  };
+  const auto number = [&](double value) { return graph.add_constant(make_float(static_cast<float>(value))); };
+  const auto is_usual = [](std::optional<double> scale) { return scale > 1e-12 && scale < 1e12; };
+  std::unordered_map<ValueId, ValueId> made;
   graph.for_each_op("dequantize", [&](const Op& op) {
-    const Op* quantize = graph.producer(op.arg("input"), "quantize");
+    const ValueId levels = op.arg("input");
+    const Op* quantize = graph.producer(levels, "quantize");
     if (quantize == nullptr || !keeps_float_shape(graph, op, quantize->arg("input"))) return;
-    const auto zero_point_of = [&](const Op& one) {
-      return one.arg("zero_point") == kNoValue ? 0 : graph.scalar(one.arg("zero_point"));
-    };
+    const std::optional<double> step = graph.scalar(quantize->arg("scale"));
     const std::optional<double> scale = graph.scalar(op.arg("scale"));
     const std::optional<double> zero_point = zero_point_of(op);
-    if (!scale || !zero_point || scale != graph.scalar(quantize->arg("scale")) ||
-        zero_point != zero_point_of(*quantize))
+    if (!step || !scale || !zero_point || !is_usual(step) || !is_usual(scale) || zero_point != zero_point_of(*quantize))
       return;
-    const double lowest = (graph.type(op.arg("input")).dtype == DType::kInt8 ? INT8_MIN : 0) - *zero_point;
-    if (!(*scale > 1e-20 && *scale < 1e20) || lowest > 0 || lowest < -UINT8_MAX) return;
-    const auto number = [&](double value) { return graph.add_constant(make_float(static_cast<float>(value))); };
+    const double lowest = (graph.type(levels).dtype == DType::kInt8 ? INT8_MIN : 0) - *zero_point;
+    if (lowest > 0 || lowest < -UINT8_MAX) return;
+    const Op* earlier = made.contains(levels) ? graph.producer(made[levels], "fake_quantize") : nullptr;
+    if (const std::optional<double> first = earlier != nullptr ? graph.scalar(earlier->arg("scale")) : std::nullopt;
+        first && first != scale)
+      return graph.replace(op, "mul", {{"x", {made[levels]}}, {"y", {number(*scale / *first)}}});
+    made[levels] = op.outputs[0];
     graph.replace(op, "fake_quantize",
                   {{"x", {quantize->arg("input")}},
+                   {"step", {number(*step)}},
                    {"scale", {number(*scale)}},
                    {"lowest", {number(lowest)}},
                    {"level_of_nan", {number(-*zero_point)}}});

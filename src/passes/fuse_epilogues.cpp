@@ -86,7 +86,7 @@ std::optional<Stages> activation_of(const Graph& graph, const Op& op) {
   if (op.kind == "sigmoid_hard") return stages({{kScale, number("alpha")}, {kShift, number("beta")}, {kClamp, 0, 1}});
   if (op.kind == "hard_swish") return stages({{kHardSwish, number("alpha"), number("beta"), number("threshold")}});
   if (op.kind == "fake_quantize")
-    return stages({{kFakeQuantize, number("scale"), number("lowest"), number("level_of_nan")}});
+    return stages({{kFakeQuantize, number("step"), number("lowest"), number("level_of_nan"), number("scale")}});
   if (op.kind != "gelu") return std::nullopt;
   const std::optional<std::string_view> mode = op.arg("mode") == kNoValue ? "EXACT" : graph.text(op.arg("mode"));
   if (mode == "EXACT") return stages({{kGelu}});
@@ -116,8 +116,13 @@ void fuse_binary(Graph& graph, const Op& op) {
       const auto kind = op.kind == "add" ? kShift : op.kind == "mul" ? kScale : kLeakyRelu;
       return add_stages(graph, op, *layer, {{{kind, static_cast<float>(*number)}}});
     }
-    if (suits_stage(graph, other, *layer))
-      return add_stages(graph, op, *layer, {{{op.kind == "add" ? kAdd : op.kind == "mul" ? kMul : kPrelu}}, other});
+    if (!suits_stage(graph, other, *layer)) continue;
+    const Op* scaling = op.kind == "add" ? graph.sole_producer(other, "mul") : nullptr;
+    if (scaling != nullptr && suits_stage(graph, scaling->arg("x"), *layer)) {
+      if (const std::optional<double> factor = graph.scalar(scaling->arg("y")))
+        return add_stages(graph, op, *layer, {{{kAdd, static_cast<float>(*factor)}}, scaling->arg("x")});
+    }
+    return add_stages(graph, op, *layer, {{{op.kind == "add" ? kAdd : op.kind == "mul" ? kMul : kPrelu, 1}}, other});
   }
 }
 
@@ -166,7 +171,7 @@ std::optional<Stages> input_stages_of(const Graph& graph, const Op& op, ValueId&
         type.shape.count() != shape.back() || graph.type(id).shape != shape)
       continue;
     x = id;
-    return Stages{{{op.kind == "add" ? kAdd : kMul}}, other};
+    return Stages{{{op.kind == "add" ? kAdd : kMul, 1}}, other};
   }
   return std::nullopt;
 }

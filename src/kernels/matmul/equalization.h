@@ -26,7 +26,7 @@ struct Equalization {
 
   /// Whether the noise guard found outliers in the activations of earlier calls. That changes how long it takes, and
   /// never a result.
-  enum class History : std::uint8_t { kNone, kNoOutliers, kSomeOutliers };
+  enum class History : std::uint8_t { kNone, kNoOutliers, kSomeOutliers, kRepairs };
   mutable History history = History::kNone;
 };
 

@@ -140,6 +140,7 @@ class Gemm {
         b_{problem_.b},
         guard_(guard) {
     if (equalization == nullptr) return;
+    a_.most_unused = b_.most_unused = equalization->most_unused;
     for (GemmOperand* operand : {&a_, &b_})
       operand->factors = (operand->is_weights ? equalization->for_weights : equalization->for_activations).data();
   }
@@ -561,7 +562,7 @@ bool gemm_quantized(const Context& context, const Matmul& problem) {
       equalization_of(context, is_left ? problem.a : problem.b, is_left ? problem.m : problem.n, problem.k);
   if (!equalization.is_finite) return false;
   return NoiseGuard::run(context, problem, equalization, [&](NoiseGuard* guard) -> std::optional<double> {
-    Gemm gemm(context, problem, word, &equalization, guard);
+    Gemm gemm(context, guard != nullptr ? guard->take_epilogue(problem) : problem, word, &equalization, guard);
     if (!gemm.run()) return std::nullopt;
     // Each of the two operands adds a variance of a twelfth of its squared scale.
     return 2.0 / static_cast<double>(12 * gemm.blocks());

@@ -489,11 +489,15 @@ void copy_panel(const PanelSource& source, int64_t count, Word* panel) {
   }
 }
 
-/// A weight and an activation add up to at most 32767, as Winograd's inner product needs. The other kernels keep the
-/// same limits, and so give the same results. Activations get more of the range, as they have more outliers.
+/// For Winograd's inner product, a weight and an activation may add up to 32767 at most. Activations get more of that
+/// range by default, as they have more outliers.
 template <class Kind>
 WordKernels int16_kernels(double speed, Start start = Start::kNone) {
-  const OperandForm form{.quantizer = quantizer_for(2, start), .largest_weight = 11000, .largest_activation = 21760};
+  const bool shares_range = start == Start::kPairProducts;
+  const OperandForm form{.quantizer = quantizer_for(2, start),
+                         .largest_weight = shares_range ? 11000.0F : 32700.0F,
+                         .largest_activation = shares_range ? 21760.0F : 32700.0F,
+                         .movable = shares_range ? 9000.0F : 0.0F};
   return {.per_word = 2, .gemm = &gemm_panel<Kind>, .speed = speed, .a = form, .b = form};
 }
 

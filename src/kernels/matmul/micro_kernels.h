@@ -5,6 +5,7 @@
 // sums in registers. K is divided into blocks, and if the operands are quantized, each block of each row has a scale.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <span>
@@ -47,11 +48,15 @@ struct OperandForm {
   float largest_weight = 0;
   float largest_activation = 0;
   float shift = 0;
+  /// How much of the activations' range may go to the weights, if the kernel makes them share one.
+  float movable = 0;
 
-  Quantizing job(int64_t count, const float* factors, bool are_weights) const {
+  /// `most_unused` is the weights' Equalization::most_unused. Their peaks stand out the more, the higher it is.
+  Quantizing job(int64_t count, const float* factors, bool are_weights, float most_unused = 0) const {
+    const float moved = movable * std::clamp(2 * most_unused - 0.5F, 0.0F, 1.0F);
     return {.count = count,
             .factors = factors,
-            .largest = are_weights ? largest_weight : largest_activation,
+            .largest = are_weights ? largest_weight + moved : largest_activation - moved,
             .shift = shift};
   }
 };

@@ -46,8 +46,8 @@ void read_row(const Matrix& matrix, int64_t row, int64_t k_size, float* out) {
   for (int64_t k = 0; k < k_size; ++k) out[k] = column_at(matrix, k)[row];
 }
 
-/// Picking channels out costs copies and a separate epilogue, so beyond a quarter of them the whole is done in fp32.
-bool is_too_many(std::span<const int64_t> some, int64_t channels) { return std::ssize(some) > channels / 4; }
+/// Beyond this, picking channels out costs more than doing the whole in fp32.
+bool is_too_many(std::span<const int64_t> some, int64_t channels) { return std::ssize(some) > channels * 3 / 4; }
 
 /// The rows of A of another matmul, of which only some are wanted.
 struct PickedRows {
@@ -135,7 +135,7 @@ void NoiseGuard::Tally::add_results(Range positions, Range channels, const float
 bool NoiseGuard::run(const Context& context, const Matmul& problem, const Equalization& equalization, Method method) {
   if (context.arithmetic == Arithmetic::kAsInt8) return method(nullptr).has_value();
   const bool has_channel_rows = problem.a.stored != nullptr;
-  if (is_too_many(equalization.integer_channels, has_channel_rows ? problem.m : problem.n)) return false;
+  if (std::ssize(equalization.integer_channels) > (has_channel_rows ? problem.m : problem.n) / 4) return false;
   if (!run_checked(context, problem, equalization, method)) return false;
   compute_again(context, problem, has_channel_rows, equalization.integer_channels);
   return true;
@@ -151,15 +151,33 @@ bool NoiseGuard::run_checked(const Context& context, const Matmul& problem, cons
   const History before = history.load(std::memory_order_relaxed);
   for (bool wants_tallies = before != History::kNoOutliers;; wants_tallies = true) {
     NoiseGuard guard(context, problem, equalization, wants_tallies);
+    guard.wants_epilogue_ = before == History::kNone || before == History::kRepairs;
     const std::optional<double> unit_variance = method(&guard);
     if (!unit_variance) return false;
-    if (guard.has_even_activations(*unit_variance)) {
-      if (before == History::kNone) history.store(History::kNoOutliers, std::memory_order_relaxed);
-      return true;
-    }
-    if (before != History::kSomeOutliers) history.store(History::kSomeOutliers, std::memory_order_relaxed);
-    if (wants_tallies) return guard.repair(*unit_variance);
+    const bool is_even = guard.has_even_activations(*unit_variance);
+    if (!is_even && !wants_tallies) continue;
+    if (!is_even && !guard.repair(*unit_variance)) return false;
+    const History now = guard.has_repaired_ ? History::kRepairs
+                        : is_even           ? History::kNoOutliers
+                                            : History::kSomeOutliers;
+    if (now > before) history.store(now, std::memory_order_relaxed);
+    guard.run_epilogue();
+    return true;
   }
+}
+
+Matmul NoiseGuard::take_epilogue(Matmul problem) {
+  if (!wants_epilogue_) return problem;
+  epilogue_ = std::exchange(problem_.epilogue, nullptr);
+  problem.epilogue = nullptr;
+  problem.clamp.reset();
+  return problem;
+}
+
+void NoiseGuard::run_epilogue() const {
+  if (epilogue_ == nullptr) return;
+  parallel_ranges(context_.threads, problem_.m, round_up(ceil_div(kStreamGrain, problem_.n), 8),
+                  [&](int64_t begin, int64_t end) { (*epilogue_)({begin, end - begin, 0, problem_.n}); });
 }
 
 NoiseGuard::NoiseGuard(const Context& context, const Matmul& problem, const Equalization& equalization,
@@ -209,23 +227,14 @@ bool NoiseGuard::repair(double unit_variance) {
     allowed(0)[j] += kLeastNoise * static_cast<double>(positions_);
     if (is_noisy(j)) noisy.push_back(j);
   }
-  if (getenv("DBG"))
-    fprintf(stderr, "first %ld x %ld x %ld noisy %zu unused %g\n", positions_, channels_, problem_.k, noisy.size(),
-            equalization_.most_unused);
   if (noisy.empty()) return true;
   // Computing a few positions again reads all the weights. That pays only if many channels are noisy, and K is large.
   constexpr int64_t kLeastK = 256;
   const bool had_outliers = std::ssize(noisy) > channels_ / 16 && problem_.k >= kLeastK && repair_outlier_positions();
   if (had_outliers && has_even_activations(unit_variance)) noisy.clear();
   allow_for_activations(noisy);
-  if (getenv("DBG"))
-    fprintf(stderr, "guard %ld x %ld x %ld noisy %zu outliers %d\n", positions_, channels_, problem_.k, noisy.size(),
-            had_outliers);
-  if (getenv("DBG")) {
-    for (auto j : noisy) fprintf(stderr, "%.1f ", noise(0)[j] / allowed(0)[j]);
-    fprintf(stderr, "\n");
-  }
   if (is_too_many(noisy, channels_)) return false;
+  has_repaired_ = !noisy.empty();
   compute_again(context_, problem_, has_channel_rows_, noisy);
   return true;
 }

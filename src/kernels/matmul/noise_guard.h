@@ -10,7 +10,7 @@
 //    that fp16's rounding of its results would allow. If a few outlier positions make most of the noise, they are
 //    computed again in fp32.
 // 3. Channels that still have too much are also allowed what fp16 would lose in the activations that they use. Those
-//    that remain are computed again in fp32, or the whole matmul is if they are over a quarter of all.
+//    that remain are computed again in fp32, or the whole matmul is if they are most of all.
 #pragma once
 
 #include <atomic>
@@ -52,6 +52,10 @@ class NoiseGuard {
   /// or they are too many.
   static bool run(const Context& context, const Matmul& problem, const Equalization& equalization, Method method);
 
+  /// The matmul for a method to run. Where channels are likely to be computed again it has no epilogue, and the guard
+  /// applies that at the end, since an epilogue is slow on single columns. A method need not call this.
+  Matmul take_epilogue(Matmul problem);
+
   /// If not, the method need only give the sum of `position_noise` to `add_unplaced_noise`.
   bool wants_tallies() const { return wants_tallies_; }
 
@@ -81,6 +85,7 @@ class NoiseGuard {
   bool repair(double unit_variance);
   void clear(size_t slot, Range channels) const;
   void start_totals();
+  void run_epilogue() const;
   bool has_even_activations(double unit_variance) const;
   bool repair_outlier_positions();
   void allow_for_activations(std::vector<int64_t>& channels);
@@ -88,7 +93,10 @@ class NoiseGuard {
   void measure_fp16_errors(Range positions, Range k_range, double* squares) const;
 
   const Context& context_;
-  const Matmul& problem_;
+  Matmul problem_;
+  const TileCallback* epilogue_ = nullptr;  ///< If it was taken from `problem_`.
+  bool wants_epilogue_ = false;
+  bool has_repaired_ = false;
   const Equalization& equalization_;
   bool wants_tallies_;
   bool has_channel_rows_;

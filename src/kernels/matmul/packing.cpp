@@ -47,8 +47,8 @@ bool quantize_rows(const OperandForm& form, const Blocking& blocking, const Gemm
     }
     for (int64_t block = blocks.first; block < blocks.end(); ++block) {
       const Range part = blocking.k_range_of({block, 1});
-      Quantizing job =
-          form.job(part.count, operand.factors != nullptr ? operand.factors + part.first : nullptr, operand.is_weights);
+      Quantizing job = form.job(part.count, operand.factors != nullptr ? operand.factors + part.first : nullptr,
+                                operand.is_weights, operand.most_unused);
       const QuantizedBlock to = out.at(row, block);
       job.shift += operand.shift;
       job.has_scales = out.is_measured || operand.scales != nullptr;
@@ -173,8 +173,9 @@ bool pack_panel(const Blocking& blocking, const GemmOperand& operand, Range rows
   }
   const OperandForm& form = blocking.word.b;
   return !blocking.is_quantized() ||
-         form.quantizer.panel(source, form.job(k_range.count, operand.factors + k_range.first, operand.is_weights),
-                              out);
+         form.quantizer.panel(
+             source, form.job(k_range.count, operand.factors + k_range.first, operand.is_weights, operand.most_unused),
+             out);
 }
 
 bool pack_panel(const Blocking& blocking, const GemmOperand& operand, Range rows, Range blocks,

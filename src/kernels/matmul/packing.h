@@ -34,6 +34,7 @@ struct GemmOperand {
   Matrix matrix;
   const float* factors = nullptr;  ///< Of equalization, if it is to be quantized. Floats in memory may have none.
   bool is_weights = matrix.stored != nullptr;
+  float most_unused = 0;  ///< Of the weights, as OperandForm::job takes it.
   /// For a row-major operand that is integers already: the scale of each row of the weights, or the one scale of the
   /// activations, and what is added to the integers.
   const float* scales = nullptr;

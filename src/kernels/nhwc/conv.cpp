@@ -160,7 +160,7 @@ ConvMethod choose_nhwc_method(Arithmetic arithmetic, const Convolution& conv) {
   MatmulMethod direct = choose_method(arithmetic, windows.problem());
   // Few channels mean raw pixels or samples. Edge filters cancel most of those, and the noise guard would refuse int16.
   if (direct == MatmulMethod::kGemmInt16 && conv.groups * conv.inputs <= 4) direct = MatmulMethod::kGemmFp32;
-  return choose_winograd(arithmetic, windows.conv(), direct).value_or(ConvMethod{ConvAlgorithm::kIm2col, direct});
+  return choose_winograd(arithmetic, windows, direct).value_or(ConvMethod{ConvAlgorithm::kIm2col, direct});
 }
 
 void convolve_nhwc(const Context& context, const Convolution& conv) {

@@ -64,7 +64,7 @@ void convolve_nhwc_dots(const Context& context, const Convolution& conv);
 
 // winograd.cpp
 /// The Winograd method that should be quicker than `direct`, if there is one.
-std::optional<ConvMethod> choose_winograd(Arithmetic arithmetic, const Convolution& conv, MatmulMethod direct);
+std::optional<ConvMethod> choose_winograd(Arithmetic arithmetic, const WindowMatmul& windows, MatmulMethod direct);
 /// Returns false, with the result unspecified, if it declines the values. A transform mixes the inputs of a tile, so an
 /// infinity would reach outputs whose taps never read it.
 bool convolve_winograd(const Context& context, const WindowMatmul& windows, const Matmul& problem, ConvMethod method);

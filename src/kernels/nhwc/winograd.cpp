@@ -73,6 +73,7 @@ class Winograd {
   bool is_quantized() const { return blocking_.is_quantized(); }
 
   void find_filters(const Equalization* equalization) {
+    most_unused_ = equalization != nullptr ? equalization->most_unused : 0;
     const CacheKey key{-1, blocking_.kernels.target, blocking_.word.per_word, points_};
     filters_ =
         &cache_for(*problem_.b.source->cache, key).get<PointFilters>([&] { return transform_filters(equalization); });
@@ -82,6 +83,8 @@ class Winograd {
   bool run(NoiseGuard* guard) {
     if (!filters_->is_finite) return false;
     guard_ = guard;
+    problem_.epilogue = epilogue_;
+    if (guard != nullptr) problem_ = guard->take_epilogue(problem_);
     // A band should stay in half of L2, and be long enough to pay for reading the filters.
     constexpr int64_t kBandBytes = 320 << 10;
     const int64_t tile_bytes =
@@ -173,7 +176,8 @@ class Winograd {
     bool is_finite = true;
     for (int64_t i = 0; i < points_ * blocking_.blocks; ++i) {
       const GemmOperand operand{.matrix = Matrix::row_major(points + i % points_ * point_stride, k_size_),
-                                .is_weights = true};
+                                .is_weights = true,
+                                .most_unused = most_unused_};
       is_finite =
           pack_panel(blocking_, operand, {0, rows.count}, i / points_, out[i % points_].at(panel, i / points_)) &&
           is_finite;
@@ -257,7 +261,7 @@ class Winograd {
         const QuantizedBlock to{words + tile * row_stride + block * blocking_.block_words, point_stride, scales,
                                 reinterpret_cast<Word*>(scales + sides)};
         if (!form.quantizer.rows({.floats = staged + part.first, .stride = staged_stride, .rows = points_},
-                                 form.job(part.count, nullptr, false), to))
+                                 form.job(part.count, nullptr, false, most_unused_), to))
           is_finite_ = false;
       }
     }
@@ -371,7 +375,9 @@ class Winograd {
   static constexpr int64_t kMostBandTiles = 80;
 
   const Convolution& conv_;
-  const Matmul& problem_;
+  Matmul problem_;
+  const TileCallback* epilogue_ = problem_.epilogue;
+  float most_unused_ = 0;
   WinogradTransforms transforms_;
   int points_;
   int64_t k_size_;
@@ -388,7 +394,9 @@ class Winograd {
 
 }  // namespace
 
-std::optional<ConvMethod> choose_winograd(Arithmetic arithmetic, const Convolution& conv, MatmulMethod direct) {
+std::optional<ConvMethod> choose_winograd(Arithmetic arithmetic, const WindowMatmul& windows, MatmulMethod direct) {
+  const Convolution& conv = windows.conv();
+  const Matmul problem = windows.problem();
   const auto is_plain = [](const ConvAxis& axis) { return axis.taps == 3 && axis.stride == 1 && axis.dilation == 1; };
   if (conv.groups != 1 || !is_plain(conv.axes[1]) || !is_plain(conv.axes[2]) || conv.inputs < kLeastDirectChannels ||
       conv.batch * conv.output_size() < kLeastWinogradOutputs)
@@ -416,10 +424,14 @@ std::optional<ConvMethod> choose_winograd(Arithmetic arithmetic, const Convoluti
     least = time;
     best = {algorithm, kind.per_word > 1 ? MatmulMethod::kGemmInt16 : MatmulMethod::kGemmFp32};
   };
+  const bool allows_four = may_quantize(arithmetic) && has_negative(*conv.weight.stored) &&
+                           conv.weight.stored->shape.count() <= kMostWinograd4Weights;
+  // Filters that ignore most of their inputs keep the noise guard busy, which costs more than fp32 does.
+  if (allows_four && arithmetic == Arithmetic::kAsFp16 && conv.outputs >= kLeastDirectChannels &&
+      equalization_of({}, problem.b, problem.n, problem.k).most_unused > 0.5F)
+    return ConvMethod{ConvAlgorithm::kWinograd4, MatmulMethod::kGemmFp32};
   consider(ConvAlgorithm::kWinograd2, direct == MatmulMethod::kGemmFp32 ? kernels.fp32 : kernels.int16);
-  if (may_quantize(arithmetic) && has_negative(*conv.weight.stored) &&
-      conv.weight.stored->shape.count() <= kMostWinograd4Weights)
-    consider(ConvAlgorithm::kWinograd4, kernels.fp32);
+  if (allows_four) consider(ConvAlgorithm::kWinograd4, kernels.fp32);
   return best;
 }
 

@@ -10,7 +10,7 @@ using enum Opcode;
 constexpr Param kHardSwish[] = {{"x", kFloat | kStrided}, {"alpha", kFloat}, {"beta", kFloat}, {"threshold", kFloat}};
 constexpr Param kLeakyReluBy[] = {{"x", kFloat | kStrided}, {"y", kFloat | kStrided}};
 constexpr Param kFakeQuantize[] = {
-    {"x", kFloat | kStrided}, {"scale", kFloat}, {"lowest", kFloat}, {"level_of_nan", kFloat}};
+    {"x", kFloat | kStrided}, {"step", kFloat}, {"scale", kFloat}, {"lowest", kFloat}, {"level_of_nan", kFloat}};
 
 // thresholded_relu(x, threshold) * sigmoid_hard(x, alpha, beta)
 Term hard_swish(const Call& call, Lowering& f) {
@@ -29,11 +29,11 @@ Term leaky_relu_by(const Call& call, Lowering& f) {
   return f.apply(kLeakyRelu, x, f.read(call.tensor("y")));
 }
 
-// dequantize(quantize(x)), for the 256 levels from `lowest` up.
+// dequantize(quantize(x, step), scale), for the 256 levels from `lowest` up.
 Term fake_quantize(const Call& call, Lowering& f) {
   const Term x = read_x(call, f);
   const Term scale = f.number(call.number("scale"));
-  const Term level = f.apply(kRound, f.apply(kDiv, x, scale));
+  const Term level = f.apply(kRound, f.apply(kDiv, x, f.number(call.number("step"))));
   const Term lowest = f.number(call.number("lowest"));
   const Term bounded = f.apply(kClamp, level, lowest, f.number(call.number("lowest") + UINT8_MAX));
   const Term is_number = f.apply(kEqual, x, x);
