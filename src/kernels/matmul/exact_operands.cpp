@@ -81,8 +81,8 @@ bool has_exact_terms(const Matmul& problem) {
           holds_for_all<is_fp16_value>(activations, positions, problem.k));
 }
 
-bool are_fp16_values(const float* values, int64_t count) {
-  return holds_for_all<is_fp16_value>(Matrix::row_major(values, count), 1, count);
+bool are_fp16_values(const Matrix& matrix, int64_t rows, int64_t k_size) {
+  return holds_for_all<is_fp16_value>(matrix, rows, k_size);
 }
 
 bool has_negative(const Constant& weights) { return kind_of(weights).has_negative; }

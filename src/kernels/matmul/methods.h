@@ -72,8 +72,8 @@ bool matmul_sparse(const Context& context, const Matmul& given);
 /// the weights are such, and the activations are fp16 values. One operand is stored.
 bool has_exact_terms(const Matmul& problem);
 
-/// Whether all `count` values are fp16 ones, and some are not zero.
-bool are_fp16_values(const float* values, int64_t count);
+/// Whether all elements are fp16 values, and some are not zero.
+bool are_fp16_values(const Matrix& matrix, int64_t rows, int64_t k_size);
 
 bool has_negative(const Constant& weights);
 

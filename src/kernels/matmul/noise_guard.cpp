@@ -222,8 +222,12 @@ bool NoiseGuard::repair(double unit_variance) {
     std::transform(allowed(0), allowed(0) + channels_, allowed(slot), allowed(0), std::plus());
     std::transform(noise(0), noise(0) + channels_, noise(slot), noise(0), std::plus());
   }
+  // Activations with a large mean repeat the weights' errors at every position, so those do not average out, and can be
+  // several times their expected size. What fp16 loses in such activations covers that, unless it loses nothing.
+  const double share = are_fp16_values(activations_, positions_, problem_.k) ? 1 / kAllowedTimes : 1;
   std::vector<int64_t> noisy;
   for (int64_t j = 0; j < channels_; ++j) {
+    allowed(0)[j] *= share;
     allowed(0)[j] += kLeastNoise * static_cast<double>(positions_);
     if (is_noisy(j)) noisy.push_back(j);
   }

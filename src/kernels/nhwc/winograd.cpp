@@ -424,8 +424,10 @@ std::optional<ConvMethod> choose_winograd(Arithmetic arithmetic, const WindowMat
     least = time;
     best = {algorithm, kind.per_word > 1 ? MatmulMethod::kGemmInt16 : MatmulMethod::kGemmFp32};
   };
+  // The larger tiles divide by 6, so filters that count would not give whole numbers.
   const bool allows_four = may_quantize(arithmetic) && has_negative(*conv.weight.stored) &&
-                           conv.weight.stored->shape.count() <= kMostWinograd4Weights;
+                           conv.weight.stored->shape.count() <= kMostWinograd4Weights &&
+                           equalization_of({}, problem.b, problem.n, problem.k).integer_channels.empty();
   // Filters that ignore most of their inputs keep the noise guard busy, which costs more than fp32 does.
   if (allows_four && arithmetic == Arithmetic::kAsFp16 && conv.outputs >= kLeastDirectChannels &&
       equalization_of({}, problem.b, problem.n, problem.k).most_unused > 0.5F)
