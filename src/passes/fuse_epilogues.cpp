@@ -53,7 +53,14 @@ ValueId add_stage_list(Graph& graph, std::vector<int32_t> words, std::span<const
   return graph.add_constant(make_ints({std::ssize(words)}, words));
 }
 
+/// A layer's bound takes it for granted that finite operands give a finite result.
+bool keeps_results_finite(const Stage& stage) {
+  if (stage.kind == kClamp) return stage.a < INFINITY && stage.b > -INFINITY;
+  return std::isfinite(stage.a) && std::isfinite(stage.b);
+}
+
 void add_stages(Graph& graph, const Op& reader, const Op& layer, const Stages& added) {
+  if (!std::ranges::all_of(added.stages, keeps_results_finite)) return;
   std::vector<int32_t> words = graph.ints(layer.arg("stages")).value_or(std::vector<int32_t>());
   if (words.size() / kStageWords + added.stages.size() > kernels::kMaxStages) return;
   Op fused = layer;
@@ -75,7 +82,8 @@ std::optional<Stages> activation_of(const Graph& graph, const Op& op) {
     return static_cast<float>(value.value_or(0));
   };
   const auto stages = [&](std::vector<Stage> list) {
-    return are_known ? std::optional(Stages{std::move(list)}) : std::nullopt;
+    return are_known && std::ranges::all_of(list, keeps_results_finite) ? std::optional(Stages{std::move(list)})
+                                                                        : std::nullopt;
   };
   if (op.kind == "relu") return stages({{kClamp, 0, kInf}});
   if (op.kind == "relu6") return stages({{kClamp, 0, 6}});

@@ -40,7 +40,7 @@ TEST(FilledScores, AFillHidesAScoreThatIsNotFinite) {
     const TensorMap inputs{{"q", Tensor({rows, 1}, std::vector(rows, 1.0F))},
                            {"k", Tensor({3, 1}, std::vector{1.0F, NAN, 1.0F})},
                            {"v", Tensor({3, 1}, std::vector{2.0F, 100.0F, 4.0F})}};
-    EXPECT_EQ(program.optimized_ops(), "select attention");
+    EXPECT_EQ(program.optimized_ops(), "attention");
     EXPECT_THAT(program.open().predict(inputs).at("y").to_floats(), testing::Each(3.0F));
   }
 }

@@ -209,7 +209,7 @@ TEST(Passes, EinsumAttention) {
     f32[1, 5, 2, 5] p = softmax(x = s3, axis = 1);
     f32[1, 8, 2, 5] y = einsum(values = (v, p), equation = "bchk,bkhq->bchq");
   } -> (y))";
-  expect_ops(text, "transpose transpose transpose transpose transpose attention transpose");
+  expect_ops(text, "transpose transpose transpose transpose attention transpose");
   expect_no("attention", replaced(text, "axis = 1", "axis = 3"));
 }
 
@@ -227,7 +227,7 @@ TEST(Passes, Epilogues) {
   }
   expect_ops(replaced(text, "silu(x = sum)", "gelu(x = sum, mode = \"SIGMOID_APPROXIMATION\")"),
              "fused_linear fused_elementwise");
-  expect_ops(replaced(text, "mul(x = active, y = skip)", "add(x = active, y = skip)"), "fused_linear add");
+  expect_ops(replaced(text, "mul(x = active, y = skip)", "add(x = active, y = skip)"), "fused_linear");
   expect_ops(replaced(text, "-> (y)", "-> (y, layer)"), "linear fused_elementwise");
   expect_ops(R"((f32[2, 6, 9] x) {
     f32[2, 6, 9] layer = conv(x = x, weight = random f16[6, 6, 3], pad_type = "same");
