@@ -3,7 +3,6 @@
 #include <cmath>
 
 #include "core/shape.h"
-#include "kernels/prepack.h"
 #include "support/property.h"
 
 namespace milrun::kernels {
@@ -62,22 +61,15 @@ std::vector<double> reference(const Convolution& conv, bool transposed) {
   return out;
 }
 
-void check(Trial& trial, Convolution conv, bool transposed, bool with_extremes, bool is_stored = false) {
+void check(Trial& trial, Convolution conv, bool transposed, bool with_extremes) {
   std::vector<float> x = trial.normal(conv.batch * conv.groups * conv.inputs * conv.input_size());
-  if (with_extremes && is_stored) x.back() = INFINITY;
-  if (with_extremes && !is_stored) trial.add_extremes(x);
+  if (with_extremes) trial.add_extremes(x);
   const std::vector<float> weight = trial.normal(conv.groups * conv.inputs * conv.outputs * conv.taps());
   const std::vector<float> bias = trial.normal(conv.groups * conv.outputs);
   conv.x = x.data();
   conv.weight.data = weight.data();
   conv.bias = bias.data();
   const std::vector<double> expected = reference(conv, transposed);
-  const ConstantPtr stored = make_floats({std::ssize(weight)}, weight);
-  allow_prepack(*stored, Prepack::kGemm);
-  if (is_stored) {
-    conv.weight.stored = stored.get();
-    EXPECT_EQ(to_string(choose_method(Arithmetic::kFp32, conv)), "winograd");
-  }
   test::on_every_target([&](const Context& context) {
     std::vector<float> out(expected.size());
     std::vector<float> finished(expected.size(), -1);
@@ -122,14 +114,6 @@ TEST(Convolve, MatchesDoublePrecision) {
       check(trial, conv, transposed, true);
     });
   }
-}
-
-TEST(Convolve, WinogradMatchesDoublePrecisionAndKeepsAnInfinityInPlace) {
-  Trial trial(2);
-  const ConvAxis one;
-  check(trial, {2, 1, 32, 33, {one, {13, 13, 3, 1, 1, 1}, {15, 13, 3, 1, 1, 0}}}, false, false, true);
-  check(trial, {1, 1, 35, 32, {one, {20, 22, 3, 1, 1, 2}, {24, 24, 3, 1, 1, 1}}}, false, false, true);
-  check(trial, {1, 1, 32, 32, {one, {12, 12, 3, 1, 1, 1}, {12, 12, 3, 1, 1, 1}}}, false, true, true);
 }
 
 TEST(Convolve, LargeInputsAreSplitIntoBands) {

@@ -56,6 +56,16 @@ std::vector<float> any_pixels(Trial& trial, int64_t count) {
   return values;
 }
 
+/// [images, channels, positions] -> [images, positions, channels]
+template <class T>
+std::vector<T> with_channels_last(const std::vector<T>& values, int64_t images, int64_t channels) {
+  std::vector<T> moved(values.size());
+  const int64_t positions = std::ssize(values) / (images * channels);
+  for (int64_t i = 0; i < std::ssize(values); ++i)
+    moved[i] = values[(i / (positions * channels) * channels + i % channels) * positions + i / channels % positions];
+  return moved;
+}
+
 TEST(Pool, MatchesTheDefinition) {
   test::check_property([](Trial& trial) {
     const auto pooling = static_cast<Pooling>(Trial::between(0, 3));
@@ -78,6 +88,30 @@ TEST(Pool, MatchesTheDefinition) {
   });
 }
 
+TEST(Pool, MatchesTheDefinitionWithTheChannelsLast) {
+  test::check_property([](Trial& trial) {
+    const auto pooling = static_cast<Pooling>(Trial::between(0, 3));
+    const std::array axes{Trial::between(0, 3) == 0 ? any_axis(2) : PoolAxis{}, any_axis(4), any_axis(7)};
+    const int64_t images = Trial::between(1, 2);
+    const int64_t channels = Trial::between(1, 35);
+    const Shape shape{images * channels, axes[0].output, axes[1].output, axes[2].output};
+    const int64_t volume = axes[0].input * axes[1].input * axes[2].input;
+    const std::vector<float> planes = any_pixels(trial, shape[0] * volume);
+    std::vector<double> expected;
+    for (int64_t i = 0; i < shape.count(); ++i) {
+      const Shape place = unflatten(i, shape);
+      expected.push_back(pool_one(pooling, axes, place, planes.data() + place[0] * volume));
+    }
+    expected = with_channels_last(expected, images, channels);
+    const std::vector<float> x = with_channels_last(planes, images, channels);
+    test::on_every_target([&](const Context& context) {
+      std::vector<float> got(expected.size(), 77);
+      pool_nhwc(context, pooling, axes, images, channels, x.data(), got.data());
+      test::require_close(got, expected, 1e-5, 1e-5);
+    });
+  });
+}
+
 TEST(Pool, ThreadsShareALargeInput) {
   const std::array axes{PoolAxis{5, 2, 3, 2}, PoolAxis{37, 19, 3, 2, 1, 1}, PoolAxis{70, 35, 3, 2, 1, 1}};
   const Shape shape{7, 2, 19, 35};
@@ -91,6 +125,8 @@ TEST(Pool, ThreadsShareALargeInput) {
     std::vector<float> got(expected.size());
     pool(context, Pooling::kMax, axes, shape[0], x.data(), got.data());
     test::require_close(got, expected, 0, 0);
+    pool_nhwc(context, Pooling::kMax, axes, 1, shape[0], with_channels_last(x, 1, shape[0]).data(), got.data());
+    test::require_close(got, with_channels_last(expected, 1, shape[0]), 0, 0);
   }));
 }
 
@@ -108,7 +144,7 @@ double interpolate(double y, double x, FunctionRef<double(int64_t, int64_t)> pix
 
 TEST(Resize, MatchesTheDefinition) {
   test::check_property([](Trial& trial) {
-    const Shape from{Trial::one_of({0, 1, 2, 2, 3, 24}), Trial::between(1, 9), Trial::between(1, 40)};
+    const Shape from{Trial::one_of({0, 1, 2, 2, 3, 24, 19}), Trial::between(1, 9), Trial::between(1, 40)};
     const bool doubles = Trial::between(0, 2) == 0;
     const Shape to{from[0], doubles ? 2 * from[1] : Trial::between(0, 20),
                    doubles ? 2 * from[2] : Trial::between(0, 90)};
@@ -133,6 +169,13 @@ TEST(Resize, MatchesTheDefinition) {
       std::vector<float> got(expected.size(), 77);
       resize(context, {from[1], to[1], row_at}, {from[2], to[2], column_at}, from[0], x.data(), got.data());
       test::require_close(got, expected, 1e-5, 1e-5);
+      if (to.count() == 0) return;
+      const int64_t images = from[0] % 2 == 0 ? 2 : 1;
+      const int64_t channels = from[0] / images;
+      std::ranges::fill(got, 77);
+      resize_nhwc(context, {from[1], to[1], row_at}, {from[2], to[2], column_at}, images, channels,
+                  with_channels_last(x, images, channels).data(), got.data());
+      test::require_close(got, with_channels_last(expected, images, channels), 1e-5, 1e-5);
     });
   });
 }

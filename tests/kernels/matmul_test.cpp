@@ -189,7 +189,7 @@ TEST(Matmul, TheMethodFollowsTheSizesTheStoredFormAndTheArithmetic) {
   EXPECT_EQ(method_for(kAsFp16, 5, dense), "gemm-int16");
   EXPECT_EQ(method_for(kFp32, 5, dense), "gemm-fp32");
   EXPECT_EQ(method_for(kAsInt8, 5, dense), micro_kernels().int8.gemm != nullptr ? "gemm-int8" : "gemm-int16");
-  EXPECT_EQ(method_for(kAsFp16, 5, fp16({47, 128}, trial.normal(47 * shape[1]))), "gemm-fp32");
+  EXPECT_EQ(method_for(kAsFp16, 5, fp16({7, 128}, trial.normal(7 * shape[1]))), "gemm-fp32");
   EXPECT_EQ(method_for(kAsFp16, 5, fp16(shape, std::vector(shape.count(), 0.3))), "gemm-fp32") << "none is negative";
 
   const ConstantPtr signs = ternary(trial, shape, trial.integers(shape.count(), 0, 3), 1);

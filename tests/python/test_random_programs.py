@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import milrun
-from random_programs import generate, generate_hard
+from random_programs import generate, generate_hard, generate_image
 from support import MILRUN, run
 
 PER_TEST = 100
@@ -94,8 +94,13 @@ def check_nan(program, path):
 
 @pytest.mark.parametrize(
     ("generate", "check"),
-    [(generate, check_optimised), (generate, check_nan), (generate_hard, check_each_channel)],
-    ids=["optimised as plain", "NaN as plain", "each channel as fp16"],
+    [
+        pytest.param(generate, check_optimised, id="optimised as plain"),
+        pytest.param(generate, check_nan, id="NaN as plain"),
+        pytest.param(generate_image, check_optimised, id="images as plain"),
+        pytest.param(generate_image, check_nan, id="NaN in images as plain"),
+        pytest.param(generate_hard, check_each_channel, id="each channel as fp16"),
+    ],
 )
 def test_random_programs(generate, check, first, tmp_path):
     failures = []
@@ -113,15 +118,18 @@ def test_random_programs(generate, check, first, tmp_path):
         pytest.fail("\n".join(failures), pytrace=False)
 
 
+def steps_of(generate, programs, folder):
+    steps = []
+    for seed in range(programs):
+        program = generate(seed)
+        path, inputs = program.write(folder), folder / "inputs.npz"
+        np.savez(inputs, **program.inputs)
+        steps += json.loads(run(MILRUN, "bench", path, "-i", inputs, "--runs=1", "--profile", "--json"))["steps"]
+    return steps
+
+
 def test_the_programs_set_off_the_fusions(tmp_path):
-    kinds = set()
-    for seed in range(60):
-        path = generate(seed).write(tmp_path)
-        inputs = tmp_path / "inputs.npz"
-        np.savez(inputs, **generate(seed).inputs)
-        profile = json.loads(run(MILRUN, "bench", path, "-i", inputs, "--runs=1", "--profile", "--json"))
-        kinds |= {step["op"] for step in profile["steps"]}
-    assert kinds >= {
+    assert {step["op"] for step in steps_of(generate, 60, tmp_path)} >= {
         "add_to_state_slots",
         "attention",
         "fused_elementwise",
@@ -131,3 +139,10 @@ def test_the_programs_set_off_the_fusions(tmp_path):
         "rotary",
         "write_state_slice",
     }
+
+
+def test_the_image_programs_have_their_channels_put_last(tmp_path):
+    kinds = {step["op"] for step in steps_of(generate_image, 200, tmp_path)}
+    assert kinds >= {"joined_linear", "nhwc_conv", "nhwc_conv_transpose"}
+    for family in ("_pool", "_norm", "_bilinear"):
+        assert any(kind.startswith("nhwc_") and kind.endswith(family) for kind in kinds), family

@@ -2,7 +2,8 @@
 
 from .builder import Builder
 from .decisions import decision, lookup
-from .layers import LAYERS, activation, linear, norm
+from .images import CHANNELS, IMAGE_LAYERS, conv, fake_quantize
+from .layers import LAYERS, activation, arithmetic, linear, norm, softmax
 from .moves import MOVES
 from .ranges import RANGES, hard_input
 
@@ -18,6 +19,24 @@ def generate(seed):
         x = step(builder, x) or x
         if x.size > 20_000:
             break
+    builder.finish(x)
+    return builder
+
+
+def generate_image(seed):
+    """A convolution, and then layers and moves that the order of its result's axes has to be carried through."""
+    builder = Builder(seed)
+    rng = builder.rng
+    builder.length = rng.choice([6, 14])
+    builder.is_flexible = builder.chance(0.3)
+    sizes = rng.choice([[], [1], [5], [13], [13], [2, 5]])
+    x = builder.input([rng.choice([1, 1, 2]), builder.usually(rng.choice(CHANNELS), 1, 3), *sizes, builder.length])
+    x = conv(builder, fake_quantize(builder, x) if builder.chance(0.15) else x)
+    steps = [*IMAGE_LAYERS, arithmetic, linear, norm, softmax, *(MOVES if builder.chance(0.4) else [])]
+    for _ in range(rng.randint(1, 8)):
+        if x.size > 20_000 or x.shape[1] > 200:
+            break
+        x = rng.choice(steps)(builder, x) or x
     builder.finish(x)
     return builder
 

@@ -37,6 +37,7 @@ class Builder:
         self.is_flexible = self.length > 3 and self.chance(0.4)
         self.inputs, self.parameters, self.lines, self.values, self.outputs = {}, [], [], [], []
         self.exact_inputs, self.padding_masks = set(), {}
+        self.filters = {}  # By shape, so that layers with other settings can share them.
         self.weights = bytearray(struct.pack("<II56x", 0, 2))
 
     @property
