@@ -56,7 +56,10 @@ def rounded(weight: Any, compression: str) -> Any:
         palette = weight.flatten().sort().values[((torch.arange(count) + 0.5) / count * weight.numel()).long()]
         return palette[torch.bucketize(weight, (palette[1:] + palette[:-1]) / 2)]
     rows, largest = (weight.flatten(1), 127) if compression == "int8" else (weight.reshape(-1, BLOCK), 7)
-    scale = (rows.abs().amax(1, keepdim=True) / largest).half().float().clamp_min(2**-24)
+    # The scale keeps so few bits that its products with the codes are exact in fp16's 11.
+    steps = 2 ** (11 - largest.bit_length())
+    mantissa, exponent = torch.frexp(rows.abs().amax(1, keepdim=True) / largest)
+    scale = torch.ldexp((mantissa * steps).floor() / steps, exponent).half().float().clamp_min(2**-24)
     return ((rows / scale).round().clamp(-largest, largest) * scale).reshape(weight.shape)
 
 
@@ -85,7 +88,9 @@ def compress(model: Any, compression: str) -> Any:
 
 def quantize_activations(network: Any, inputs: Sequence[Any]) -> Any:
     """The network with 8-bit weights and activations, calibrated on `inputs`."""
-    quantizer = LinearQuantizer(network, LinearQuantizerConfig.from_dict({"global_config": {"milestones": [0, 9, 9, 0]}}))
+    quantizer = LinearQuantizer(
+        network, LinearQuantizerConfig.from_dict({"global_config": {"milestones": [0, 9, 9, 0]}})
+    )
     prepared = quantizer.prepare(example_inputs=tuple(inputs)).eval()
     quantizer.step()
     prepared(*inputs)

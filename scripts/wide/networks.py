@@ -1,5 +1,6 @@
 """The architectures of the wide set that no library at hand provides."""
 
+from itertools import pairwise
 from typing import Any
 
 import torch
@@ -91,7 +92,7 @@ class DiffusionUnet(nn.Module):
         )
         self.halve = nn.ModuleList(nn.Conv2d(width, width, 3, 2, 1) for width in widths[:-1])
         self.double_size = nn.ModuleList(nn.Conv2d(width, width, 3, padding=1) for width in widths[1:])
-        self.up = nn.ModuleList(DiffusionBlock(a + b, a, context) for a, b in zip(widths, widths[1:], strict=False))
+        self.up = nn.ModuleList(DiffusionBlock(a + b, a, context) for a, b in pairwise(widths))
         self.leave = nn.Sequential(nn.GroupNorm(32, widths[0]), nn.SiLU(), nn.Conv2d(widths[0], 4, 3, padding=1))
 
     def forward(self, latent: Any, time: Any, text: Any) -> Any:

@@ -107,7 +107,8 @@ def give_stand_in_weights(network: Any, shapes: Sequence[tuple[int, ...]]) -> No
 
 def fix_position_embeddings(module: Any) -> None:
     """Core ML has no bicubic resize, so developers work the embeddings out beforehand for their one size of image."""
-    resize, known = module.interpolate_pos_encoding, []
+    resize = module.interpolate_pos_encoding
+    known: list[Any] = []
 
     def resize_once(*operands: Any) -> Any:
         if not known:
@@ -120,9 +121,12 @@ def fix_position_embeddings(module: Any) -> None:
 def build(model: WideModel) -> tuple[Any, list[Any]]:
     torch.manual_seed(0)
     network = from_library(model).eval()
-    for module in network.modules():
+    for module in list(network.modules()):
         if hasattr(module, "interpolate_pos_encoding"):
             fix_position_embeddings(module)
+        # A weight norm works the weight out anew for each call, which would undo its rounding.
+        if nn.utils.parametrize.is_parametrized(module, "weight"):
+            nn.utils.parametrize.remove_parametrizations(module, "weight")
     if not model.trained:
         give_stand_in_weights(network, model.shapes)
     if model.source.startswith("timm fastvit"):
