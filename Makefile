@@ -153,16 +153,21 @@ test-trained: all models
 	$(TORCH_ENV)/bin/python -m pytest -q -s -m trained --models=$(MODELS)
 	$(UPSTREAM_PYTHON) -m pytest -q -s -m upstream --models=$(MODELS) tests/python/test_parakeet_trained.py
 
-# About 15 minutes on an idle machine, once the cases and models exist. BENCH takes the options of `python -m bench`.
+# NAMES takes some of the models that `python -m scripts.wide --help` lists. By default all are made, in 2.5 GB.
+.PHONY: wide-models
+wide-models: $(TORCH_ENV)/has-trained
+	$(TORCH_ENV)/bin/python -m scripts.wide $(MODELS)/wide $(NAMES)
+
+# Under 15 minutes on an idle machine, once the cases and models exist. BENCH takes the options of `python -m bench`.
 BENCH ?=
-bench: all models $(TORCH_ENV)/has-bench
+bench: all models wide-models $(TORCH_ENV)/has-bench
+	@scripts/install_packages.sh espeak-ng ffmpeg
 	$(TORCH_ENV)/bin/python -m bench --build $(BUILD) --cases $(CASES) --models $(MODELS) $(BENCH)
 
-# Rewrites its sections of docs/performance.md, in about 5 minutes.
+# Transcribes a batch of clips, and rewrites that figure of docs/performance.md.
 .PHONY: bench-speech
-bench-speech: all models $(TORCH_ENV)/has-bench
+bench-speech: all models
 	@scripts/install_packages.sh espeak-ng ffmpeg time
-	$(TORCH_ENV)/bin/python -m bench.speech --build $(BUILD) --models $(MODELS) peers
 	$(TORCH_ENV)/bin/python -m bench.speech --build $(BUILD) --models $(MODELS) batch
 
 # Checks that time and memory grow in proportion to the work, in about two minutes. See docs/verification.md.

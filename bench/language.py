@@ -1,4 +1,4 @@
-"""Times SmolLM2-135M in milrun and llama.cpp, on the same weights, and rewrites its section of docs/performance.md."""
+"""Times SmolLM2-135M in milrun and llama.cpp, on the same weights. As a command, it only prints the rates."""
 
 import argparse
 import json
@@ -10,17 +10,18 @@ from typing import Any, Literal
 import numpy as np
 
 import milrun
-from bench.page import number, table, write_section
+from bench.engines import INT8, LLAMA, MILRUN, THREADS
+from bench.report import generation_table
+from bench.results import Race
 
 NAME = "HuggingFaceTB/SmolLM2-135M-Instruct"
-THREADS = 2
 TOKENS = 128
 # The model goes on counting, so it does not end early. Digits and spaces are a token each.
 PROMPT = " ".join(map(str, range(10, 53)))[:TOKENS]
 # The folder of milrun's model, and llama.cpp's name for the same form of weights.
 FORMS = {"smollm2": "F16", "smollm2-int4": "Q4_0"}
-TITLES = {"F16": "fp16", "Q4_0": "int4 in blocks of 32"}
-ENGINES: dict[str, Literal["auto", "int8"]] = {"milrun": "auto", "milrun `int8`": "int8"}
+TITLES = {"F16": "fp16", "Q4_0": "int4"}
+ENGINES: dict[str, Literal["auto", "int8"]] = {MILRUN: "auto", INT8: "int8"}
 
 Speeds = tuple[float, float]  # Tokens a second, of prefill and of decoding.
 
@@ -113,35 +114,40 @@ def time_llama(programs: Path, gguf: Path) -> Speeds:
     return best(f"-p {TOKENS} -n 0"), best(f"-p 0 -n {TOKENS} -d {TOKENS}")
 
 
+def race(programs: Path, models: Path, rounds: int) -> dict[str, dict[str, Race]]:
+    """For each form of weights, the time of a token in prefill and in decoding."""
+    ggufs = prepare(models, programs)
+    check_same_model(milrun.TextGenerator(models / "smollm2"), programs, ggufs / "F16.gguf")
+    results = {}
+    for name, form in FORMS.items():
+        ours = {
+            engine: milrun.TextGenerator(models / name, precision=precision, threads=THREADS)
+            for engine, precision in ENGINES.items()
+        }
+        for generator in ours.values():
+            generator.generate(PROMPT, max_tokens=4)
+        speeds: dict[str, list[Speeds]] = {engine: [] for engine in [*ours, LLAMA]}
+        for _ in range(rounds):
+            for engine, generator in ours.items():
+                speeds[engine].append(time_milrun(generator))
+            speeds[LLAMA].append(time_llama(programs, ggufs / f"{form}.gguf"))
+        results[TITLES[form]] = {
+            phase: {
+                engine: {"rounds": [{"median_ms": 1000 / rates[index]} for rates in turns]}
+                for engine, turns in speeds.items()
+            }
+            for index, phase in enumerate(("prefill", "decoding"))
+        }
+    return results
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m bench.language", description=__doc__)
     parser.add_argument("programs", type=Path, help="the folder with llama-bench and llama.cpp's other programs")
     parser.add_argument("--models", type=Path, default=Path(".cache/models"), help="the folder of `make models`")
     parser.add_argument("--rounds", type=int, default=5)
     args = parser.parse_args()
-
-    ggufs = prepare(args.models, args.programs)
-    check_same_model(milrun.TextGenerator(args.models / "smollm2"), args.programs, ggufs / "F16.gguf")
-    rows = []
-    for name, form in FORMS.items():
-        ours = {
-            engine: milrun.TextGenerator(args.models / name, precision=precision, threads=THREADS)
-            for engine, precision in ENGINES.items()
-        }
-        for generator in ours.values():
-            generator.generate(PROMPT, max_tokens=4)
-        speeds: dict[str, list[Speeds]] = {engine: [] for engine in [*ours, "llama.cpp"]}
-        for _ in range(args.rounds):
-            for engine, generator in ours.items():
-                speeds[engine].append(time_milrun(generator))
-            speeds["llama.cpp"].append(time_llama(args.programs, ggufs / f"{form}.gguf"))
-        for engine, rounds in speeds.items():
-            medians = np.median(rounds, axis=0)
-            ratios = np.median(np.array(rounds) / speeds["llama.cpp"], axis=0)
-            cells = [f"{number(rate)} ({ratio:.2f})" for rate, ratio in zip(medians, ratios, strict=True)]
-            rows.append([TITLES[form], engine, *cells])
-            print(" | ".join(rows[-1]), flush=True)
-    write_section("generation", table(["Weights", "Engine", "Prefill, tokens/s", "Decoding, tokens/s"], rows))
+    print(generation_table(race(args.programs, args.models, args.rounds)))
 
 
 if __name__ == "__main__":

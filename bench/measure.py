@@ -1,149 +1,145 @@
 """Times the engines in turn, round after round, so that a machine that drifts slows them alike."""
 
 import json
+import os
 import signal
-import statistics
 import subprocess
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from functools import partial
+from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from bench.cases import SHARED, Case
-from bench.int8_accuracy import hidden_snr_db, pooled_snr_db
+from bench.cases import Case, turbo_encoder
+from bench.engines import BASELINE, FP32, INT8, MILRUN, ONNX_RUNTIME, THREADS, Milrun, Peer, engines_of
+from bench.results import Figures, Race
+from scripts.trained.case import creating
 
-Figures = dict[str, Any]
-Timer = Callable[[], Figures]
 Command = list[str | Path]
 
-THREADS = 2
-SECONDS = 0.4
-PEERS = ("onnxruntime", "openvino")
-VARIANTS = {"milrun": [], "fp32": ["--precision", "fp32"], "int8": ["--precision", "int8"], "one thread": []}
+SECONDS = 0.2
+# These variables turn off the telemetry of OpenVINO and NNCF.
+PEER_ENVIRONMENT = os.environ | {"CI": "true", "NNCF_CI": "1"}
 
 
-def snr_db(case: Case, output: Path) -> float | None:
-    if case.expected is None:
-        return None
-    expected, got = np.load(case.expected).astype(np.float64), np.load(output)
-    return float(10 * np.log10(np.sum(expected**2) / np.sum((expected - got.reshape(expected.shape)) ** 2)))
+@dataclass
+class Entrant:
+    answer: NDArray[Any]
+    # Takes one turn, and returns its figures. An entrant without it is only judged for accuracy.
+    take_turn: Callable[[], Figures] | None
+
+
+def snr_db(expected: NDArray[Any], got: NDArray[Any]) -> float:
+    right = expected.astype(np.float64)
+    with np.errstate(divide="ignore"):
+        return float(10 * np.log10(np.sum(right**2) / np.sum((right - got.reshape(right.shape)) ** 2)))
+
+
+def quantized(model: Path, form: str) -> Path:
+    """Made once, in a process that gives its gigabytes back."""
+    name = "model.xml" if form.startswith("nncf") else "model.onnx"
+    if not (folder := model.with_name(form)).exists():
+        with creating(folder) as unfinished:
+            command: Command = [sys.executable, "-m", "bench.quantize", form, model, unfinished / name]
+            subprocess.run(command, check=True, env=PEER_ENVIRONMENT)
+    return folder / name
 
 
 @contextmanager
-def peer(engine: str, model: Path, case: Case, folder: Path) -> Iterator[Timer | None]:
+def enter_peer(peer: Peer, case: Case, folder: Path) -> Iterator[Entrant | None]:
     """None if the engine cannot read the model."""
-    command = [sys.executable, "-m", "bench.peer", engine, str(model), str(folder / "feed.npz"), str(THREADS)]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
+    assert case.onnx is not None
+    model = quantized(case.onnx, peer.form) if peer.form else case.onnx
+    command: Command = [sys.executable, "-m", "bench.peer", peer.library, model, folder / "feed.npz", str(THREADS)]
+    command += [peer.precision] if peer.precision else []
+    pipe = subprocess.PIPE
+    with subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True, env=PEER_ENVIRONMENT) as process:
 
-        def answer() -> Figures:
+        def read_figures() -> Figures:
             assert process.stdout is not None
             if not (line := process.stdout.readline()):
-                raise RuntimeError(f"{engine} failed on {model}")
+                raise RuntimeError(f"{peer.library} failed on {model}")
             # Its idle threads would otherwise spin through the next engine's turn.
             process.send_signal(signal.SIGSTOP)
             return dict(json.loads(line))
 
-        def time_once() -> Figures:
+        def take_turn() -> Figures:
             process.send_signal(signal.SIGCONT)
             print(SECONDS, file=process.stdin, flush=True)
-            return facts | answer()
+            return facts | read_figures()
 
         try:
-            if "refused" in (facts := answer()):
-                print(f"note: {engine} cannot read {model.name}: {facts['refused']}", file=sys.stderr)
+            if "refused" in (facts := read_figures()):
+                print(f"note: {peer.library} cannot read {model.name}: {facts['refused']}", file=sys.stderr)
                 yield None
             else:
-                facts["snr_db"] = snr_db(case, folder / "peer_output.npy")
-                yield time_once
+                yield Entrant(np.load(folder / "peer_output.npy"), take_turn)
         finally:
             process.kill()
 
 
-def milrun_timer(milrun: Path, variant: str, case: Case, folder: Path) -> Timer:
-    threads = 1 if variant == "one thread" else THREADS
-    arguments: Command = [case.model, "-i", folder / "in", "--threads", str(threads), *case.flags, *VARIANTS[variant]]
-    run = partial(subprocess.run, check=True, capture_output=True)
-    facts: Figures = {}
-    if case.expected is not None and threads == THREADS:
-        run([milrun, "run", *arguments, "-o", folder / variant])
-        facts["snr_db"] = snr_db(case, folder / variant / case.expected.name)
-    return lambda: facts | json.loads(run([milrun, "bench", *arguments, "--json", "--seconds", str(SECONDS)]).stdout)
+def enter_milrun(program: Path, settings: Milrun, case: Case, folder: Path, *length: str) -> Entrant:
+    """Each turn is a new process, whose first call is timed apart. `length` has the options that end a turn."""
+    arguments: Command = [case.model, "-i", folder / "in.npz", *case.flags]
+    arguments += ["--precision", settings.precision, "--threads", str(settings.threads)]
+    tap = ["--tap", case.output] if case.is_tapped else []
+    with TemporaryDirectory() as outputs:
+        subprocess.check_output([program, "run", *arguments, *tap, "-o", outputs])
+        answer = np.load(f"{outputs}/{case.output}.npy")
+    bench: Command = [program, "bench", *arguments, "--json", *length]
+    return Entrant(
+        answer.squeeze().T if case.is_bc1s else answer,
+        (lambda: dict(json.loads(subprocess.check_output(bench)))) if length else None,
+    )
 
 
-def gflop(milrun: Path, case: Case, folder: Path) -> float:
-    """The work of the program's matmuls and convolutions as written, before any pass reduces it."""
-    command: Command = [
-        milrun,
-        "bench",
-        case.model,
-        "-i",
-        folder / "in",
-        *case.flags,
-        "--no-optimize",
-        "--profile",
-        "--json",
-    ]
-    steps = json.loads(subprocess.run([*command, "--runs", "1"], check=True, capture_output=True).stdout)["steps"]
-    matmuls = [step for step in steps if "method" in step or step["op"].endswith("attention")]
-    return float(sum(step["gflop_per_s"] * step["ms"] / 1000 for step in matmuls))
+@contextmanager
+def staged(case: Case) -> Iterator[Path]:
+    """A temporary folder with the inputs of both sides."""
+    with TemporaryDirectory() as name:
+        np.savez(Path(name) / "in.npz", **case.inputs)  # type: ignore[arg-type]
+        np.savez(Path(name) / "feed.npz", **(case.feed or case.inputs))  # type: ignore[arg-type]
+        yield Path(name)
 
 
-def dynamic_int8(case: Case) -> Path:
-    """ONNX Runtime's int8 form of a reference case, as the reference material makes it."""
-    quantized = case.onnx.with_name("model.int8.onnx")
-    if not quantized.exists():
-        script = SHARED / "reference/time_peer.py"
-        subprocess.run(
-            [sys.executable, script, "onnxruntime", case.onnx.parent, "--int8", "--seconds", "0"], check=True
-        )
-    return quantized
+def run_rounds(entrants: Mapping[str, Entrant], case: Case, rounds: int) -> Race:
+    expected = entrants[ONNX_RUNTIME].answer if case.expected is None else case.expected
+    race: Race = {
+        name: {"weights": case.weights, "snr_db": snr_db(expected, entrant.answer), "rounds": []}
+        for name, entrant in entrants.items()
+    }
+    for _ in range(rounds):
+        for name, entrant in entrants.items():
+            if entrant.take_turn:
+                race[name]["rounds"].append(entrant.take_turn())
+    return race
 
 
-def summarize(rounds: list[dict[str, Figures]]) -> Figures:
-    """Medians over the rounds. Each ratio is taken within a round first."""
-
-    def ratios(slow: Callable[[dict[str, Figures]], float], fast: str) -> list[float]:
-        return sorted(slow(figures) / figures[fast]["median_ms"] for figures in rounds)
-
-    def time_of(engine: str) -> Callable[[dict[str, Figures]], float]:
-        return lambda figures: float(figures[engine]["median_ms"])
-
-    summary: Figures = {}
-    for engine, last in rounds[-1].items():
-        medians = {
-            key: statistics.median(figures[engine][key] for figures in rounds) for key in ("median_ms", "load_ms")
-        }
-        summary[engine] = last | medians
-    faster_peer = min(summary.keys() & PEERS, key=lambda engine: summary[engine]["median_ms"])
-    pairs = {"milrun": faster_peer, "fp32": faster_peer, "int8": "onnxruntime int8"}
-    for variant, other in pairs.items():
-        if variant in summary:
-            summary[variant]["speedups"] = ratios(time_of(other), variant)
-    if "one thread" in summary:
-        summary["one thread"]["speedups"] = ratios(time_of("one thread"), "milrun")
-    return summary
+def race_peers(program: Path, name: str, case: Case, rounds: int) -> Race:
+    with staged(case) as folder, ExitStack() as stack:
+        entrants = {}
+        for title, engine in engines_of(name).items():
+            if isinstance(engine, Milrun):
+                entrants[title] = enter_milrun(program, engine, case, folder, "--seconds", str(SECONDS))
+            elif entrant := stack.enter_context(enter_peer(engine, case, folder)):
+                entrants[title] = entrant
+        # docs/verification.md gives the accuracy of the reference programs in each precision.
+        if case.weights == "Stand-in":
+            for title, precision in ((FP32, "fp32"), (INT8, "int8")):
+                if title not in entrants:
+                    entrants[title] = enter_milrun(program, Milrun(precision), case, folder)
+        return run_rounds(entrants, case, rounds)
 
 
-def measure(milrun: Path, case: Case, variants: list[str], rounds: int) -> Figures:
-    with TemporaryDirectory() as name, ExitStack() as stack:
-        folder = Path(name)
-        np.savez(folder / "feed.npz", **case.feed)  # type: ignore[arg-type]
-        (folder / "in").mkdir()
-        for key, array in case.inputs.items():
-            np.save(folder / "in" / key, array)
-        timers = {engine: stack.enter_context(peer(engine, case.onnx, case, folder)) for engine in PEERS}
-        timers |= {variant: milrun_timer(milrun, variant, case, folder) for variant in variants}
-        if "int8" in variants:
-            timers["onnxruntime int8"] = stack.enter_context(peer("onnxruntime", dynamic_int8(case), case, folder))
-        summary = summarize([{engine: timer() for engine, timer in timers.items() if timer} for _ in range(rounds)])
-        if "int8" in variants and "input_ids" in case.inputs:
-            for engine, snr in pooled_snr_db(milrun, case, dynamic_int8(case), folder).items():
-                summary[engine]["snr_db"] = snr
-            for engine, snr in hidden_snr_db(milrun, case, dynamic_int8(case), folder).items():
-                summary[engine]["hidden_snr_db"] = snr
-        return summary | {"gflop": gflop(milrun, case, folder), "weights": case.weights}
+def race_turbo(program: Path, baseline: Path | None, models: Path, rounds: int) -> Race:
+    """A call takes seconds, so a turn is the first call and one more."""
+    case = turbo_encoder(program, models)
+    programs = {MILRUN: program} | ({BASELINE: baseline} if baseline else {})
+    with staged(case) as folder:
+        entrants = {name: enter_milrun(path, Milrun(), case, folder, "--runs", "1") for name, path in programs.items()}
+        return run_rounds(entrants, case, rounds)

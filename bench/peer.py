@@ -1,4 +1,4 @@
-"""Another engine, in a process of its own: python peer.py ENGINE MODEL.onnx FEED.npz THREADS.
+"""Another engine, in a process of its own: python -m bench.peer LIBRARY MODEL FEED.npz THREADS [PRECISION].
 
 It prints one JSON line when it is ready, and one with its times for each line of seconds that it is sent.
 """
@@ -17,9 +17,11 @@ from numpy.typing import NDArray
 
 Arrays = dict[str, NDArray[Any]]
 Call = Callable[[], NDArray[Any]]
+# A call of the model, which returns its first output, and the precision that the engine computes in.
+Loaded = tuple[Call, str]
 
 
-def onnx_runtime(model: str, feed: Arrays, threads: int) -> Call:
+def onnx_runtime(model: str, feed: Arrays, threads: int) -> Loaded:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
@@ -29,10 +31,10 @@ def onnx_runtime(model: str, feed: Arrays, threads: int) -> Call:
     # What the feed lacks is state, which starts as zeros.
     feed = {i.name: feed[i.name] if i.name in feed else np.zeros(i.shape, np.float32) for i in session.get_inputs()}
     feed |= {i.name: feed[i.name].astype(np.int64) for i in session.get_inputs() if i.type == "tensor(int64)"}
-    return lambda: session.run(None, feed)[0]
+    return lambda: session.run(None, feed)[0], "f32"
 
 
-def openvino(model: str, feed: Arrays, threads: int, **settings: str | int) -> Call:
+def openvino(model: str, feed: Arrays, threads: int, precision: str | None = None) -> Loaded:
     import openvino
 
     core = openvino.Core()
@@ -46,9 +48,13 @@ def openvino(model: str, feed: Arrays, threads: int, **settings: str | int) -> C
     feed = {name: array.astype(inputs[name].element_type.to_dtype()) for name, array in feed.items()}
     # Fixed shapes are OpenVINO's fastest setting.
     graph.reshape({name: openvino.PartialShape(array.shape) for name, array in feed.items()})
-    settings |= {"INFERENCE_NUM_THREADS": threads, "PERFORMANCE_HINT": "LATENCY"}
-    request = core.compile_model(graph, "CPU", settings).create_infer_request()
-    return lambda: request.infer(feed, share_inputs=True, share_outputs=True)[0]
+    settings = {"INFERENCE_NUM_THREADS": threads, "PERFORMANCE_HINT": "LATENCY"}
+    if precision:
+        settings["INFERENCE_PRECISION_HINT"] = precision
+    compiled = core.compile_model(graph, "CPU", settings)
+    request = compiled.create_infer_request()
+    chosen = compiled.get_property("INFERENCE_PRECISION_HINT").get_type_name()
+    return lambda: request.infer(feed, share_inputs=True, share_outputs=True)[0], chosen
 
 
 def median_ms(call: Call, seconds: float) -> float:
@@ -67,14 +73,14 @@ def peak_rss_mb() -> float:
 
 
 def main() -> None:
-    engine, model, feed_file, threads = sys.argv[1:]
+    engine, model, feed_file, threads, *hint = sys.argv[1:]
     feed = dict(np.load(feed_file))
     __import__(engine)
     start = time.perf_counter()
-    call = {"onnxruntime": onnx_runtime, "openvino": openvino}[engine](model, feed, int(threads))
+    call, precision = (openvino if engine == "openvino" else onnx_runtime)(model, feed, int(threads), *hint)
     load_ms = 1000 * (time.perf_counter() - start)
     np.save(Path(feed_file).with_name("peer_output.npy"), call())
-    print(json.dumps({"version": sys.modules[engine].__version__.split("-")[0]}), flush=True)
+    print(json.dumps({"version": sys.modules[engine].__version__.split("-")[0], "precision": precision}), flush=True)
     for line in sys.stdin:
         times = {"median_ms": median_ms(call, float(line)), "load_ms": load_ms, "peak_rss_mb": peak_rss_mb()}
         print(json.dumps(times), flush=True)

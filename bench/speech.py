@@ -1,6 +1,5 @@
-"""Times speech to text. The first two commands rewrite their sections of docs/performance.md.
+"""Times `milrun transcribe` on much audio. The first command rewrites its section of docs/performance.md.
 
-peers    whisper-tiny in milrun and in faster-whisper, on the same weights and settings
 batch    hours of audio an hour, on 200 clips in mixed formats
 length   the memory and time that one hour and ten hours take
 """
@@ -8,85 +7,22 @@ length   the memory and time that one hour and ten hours take
 import argparse
 import json
 import random
-import statistics
 import struct
 import subprocess
 import time
-from collections.abc import Callable
-from functools import partial
-from importlib.metadata import version
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
 
 import numpy as np
 
-from bench.page import table, write_section
+from bench.cases import CONVERSATION
+from bench.engines import THREADS
+from bench.page import write_section
 from scripts.trained.case import creating
 from scripts.trained.speech import RATE, SENTENCES, decode, speak
 
-CONVERSATION = Path(__file__).resolve().parents[2] / "shared/corpus/silero-256ms-v6.2.1/02_pyannote_sample.wav"
-THREADS = 2
 # Extension, sample rate and channels.
 FORMS = [("wav", 16000, 1), ("m4a", 44100, 2), ("mp3", 44100, 2), ("flac", 48000, 1), ("ogg", 22050, 1)]
-
-
-def engines(models: Path) -> dict[str, Callable[[Any], int]]:
-    """Each transcribes greedily, with timestamps and without the text before, and returns the number of words."""
-    from faster_whisper import WhisperModel
-
-    import milrun
-
-    if not (converted := models / "whisper-tiny-ctranslate2").exists():
-        from ctranslate2.converters import TransformersConverter
-
-        converter = TransformersConverter("openai/whisper-tiny", copy_files=["tokenizer.json"])
-        # It would pass an argument that only a newer transformers takes.
-        converter.load_model = lambda kind, name, **_: kind.from_pretrained(name)
-        with creating(converted) as folder:
-            converter.convert(str(folder), force=True)
-
-    def ours(transcriber: milrun.Transcriber, audio: Any) -> int:
-        return len(transcriber.transcribe(audio, sample_rate=RATE, language="en", temperature=0).text.split())
-
-    def theirs(model: Any, audio: Any) -> int:
-        segments, _ = model.transcribe(audio, "en", beam_size=1, temperature=0, condition_on_previous_text=False)
-        return sum(len(segment.text.split()) for segment in segments)
-
-    bundle = partial(milrun.Transcriber, models / "whisper-tiny", threads=THREADS)
-    peer = partial(WhisperModel, str(converted), "cpu", cpu_threads=THREADS)
-    return {
-        "milrun": partial(ours, bundle()),
-        "milrun `int8`": partial(ours, bundle(precision="int8")),
-        "faster-whisper fp32": partial(theirs, peer(compute_type="float32")),
-        "faster-whisper int8": partial(theirs, peer(compute_type="int8")),
-    }
-
-
-def peers(args: argparse.Namespace) -> None:
-    runs = engines(args.models)
-    clips = {"A sentence": speak(SENTENCES[:1]), "A conversation": decode(CONVERSATION.read_bytes())}
-    clips["Twelve sentences"] = speak(SENTENCES)
-    for run in runs.values():
-        run(clips["A sentence"])
-    rows = []
-    for name, audio in clips.items():
-        times: dict[str, list[float]] = {engine: [] for engine in runs}
-        words = {}
-        for _ in range(args.rounds):
-            for engine, run in runs.items():
-                time.sleep(0.05)  # The threads of the engine before stop spinning.
-                start = time.perf_counter()
-                words[engine] = run(audio)
-                times[engine].append(time.perf_counter() - start)
-        rows.append([f"{name}, {len(audio) / RATE:.0f} s"])
-        print(rows[-1][0])
-        for engine, seconds in times.items():
-            ratio = statistics.median(a / b for a, b in zip(seconds, times["milrun"], strict=True))
-            print(f"  {engine:20} {statistics.median(seconds):.3f} s  {ratio:.2f} of milrun's  {words[engine]} words")
-            rows[-1].append(f"{statistics.median(seconds):.2f} s" + f" ({ratio:.2f})" * (engine != "milrun"))
-    versions = f"The peer is faster-whisper {version('faster-whisper')}, on CTranslate2 {version('ctranslate2')}."
-    write_section("whisper", f"{table(['Audio', *runs], rows)}\n\n{versions}")
 
 
 def write_clips(folder: Path) -> None:
@@ -161,9 +97,8 @@ def main() -> None:
     parser.add_argument("--build", type=Path, default=Path("build"))
     parser.add_argument("--models", type=Path, default=Path(".cache/models"), help="as scripts.trained fills it")
     commands = parser.add_subparsers(required=True)
-    for function in (peers, batch, length):
+    for function in (batch, length):
         commands.add_parser(function.__name__).set_defaults(function=function)
-    commands.choices["peers"].add_argument("--rounds", type=int, default=5)
     commands.choices["batch"].add_argument("--jobs", type=int, nargs="*", default=[THREADS])
     commands.choices["length"].add_argument("bundles", type=Path, nargs="+", metavar="BUNDLE")
     args = parser.parse_args()

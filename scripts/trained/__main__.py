@@ -18,6 +18,7 @@ RECIPES: Recipes = {
     "smollm2-int4": (language.convert_int4, []),
     "whisper-tiny": (partial(whisper.convert, "openai/whisper-tiny"), []),
     "whisper-tiny.en": (partial(whisper.convert, "openai/whisper-tiny.en"), []),
+    "whisper-small": (partial(whisper.convert, "openai/whisper-small"), []),
     "sentiment": (text.convert_sentiment, []),
     "inference": (text.convert_inference, []),
     "minilm-tokens": (text.convert_minilm_tokens, []),

@@ -6,14 +6,16 @@ import subprocess
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from bench.measure import THREADS, Command, Figures
+from bench.engines import THREADS
+from bench.measure import Command
+from bench.results import Figures
 
 
 def limits(build: Path) -> Figures:
     return dict(json.loads(subprocess.check_output([build / "milrun_limits", str(THREADS)])))
 
 
-def measure_generation(build: Path, folder: Path, rounds: int) -> Figures:
+def measure_bandwidth(build: Path, folder: Path, rounds: int) -> Figures:
     """Times the last of the model's calls, which is one token, from the state that the others leave."""
     model = folder / "model.mlpackage"
     calls = sorted((folder / "in").iterdir(), key=lambda call: int(call.name))
@@ -24,8 +26,10 @@ def measure_generation(build: Path, folder: Path, rounds: int) -> Figures:
         bench: Command = [build / "milrun", "bench", *arguments, calls[-1], "--json", "--seconds", "1"]
         steps = json.loads(subprocess.check_output([*bench, "--profile"]))["steps"]
         gigabytes = sum(step["gb_per_s"] * step["ms"] / 1000 for step in steps if step["op"].endswith("linear"))
-        times, shares = [], []
+        turns = []
         for _ in range(rounds):
-            times.append(json.loads(subprocess.check_output(bench))["median_ms"])
-            shares.append(gigabytes / times[-1] * 1000 / limits(build)["gb_per_s"])
-    return {"median_ms": statistics.median(times), "gigabytes": gigabytes, "share": statistics.median(shares)}
+            rate = gigabytes / json.loads(subprocess.check_output(bench))["median_ms"] * 1000
+            peaks = limits(build)
+            turns.append(peaks | {"share": rate / peaks["gb_per_s"]})
+    medians = {key: statistics.median(turn[key] for turn in turns) for key in ("gflop_per_s", "gb_per_s", "share")}
+    return medians | {"gigabytes": gigabytes}
