@@ -127,13 +127,23 @@ bool is_worth_swapping(const Matmul& problem) {
          (problem.m < problem.n || problem.n * problem.k > 2 * kSharedWords);
 }
 
+int64_t longest_block(const Matmul& problem, const WordKernels& word, const Equalization* equalization) {
+  // Integers that are exact lose nothing in a long block.
+  if (equalization == nullptr) return kBlockWords * word.per_word;
+  // Heavy-tailed filters tend to cancel too. Short blocks give them 6 dB, which spares wav2vec2 most of its repairs.
+  constexpr int64_t kShortBlock = 128;
+  if (word.per_word == 2 && equalization->most_unused > 0.6F) return kShortBlock;
+  // A panel of a column-major B is held as floats while it is quantized.
+  return is_row_major(problem.b) ? kLongBlock : kBlockWords;
+}
+
 class Gemm {
  public:
   Gemm(const Context& context, const Matmul& problem, const WordKernels& word,
        const Equalization* equalization = nullptr, NoiseGuard* guard = nullptr)
       : is_swapped_(is_worth_swapping(problem)),
         problem_(is_swapped_ ? swapped(problem) : problem),
-        blocking_(micro_kernels(), word, problem_.k, is_row_major(problem_.b)),
+        blocking_(micro_kernels(), word, problem_.k, longest_block(problem_, word, equalization)),
         width_(blocking_.kernels.width),
         threads_(threads_for(context, problem.m * problem.n * problem.k)),
         a_{problem_.a},
@@ -146,7 +156,8 @@ class Gemm {
   }
 
   /// Has the operands quantized by the scales that they are known to have. `shift` makes the activations int8.
-  void keep_scales(const float* of_activations, float shift, const float* of_weights) {
+  void keep_scales(const float* of_activations, float shift, const float* of_weights, bool has_words) {
+    a_.has_words = has_words;
     a_.scales = of_activations;
     a_.shift = shift;
     b_.scales = of_weights;
@@ -199,7 +210,8 @@ class Gemm {
 
   const DerivedCache& cache_for_blocking(const Matrix& matrix, int64_t count) const {
     const int64_t variant =
-        (std::countr_zero(static_cast<uint64_t>(blocking_.kernels.target)) * (kLongBlock + 1) + blocking_.block) * 8 +
+        (std::countr_zero(static_cast<uint64_t>(blocking_.kernels.target)) * (4 * kBlockWords + 1) + blocking_.block) *
+            8 +
         blocking_.word.per_word;
     return cache_of(matrix, count, blocking_.k_size, b_.scales != nullptr ? -variant : variant);
   }
@@ -321,8 +333,11 @@ class Gemm {
       clamps_ = problem_.clamp && !tally_ && !skips_zeros_ && !gemm.is_swapped_;
       // This thread's next tile is most likely the next rows, so a weight that is read from its file is prefetched for
       // those during this one. That saves ViT-Base 4% of its time.
-      if (!gemm.is_a_prepacked_) next_weights_ = stored_bytes_of(problem_.a, {rows.end(), rows.count});
-      if (!next_weights_.empty()) weight_bytes_ = std::ssize(next_weights_) / (panels_.count * blocking_.blocks);
+      if (!gemm.is_a_prepacked_) next_rows_ = stored_bytes_of(problem_.a, {rows.end(), rows.count});
+      if (const Matrix& a = problem_.a;
+          a.data != nullptr && !gemm.packed_a_ && a.row_stride == problem_.k && rows.end() + rows.count <= problem_.m)
+        next_rows_ = bytes_at(a.data + rows.end() * a.row_stride, rows.count * a.row_stride);
+      if (!next_rows_.empty()) row_bytes_ = std::ssize(next_rows_) / (panels_.count * blocking_.blocks);
     }
 
     void run() {
@@ -349,11 +364,21 @@ class Gemm {
       }
       int64_t finished = columns_.first;
       for (int64_t panel = panels_.first; panel < panels_.end(); ++panel) {
+        if (gemm_.is_swapped_ && blocks.end() == blocking_.blocks) prefetch_results(gemm_.columns_of(panel));
         for (int64_t block = blocks.first; block < blocks.end(); ++block) multiply_block(panel, blocks, block);
         const int64_t end = gemm_.columns_of(panel).end();
         if (blocks.end() < blocking_.blocks || (end - finished < kEpilogueColumns && end < columns_.end())) continue;
         finish({finished, end - finished});
         finished = end;
+      }
+    }
+
+    /// A transposed tile touches a few cache lines of many rows, which the hardware does not foresee. Prefetching them
+    /// saves ModernBERT 4% of its time.
+    void prefetch_results(Range columns) const {
+      for (int64_t j = columns.first; j < columns.end(); ++j) {
+        const float* row = problem_.out + j * problem_.out_stride + rows_.first;
+        for (int64_t i = 0; i < rows_.count; i += kCacheLine / sizeof(float)) __builtin_prefetch(row + i, 1, 2);
       }
     }
 
@@ -388,9 +413,9 @@ class Gemm {
             (block + 1 == blocking_.blocks ? packed_.at(rows_.end(), 0) : packed_.at(rows_.first, block + 1)).words;
         const int64_t share = rows_.count * packed_.row_stride / panels_.count;
         job.upcoming[1] = bytes_at(next + (panel - panels_.first) * share, share);
-      } else if (weight_bytes_ > 0) {
-        job.upcoming[1] = next_weights_.first(weight_bytes_);
-        next_weights_ = next_weights_.subspan(weight_bytes_);
+      } else if (row_bytes_ > 0) {
+        job.upcoming[1] = next_rows_.first(row_bytes_);
+        next_rows_ = next_rows_.subspan(row_bytes_);
       }
       skips_zeros_ ? multiply_nonzero_rows(job) : blocking_.word.gemm(job);
     }
@@ -465,8 +490,8 @@ class Gemm {
     PackedRows packed_;
     std::optional<NoiseGuard::Tally> tally_;
     double position_noise_ = 0;  ///< Of all its positions, if there is no tally.
-    std::span<const std::byte> next_weights_;
-    int64_t weight_bytes_ = 0;  ///< The share of those that each micro-kernel prefetches.
+    std::span<const std::byte> next_rows_;
+    int64_t row_bytes_ = 0;  ///< The share of those that each micro-kernel prefetches.
     alignas(64) Word own_panel_[kBlockWords * kMaxPanelWidth];
     float own_scales_[kMaxPanelWidth];
     Word own_starts_[kMaxPanelWidth];
@@ -535,7 +560,9 @@ bool suits_exact_int8(const Matmul& problem) {
          (!affine->offset || holds_for_each(*affine->offset, [](float offset) { return offset == 0; }));
 }
 
-void gemm_exact_int8(const Context& context, const Matmul& given) {
+float level_shift(const Grid& grid) { return INT8_MIN - grid.lowest + micro_kernels().int8.a.shift; }
+
+void gemm_exact_int8(const Context& context, const Matmul& given, const RowSource* levels) {
   const Int8Rows& rows = int8_rows_of(given);
   const Grid grid = given.grid.value_or(Grid());
   // The levels are shifted to run from -128, and the bias makes up for that.
@@ -545,8 +572,9 @@ void gemm_exact_int8(const Context& context, const Matmul& given) {
     biases[j] = (given.column_bias != nullptr ? given.column_bias[j] : 0) - shift * grid.scale * rows.sums[j];
   Matmul problem = given;
   problem.column_bias = biases.data();
+  if (levels != nullptr) problem.a = {.source = levels};
   Gemm gemm(context, problem, micro_kernels().int8);
-  gemm.keep_scales(&grid.scale, shift, rows.scales.data());
+  gemm.keep_scales(&grid.scale, shift, rows.scales.data(), levels != nullptr);
   gemm.run();
 }
 

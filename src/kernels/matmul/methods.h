@@ -53,7 +53,10 @@ bool gemm_quantized(const Context& context, const Matmul& problem);
 /// Whether A has a grid, B is prepacked int8 weights with one scale to a row and no offset, and the CPU multiplies
 /// whole bytes.
 bool suits_exact_int8(const Matmul& problem);
-void gemm_exact_int8(const Context& context, const Matmul& problem);
+/// `levels`, if given, stands for A. Each of its elements is a word of four bytes, which are the low bytes of the
+/// values divided by the grid's scale, plus `level_shift`.
+void gemm_exact_int8(const Context& context, const Matmul& problem, const RowSource* levels = nullptr);
+float level_shift(const Grid& grid);
 
 // ternary.cpp
 /// Whether B is a whole constant whose palettes are all {-s, 0, +s}, with enough rows to pay for building the LUTs.

@@ -102,11 +102,11 @@ bool is_packed_by_row(const Blocking& blocking, const Matrix& matrix) {
 
 }  // namespace
 
-Blocking::Blocking(const MicroKernels& kernels, const WordKernels& word, int64_t k_size, bool may_be_long)
+Blocking::Blocking(const MicroKernels& kernels, const WordKernels& word, int64_t k_size, int64_t longest)
     : kernels(kernels), word(word), k_size(k_size) {
   // Blocks start at whole vectors of words.
   const int64_t grain = is_quantized() ? kernels.width / 2 * word.per_word : kernels.width;
-  block = round_up(ceil_div(k_size, ceil_div(k_size, is_quantized() && may_be_long ? kLongBlock : kBlockWords)), grain);
+  block = round_up(ceil_div(k_size, ceil_div(k_size, is_quantized() ? longest : kBlockWords)), grain);
   blocks = ceil_div(k_size, block);
   block_words = block / word.per_word;
   const int64_t last = k_size - (blocks - 1) * block;
@@ -143,6 +143,13 @@ PackedPanels PackedPanels::in(Allocate allocate, const Blocking& blocking, Range
 }
 
 bool pack_rows(const Blocking& blocking, const GemmOperand& operand, Range rows, Range blocks, const PackedRows& out) {
+  for (int64_t block = blocks.first; operand.has_words && block < blocks.end(); ++block) {
+    const Range part = blocking.k_range_of({block, 1});
+    const QuantizedBlock to = out.at(rows.first, block);
+    read_rows(operand.matrix, rows, {part.first / 4, part.count / 4}, reinterpret_cast<float*>(to.words), to.stride);
+    std::fill_n(to.scales, rows.count, *operand.scales);
+  }
+  if (operand.has_words) return true;
   if (blocking.is_quantized()) return quantize_rows(blocking.word.a, blocking, operand, rows, blocks, out);
   for (int64_t block = blocks.first; block < blocks.end(); ++block) {
     read_rows(operand.matrix, rows, blocking.k_range_of({block, 1}),

@@ -10,8 +10,8 @@ namespace milrun::kernels {
 
 /// How K is divided into blocks of about equal size, and how many words each takes.
 struct Blocking {
-  /// A panel of a column-major B is held as floats while it is quantized, so its blocks cannot be long.
-  Blocking(const MicroKernels& kernels, const WordKernels& word, int64_t k_size, bool may_be_long = true);
+  /// `longest` is the most elements in a quantized block.
+  Blocking(const MicroKernels& kernels, const WordKernels& word, int64_t k_size, int64_t longest = kLongBlock);
 
   bool is_quantized() const { return word.per_word > 1; }
 
@@ -39,6 +39,7 @@ struct GemmOperand {
   /// activations, and what is added to the integers.
   const float* scales = nullptr;
   float shift = 0;
+  bool has_words = false;  ///< Whether the elements of such an A are whole words of the micro-kernel.
 };
 
 /// Gives room for that many words, aligned to a cache line.

@@ -143,6 +143,13 @@ class Phase {
   std::optional<WindowMatmul> windows_;
 };
 
+/// Whether a copy of the input with its pad is not much larger than the input, and its windows use much of it.
+bool pads_little(const Convolution& conv) {
+  return conv.taps() > 1 && std::ranges::all_of(conv.axes, [](const ConvAxis& axis) {
+           return (axis.output - 1) * axis.stride + (axis.taps - 1) * axis.dilation < 2 * axis.input + 8;
+         });
+}
+
 Shape strides_of(const Convolution& conv) { return {conv.axes[0].stride, conv.axes[1].stride, conv.axes[2].stride}; }
 
 }  // namespace
@@ -158,6 +165,7 @@ ConvMethod choose_nhwc_method(Arithmetic arithmetic, const Convolution& conv) {
   if (!may_gather_windows(conv) || conv.output_size() == 0) return {ConvAlgorithm::kChannelsFirst};
   const WindowMatmul windows(conv, 0);
   MatmulMethod direct = choose_method(arithmetic, windows.problem());
+  if (direct == MatmulMethod::kGemmExactInt8) return {ConvAlgorithm::kIm2col, direct};
   // Few channels mean raw pixels or samples. Edge filters cancel most of those, and the noise guard would refuse int16.
   if (direct == MatmulMethod::kGemmInt16 && conv.groups * conv.inputs <= 4) direct = MatmulMethod::kGemmFp32;
   return choose_winograd(arithmetic, windows, direct).value_or(ConvMethod{ConvAlgorithm::kIm2col, direct});
@@ -169,6 +177,8 @@ void convolve_nhwc(const Context& context, const Convolution& conv) {
   if (method.algorithm == ConvAlgorithm::kDepthwise) return convolve_nhwc_depthwise(context, conv);
   if (method.algorithm == ConvAlgorithm::kDots) return convolve_nhwc_dots(context, conv);
   if (method.algorithm == ConvAlgorithm::kChannelsFirst) return convolve_between_transposes(context, conv, false);
+  if (method.algorithm == ConvAlgorithm::kIm2col && method.matmul == MatmulMethod::kGemmExactInt8 && pads_little(conv))
+    return convolve_levels(context, conv);
   if (conv.groups == 1) return multiply_nhwc_group(context, conv, method, 0);
   share_tasks(context, conv.groups, conv.batch * conv.output_size() * conv.outputs * conv.inputs * conv.taps(),
               [&](const Context& own, int64_t group) { multiply_nhwc_group(own, conv, method, group); });

@@ -11,8 +11,17 @@ namespace milrun::kernels {
 /// one output channel. Both run over the taps, and within each tap over the input channels of one group.
 class WindowMatmul {
  public:
-  /// It leaves out the taps that only ever meet the pad.
-  WindowMatmul(const Convolution& conv, int64_t group);
+  struct Windows final : RowSource {
+    explicit Windows(const Convolution& conv) : conv(conv) {}
+    void read(Range rows, Range columns, float* out, int64_t stride) const override;
+    const float* find(Range rows, Range columns) const override;
+
+    const Convolution& conv;
+  };
+
+  /// It leaves out the taps that only ever meet the pad. If `filled_inputs` is given, zeros fill each tap of the
+  /// filters to that many channels, and only they are of use.
+  WindowMatmul(const Convolution& conv, int64_t group, int64_t filled_inputs = 0);
   /// For one phase of a transposed convolution, which `conv` describes as a plain one. `taps` are those of the filters.
   WindowMatmul(const Convolution& conv, std::vector<int64_t> taps, int64_t all_taps, const CacheKey& key);
   WindowMatmul(const WindowMatmul&) = delete;
@@ -24,20 +33,13 @@ class WindowMatmul {
   const Convolution& conv() const { return conv_; }
 
  private:
-  struct Windows final : RowSource {
-    explicit Windows(const Convolution& conv) : conv(conv) {}
-    void read(Range rows, Range columns, float* out, int64_t stride) const override;
-    const float* find(Range rows, Range columns) const override;
-
-    const Convolution& conv;
-  };
-
   struct Filters final : RowSource {
     void read(Range rows, Range columns, float* out, int64_t stride) const override;
 
     Matrix weights;  ///< A row for each output channel, or for each input channel if `is_transposed`.
     bool is_transposed = false;
     int64_t inputs = 0;
+    int64_t filled_inputs = 0;
     int64_t all_taps = 0;
     std::vector<int64_t> taps;
   };
@@ -61,6 +63,10 @@ inline constexpr int64_t kLeastDirectChannels = 16;
 void convolve_nhwc_depthwise(const Context& context, const Convolution& conv);
 /// For too few output channels to fill a vector. Each vector holds input channels, which are summed at the end.
 void convolve_nhwc_dots(const Context& context, const Convolution& conv);
+
+// levels.cpp
+/// For a convolution whose matmul `suits_exact_int8`.
+void convolve_levels(const Context& context, const Convolution& conv);
 
 // winograd.cpp
 /// The Winograd method that should be quicker than `direct`, if there is one.

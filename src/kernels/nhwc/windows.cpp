@@ -88,13 +88,21 @@ void gather_windows(const Convolution& given, Range rows, Range columns, float* 
   const int64_t row_size = width.taps * conv.inputs;
   const int64_t first_tap_row = columns.first == 0 ? 0 : columns.first / row_size;
   const int64_t first_tap_z = first_tap_row < height.taps ? 0 : first_tap_row / height.taps;
+  const bool splits = width.taps > 1 && conv.inputs < 32 && width.dilation * conv.x_stride == conv.inputs;
+  const auto outputs_before = [&](int64_t input) {
+    return input <= 0 ? 0 : std::min(width.output, ceil_div(input, width.stride));
+  };
+  const int64_t first_inner = splits ? outputs_before(width.pad) : 0;
+  const int64_t inner_end = splits ? outputs_before(width.input + width.pad - width.taps + 1) : 0;
   for (int64_t position = rows.first; position < rows.end();) {
     const int64_t output_row = position / width.output;
     const int64_t slab = output_row < height.output ? 0 : output_row / height.output;
     const int64_t image = slab < depth.output ? 0 : slab / depth.output;
     OutputRun run{conv.x + image * conv.input_size() * conv.x_stride, slab - image * depth.output,
                   output_row - slab * height.output, position - output_row * width.output};
-    run.count = std::min(rows.end() - position, width.output - run.x);
+    // The outputs whose windows reach into the pad make runs of their own, so that the others are copied in one piece.
+    const int64_t end = run.x < first_inner ? first_inner : run.x < inner_end ? inner_end : width.output;
+    run.count = std::min(rows.end() - position, end - run.x);
     int64_t tap_z = first_tap_z;
     int64_t tap_y = first_tap_row - tap_z * height.taps;
     for (int64_t start = first_tap_row * row_size; start < columns.end(); start += row_size) {
@@ -163,7 +171,7 @@ const float* pad_zeros(int64_t count) {
   return zeros.data();
 }
 
-WindowMatmul::WindowMatmul(const Convolution& conv, int64_t group) {
+WindowMatmul::WindowMatmul(const Convolution& conv, int64_t group, int64_t filled_inputs) {
   std::array<int64_t, 3> firsts{};
   conv_ = without_dead_taps(conv, &firsts);
   const Shape kept{conv_.axes[0].taps, conv_.axes[1].taps, conv_.axes[2].taps};
@@ -174,8 +182,9 @@ WindowMatmul::WindowMatmul(const Convolution& conv, int64_t group) {
   } while (next_index(tap, kept));
   filters_.weights = conv.weights_of(group, conv.inputs * conv.taps(), 1);
   filters_.inputs = conv.inputs;
+  filters_.filled_inputs = std::max(conv.inputs, filled_inputs);
   filters_.all_taps = conv.taps();
-  const CacheKey key{-1, conv.groups, filters_.taps.front(), filters_.taps.back()};
+  const CacheKey key{-1, conv.groups, filters_.taps.front(), filters_.taps.back(), filters_.filled_inputs};
   filters_.cache = &cache_for(conv.weight.stored->derived, key, group, conv.groups);
   windows_.has_many_zeros = conv.inputs * conv_.taps() > 1024 && is_mostly_pad(conv_);
   if (conv.x != nullptr) conv_.x += group * conv.inputs;
@@ -189,13 +198,14 @@ WindowMatmul::WindowMatmul(const Convolution& conv, std::vector<int64_t> taps, i
   filters_.weights.row_stride = conv.outputs * all_taps;
   filters_.is_transposed = true;
   filters_.inputs = conv.inputs;
+  filters_.filled_inputs = conv.inputs;
   filters_.all_taps = all_taps;
   filters_.taps = std::move(taps);
   filters_.cache = &cache_for(conv.weight.stored->derived, key);
 }
 
 Matmul WindowMatmul::problem() const {
-  const int64_t k = conv_.inputs * std::ssize(filters_.taps);
+  const int64_t k = filters_.filled_inputs * std::ssize(filters_.taps);
   return {.m = conv_.batch * conv_.output_size(),
           .n = conv_.outputs,
           .k = k,
@@ -233,14 +243,16 @@ void WindowMatmul::Filters::read(Range rows, Range columns, float* out, int64_t 
   if (is_transposed) read_rows(weights, {0, inputs}, {rows.first * all_taps, input_stride}, stored, input_stride);
   for (int64_t row = 0; row < rows.count; ++row, out += stride) {
     if (!is_transposed) read_rows(weights, {rows.first + row, 1}, {0, inputs * all_taps}, stored, inputs * all_taps);
-    if (!is_transposed && columns.count == inputs * all_taps) {
+    if (!is_transposed && filled_inputs == inputs && columns.count == inputs * all_taps) {
       transpose(stored, all_taps, inputs, all_taps, out, inputs);
       continue;
     }
-    for (int64_t k = columns.first, tap = k / inputs; k < columns.end(); ++tap) {
+    for (int64_t k = columns.first, tap = k / filled_inputs; k < columns.end(); ++tap) {
       const float* from = stored + (is_transposed ? row * all_taps : 0) + taps[tap];
-      for (const int64_t end = std::min(columns.end(), (tap + 1) * inputs); k < end; ++k)
-        out[k - columns.first] = from[(k - tap * inputs) * input_stride];
+      for (const int64_t end = std::min(columns.end(), (tap + 1) * filled_inputs); k < end; ++k) {
+        const int64_t channel = k - tap * filled_inputs;
+        out[k - columns.first] = channel < inputs ? from[channel * input_stride] : 0;
+      }
     }
   }
 }
