@@ -44,7 +44,10 @@ class ScaleCache {
   /// `cache` belongs to the weight with one Blocking.
   ScaleCache(const DerivedCache& cache, int64_t rows, int64_t blocks)
       : record_(cache.get<std::unique_ptr<Record>>([&] { return std::make_unique<Record>(rows * blocks); }).get()),
-        sides_{.scales = record_->scales.data(), .starts = record_->starts.data(), .rows = {0, rows}} {
+        sides_{.scales = record_->scales.data(),
+               .starts = record_->starts.data(),
+               .lengths = record_->lengths.data(),
+               .rows = {0, rows}} {
     status_ = record_->status.load(std::memory_order_acquire);
     is_writer_ = status_ == kEmpty && record_->status.compare_exchange_strong(status_, kBeingWritten);
   }
@@ -66,6 +69,7 @@ class ScaleCache {
       const QuantizedBlock from = packed.at(rows.first, block);
       std::copy_n(from.scales, rows.count, sides_.scales + sides_.index(rows.first, block));
       std::copy_n(from.starts, rows.count, sides_.starts + sides_.index(rows.first, block));
+      std::copy_n(from.lengths, rows.count, sides_.lengths + sides_.index(rows.first, block));
     }
   }
 
@@ -75,10 +79,11 @@ class ScaleCache {
   enum Status : int { kEmpty, kBeingWritten, kWhole };
 
   struct Record {
-    explicit Record(int64_t count) : scales(count), starts(count) {}
+    explicit Record(int64_t count) : scales(count), starts(count), lengths(count) {}
 
     std::vector<float> scales;
     std::vector<Word> starts;
+    std::vector<float> lengths;
     std::atomic<int> status = kEmpty;
   };
 
@@ -111,6 +116,15 @@ struct Split {
   int64_t count;
 };
 
+/// It also takes the cache line from any other core, which a plain prefetch does not.
+void prefetch_to_write(const float* address) {
+#if defined(__x86_64__)
+  asm volatile("prefetchw %0" : : "m"(*address));
+#else
+  __builtin_prefetch(address, 1);
+#endif
+}
+
 template <class T>
 std::span<const std::byte> bytes_at(const T* first, int64_t count) {
   return std::as_bytes(std::span(first, count));
@@ -130,9 +144,10 @@ bool is_worth_swapping(const Matmul& problem) {
 int64_t longest_block(const Matmul& problem, const WordKernels& word, const Equalization* equalization) {
   // Integers that are exact lose nothing in a long block.
   if (equalization == nullptr) return kBlockWords * word.per_word;
-  // Heavy-tailed filters tend to cancel too. Short blocks give them 6 dB, which spares wav2vec2 most of its repairs.
-  constexpr int64_t kShortBlock = 128;
-  if (word.per_word == 2 && equalization->most_unused > 0.6F) return kShortBlock;
+  // Weights with heavy tails lose more to quantizing, and so do the activations that they have learnt to meet. Each
+  // halving of the block gives 3 dB back. Normally distributed weights leave about a quarter unused.
+  if (word.per_word == 2 && problem.k > kBlockWords && equalization->most_unused > 0.3F)
+    return equalization->most_unused > 0.4F ? kLongBlock / 4 : kLongBlock / 2;
   // A panel of a column-major B is held as floats while it is quantized.
   return is_row_major(problem.b) ? kLongBlock : kBlockWords;
 }
@@ -163,7 +178,13 @@ class Gemm {
     b_.scales = of_weights;
   }
 
-  int64_t blocks() const { return blocking_.blocks; }
+  /// What NoiseGuard::Method returns. Each operand adds a variance of a twelfth of its squared scale. The weights count
+  /// as much as the activations if their blocks have the full length, and more if their peaks hold them below that.
+  double unit_variance() const {
+    const auto weights = static_cast<double>((a_.is_weights ? problem_.m : problem_.n) * problem_.k);
+    return (1 + std::max(1.0, weight_noise_ * kInt16Length * kInt16Length / weights)) /
+           static_cast<double>(12 * blocking_.blocks);
+  }
 
   /// Returns false if a value was too large to quantize.
   bool run() {
@@ -334,9 +355,6 @@ class Gemm {
       // This thread's next tile is most likely the next rows, so a weight that is read from its file is prefetched for
       // those during this one. That saves ViT-Base 4% of its time.
       if (!gemm.is_a_prepacked_) next_rows_ = stored_bytes_of(problem_.a, {rows.end(), rows.count});
-      if (const Matrix& a = problem_.a;
-          a.data != nullptr && !gemm.packed_a_ && a.row_stride == problem_.k && rows.end() + rows.count <= problem_.m)
-        next_rows_ = bytes_at(a.data + rows.end() * a.row_stride, rows.count * a.row_stride);
       if (!next_rows_.empty()) row_bytes_ = std::ssize(next_rows_) / (panels_.count * blocking_.blocks);
     }
 
@@ -346,6 +364,7 @@ class Gemm {
       if (skips_zeros_)
         start_sums(problem_, {rows_.first, rows_.count, columns_.first, columns_.count}, sums_, stride_);
       for (int64_t i = 0; i < chunks.count; ++i) multiply_chunk(chunks[i]);
+      if (weight_noise_ > 0) gemm_.weight_noise_.fetch_add(weight_noise_, std::memory_order_relaxed);
       if (position_noise_ > 0) gemm_.guard_->add_unplaced_noise(position_noise_);
     }
 
@@ -355,11 +374,11 @@ class Gemm {
       packed_ = gemm_.packed_a_ ? *gemm_.packed_a_ : gemm_.room_for_rows(reserving(scratch), rows_, blocks);
       if (!gemm_.packed_a_) gemm_.pack_a(rows_, blocks, packed_, columns_.first == 0);
       for (int64_t block = blocks.first; block < blocks.end() && gemm_.guard_ != nullptr; ++block) {
-        const float* scales = packed_.at(rows_.first, block).scales;
+        const QuantizedBlock of_a = packed_.at(rows_.first, block);
         if (!gemm_.a_.is_weights) {
-          note_noise(block, {columns_, gemm_.packed_b_ ? scales_of_b(block) : nullptr}, {rows_, scales});
+          note_noise(block, {columns_, gemm_.packed_b_ ? block_of_b(block) : QuantizedBlock()}, {rows_, of_a});
         } else if (gemm_.packed_b_) {
-          note_noise(block, {rows_, scales}, {columns_, scales_of_b(block)});
+          note_noise(block, {rows_, of_a}, {columns_, block_of_b(block)});
         }
       }
       int64_t finished = columns_.first;
@@ -367,22 +386,24 @@ class Gemm {
         if (gemm_.is_swapped_ && blocks.end() == blocking_.blocks) prefetch_results(gemm_.columns_of(panel));
         for (int64_t block = blocks.first; block < blocks.end(); ++block) multiply_block(panel, blocks, block);
         const int64_t end = gemm_.columns_of(panel).end();
-        if (blocks.end() < blocking_.blocks || (end - finished < kEpilogueColumns && end < columns_.end())) continue;
+        if (blocks.end() < blocking_.blocks ||
+            (!gemm_.is_swapped_ && end - finished < kEpilogueColumns && end < columns_.end()))
+          continue;
         finish({finished, end - finished});
         finished = end;
       }
     }
 
     /// A transposed tile touches a few cache lines of many rows, which the hardware does not foresee. Prefetching them
-    /// saves ModernBERT 4% of its time.
+    /// saves ModernBERT 2% of its time.
     void prefetch_results(Range columns) const {
       for (int64_t j = columns.first; j < columns.end(); ++j) {
         const float* row = problem_.out + j * problem_.out_stride + rows_.first;
-        for (int64_t i = 0; i < rows_.count; i += kCacheLine / sizeof(float)) __builtin_prefetch(row + i, 1, 2);
+        for (int64_t i = 0; i < rows_.count; i += kCacheLine / sizeof(float)) prefetch_to_write(row + i);
       }
     }
 
-    const float* scales_of_b(int64_t block) const { return gemm_.packed_b_->at(panels_.first, block).scales; }
+    QuantizedBlock block_of_b(int64_t block) const { return gemm_.packed_b_->at(panels_.first, block); }
 
     void multiply_block(int64_t panel, Range blocks, int64_t block) {
       const Range columns = gemm_.columns_of(panel);
@@ -400,12 +421,12 @@ class Gemm {
         job.panel = gemm_.packed_b_->at(panel, block);
         if (gemm_.is_b_prepacked_ || gemm_.is_b_large()) job.upcoming[0] = panel_after(panel, blocks, block);
       } else {
-        job.panel = {own_panel_, 0, own_scales_, own_starts_};
+        job.panel = {own_panel_, 0, own_scales_, own_starts_, own_lengths_};
         gemm_.note(pack_panel(blocking_, gemm_.b_, columns, block, job.panel));
         if (gemm_.guard_ != nullptr && gemm_.a_.is_weights) {
-          note_noise(block, {rows_, job.a.scales}, {columns, own_scales_});
+          note_noise(block, {rows_, job.a}, {columns, job.panel});
         } else if (tally_) {
-          tally_->add_noise(columns, own_scales_, kInt16Noise * sum_of_squares(job.a.scales, rows_.count));
+          tally_->add_block(columns, job.panel, rows_.count, job.a);
         }
       }
       if (gemm_.is_a_prepacked_) {
@@ -445,22 +466,24 @@ class Gemm {
     /// Some rows of an operand, with their scales in one block.
     struct Scales {
       Range rows;
-      const float* values;
+      QuantizedBlock block;
     };
 
     void note_noise(int64_t block, Scales channels, Scales positions) {
+      if (positions.rows.first == 0 && channels.block.scales != nullptr)
+        weight_noise_ += sum_of_squares(channels.block.scales, channels.rows.count);
       const bool is_first = channels.rows.first == 0;
       if (!tally_ && !is_first) return;
-      const double squares = sum_of_squares(positions.values, positions.rows.count);
       if (!tally_) {
-        position_noise_ += squares;
+        position_noise_ += sum_of_squares(positions.block.scales, positions.rows.count);
         return;
       }
-      if (channels.values != nullptr) tally_->add_noise(channels.rows, channels.values, kInt16Noise * squares);
+      if (channels.block.scales != nullptr)
+        tally_->add_block(channels.rows, channels.block, positions.rows.count, positions.block);
       if (!is_first) return;
       double* noise = gemm_.guard_->position_noise() + positions.rows.first;
       if (block == 0) std::fill_n(noise, positions.rows.count, 0.0);
-      add_column_squares({positions.values, 0, 1, positions.rows.count}, 1, noise);
+      add_column_squares({positions.block.scales, 0, 1, positions.rows.count}, 1, noise);
     }
 
     void finish(Range columns) {
@@ -489,11 +512,13 @@ class Gemm {
     float* sums_ = nullptr;
     PackedRows packed_;
     std::optional<NoiseGuard::Tally> tally_;
+    double weight_noise_ = 0;
     double position_noise_ = 0;  ///< Of all its positions, if there is no tally.
     std::span<const std::byte> next_rows_;
     int64_t row_bytes_ = 0;  ///< The share of those that each micro-kernel prefetches.
     alignas(64) Word own_panel_[kBlockWords * kMaxPanelWidth];
     float own_scales_[kMaxPanelWidth];
+    float own_lengths_[kMaxPanelWidth];
     Word own_starts_[kMaxPanelWidth];
   };
 
@@ -513,6 +538,7 @@ class Gemm {
   bool is_a_prepacked_ = false;
   bool is_b_prepacked_ = false;
   std::atomic<bool> is_finite_ = true;
+  alignas(64) std::atomic<double> weight_noise_ = 0;  ///< The sum of the squared scales of the weights.
 };
 
 /// For each row of int8 weights.
@@ -560,6 +586,8 @@ bool suits_exact_int8(const Matmul& problem) {
          (!affine->offset || holds_for_each(*affine->offset, [](float offset) { return offset == 0; }));
 }
 
+const float* int8_scales(const Matmul& problem) { return int8_rows_of(problem).scales.data(); }
+
 float level_shift(const Grid& grid) { return INT8_MIN - grid.lowest + micro_kernels().int8.a.shift; }
 
 void gemm_exact_int8(const Context& context, const Matmul& given, const RowSource* levels) {
@@ -592,8 +620,7 @@ bool gemm_quantized(const Context& context, const Matmul& problem) {
   return NoiseGuard::run(context, problem, equalization, [&](NoiseGuard* guard) -> std::optional<double> {
     Gemm gemm(context, guard != nullptr ? guard->take_epilogue(problem) : problem, word, &equalization, guard);
     if (!gemm.run()) return std::nullopt;
-    // Each of the two operands adds a variance of a twelfth of its squared scale.
-    return 2.0 / static_cast<double>(12 * gemm.blocks());
+    return gemm.unit_variance();
   });
 }
 

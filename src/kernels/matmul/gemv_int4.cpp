@@ -45,7 +45,7 @@ namespace {
 /// The columns that share a scale, in the copy of the weights and in the activations.
 constexpr int64_t kBlock = 32;
 
-struct QuantizedBlock {
+struct QuantizedRun {
   /// For each eight activations: the high and the low bytes of the even ones, then those of the odd ones.
   std::int32_t words[kBlock / 2];
   float scale;
@@ -64,9 +64,9 @@ struct Strips {
 struct Int4Kernels {
   int64_t channels = 0;  ///< In a strip. It is 0 on the instruction sets that have no such kernels.
   /// Returns false if a value is not finite.
-  bool (*quantize)(const float* x, int64_t blocks, QuantizedBlock* out) = nullptr;
+  bool (*quantize)(const float* x, int64_t blocks, QuantizedRun* out) = nullptr;
   /// Adds to a sum for each channel.
-  void (*add_dots)(const QuantizedBlock* x, const Strips& strips, float* sums) = nullptr;
+  void (*add_dots)(const QuantizedRun* x, const Strips& strips, float* sums) = nullptr;
 };
 
 }  // namespace
@@ -88,14 +88,14 @@ constexpr int64_t kChannels = 2 * kLanes;
 /// The largest activation of a block becomes this. With 128 more, it is still an int16.
 constexpr float kLargest = 32600;
 
-bool quantize_blocks(const float* x, int64_t blocks, QuantizedBlock* out) {
+bool quantize_blocks(const float* x, int64_t blocks, QuantizedRun* out) {
   constexpr int kVectors = kBlock / kLanes;
   alignas(16) static constexpr uint8_t kOrder[] = {1, 5, 9, 13, 0, 4, 8, 12, 3, 7, 11, 15, 2, 6, 10, 14};
   const Floats d;
   const hn::Rebind<int16_t, Floats> shorts;
   const hn::Repartition<uint8_t, decltype(shorts)> bytes;
   auto squares = hn::Zero(d);
-  for (const QuantizedBlock* end = out + blocks; out != end; ++out, x += kBlock) {
+  for (const QuantizedRun* end = out + blocks; out != end; ++out, x += kBlock) {
     auto top = hn::Set(d, 1e-30F);
 #pragma GCC unroll 4
     for (int i = 0; i < kVectors; ++i) top = hn::Max(top, hn::Abs(hn::LoadU(d, x + i * kLanes)));
@@ -144,7 +144,7 @@ HWY_INLINE hn::Vec<Ints> join(hn::Vec<Ints> high, hn::Vec<Ints> low) {
 }
 
 template <bool kHasVnni>
-void add_dots(const QuantizedBlock* row, const Strips& given, float* sums) {
+void add_dots(const QuantizedRun* row, const Strips& given, float* sums) {
   const Floats d;
   const Ints di;
   const Strips strips = given;
@@ -155,7 +155,7 @@ void add_dots(const QuantizedBlock* row, const Strips& given, float* sums) {
   const auto* words = reinterpret_cast<const int32_t*>(strips.bytes);
   for (int64_t strip = 0; strip < strips.count; ++strip, sums += kChannels) {
     hn::Vec<Floats> totals[2] = {hn::LoadU(d, sums), hn::LoadU(d, sums + kLanes)};
-    for (const QuantizedBlock* x = row; x != row + strips.blocks; ++x) {
+    for (const QuantizedRun* x = row; x != row + strips.blocks; ++x) {
       hn::Vec<Ints> high[2] = {hn::Zero(di), hn::Zero(di)};
       hn::Vec<Ints> low[2] = {hn::Zero(di), hn::Zero(di)};
 #pragma GCC unroll 9
@@ -304,7 +304,7 @@ Int4Copy make_copy(const Context& context, const Matmul& problem, int64_t strip_
 
 /// Quantizing adds a twelfth of the squared scale to the variance of each activation, and equalization would multiply
 /// that by the mean square of its column of weights.
-bool keeps_accuracy(const float* x, const QuantizedBlock* quantized, const Int4Copy& copy) {
+bool keeps_accuracy(const float* x, const QuantizedRun* quantized, const Int4Copy& copy) {
   const int64_t k_size = copy.strips.blocks * kBlock;
   const std::span rms(reinterpret_cast<const float*>(copy.strips.bytes + copy.strips.count * copy.strip_bytes), k_size);
   const float* powers = rms.data() + k_size;
@@ -346,7 +346,7 @@ bool gemv_int4(const Context& context, const Gemv& gemv) {
 
   const int64_t blocks = copy.strips.blocks;
   thread_local Buffer scratch;
-  auto* quantized = scratch.reserve_for<QuantizedBlock>(problem.m * blocks);
+  auto* quantized = scratch.reserve_for<QuantizedRun>(problem.m * blocks);
   for (int64_t i = 0; i < problem.m; ++i) {
     if (!kernels.quantize(gemv.x + i * gemv.x_stride, blocks, quantized + i * blocks)) return false;
   }

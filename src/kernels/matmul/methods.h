@@ -57,6 +57,8 @@ bool suits_exact_int8(const Matmul& problem);
 /// values divided by the grid's scale, plus `level_shift`.
 void gemm_exact_int8(const Context& context, const Matmul& problem, const RowSource* levels = nullptr);
 float level_shift(const Grid& grid);
+/// The scale of each row of such weights.
+const float* int8_scales(const Matmul& problem);
 
 // ternary.cpp
 /// Whether B is a whole constant whose palettes are all {-s, 0, +s}, with enough rows to pay for building the LUTs.

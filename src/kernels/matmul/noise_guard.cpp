@@ -18,7 +18,7 @@ namespace {
 
 /// How many times the power of fp16's noise an integer kernel may make. On operands of uniform size, int16 makes 0.9
 /// times that of rounding the result alone.
-constexpr double kAllowedTimes = 4;
+constexpr double kAllowedTimes = 3;
 /// Rounding to fp16 adds noise of 4.4e-8 of a value's power, on average.
 constexpr double kAllowedNoise = kAllowedTimes * 4.4e-8;
 /// Columns are taken in groups of a vector.
@@ -66,9 +66,10 @@ struct PickedRows {
 /// Computes some rows of the result in fp32, or else some columns.
 void compute_again(const Context& context, const Matmul& given, bool are_rows, std::span<const int64_t> all) {
   // In pieces, so that the copies of operands and results stay small.
-  constexpr int64_t kPiece = 64;
-  for (; !all.empty(); all = all.subspan(std::min(kPiece, std::ssize(all)))) {
-    const std::span<const int64_t> picks = all.first(std::min(kPiece, std::ssize(all)));
+  const int64_t most =
+      std::max<int64_t>(32, (int64_t{1} << 20) / std::max(given.k, are_rows ? given.n : given.m) / 32 * 32);
+  for (; !all.empty(); all = all.subspan(std::min(most, std::ssize(all)))) {
+    const std::span<const int64_t> picks = all.first(std::min(most, std::ssize(all)));
     Matmul piece = are_rows ? given : swapped(given);
     thread_local Buffer operands;
     thread_local Buffer results;
@@ -120,6 +121,12 @@ NoiseGuard::Tally::~Tally() {
 
 void NoiseGuard::Tally::add_noise(Range channels, const float* scales, double factor) {
   add_column_squares({scales, 0, 1, channels.count}, factor, guard_.noise(slot_) + channels.first);
+}
+
+void NoiseGuard::Tally::add_block(Range channels, const QuantizedBlock& weights, int64_t positions,
+                                  const QuantizedBlock& activations, double times) {
+  add_noise(channels, weights.scales, times / 12 * sum_of_squares(activations.lengths, positions));
+  add_noise(channels, weights.lengths, times / 12 * sum_of_squares(activations.scales, positions));
 }
 
 void NoiseGuard::Tally::add_results(Range positions, Range channels, const float* results, int64_t stride,

@@ -19,6 +19,7 @@
 #include <vector>
 
 #include "kernels/matmul/equalization.h"
+#include "kernels/matmul/quantize.h"
 #include "kernels/matrix.h"
 
 namespace milrun::kernels {
@@ -36,6 +37,10 @@ class NoiseGuard {
 
     /// Notes noise of variance factor * scales[j]^2, summed over the tile's positions, in each of `channels`.
     void add_noise(Range channels, const float* scales, double factor);
+    /// Notes the noise of one block in int16, `times` over. The rounding errors of each operand have a variance of a
+    /// twelfth of its squared scale, and meet the other operand.
+    void add_block(Range channels, const QuantizedBlock& weights, int64_t positions, const QuantizedBlock& activations,
+                   double times = 1);
     /// `results` is a part of the tile before its epilogue, with a row for each channel or else for each position.
     void add_results(Range positions, Range channels, const float* results, int64_t stride, bool has_channel_rows);
 

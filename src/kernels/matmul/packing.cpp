@@ -69,6 +69,7 @@ bool quantize_rows(const OperandForm& form, const Blocking& blocking, const Gemm
 BlockScales scales_in(Word* room, Range rows, Range blocks) {
   return {.scales = reinterpret_cast<float*>(room),
           .starts = room + rows.count * blocks.count,
+          .lengths = reinterpret_cast<float*>(room + 2 * rows.count * blocks.count),
           .rows = rows,
           .first_block = blocks.first};
 }
@@ -91,6 +92,7 @@ bool pack_row_major_panel(const Blocking& blocking, const GemmOperand& operand, 
     if (!blocking.is_quantized()) continue;
     std::fill(std::copy_n(from.scales, rows.count, to.scales), to.scales + width, 0.0F);
     std::fill(std::copy_n(from.starts, rows.count, to.starts), to.starts + width, 0);
+    std::fill(std::copy_n(from.lengths, rows.count, to.lengths), to.lengths + width, 0.0F);
   }
   return is_finite;
 }
@@ -115,7 +117,7 @@ Blocking::Blocking(const MicroKernels& kernels, const WordKernels& word, int64_t
 
 PackedRows PackedRows::in(Allocate allocate, const Blocking& blocking, Range rows, Range blocks) {
   const int64_t pieces = rows.count * blocks.count;
-  auto* words = allocate(pieces * (blocking.block_words + 2));
+  auto* words = allocate(pieces * (blocking.block_words + 3));
   return {.words = words,
           .row_stride = blocking.block_words,
           .block_stride = rows.count * blocking.block_words,
@@ -132,7 +134,7 @@ PackedRows PackedRows::in_place(const float* data, int64_t stride, const Blockin
 PackedPanels PackedPanels::in(Allocate allocate, const Blocking& blocking, Range panels) {
   const int64_t width = blocking.kernels.width;
   const int64_t panel_words = width * ((blocking.blocks - 1) * blocking.block_words + blocking.last_words);
-  auto* words = allocate(panels.count * (panel_words + 2 * width * blocking.blocks));
+  auto* words = allocate(panels.count * (panel_words + 3 * width * blocking.blocks));
   return {.words = words,
           .width = width,
           .block_words = width * blocking.block_words,

@@ -49,12 +49,18 @@ inline auto reserving(Buffer& buffer) {
   return [&buffer](int64_t words) { return buffer.reserve_for<Word>(words); };
 }
 
-/// The scales and the starts of some blocks of some rows, block after block.
+/// The scales, starts and lengths of some blocks of some rows, block after block.
 struct BlockScales {
   int64_t index(int64_t row, int64_t block) const { return (block - first_block) * rows.count + (row - rows.first); }
 
+  QuantizedBlock with(Word* words, int64_t stride, int64_t row, int64_t block) const {
+    const int64_t at = index(row, block);
+    return {.words = words, .stride = stride, .scales = scales + at, .starts = starts + at, .lengths = lengths + at};
+  }
+
   float* scales = nullptr;
   Word* starts = nullptr;
+  float* lengths = nullptr;
   Range rows;
   int64_t first_block = 0;
 };
@@ -69,7 +75,7 @@ struct PackedRows {
   QuantizedBlock at(int64_t row, int64_t block) const {
     Word* first = words + (row - first_row) * row_stride + (block - first_block) * block_stride;
     if (sides.scales == nullptr) return {first, row_stride};
-    return {first, row_stride, sides.scales + sides.index(row, block), sides.starts + sides.index(row, block)};
+    return sides.with(first, row_stride, row, block);
   }
 
   Word* words = nullptr;
@@ -86,9 +92,7 @@ struct PackedPanels {
   static PackedPanels in(Allocate allocate, const Blocking& blocking, Range panels);
 
   QuantizedBlock at(int64_t panel, int64_t block) const {
-    const int64_t side = sides.index(panel * width, block);
-    return {words + (panel - first_panel) * panel_words + block * block_words, 0, sides.scales + side,
-            sides.starts + side};
+    return sides.with(words + (panel - first_panel) * panel_words + block * block_words, 0, panel * width, block);
   }
 
   Word* words = nullptr;

@@ -145,7 +145,7 @@ class FourRows {
   }
 
   /// Writes the scales, and returns the sums of squares.
-  HWY_INLINE auto measure(float largest, float* scales) const {
+  HWY_INLINE auto measure(float largest, float* scales, float* lengths) const {
     const Floats d;
     FloatVector squares[kFour] = {hn::Zero(d), hn::Zero(d), hn::Zero(d), hn::Zero(d)};
     FloatVector peaks[kFour] = {hn::Zero(d), hn::Zero(d), hn::Zero(d), hn::Zero(d)};
@@ -164,6 +164,7 @@ class FourRows {
     const hn::Full128<float> four;
     const auto total = fold_four(d, squares, Adding());
     store_rows(four, scale_of(four, total, fold_four(d, peaks, Larger()), largest), rows_, scales);
+    if (lengths != nullptr) store_rows(four, hn::Sqrt(total), rows_, lengths);
     return total;
   }
 
@@ -233,13 +234,13 @@ class FourRows {
 
 template <class Element, bool kHasFactors>
 HWY_NOINLINE bool measure_rows(const Element* from, int64_t stride, int64_t rows, const Quantizing& given,
-                               float* scales) {
+                               float* scales, float* lengths) {
   const Quantizing job = given;
   const hn::Full128<float> four;
   auto total = hn::Zero(four);
   for (int64_t i = 0; i < rows; i += kFour) {
     const FourRows<Element, kHasFactors> four_rows(from + i * stride, stride, rows - i, job);
-    total = hn::Add(total, four_rows.measure(job.largest, scales + i));
+    total = hn::Add(total, four_rows.measure(job.largest, scales + i, lengths != nullptr ? lengths + i : nullptr));
   }
   return hn::AllTrue(four, hn::IsFinite(total));
 }
@@ -269,7 +270,9 @@ bool quantize_rows_of(const Element* from, int64_t stride, int64_t rows, const Q
   bool is_finite = true;
   for (int64_t i = 0; i < rows; i += group, from += group * stride) {
     const int64_t count = std::min(group, rows - i);
-    is_finite = measure_rows<Element, kHasFactors>(from, stride, count, job, to.scales + i) && is_finite;
+    is_finite = measure_rows<Element, kHasFactors>(from, stride, count, job, to.scales + i,
+                                                   to.lengths != nullptr ? to.lengths + i : nullptr) &&
+                is_finite;
     write_rows<kPerWord, kStart, Element, kHasFactors>(
         from, stride, count, job, {to.words + i * to.stride, to.stride, to.scales + i, to.starts + i});
   }
@@ -321,6 +324,7 @@ bool quantize_panel(const PanelSource& given, const Quantizing& job, const Quant
     is_finite = is_finite && hn::AllTrue(d, hn::IsFinite(total));
     const auto scale = scale_of(d, total, hn::Max(peaks[half], peaks[2 + half]), job.largest);
     hn::StoreU(scale, d, to.scales + half * kLanes);
+    if (to.lengths != nullptr) hn::StoreU(hn::Sqrt(total), d, to.lengths + half * kLanes);
     const auto inverse = hn::Div(hn::Set(d, 1.0F), hn::Max(scale, hn::Set(d, kLeastScale)));
     auto sums = hn::Zero(Ints());
     const float* value = values + half * kLanes;

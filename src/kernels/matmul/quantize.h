@@ -28,6 +28,7 @@ struct QuantizedBlock {
   int64_t stride = 0;  ///< Between rows. It must have room for whole vectors. A panel does not use it.
   float* scales = nullptr;
   Word* starts = nullptr;
+  float* lengths = nullptr;  ///< Euclidean, before quantizing, for the noise guard. May be null.
 };
 
 struct Quantizing {

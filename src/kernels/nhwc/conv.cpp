@@ -165,7 +165,6 @@ ConvMethod choose_nhwc_method(Arithmetic arithmetic, const Convolution& conv) {
   if (!may_gather_windows(conv) || conv.output_size() == 0) return {ConvAlgorithm::kChannelsFirst};
   const WindowMatmul windows(conv, 0);
   MatmulMethod direct = choose_method(arithmetic, windows.problem());
-  if (direct == MatmulMethod::kGemmExactInt8) return {ConvAlgorithm::kIm2col, direct};
   // Few channels mean raw pixels or samples. Edge filters cancel most of those, and the noise guard would refuse int16.
   if (direct == MatmulMethod::kGemmInt16 && conv.groups * conv.inputs <= 4) direct = MatmulMethod::kGemmFp32;
   return choose_winograd(arithmetic, windows, direct).value_or(ConvMethod{ConvAlgorithm::kIm2col, direct});

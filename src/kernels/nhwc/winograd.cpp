@@ -63,12 +63,13 @@ class Winograd {
         points_(transforms_.points()),
         k_size_(conv.axes[0].taps * conv.inputs),
         blocking_(micro_kernels(),
-                  method.matmul == MatmulMethod::kGemmInt16 ? micro_kernels().int16 : micro_kernels().fp32, k_size_),
+                  method.matmul == MatmulMethod::kGemmFp32 ? micro_kernels().fp32 : micro_kernels().int16, k_size_),
         width_(blocking_.kernels.width),
         down_(ceil_div(conv.axes[1].output, transforms_.size)),
         across_(ceil_div(conv.axes[2].output, transforms_.size)),
         tiles_(conv.batch * conv.axes[0].output * down_ * across_),
-        threads_(context.threads) {
+        threads_(context.threads),
+        is_exact_(method.matmul == MatmulMethod::kGemmExactInt8) {
     const int side = transforms_.size + 2;
     for (int i = 0; i < points_; ++i) input_offsets_[i] = (i / side * conv.axes[2].input + i % side) * conv.x_stride;
   }
@@ -77,7 +78,7 @@ class Winograd {
 
   void find_filters(const Equalization* equalization) {
     most_unused_ = equalization != nullptr ? equalization->most_unused : 0;
-    const CacheKey key{-1, blocking_.kernels.target, blocking_.word.per_word, points_};
+    const CacheKey key{-1, blocking_.kernels.target, blocking_.word.per_word, points_, is_exact_ ? 1 : 0};
     filters_ =
         &cache_for(*problem_.b.source->cache, key).get<PointFilters>([&] { return transform_filters(equalization); });
   }
@@ -176,11 +177,15 @@ class Winograd {
                                      points + row * k_size_ + k, point_stride);
       }
     }
+    float quarters[kMaxPanelWidth];
+    for (int64_t row = 0; row < rows.count && is_exact_; ++row)
+      quarters[row] = int8_scales(problem_)[rows.first + row] / 4;
     bool is_finite = true;
     for (int64_t i = 0; i < points_ * blocking_.blocks; ++i) {
       const GemmOperand operand{.matrix = Matrix::row_major(points + i % points_ * point_stride, k_size_),
                                 .is_weights = true,
-                                .most_unused = most_unused_};
+                                .most_unused = most_unused_,
+                                .scales = is_exact_ ? quarters : nullptr};
       is_finite =
           pack_panel(blocking_, operand, {0, rows.count}, i / points_, out[i % points_].at(panel, i / points_)) &&
           is_finite;
@@ -215,8 +220,8 @@ class Winograd {
           *input++ = is_inside ? conv_.x + at : zeros;
         }
       }
-      transforms_.to_points(inputs, is_quantized() ? &filters_->factors[tap * conv_.inputs] : nullptr, conv_.inputs,
-                            points + tap * conv_.inputs, point_stride);
+      transforms_.to_points(inputs, !filters_->factors.empty() ? &filters_->factors[tap * conv_.inputs] : nullptr,
+                            conv_.inputs, points + tap * conv_.inputs, point_stride);
     }
   }
 
@@ -227,16 +232,19 @@ class Winograd {
     int64_t point_stride;
     int64_t tiles;
     int64_t points;
-    float* scales;  ///< [block, point, tile], as are the starts.
+    float* scales;  ///< [block, point, tile], as are the others.
     Word* starts;
+    float* lengths;
 
     QuantizedBlock at(int64_t point, int64_t block, int64_t block_words) const {
       const int64_t side = (block * points + point) * tiles;
-      return {words + point * point_stride + block * block_words, row_stride, scales + side, starts + side};
+      return {words + point * point_stride + block * block_words, row_stride, scales + side, starts + side,
+              lengths + side};
     }
   };
 
   BandPoints transform_band(Range tiles) {
+    const bool needs_lengths = guard_ != nullptr && guard_->wants_tallies();
     // An odd number of cache lines keeps the rows of a strip in different cache sets.
     const int64_t row_stride =
         round_up(is_quantized() ? blocking_.blocks * blocking_.block_words : k_size_, 16) | (k_size_ >= 512 ? 16 : 0);
@@ -244,7 +252,7 @@ class Winograd {
     const int64_t sides = blocking_.blocks * points_ * tiles.count;
     const int64_t staged_stride = round_up(k_size_, 16) | 16;
     thread_local Buffer scratch;
-    auto* words = scratch.reserve_for<Word>(points_ * (point_stride + staged_stride) + 4 * sides);
+    auto* words = scratch.reserve_for<Word>(points_ * (point_stride + staged_stride) + 6 * sides);
     auto* staged = reinterpret_cast<float*>(words + points_ * point_stride);
     float* by_tile = staged + points_ * staged_stride;
     const BandPoints band{words,
@@ -252,8 +260,9 @@ class Winograd {
                           point_stride,
                           tiles.count,
                           points_,
-                          by_tile + 2 * sides,
-                          reinterpret_cast<Word*>(by_tile + 3 * sides)};
+                          by_tile + 3 * sides,
+                          reinterpret_cast<Word*>(by_tile + 4 * sides),
+                          by_tile + 5 * sides};
     Place place = place_of(tiles.first);
     for (int64_t tile = 0; tile < tiles.count; ++tile, advance(place)) {
       if (!is_quantized()) {
@@ -267,38 +276,17 @@ class Winograd {
         const Range part = blocking_.k_range_of({block, 1});
         float* scales = by_tile + (block * tiles.count + tile) * points_;
         const QuantizedBlock to{words + tile * row_stride + block * blocking_.block_words, point_stride, scales,
-                                reinterpret_cast<Word*>(scales + sides)};
-        if (!form.quantizer.rows({.floats = staged + part.first, .stride = staged_stride, .rows = points_},
-                                 form.job(part.count, nullptr, false, most_unused_), to))
+                                reinterpret_cast<Word*>(scales + sides), needs_lengths ? scales + 2 * sides : nullptr};
+        Quantizing job = form.job(part.count, nullptr, false, most_unused_);
+        job.has_scales = is_exact_;
+        if (is_exact_) std::fill_n(scales, points_, problem_.grid.value_or(Grid()).scale);
+        if (!form.quantizer.rows({.floats = staged + part.first, .stride = staged_stride, .rows = points_}, job, to))
           is_finite_ = false;
       }
     }
-    for (int64_t i = 0; is_quantized() && i < 2 * sides; i += points_ * tiles.count)
+    for (int64_t i = 0; is_quantized() && i < (needs_lengths ? 3 : 2) * sides; i += points_ * tiles.count)
       transpose(by_tile + i, points_, tiles.count, points_, band.scales + i, tiles.count);
     return band;
-  }
-
-  /// The inputs that the next band is the first to read. Prefetching them saves a large image 5% of the time.
-  std::span<const std::byte> inputs_after(Range tiles) const {
-    const auto& [depth, height, width] = conv_.axes;
-    const auto last_input = [&](int64_t tile) {
-      const Place place = place_of(std::min(tile, tiles_ - 1));
-      const int64_t z = place.slab % depth.output * depth.stride + (depth.taps - 1) * depth.dilation - depth.pad;
-      const int64_t slab = place.slab / depth.output * depth.input + std::clamp<int64_t>(z, 0, depth.input - 1);
-      const int64_t row = std::clamp<int64_t>(place.y + 2 - height.pad, 0, height.input - 1);
-      return std::min((slab * height.input + row) * width.input + place.x * transforms_.size,
-                      conv_.batch * conv_.input_size());
-    };
-    const int64_t first = last_input(tiles.end());
-    const int64_t count = std::max<int64_t>(last_input(tiles.end() + tiles.count) - first, 0);
-    if (conv_.x_stride != conv_.inputs || tiles.count < across_) return {};
-    return std::as_bytes(std::span(conv_.x + first * conv_.inputs, count * conv_.inputs));
-  }
-
-  static std::span<const std::byte> take_share(std::span<const std::byte>& bytes, int64_t& shares) {
-    const std::span<const std::byte> share = bytes.first(bytes.size() / shares--);
-    bytes = bytes.subspan(share.size());
-    return share;
   }
 
   void run_band(Range tiles, Range columns) {
@@ -310,20 +298,17 @@ class Winograd {
     const int64_t point_stride = tiles.count * stride + kPointGap;
     thread_local Buffer scratch;
     auto* sums = scratch.reserve_for<float>(points_ * point_stride);
-    std::span<const std::byte> upcoming = inputs_after(tiles);
-    int64_t shares = ceil_div(columns.count, kHeldChannels) * points_;
     for (int64_t first = columns.first; first < columns.end(); first += kHeldChannels) {
       const Range held{first, std::min(kHeldChannels, columns.end() - first)};
       const int64_t next = held.end() < columns.end() ? held.end() : columns.first;
       for (int point = 0; point < points_; ++point)
-        multiply(band, point, held, next, sums + point * point_stride, stride, take_share(upcoming, shares));
+        multiply(band, point, held, next, sums + point * point_stride, stride);
       finish(tiles, held, sums, stride, point_stride, tally ? &*tally : nullptr);
     }
   }
 
   /// `next` is the column that the last point is followed by.
-  void multiply(const BandPoints& band, int point, Range columns, int64_t next, float* sums, int64_t stride,
-                std::span<const std::byte> inputs) const {
+  void multiply(const BandPoints& band, int point, Range columns, int64_t next, float* sums, int64_t stride) const {
     const PackedPanels& filters = filters_->points[point];
     const bool is_last_point = point + 1 == points_;
     const PackedPanels& upcoming = filters_->points[is_last_point ? 0 : point + 1];
@@ -342,7 +327,6 @@ class Winograd {
                       .accumulates = block > 0};
         if (prefetches)
           job.upcoming[0] = std::as_bytes(std::span(upcoming.at(next_panel, block).words, job.words * width_));
-        job.upcoming[1] = std::exchange(inputs, {});
         blocking_.word.gemm(job);
       }
     }
@@ -393,8 +377,8 @@ class Winograd {
       add_column_squares({scales, 0, 1, tiles.count}, filters_->noise_shares[i], by_tile);
       if (tally == nullptr) continue;
       const auto point = static_cast<int>(i % points_);
-      tally->add_noise(columns, filters_->points[point].at(columns.first / width_, i / points_).scales,
-                       kInt16Noise * outputs_of_point(point) * sum_of_squares(scales, tiles.count));
+      tally->add_block(columns, filters_->points[point].at(columns.first / width_, i / points_), tiles.count,
+                       band.at(point, i / points_, blocking_.block_words), outputs_of_point(point));
     }
     if (columns.first > 0) return;
     if (tally == nullptr) return guard_->add_unplaced_noise(std::reduce(by_tile, by_tile + tiles.count));
@@ -422,6 +406,8 @@ class Winograd {
   int64_t across_;
   int64_t tiles_;
   int threads_;
+  /// Whether both operands are 8-bit levels. Their points are then whole numbers, or quarters, that fit in int16.
+  bool is_exact_;
   int64_t input_offsets_[kMostWinogradPoints] = {};  ///< From the corner of a tile.
   const PointFilters* filters_ = nullptr;
   NoiseGuard* guard_ = nullptr;
@@ -437,6 +423,12 @@ std::optional<ConvMethod> choose_winograd(Arithmetic arithmetic, const WindowMat
   if (conv.groups != 1 || !is_plain(conv.axes[1]) || !is_plain(conv.axes[2]) || conv.inputs < kLeastDirectChannels ||
       conv.batch * conv.output_size() < kLeastWinogradOutputs)
     return std::nullopt;
+  // Exact points need no measuring and no guard, so they beat int8 where int16 is not much slower.
+  if (direct == MatmulMethod::kGemmExactInt8) {
+    const bool pays =
+        2.25 * micro_kernels().int16.speed > 1.5 * micro_kernels().int8.speed && conv.inputs >= 128;
+    return pays ? std::optional(ConvMethod{ConvAlgorithm::kWinograd2, direct}) : std::nullopt;
+  }
   // The times are in cycles of a Zen 5 core, and were fitted to it.
   const MicroKernels& kernels = micro_kernels();
   const auto k = static_cast<double>(conv.axes[0].taps * conv.inputs);
@@ -464,17 +456,18 @@ std::optional<ConvMethod> choose_winograd(Arithmetic arithmetic, const WindowMat
   const bool allows_four = may_quantize(arithmetic) && has_negative(*conv.weight.stored) &&
                            conv.weight.stored->shape.count() <= kMostWinograd4Weights &&
                            equalization_of({}, problem.b, problem.n, problem.k).integer_channels.empty();
-  // Filters that ignore most of their inputs keep the noise guard busy, which costs more than fp32 does.
-  if (allows_four && arithmetic == Arithmetic::kAsFp16 && conv.outputs >= kLeastDirectChannels &&
-      equalization_of({}, problem.b, problem.n, problem.k).most_unused > 0.5F)
-    return ConvMethod{ConvAlgorithm::kWinograd4, MatmulMethod::kGemmFp32};
-  consider(ConvAlgorithm::kWinograd2, direct == MatmulMethod::kGemmFp32 ? kernels.fp32 : kernels.int16);
+  // Where both are allowed they take about as long, and fp32 never keeps the noise guard busy.
   if (allows_four) consider(ConvAlgorithm::kWinograd4, kernels.fp32);
+  if (!best) consider(ConvAlgorithm::kWinograd2, direct == MatmulMethod::kGemmFp32 ? kernels.fp32 : kernels.int16);
   return best;
 }
 
 bool convolve_winograd(const Context& context, const WindowMatmul& windows, const Matmul& problem, ConvMethod method) {
   Winograd winograd(context, windows.conv(), problem, method);
+  if (method.matmul == MatmulMethod::kGemmExactInt8) {
+    winograd.find_filters(nullptr);
+    return winograd.run(nullptr);
+  }
   const bool is_exact = method.algorithm == ConvAlgorithm::kWinograd2 && !winograd.is_quantized();
   if (!is_exact && context.arithmetic != Arithmetic::kAsInt8 && has_exact_terms(problem)) return false;
   if (!winograd.is_quantized()) {
