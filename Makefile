@@ -100,13 +100,18 @@ test-cases: all $(VENV)/has-test
 ARM_LIBRARIES := libfmt-dev libgif-dev libgmock-dev libgtest-dev libheif-dev libhwy-dev libjpeg-dev libpng-dev \
   librapidcheck-dev libtiff-dev zlib1g-dev
 ARM_TESTS ?= kernels
+# The integer kernels differ between qemu's `max`, which has i8mm, a CPU with only the dot product, and one with neither.
+OLDER_ARM_CPUS := neoverse-n1 cortex-a72
 test-aarch64: packages
 	@dpkg --print-foreign-architectures | grep -qx arm64 || \
 	  { echo "error: as root, run: dpkg --add-architecture arm64" >&2; exit 1; }
 	@scripts/install_packages.sh g++-aarch64-linux-gnu qemu-user $(ARM_LIBRARIES:=:arm64)
 	cmake -S . -B $(BUILD)-aarch64 -G Ninja --log-level=WARNING --toolchain cmake/aarch64.cmake $(CMAKE_FLAGS)
 	cmake --build $(BUILD)-aarch64 -j $(JOBS) --target $(ARM_TESTS:=_tests)
-	for name in $(ARM_TESTS); do qemu-aarch64 $(BUILD)-aarch64/tests/$${name}_tests --gtest_brief=1 || exit 1; done
+	for name in $(ARM_TESTS); do qemu-aarch64 -cpu max $(BUILD)-aarch64/tests/$${name}_tests --gtest_brief=1 || exit 1; done
+	for cpu in $(if $(filter kernels,$(ARM_TESTS)),$(OLDER_ARM_CPUS)); do \
+	  qemu-aarch64 -cpu $$cpu $(BUILD)-aarch64/tests/kernels_tests --gtest_brief=1 \
+	    --gtest_filter='Matmul.*:MicroKernels.*:NhwcConv.DeclaredInt8*' || exit 1; done
 
 $(CACHE)/coremltools-8.3: | $(VENV)/has-test
 	$(VENV)/bin/python -m pip install --quiet --root-user-action=ignore --no-deps --target $@ coremltools==8.3.0
