@@ -1,6 +1,7 @@
 // Convolution with the channels last.
 #include <cmath>
 #include <cstring>
+#include <set>
 
 #include "kernels/conv.h"
 #include "kernels/decode.h"
@@ -209,6 +210,7 @@ TEST(NhwcConv, TheMethodFollowsTheSizes) {
   EXPECT_EQ(algorithm({1, 16, 2, 2, image}), kChannelsFirst);
   EXPECT_EQ(algorithm({1, 1, 32, 32, {kNoAxis, kNoAxis, {9, 18, 2, 2}}}, true), kPhases);
   EXPECT_EQ(algorithm({1, 1, 32, 32, {kNoAxis, kNoAxis, {9, 19, 2, 2, 2}}}, true), kChannelsFirst);
+  EXPECT_EQ(algorithm({1, 1, 8, 8, {kNoAxis, kNoAxis, {2, 4000, 2000, 2000}}}, true), kChannelsFirst);
   const Convolution large{1, 1, 64, 64, image};
   EXPECT_EQ(Layer(trial, large, normal_filters(trial, filter_shape(large))).choice(kFp32).algorithm, kChannelsFirst)
       << "the filters may have no copy";
@@ -351,6 +353,17 @@ TEST(NhwcConv, ChannelsThatAreComputedAgainGetTheirEpilogueOnce) {
       });
     }
   }
+}
+
+TEST(NhwcConv, ShortInputsShareOneCopyOfLongFilters) {
+  Trial trial(6);
+  const ConstantPtr filters = prepackable(normal_filters(trial, {8, 2, 1, 1, 31}));
+  std::set<const DerivedCache*> caches;
+  for (int64_t length = 1; length < 20; ++length) {
+    const Layer layer(trial, {1, 1, 2, 8, {kNoAxis, kNoAxis, {length, length, 31, 1, 1, 15}}}, filters);
+    caches.insert(WindowMatmul(layer.conv, 0).problem().b.source->cache);
+  }
+  EXPECT_EQ(caches.size(), 1U);
 }
 
 TEST(NhwcConv, AnEmptyInputLeavesTheBias) {

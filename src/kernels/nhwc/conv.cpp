@@ -187,7 +187,10 @@ ConvMethod choose_nhwc_transposed_method(Arithmetic arithmetic, const Convolutio
   const auto has_phases = [](const ConvAxis& axis) {
     return axis.dilation == 1 && axis.pad >= 0 && axis.stride <= axis.taps;
   };
-  if (conv.groups != 1 || !may_gather_windows(conv) || !std::ranges::all_of(conv.axes, has_phases))
+  // Each phase reads all the filters to pack its own, so the time grows with the square of their number.
+  constexpr int64_t kMostPhases = 64;
+  if (conv.groups != 1 || !may_gather_windows(conv) || !std::ranges::all_of(conv.axes, has_phases) ||
+      strides_of(conv).count() > kMostPhases)
     return {ConvAlgorithm::kChannelsFirst};
   return {ConvAlgorithm::kPhases, choose_method(arithmetic, Phase(conv, {0, 0, 0}).problem())};
 }

@@ -49,7 +49,7 @@ class WindowMatmul {
   Filters filters_;
 };
 
-/// The same convolution without the taps, at either end of an axis, that only ever meet the pad. `firsts` gets the
+/// The same convolution without the taps, at either end of a short axis, that only ever meet the pad. `firsts` gets the
 /// first tap that each axis keeps.
 Convolution without_dead_taps(Convolution conv, std::array<int64_t, 3>* firsts = nullptr);
 

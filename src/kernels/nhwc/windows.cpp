@@ -153,8 +153,12 @@ bool is_mostly_pad(const Convolution& conv) {
 }  // namespace
 
 Convolution without_dead_taps(Convolution conv, std::array<int64_t, 3>* firsts) {
+  if (firsts != nullptr) *firsts = {};
   for (size_t i = 0; i < conv.axes.size(); ++i) {
     ConvAxis& axis = conv.axes.at(i);
+    // Each set of taps has its own copy of the filters. With a long axis, every short input would make another.
+    constexpr int64_t kMostTaps = 3;
+    if (axis.taps > kMostTaps) continue;
     int64_t first = 0;
     while (first + 1 < axis.taps && live_outputs(axis, first) == 0) ++first;
     while (axis.taps > first + 1 && live_outputs(axis, axis.taps - 1) == 0) --axis.taps;
