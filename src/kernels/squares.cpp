@@ -101,17 +101,6 @@ void write_errors(const float* values, int64_t count, float* out) {
   for (; k < count; ++k) write_errors_at(hn::CappedTag<float, 1>(), values + k, out + k);
 }
 
-int64_t count_below(const float* values, int64_t count, float bound) {
-  const hn::ScalableTag<float> d;
-  const int64_t lanes = hn::Lanes(d);
-  int64_t found = 0;
-  int64_t k = 0;
-  for (; k + lanes <= count; k += lanes)
-    found += hn::CountTrue(d, hn::Lt(hn::Abs(hn::LoadU(d, values + k)), hn::Set(d, bound)));
-  for (; k < count; ++k) found += static_cast<int64_t>(std::abs(values[k]) < bound);
-  return found;
-}
-
 float share_below(const float* values, const float* factors, int64_t count, float bound) {
   int64_t used = 0;
   int64_t clear = 0;
@@ -141,7 +130,6 @@ HWY_EXPORT(sum_weighted);
 HWY_EXPORT(add_squares_by_row);
 HWY_EXPORT(add_squares_by_column);
 HWY_EXPORT(write_errors);
-HWY_EXPORT(count_below);
 HWY_EXPORT(share_below);
 
 void add_row_squares(const FloatRows& values, double factor, double* sums) {
@@ -164,10 +152,6 @@ double weighted_squares(const float* values, const double* factors, int64_t coun
 
 void find_fp16_errors(const float* values, int64_t count, float* out) {
   HWY_DYNAMIC_DISPATCH(write_errors)(values, count, out);
-}
-
-int64_t count_small(const float* values, int64_t count, float level) {
-  return HWY_DYNAMIC_DISPATCH(count_below)(values, count, std::sqrt(level));
 }
 
 float low_error_share(const float* values, const float* factors, int64_t count, float level) {

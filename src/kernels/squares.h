@@ -28,9 +28,6 @@ double weighted_squares(const float* values, const double* factors, int64_t coun
 /// Writes how far each value is from the nearest one of fp16's eleven bits, whatever its exponent.
 void find_fp16_errors(const float* values, int64_t count, float* out);
 
-/// How many squares are below `level`.
-int64_t count_small(const float* values, int64_t count, float level);
-
 /// Among the terms values[k] * factors[k] that are not zero, the share in which fp16 would lose little: either the
 /// term's square is below `level`, or the value has only fp16's eleven bits.
 float low_error_share(const float* values, const float* factors, int64_t count, float level);

@@ -3,17 +3,18 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
-#include <ranges>
 
+#include "core/buffer.h"
+#include "core/checked.h"
 #include "core/thread_pool.h"
+#include "kernels/decode.h"
 #include "kernels/matmul/methods.h"
+#include "kernels/matmul/row_scan.h"
+#include "kernels/matmul/ternary.h"
 #include "kernels/matrix.h"
-#include "kernels/squares.h"
 
 namespace milrun::kernels {
 namespace {
-
-constexpr int64_t kRowsAtOnce = 4;
 
 /// A factor for column k, between 0.85 and 1.15, from the fraction of k times the golden ratio. Without it equal
 /// weights, as in a matrix that takes a mean, would get equal quantization errors, and those add up where the
@@ -23,46 +24,62 @@ float dither(int64_t k) {
   return 0.85F + 0.3F * 0x1p-32F * static_cast<float>(static_cast<std::uint32_t>(k) * kGoldenFraction);
 }
 
-float unused_share(const float* row, int64_t k_size) {
-  // A fifth of normally distributed weights are below a quarter of their root mean square.
-  const auto level = static_cast<float>(sum_of_squares(row, k_size) / static_cast<double>(16 * k_size));
-  return static_cast<float>(count_small(row, k_size, level)) / static_cast<float>(k_size);
-}
-
-/// Quarters count as well as integers, since Winograd's transform makes them of integer weights.
-bool has_only_quarters(std::span<const float> row) {
-  return std::ranges::all_of(row, [](float weight) { return 4 * weight == std::trunc(4 * weight); }) &&
-         std::ranges::any_of(row, [](float weight) { return weight != 0; });
+/// Reads the weights in place if it can, and else decodes a few rows at a time.
+void scan_channels(const Matrix& weights, Range channels, int64_t k_size, RowScan& scan) {
+  const int64_t first = channels.first * weights.row_stride;
+  if (is_row_major(weights) && weights.source == nullptr) {
+    if (const std::uint16_t* fp16 = fp16_of(weights))
+      return scan_rows({.fp16 = fp16 + first, .stride = weights.row_stride, .rows = channels.count}, channels.first,
+                       scan);
+    if (const float* floats = floats_of(weights))
+      return scan_rows({.floats = floats + first, .stride = weights.row_stride, .rows = channels.count}, channels.first,
+                       scan);
+  }
+  constexpr int64_t kDecodedAtOnce = 4096;
+  // Column-major weights can be read at a useful rate only for many channels at once.
+  const int64_t group = round_up(ceil_div(kDecodedAtOnce, k_size), is_row_major(weights) ? 4 : 32);
+  const bool is_fp16 = is_plain_constant(weights) && is_row_major(weights) && weights.row_stride == k_size &&
+                       decodes_to_fp16(*weights.stored);
+  thread_local Buffer scratch;
+  auto* floats = scratch.reserve_for<float>(group * k_size);
+  auto* fp16 = is_fp16 ? scratch.as<std::uint16_t>() : nullptr;
+  for (int64_t row = channels.first; row < channels.end(); row += group) {
+    const int64_t count = std::min(group, channels.end() - row);
+    if (is_fp16) {
+      decode_fp16(*weights.stored, weights.first + row * k_size, count * k_size, fp16);
+    } else {
+      read_rows(weights, {row, count}, {0, k_size}, floats, k_size);
+    }
+    scan_rows({floats, fp16, k_size, count}, row, scan);
+  }
 }
 
 Equalization measure(const Context& context, const Matrix& weights, int64_t channels, int64_t k_size) {
   // The parts are the same for any thread count, and so is the order of the sums.
   constexpr int64_t kParts = 8;
-
-  std::vector<double> squares(kParts * k_size);
-  std::array<float, kParts> unused{};
-  std::array<std::vector<int64_t>, kParts> integer_channels;
-  parallel_for(threads_for(context, 8 * channels * k_size), kParts, [&](int64_t part) {
-    std::vector<float> values(kRowsAtOnce * k_size);
-    double* sums = squares.data() + part * k_size;
-    for (int64_t row = channels * part / kParts, end = channels * (part + 1) / kParts; row < end; row += kRowsAtOnce) {
-      if (end - row < kRowsAtOnce) std::ranges::fill(values, 0.0F);
-      read_rows(weights, {row, std::min(kRowsAtOnce, end - row)}, {0, k_size}, values.data(), k_size);
-      add_column_squares({values.data(), k_size, kRowsAtOnce, k_size}, 1, sums);
-      for (int64_t i = 0; i < kRowsAtOnce; ++i) {
-        unused.at(part) = std::max(unused.at(part), unused_share(&values[i * k_size], k_size));
-        if (has_only_quarters({&values[i * k_size], static_cast<size_t>(k_size)}))
-          integer_channels.at(part).push_back(row + i);
-      }
-    }
+  std::array<RowScan, kParts> parts;
+  const TernaryWeights* ternary = ternary_weights_of(weights, channels, k_size);
+  parallel_for(threads_for(context, 4 * channels * k_size), kParts, [&](int64_t part) {
+    const int64_t first = channels * part / kParts;
+    RowScan scan{.column_squares = std::vector<float>(k_size)};
+    const Range range{first, channels * (part + 1) / kParts - first};
+    ternary != nullptr ? scan_ternary_rows(*ternary, range, scan) : scan_channels(weights, range, k_size, scan);
+    parts.at(part) = std::move(scan);
   });
-  Equalization equalization{.most_unused = std::ranges::max(unused)};
-  std::ranges::copy(std::views::join(integer_channels), std::back_inserter(equalization.integer_channels));
+  Equalization equalization{.for_activations = std::vector<float>(k_size), .for_weights = std::vector<float>(k_size)};
+  std::vector<float>& sums = equalization.for_activations;
+  for (const RowScan& part : parts) {
+    std::ranges::transform(sums, part.column_squares, sums.begin(), std::plus());
+    equalization.most_unused =
+        std::max(equalization.most_unused, static_cast<float>(part.most_small) / static_cast<float>(k_size));
+    // Quarters count as well as integers, since Winograd's transform makes them of integer weights.
+    std::ranges::copy(part.quarter_rows, std::back_inserter(equalization.integer_channels));
+  }
+  const float share = 1 / std::sqrt(static_cast<float>(channels));
   for (int64_t k = 0; k < k_size; ++k) {
-    for (int64_t part = 1; part < kParts; ++part) squares[k] += squares[part * k_size + k];
-    const float rms = static_cast<float>(std::sqrt(squares[k] / static_cast<double>(channels))) * dither(k);
-    equalization.for_activations.push_back(rms);
-    equalization.for_weights.push_back(rms > 0 ? 1 / rms : 0);
+    const float rms = std::sqrt(sums[k]) * share * dither(k);
+    equalization.for_activations[k] = rms;
+    equalization.for_weights[k] = rms > 0 ? 1 / rms : 0;
   }
   equalization.is_finite =
       std::ranges::all_of(equalization.for_activations, [](float rms) { return std::isfinite(rms); });

@@ -7,6 +7,8 @@
 #include <optional>
 
 #include "core/buffer.h"
+#include "core/checked.h"
+#include "kernels/convert.h"
 #include "kernels/decode.h"
 #include "kernels/matmul/methods.h"
 #include "kernels/squares.h"
@@ -14,44 +16,59 @@
 namespace milrun::kernels {
 namespace {
 
-/// Takes the pattern from the first palette that is not all zeros, and holds every palette to it.
-bool find_signs(TernaryWeights& weights) {
-  constexpr int64_t kChunk = 4096;
-  const int64_t count = weights.tables->shape.count();
+constexpr int64_t kPaletteEntries = 4;
+
+/// Takes the pattern from the first palette that is not all zeros. Returns false if there is none.
+bool find_signs(std::span<const float> entries, TernaryWeights& weights) {
+  const int64_t unit = std::ranges::find_if(entries, [](float entry) { return entry != 0; }) - entries.begin();
+  if (unit == std::ssize(entries)) return false;
+  weights.unit_entry = static_cast<int>(unit % kPaletteEntries);
+  for (int i = 0; i < kPaletteEntries; ++i) {
+    const float entry = entries[unit - weights.unit_entry + i];
+    weights.signs.at(i) = entry == 0 ? 0 : entry == entries[unit] ? 1 : -1;
+  }
+  return true;
+}
+
+/// Finds the pattern and each channel's typical scale. Returns false unless every palette has that pattern.
+bool read_palettes(TernaryWeights& weights) {
+  constexpr int64_t kEntriesAtOnce = 4096;
+  const int64_t rows = weights.tables->shape[0];
+  const int64_t length = weights.blocks / weights.blocks_per_table * kPaletteEntries;
+  const int64_t group = ceil_div(kEntriesAtOnce, length);
+  std::vector<float> entries(group * length);
+  std::vector<float> typical(rows);
   bool is_known = false;
-  for (int64_t first = 0; first < count; first += kChunk) {
-    float entries[kChunk];
-    const int64_t size = std::min(kChunk, count - first);
-    decode_floats(*weights.tables, first, size, entries);
-    for (const float* table = entries; table < entries + size; table += 4) {
-      for (int i = 0; i < 4 && !is_known; ++i) {
-        if (table[i] == 0) continue;
-        is_known = true;
-        weights.unit_entry = i;
-        for (int j = 0; j < 4; ++j) weights.signs.at(j) = table[j] == 0 ? 0 : table[j] == table[i] ? 1 : -1;
-      }
-      const float scale = table[weights.unit_entry];
-      for (int i = 0; i < 4; ++i) {
-        if (table[i] != scale * static_cast<float>(weights.signs.at(i)) || std::isinf(table[i])) return false;
-      }
-    }
+  for (int64_t row = 0; row < rows; row += group) {
+    const int64_t count = std::min(group, rows - row);
+    decode_floats(*weights.tables, row * length, count * length, entries.data());
+    is_known = is_known || find_signs(std::span(entries).first(count * length), weights);
+    if (is_known && !follow_signs(weights, {entries.data(), length, count, length}, &typical[row])) return false;
+  }
+  weights.channel_scales.resize(rows * weights.channels_per_table);
+  for (int64_t i = 0; i < weights.channels_per_table; ++i) {
+    for (int64_t row = 0; row < rows; ++row)
+      weights.channel_scales[row * weights.channels_per_table + i] = typical[row];
   }
   return is_known;
 }
 
-std::vector<float> typical_scales(const TernaryWeights& weights, int64_t channels) {
-  constexpr int64_t kChannels = 256;
-  std::vector<float> scales(kChannels * weights.blocks);
-  std::vector<float> typical;
-  for (int64_t first = 0; first < channels; first += kChannels) {
-    const int64_t count = std::min(kChannels, channels - first);
-    read_scales(weights, {first, count}, {0, weights.blocks}, scales.data(), kChannels);
-    double means[kChannels] = {};
-    add_column_squares({scales.data(), kChannels, weights.blocks, count}, 1 / static_cast<double>(weights.blocks),
-                       means);
-    for (const double mean : std::span(means, count)) typical.push_back(static_cast<float>(std::sqrt(mean)));
+/// `read_scales` for the usual form, in which each block has its own palette in fp16. Picking the scales before they
+/// are widened makes it three times as fast.
+void read_fp16_scales(const TernaryWeights& weights, const std::uint16_t* entries, Range channels, Range blocks,
+                      float* out, int64_t stride) {
+  constexpr int64_t kChannels = 64;
+  const int64_t per_channel = weights.blocks * kPaletteEntries;
+  for (int64_t first = 0; first < channels.count; first += kChannels) {
+    const int64_t count = std::min(kChannels, channels.count - first);
+    for (int64_t block = 0; block < blocks.count; ++block) {
+      const std::uint16_t* entry = entries + (channels.first + first) * per_channel +
+                                   (blocks.first + block) * kPaletteEntries + weights.unit_entry;
+      std::uint16_t scales[kChannels];
+      for (int64_t i = 0; i < count; ++i) scales[i] = entry[i * per_channel];
+      widen_to_floats(DType::kFp16, scales, 0, count, out + block * stride + first);
+    }
   }
-  return typical;
 }
 
 std::optional<TernaryWeights> examine(const Constant& constant) {
@@ -66,27 +83,27 @@ std::optional<TernaryWeights> examine(const Constant& constant) {
                          .blocks = constant.shape[1] / TernaryWeights::kBlock,
                          .channels_per_table = constant.shape[0] / tables[0],
                          .blocks_per_table = run / TernaryWeights::kBlock};
-  if (!find_signs(weights)) return std::nullopt;
-  weights.channel_scales = typical_scales(weights, constant.shape[0]);
+  if (!read_palettes(weights)) return std::nullopt;
   return weights;
 }
 
-/// Null unless the matrix is such a constant, whole. The palettes are read on first use.
+}  // namespace
+
 const TernaryWeights* ternary_weights_of(const Matrix& matrix, int64_t channels, int64_t k_size) {
-  if (matrix.stored == nullptr || !is_row_major(matrix) || matrix.stored->shape != Shape{channels, k_size})
+  if (!is_plain_constant(matrix) || !is_row_major(matrix) || matrix.stored->shape != Shape{channels, k_size})
     return nullptr;
   const auto& weights =
       matrix.stored->derived.get<std::optional<TernaryWeights>>([&] { return examine(*matrix.stored); });
   return weights ? &*weights : nullptr;
 }
 
-}  // namespace
-
 void read_scales(const TernaryWeights& weights, Range channels, Range blocks, float* out, int64_t stride) {
-  constexpr int64_t kEntries = 4;
-  const int64_t per_channel = weights.blocks / weights.blocks_per_table * kEntries;
-  const int64_t first = blocks.first / weights.blocks_per_table * kEntries;
-  const int64_t count = ((blocks.end() - 1) / weights.blocks_per_table + 1) * kEntries - first;
+  const std::uint16_t* fp16 = fp16_of(Matrix::row_major(*weights.tables, 0, kPaletteEntries));
+  if (fp16 != nullptr && weights.channels_per_table == 1 && weights.blocks_per_table == 1)
+    return read_fp16_scales(weights, fp16, channels, blocks, out, stride);
+  const int64_t per_channel = weights.blocks / weights.blocks_per_table * kPaletteEntries;
+  const int64_t first = blocks.first / weights.blocks_per_table * kPaletteEntries;
+  const int64_t count = ((blocks.end() - 1) / weights.blocks_per_table + 1) * kPaletteEntries - first;
   // Whole channels are decoded many at a time.
   const int64_t group = count == per_channel ? 32 : 1;
   const int64_t last_table = (channels.end() - 1) / weights.channels_per_table;
@@ -99,7 +116,7 @@ void read_scales(const TernaryWeights& weights, Range channels, Range blocks, fl
     decode_floats(*weights.tables, table * per_channel + first, tables * count, entries);
     for (int64_t block = 0; block < blocks.count; ++block) {
       const float* entry =
-          entries + (blocks.first + block) / weights.blocks_per_table * kEntries - first + weights.unit_entry;
+          entries + (blocks.first + block) / weights.blocks_per_table * kPaletteEntries - first + weights.unit_entry;
       float* scales = out + block * stride + (channel - channels.first);
       for (int64_t i = 0, used = channel - table * weights.channels_per_table; i < end - channel; ++i) {
         scales[i] = *entry;

@@ -15,6 +15,8 @@
 #include <vector>
 
 #include "kernels/matmul/noise_guard.h"
+#include "kernels/matmul/row_scan.h"
+#include "kernels/squares.h"
 
 namespace milrun::kernels {
 
@@ -42,6 +44,16 @@ inline constexpr float kLargestSum = 32700;
 inline constexpr double kTableNoise = 1 / (double{kLargestSum} * kLargestSum);
 /// Keeps the scale of an all-zero block above zero.
 inline constexpr float kLeastMagnitude = 1e-18F;
+
+/// Null unless the matrix is such a constant, whole. The palettes are read on first use.
+const TernaryWeights* ternary_weights_of(const Matrix& matrix, int64_t channels, int64_t k_size);
+
+// ternary_scan.cpp
+/// Whether each palette in these rows of decoded palettes is a finite multiple of `weights.signs`. Writes the root mean
+/// square of each row's scales. It is false on a CPU without vector instructions.
+bool follow_signs(const TernaryWeights& weights, const FloatRows& entries, float* typical);
+/// As `scan_rows`.
+void scan_ternary_rows(const TernaryWeights& weights, Range channels, RowScan& scan);
 
 /// Writes the weights' scales to out[block * stride + channel], counting from the start of each range.
 void read_scales(const TernaryWeights& weights, Range channels, Range blocks, float* out, int64_t stride);
