@@ -27,12 +27,14 @@
 namespace milrun::kernels {
 namespace {
 
-/// Six rows by four vectors of channels take 24 of the 32 registers.
+/// Six rows by two vectors of channels take 24 of the 32 registers, for the sums of a pass and those of its block. With
+/// four vectors the latter have to be kept in memory, and the lookups take 15% longer.
 constexpr int64_t kLookupRows = 6;
-constexpr int64_t kLookupChannels = 128;
+constexpr int64_t kLookupChannels = 64;
 /// The indices for one block of kLookupChannels channels: 4 passes of 6 pairs of bytes for each.
 constexpr int64_t kLookupBytes = 48 * kLookupChannels;
-/// The indices of 1024 channels then take 400 kB, and stay in L2.
+/// The indices of this many channels and blocks take 400 kB, and stay in L2.
+constexpr int64_t kMostLookupChannels = 1024;
 constexpr int64_t kMostLookupBlocks = 8;
 
 /// Some blocks of some channels, which are filled up to a multiple of kLookupChannels.
@@ -175,11 +177,11 @@ void find_indices(const std::array<int, 4>& signs, const uint8_t* stored, int64_
   }
 }
 
-/// One block of one row. Each int32 holds the same int16 twice, since only a whole lane is broadcast for free.
-struct QuantizedRun {
-  HWY_ALIGN int32_t activations[kBlock];
-  HWY_ALIGN int32_t shares[kBlockPasses];  ///< A pass's scale over the block's, in 32768ths.
-  float x_scale;
+/// Some blocks of one row. Each int32 holds the same int16 twice, since only a whole lane is broadcast for free.
+struct QuantizedRow {
+  HWY_ALIGN int32_t activations[kMostLookupBlocks * kBlock];
+  HWY_ALIGN int32_t shares[kMostLookupBlocks * kBlockPasses];  ///< A pass's scale over its block's, in 32768ths.
+  HWY_ALIGN float x_scales[kMostLookupBlocks * kBlockPasses];  ///< The block's scale, for each of its passes.
 };
 
 template <class D>
@@ -189,43 +191,68 @@ HWY_INLINE auto twice(D /*d*/, hn::Vec<D> values) {
   return hn::Or(hn::ShiftLeft<16>(whole), hn::And(whole, hn::Set(ints, 0xFFFF)));
 }
 
-void quantize_activations(const LutRows& job, int64_t row, QuantizedRun* quantized) {
-  const float* activations = job.activations + row * job.row_stride;
-  const float* weight_rms = job.weight_rms;
-  TableNoise& noise = job.noise[row];
+/// Writes the sum of the magnitudes in each pass, less the columns that no weight uses, and returns TableNoise::signal.
+float measure_passes(const float* activations, const float* weight_rms, int64_t blocks, float* magnitudes) {
   const Floats d;
   const hn::Full128<float> passes;
-  auto signal = hn::Zero(d);
-  for (int64_t block = 0; block < job.weights.blocks; ++block, activations += kBlock, weight_rms += kBlock) {
-    hn::Vec<Floats> kept[kBlock / kLanes];
+  hn::Vec<Floats> signal[2] = {hn::Zero(d), hn::Zero(d)};
+  for (int64_t block = 0; block < blocks; ++block, activations += kBlock, weight_rms += kBlock) {
     hn::Vec<Floats> sums[kBlockPasses];
 #pragma GCC unroll 8
     for (int i = 0; i < kBlock / kLanes; ++i) {
       const auto size = hn::LoadU(d, weight_rms + i * kLanes);
       const auto value = hn::LoadU(d, activations + i * kLanes);
       const auto weighted = hn::Mul(value, size);
-      signal = hn::MulAdd(weighted, weighted, signal);
-      kept[i] = hn::IfThenZeroElse(hn::Eq(size, hn::Zero(d)), value);
-      sums[i / 2] = i % 2 == 0 ? hn::Abs(kept[i]) : hn::Add(sums[i / 2], hn::Abs(kept[i]));
+      signal[i % 2] = hn::MulAdd(weighted, weighted, signal[i % 2]);
+      const auto kept = hn::IfThenZeroElse(hn::Eq(size, hn::Zero(d)), hn::Abs(value));
+      sums[i / 2] = i % 2 == 0 ? kept : hn::Add(sums[i / 2], kept);
     }
     transpose_blocks(d, sums);
     const auto quarters = hn::Add(hn::Add(sums[0], sums[1]), hn::Add(sums[2], sums[3]));
     const auto pairs = hn::Add(hn::LowerHalf(quarters), hn::UpperHalf(hn::Half<Floats>(), quarters));
-    const auto magnitudes = hn::Add(hn::LowerHalf(pairs), hn::UpperHalf(passes, pairs));
-    const auto total = hn::Add(hn::SumOfLanes(passes, magnitudes), hn::Set(passes, kLeastMagnitude));
-    const auto exact = hn::Div(hn::Mul(job.is_coarse ? total : magnitudes, hn::Set(passes, 32768.0F)), total);
-    const auto shares = hn::Min(hn::Add(hn::Floor(exact), hn::Set(passes, 1.0F)), hn::Set(passes, 32767.0F));
-    HWY_ALIGN float inverses[kBlockPasses];
-    hn::Store(hn::Div(hn::Set(passes, kLargestSum * 32768), hn::Mul(total, shares)), passes, inverses);
-    hn::Store(twice(passes, shares), hn::Full128<int32_t>(), quantized[block].shares);
-    quantized[block].x_scale = hn::GetLane(total) * (0x1p-16F / kLargestSum);
-    noise.noise += hn::GetLane(total) * hn::GetLane(total);
-#pragma GCC unroll 8
-    for (int i = 0; i < kBlock / kLanes; ++i)
-      hn::Store(twice(d, hn::Mul(kept[i], hn::Set(d, inverses[i / 2]))), Ints(),
-                quantized[block].activations + i * kLanes);
+    hn::Store(hn::Add(hn::LowerHalf(pairs), hn::UpperHalf(passes, pairs)), passes, magnitudes + block * kBlockPasses);
   }
-  noise.signal += hn::GetLane(hn::SumOfLanes(d, signal));
+  return hn::GetLane(hn::SumOfLanes(d, hn::Add(signal[0], signal[1])));
+}
+
+/// Turns the magnitudes of a row's passes into the factors that quantize them, and returns TableNoise::noise. A vector
+/// holds four blocks, so they wait for the divisions together.
+float choose_scales(int64_t blocks, bool is_coarse, float* factors, QuantizedRow& quantized) {
+  const Floats d;
+  auto noise = hn::Zero(d);
+  for (int64_t pass = 0; pass < blocks * kBlockPasses; pass += kLanes) {
+    const auto magnitudes = hn::Load(d, factors + pass);
+    const auto halves = hn::Add(magnitudes, hn::Shuffle2301(magnitudes));
+    const auto total = hn::Add(hn::Add(halves, hn::Shuffle1032(halves)), hn::Set(d, kLeastMagnitude));
+    const auto exact = hn::Div(hn::Mul(is_coarse ? total : magnitudes, hn::Set(d, 32768.0F)), total);
+    const auto shares = hn::Min(hn::Add(hn::Floor(exact), hn::Set(d, 1.0F)), hn::Set(d, 32767.0F));
+    hn::Store(hn::Div(hn::Set(d, kLargestSum * 32768), hn::Mul(total, shares)), d, factors + pass);
+    hn::Store(twice(d, shares), Ints(), quantized.shares + pass);
+    hn::Store(hn::Mul(total, hn::Set(d, 0x1p-16F / kLargestSum)), d, quantized.x_scales + pass);
+    noise = hn::MulAdd(total, total, noise);
+  }
+  return hn::GetLane(hn::SumOfLanes(d, noise)) / kBlockPasses;
+}
+
+/// Each stage takes all the rows, so that they hide each other's latency.
+void quantize_activations(const LutRows& job, QuantizedRow* quantized) {
+  const Floats d;
+  const int64_t blocks = job.weights.blocks;
+  const float* weight_rms = job.weight_rms;
+  HWY_ALIGN float factors[kLookupRows][kMostLookupBlocks * kBlockPasses] = {};
+  for (int64_t row = 0; row < job.rows; ++row)
+    job.noise[row].signal += measure_passes(job.activations + row * job.row_stride, weight_rms, blocks, factors[row]);
+  for (int64_t row = 0; row < job.rows; ++row)
+    job.noise[row].noise += choose_scales(blocks, job.is_coarse, factors[row], quantized[row]);
+  for (int64_t row = 0; row < job.rows; ++row) {
+    const float* activations = job.activations + row * job.row_stride;
+#pragma GCC unroll 4
+    for (int64_t k = 0; k < blocks * kBlock; k += kLanes) {
+      const auto value = hn::Mul(hn::LoadU(d, activations + k), hn::Set(d, factors[row][k / kPassColumns]));
+      const auto kept = hn::IfThenZeroElse(hn::Eq(hn::LoadU(d, weight_rms + k), hn::Zero(d)), value);
+      hn::Store(twice(d, kept), Ints(), quantized[row].activations + k);
+    }
+  }
 }
 
 /// For one block.
@@ -237,7 +264,7 @@ struct Tables {
 
 HWY_INLINE hn::Vec<Shorts> broadcast(int32_t both) { return hn::BitCast(Shorts(), hn::Set(Ints(), both)); }
 
-void build_tables(const QuantizedRun& quantized, int64_t row, Tables& tables) {
+void build_tables(const QuantizedRow& quantized, int64_t block, int64_t row, Tables& tables) {
   alignas(64) static constexpr auto kSigns = [] {
     std::array<std::array<int16_t, kVectorChannels>, 3> signs{};
     for (int place = 0, unit = 1; place < 3; ++place, unit *= 3) {
@@ -246,10 +273,10 @@ void build_tables(const QuantizedRun& quantized, int64_t row, Tables& tables) {
     return signs;
   }();
   const Shorts d;
-  tables.x_scales[row] = quantized.x_scale;
+  tables.x_scales[row] = quantized.x_scales[block * kBlockPasses];
   for (int64_t pass = 0; pass < kBlockPasses; ++pass) {
-    tables.shares[pass][row] = quantized.shares[pass];
-    const int32_t* activations = quantized.activations + pass * kPassColumns;
+    tables.shares[pass][row] = quantized.shares[block * kBlockPasses + pass];
+    const int32_t* activations = quantized.activations + block * kBlock + pass * kPassColumns;
 #pragma GCC unroll 11
     for (int table = 0; table < kTables; ++table) {
       const auto term = [&](int place) HWY_ATTR {
@@ -288,21 +315,18 @@ HWY_INLINE void look_up(const int16_t* tables, const hn::Vec<Shorts>* indices, S
 template <bool kStarts, int kRows>
 HWY_INLINE void look_up_pass(const int16_t* tables, const std::byte* stored, Sums<kRows>& sums) {
   constexpr int64_t kTableStride = kLookupRows * kVectorChannels;
-  hn::Vec<Shorts> indices[kVectors];
-  const auto load = [&](const std::byte* from) HWY_ATTR __attribute__((always_inline)) {
+#pragma GCC unroll 11
+  for (int table = 0; table < kTables; ++table) {
+    // Loading from one byte further on brings the high bytes down, and takes no shift.
+    const auto* from = reinterpret_cast<const uint8_t*>(stored) + table / 2 * kPairBytes + table % 2;
+    hn::Vec<Shorts> indices[kVectors];
 #pragma GCC unroll 4
-    for (int v = 0; v < kVectors; ++v)
-      indices[v] = hn::BitCast(Shorts(), hn::LoadU(Bytes(), reinterpret_cast<const uint8_t*>(from + v * kVectorBytes)));
-  };
-  load(stored);
-  look_up<kStarts>(tables, indices, sums);
-#pragma GCC unroll 1
-  for (int pair = 0; pair < kTables / 2; ++pair, stored += kPairBytes, tables += 2 * kTableStride) {
-#pragma GCC unroll 4
-    for (auto& index : indices) index = hn::ShiftRight<8>(index);
-    look_up<false>(tables + kTableStride, indices, sums);
-    load(stored + kPairBytes);
-    look_up<false>(tables + 2 * kTableStride, indices, sums);
+    for (int v = 0; v < kVectors; ++v) indices[v] = hn::BitCast(Shorts(), hn::LoadU(Bytes(), from + v * kVectorBytes));
+    if (kStarts && table == 0) {
+      look_up<true>(tables, indices, sums);
+    } else {
+      look_up<false>(tables + table * kTableStride, indices, sums);
+    }
   }
 }
 
@@ -318,27 +342,28 @@ struct Strip {
 
 /// One block.
 template <int kRows, bool kIsCoarse>
-HWY_NOINLINE void multiply_strip(const Tables& tables, const Strip& given) {
-  const Shorts d;
+HWY_INLINE void multiply_strip(const Tables& tables, const Strip& strip) {
   const Floats df;
   Sums<kRows> sums;
-  HWY_ALIGN int16_t partial[kRows * kVectors][kVectorChannels];
-  if constexpr (kIsCoarse) look_up_pass<true>(tables.entries[0][0][0], given.indices, sums);
-#pragma GCC unroll 1
-  for (int64_t pass = kIsCoarse ? 1 : 0; pass < kBlockPasses; ++pass) {
-    look_up_pass<!kIsCoarse>(tables.entries[pass][0][0], given.indices + pass * kPassBytes, sums);
-    const auto for_each_sum = [&](const auto& change) HWY_ATTR __attribute__((always_inline)) {
-#pragma GCC unroll 24
-      for (int i = 0; i < kRows * kVectors * !kIsCoarse; ++i) change(i, sums[i / kVectors][i % kVectors]);
-    };
-    for_each_sum([&](int i, auto& sum)
-                     HWY_ATTR { sum = hn::MulFixedPoint15(sum, broadcast(tables.shares[pass][i / kVectors])); });
-    if (pass > 0) for_each_sum([&](int i, auto& sum) HWY_ATTR { sum = hn::Add(sum, hn::Load(d, partial[i])); });
-    if (pass + 1 == kBlockPasses) break;
-    for_each_sum([&](int i, auto& sum) HWY_ATTR { hn::Store(sum, d, partial[i]); });
-    asm volatile("" : : "r"(partial) : "memory");
+#pragma GCC unroll 4
+  for (int64_t pass = 0; pass < kBlockPasses; ++pass) {
+    const int16_t* entries = tables.entries[pass][0][0];
+    const std::byte* indices = strip.indices + pass * kPassBytes;
+    if constexpr (kIsCoarse) {
+      pass == 0 ? look_up_pass<true>(entries, indices, sums) : look_up_pass<false>(entries, indices, sums);
+    } else {
+      Sums<kRows> of_pass;
+      look_up_pass<true>(entries, indices, of_pass);
+#pragma GCC unroll 12
+      for (int i = 0; i < kRows * kVectors; ++i) {
+        auto& sum = sums[i / kVectors][i % kVectors];
+        const auto part =
+            hn::MulFixedPoint15(of_pass[i / kVectors][i % kVectors], broadcast(tables.shares[pass][i / kVectors]));
+        sum = pass == 0 ? part : hn::Add(sum, part);
+        asm volatile("" : "+v"(sum.raw));
+      }
+    }
   }
-  const Strip strip = given;
 #pragma GCC unroll 6
   for (int i = 0; i < kRows; ++i) {
     const auto x_scale = hn::Set(df, tables.x_scales[i]);
@@ -355,35 +380,44 @@ HWY_NOINLINE void multiply_strip(const Tables& tables, const Strip& given) {
   }
 }
 
+/// One block of all the channels.
+template <int kRows, bool kIsCoarse>
+HWY_NOINLINE void multiply_block(const LutRows& job, int64_t block, const Tables& tables) {
+  static constexpr float kZeros[kMostLookupChannels] = {};
+  const int64_t channels = job.weights.channels;
+  const bool is_first = block == 0 && !job.accumulates;
+  Strip strip{.indices = job.weights.indices + block * channels / kLookupChannels * kLookupBytes,
+              .scales = job.weights.scales + block * channels,
+              .start = !is_first             ? job.out
+                       : job.bias != nullptr ? job.bias
+                                             : kZeros,
+              .start_stride = is_first ? 0 : job.out_stride,
+              .out = job.out,
+              .out_stride = job.out_stride};
+  for (int64_t i = 0; i < channels / kLookupChannels; ++i) {
+    multiply_strip<kRows, kIsCoarse>(tables, strip);
+    strip.indices += kLookupBytes;
+    strip.scales += kLookupChannels;
+    strip.start += kLookupChannels;
+    strip.out += kLookupChannels;
+  }
+}
+
 template <bool kIsCoarse>
-constexpr decltype(&multiply_strip<2, false>) kStrips[] = {&multiply_strip<2, kIsCoarse>, &multiply_strip<4, kIsCoarse>,
-                                                           &multiply_strip<6, kIsCoarse>};
+constexpr decltype(&multiply_block<2, false>) kByRows[] = {&multiply_block<2, kIsCoarse>, &multiply_block<4, kIsCoarse>,
+                                                           &multiply_block<6, kIsCoarse>};
 
 void multiply_rows(const LutRows& job) {
   const Lookups& weights = job.weights;
   const int64_t even_rows = (job.rows + 1) / 2 * 2;
-  const auto multiply = (job.is_coarse ? kStrips<true> : kStrips<false>)[even_rows / 2 - 1];
-  QuantizedRun quantized[kLookupRows][kMostLookupBlocks];
-  for (int64_t row = 0; row < job.rows; ++row) quantize_activations(job, row, quantized[row]);
+  const auto multiply = (job.is_coarse ? kByRows<true> : kByRows<false>)[even_rows / 2 - 1];
+  QuantizedRow quantized[kLookupRows];
+  quantize_activations(job, quantized);
   Tables tables;
-  const std::byte* indices = weights.indices;
   for (int64_t block = 0; block < weights.blocks; ++block) {
     for (int64_t row = 0; row < even_rows; ++row)
-      build_tables(quantized[std::min(row, job.rows - 1)][block], row, tables);
-    for (int64_t channel = 0; channel < weights.channels; channel += kLookupChannels, indices += kLookupBytes) {
-      Strip strip{.indices = indices,
-                  .scales = weights.scales + block * weights.channels + channel,
-                  .start = job.out + channel,
-                  .start_stride = job.out_stride,
-                  .out = job.out + channel,
-                  .out_stride = job.out_stride};
-      if (block == 0 && !job.accumulates) {
-        static constexpr float kZeros[kLookupChannels] = {};
-        strip.start = job.bias != nullptr ? job.bias + channel : kZeros;
-        strip.start_stride = 0;
-      }
-      multiply(tables, strip);
-    }
+      build_tables(quantized[std::min(row, job.rows - 1)], block, row, tables);
+    multiply(job, block, tables);
   }
 }
 
@@ -418,10 +452,9 @@ class RegisterLutGemm {
         noise_(problem.m) {}
 
   bool run() {
-    constexpr int64_t kMostChannels = 1024;
     // Finding the indices costs as much as three rows, so a thread with few rows takes fewer channels.
     constexpr int64_t kLeastRows = 24;
-    const int64_t wanted = std::max(ceil_div(problem_.n, kMostChannels),
+    const int64_t wanted = std::max(ceil_div(problem_.n, kMostLookupChannels),
                                     std::min<int64_t>(threads_, ceil_div(threads_ * kLeastRows, problem_.m)));
     const int64_t width = round_up(ceil_div(problem_.n, wanted), kLookupChannels);
     const int64_t parts = ceil_div(problem_.n, width);
