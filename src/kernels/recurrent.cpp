@@ -3,9 +3,11 @@
 #include "kernels/recurrent.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "core/buffer.h"
 #include "core/thread_pool.h"
+#include "kernels/matmul/methods.h"
 #include "kernels/targets.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -110,6 +112,20 @@ void update_candidate(const Recurrence& layer, const float* input, const float* 
   }
 }
 
+/// Adds one member's new state to `next`, for some of its units. `sums` has its state times the weights of each gate.
+void add_gru_state(const GruLoop& loop, Range range, int64_t input, const float* sums, const float* state,
+                   float* next) {
+  const CellTag d;
+  for (Units units{range.first, loop.hidden}; units.first < range.end(); units.first += kCellLanes) {
+    const auto input_of = [&](int gate) HWY_ATTR { return units.load(loop.gates[gate].inputs + input); };
+    const auto reset = sigmoid(d, hn::Add(input_of(0), units.load(sums, 0)));
+    const auto update = sigmoid(d, hn::Add(input_of(2), units.load(sums, 2)));
+    const auto candidate = tanh(d, hn::MulAdd(reset, units.load(sums, 1), input_of(1)));
+    const auto blend = hn::MulAdd(update, units.load(state), hn::Mul(hn::Sub(hn::Set(d, 1.0F), update), candidate));
+    units.store(hn::Add(units.load(next), blend), next);
+  }
+}
+
 }  // namespace
 }  // namespace milrun::kernels::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -121,6 +137,52 @@ namespace {
 HWY_EXPORT(update_lstm);
 HWY_EXPORT(apply_reset);
 HWY_EXPORT(update_candidate);
+HWY_EXPORT(add_gru_state);
+
+/// Threads share units in groups of this many, which fill a cache line and the widest vector.
+constexpr int64_t kUnitGroup = 16;
+
+/// Some rows of a layer's weights.
+Matrix rows_from(Matrix weights, int64_t first) {
+  weights.first += first * weights.row_stride;
+  if (weights.data != nullptr) weights.data += first * weights.row_stride;
+  return weights;
+}
+
+/// One time step of a GruLoop, for some of its units. `sums` is [batch, gate, hidden].
+void advance_gru(const Context& context, const GruLoop& loop, int64_t time_step, Range units, float* sums) {
+  const int64_t hidden = loop.hidden;
+  float* state = loop.history + time_step * loop.batch * hidden;
+  float* out = sums + units.first;
+  for (const GruLoop::Gate& gate : loop.gates) {
+    matmul(context, {.m = loop.batch,
+                     .n = units.count,
+                     .k = hidden,
+                     .a = Matrix::row_major(state, hidden),
+                     .b = rows_from(gate.weights, units.first),
+                     .out = std::exchange(out, out + hidden),
+                     .out_stride = 3 * hidden,
+                     .column_bias = gate.bias != nullptr ? gate.bias + units.first : nullptr});
+  }
+  parallel_ranges(context.threads, loop.batch, ceil_div(kStreamGrain, 3 * hidden), [&](int64_t begin, int64_t end) {
+    for (int64_t i = begin; i < end; ++i) {
+      HWY_DYNAMIC_DISPATCH(add_gru_state)(loop, units, (time_step * loop.input_batch + i % loop.input_batch) * hidden,
+                                          sums + 3 * i * hidden, state + i * hidden, state + (loop.batch + i) * hidden);
+    }
+  });
+}
+
+/// The threads that share the units of a time step, so that they meet once for all its gates. A GEMV of plain weights
+/// gives the same sums however its rows are split, which other matmuls need not.
+int threads_for_units(const Context& context, const GruLoop& loop) {
+  const auto is_plain = [](const GruLoop::Gate& gate) {
+    return floats_of(gate.weights) != nullptr || fp16_of(gate.weights) != nullptr;
+  };
+  if (loop.batch > kMaxGemvRows || loop.hidden % kUnitGroup != 0 || !std::ranges::all_of(loop.gates, is_plain))
+    return 1;
+  const int threads = threads_for(context, 4 * loop.batch * loop.hidden * loop.hidden);
+  return static_cast<int>(std::min<int64_t>(threads, loop.hidden / kUnitGroup));
+}
 
 class TimeLoop {
  public:
@@ -157,11 +219,9 @@ class TimeLoop {
                    .n = gates * layer_.hidden,
                    .k = layer_.hidden,
                    .a = state,
-                   .b = layer_.hidden_weights,
+                   .b = rows_from(layer_.hidden_weights, first),
                    .out = recurrent_ + first,
                    .out_stride = width_};
-    problem.b.first += first * problem.b.row_stride;
-    if (problem.b.data != nullptr) problem.b.data += first * problem.b.row_stride;
     if (layer_.hidden_bias != nullptr) problem.column_bias = layer_.hidden_bias + first;
     matmul(context_, problem);
   }
@@ -190,26 +250,50 @@ class TimeLoop {
 
 }  // namespace
 
-void run_recurrent(const Context& context, const Recurrence& layer) {
-  if (layer.time_steps == 0 || layer.batch == 0 || layer.hidden == 0) return;
-  const int64_t width = gates_of(layer.cell) * layer.hidden;
-  const int64_t gates_size = checked_mul(layer.batch, width);
+void run_recurrent(const Context& context, std::span<const Recurrence> directions) {
+  const Recurrence& sizes = directions.front();
+  if (sizes.time_steps == 0 || sizes.batch == 0 || sizes.hidden == 0) return;
+  const int64_t width = gates_of(sizes.cell) * sizes.hidden;
+  const int64_t gates_size = checked_mul(sizes.batch, width);
+  const int64_t room = checked_mul(sizes.time_steps + 2, gates_size);
   thread_local Buffer scratch;
-  auto* inputs =
-      reinterpret_cast<float*>(scratch.reserve(Shape{layer.time_steps + 2, gates_size, sizeof(float)}.count()));
-  matmul(context, {.m = layer.time_steps * layer.batch,
-                   .n = width,
-                   .k = layer.inputs,
-                   .a = Matrix::row_major(layer.x, layer.inputs),
-                   .b = layer.input_weights,
-                   .out = inputs,
-                   .out_stride = width,
-                   .column_bias = layer.input_bias});
+  auto* inputs = reinterpret_cast<float*>(scratch.reserve(Shape{std::ssize(directions), room, sizeof(float)}.count()));
+  for (int64_t i = 0; i < std::ssize(directions); ++i) {
+    matmul(context, {.m = sizes.time_steps * sizes.batch,
+                     .n = width,
+                     .k = sizes.inputs,
+                     .a = Matrix::row_major(directions[i].x, sizes.inputs),
+                     .b = directions[i].input_weights,
+                     .out = inputs + i * room,
+                     .out_stride = width,
+                     .column_bias = directions[i].input_bias});
+  }
 
-  const TimeLoop loop(context, layer, inputs + layer.time_steps * gates_size);
-  for (int64_t t = 0; t < layer.time_steps; ++t) {
-    loop.advance(inputs + (layer.reverse ? layer.time_steps - 1 - t : t) * gates_size,
-                 layer.sequence != nullptr ? layer.sequence + t * layer.sequence_stride : nullptr);
+  // With a thread for each direction, the threads need not meet at every time step. That saves a bidirectional LSTM of
+  // 256 units about 20% of its time.
+  const bool has_few_threads = threads_for(context, gates_size * sizes.hidden) <= 2;
+  parallel_for(has_few_threads ? context.threads : 1, std::ssize(directions), [&](int64_t i) {
+    const Recurrence& layer = directions[i];
+    const TimeLoop loop(context, layer, inputs + i * room + layer.time_steps * gates_size);
+    for (int64_t t = 0; t < layer.time_steps; ++t) {
+      loop.advance(inputs + i * room + (layer.reverse ? layer.time_steps - 1 - t : t) * gates_size,
+                   layer.sequence != nullptr ? layer.sequence + t * layer.sequence_stride : nullptr);
+    }
+  });
+}
+
+void run_gru_loop(const Context& context, const GruLoop& loop) {
+  if (loop.batch == 0 || loop.hidden == 0) return;
+  thread_local Buffer scratch;
+  auto* sums = scratch.reserve_for<float>(3 * loop.batch * loop.hidden);
+  const int threads = threads_for_units(context, loop);
+  const int64_t groups = loop.hidden / kUnitGroup;
+  for (int64_t t = 0; t < loop.time_steps; ++t) {
+    parallel_for(threads, threads, [&](int64_t part) {
+      if (threads == 1) return advance_gru(context, loop, t, {0, loop.hidden}, sums);
+      const int64_t first = groups * part / threads * kUnitGroup;
+      advance_gru({1, context.arithmetic}, loop, t, {first, groups * (part + 1) / threads * kUnitGroup - first}, sums);
+    });
   }
 }
 

@@ -1,7 +1,9 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <limits>
+#include <span>
 
 #include "kernels/context.h"
 #include "kernels/matmul.h"
@@ -53,6 +55,26 @@ struct Recurrence {
   int64_t sequence_stride = 0;
 };
 
-void run_recurrent(const Context& context, const Recurrence& layer);
+/// Takes the one or two directions of a layer, which have the same sizes.
+void run_recurrent(const Context& context, std::span<const Recurrence> directions);
+
+/// A GRU whose reset gate scales the matmul's result, and whose gates each have their own matrix of weights.
+struct GruLoop {
+  struct Gate {
+    const float* inputs = nullptr;  ///< [time_steps, input_batch, hidden], already times their weights.
+    Matrix weights;
+    const float* bias = nullptr;  ///< May be null.
+  };
+
+  int64_t time_steps = 0;
+  int64_t batch = 0;
+  int64_t input_batch = 0;  ///< `batch`, or 1.
+  int64_t hidden = 0;
+  std::array<Gate, 3> gates;  ///< Reset, candidate and update.
+  /// [time_steps + 1, batch, hidden]. Each time step reads one state, and adds its result to the next.
+  float* history = nullptr;
+};
+
+void run_gru_loop(const Context& context, const GruLoop& loop);
 
 }  // namespace milrun::kernels

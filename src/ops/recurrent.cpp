@@ -91,11 +91,13 @@ struct Recurrent {
     kernels::copy(call.context(), narrowed(call.tensor("initial_h"), 0, 0, out[1].shape[0]), out[1]);
     if (kCell == Cell::kLstm)
       kernels::copy(call.context(), narrowed(call.tensor("initial_c"), 0, 0, out[2].shape[0]), out[2]);
-    Recurrence layer = describe(call, kCell);
-    layer.x = call.tensor("x").floats();
-    layer.input_bias = floats_or_null(call, "input_bias");
-    layer.row_stride = out[1].shape[1];
-    for (int64_t half = 0; half < (direction == kBidirectional ? 2 : 1); ++half) {
+    std::array<Recurrence, 2> layers;
+    const int64_t directions = direction == kBidirectional ? 2 : 1;
+    for (int64_t half = 0; half < directions; ++half) {
+      Recurrence& layer = layers.at(half) = describe(call, kCell);
+      layer.x = call.tensor("x").floats();
+      layer.input_bias = floats_or_null(call, "input_bias");
+      layer.row_stride = out[1].shape[1];
       const DirectionParams& params = kDirectionParams[half];
       layer.reverse = direction == kReverse || half == 1;
       layer.input_weights = matrix_of(call.tensor(params.input_weights), 0, layer.inputs, 1);
@@ -108,8 +110,8 @@ struct Recurrent {
         layer.sequence = out[0].floats() + half * ((layer.time_steps - 1) * state_size + layer.hidden);
         layer.sequence_stride = half == 0 ? state_size : -state_size;
       }
-      kernels::run_recurrent(call.context(), layer);
     }
+    kernels::run_recurrent(call.context(), std::span(layers).first(directions));
     if (!keeps_sequence) std::copy_n(out[1].floats(), state_size, out[0].floats());
   }
 

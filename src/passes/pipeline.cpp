@@ -36,6 +36,7 @@ void run_pipeline(ir::Function& function, std::string_view source, const Pipelin
   });
 
   if (options.optimize) {
+    Graph::edit_blocks(function, source, [](Graph& graph) { MILRUN_PASS(fuse_gru_loops); });
     Graph::edit_blocks(function, source, [](Graph& graph) {
       MILRUN_PASS(remove_copies);
       MILRUN_PASS(fold_constants);

@@ -96,8 +96,52 @@ TEST(Recurrent, MatchesTheDefinition) {
       layer.state = got.data();
       layer.cell_state = got.data() + size;
       layer.sequence = got.data() + 2 * size;
-      run_recurrent(context, layer);
+      run_recurrent(context, {&layer, 1});
       test::require_close(got, expected, 1e-4, 1e-4);
+    });
+  });
+}
+
+TEST(Recurrent, AGruLoopMatchesTheDefinition) {
+  test::check_property([](Trial& trial) {
+    // Threads share the units of the largest.
+    GruLoop loop{.time_steps = Trial::between(0, 3),
+                 .batch = Trial::between(0, 6),
+                 .hidden = Trial::one_of<int64_t>({Trial::between(1, 35), 176})};
+    loop.input_batch = Trial::flip() ? loop.batch : 1;
+    const int64_t n = loop.hidden;
+    const int64_t input_size = loop.time_steps * loop.input_batch * n;
+    const auto inputs = trial.normal(3 * input_size);
+    const auto weights = trial.normal(3 * n * n, 0.1F);
+    const auto biases = trial.normal(3 * n);
+    for (int64_t i = 0; i < 3; ++i) {
+      loop.gates.at(i) = {inputs.data() + i * input_size, Matrix::row_major(&weights[i * n * n], n),
+                          Trial::flip() ? &biases[i * n] : nullptr};
+    }
+    const std::vector<float> initial = trial.normal((loop.time_steps + 2) * loop.batch * n);
+    Doubles expected(initial.begin(), initial.end());
+    for (int64_t row = 0; row < loop.time_steps * loop.batch; ++row) {
+      const int64_t input_row = loop.input_batch == 1 ? row / loop.batch : row;
+      for (int64_t j = 0; j < n; ++j) {
+        const auto input = [&](int i) { return loop.gates.at(i).inputs[input_row * n + j]; };
+        const auto past = [&](int i) {
+          return affine(loop.gates.at(i).weights, loop.gates.at(i).bias, j, &expected[row * n]);
+        };
+        const auto gate = [&](int i) { return activate(CellActivation::kSigmoid, input(i) + past(i)); };
+        expected[(row + loop.batch) * n + j] +=
+            (1 - gate(2)) * std::tanh(input(1) + gate(0) * past(1)) + gate(2) * expected[row * n + j];
+      }
+    }
+    test::on_every_target([&](const Context& context) {
+      const auto run = [&](int threads) {
+        std::vector<float> history = initial;
+        loop.history = history.data();
+        run_gru_loop({threads, context.arithmetic}, loop);
+        return history;
+      };
+      const std::vector<float> got = run(context.threads);
+      test::require_close(got, expected, 1e-4, 1e-4);
+      test::require(got == run(1), "the thread count makes no difference");
     });
   });
 }

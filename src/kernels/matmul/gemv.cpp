@@ -31,23 +31,34 @@ HWY_INLINE void add_dots(const float* a, int64_t a_stride, const Element* b, int
                          float* sums, int64_t sum_stride, int64_t sum_spacing) {
   const hn::ScalableTag<float> d;
   const int64_t lanes = hn::Lanes(d);
-  hn::Vec<decltype(d)> dots[kRowsA][kRowsB];
+  // Eight sums hide the latency of the multiply-adds, so one row of A keeps two for each row of B.
+  constexpr int kChains = kRowsA == 1 ? 2 : 1;
+  hn::Vec<decltype(d)> dots[kChains * kRowsA][kRowsB];
 #pragma GCC unroll 8
-  for (int i = 0; i < kRowsA * kRowsB; ++i) dots[i / kRowsB][i % kRowsB] = hn::Zero(d);
+  for (int i = 0; i < kChains * kRowsA * kRowsB; ++i) dots[i / kRowsB][i % kRowsB] = hn::Zero(d);
   // The hardware prefetcher stops at the end of each page of a mapped file, so fp16 weights are prefetched here. That
   // saves a decode step of SmolLM2 5% of its time. Floats are more often in a cache.
   constexpr int64_t kFp16Ahead = 512;
-  int64_t k = 0;
-  for (; k + lanes <= k_size; k += lanes) {
+  const auto take = [&](int64_t k, int chain) HWY_ATTR __attribute__((always_inline)) {
 #pragma GCC unroll 4
     for (int j = 0; j < kRowsB; ++j) {
-      if constexpr (sizeof(Element) == 2) __builtin_prefetch(b + j * stride + k + kFp16Ahead);
+      if (sizeof(Element) == 2 && chain == 0) __builtin_prefetch(b + j * stride + k + kFp16Ahead);
       const auto elements = load_floats(d, b + j * stride + k);
 #pragma GCC unroll 4
       for (int i = 0; i < kRowsA; ++i)
-        dots[i][j] = hn::MulAdd(elements, hn::LoadU(d, a + i * a_stride + k), dots[i][j]);
+        dots[chain + i][j] = hn::MulAdd(elements, hn::LoadU(d, a + i * a_stride + k), dots[chain + i][j]);
     }
+  };
+  int64_t k = 0;
+  if constexpr (kChains == 2) {
+    for (; k + 2 * lanes <= k_size; k += 2 * lanes) {
+      take(k, 0);
+      take(k + lanes, 1);
+    }
+#pragma GCC unroll 4
+    for (int j = 0; j < kRowsB; ++j) dots[0][j] = hn::Add(dots[0][j], dots[1][j]);
   }
+  for (; k + lanes <= k_size; k += lanes) take(k, 0);
 #pragma GCC unroll 8
   for (int pair = 0; pair < kRowsA * kRowsB; ++pair) {
     const int i = pair / kRowsB;
