@@ -345,9 +345,8 @@ ValueId unpermuted(Graph& graph, const Op& anchor, ValueId id, const Shape& perm
     for (int64_t& axis : back) axis = (*earlier)[axis];
     id = source_of(graph, id);
   }
-  return std::ranges::is_sorted(back)
-             ? id
-             : graph.add_op(anchor, "transpose", {{"x", {id}}, {"perm", {add_ints(graph, back)}}}, type);
+  if (std::ranges::is_sorted(back)) return id;
+  return graph.add_op(anchor, "transpose", {{"x", {id}}, {"perm", {add_ints(graph, back)}}}, type);
 }
 
 void replace_by_permuted(Graph& graph, const Op& op, Op inner, const Shape& perm) {

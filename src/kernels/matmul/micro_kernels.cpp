@@ -352,9 +352,10 @@ void gemm_strip(const MicroGemm& job, Strip& strip) {
   Sums sums(Sums::kIsScaled ? job.a.starts + strip.row : nullptr, job.panel.starts);
   Prefetch first = strip.upcoming[0];
   Prefetch second = strip.upcoming[1];
+  constexpr int kFetchesOfPair = fetches_of(kRows) / 2;
   const auto fetch = [&]() __attribute__((always_inline)) {
 #pragma GCC unroll 2
-    for (int i = 0; i < fetches_of(kRows) / 2; ++i, first.next += first.stride, second.next += second.stride) {
+    for (int i = 0; i < kFetchesOfPair; ++i, first.next += first.stride, second.next += second.stride) {
       __builtin_prefetch(first.next, 0, 2);
       __builtin_prefetch(second.next, 0, 2);
     }

@@ -103,8 +103,10 @@ void sum_depthwise(const OutputGroup& given) {
         add_run<kTaps, kStride, kOutputs, true>(group, run, channel, sums);
       }
     }
+    if (group.clamp != nullptr) {
 #pragma GCC unroll 8
-    for (int i = 0; i < kOutputs && group.clamp != nullptr; ++i) sums[i] = at_most(at_least(sums[i], low), high);
+      for (auto& sum : sums) sum = at_most(at_least(sum, low), high);
+    }
 #pragma GCC unroll 8
     for (int i = 0; i < kOutputs; ++i) {
       if (i < group.count) hn::StoreU(sums[i], d, group.out + i * group.channels + channel);
