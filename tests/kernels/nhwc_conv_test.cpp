@@ -78,6 +78,10 @@ class Layer {
     conv.weight = Matrix::row_major(*filters_, 0, 0);
   }
 
+  // A copy would point into this one's operands.
+  Layer(const Layer&) = delete;
+  Layer(Layer&&) = default;
+
   static Layer any(Trial& trial, const Convolution& sizes, bool is_transposed = false) {
     Layer layer(trial, sizes, prepackable(normal_filters(trial, filter_shape(sizes, is_transposed))), is_transposed,
                 Trial::one_of({0, 0, 1, 6}));
@@ -395,28 +399,53 @@ TEST(NhwcConv, LayersWithOtherSettingsMayShareTheirFilters) {
   });
 }
 
+/// Both operands are 8-bit levels: any, or else all the lowest, which gives the largest sums.
+Layer int8_layer(Trial& trial, Convolution sizes, bool is_extreme = false) {
+  const int64_t lowest = is_extreme ? -255 : Trial::one_of<int64_t>({0, -128, -255, Trial::between(-255, 0)});
+  const Grid grid{0.013F, static_cast<float>(lowest)};
+  sizes.grid = grid;
+  if (Trial::between(0, 2) == 0) sizes.clamp = Clamp{-1, 6};
+  const Shape shape = filter_shape(sizes);
+  const std::vector<int32_t> integers = trial.integers(shape.count(), -128, is_extreme ? -128 : 127);
+  std::vector<float> scales(Trial::flip() ? 1 : sizes.outputs);
+  for (float& scale : scales) scale = (is_extreme ? 1e-5F : 1e-3F) * static_cast<float>(Trial::between(0, 9));
+  const Affine affine{test::typed(DType::kInt8, shape, {integers.begin(), integers.end()}),
+                      make_floats({std::ssize(scales), 1, 1, 1, 1}, scales)};
+  Layer layer(trial, sizes, prepackable(make_stored({DType::kFp32, shape}, affine)), false, Trial::between(0, 1));
+  const std::vector<int32_t> levels = trial.integers(std::ssize(layer.x), 0, is_extreme ? 0 : 255);
+  for (size_t i = 0; i < levels.size(); ++i) {
+    if (!std::isnan(layer.x[i])) layer.x[i] = (grid.lowest + static_cast<float>(levels[i])) * grid.scale;
+  }
+  return layer;
+}
+
 TEST(NhwcConv, DeclaredInt8OperandsLoseNothing) {
   test::check_property([](Trial& trial) {
-    const bool is_pointwise = Trial::flip();
-    Convolution sizes{Trial::between(1, 2), 1, Trial::between(3, is_pointwise ? 700 : 40), Trial::between(8, 36),
-                      is_pointwise ? std::array{kNoAxis, kNoAxis, ConvAxis{11, 11}} : any_axes(20)};
-    const Grid grid{0.013F, static_cast<float>(Trial::one_of<int64_t>({0, -128, -255, Trial::between(-255, 0)}))};
-    sizes.grid = grid;
-    const Shape shape = filter_shape(sizes);
-    const std::vector<int32_t> integers = trial.integers(shape.count(), -128, 127);
-    std::vector<float> scales(Trial::flip() ? 1 : sizes.outputs);
-    for (float& scale : scales) scale = 1e-3F * static_cast<float>(Trial::between(0, 9));
-    const Affine affine{test::typed(DType::kInt8, shape, {integers.begin(), integers.end()}),
-                        make_floats({std::ssize(scales), 1, 1, 1, 1}, scales)};
-    Layer layer(trial, sizes, prepackable(make_stored({DType::kFp32, shape}, affine)));
-    std::ranges::transform(trial.integers(std::ssize(layer.x), 0, 255), layer.x.begin(),
-                           [&](int32_t level) { return (grid.lowest + static_cast<float>(level)) * grid.scale; });
+    const bool is_pointwise = Trial::between(0, 3) == 0;
+    const int64_t inputs = Trial::between(3, is_pointwise ? 1500 : Trial::one_of({8, 40, 130}));
+    const Layer layer =
+        int8_layer(trial, {Trial::between(1, 2), 1, inputs, Trial::between(8, 36),
+                           is_pointwise ? std::array{kNoAxis, kNoAxis, ConvAxis{11, 11}} : any_axes(20)});
     layer.check(kAsFp16, 2e-5, [&] {
       const WordKernels& int8 = micro_kernels().int8;
       if (int8.gemm == nullptr || int8.b.largest_weight < INT8_MAX) return layer.choice(kFp32);
       const ConvMethod method = layer.choice(kAsFp16);
       require(!is_pointwise || method.matmul == MatmulMethod::kGemmExactInt8, "the exact method is chosen");
       return method.matmul == MatmulMethod::kGemmExactInt8 ? method : layer.choice(kFp32);
+    });
+  });
+}
+
+TEST(NhwcConv, DeclaredInt8OperandsLoseNothingInWinogradsMethod) {
+  int left = 20;
+  test::check_property([&](Trial& trial) {
+    if (left-- <= 0) return;
+    const bool is_extreme = left % 5 == 0;
+    const std::array axes{kNoAxis, three_taps(Trial::between(4, 6)), three_taps(Trial::between(4, 7))};
+    const int64_t inputs = is_extreme ? kLongBlock : Trial::between(16, Trial::one_of({40, 600}));
+    int8_layer(trial, {1, 1, inputs, Trial::between(8, 36), axes}, is_extreme).check(kAsFp16, 2e-5, [] {
+      const bool has_int16 = micro_kernels().int16.gemm != nullptr;
+      return ConvMethod{kWinograd2, has_int16 ? MatmulMethod::kGemmExactInt8 : MatmulMethod::kGemmFp32};
     });
   });
 }
