@@ -27,6 +27,7 @@ std::array<const Constant*, 3> Constant::parts() const {
   if (const auto* palette = as<Palette>()) return {palette->indices.get(), palette->table.get()};
   if (const auto* sparse = as<Sparse>()) return {sparse->mask.get(), sparse->values.get()};
   if (const auto* picked = as<Picked>()) return {picked->mask.get(), picked->source.get()};
+  if (const auto* sum = as<Summed>()) return {sum->first.get(), sum->second.get()};
   return {};
 }
 

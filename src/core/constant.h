@@ -65,9 +65,15 @@ struct Picked {
   ConstantPtr source;
 };
 
+/// The sum of two float constants of one shape. Only passes make it. If one of the two is sparse, it is `second`.
+struct Summed {
+  ConstantPtr first;
+  ConstantPtr second;
+};
+
 /// A tensor that is known before a call, in the form in which it is stored. kernels/decode.h reads its elements.
 struct Constant : TensorType, std::enable_shared_from_this<Constant> {
-  using AnyForm = std::variant<Dense, Strings, Affine, Palette, Sparse, Picked>;
+  using AnyForm = std::variant<Dense, Strings, Affine, Palette, Sparse, Picked, Summed>;
 
   Constant(const TensorType& type, AnyForm form) : TensorType(type), form(std::move(form)) {}
 

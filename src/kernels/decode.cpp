@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cstring>
 #include <utility>
 
 #include "core/buffer.h"
@@ -20,6 +21,66 @@ HWY_BEFORE_NAMESPACE();
 namespace milrun::kernels::HWY_NAMESPACE {
 
 namespace hn = hwy::HWY_NAMESPACE;
+
+namespace {
+
+/// Reads a vector of successive integers of 4 or 8 bits as floats.
+template <int kBits, bool kIsSigned, class D>
+HWY_INLINE hn::Vec<D> load_integers(D d, const uint8_t* bytes) {
+  const hn::RebindToSigned<D> di;
+  if constexpr (kBits == 8) {
+    using Byte = std::conditional_t<kIsSigned, int8_t, uint8_t>;
+    return hn::ConvertTo(d, hn::PromoteTo(di, hn::LoadU(hn::Rebind<Byte, D>(), reinterpret_cast<const Byte*>(bytes))));
+  } else {
+    // Each lane takes the word that holds its nibble, and shifts the nibble to the top and then back down.
+    const hn::RebindToUnsigned<D> du;
+    constexpr size_t kCount = hn::MaxLanes(D());
+    uint32_t words[2] = {};
+    std::memcpy(words, bytes, kCount / 2);
+    auto lanes = hn::Set(du, words[0]);
+    if constexpr (kCount > 8) lanes = hn::IfThenElse(hn::FirstN(du, 8), lanes, hn::Set(du, words[1]));
+    const auto top = hn::Shl(lanes, hn::ShiftLeft<2>(hn::AndNot(hn::Iota(du, 0), hn::Set(du, 7))));
+    return hn::ConvertTo(
+        d, kIsSigned ? hn::ShiftRight<28>(hn::BitCast(di, top)) : hn::BitCast(di, hn::ShiftRight<28>(top)));
+  }
+}
+
+template <int kBits, bool kIsSigned>
+void dequantize_runs(const uint8_t* bytes, int64_t first, int64_t count, int64_t run, int64_t skipped,
+                     const float* scales, const float* offsets, float* out) {
+  const hn::ScalableTag<float> d;
+  constexpr int64_t kCount = hn::MaxLanes(d);
+  const auto take_one = [&](int64_t i) {
+    constexpr int kSignBit = kIsSigned ? 1 << (kBits - 1) : 0;
+    const int64_t bit = (first + i) * kBits;
+    const int stored = (bytes[bit / 8] >> (bit % 8)) & ((1 << kBits) - 1);
+    out[i] = (static_cast<float>((stored ^ kSignBit) - kSignBit) - *offsets) * *scales;
+  };
+  for (int64_t i = 0, run_end = run - skipped; i < count; run_end += run, ++scales, ++offsets) {
+    const int64_t end = std::min(run_end, count);
+    if constexpr (kCount > 1) {
+      if (kBits == 4 && ((first + i) & 1) != 0) take_one(i++);
+      const auto scale = hn::Set(d, *scales);
+      const auto offset = hn::Set(d, *offsets);
+      const uint8_t* next = bytes + ((first + i) >> (kBits == 4 ? 1 : 0));
+#pragma GCC unroll 1
+      for (; i + kCount <= end; i += kCount, next += kCount * kBits / 8)
+        hn::StoreU(hn::Mul(hn::Sub(load_integers<kBits, kIsSigned>(d, next), offset), scale), d, out + i);
+    }
+    for (; HWY_UNLIKELY(i < end); ++i) take_one(i);
+  }
+}
+
+}  // namespace
+
+/// As `shift_and_scale`, straight from integers of 4 or 8 bits.
+void dequantize_stored(DType dtype, const uint8_t* bytes, int64_t first, int64_t count, int64_t run, int64_t skipped,
+                       const float* scales, const float* offsets, float* out) {
+  (dtype == DType::kInt8    ? dequantize_runs<8, true>
+   : dtype == DType::kUint8 ? dequantize_runs<8, false>
+   : dtype == DType::kInt4  ? dequantize_runs<4, true>
+                            : dequantize_runs<4, false>)(bytes, first, count, run, skipped, scales, offsets, out);
+}
 
 /// values = (values - offset) * scale, with the next scale and offset for each run.
 void shift_and_scale(float* values, int64_t count, int64_t run, int64_t skipped, const float* scales,
@@ -67,8 +128,11 @@ namespace {
 
 template <int kBits>
 void look_up_each(const uint8_t* indices, int64_t first, int64_t end, const uint16_t* table, uint16_t* out) {
-  for (auto i = static_cast<uint64_t>(first); i < static_cast<uint64_t>(end); ++i)
-    *out++ = table[(indices[i * kBits / 8] >> (i * kBits % 8)) & ((1U << kBits) - 1)];
+  for (auto bit = static_cast<uint64_t>(first) * kBits; bit < static_cast<uint64_t>(end) * kBits; bit += kBits) {
+    unsigned bits = indices[bit / 8];
+    if constexpr (8 % kBits != 0) bits |= unsigned{indices[(bit + kBits - 1) / 8]} << 8U;
+    *out++ = table[(bits >> (bit % 8)) & ((1U << kBits) - 1)];
+  }
 }
 
 #if HWY_TARGET == HWY_AVX3
@@ -147,10 +211,45 @@ int64_t look_up_bytes(const uint8_t* indices, int64_t count, const uint16_t* tab
 [[maybe_unused]] int64_t look_up_bytes(const uint8_t*, int64_t, const uint16_t*, uint16_t*) { return 0; }
 #endif
 
-#if HWY_TARGET != HWY_SCALAR
-/// Looks up the indices in `bytes` bytes, a multiple of 16.
+#if HWY_TARGET == HWY_AVX3
+/// For each of 32 indices, the 16-bit word that its 128-bit block starts from, its two bytes there, and its shift.
 template <int kBits>
-HWY_INLINE void shuffle_entries(const uint8_t* indices, int64_t bytes, const uint16_t* table, uint16_t* out) {
+struct IndexPlaces {
+  uint16_t words[32] = {};
+  uint16_t bytes[32] = {};
+  uint16_t shifts[32] = {};
+
+  constexpr IndexPlaces() {
+    for (int i = 0; i < 32; ++i) {
+      words[i] = static_cast<uint16_t>(i / 8 * kBits / 2 + i % 8);
+      bytes[i] = static_cast<uint16_t>(i % 8 * kBits / 8 * 0x101 + 0x100);
+      shifts[i] = static_cast<uint16_t>(i * kBits % 8);
+    }
+  }
+};
+
+/// Looks up as many whole vectors of indices of 2, 4 or 6 bits as there are, and returns their size.
+template <int kBits>
+HWY_INLINE int64_t look_up_packed(const uint8_t* indices, int64_t count, const uint16_t* table, uint16_t* out) {
+  static constexpr IndexPlaces<kBits> kPlaces;
+  const auto load = [](const uint16_t* from) HWY_ATTR { return _mm512_loadu_si512(from); };
+  const auto first = _mm512_maskz_loadu_epi16(kBits == 2 ? 0xFU : kBits == 4 ? 0xFFFFU : ~0U, table);
+  const auto second = kBits == 6 ? load(table + 32) : first;
+  const auto mask = _mm512_set1_epi16((1 << kBits) - 1);
+  int64_t done = 0;
+  for (; done + 32 <= count; done += 32, indices += int64_t{4} * kBits) {
+    const auto packed = _mm512_castsi256_si512(_mm256_maskz_loadu_epi32((1U << kBits) - 1, indices));
+    const auto pairs = _mm512_shuffle_epi8(_mm512_permutexvar_epi16(load(kPlaces.words), packed), load(kPlaces.bytes));
+    const auto index = _mm512_srlv_epi16(pairs, load(kPlaces.shifts));
+    _mm512_storeu_si512(out + done, kBits == 6 ? _mm512_permutex2var_epi16(first, index, second)
+                                               : _mm512_permutexvar_epi16(_mm512_and_si512(index, mask), first));
+  }
+  return done;
+}
+#elif HWY_TARGET != HWY_SCALAR
+/// Looks up indices of 2 or 4 bits, 16 bytes of them at a time, and returns how many.
+template <int kBits>
+HWY_INLINE int64_t shuffle_entries(const uint8_t* indices, int64_t count, const uint16_t* table, uint16_t* out) {
   const hn::Full128<uint8_t> d;
   const auto* entries = reinterpret_cast<const uint8_t*>(table);
   const auto first =
@@ -176,12 +275,32 @@ HWY_INLINE void shuffle_entries(const uint8_t* indices, int64_t bytes, const uin
       write(hn::InterleaveUpper(d, even, odd));
     }
   };
-  for (int64_t i = 0; i < bytes; i += 16) {
-    const auto packed = hn::LoadU(d, indices + i);
+  constexpr int64_t kPerVector = 128 / kBits;
+  for (int64_t i = 0; i < count / kPerVector; ++i) {
+    const auto packed = hn::LoadU(d, indices + 16 * i);
     const auto even = hn::And(packed, hn::Set(d, 15));
     const auto odd = hn::ShiftRight<4>(packed);
     write_nibbles(hn::InterleaveLower(d, even, odd));
     write_nibbles(hn::InterleaveUpper(d, even, odd));
+  }
+  return count / kPerVector * kPerVector;
+}
+
+/// Looks up most of the indices of 2, 4 or 6 bits, and returns how many.
+template <int kBits>
+HWY_INLINE int64_t look_up_packed(const uint8_t* indices, int64_t count, const uint16_t* table, uint16_t* out) {
+  if constexpr (kBits == 6) {
+    int64_t done = 0;
+    // One load holds eight indices, and a part of the next three.
+    for (; done + 11 <= count; done += 8, indices += 6) {
+      uint64_t bits = 0;
+      std::memcpy(&bits, indices, sizeof bits);
+#pragma GCC unroll 8
+      for (int i = 0; i < 8; ++i) out[done + i] = table[(bits >> (6 * i)) & 63U];
+    }
+    return done;
+  } else {
+    return shuffle_entries<kBits>(indices, count, table, out);
   }
 }
 #endif
@@ -195,9 +314,7 @@ void look_up_runs(const uint8_t* indices, int64_t first, int64_t count, int64_t 
     int64_t done = 0;
 #if HWY_TARGET != HWY_SCALAR
     if constexpr (kBits != 8) {
-      constexpr int64_t kPerVector = 128 / kBits;
-      if (first * kBits % 8 == 0) done = (end - first) / kPerVector * kPerVector;
-      shuffle_entries<kBits>(indices + first * kBits / 8, done * kBits / 8, table, out);
+      if (first * kBits % 8 == 0) done = look_up_packed<kBits>(indices + first * kBits / 8, end - first, table, out);
     } else {
       done = look_up_bytes(indices + first, end - first, table, out);
     }
@@ -212,6 +329,7 @@ void look_up_runs(const uint8_t* indices, int64_t first, int64_t count, int64_t 
 void look_up_fp16(int bits, const uint8_t* indices, int64_t first, int64_t count, int64_t run, int64_t skipped,
                   const uint16_t* table, uint16_t* out) {
   (bits == 8   ? look_up_runs<8>
+   : bits == 6 ? look_up_runs<6>
    : bits == 4 ? look_up_runs<4>
                : look_up_runs<2>)(indices, first, count, run, skipped, table, out);
 }
@@ -223,6 +341,7 @@ HWY_AFTER_NAMESPACE();
 namespace milrun::kernels {
 namespace {
 
+HWY_EXPORT(dequantize_stored);
 HWY_EXPORT(shift_and_scale);
 HWY_EXPORT(look_up);
 HWY_EXPORT(look_up_fp16);
@@ -238,6 +357,11 @@ class Blocks {
     }
     row_ = shape.count(axis_, shape.rank());
     run_ = shape.rank() == 0 ? 1 : row_ / std::max<int64_t>(counts[axis_], 1);
+    // If no block spans several rows, the blocks follow each other through the whole tensor.
+    if (shape.count(0, axis_) == counts.count(0, axis_)) {
+      axis_ = 0;
+      row_ = shape.count();
+    }
   }
 
   int64_t run() const { return run_; }
@@ -269,7 +393,7 @@ class Blocks {
 
   const Shape& shape_;
   const Shape& counts_;
-  int axis_ = 0;  ///< The last one that has more than one block.
+  int axis_ = 0;  ///< Where a row starts.
   int64_t row_;
   int64_t run_;
 };
@@ -280,8 +404,11 @@ constexpr int64_t kSideWords = 256;
 void decode_as(bool as_floats, const Constant& constant, int64_t first, int64_t count, Word* out);
 
 void decode_affine(const Constant& constant, const Affine& affine, int64_t first, int64_t count, float* out) {
-  decode_floats(*affine.data, first, count, out);
+  const DType dtype = affine.data->dtype;
+  const bool is_small = bits_of(dtype) == 4 || dtype == DType::kInt8 || dtype == DType::kUint8;
   const Blocks blocks(constant.shape, affine.scale->shape);
+  const Dense* integers = is_small && blocks.run() > 1 ? affine.data->as<Dense>() : nullptr;
+  if (integers == nullptr) decode_floats(*affine.data, first, count, out);
   blocks.for_each_piece(first, count, kSideWords, [&](int64_t position, int64_t size, int64_t block, int64_t skipped) {
     const int64_t used = ceil_div(skipped + size, blocks.run());
     float scales[kSideWords];
@@ -292,8 +419,24 @@ void decode_affine(const Constant& constant, const Affine& affine, int64_t first
     } else {
       std::fill_n(offsets, used, 0.0F);
     }
-    HWY_DYNAMIC_DISPATCH(shift_and_scale)(out + (position - first), size, blocks.run(), skipped, scales, offsets);
+    float* to = out + (position - first);
+    if (integers == nullptr)
+      return HWY_DYNAMIC_DISPATCH(shift_and_scale)(to, size, blocks.run(), skipped, scales, offsets);
+    const auto* bytes = reinterpret_cast<const uint8_t*>(integers->bytes.data());
+    HWY_DYNAMIC_DISPATCH(dequantize_stored)(dtype, bytes, position, size, blocks.run(), skipped, scales, offsets, to);
   });
+}
+
+/// What is decoded in two steps goes through a buffer of this many elements, which stays in L1.
+constexpr int64_t kStagedElements = 2048;
+
+void decode_through_fp16(const Constant& constant, int64_t first, int64_t count, float* out) {
+  uint16_t fp16[kStagedElements];
+  for (int64_t done = 0; done < count; done += kStagedElements) {
+    const int64_t size = std::min(kStagedElements, count - done);
+    decode_fp16(constant, first + done, size, fp16);
+    widen_to_floats(DType::kFp16, fp16, 0, size, out + done);
+  }
 }
 
 void decode_scalar_palette(bool as_floats, const Palette& palette, int64_t first, int64_t count, Word* out) {
@@ -370,6 +513,26 @@ void decode_sparse(bool as_floats, const Sparse& sparse, int64_t first, int64_t 
   for_each_one(*sparse.mask, first, end, [&](int64_t position) { out[position - first] = std::exchange(*next++, 0); });
 }
 
+void decode_summed(const Summed& sum, int64_t first, int64_t count, float* out) {
+  decode_floats(*sum.first, first, count, out);
+  const Sparse* sparse = sum.second->as<Sparse>();
+  float terms[kStagedElements];
+  int64_t skipped = sparse != nullptr ? count_ones(*sparse->mask, first) : 0;
+  for (int64_t done = 0; done < count; done += kStagedElements) {
+    const int64_t size = std::min(kStagedElements, count - done);
+    if (sparse == nullptr) {
+      decode_floats(*sum.second, first + done, size, terms);
+      std::transform(terms, terms + size, out + done, out + done, std::plus());
+      continue;
+    }
+    uint16_t places[kStagedElements + kSparePlaces];
+    const int64_t present = list_ones(*sparse->mask, first + done, size, places);
+    decode_floats(*sparse->values, skipped, present, terms);
+    for (int64_t i = 0; i < present; ++i) out[done + places[i]] += terms[i];
+    skipped += present;
+  }
+}
+
 void decode_as(bool as_floats, const Constant& constant, int64_t first, int64_t count, Word* out) {
   if (count == 0) return;
   if (const auto* dense = constant.as<Dense>()) {
@@ -380,6 +543,8 @@ void decode_as(bool as_floats, const Constant& constant, int64_t first, int64_t 
     }
   } else if (const auto* affine = constant.as<Affine>()) {
     decode_affine(constant, *affine, first, count, reinterpret_cast<float*>(out));
+  } else if (decodes_to_fp16(constant)) {
+    decode_through_fp16(constant, first, count, reinterpret_cast<float*>(out));
   } else if (const auto* palette = constant.as<Palette>()) {
     if (palette->table->shape.back() == 1) {
       decode_scalar_palette(as_floats, *palette, first, count, out);
@@ -390,6 +555,8 @@ void decode_as(bool as_floats, const Constant& constant, int64_t first, int64_t 
     decode_sparse(as_floats, *sparse, first, count, out);
   } else if (const auto* picked = constant.as<Picked>()) {
     decode_picked(as_floats, *picked, first, count, out);
+  } else if (const auto* sum = constant.as<Summed>()) {
+    decode_summed(*sum, first, count, reinterpret_cast<float*>(out));
   } else {
     fail("expected numbers, found a string");
   }
@@ -429,7 +596,7 @@ bool decodes_to_fp16(const Constant& constant) {
     return false;
   const int bits = bits_of(palette->indices->dtype);
   return palette->table->dtype == DType::kFp16 && palette->table->shape.back() == 1 &&
-         (bits == 2 || bits == 4 || bits == 8);
+         (bits == 2 || bits == 4 || bits == 6 || bits == 8);
 }
 
 void decode_fp16(const Constant& constant, int64_t first, int64_t count, uint16_t* out) {

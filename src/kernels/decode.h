@@ -20,8 +20,7 @@ bool is_stored_as_words(const Constant& constant);
 /// All elements as words. The copy, if one is needed, is made once and lives as long as the constant.
 const void* words_of(const Constant& constant);
 
-/// Whether the constant is a palette of fp16 entries with indices of 2, 4 or 8 bits. Shuffles decode those to fp16
-/// several times faster than `decode` gives floats.
+/// Whether the constant is a palette of fp16 entries with indices of 2, 4, 6 or 8 bits. Shuffles decode those to fp16.
 bool decodes_to_fp16(const Constant& constant);
 
 /// Writes row-major elements [first, first + count) of a constant that `decodes_to_fp16`.

@@ -21,14 +21,7 @@ namespace {
 HWY_EXPORT(transpose_matrix);
 
 void read_run(const Matrix& matrix, int64_t offset, int64_t count, float* out) {
-  if (matrix.stored != nullptr && decodes_to_fp16(*matrix.stored)) {
-    constexpr int64_t kChunk = 2048;
-    uint16_t fp16[kChunk];
-    for (int64_t i = 0; i < count; i += kChunk) {
-      decode_fp16(*matrix.stored, matrix.first + offset + i, std::min(kChunk, count - i), fp16);
-      widen_to_floats(DType::kFp16, fp16, 0, std::min(kChunk, count - i), out + i);
-    }
-  } else if (matrix.stored != nullptr) {
+  if (matrix.stored != nullptr) {
     decode_floats(*matrix.stored, matrix.first + offset, count, out);
   } else if (matrix.fp16 != nullptr) {
     widen_to_floats(DType::kFp16, matrix.fp16, offset, count, out);
@@ -114,6 +107,7 @@ const uint16_t* fp16_of(const Matrix& matrix) {
 std::span<const std::byte> stored_bytes_of(const Matrix& matrix, Range rows) {
   const Constant* bulk = matrix.stored;
   if (!is_plain_constant(matrix) || !is_row_major(matrix)) return {};
+  if (const auto* sum = bulk->as<Summed>()) bulk = sum->first.get();
   if (const auto* affine = bulk->as<Affine>()) bulk = affine->data.get();
   if (const auto* palette = bulk->as<Palette>()) bulk = palette->indices.get();
   const Dense* dense = bulk->as<Dense>();

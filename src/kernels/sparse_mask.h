@@ -42,6 +42,12 @@ void for_each_one(const Constant& mask, int64_t first, int64_t end, const Visit&
   }
 }
 
+inline constexpr int64_t kSparePlaces = 4;
+
+/// Writes where the ones are among `count` elements, at most 65536, counting from `first`. Returns their number.
+/// `places` must have room for kSparePlaces more.
+int64_t list_ones(const Constant& mask, int64_t first, int64_t count, std::uint16_t* places);
+
 /// The ones among the first `end` elements.
 int64_t count_ones(const Constant& mask, int64_t end);
 

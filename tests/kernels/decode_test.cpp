@@ -113,6 +113,26 @@ Known picked(Trial& trial, const Shape& shape) {
   return {make_stored({dtype, shape}, Sparse{bits.constant, constant}), in_place};
 }
 
+Known summed(Trial& trial, const Shape& shape) {
+  Known first = Trial::flip() ? affine(trial, shape) : dense(trial, kFp16, shape);
+  const Known second = Trial::between(0, 3) == 0 ? dense(trial, kFp32, shape) : sparse(trial, kFp16, shape);
+  std::ranges::transform(first.values, second.values, first.values.begin(), std::plus());
+  return {make_stored({kFp32, shape}, Summed{first.constant, second.constant}), first.values};
+}
+
+/// The form that has loops of its own: plain indices into tables of fp16, each for some whole rows.
+Known fp16_palette(Trial& trial, const Shape& shape) {
+  const DType index_type = Trial::one_of({kUint2, kUint4, kUint6, kUint8});
+  const int64_t entries = 1 << bits_of(index_type);
+  Shape blocks = Shape::filled(shape.rank(), 1);
+  blocks[0] = shape[0] <= 6 ? any_divisor(shape[0]) : 1;
+  Known indices = dense(trial, index_type, shape);
+  const Known table = dense(trial, kFp16, Shape(blocks).append(Shape{entries, 1}));
+  for (int64_t i = 0; i < shape.count(); ++i)
+    indices.values[i] = table.values[i * blocks[0] / shape.count() * entries + static_cast<int64_t>(indices.values[i])];
+  return {make_stored({kFp16, shape}, Palette{indices.constant, table.constant}), indices.values};
+}
+
 void check_any_range(FunctionRef<Known(Trial&, const Shape&)> make) {
   test::check_property([&](Trial& trial) {
     Shape shape{Trial::one_of<int64_t>({1, 6, 64, 384, 1024, Trial::between(1, 600)})};
@@ -138,6 +158,8 @@ void check_any_range(FunctionRef<Known(Trial&, const Shape&)> make) {
 
 TEST(Decode, Affine) { check_any_range(&affine); }
 TEST(Decode, Palette) { check_any_range(&palette); }
+TEST(Decode, Fp16Palette) { check_any_range(&fp16_palette); }
+TEST(Decode, Summed) { check_any_range(&summed); }
 TEST(Decode, Picked) { check_any_range(&picked); }
 
 TEST(Decode, DenseAndSparse) {
