@@ -7,9 +7,6 @@
 
 namespace milrun::kernels {
 
-/// Adding any plausible score to a mask this low does not change it, so such a mask can stand for a `select`.
-inline constexpr float kHighestFill = -1e30F;
-
 /// The keys or the values: [batch..., positions, features], with a stride of 1 on either of the last two axes.
 struct KvTensor {
   TensorRef tensor;
@@ -29,7 +26,7 @@ struct Attention {
   /// [batch..., rows, positions], with a stride of 1 or 0 on the last axis.
   std::optional<TensorRef> bias;
   std::optional<TensorRef> mask;
-  bool mask_fills = false;  ///< Values up to kHighestFill take the place of their scores, and so hide even a NaN.
+  bool mask_fills = false;  ///< Negative values take the place of their scores, and so hide even a NaN.
   TensorRef out;            ///< [batch..., rows, features of the values], with dense rows.
 };
 

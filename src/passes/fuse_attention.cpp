@@ -2,14 +2,14 @@
 #include <cmath>
 #include <numeric>
 
-#include "kernels/attention.h"
 #include "ops/matmul.h"
 #include "passes/patterns.h"
 
 namespace milrun::passes {
 
 // fuse_attention: softmax((query * key' + bias) * scale + mask) * value -> attention(...), and the same for
-// scaled_dot_product_attention. The op also absorbs the repeated heads before it and a transpose after it.
+// scaled_dot_product_attention. Either matmul may be written transposed. The op also absorbs the repeated heads and the
+// scalar factors before it, and a transpose after it.
 
 namespace {
 
@@ -19,6 +19,10 @@ struct Scores {
   ValueId bias = kNoValue;
   double scale = 1;
   ValueId mask = kNoValue;
+  /// If set, it takes the place of `mask`: this op puts `fill` where its operand `filled` says.
+  const Op* select = nullptr;
+  std::string filled;
+  double fill = 0;
 };
 
 bool is_float_matrix(const Graph& graph, ValueId id) {
@@ -34,6 +38,7 @@ bool is_plain_matmul(const Graph& graph, const Op& matmul) {
 /// nothing if the scores would no longer have that form.
 std::optional<Scores> scale_scores(std::optional<Scores> scores, double factor) {
   if (!scores || !std::isnormal(static_cast<float>(scores->scale * factor))) return std::nullopt;
+  scores->fill *= factor;
   if (scores->mask != kNoValue) {
     if (scores->bias != kNoValue || scores->scale != 1) return std::nullopt;
     scores->bias = std::exchange(scores->mask, kNoValue);
@@ -42,19 +47,37 @@ std::optional<Scores> scale_scores(std::optional<Scores> scores, double factor) 
   return scores;
 }
 
-std::optional<Scores> find_scores(const Graph& graph, ValueId id, int ops_left = 4) {
+std::optional<Scores> find_scores(const Graph& graph, ValueId id, int ops_left = 5);
+
+/// Matches select(cond, fill, scores), which is PyTorch's masked_fill.
+std::optional<Scores> find_filled_scores(const Graph& graph, const Op& select, int ops_left) {
+  for (const auto& [filled, kept] : {std::pair{"a", "b"}, {"b", "a"}}) {
+    const std::optional<double> fill = graph.scalar(select.arg(filled));
+    if (!fill || !keeps_float_shape(graph, select, select.arg(kept))) continue;
+    std::optional<Scores> scores = scale_scores(find_scores(graph, select.arg(kept), ops_left), 1);
+    if (!scores || scores->select != nullptr) continue;
+    scores->select = &select;
+    scores->filled = filled;
+    scores->fill = *fill;
+    return scores;
+  }
+  return std::nullopt;
+}
+
+std::optional<Scores> find_scores(const Graph& graph, ValueId id, int ops_left) {
   const Op* op = graph.producer(id);
   if (op == nullptr || graph.readers(id).size() != 1) return std::nullopt;
   if (op->kind == "matmul") return is_plain_matmul(graph, *op) ? std::optional(Scores{op}) : std::nullopt;
-  if (ops_left == 0 || (op->kind != "add" && op->kind != "mul" && op->kind != "real_div")) return std::nullopt;
+  if (ops_left == 0 || !is_one_of(*op, {"add", "mul", "real_div", "select"})) return std::nullopt;
+  if (op->kind == "select") return find_filled_scores(graph, *op, ops_left - 1);
   for (const auto& [inner, other] : both_orders(*op)) {
     if (!keeps_float_shape(graph, *op, inner)) continue;
     std::optional<Scores> scores = find_scores(graph, inner, ops_left - 1);
     const std::optional<double> factor = graph.scalar(other);
-    if (op->kind == "add") {
+    if (op->kind == "add" && scores && scores->select == nullptr) {
       scores = scale_scores(scores, 1);
       if (scores) scores->mask = other;
-    } else if (factor && (op->kind == "mul" || inner == op->arg("x"))) {
+    } else if (factor && (op->kind == "mul" || (op->kind == "real_div" && inner == op->arg("x")))) {
       scores = scale_scores(scores, op->kind == "mul" ? *factor : 1 / *factor);
     } else {
       continue;
@@ -64,58 +87,156 @@ std::optional<Scores> find_scores(const Graph& graph, ValueId id, int ops_left =
   return std::nullopt;
 }
 
-/// Matches select(cond, fill, scores), which is PyTorch's masked_fill. If the fill is so low that adding a score cannot
-/// change it, the same result comes from the mask select(cond, fill, 0).
-std::optional<Scores> find_filled_scores(Graph& graph, const Op& select) {
-  for (const auto& [filled, kept] : {std::pair{"a", "b"}, {"b", "a"}}) {
-    const auto fill = static_cast<float>(graph.scalar(select.arg(filled)).value_or(0));
-    if (!(fill <= kernels::kHighestFill) || !keeps_float_shape(graph, select, select.arg(kept))) continue;
-    std::optional<Scores> scores = scale_scores(find_scores(graph, select.arg(kept)), 1);
-    if (!scores) continue;
-    ir::Type type = graph.type(select.arg("cond"));
-    type.dtype = DType::kFp32;
-    scores->mask = graph.add_op(select, "select",
-                                {{"cond", {select.arg("cond")}},
-                                 {filled, {graph.add_constant(make_float(fill))}},
-                                 {kept, {graph.add_constant(make_float(0))}}},
-                                type);
-    return scores;
-  }
-  return std::nullopt;
+/// select(cond, fill, 0), for a kernel that puts the negative values of such a mask in the place of their scores.
+ValueId add_fill_mask(Graph& graph, const Scores& scores) {
+  const Op& select = *scores.select;
+  ir::Type type = graph.type(select.arg("cond"));
+  type.dtype = DType::kFp32;
+  return graph.add_op(select, "select",
+                      {{"cond", {select.arg("cond")}},
+                       {scores.filled, {graph.add_constant(make_float(static_cast<float>(scores.fill)))}},
+                       {scores.filled == "a" ? "b" : "a", {graph.add_constant(make_float(0))}}},
+                      type);
 }
 
-/// The query as [..., positions, features]. It adds a transpose if the matmul read it transposed.
-ValueId query_of(Graph& graph, const Op& query_key) {
-  if (graph.scalar(query_key, "transpose_x") == 0) return query_key.arg("x");
-  ir::Type type = graph.type(query_key.arg("x"));
-  const int last = type.shape.rank() - 1;
-  Shape perm = type.shape;
+/// The order of `rank` axes in which `axis` and the next have changed places.
+Shape exchanging(int rank, int axis) {
+  Shape perm = Shape::filled(rank, 0);
   std::iota(perm.begin(), perm.end(), 0);
-  std::swap(perm[last - 1], perm[last]);
-  std::swap(type.shape[last - 1], type.shape[last]);
-  return graph.add_op(query_key, "transpose", {{"x", {query_key.arg("x")}}, {"perm", {add_ints(graph, perm)}}}, type);
+  if (axis >= 0) std::swap(perm[axis], perm[axis + 1]);
+  return perm;
 }
 
-void fuse_spelled_out(Graph& graph, const Op& last) {
-  const Op* softmax = graph.sole_producer(last.arg("x"), "softmax");
-  if (softmax == nullptr || !is_plain_matmul(graph, last) || graph.scalar(last, "transpose_x") != 0) return;
+ValueId add_matrix_transpose(Graph& graph, const Op& anchor, ValueId id) {
+  if (id == kNoValue) return id;
+  ir::Type type = graph.type(id);
+  const int rank = type.shape.rank();
+  std::swap(type.shape[rank - 2], type.shape[rank - 1]);
+  return graph.add_op(anchor, "transpose", {{"x", {id}}, {"perm", {add_ints(graph, exchanging(rank, rank - 2))}}},
+                      type);
+}
+
+/// An operand of a matmul.
+struct Factor {
+  ValueId id;
+  bool is_summed_along_rows;  ///< The matmul sums over its last axis, and not over the one before.
+};
+
+Factor factor_of(const Graph& graph, const Op& matmul, bool is_x) {
+  return {matmul.arg(is_x ? "x" : "y"), (graph.scalar(matmul, is_x ? "transpose_x" : "transpose_y") == 0) == is_x};
+}
+
+/// Moves a scalar factor of the query or the key into the scale, which saves a pass over that operand.
+void absorb_scalar_factor(const Graph& graph, ValueId& operand, Scores& scores) {
+  const Op* mul = graph.sole_producer(operand, "mul");
+  if (mul == nullptr || scores.bias != kNoValue) return;
+  for (const auto& [inner, other] : both_orders(*mul)) {
+    const double scale = scores.scale * graph.scalar(other).value_or(0);
+    if (!std::isnormal(static_cast<float>(scale)) || !keeps_float_shape(graph, *mul, inner)) continue;
+    operand = inner;
+    scores.scale = scale;
+    return;
+  }
+}
+
+/// Makes `last` the transpose of attention's result. The result keeps the heads of each query together, so that a
+/// reshape which joins them needs no copy once the channels are last.
+void replace_by_transposed_attention(Graph& graph, const Op& last, std::vector<ir::Arg> args) {
+  ir::Type type = graph.type(last.outputs[0]);
+  const int rank = type.shape.rank();
+  const Shape inner = exchanging(rank, rank - 3);
+  std::swap(type.shape[rank - 2], type.shape[rank - 1]);
+  if (rank > 2) std::swap(type.shape[rank - 3], type.shape[rank - 2]);
+  args.push_back({"perm", {add_ints(graph, inner)}});
+  const ValueId result = graph.add_op(last, "attention", std::move(args), type);
+  Shape outer = inner;
+  std::swap(outer[rank - 2], outer[rank - 1]);
+  graph.replace(last, "transpose", {{"x", {result}}, {"perm", {add_ints(graph, outer)}}});
+}
+
+/// Returns false unless the operand of `last` that `is_x` chooses is a softmax of scores.
+bool fuse_spelled_out(Graph& graph, const Op& last, bool is_x) {
+  const Factor weights = factor_of(graph, last, is_x);
+  const Op* softmax = graph.sole_producer(weights.id, "softmax");
+  if (softmax == nullptr || !is_plain_matmul(graph, last) || !is_float_matrix(graph, last.outputs[0])) return false;
+  const bool has_query_rows = weights.is_summed_along_rows;
+  const int summed = has_query_rows ? -1 : -2;
   const std::optional<double> axis = graph.scalar(*softmax, "axis");
-  if (axis != -1 && axis != graph.type(last.arg("x")).shape.rank() - 1) return;
-  const Op* select = graph.sole_producer(softmax->arg("x"), "select");
-  const std::optional<Scores> scores =
-      select != nullptr ? find_filled_scores(graph, *select) : find_scores(graph, softmax->arg("x"));
-  if (!scores) return;
-  graph.replace(
-      last, "attention",
-      {{"query", {query_of(graph, *scores->query_key)}},
-       {"key", {scores->query_key->arg("y")}},
-       {"key_is_transposed", {graph.add_constant(make_bool(graph.scalar(*scores->query_key, "transpose_y") == 0))}},
-       {"value", {last.arg("y")}},
-       {"value_is_transposed", {last.arg("transpose_y")}},
-       {"bias", {scores->bias}},
-       {"scale", {graph.add_constant(make_float(static_cast<float>(scores->scale)))}},
-       {"attn_mask", {scores->mask}},
-       {"mask_fills", {graph.add_constant(make_bool(select != nullptr))}}});
+  if (axis != summed && axis != graph.type(weights.id).shape.rank() + summed) return false;
+  std::optional<Scores> scores = find_scores(graph, softmax->arg("x"));
+  if (!scores) return false;
+  const bool fills = scores->select != nullptr;
+  if (fills && !(scores->fill <= -1)) return false;
+  for (const ValueId id : {scores->bias, fills ? scores->select->arg("cond") : scores->mask}) {
+    if (!has_query_rows && id != kNoValue && graph.type(id).shape.rank() < 2) return false;
+  }
+  if (fills) scores->mask = add_fill_mask(graph, *scores);
+  if (!has_query_rows) {
+    scores->bias = add_matrix_transpose(graph, last, scores->bias);
+    scores->mask = add_matrix_transpose(graph, last, scores->mask);
+  }
+  Factor query = factor_of(graph, *scores->query_key, has_query_rows);
+  Factor key = factor_of(graph, *scores->query_key, !has_query_rows);
+  const Factor value = factor_of(graph, last, !is_x);
+  absorb_scalar_factor(graph, query.id, *scores);
+  absorb_scalar_factor(graph, key.id, *scores);
+  std::vector<ir::Arg> args{
+      {"query", {query.is_summed_along_rows ? query.id : add_matrix_transpose(graph, *scores->query_key, query.id)}},
+      {"key", {key.id}},
+      {"key_is_transposed", {graph.add_constant(make_bool(!key.is_summed_along_rows))}},
+      {"value", {value.id}},
+      {"value_is_transposed", {graph.add_constant(make_bool(value.is_summed_along_rows))}},
+      {"bias", {scores->bias}},
+      {"scale", {graph.add_constant(make_float(static_cast<float>(scores->scale)))}},
+      {"attn_mask", {scores->mask}},
+      {"mask_fills", {graph.add_constant(make_bool(fills))}}};
+  if (is_x) {
+    graph.replace(last, "attention", std::move(args));
+  } else {
+    replace_by_transposed_attention(graph, last, std::move(args));
+  }
+  return true;
+}
+
+/// Gives a mask for scores of shape `split` the first axis that they have once their first two are joined.
+ValueId join_first_axes(Graph& graph, const Op& anchor, ValueId mask, const Shape& split) {
+  ir::Type type = graph.type(mask);
+  const auto reshape = [&] {
+    mask = graph.add_op(anchor, "reshape", {{"x", {mask}}, {"shape", {add_ints(graph, type.shape)}}}, type);
+  };
+  while (type.shape.rank() < split.rank()) type.shape.insert(0, 1);
+  if (const int64_t count = type.shape.count(0, 2); count != 1 && count != split.count(0, 2)) {
+    reshape();
+    Shape reps = Shape::filled(split.rank(), 1);
+    for (const int axis : {0, 1}) reps[axis] = split[axis] / std::exchange(type.shape[axis], split[axis]);
+    mask = graph.add_op(anchor, "tile", {{"x", {mask}}, {"reps", {add_ints(graph, reps)}}}, type);
+  }
+  type.shape[1] *= type.shape[0];
+  type.shape.erase(0);
+  reshape();
+  return mask;
+}
+
+/// reshape(reshape(scores) + mask) -> scores + reshape(mask), where the reshapes split the first axis and join it
+/// again. That is how a mask is added for each window of an image, or for all heads of a sequence.
+void add_mask_without_reshapes(Graph& graph, const Op& softmax) {
+  const Op* outer = graph.sole_producer(softmax.arg("x"), "reshape");
+  const Op* add = outer != nullptr ? graph.sole_producer(outer->arg("x"), "add") : nullptr;
+  if (add == nullptr) return;
+  const Shape joined = graph.type(outer->outputs[0]).shape;
+  const Shape split = graph.type(add->outputs[0]).shape;
+  if (joined.rank() < 3 || !joined.is_static() || joined.count() == 0 || joined.count() > INT32_MAX ||
+      split.rank() != joined.rank() + 1 || !split.is_static() ||
+      split.slice(2, split.rank()) != joined.slice(1, joined.rank()))
+    return;
+  for (const auto& [inner, mask] : both_orders(*add)) {
+    const Op* reshape = graph.sole_producer(inner, "reshape");
+    if (reshape == nullptr || graph.type(inner).shape != split || graph.type(reshape->arg("x")).shape != joined ||
+        !graph.type(mask).is_static() || !find_scores(graph, reshape->arg("x")))
+      continue;
+    graph.replace(*outer, "add", {{"x", {reshape->arg("x")}}, {"y", {join_first_axes(graph, *outer, mask, split)}}});
+    return;
+  }
 }
 
 /// Grouped-query attention repeats each head of the keys or values as reshape(tile(expand_dims(x, axis 2))). This makes
@@ -144,7 +265,10 @@ void absorb_result_transpose(Graph& graph, const Op& transpose) {
 }  // namespace
 
 void fuse_attention(Graph& graph) {
-  graph.for_each_op("matmul", [&](const Op& op) { fuse_spelled_out(graph, op); });
+  graph.for_each_op("softmax", [&](const Op& op) { add_mask_without_reshapes(graph, op); });
+  graph.for_each_op("matmul", [&](const Op& op) {
+    if (!fuse_spelled_out(graph, op, true)) fuse_spelled_out(graph, op, false);
+  });
   graph.for_each_op("scaled_dot_product_attention", [&](const Op& op) { graph.replace(op, "attention", op.args); });
   graph.for_each_op("attention", [&](const Op& op) {
     skip_repeated_heads(graph, op, "key");

@@ -49,6 +49,7 @@ void run_pipeline(ir::Function& function, std::string_view source, const Pipelin
 
       // Matmuls, attention and the KV cache.
       MILRUN_PASS(drop_zero_biases);
+      MILRUN_PASS(sum_weights);
       MILRUN_PASS(fuse_einsum_attention);
       MILRUN_PASS(absorb_transposes);
       MILRUN_PASS(fuse_rotary);
@@ -57,6 +58,7 @@ void run_pipeline(ir::Function& function, std::string_view source, const Pipelin
       MILRUN_PASS(write_state_in_place);
       MILRUN_PASS(read_state_in_place);
       MILRUN_PASS(merge_duplicates);
+      MILRUN_PASS(join_heads);
       MILRUN_PASS(distribute_blends);
 
       // Convolutions, and the element-wise ops after them and after linear layers.

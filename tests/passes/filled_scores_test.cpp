@@ -8,16 +8,18 @@
 namespace milrun::passes {
 namespace {
 
-/// The ops of attention whose mask is `select(cond = hidden, CHOICES)`. One row is hidden whole.
-std::string ops_of(const std::string& choices) {
-  const test::Program program(fmt::format(R"((f32[2, 4] q, f32[3, 4] k, f32[3, 4] v, i32[2, 3] marks) {{
+/// The ops of attention whose mask is `select(cond = hidden, CHOICES)`, before any `factor`. One row is hidden whole.
+std::string ops_of(const std::string& choices, const std::string& factor = "") {
+  const test::Program program(
+      fmt::format(R"((f32[2, 4] q, f32[3, 4] k, f32[3, 4] v, i32[2, 3] marks) {{
     b[2, 3] hidden = equal(x = marks, y = 0);
     f32[2, 3] scores = matmul(x = q, y = k, transpose_y = true);
     f32[2, 3] masked = select(cond = hidden, {});
-    f32[2, 3] weights = softmax(x = masked, axis = -1);
+    f32[2, 3] scaled = {};
+    f32[2, 3] weights = softmax(x = scaled, axis = -1);
     f32[2, 4] y = matmul(x = weights, y = v);
   }} -> (y))",
-                                          choices));
+                  choices, factor.empty() ? "identity(x = masked)" : "mul(x = masked, y = " + factor + ")"));
   EXPECT_GT(program.optimized_snr({{"marks", Tensor({2, 3}, std::vector{1, 1, 0, 0, 0, 0})}}), 100) << choices;
   return program.optimized_ops();
 }
@@ -45,8 +47,19 @@ TEST(FilledScores, AFillHidesAScoreThatIsNotFinite) {
   }
 }
 
-TEST(FilledScores, AFillThatScoresWouldChangeStays) {
-  EXPECT_THAT(ops_of("a = -10000.0, b = scores"), testing::EndsWith("softmax matmul"));
+TEST(FilledScores, AMildFillReplacesItsScoreToo) {
+  EXPECT_EQ(ops_of("a = -10000.0, b = scores"), "fused_elementwise attention");
+  EXPECT_EQ(ops_of("a = -2.0, b = scores"), "fused_elementwise attention");
+}
+
+TEST(FilledScores, TheScaleMayFollowTheFill) {
+  EXPECT_EQ(ops_of("a = -inf, b = scores", "0.5"), "fused_elementwise attention");
+  EXPECT_EQ(ops_of("a = -6.0, b = scores", "0.5"), "fused_elementwise attention");
+}
+
+TEST(FilledScores, AFillThatIsNotNegativeStays) {
+  EXPECT_THAT(ops_of("a = 0.0, b = scores"), testing::EndsWith("softmax matmul"));
+  EXPECT_THAT(ops_of("a = -6.0, b = scores", "-0.5"), testing::EndsWith("softmax matmul"));
 }
 
 }  // namespace

@@ -24,6 +24,8 @@ namespace {
 constexpr float kInf = std::numeric_limits<float>::infinity();
 /// A mask value this far below its row's largest is worth trying to skip.
 constexpr float kMaskGap = 1000;
+/// In a mask that stands for a `select`, every negative value is a fill.
+constexpr float kHighestFill = -std::numeric_limits<float>::min();
 /// exp(-104) is zero in fp32.
 constexpr float kUnderflow = 104;
 
@@ -31,7 +33,7 @@ class TiledAttention {
  public:
   TiledAttention(const Context& context, const Attention& attention)
       : a_(attention),
-
+        arithmetic_(context.arithmetic),
         rank_(a_.out.rank() - 2),
         batch_(a_.out.shape.slice(0, rank_)),
         rows_(a_.out.shape[rank_]),
@@ -47,6 +49,7 @@ class TiledAttention {
 
   void run() {
     if (skips_) find_live_spans();
+    is_int16_ = is_flash_ && may_quantize(arithmetic_) && int16_pays();
     // Successive tiles share their keys and values, which a thread then prepares and measures once.
     static std::atomic<std::uint64_t> next_kv_id = 1;
     const int64_t per_kv = a_.group * tiles_;
@@ -62,6 +65,18 @@ class TiledAttention {
     constexpr double kAmple = 1e18;
     const double weight = a_.keys.is_fp16 && rows_ <= kMaxGemvRows ? 4 : 1;
     return static_cast<int64_t>(std::min(kAmple, weight * batch_.count() * rows_ * positions_ * (2 * features_ + 16)));
+  }
+
+  /// Quantizing a head takes about as long as one tile in fp32, and a short tile has too much else to do. With 64
+  /// features, int16 is slower over 64 positions, 1.4 times as quick over 260, and 1.7 times over 1500.
+  bool int16_pays() const {
+    constexpr int64_t kLeastQueries = 96;
+    constexpr int64_t kLeastPositions = 96;
+    constexpr int64_t kLeastFeatures = 16;
+    const WordKernels& int16 = micro_kernels().int16;
+    return int16.gemm != nullptr && int16.speed >= 2 && rows_ * a_.group >= kLeastQueries &&
+           likely_.count >= kLeastPositions && likely_.count <= INT32_MAX && features_ >= kLeastFeatures &&
+           features_ <= kBlockWords && a_.out.shape.back() >= kLeastFeatures;
   }
 
   Range rows_of(int64_t tile) const { return {tile * tile_rows_, std::min(tile_rows_, rows_ - tile * tile_rows_)}; }
@@ -179,6 +194,9 @@ class TiledAttention {
       tile.live = live;
       // Most masks add only zeros within the span. Not transposing those for each head saves MiniLM 1% of its time.
       tile.mask = skips_ && adds_zeros_[at] != 0 && live.count == span.end - span.begin ? Addend{} : mask;
+      if (is_int16_) {
+        if (const auto least_top = attend_flash_int16(tile, arithmetic_ != Arithmetic::kAsInt8)) return *least_top;
+      }
       return is_flash_ ? attend_flash(tile) : attend_by_gemv(tile);
     };
     if (span.end - span.begin < positions_ && is_finite(tile)) {
@@ -196,7 +214,7 @@ class TiledAttention {
   }
 
   const Attention& a_;
-
+  Arithmetic arithmetic_;
   int rank_;
   Shape batch_;
   int64_t rows_;
@@ -205,6 +223,7 @@ class TiledAttention {
   int threads_;
   bool skips_;
   bool is_flash_;
+  bool is_int16_ = false;
   /// The positions that some tile attends to, and those that all do.
   Range likely_{0, positions_};
   Range always_;

@@ -73,9 +73,11 @@ class KvAsFloats {
   int64_t stride_ = 0;
 };
 
-/// Writes out[position * width + row]. Null if there is no addend.
+}  // namespace
+
 const float* as_panel(const Addend& addend, int64_t rows, Range positions, int64_t width, float* out) {
   if (addend.data == nullptr) return nullptr;
+  if (rows % (width / 2) != 0) std::fill_n(out, positions.count * width, 0.0F);
   if (addend.position_stride != 0) {
     transpose(addend.data + positions.first, addend.row_stride, rows, positions.count, out, width);
   } else {
@@ -84,8 +86,6 @@ const float* as_panel(const Addend& addend, int64_t rows, Range positions, int64
   }
   return out;
 }
-
-}  // namespace
 
 float attend_by_gemv(const AttentionTile& tile) {
   const SoftmaxKernels kernels = softmax_kernels();
@@ -135,7 +135,7 @@ float attend_flash(const AttentionTile& tile) {
   float* bias = results + tile.value_features * width;
   float* mask = bias + kBlockPositions * width;
   float* scores = mask + kBlockPositions * width;
-  if (tile.rows < lanes) std::fill(query, scores, 0.0F);
+  if (tile.rows < lanes) std::fill(query, results, 0.0F);
   read_columns(tile.query, {0, tile.rows}, {0, tile.features}, query, width);
 
   thread_local KvAsFloats keys;

@@ -1,5 +1,7 @@
-// The two methods of attention, each for one tile: some queries of one head, over some of its positions.
+// The methods of attention, each for one tile: some queries of one head, over some of its positions.
 #pragma once
+
+#include <optional>
 
 #include "kernels/matmul.h"
 
@@ -11,6 +13,9 @@ struct Addend {
   int64_t row_stride = 0;
   int64_t position_stride = 0;  ///< 1 or 0.
 };
+
+/// Writes out[position * width + row], and zeros in the rest of the last vector. Null if there is no addend.
+const float* as_panel(const Addend& addend, int64_t rows, Range positions, int64_t width, float* out);
 
 struct AttentionTile {
   int64_t rows = 0;
@@ -41,5 +46,9 @@ float attend_by_gemv(const AttentionTile& tile);
 /// each query has a lane. The keys and values are then the broadcast operand of the micro-kernel and need no packing,
 /// the scores come out as the panel of the second GEMM, and no sum of the softmax crosses lanes.
 float attend_flash(const AttentionTile& tile);
+
+/// The same in int16, for at most kBlockWords features. Gives nothing if the tile needs fp32: because an element is not
+/// finite, because `live` is not within `likely`, or, if `is_checked`, because fp16 would be more accurate.
+std::optional<float> attend_flash_int16(const AttentionTile& tile, bool is_checked);
 
 }  // namespace milrun::kernels

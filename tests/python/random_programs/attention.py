@@ -64,10 +64,25 @@ def attend(b, query, keys, values):
             scores = b.op("matmul", shape, x=query, y=b.transpose(keys, [0, 1, 3, 2]))
         if b.chance(0.3):
             scores = b.binary("add", scores, b.weight(shape[1:]))
+        if b.chance(0.2):
+            keep = b.reshape(padding_mask(b, batch, shape[3]), [batch, 1, 1, shape[3]])
+            hidden = b.op("equal", keep.shape, "bool", x=keep, y=0)
+            scores = b.op("select", shape, cond=hidden, a=b.usually(-1e4, -5.0, 0.0), b=scores)
         scores = b.binary("mul", scores, width**-0.5) if b.chance(0.5) else b.binary("real_div", scores, width**0.5)
-        scores = b.binary("add", scores, mask) if mask else scores
+        if mask and b.chance(0.2):
+            windows = b.reshape(scores, b.usually([1, *shape], [batch, 1, *shape[1:]]))
+            per_window = b.reshape(
+                mask, [1, *mask.shape] if windows.shape[0] == 1 else [mask.shape[0], 1, *mask.shape[1:]]
+            )
+            scores = b.reshape(b.binary("add", windows, per_window), shape)
+        elif mask:
+            scores = b.binary("add", scores, mask)
         weights = b.same("softmax", scores, axis=-1 if mask else b.usually(-1, 2))
-        y = b.op("matmul", query.shape, x=weights, y=values)
+        if b.chance(0.2):
+            y = b.op("matmul", [batch, heads, width, rows], x=values, y=weights, transpose_x=True, transpose_y=True)
+            y = b.transpose(y, [0, 1, 3, 2])
+        else:
+            y = b.op("matmul", query.shape, x=weights, y=values)
     return b.reshape(b.transpose(y, [0, 2, 1, 3]), [batch, rows, heads * width])
 
 

@@ -69,6 +69,9 @@ def linear(b, x):
         return b.op("matmul", shape, x=x, y=matrix(b, lines, x.shape[-1]), transpose_y=True)
     bias = b.weight([lines], b.rng.choice([0, 1, 1])) if b.chance(0.5) else None
     y = b.op("linear", shape, x=x, weight=matrix(b, lines, x.shape[-1]), bias=bias)
+    if b.chance(0.15):
+        outliers = b.op("linear", shape, x=b.usually(x, b.like(x)), weight=matrix(b, lines, x.shape[-1]))
+        y = b.binary("add", y, outliers)
     for step in b.rng.sample([activation, arithmetic], b.rng.randint(0, 2)):
         y = step(b, y)
     return y
