@@ -7,7 +7,6 @@
 
 #include "core/buffer.h"
 #include "core/thread_pool.h"
-#include "kernels/matmul/methods.h"
 #include "kernels/targets.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -142,6 +141,12 @@ HWY_EXPORT(add_gru_state);
 /// Threads share units in groups of this many, which fill a cache line and the widest vector.
 constexpr int64_t kUnitGroup = 16;
 
+/// For a time step of that many multiplications.
+int64_t threads_worth(const Context& context, int64_t multiplications) {
+  constexpr int64_t kPerThread = 75'000;  // About a microsecond and a half.
+  return std::clamp<int64_t>(multiplications / kPerThread, 1, std::max(context.threads, 1));
+}
+
 /// Some rows of a layer's weights.
 Matrix rows_from(Matrix weights, int64_t first) {
   weights.first += first * weights.row_stride;
@@ -173,15 +178,17 @@ void advance_gru(const Context& context, const GruLoop& loop, int64_t time_step,
 }
 
 /// The threads that share the units of a time step, so that they meet once for all its gates. A GEMV of plain weights
-/// gives the same sums however its rows are split, which other matmuls need not.
+/// gives the same sums however its rows are split, which other matmuls need not. With 256 units, two threads
+/// take 1.1 ms where one takes 1.7.
 int threads_for_units(const Context& context, const GruLoop& loop) {
-  const auto is_plain = [](const GruLoop::Gate& gate) {
-    return floats_of(gate.weights) != nullptr || fp16_of(gate.weights) != nullptr;
+  const auto is_plain_gemv = [&](const GruLoop::Gate& gate) {
+    const Matmul problem{.m = loop.batch, .n = loop.hidden, .k = loop.hidden, .b = gate.weights};
+    return (floats_of(gate.weights) != nullptr || fp16_of(gate.weights) != nullptr) &&
+           choose_method(context.arithmetic, problem) == MatmulMethod::kGemv;
   };
-  if (loop.batch > kMaxGemvRows || loop.hidden % kUnitGroup != 0 || !std::ranges::all_of(loop.gates, is_plain))
-    return 1;
-  const int threads = threads_for(context, 4 * loop.batch * loop.hidden * loop.hidden);
-  return static_cast<int>(std::min<int64_t>(threads, loop.hidden / kUnitGroup));
+  if (loop.hidden % kUnitGroup != 0 || !std::ranges::all_of(loop.gates, is_plain_gemv)) return 1;
+  const int64_t threads = threads_worth(context, 3 * loop.batch * loop.hidden * loop.hidden);
+  return static_cast<int>(std::min(threads, loop.hidden / kUnitGroup));
 }
 
 class TimeLoop {
@@ -269,9 +276,8 @@ void run_recurrent(const Context& context, std::span<const Recurrence> direction
                      .column_bias = directions[i].input_bias});
   }
 
-  // With a thread for each direction, the threads need not meet at every time step. That saves a bidirectional LSTM of
-  // 256 units about 20% of its time.
-  const bool has_few_threads = threads_for(context, gates_size * sizes.hidden) <= 2;
+  // With a thread for each direction, the threads need not meet at every time step.
+  const bool has_few_threads = threads_worth(context, gates_size * sizes.hidden) <= 3;
   parallel_for(has_few_threads ? context.threads : 1, std::ssize(directions), [&](int64_t i) {
     const Recurrence& layer = directions[i];
     const TimeLoop loop(context, layer, inputs + i * room + layer.time_steps * gates_size);

@@ -4,6 +4,7 @@ from .builder import Builder
 from .decisions import decision, lookup
 from .images import CHANNELS, IMAGE_LAYERS, conv, fake_quantize
 from .layers import LAYERS, activation, arithmetic, linear, norm, softmax
+from .loops import gru_loop
 from .moves import MOVES
 from .ranges import RANGES, hard_input
 
@@ -12,7 +13,7 @@ def generate(seed):
     builder = Builder(seed)
     rng = builder.rng
     x = builder.input([rng.choice([1, 1, 2]), builder.length, rng.choice([4, 8, 12, 16, 64])])
-    steps = [*LAYERS, decision, lookup, *(MOVES if builder.chance(0.6) else [])]
+    steps = [*LAYERS, decision, lookup, gru_loop, *(MOVES if builder.chance(0.6) else [])]
     for _ in range(rng.randint(1, 9)):
         step = rng.choice(steps)
         # A step gives None for a shape that it does not take.
