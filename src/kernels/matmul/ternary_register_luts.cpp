@@ -12,170 +12,21 @@
 #include "core/checked.h"
 #include "core/thread_pool.h"
 #include "kernels/matmul/methods.h"
-#include "kernels/matmul/ternary.h"
+#include "kernels/matmul/ternary_lookups.h"
 #include "kernels/targets.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/matmul/ternary_register_luts.cpp"
 #include <hwy/foreach_target.h>
 
-#include "kernels/transpose-inl.h"
-
-// Highway includes this file once for each instruction set, and these are defined only the first time.
-#ifndef MILRUN_KERNELS_MATMUL_TERNARY_REGISTER_LUTS_CPP_TYPES
-#define MILRUN_KERNELS_MATMUL_TERNARY_REGISTER_LUTS_CPP_TYPES
-namespace milrun::kernels {
-namespace {
-
-/// Six rows by two vectors of channels take 24 of the 32 registers, for the sums of a pass and those of its block. With
-/// four vectors the latter have to be kept in memory, and the lookups take 15% longer.
-constexpr int64_t kLookupRows = 6;
-constexpr int64_t kLookupChannels = 64;
-/// The indices for one block of kLookupChannels channels: 4 passes of 6 pairs of bytes for each.
-constexpr int64_t kLookupBytes = 48 * kLookupChannels;
-/// The indices of this many channels and blocks take 400 kB, and stay in L2.
-constexpr int64_t kMostLookupChannels = 1024;
-constexpr int64_t kMostLookupBlocks = 8;
-
-/// Some blocks of some channels, which are filled up to a multiple of kLookupChannels.
-struct Lookups {
-  int64_t channels = 0;
-  int64_t blocks = 0;
-  std::byte* indices = nullptr;  ///< [block, channels / kLookupChannels, kLookupBytes]
-  float* scales = nullptr;       ///< [block, channel]
-};
-
-/// At most kLookupRows rows times all of `weights`.
-struct LutRows {
-  const float* activations = nullptr;
-  int64_t row_stride = 0;
-  int64_t rows = 0;
-  const float* weight_rms = nullptr;  ///< Per column, as Equalization::for_activations.
-  Lookups weights;
-  /// Room for an even number of rows of `weights.channels` results.
-  float* out = nullptr;
-  int64_t out_stride = 0;
-  bool accumulates = false;  ///< Else the sums start from the bias, which may be null.
-  const float* bias = nullptr;
-  /// One scale for each block, and not for each pass. That saves a twentieth of the time, and costs 10 dB.
-  bool is_coarse = false;
-  TableNoise* noise = nullptr;  ///< Per row, added to.
-};
-
-/// Both are null on other instruction sets.
-struct RegisterLutKernels {
-  /// Fills `out.indices` from `channels` channels that are `stride` bytes apart.
-  void (*find_indices)(const std::array<int, 4>& signs, const std::uint8_t* stored, int64_t stride, int64_t channels,
-                       const Lookups& out) = nullptr;
-  void (*multiply)(const LutRows&) = nullptr;
-};
-
-}  // namespace
-}  // namespace milrun::kernels
-#endif
+#include "kernels/matmul/ternary_lookups-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace milrun::kernels::HWY_NAMESPACE {
 
 #if HWY_TARGET == HWY_AVX3
+namespace luts {
 namespace {
-
-using Bytes = hn::ScalableTag<uint8_t>;
-using Shorts = hn::ScalableTag<int16_t>;
-using Ints = hn::ScalableTag<int32_t>;
-using Floats = hn::ScalableTag<float>;
-constexpr int64_t kBlock = TernaryWeights::kBlock;
-constexpr int64_t kVectorBytes = 64;
-constexpr int64_t kLanes = 16;
-/// Channel i of a vector is the low half of its 32-bit lane i, and channel 16 + i the high half.
-constexpr int64_t kVectorChannels = 2 * kLanes;
-constexpr int kVectors = kLookupChannels / kVectorChannels;
-
-/// The columns of a pass that each LUT covers. A stored byte gives its first three weights to one LUT, and those left
-/// over share the last three.
-constexpr int kTables = 11;
-constexpr int kTableColumns[kTables][3] = {{0, 1, 2},    {4, 5, 6},    {8, 9, 10},   {12, 13, 14},
-                                           {16, 17, 18}, {20, 21, 22}, {24, 25, 26}, {28, 29, 30},
-                                           {3, 11, 19},  {7, 15, 23},  {27, 31, -1}};
-/// A shuffle ignores the high byte of an index, so that holds the index for the next table.
-constexpr int64_t kPairBytes = kVectors * kVectorBytes;
-constexpr int64_t kPassBytes = (kTables + 1) / 2 * kPairBytes;
-static_assert(kBlockPasses * kPassBytes == kLookupBytes);
-
-/// Turns stored weights into digits of an index in base 3.
-class Digits {
- public:
-  explicit Digits(const std::array<int, 4>& signs) {
-    for (int nibble = 0; nibble < 16; ++nibble) {
-      const int low = signs[nibble % 4] + 1;
-      const int high = signs[nibble / 4] + 1;
-      first_two_[nibble] = low + 3 * high;
-      third_[nibble] = 9 * low;
-      for (int place = 0, unit = 1; place < 3; ++place, unit *= 3) fourth_[place][nibble] = unit * high;
-    }
-  }
-
-  /// `low` and `high` hold a pass of 16 channels each, as two vectors of 16 weights a lane.
-  HWY_INLINE void write_pass(const float* low, const float* high, std::byte* out) const {
-    const Bytes d;
-    const auto digits = [&](const uint8_t* table, hn::Vec<Bytes> nibbles)
-                            HWY_ATTR { return hn::TableLookupBytes(hn::LoadDup128(d, table), nibbles); };
-    const auto store = [&](int pair, auto indices) HWY_ATTR {
-      hn::Store(hn::BitCast(d, indices), d, reinterpret_cast<uint8_t*>(out + pair * kPairBytes));
-    };
-    auto left_over = hn::Zero(d);
-#pragma GCC unroll 4
-    for (int pair = 0; pair < 4; ++pair) {
-      const auto a = hn::BitCast(Ints(), hn::Load(Floats(), low + pair / 2 * kLanes));
-      const auto b = hn::BitCast(Ints(), hn::Load(Floats(), high + pair / 2 * kLanes));
-      const auto stored = hn::OddEven(hn::BitCast(Shorts(), pair % 2 == 0 ? hn::ShiftLeft<16>(b) : b),
-                                      hn::BitCast(Shorts(), pair % 2 == 0 ? a : hn::ShiftRight<16>(a)));
-      const auto upper = hn::ShiftRight<4>(hn::BitCast(d, stored));
-      store(pair, hn::Add(digits(first_two_, hn::And(hn::BitCast(d, stored), hn::Set(d, 15))), digits(third_, upper)));
-      if (pair < 3) {
-        left_over = hn::Add(left_over, digits(fourth_[pair], upper));
-      } else {
-        store(5, hn::Vec<Shorts>{_mm512_maddubs_epi16(digits(fourth_[0], upper).raw, _mm512_set1_epi16(0x0301))});
-      }
-    }
-    store(4, left_over);
-  }
-
- private:
-  alignas(16) uint8_t first_two_[16];
-  alignas(16) uint8_t third_[16];
-  alignas(16) uint8_t fourth_[3][16];
-};
-
-void find_indices(const std::array<int, 4>& signs, const uint8_t* stored, int64_t stride, int64_t channels,
-                  const Lookups& out) {
-  constexpr int64_t kBlockBytes = kBlock / 4;
-  constexpr int64_t kBlockWords = kBlockBytes / sizeof(float);
-  const Digits digits(signs);
-  HWY_ALIGN float across[2][kMostLookupBlocks * kBlockWords * kLanes] = {};
-  for (int64_t first = 0; first < out.channels; first += kVectorChannels) {
-    for (int64_t half = 0; half < 2; ++half) {
-      const int64_t channel = first + half * kLanes;
-      if (channel >= channels) continue;
-      // The next channels come from the file. Prefetching them saves the 2-bit Parakeet 2% of its time.
-      for (int64_t ahead = channel + kVectorChannels; ahead < std::min(channels, channel + kVectorChannels + kLanes);
-           ++ahead) {
-        for (int64_t byte = 0; byte < out.blocks * kBlockBytes; byte += 64)
-          __builtin_prefetch(stored + ahead * stride + byte);
-      }
-      transpose_matrix(reinterpret_cast<const float*>(stored + channel * stride), stride / int64_t{sizeof(float)},
-                       std::min(kLanes, channels - channel), out.blocks * kBlockWords, across[half], kLanes);
-    }
-    for (int64_t block = 0; block < out.blocks; ++block) {
-      std::byte* to = out.indices + (block * out.channels + first) / kLookupChannels * kLookupBytes +
-                      first % kLookupChannels / kVectorChannels * kVectorBytes;
-      for (int64_t pass = 0; pass < kBlockPasses; ++pass) {
-        const int64_t at = (block * kBlockWords + 2 * pass) * kLanes;
-        digits.write_pass(across[0] + at, across[1] + at, to + pass * kPassBytes);
-      }
-    }
-  }
-}
 
 /// Some blocks of one row. Each int32 holds the same int16 twice, since only a whole lane is broadcast for free.
 struct QuantizedRow {
@@ -183,13 +34,6 @@ struct QuantizedRow {
   HWY_ALIGN int32_t shares[kMostLookupBlocks * kBlockPasses];  ///< A pass's scale over its block's, in 32768ths.
   HWY_ALIGN float x_scales[kMostLookupBlocks * kBlockPasses];  ///< The block's scale, for each of its passes.
 };
-
-template <class D>
-HWY_INLINE auto twice(D /*d*/, hn::Vec<D> values) {
-  const auto whole = hn::NearestInt(values);
-  const hn::RebindToSigned<D> ints;
-  return hn::Or(hn::ShiftLeft<16>(whole), hn::And(whole, hn::Set(ints, 0xFFFF)));
-}
 
 /// Writes the sum of the magnitudes in each pass, less the columns that no weight uses, and returns TableNoise::signal.
 float measure_passes(const float* activations, const float* weight_rms, int64_t blocks, float* magnitudes) {
@@ -262,34 +106,17 @@ struct Tables {
   float x_scales[kLookupRows];
 };
 
-HWY_INLINE hn::Vec<Shorts> broadcast(int32_t both) { return hn::BitCast(Shorts(), hn::Set(Ints(), both)); }
-
 void build_tables(const QuantizedRow& quantized, int64_t block, int64_t row, Tables& tables) {
-  alignas(64) static constexpr auto kSigns = [] {
-    std::array<std::array<int16_t, kVectorChannels>, 3> signs{};
-    for (int place = 0, unit = 1; place < 3; ++place, unit *= 3) {
-      for (int i = 0; i < kVectorChannels; ++i) signs[place][i] = static_cast<int16_t>(i / unit % 3 - 1);
-    }
-    return signs;
-  }();
   const Shorts d;
   tables.x_scales[row] = quantized.x_scales[block * kBlockPasses];
   for (int64_t pass = 0; pass < kBlockPasses; ++pass) {
     tables.shares[pass][row] = quantized.shares[block * kBlockPasses + pass];
     const int32_t* activations = quantized.activations + block * kBlock + pass * kPassColumns;
 #pragma GCC unroll 11
-    for (int table = 0; table < kTables; ++table) {
-      const auto term = [&](int place) HWY_ATTR {
-        const int k = kTableColumns[table][place];
-        return k < 0 ? hn::Zero(d) : hn::Mul(broadcast(activations[k]), hn::Load(d, kSigns[place].data()));
-      };
-      hn::Store(hn::Add(hn::Add(term(0), term(1)), term(2)), d, tables.entries[pass][table][row]);
-    }
+    for (int table = 0; table < kTables; ++table)
+      hn::Store(signed_sums(activations, kTableColumns[table]), d, tables.entries[pass][table][row]);
   }
 }
-
-template <int kRows>
-using Sums = hn::Vec<Shorts>[kRows][kVectors];
 
 /// In assembly, as compilers reorder integer sums until they spill.
 template <bool kIsFirst, int kRows>
@@ -330,20 +157,9 @@ HWY_INLINE void look_up_pass(const int16_t* tables, const std::byte* stored, Sum
   }
 }
 
-/// kLookupChannels columns of some rows of the result.
-struct Strip {
-  const std::byte* indices;
-  const float* scales;
-  const float* start;
-  int64_t start_stride;
-  float* out;
-  int64_t out_stride;
-};
-
 /// One block.
 template <int kRows, bool kIsCoarse>
 HWY_INLINE void multiply_strip(const Tables& tables, const Strip& strip) {
-  const Floats df;
   Sums<kRows> sums;
 #pragma GCC unroll 4
   for (int64_t pass = 0; pass < kBlockPasses; ++pass) {
@@ -364,43 +180,15 @@ HWY_INLINE void multiply_strip(const Tables& tables, const Strip& strip) {
       }
     }
   }
-#pragma GCC unroll 6
-  for (int i = 0; i < kRows; ++i) {
-    const auto x_scale = hn::Set(df, tables.x_scales[i]);
-#pragma GCC unroll 8
-    for (int half = 0; half < 2 * kVectors; ++half) {
-      // Each int16 ends up in the top of its 32-bit lane, and `x_scale` is 2^16 times smaller to make up for that.
-      const auto pairs = hn::BitCast(Ints(), sums[i][half / 2]);
-      const auto top = half % 2 == 0 ? hn::ShiftLeft<16>(pairs) : hn::And(pairs, hn::Set(Ints(), -0x10000));
-      const auto value = hn::Mul(hn::ConvertTo(df, top), x_scale);
-      const auto start = hn::LoadU(df, strip.start + i * strip.start_stride + half * kLanes);
-      hn::StoreU(hn::MulAdd(value, hn::Load(df, strip.scales + half * kLanes), start), df,
-                 strip.out + i * strip.out_stride + half * kLanes);
-    }
-  }
+  add_to_results<kRows>(sums, tables.x_scales, strip);
 }
 
 /// One block of all the channels.
 template <int kRows, bool kIsCoarse>
 HWY_NOINLINE void multiply_block(const LutRows& job, int64_t block, const Tables& tables) {
-  static constexpr float kZeros[kMostLookupChannels] = {};
-  const int64_t channels = job.weights.channels;
-  const bool is_first = block == 0 && !job.accumulates;
-  Strip strip{.indices = job.weights.indices + block * channels / kLookupChannels * kLookupBytes,
-              .scales = job.weights.scales + block * channels,
-              .start = !is_first             ? job.out
-                       : job.bias != nullptr ? job.bias
-                                             : kZeros,
-              .start_stride = is_first ? 0 : job.out_stride,
-              .out = job.out,
-              .out_stride = job.out_stride};
-  for (int64_t i = 0; i < channels / kLookupChannels; ++i) {
+  for_each_strip(job, block, [&](const Strip& strip) HWY_ATTR __attribute__((always_inline)) {
     multiply_strip<kRows, kIsCoarse>(tables, strip);
-    strip.indices += kLookupBytes;
-    strip.scales += kLookupChannels;
-    strip.start += kLookupChannels;
-    strip.out += kLookupChannels;
-  }
+  });
 }
 
 template <bool kIsCoarse>
@@ -422,8 +210,9 @@ void multiply_rows(const LutRows& job) {
 }
 
 }  // namespace
+}  // namespace luts
 
-RegisterLutKernels lookup_kernels() { return {&find_indices, &multiply_rows}; }
+RegisterLutKernels lookup_kernels() { return {&luts::find_indices<false>, &luts::multiply_rows}; }
 #else
 RegisterLutKernels lookup_kernels() { return {}; }
 #endif
@@ -449,7 +238,9 @@ class RegisterLutGemm {
         guard_(guard),
         threads_(context.threads),
         is_coarse_(context.arithmetic == Arithmetic::kAsInt8),
-        noise_(problem.m) {}
+        noise_(problem.m) {
+    if (is_coarse_ && byte_lut_kernels().multiply != nullptr) kernels_ = byte_lut_kernels();
+  }
 
   bool run() {
     // Finding the indices costs as much as three rows, so a thread with few rows takes fewer channels.
