@@ -68,9 +68,12 @@ void allow_copies(std::vector<WantedCopy>& wanted, CopyBudget& budget) {
     total += kernels::may_prepack(*weight, copy.layout) ? 0 : static_cast<double>(copy.bytes);
   // In a large model a few more copies would gain little, and they slow its first call.
   constexpr int64_t kKeptInLargeModels = int64_t{64} << 20;
+  // Copies of its large weights save the Qwen3-ASR decoder 2% of a call, and add up to 60 ms to its first.
+  constexpr int64_t kLargestInLargeModels = int64_t{2} << 20;
   const int64_t kept = total > static_cast<double>(budget.bytes) ? kKeptInLargeModels : 0;
   for (const auto& [weight, copy, order] : wanted) {
     if (kernels::may_prepack(*weight, copy.layout) || (!copy.is_urgent && budget.bytes - copy.bytes < kept)) continue;
+    if (kept > 0 && !copy.is_urgent && copy.bytes > kLargestInLargeModels) continue;
     if (spend(budget, copy.bytes)) kernels::allow_prepack(*weight, copy.layout);
   }
 }

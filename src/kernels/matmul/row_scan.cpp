@@ -20,7 +20,10 @@ template <int kRows, class Element>
 class RowGroup {
  public:
   HWY_INLINE RowGroup(const Element* rows, int64_t stride, int64_t count)
-      : rows_(rows), stride_(stride), count_(count), ahead_(reinterpret_cast<const char*>(rows + kRows * stride)) {}
+      : rows_(rows),
+        stride_(stride),
+        count_(count),
+        ahead_(reinterpret_cast<const char*>(rows + 2 * (kRows * stride))) {}
 
   HWY_INLINE void scan(int64_t first_row, RowScan& scan) {
     float sums[kRows];
@@ -41,7 +44,7 @@ class RowGroup {
   HWY_INLINE void pass(const Visit& visit, const Finish& finish) {
     int64_t k = 0;
     for (; k + kWidth <= count_; k += kWidth) {
-      // Weights in fp16 come straight from their file, and each pass prefetches half of the next rows.
+      // Weights in fp16 come straight from their file, and each pass prefetches half of a later group.
       if constexpr (sizeof(Element) == 2) __builtin_prefetch(std::exchange(ahead_, ahead_ + kRows * kWidth));
 #pragma GCC unroll 4
       for (int i = 0; i < kRows; ++i) visit(i, load_floats(Tag(), rows_ + i * stride_ + k));
