@@ -31,6 +31,7 @@ enum class ConvAlgorithm : std::uint8_t {
   kWinograd2,      ///< F(2x2, 3x3). If it declines the values, im2col does the work in fp32.
   kWinograd4,      ///< F(4x4, 3x3), likewise.
   kDots,           ///< For a few output channels. It needs no matmul.
+  kNarrowGroups,   ///< For groups that fit in a vector. It needs no matmul.
   kPhases,         ///< A transposed convolution, as one plain one for each remainder of a position by the stride.
   kChannelsFirst,  ///< One of the first four, between two transposes.
 };

@@ -176,6 +176,17 @@ HWY_INLINE hn::Vec<D> log1p_unit(D d, hn::Vec<D> x) {
 /// x / (1 + e^exponent). With kAsFp16 it is good to 1.1e-4, a fraction of fp16's rounding.
 template <bool kAsFp16 = false, class D>
 HWY_INLINE hn::Vec<D> gate(D d, hn::Vec<D> x, hn::Vec<D> exponent) {
+#if HWY_TARGET == HWY_AVX3
+  // These instructions take infinities as they come, and need no division. That saves EfficientNet-B0 5% of its time.
+  if constexpr (kAsFp16 && hn::MaxLanes(D()) == 16) {
+    constexpr int kFractionAboveFloor = 9;
+    const auto power = hn::Mul(exponent, hn::Set(d, math::kLog2E));
+    const hn::Vec<D> fraction{_mm512_reduce_ps(power.raw, kFractionAboveFloor)};
+    const auto series = math::polynomial(d, fraction, 1, 0.693044848F, 0.241280194F, 0.0522424808F, 0.0134266814F);
+    const auto divisor = hn::Add(hn::Vec<D>{_mm512_scalef_ps(series.raw, power.raw)}, hn::Set(d, 1.0F));
+    return hn::Mul(x, hn::ApproximateReciprocal(divisor));
+  }
+#endif
   const auto split =
       math::split_exp<-1>(d, at_least(at_most(exponent, hn::Set(d, math::kExpCeiling)), hn::Set(d, math::kExpFloor)));
   const auto series = kAsFp16

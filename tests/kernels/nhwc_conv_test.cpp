@@ -211,7 +211,8 @@ TEST(NhwcConv, TheMethodFollowsTheSizes) {
   EXPECT_EQ(algorithm({1, 1, 32, 32, {kNoAxis, {9, 9}, {9, 9}}}), kPointwise);
   EXPECT_EQ(algorithm({1, 1, 32, 32, {kNoAxis, kNoAxis, three_taps(200)}}), kIm2col);
   EXPECT_EQ(algorithm({1, 1, 64, 64, image}), kWinograd2);
-  EXPECT_EQ(algorithm({1, 16, 2, 2, image}), kChannelsFirst);
+  EXPECT_EQ(algorithm({1, 16, 2, 2, image}), kNarrowGroups);
+  EXPECT_EQ(algorithm({1, 16, 3, 3, image}), kChannelsFirst);
   EXPECT_EQ(algorithm({1, 1, 32, 32, {kNoAxis, kNoAxis, {9, 18, 2, 2}}}, true), kPhases);
   EXPECT_EQ(algorithm({1, 1, 32, 32, {kNoAxis, kNoAxis, {9, 19, 2, 2, 2}}}, true), kChannelsFirst);
   EXPECT_EQ(algorithm({1, 1, 8, 8, {kNoAxis, kNoAxis, {2, 4000, 2000, 2000}}}, true), kChannelsFirst);
@@ -302,6 +303,17 @@ TEST(NhwcConv, ChannelsFirstMatchesDoublePrecision) {
                             any_axes(30, is_transposed ? any_transposed_axis : any_axis)};
     Layer::any(trial, sizes, is_transposed).check(kFp32, kChannelsFirst);
   });
+}
+
+TEST(NhwcConv, NarrowGroupsMatchDoublePrecision) {
+  Trial trial(7);
+  const ConvAxis halving{.input = 19, .output = 10, .taps = 3, .stride = 2, .pad = 1};
+  const ConvAxis dilated{.input = 9, .output = 9, .taps = 2, .dilation = 2, .pad = 1};
+  // Without a given method, each instruction set takes the groups that fit in its vectors.
+  for (const int64_t size : {2, 4, 8, 16}) {
+    for (const ConvAxis& width : {three_taps(14), three_taps(17), halving, dilated, ConvAxis{5, 5}})
+      normal_layer(trial, {2, 16 / size + 3, size, size, {kNoAxis, three_taps(3), width}}).check(kFp32);
+  }
 }
 
 TEST(NhwcConv, LargeLayersAreSplitAmongThreads) {

@@ -376,35 +376,46 @@ void gemm_strip(const MicroGemm& job, Strip& strip) {
     for (int64_t left = job.words % 4; left > 0; --left, panel += kWidth, a.advance(1)) sums.add_word(a, panel, 0);
   }
 
-  const float* row_bias = job.accumulates || job.row_bias == nullptr ? nullptr : job.row_bias + strip.row;
   const float* a_scales = Sums::kIsScaled ? job.a.scales + strip.row : nullptr;
   FloatVector panel_scales[kVectors];
 #pragma GCC unroll 2
   for (int v = 0; v < kVectors; ++v)
     panel_scales[v] = Sums::kIsScaled ? hn::LoadU(d, job.panel.scales + v * kLanes) : hn::Zero(d);
   const FirstLanes last(kHasMasks ? job.columns - (kVectors - 1) * kLanes : kLanes);
-  const bool clamps = job.clamp != nullptr;
-  const FloatVector low = hn::Set(d, clamps ? job.clamp->low : 0);
-  const FloatVector high = hn::Set(d, clamps ? job.clamp->high : 0);
+  // Each step goes over all the results, so that its condition is tested once.
+  FloatVector results[kRows][kVectors];
+  const auto each_result = [&](const auto& step) HWY_ATTR __attribute__((always_inline)) {
+#pragma GCC unroll 24
+    for (int i = 0; i < kRows * kVectors; ++i) step(i / kVectors, i % kVectors, results[i / kVectors][i % kVectors]);
+  };
   const float* start = strip.start;
-  float* out = strip.out;
   const int64_t start_stride = strip.start_stride;
-  const int64_t out_stride = strip.out_stride;
-#pragma GCC unroll 12
-  for (int i = 0; i < kRows; ++i, start += start_stride, out += out_stride) {
-#pragma GCC unroll 2
-    for (int v = 0; v < kVectors; ++v) {
-      FloatVector result = v + 1 < kVectors ? hn::LoadU(d, start + v * kLanes) : last.load(start + v * kLanes);
-      if (row_bias != nullptr) result = hn::Add(result, hn::Set(d, row_bias[i]));
-      if constexpr (Sums::kIsScaled) {
-        result = hn::MulAdd(hn::Mul(sums.total(i, v), panel_scales[v]), hn::Set(d, a_scales[i]), result);
-      } else {
-        result = hn::Add(sums.total(i, v), result);
-      }
-      if (clamps) result = at_most(at_least(result, low), high);
-      v + 1 < kVectors ? hn::StoreU(result, d, out + v * kLanes) : last.store(result, out + v * kLanes);
+  each_result([&](int i, int v, FloatVector& result) HWY_ATTR __attribute__((always_inline)) {
+    const FloatVector before = v + 1 < kVectors ? hn::LoadU(d, start + v * kLanes) : last.load(start + v * kLanes);
+    if constexpr (Sums::kIsScaled) {
+      result = hn::MulAdd(hn::Mul(sums.total(i, v), panel_scales[v]), hn::Set(d, a_scales[i]), before);
+    } else {
+      result = hn::Add(sums.total(i, v), before);
     }
+    if (v + 1 == kVectors) start += start_stride;
+  });
+  if (!job.accumulates && job.row_bias != nullptr) {
+    const float* bias = job.row_bias + strip.row;
+    each_result([&](int i, int, FloatVector& result) HWY_ATTR
+                __attribute__((always_inline)) { result = hn::Add(result, hn::Set(d, bias[i])); });
   }
+  if (job.clamp != nullptr) {
+    const FloatVector low = hn::Set(d, job.clamp->low);
+    const FloatVector high = hn::Set(d, job.clamp->high);
+    each_result([&](int, int, FloatVector& result) HWY_ATTR
+                __attribute__((always_inline)) { result = at_most(at_least(result, low), high); });
+  }
+  float* out = strip.out;
+  const int64_t out_stride = strip.out_stride;
+  each_result([&](int, int v, FloatVector& result) HWY_ATTR __attribute__((always_inline)) {
+    v + 1 < kVectors ? hn::StoreU(result, d, out + v * kLanes) : last.store(result, out + v * kLanes);
+    if (v + 1 == kVectors) out += out_stride;
+  });
 }
 
 using StripKernel = void (*)(const MicroGemm&, Strip&);

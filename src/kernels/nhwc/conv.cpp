@@ -159,6 +159,8 @@ ConvMethod choose_nhwc_method(Arithmetic arithmetic, const Convolution& conv) {
   const bool is_direct = conv.weight.stored != nullptr && conv.outputs <= kMostDirectOutputs && conv.outputs > 0 &&
                          conv.groups * conv.inputs >= kLeastDirectChannels;
   if (is_direct && conv.inputs == 1) return {ConvAlgorithm::kDepthwise};
+  if (conv.weight.stored != nullptr && conv.groups * conv.inputs >= kLeastDirectChannels && has_narrow_groups(conv))
+    return {ConvAlgorithm::kNarrowGroups};
   if (conv.is_pointwise() && (conv.groups == 1 || conv.outputs > kMostDirectOutputs))
     return {ConvAlgorithm::kPointwise, choose_method(arithmetic, pointwise_matmul(conv, 0))};
   if (is_direct && conv.groups == 1) return {ConvAlgorithm::kDots};
@@ -173,7 +175,8 @@ ConvMethod choose_nhwc_method(Arithmetic arithmetic, const Convolution& conv) {
 void convolve_nhwc(const Context& context, const Convolution& conv) {
   if (conv.batch * conv.outputs * conv.output_size() == 0) return;
   const ConvMethod method = conv.method ? *conv.method : choose_nhwc_method(context.arithmetic, conv);
-  if (method.algorithm == ConvAlgorithm::kDepthwise) return convolve_nhwc_depthwise(context, conv);
+  if (method.algorithm == ConvAlgorithm::kDepthwise || method.algorithm == ConvAlgorithm::kNarrowGroups)
+    return convolve_nhwc_depthwise(context, conv);
   if (method.algorithm == ConvAlgorithm::kDots) return convolve_nhwc_dots(context, conv);
   if (method.algorithm == ConvAlgorithm::kChannelsFirst) return convolve_between_transposes(context, conv, false);
   if (method.algorithm == ConvAlgorithm::kIm2col && method.matmul == MatmulMethod::kGemmExactInt8 && pads_little(conv))

@@ -1,6 +1,7 @@
 // The convolutions that need no GEMM. Both work on a few neighbouring outputs at a time, whose sums stay in registers,
 // and read the input where it lies. A bit for each position says whether it is in the input or in the pad.
 #include <algorithm>
+#include <bit>
 
 #include "core/buffer.h"
 #include "core/checked.h"
@@ -61,19 +62,20 @@ using Channels = hn::Vec<ChannelTag>;
 constexpr int64_t kChannelLanes = hn::MaxLanes(ChannelTag());
 
 /// Each position is loaded once, for all the outputs whose taps meet it.
-template <int kTaps, int kStride, int kOutputs, bool kHasPad>
-HWY_INLINE void add_run(const OutputGroup& group, const TapRun& run, int64_t channel, Channels* sums) {
+template <int kTaps, int kStride, int kOutputs, bool kHasPad, class Shuffle>
+HWY_INLINE void add_run(const OutputGroup& group, const TapRun& run, const float* filter, int64_t channel,
+                        const Shuffle& shuffle, Channels* sums) {
   const ChannelTag d;
   Channels weights[kTaps];
 #pragma GCC unroll 7
   for (int tap = 0; tap < kTaps; ++tap)
-    weights[tap] = hn::LoadU(d, group.weights + run.weights + tap * group.channels + channel);
+    weights[tap] = hn::LoadU(d, filter + run.weights + tap * group.channels + channel);
   int64_t at = run.input + channel;
   const std::uint32_t inside = run.inside;
 #pragma GCC unroll 24
   for (int position = 0; position < (kOutputs - 1) * kStride + kTaps; ++position, at += group.spacing) {
     if (kHasPad && ((inside >> position) & 1U) == 0) continue;
-    const Channels value = hn::LoadU(d, group.x + at);
+    const Channels value = shuffle(hn::LoadU(d, group.x + at));
 #pragma GCC unroll 7
     for (int tap = position % kStride; tap < kTaps; tap += kStride) {
       const int output = (position - tap) / kStride;
@@ -82,7 +84,9 @@ HWY_INLINE void add_run(const OutputGroup& group, const TapRun& run, int64_t cha
   }
 }
 
-template <int kTaps, int kStride, int kOutputs>
+/// With kIsGrouped, neighbouring channels make groups whose size is a power of two. In turn j, output channel c then
+/// takes input channel c ^ j, so one shuffle serves all the groups in a vector.
+template <int kTaps, int kStride, int kOutputs, bool kIsGrouped = false>
 void sum_depthwise(const OutputGroup& given) {
   const ChannelTag d;
   const OutputGroup group = given;
@@ -96,11 +100,18 @@ void sum_depthwise(const OutputGroup& given) {
     const Channels bias = hn::LoadU(d, group.bias + channel);
 #pragma GCC unroll 8
     for (auto& sum : sums) sum = bias;
-    for (const TapRun& run : group.runs) {
-      if ((run.inside & kAll) == kAll) {
-        add_run<kTaps, kStride, kOutputs, false>(group, run, channel, sums);
-      } else {
-        add_run<kTaps, kStride, kOutputs, true>(group, run, channel, sums);
+    for (int64_t turn = 0; turn < (kIsGrouped ? group.filters : 1); ++turn) {
+      const hn::RebindToSigned<ChannelTag> ints;
+      const auto sources = hn::IndicesFromVec(d, hn::Xor(hn::Iota(ints, 0), hn::Set(ints, static_cast<int32_t>(turn))));
+      const auto shuffle = [&](Channels value)
+                               HWY_ATTR { return kIsGrouped ? hn::TableLookupLanes(value, sources) : value; };
+      const float* filter = group.weights + turn * group.filter_size;
+      for (const TapRun& run : group.runs) {
+        if ((run.inside & kAll) == kAll) {
+          add_run<kTaps, kStride, kOutputs, false>(group, run, filter, channel, shuffle, sums);
+        } else {
+          add_run<kTaps, kStride, kOutputs, true>(group, run, filter, channel, shuffle, sums);
+        }
       }
     }
     if (group.clamp != nullptr) {
@@ -116,12 +127,12 @@ void sum_depthwise(const OutputGroup& given) {
 }
 
 /// Many feature maps are a multiple of 7 wide.
-template <int kTaps, int kStride>
+template <int kTaps, int kStride, bool kIsGrouped = false>
 void sum_depthwise_group(const OutputGroup& group) {
   if constexpr (kHasMasks && kTaps > 1) {
-    if (group.count < kGroupOutputs) return sum_depthwise<kTaps, kStride, kGroupOutputs - 1>(group);
+    if (group.count < kGroupOutputs) return sum_depthwise<kTaps, kStride, kGroupOutputs - 1, kIsGrouped>(group);
   }
-  sum_depthwise<kTaps, kStride, kGroupOutputs>(group);
+  sum_depthwise<kTaps, kStride, kGroupOutputs, kIsGrouped>(group);
 }
 
 template <int kFilters>
@@ -171,7 +182,13 @@ void sum_dots(const OutputGroup& group) {
 GroupKernel dots_kernel() { return &sum_dots; }
 
 /// Null if there is none for runs of that many taps.
-GroupKernel depthwise_kernel(int64_t taps, int64_t stride) {
+GroupKernel depthwise_kernel(int64_t taps, int64_t stride, int64_t group_size) {
+  if (group_size > kChannelLanes) return nullptr;
+  if (group_size > 1 && taps == 1) return &sum_depthwise_group<1, 1, true>;
+  if constexpr (kHasMasks) {
+    if (group_size > 1 && taps == 3 && stride == 1) return &sum_depthwise_group<3, 1, true>;
+  }
+  if (group_size > 1) return nullptr;
   if (taps == 1) return &sum_depthwise_group<1, 1>;
 #if HWY_TARGET != HWY_EMU128 && HWY_TARGET != HWY_SCALAR && HWY_TARGET != HWY_SSE4
   if (taps == 3 && stride <= 2) return stride == 1 ? &sum_depthwise_group<3, 1> : &sum_depthwise_group<3, 2>;
@@ -192,7 +209,7 @@ namespace {
 HWY_EXPORT(dots_kernel);
 HWY_EXPORT(depthwise_kernel);
 
-/// [output of a group, tap, channel of the whole input]
+/// [output of a group or turn, tap, channel of the whole input]
 struct ChannelsLastFilters {
   Buffer values;
 };
@@ -205,6 +222,16 @@ const float* channels_last_filters(const Convolution& conv) {
     const Buffer stored(filters.values.capacity());
     decode_floats(*conv.weight.stored, 0, conv.outputs * taps * channels, stored.as<float>());
     const bool is_depthwise = conv.inputs == 1;
+    if (conv.groups > 1 && !is_depthwise) {
+      float* to = filters.values.as<float>();
+      for (int64_t turn = 0; turn < conv.inputs; ++turn) {
+        for (int64_t i = 0; i < taps * channels; ++i) {
+          const int64_t c = i % channels;
+          *to++ = stored.as<float>()[(c * conv.inputs + ((c ^ turn) & (conv.inputs - 1))) * taps + i / channels];
+        }
+      }
+      return filters;
+    }
     for (int64_t i = 0; i < conv.outputs; ++i) {
       transpose(stored.as<float>() + i * conv.inputs * taps, is_depthwise ? conv.outputs * taps : taps, channels, taps,
                 filters.values.as<float>() + i * taps * channels, channels);
@@ -296,33 +323,43 @@ class GroupWalk {
 
 }  // namespace
 
+bool has_narrow_groups(const Convolution& conv) {
+  return conv.groups > 1 && conv.inputs > 1 && conv.inputs == conv.outputs &&
+         std::has_single_bit<uint64_t>(conv.inputs) &&
+         HWY_DYNAMIC_DISPATCH(depthwise_kernel)(1, 1, conv.inputs) != nullptr;
+}
+
 void convolve_nhwc_depthwise(const Context& context, const Convolution& conv) {
   const ConvAxis& width = conv.axes[2];
-  GroupKernel kernel = width.dilation == 1 ? HWY_DYNAMIC_DISPATCH(depthwise_kernel)(width.taps, width.stride) : nullptr;
+  GroupKernel kernel =
+      width.dilation == 1 ? HWY_DYNAMIC_DISPATCH(depthwise_kernel)(width.taps, width.stride, conv.inputs) : nullptr;
   const GroupWalk groups(conv, kernel != nullptr ? width.taps : 1);
-  if (kernel == nullptr) kernel = HWY_DYNAMIC_DISPATCH(depthwise_kernel)(1, 1);
+  if (kernel == nullptr) kernel = HWY_DYNAMIC_DISPATCH(depthwise_kernel)(1, 1, conv.inputs);
   const float* weights = channels_last_filters(conv);
-  const int64_t channels = conv.groups;
-  const int64_t stride = channels * conv.outputs;
-  std::vector<float> biases(conv.outputs > 1 || conv.bias == nullptr ? stride : 0);
-  if (conv.outputs > 1 && conv.bias != nullptr)
-    transpose(conv.bias, conv.outputs, channels, conv.outputs, biases.data(), channels);
-  groups.for_each_piece(context, stride * conv.taps(), [&](int64_t row, Range columns) {
+  const int64_t channels = conv.groups * conv.inputs;
+  const int64_t stride = conv.groups * conv.outputs;
+  const int64_t multiplier = stride / channels;
+  std::vector<float> biases(multiplier > 1 || conv.bias == nullptr ? stride : 0);
+  if (multiplier > 1 && conv.bias != nullptr)
+    transpose(conv.bias, multiplier, channels, multiplier, biases.data(), channels);
+  groups.for_each_piece(context, stride * conv.inputs * conv.taps(), [&](int64_t row, Range columns) {
     const int64_t position = row * width.output + columns.first;
     float* out = conv.out + position * stride;
     // With several outputs to a channel, each is computed apart, and then they are interleaved.
     thread_local Buffer scratch;
-    float* apart = conv.outputs > 1 ? scratch.reserve_for<float>(columns.count * stride) : out;
+    float* apart = multiplier > 1 ? scratch.reserve_for<float>(columns.count * stride) : out;
     const int64_t size = columns.count * channels;
-    for (int64_t i = 0; i < conv.outputs; ++i) {
+    for (int64_t i = 0; i < multiplier; ++i) {
       const OutputGroup group{.channels = channels,
                               .weights = weights + i * conv.taps() * channels,
+                              .filter_size = conv.taps() * channels,
                               .bias = biases.empty() ? conv.bias : &biases[i * channels],
+                              .filters = conv.inputs,
                               .out = apart + i * size,
                               .clamp = conv.clamp ? &*conv.clamp : nullptr};
       groups.walk(kernel, group, row, columns, channels);
     }
-    if (conv.outputs > 1) transpose(apart, size, conv.outputs, size, out, conv.outputs);
+    if (multiplier > 1) transpose(apart, size, multiplier, size, out, multiplier);
     if (conv.epilogue != nullptr && !conv.clamp) (*conv.epilogue)({position, columns.count, 0, stride});
   });
 }

@@ -59,7 +59,9 @@ const float* pad_zeros(int64_t count);
 // direct.cpp
 /// The fewest input channels that these two take.
 inline constexpr int64_t kLeastDirectChannels = 16;
-/// For groups of one input channel. Each vector holds neighbouring channels.
+/// Whether a vector holds whole groups, each with as many outputs as inputs.
+bool has_narrow_groups(const Convolution& conv);
+/// For those, and for groups of one input channel. Each vector holds neighbouring channels.
 void convolve_nhwc_depthwise(const Context& context, const Convolution& conv);
 /// For too few output channels to fill a vector. Each vector holds input channels, which are summed at the end.
 void convolve_nhwc_dots(const Context& context, const Convolution& conv);
