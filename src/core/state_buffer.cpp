@@ -1,7 +1,9 @@
 #include "core/state_buffer.h"
 
 #include <algorithm>
+#include <cstring>
 #include <span>
+#include <utility>
 
 #include "core/buffer.h"
 
@@ -18,6 +20,11 @@ bool has_full_exponent(std::span<const std::byte> bytes, Bits exponent) {
   for (size_t i = 0; i < bytes.size() / sizeof(Bits); ++i)
     found |= static_cast<Bits>((values[i] & exponent) == exponent);
   return found != 0;
+}
+
+/// For at least one byte. All are zeros if the first is, and each equals the next.
+bool is_all_zeros(std::span<const std::byte> bytes) {
+  return bytes.front() == std::byte{0} && std::memcmp(bytes.data(), bytes.data() + 1, bytes.size() - 1) == 0;
 }
 
 }  // namespace
@@ -82,13 +89,17 @@ std::byte* StateBuffer::modify(int64_t first, int64_t count) {
     const size_t first_page = page - page_is_logged_.begin();
     const size_t start = first_page * kPageBytes;
     const size_t bytes = std::min<size_t>((run_end - page) * kPageBytes, bytes_.size() - start);
-    if (const size_t needed = logged_bytes_.size() + bytes; needed > logged_bytes_.capacity()) {
+    const std::span old(bytes_.data() + start, bytes);
+    // A prompt mostly fills slots that are still zeros. Not copying those saves the first call of the Qwen3-ASR decoder
+    // the page faults of a 7 MB log.
+    const bool was_zeros = is_all_zeros(old);
+    if (const size_t needed = logged_bytes_.size() + bytes; !was_zeros && needed > logged_bytes_.capacity()) {
       const size_t ample = std::clamp(2 * logged_bytes_.capacity(), needed, bytes_.size());
       check_allocation(ample);
       logged_bytes_.reserve(ample);
     }
-    logged_bytes_.insert(logged_bytes_.end(), bytes_.data() + start, bytes_.data() + start + bytes);
-    logged_regions_.push_back({first_page, bytes});
+    if (!was_zeros) logged_bytes_.insert(logged_bytes_.end(), old.begin(), old.end());
+    logged_regions_.push_back({first_page, bytes, was_zeros});
     std::fill(page, run_end, 1);
     page = run_end;
   }
@@ -107,9 +118,13 @@ void StateBuffer::commit() {
 void StateBuffer::roll_back() {
   const std::byte* old = logged_bytes_.data();
   for (const Region& region : logged_regions_) {
-    std::copy_n(old, region.bytes, bytes_.data() + region.first_page * kPageBytes);
+    std::byte* first = bytes_.data() + region.first_page * kPageBytes;
+    if (region.was_zeros) {
+      std::fill_n(first, region.bytes, std::byte{0});
+    } else {
+      std::copy_n(std::exchange(old, old + region.bytes), region.bytes, first);
+    }
     mark_unchecked(region.first_page * kPageBytes, region.bytes);
-    old += region.bytes;
   }
   commit();
 }

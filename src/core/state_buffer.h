@@ -39,6 +39,7 @@ class StateBuffer {
   struct Region {
     size_t first_page;
     size_t bytes;
+    bool was_zeros;  ///< Its bytes are then not in the log.
   };
 
   void mark_unchecked(size_t first_byte, size_t bytes);
