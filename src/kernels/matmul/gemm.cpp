@@ -8,14 +8,11 @@
 #include <algorithm>
 #include <atomic>
 #include <bit>
-#include <cmath>
 #include <memory>
-#include <numeric>
 #include <optional>
 #include <vector>
 
 #include "core/thread_pool.h"
-#include "kernels/decode.h"
 #include "kernels/matmul/equalization.h"
 #include "kernels/matmul/methods.h"
 #include "kernels/matmul/noise_guard.h"
@@ -160,7 +157,7 @@ class Gemm {
         problem_(is_swapped_ ? swapped(problem) : problem),
         blocking_(micro_kernels(), word, problem_.k, longest_block(problem_, word, equalization)),
         width_(blocking_.kernels.width),
-        threads_(threads_for(context, problem.m * problem.n * problem.k)),
+        threads_(threads_for(context, problem.m * problem.n * problem.k / (word.per_word * word.per_word))),
         a_{problem_.a},
         b_{problem_.b},
         guard_(guard) {
@@ -170,12 +167,11 @@ class Gemm {
       operand->factors = (operand->is_weights ? equalization->for_weights : equalization->for_activations).data();
   }
 
-  /// Has the operands quantized by the scales that they are known to have. `shift` makes the activations int8.
-  void keep_scales(const float* of_activations, float shift, const float* of_weights, bool has_words) {
-    a_.has_words = has_words;
-    a_.scales = of_activations;
-    a_.shift = shift;
-    b_.scales = of_weights;
+  void keep_scales(const KnownScales& scales) {
+    a_.scales = &scales.of_activations;
+    a_.shift = scales.shift;
+    a_.has_words = scales.has_words;
+    b_.scales = scales.of_weights;
   }
 
   /// What NoiseGuard::Method returns. Each operand adds a variance of a twelfth of its squared scale. The weights count
@@ -541,68 +537,11 @@ class Gemm {
   alignas(64) std::atomic<double> weight_noise_ = 0;  ///< The sum of the squared scales of the weights.
 };
 
-/// For each row of int8 weights.
-struct Int8Rows {
-  std::vector<float> scales;
-  std::vector<float> sums;
-};
-
-const Int8Rows& int8_rows_of(const Matmul& problem) {
-  const Matrix& weights = problem.b;
-  return cache_of(weights, problem.n, problem.k).get<Int8Rows>([&] {
-    const Constant& scale = *weights.stored->as<Affine>()->scale;
-    Int8Rows rows{std::vector<float>(problem.n), std::vector<float>(problem.n)};
-    std::vector<float> row(problem.k);
-    for (int64_t j = 0; j < problem.n; ++j) {
-      decode_floats(scale, scale.shape.count() > 1 ? j : 0, 1, &rows.scales[j]);
-      read_rows(weights, {j, 1}, {0, problem.k}, row.data(), problem.k);
-      rows.sums[j] = static_cast<float>(std::reduce(row.begin(), row.end(), 0.0));
-    }
-    return rows;
-  });
-}
-
-/// Whether all elements pass the test.
-bool holds_for_each(const Constant& constant, bool test(float)) {
-  std::vector<float> values(constant.shape.count());
-  decode_floats(constant, 0, std::ssize(values), values.data());
-  return std::ranges::all_of(values, test);
-}
-
 }  // namespace
 
-bool suits_exact_int8(const Matmul& problem) {
-  const WordKernels& int8 = micro_kernels().int8;
-  const Constant* weights = problem.b.stored;
-  const Affine* affine = weights != nullptr ? weights->as<Affine>() : nullptr;
-  if (!problem.grid || affine == nullptr || int8.gemm == nullptr || int8.b.largest_weight < INT8_MAX ||
-      !is_prepacked(problem, problem.b) || weights->shape[0] != problem.n || !is_row_major(problem.b))
-    return false;
-  const int64_t scales = affine->scale->shape.count();
-  return affine->data->dtype == DType::kInt8 &&
-         (scales == 1 || (scales == problem.n && affine->scale->shape[0] == scales)) &&
-         holds_for_each(*affine->scale,
-                        [](float scale) { return scale == 0 || (scale > 1e-20F && std::isfinite(scale)); }) &&
-         (!affine->offset || holds_for_each(*affine->offset, [](float offset) { return offset == 0; }));
-}
-
-const float* int8_scales(const Matmul& problem) { return int8_rows_of(problem).scales.data(); }
-
-float level_shift(const Grid& grid) { return INT8_MIN - grid.lowest + micro_kernels().int8.a.shift; }
-
-void gemm_exact_int8(const Context& context, const Matmul& given, const RowSource* levels) {
-  const Int8Rows& rows = int8_rows_of(given);
-  const Grid grid = given.grid.value_or(Grid());
-  // The levels are shifted to run from -128, and the bias makes up for that.
-  const float shift = INT8_MIN - grid.lowest;
-  std::vector<float> biases(given.n);
-  for (int64_t j = 0; j < given.n; ++j)
-    biases[j] = (given.column_bias != nullptr ? given.column_bias[j] : 0) - shift * grid.scale * rows.sums[j];
-  Matmul problem = given;
-  problem.column_bias = biases.data();
-  if (levels != nullptr) problem.a = {.source = levels};
+void gemm_int8_by_scales(const Context& context, const Matmul& problem, const KnownScales& scales) {
   Gemm gemm(context, problem, micro_kernels().int8);
-  gemm.keep_scales(&grid.scale, shift, rows.scales.data(), levels != nullptr);
+  gemm.keep_scales(scales);
   gemm.run();
 }
 

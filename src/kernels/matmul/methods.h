@@ -50,6 +50,17 @@ void gemm_fp32(const Context& context, const Matmul& problem);
 /// For one stored operand. It works in int8 for Arithmetic::kAsInt8 if the CPU gains from that, and else in int16. It
 /// declines values that are not finite or too large to quantize, and those that would leave many channels too noisy.
 bool gemm_quantized(const Context& context, const Matmul& problem);
+
+/// For operands that are integers already. `shift` makes the activations int8.
+struct KnownScales {
+  float of_activations;
+  float shift;
+  const float* of_weights;  ///< For each row of B.
+  bool has_words;           ///< Whether each element of A is a word of four shifted integers.
+};
+void gemm_int8_by_scales(const Context& context, const Matmul& problem, const KnownScales& scales);
+
+// exact_int8.cpp
 /// Whether A has a grid, B is prepacked int8 weights with one scale to a row and no offset, and the CPU multiplies
 /// whole bytes.
 bool suits_exact_int8(const Matmul& problem);
