@@ -1,6 +1,6 @@
 // join_heads: concat(attention(slices of query, key and value), ...) -> one attention with an axis for the heads.
-// Programs for the Neural Engine have an op for each head. With one op, each thread prepares only its own heads' keys
-// and values, and the concatenation goes.
+// Programs for the Neural Engine have an op for each head, or even for each chunk of a head's queries. With one op,
+// each thread prepares only its own heads' keys and values, and the concatenations go.
 #include <algorithm>
 #include <numeric>
 
@@ -39,9 +39,35 @@ class HeadJoiner {
 
   void run() {
     if (!find_heads() || !have_same_settings()) return;
+    if (joined_axis_ == rank_ - 1) join_along_features();
+    if (joined_axis_ == rank_ - 2) join_along_queries();
+  }
+
+ private:
+  void join_along_queries() {
+    const Op& first = *heads_[0];
+    const auto shares_keys_and_values = [&](const Op* chunk) {
+      return chunk->arg("key") == first.arg("key") && chunk->arg("value") == first.arg("value");
+    };
+    const auto is_same_for_all_queries = [&](ValueId addend) {
+      const int rank = addend == kNoValue ? 0 : graph_.type(addend).shape.rank();
+      return rank < 2 || graph_.type(addend).shape[rank - 2] == 1;
+    };
+    if (!std::ranges::all_of(heads_, shares_keys_and_values) || !is_sliced_along("query", rank_ - 2) ||
+        !is_same_for_all_queries(first.arg("bias")) || !is_same_for_all_queries(first.arg("attn_mask")))
+      return;
+    Op joined{"attention", first.args};
+    joined.set_arg("query", whole_of("query"));
+    ir::Type type = graph_.type(first.outputs[0]);
+    type.shape[rank_ - 2] *= std::ssize(heads_);
+    finish(graph_.add_op(concat_, "attention", std::move(joined.args), type));
+  }
+
+  void join_along_features() {
     Op joined{"attention", heads_[0]->args};
     const std::string operands[] = {"query", "key", "value"};
-    if (!std::ranges::all_of(operands, [&](const std::string& operand) { return is_sliced_by_head(operand); })) return;
+    const auto is_sliced = [&](const std::string& operand) { return is_sliced_along(operand, feature_axis(operand)); };
+    if (!std::ranges::all_of(operands, is_sliced)) return;
     for (const std::string& operand : operands) joined.set_arg(operand, with_head_axis(operand));
     for (const std::string_view addend : {"bias", "attn_mask"}) {
       if (joined.arg(addend) == kNoValue) continue;
@@ -55,11 +81,13 @@ class HeadJoiner {
     whole.back() *= std::ssize(heads_);
     type.shape.insert(rank_ - 1, std::ssize(heads_));
     joined.set_arg("perm", add_ints(graph_, heads_and_positions_exchanged()));
-    const ValueId result = reshaped(graph_.add_op(concat_, "attention", std::move(joined.args), type), whole);
+    finish(reshaped(graph_.add_op(concat_, "attention", std::move(joined.args), type), whole));
+  }
+
+  void finish(ValueId result) {
     graph_.replace(concat_, "transpose", {{"x", {result}}, {"perm", {add_ints(graph_, result_perm_)}}});
   }
 
- private:
   bool find_heads() {
     const std::vector<ValueId>& values = concat_.find_arg("values")->values;
     const std::optional<double> axis = graph_.scalar(concat_, "axis");
@@ -78,8 +106,8 @@ class HeadJoiner {
     }
     // A few queries read the keys and values where they lie, so they have nothing to gain.
     constexpr int64_t kLeastQueries = 16;
-    return result_perm_[normalize_axis(static_cast<int64_t>(*axis), rank_)] == rank_ - 1 &&
-           graph_.type(heads_[0]->outputs[0]).shape[rank_ - 2] >= kLeastQueries;
+    joined_axis_ = result_perm_[normalize_axis(static_cast<int64_t>(*axis), rank_)];
+    return graph_.type(heads_[0]->outputs[0]).shape[rank_ - 2] >= kLeastQueries;
   }
 
   bool have_same_settings() const {
@@ -103,11 +131,11 @@ class HeadJoiner {
     return rank_ - (is_transposed ? 2 : 1);
   }
 
-  /// Whether the heads' operands are the successive, equal parts of the features of one tensor.
-  bool is_sliced_by_head(const std::string& operand) const {
+  /// Whether the heads' operands are the successive, equal parts of one tensor.
+  bool is_sliced_along(const std::string& operand, int axis) const {
     const Reordered first = look_through_transposes(graph_, heads_[0]->arg(operand));
     const std::optional<AxisSlice> part = as_axis_slice(graph_, first.source);
-    if (!part || first.perm.rank() != rank_ || part->axis != first.perm[feature_axis(operand)]) return false;
+    if (!part || first.perm.rank() != rank_ || part->axis != first.perm[axis]) return false;
     const ir::Type& whole = graph_.type(part->x);
     if (!whole.is_static() || whole.shape.rank() != rank_ || whole.shape.count() == 0 ||
         whole.shape.count() > INT32_MAX || whole.shape[part->axis] != part->count * std::ssize(heads_))
@@ -122,9 +150,13 @@ class HeadJoiner {
     return true;
   }
 
-  ValueId with_head_axis(const std::string& operand) {
+  ValueId whole_of(const std::string& operand) {
     const Reordered first = look_through_transposes(graph_, heads_[0]->arg(operand));
-    const ValueId whole = transposed(graph_.producer(first.source)->arg("x"), first.perm);
+    return transposed(graph_.producer(first.source)->arg("x"), first.perm);
+  }
+
+  ValueId with_head_axis(const std::string& operand) {
+    const ValueId whole = whole_of(operand);
     const int axis = feature_axis(operand);
     Shape shape = graph_.type(whole).shape;
     shape[axis] /= std::ssize(heads_);
@@ -155,6 +187,7 @@ class HeadJoiner {
   const Op& concat_;
   std::vector<const Op*> heads_;
   int rank_ = 0;
+  int64_t joined_axis_ = 0;  ///< Of the results of attention.
   Shape result_perm_;
 };
 

@@ -103,5 +103,21 @@ TEST(AttentionForms, HeadsThatAreSlicesOfOneTensorBecomeOneOp) {
   EXPECT_EQ(count_head_ops("q1", "v1", "0.25"), 2);
 }
 
+std::string chunked_attention(const std::string& second_value, int mask_rows) {
+  return checked_ops(fmt::format(R"((f32[2, 32, 4] q, f32[2, 7, 4] k, f32[2, 7, 4] v, f32[{1}, 7] mask) {{
+    f32[2, 16, 4] q0, f32[2, 16, 4] q1 = split(x = q, axis = 1, num_splits = 2);
+    f32[2, 16, 4] y0 = scaled_dot_product_attention(query = q0, key = k, value = v, attn_mask = mask);
+    f32[2, 16, 4] y1 = scaled_dot_product_attention(query = q1, key = k, value = {0}, attn_mask = mask);
+    f32[2, 32, 4] y = concat(values = (y0, y1), axis = 1);
+  }} -> (y))",
+                                 second_value, mask_rows));
+}
+
+TEST(AttentionForms, ChunksOfQueriesBecomeOneOp) {
+  EXPECT_EQ(chunked_attention("v", 1), "attention");
+  EXPECT_THAT(chunked_attention("k", 1), HasSubstr("concat"));
+  EXPECT_THAT(chunked_attention("v", 16), HasSubstr("concat"));
+}
+
 }  // namespace
 }  // namespace milrun::passes
