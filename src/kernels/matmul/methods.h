@@ -66,7 +66,7 @@ void gemm_int8_by_scales(const Context& context, const Matmul& problem, const Kn
 bool suits_exact_int8(const Matmul& problem);
 /// `levels`, if given, stands for A. Each of its elements is a word of four bytes, which are the low bytes of the
 /// values divided by the grid's scale, plus `level_shift`.
-void gemm_exact_int8(const Context& context, const Matmul& problem, const RowSource* levels = nullptr);
+void gemm_exact_int8(const Context& context, const Matmul& given, const RowSource* levels = nullptr);
 float level_shift(const Grid& grid);
 /// The scale of each row of such weights.
 const float* int8_scales(const Matmul& problem);

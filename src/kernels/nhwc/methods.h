@@ -68,7 +68,7 @@ void convolve_nhwc_dots(const Context& context, const Convolution& conv);
 
 // levels.cpp
 /// For a convolution whose matmul `suits_exact_int8`.
-void convolve_levels(const Context& context, const Convolution& conv);
+void convolve_levels(const Context& context, const Convolution& given);
 
 // winograd.cpp
 /// The Winograd method that should be quicker than `direct`, if there is one.

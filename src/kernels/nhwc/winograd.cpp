@@ -126,9 +126,11 @@ class Winograd {
   }
 
   void advance(Place& place) const {
-    if ((place.x += transforms_.size) < conv_.axes[2].output) return;
+    place.x += transforms_.size;
+    if (place.x < conv_.axes[2].output) return;
     place.x = 0;
-    if ((place.y += transforms_.size) < conv_.axes[1].output) return;
+    place.y += transforms_.size;
+    if (place.y < conv_.axes[1].output) return;
     place.y = 0;
     ++place.slab;
   }
@@ -139,9 +141,9 @@ class Winograd {
 
   PointFilters transform_filters(const Equalization* equalization) const {
     PointFilters filters;
-    std::vector<float> inverses;
     if (equalization != nullptr) filters.factors = point_factors(*equalization, conv_.inputs);
-    for (const float factor : filters.factors) inverses.push_back(factor > 0 ? 1 / factor : 0);
+    std::vector<float> inverses = filters.factors;
+    for (float& factor : inverses) factor = factor > 0 ? 1 / factor : 0;
     const Range panels{0, ceil_div(conv_.outputs, width_)};
     for (int point = 0; point < points_; ++point) {
       const auto allocate = [&](int64_t words) {
