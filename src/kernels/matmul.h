@@ -37,9 +37,13 @@ enum class MatmulMethod : std::uint8_t {
 /// A short name, such as "gemv-int4".
 std::string_view to_string(MatmulMethod method);
 
+/// min(max(y, low), high). With a step, that is done to y / step, which is then rounded and multiplied by `scale`.
 struct Clamp {
   float low;
   float high;
+  float inverse_step = 0;
+  float scale = 0;
+  float level_of_nan = 0;
 };
 
 /// Values that are all `scale` times one of the 256 integers from `lowest` up.

@@ -66,21 +66,6 @@ void measure_channels(const float* x, int64_t rows, int64_t channels, float* sum
   }
 }
 
-void add_squares_down(const FloatRows& given, double factor, double* sums) {
-  const FloatRows values = given;
-  for (int64_t c = 0; c < values.columns; c += kMomentLanes) {
-    float squares[kMomentLanes];
-    hn::StoreU(sum_down(FirstLanes(values.columns - c), values.data + c, values.rows, values.stride,
-                        [](Moment total, Moment value) HWY_ATTR { return hn::MulAdd(value, value, total); }),
-               MomentTag(), squares);
-    if (c + kMomentLanes <= values.columns) {
-      for (int64_t j = 0; j < kMomentLanes; ++j) sums[c + j] += factor * squares[j];
-    } else {
-      for (int64_t j = 0; j < values.columns - c; ++j) sums[c + j] += factor * squares[j];
-    }
-  }
-}
-
 /// `table` has each channel's mean, then its scale, then its shift.
 void standardize_channels(const float* x, int64_t rows, int64_t channels, const float* table, float* out) {
   for (; rows > 0; --rows, x += channels, out += channels) {
@@ -99,7 +84,6 @@ HWY_AFTER_NAMESPACE();
 namespace milrun::kernels {
 namespace {
 
-HWY_EXPORT(add_squares_down);
 HWY_EXPORT(measure_channels);
 HWY_EXPORT(standardize_channels);
 
@@ -169,10 +153,6 @@ std::optional<ChannelGroups> as_channel_groups(const TensorRef& x, Axes axes) {
   const bool is_worth_it = form.positions >= kLeastPositions && form.groups > 1 && form.channels() >= 16 &&
                            (form.images == 1 || form.positions * form.channels() >= 2 * kStreamGrain);
   return is_worth_it && x.is_dense() && x.is_float() ? std::optional(form) : std::nullopt;
-}
-
-void add_channel_squares(const FloatRows& values, double factor, double* sums) {
-  HWY_DYNAMIC_DISPATCH(add_squares_down)(values, factor, sums);
 }
 
 void mean_of_groups(const Context& context, const ChannelGroups& form, const float* x, float* out) {

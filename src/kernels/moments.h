@@ -5,7 +5,6 @@
 #include <optional>
 
 #include "kernels/normalize.h"
-#include "kernels/squares.h"
 
 namespace milrun::kernels {
 
@@ -21,9 +20,6 @@ struct ChannelGroups {
 
 /// Nothing unless the slices along `axes` have that form, with enough positions and channels to gain from it.
 std::optional<ChannelGroups> as_channel_groups(const TensorRef& x, Axes axes);
-
-/// As `add_column_squares`, but it sums these few rows in floats, which is several times quicker.
-void add_channel_squares(const FloatRows& values, double factor, double* sums);
 
 void mean_of_groups(const Context& context, const ChannelGroups& form, const float* x, float* out);
 

@@ -125,8 +125,7 @@ inline void transpose_matrix(const float* from, std::int64_t from_stride, std::i
     return;
   }
 #if HWY_TARGET == HWY_AVX3
-  if (rows >= 16 && columns >= 16)
-    return transpose_by_lines(from, from_stride, rows, columns, to, to_stride);
+  if (rows >= 16 && columns >= 16) return transpose_by_lines(from, from_stride, rows, columns, to, to_stride);
 #endif
   // Strips write whole cache lines, which matters when the rows of `to` compete for one cache set. The last square of
   // each side overlaps the one before it.

@@ -1,6 +1,8 @@
 #include "ops/epilogue.h"
 
+#include <algorithm>
 #include <array>
+#include <cmath>
 
 #include "kernels/copy.h"
 
@@ -29,9 +31,25 @@ std::span<const kernels::Stage> stages_of(const Call& call, ParamName param) {
 }
 
 std::optional<kernels::Clamp> only_clamp(const Call& call, const kernels::TileCallback* epilogue) {
-  const std::span<const kernels::Stage> stages = stages_of(call);
-  if (epilogue == nullptr || stages.size() != 1 || stages[0].kind != kernels::StageKind::kClamp) return std::nullopt;
-  return kernels::Clamp{stages[0].a, stages[0].b};
+  std::span<const kernels::Stage> stages = stages_of(call);
+  if (epilogue == nullptr) return std::nullopt;
+  kernels::Clamp clamp{-INFINITY, INFINITY};
+  if (stages.front().kind == kernels::StageKind::kClamp) {
+    clamp = {stages.front().a, stages.front().b};
+    stages = stages.subspan(1);
+  }
+  if (stages.empty()) return clamp;
+  const kernels::Stage& quantize = stages.front();
+  if (stages.size() > 1 || quantize.kind != kernels::StageKind::kFakeQuantize) return std::nullopt;
+  const float inverse = 1 / quantize.a;
+  const bool keeps_order = inverse > 0 && std::isfinite(inverse) && clamp.low <= clamp.high;
+  if (!keeps_order || !kernels::may_quantize(call.context().arithmetic)) return std::nullopt;
+  const auto bounded = [&](float level) { return std::clamp(level, quantize.b, quantize.b + 255); };
+  return kernels::Clamp{.low = bounded(clamp.low * inverse),
+                        .high = bounded(clamp.high * inverse),
+                        .inverse_step = inverse,
+                        .scale = quantize.d,
+                        .level_of_nan = bounded(quantize.c)};
 }
 
 std::optional<kernels::Grid> grid_of_x(const Call& call) {

@@ -15,7 +15,7 @@ inline constexpr Param kStageOperands{"stage_operands", kFloat | kStrided | kVar
 inline constexpr Param kGrid{"grid", kFloat | kOptional};
 
 std::span<const kernels::Stage> stages_of(const Call& call, ParamName param = kStages.name);
-/// The limits, if `epilogue` is not null and is nothing but a clamp.
+/// The limits, if `epilogue` is not null and is nothing but a clamp, a fake quantization or both.
 std::optional<kernels::Clamp> only_clamp(const Call& call, const kernels::TileCallback* epilogue);
 std::optional<kernels::Grid> grid_of_x(const Call& call);
 

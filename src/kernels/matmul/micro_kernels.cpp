@@ -9,7 +9,7 @@
 #define HWY_TARGET_INCLUDE "kernels/matmul/micro_kernels.cpp"
 #include <hwy/foreach_target.h>
 
-#include "kernels/math-inl.h"
+#include "kernels/clamp-inl.h"
 #include "kernels/partial-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -383,10 +383,10 @@ void gemm_strip(const MicroGemm& job, Strip& strip) {
     panel_scales[v] = Sums::kIsScaled ? hn::LoadU(d, job.panel.scales + v * kLanes) : hn::Zero(d);
   const FirstLanes last(kHasMasks ? job.columns - (kVectors - 1) * kLanes : kLanes);
   // Each step goes over all the results, so that its condition is tested once.
-  FloatVector results[kRows][kVectors];
+  FloatVector results[kRows * kVectors];
   const auto each_result = [&](const auto& step) HWY_ATTR __attribute__((always_inline)) {
 #pragma GCC unroll 24
-    for (int i = 0; i < kRows * kVectors; ++i) step(i / kVectors, i % kVectors, results[i / kVectors][i % kVectors]);
+    for (int i = 0; i < kRows * kVectors; ++i) step(i / kVectors, i % kVectors, results[i]);
   };
   const float* start = strip.start;
   const int64_t start_stride = strip.start_stride;
@@ -404,12 +404,7 @@ void gemm_strip(const MicroGemm& job, Strip& strip) {
     each_result([&](int i, int, FloatVector& result) HWY_ATTR
                 __attribute__((always_inline)) { result = hn::Add(result, hn::Set(d, bias[i])); });
   }
-  if (job.clamp != nullptr) {
-    const FloatVector low = hn::Set(d, job.clamp->low);
-    const FloatVector high = hn::Set(d, job.clamp->high);
-    each_result([&](int, int, FloatVector& result) HWY_ATTR
-                __attribute__((always_inline)) { result = at_most(at_least(result, low), high); });
-  }
+  if (job.clamp != nullptr) apply_clamp<kRows * kVectors>(*job.clamp, results);
   float* out = strip.out;
   const int64_t out_stride = strip.out_stride;
   each_result([&](int, int v, FloatVector& result) HWY_ATTR __attribute__((always_inline)) {

@@ -10,7 +10,6 @@
 #include "core/thread_pool.h"
 #include "kernels/matmul/methods.h"
 #include "kernels/matmul/micro_kernels.h"
-#include "kernels/moments.h"
 #include "kernels/squares.h"
 
 namespace milrun::kernels {
@@ -135,7 +134,7 @@ void NoiseGuard::Tally::add_results(Range positions, Range channels, const float
   if (has_channel_rows) {
     add_row_squares({results, stride, channels.count, positions.count}, kAllowedNoise, allowed);
   } else {
-    add_channel_squares({results, stride, positions.count, channels.count}, kAllowedNoise, allowed);
+    add_column_squares({results, stride, positions.count, channels.count}, kAllowedNoise, allowed);
   }
 }
 

@@ -15,7 +15,7 @@
 #define HWY_TARGET_INCLUDE "kernels/nhwc/direct.cpp"
 #include <hwy/foreach_target.h>
 
-#include "kernels/math-inl.h"
+#include "kernels/clamp-inl.h"
 #include "kernels/partial-inl.h"
 
 #ifndef MILRUN_KERNELS_NHWC_DIRECT_TYPES
@@ -92,8 +92,6 @@ void sum_depthwise(const OutputGroup& given) {
   const OutputGroup group = given;
   constexpr std::uint32_t kAll = (1U << ((kOutputs - 1) * kStride + kTaps)) - 1;
   const int64_t last = group.channels - kChannelLanes;
-  const Channels low = hn::Set(d, group.clamp != nullptr ? group.clamp->low : 0);
-  const Channels high = hn::Set(d, group.clamp != nullptr ? group.clamp->high : 0);
   // The last vector overlaps the one before it.
   for (int64_t channel = 0;; channel = std::min(channel + kChannelLanes, last)) {
     Channels sums[kOutputs];
@@ -114,10 +112,7 @@ void sum_depthwise(const OutputGroup& given) {
         }
       }
     }
-    if (group.clamp != nullptr) {
-#pragma GCC unroll 8
-      for (auto& sum : sums) sum = at_most(at_least(sum, low), high);
-    }
+    if (group.clamp != nullptr) apply_clamp<kOutputs>(*group.clamp, sums);
 #pragma GCC unroll 8
     for (int i = 0; i < kOutputs; ++i) {
       if (i < group.count) hn::StoreU(sums[i], d, group.out + i * group.channels + channel);

@@ -427,8 +427,7 @@ std::optional<ConvMethod> choose_winograd(Arithmetic arithmetic, const WindowMat
     return std::nullopt;
   // Exact points need no measuring and no guard, so they beat int8 where int16 is not much slower.
   if (direct == MatmulMethod::kGemmExactInt8) {
-    const bool pays =
-        2.25 * micro_kernels().int16.speed > 1.5 * micro_kernels().int8.speed && conv.inputs >= 128;
+    const bool pays = 2.25 * micro_kernels().int16.speed > 1.5 * micro_kernels().int8.speed && conv.inputs >= 128;
     return pays ? std::optional(ConvMethod{ConvAlgorithm::kWinograd2, direct}) : std::nullopt;
   }
   // The times are in cycles of a Zen 5 core, and were fitted to it.
