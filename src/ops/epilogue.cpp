@@ -30,9 +30,8 @@ std::span<const kernels::Stage> stages_of(const Call& call, ParamName param) {
   return {reinterpret_cast<const kernels::Stage*>(words.data()), words.size_bytes() / sizeof(kernels::Stage)};
 }
 
-std::optional<kernels::Clamp> only_clamp(const Call& call, const kernels::TileCallback* epilogue) {
-  std::span<const kernels::Stage> stages = stages_of(call);
-  if (epilogue == nullptr) return std::nullopt;
+std::optional<kernels::Clamp> as_clamp(kernels::Arithmetic arithmetic, std::span<const kernels::Stage> stages) {
+  if (stages.empty()) return std::nullopt;
   kernels::Clamp clamp{-INFINITY, INFINITY};
   if (stages.front().kind == kernels::StageKind::kClamp) {
     clamp = {stages.front().a, stages.front().b};
@@ -43,13 +42,17 @@ std::optional<kernels::Clamp> only_clamp(const Call& call, const kernels::TileCa
   if (stages.size() > 1 || quantize.kind != kernels::StageKind::kFakeQuantize) return std::nullopt;
   const float inverse = 1 / quantize.a;
   const bool keeps_order = inverse > 0 && std::isfinite(inverse) && clamp.low <= clamp.high;
-  if (!keeps_order || !kernels::may_quantize(call.context().arithmetic)) return std::nullopt;
+  if (!keeps_order || !kernels::may_quantize(arithmetic)) return std::nullopt;
   const auto bounded = [&](float level) { return std::clamp(level, quantize.b, quantize.b + 255); };
   return kernels::Clamp{.low = bounded(clamp.low * inverse),
                         .high = bounded(clamp.high * inverse),
                         .inverse_step = inverse,
                         .scale = quantize.d,
                         .level_of_nan = bounded(quantize.c)};
+}
+
+std::optional<kernels::Clamp> only_clamp(const Call& call, const kernels::TileCallback* epilogue) {
+  return epilogue != nullptr ? as_clamp(call.context().arithmetic, stages_of(call)) : std::nullopt;
 }
 
 std::optional<kernels::Grid> grid_of_x(const Call& call) {

@@ -15,7 +15,9 @@ inline constexpr Param kStageOperands{"stage_operands", kFloat | kStrided | kVar
 inline constexpr Param kGrid{"grid", kFloat | kOptional};
 
 std::span<const kernels::Stage> stages_of(const Call& call, ParamName param = kStages.name);
-/// The limits, if `epilogue` is not null and is nothing but a clamp, a fake quantization or both.
+/// Nothing unless the stages are a clamp, a fake quantization, or both.
+std::optional<kernels::Clamp> as_clamp(kernels::Arithmetic arithmetic, std::span<const kernels::Stage> stages);
+/// The same for the call's stages, if `epilogue` is not null.
 std::optional<kernels::Clamp> only_clamp(const Call& call, const kernels::TileCallback* epilogue);
 std::optional<kernels::Grid> grid_of_x(const Call& call);
 

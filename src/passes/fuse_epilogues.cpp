@@ -26,7 +26,7 @@ std::string fused_kind(const Op& layer) {
 }
 
 bool is_float_layer(const Graph& graph, const Op& op) {
-  return is_one_of(op, {"conv", "fused_conv", "fused_linear", "linear", "nhwc_conv", "nhwc_conv_transpose"}) &&
+  return is_one_of(op, {"banded_conv", "conv", "fused_conv", "fused_linear", "linear", "nhwc_conv", "nhwc_conv_transpose"}) &&
          std::ranges::all_of(std::array{op.arg("x"), op.arg("weight"), op.arg("bias")},
                              [&](ValueId id) { return id == kNoValue || is_float(graph.type(id).dtype); });
 }
@@ -61,6 +61,7 @@ bool keeps_results_finite(const Stage& stage) {
 
 void add_stages(Graph& graph, const Op& reader, const Op& layer, const Stages& added) {
   if (!std::ranges::all_of(added.stages, keeps_results_finite)) return;
+  if (added.operand != kNoValue && layer.kind == "banded_conv") return;
   std::vector<int32_t> words = graph.ints(layer.arg("stages")).value_or(std::vector<int32_t>());
   if (words.size() / kStageWords + added.stages.size() > kernels::kMaxStages) return;
   Op fused = layer;

@@ -70,6 +70,8 @@ void run_pipeline(ir::Function& function, std::string_view source, const Pipelin
       MILRUN_PASS(merge_duplicates);
       MILRUN_PASS(note_grids);
       MILRUN_PASS(fuse_epilogues);
+      MILRUN_PASS(fuse_bands);
+      MILRUN_PASS(fuse_epilogues);
       MILRUN_PASS(fuse_prologues);
 
       // The element-wise ops that no pattern has taken.

@@ -8,7 +8,7 @@
 namespace milrun::runtime {
 
 StepPrefetcher::StepPrefetcher(const Plan& plan, std::span<const Layout> layouts, const ops::Operand* table) {
-  constexpr int64_t kWeightsThatFitCaches = int64_t{16} << 20;
+  constexpr int64_t kWeightsThatFitCaches = int64_t{1} << 20;
   int64_t room = kWeightsThatFitCaches;
   const auto overflows = [&](const ir::Value& value) {
     return value.constant != nullptr && (room -= value.constant->shape.count()) < 0;

@@ -232,12 +232,10 @@ void run_gemv(const Context& context, const Gemv& gemv, const Equalization* equa
       .data = gemv.x, .count = problem.m, .stride = gemv.x_stride, .k_size = problem.k, .equalization = equalization};
   const bool quantizes = a.equalization != nullptr;
   const Matrix b = quantizes ? problem.b : readable(problem, problem.b, !is_row_major(problem.b));
-  // Reading a weight from memory takes as long as about four multiplications. Those that are small enough to have a
-  // prepacked copy are likely to be in a cache.
-  const bool is_cached = b.stored == nullptr || (may_prepack(*b.stored, Prepack::kGemm) && !quantizes);
-  const int threads = threads_for(context, (is_cached ? 1 : 4) * problem.n * problem.k);
+  // Reading a weight from L3 or from memory takes as long as about four multiplications.
+  const int threads = threads_for(context, (problem.b.stored == nullptr ? 1 : 4) * problem.n * problem.k);
   // Each thread gets long pieces, since the hardware prefetcher takes a while to start in each.
-  const int64_t grain = std::min(4 * kSums, round_up(ceil_div(problem.n, threads), 16));
+  const int64_t grain = std::clamp<int64_t>(problem.n / threads / 16 * 16, 16, 4 * kSums);
   parallel_ranges(threads, problem.n, grain, [&](int64_t begin, int64_t end) {
     if (threads > 1) note_reading(stored_bytes_of(b, {begin, end - begin}));
     float sums[kMaxGemvRows * kSums];
