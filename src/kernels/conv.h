@@ -32,6 +32,7 @@ enum class ConvAlgorithm : std::uint8_t {
   kWinograd4,      ///< F(4x4, 3x3), likewise.
   kDots,           ///< For a few output channels. It needs no matmul.
   kNarrowGroups,   ///< For groups that fit in a vector. It needs no matmul.
+  kSmallFilters,   ///< For first layers, and groups of a vector or two. It needs no matmul.
   kPhases,         ///< A transposed convolution, as one plain one for each remainder of a position by the stride.
   kChannelsFirst,  ///< One of the first four, between two transposes.
 };

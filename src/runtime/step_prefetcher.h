@@ -8,7 +8,7 @@
 
 namespace milrun::runtime {
 
-/// Prefetches the descriptions of the steps that come next. A large model's weights push those out of every cache, and
+/// Prefetches the descriptions of the steps that come next. A model's weights push those out of the core's caches, and
 /// a small step then spends most of its time following pointers to memory, one after another. Without it, a token of
 /// SmolLM2-135M takes 9% longer with int4 weights and 5% longer with fp16 ones, on two Zen 5 cores.
 class StepPrefetcher {

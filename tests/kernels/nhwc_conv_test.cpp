@@ -212,6 +212,8 @@ TEST(NhwcConv, TheMethodFollowsTheSizes) {
   EXPECT_EQ(algorithm({1, 1, 32, 32, {kNoAxis, kNoAxis, three_taps(200)}}), kIm2col);
   EXPECT_EQ(algorithm({1, 1, 64, 64, image}), kWinograd2);
   EXPECT_EQ(algorithm({1, 16, 2, 2, image}), kNarrowGroups);
+  EXPECT_EQ(algorithm({1, 1, 3, 32, image}), kSmallFilters);
+  EXPECT_EQ(algorithm({1, 4, 24, 24, image}), kSmallFilters);
   EXPECT_EQ(algorithm({1, 16, 3, 3, image}), kChannelsFirst);
   EXPECT_EQ(algorithm({1, 1, 32, 32, {kNoAxis, kNoAxis, {9, 18, 2, 2}}}, true), kPhases);
   EXPECT_EQ(algorithm({1, 1, 32, 32, {kNoAxis, kNoAxis, {9, 19, 2, 2, 2}}}, true), kChannelsFirst);
@@ -316,12 +318,26 @@ TEST(NhwcConv, NarrowGroupsMatchDoublePrecision) {
   }
 }
 
+TEST(NhwcConv, SmallFiltersMatchDoublePrecision) {
+  test::check_property([](Trial& trial) {
+    const ConvAxis height = Trial::flip() ? kNoAxis : any_axis(Trial::between(1, 3), 7);
+    Layer::any(trial, {Trial::between(1, 2),
+                       Trial::one_of({1, 1, 3}),
+                       Trial::one_of({1, 3, 4, 17}),
+                       Trial::between(8, 70),
+                       {kNoAxis, height, any_axis(Trial::between(2, 5), 12)}})
+        .check(kFp32, kSmallFilters);
+  });
+}
+
 TEST(NhwcConv, LargeLayersAreSplitAmongThreads) {
   Trial trial(3);
   const ConvAxis dilated{.input = 6, .output = 6, .taps = 3, .dilation = 4, .pad = 4};
   const ConvAxis doubling{.input = 12, .output = 24, .taps = 4, .stride = 2, .pad = 1};
   normal_layer(trial, {1, 16, 1, 1, {kNoAxis, three_taps(3), three_taps(1100)}}).check(kFp32, kDepthwise);
   normal_layer(trial, {1, 1, 16, 4, {kNoAxis, kNoAxis, three_taps(4200)}}).check(kFp32, kDots);
+  normal_layer(trial, {1, 1, 3, 16, {kNoAxis, three_taps(2), three_taps(2003)}}).check(kFp32, kSmallFilters);
+  normal_layer(trial, {2, 2, 3, 33, {kNoAxis, three_taps(37), three_taps(41)}}).check(kFp32, kSmallFilters);
   normal_layer(trial, {2, 1, 200, 17, {kNoAxis, kNoAxis, three_taps(150)}}).check(kAsFp16, kIm2col);
   normal_layer(trial, {2, 1, 300, 40, {kNoAxis, dilated, dilated}}).check(kAsFp16, kIm2col);
   normal_layer(trial, {1, 1, 32, 33, {kNoAxis, doubling, doubling}}, true).check(kAsFp16, kPhases);

@@ -83,6 +83,28 @@ TEST(FuseFakeQuantization, LeavesLevelsThatDifferOrVary) {
   }
 }
 
+TEST(FuseFakeQuantization, GivesTheSameLevelsInTheMicroKernel) {
+  // The sums are whole numbers, so that they are exact and many lie halfway between two levels.
+  std::vector<float> values{NAN, INFINITY, -INFINITY};
+  while (values.size() < 700) values.push_back(static_cast<float>(values.size()) - 350);
+  const TensorMap inputs{{"x", Tensor({700, 1}, values)}};
+  for (const char* clamp : {"identity(x = a)", "relu(x = a)", "clip(x = a, alpha = -37.0, beta = 900.0)"}) {
+    for (const char* zero_point : {"0", "-100", "127"}) {
+      const Program program(fmt::format(R"((f16[700, 1] x) {{
+        f16[700, 8] a = linear(x = x, weight = f16[8, 1]([[1], [-1], [2], [3], [-2], [4], [-3], [1]]));
+        f16[700, 8] b = {0};
+        tensor<int8, [700, 8]> q = quantize(input = b, output_dtype = "int8", scale = fp16(2), zero_point = int8({1}));
+        f16[700, 8] y = dequantize(input = q, scale = fp16(2), zero_point = int8({1}));
+      }} -> (y))",
+                                        clamp, zero_point));
+      EXPECT_EQ(program.optimized_ops(), "fused_linear");
+      EXPECT_TRUE(program.open().predict(inputs).at("y").to_floats() ==
+                  program.open({.optimize = false}).predict(inputs).at("y").to_floats())
+          << clamp << ", zero point " << zero_point;
+    }
+  }
+}
+
 TEST(FuseEpilogues, TakesEachStage) {
   for (const char* op : {"relu6(x = a)", "clip(x = a, alpha = -0.25, beta = 0.5)", "leaky_relu(x = a, alpha = 0.1)",
                          "sigmoid(x = a)", "sigmoid_hard(x = a, alpha = 0.7, beta = 0.5)", "add(x = 2.0, y = a)",

@@ -159,6 +159,9 @@ ConvMethod choose_nhwc_method(Arithmetic arithmetic, const Convolution& conv) {
   const bool is_direct = conv.weight.stored != nullptr && conv.outputs <= kMostDirectOutputs && conv.outputs > 0 &&
                          conv.groups * conv.inputs >= kLeastDirectChannels;
   if (is_direct && conv.inputs == 1) return {ConvAlgorithm::kDepthwise};
+  const bool is_small = may_gather_windows(conv) && conv.output_size() > 0 && has_small_filters(conv);
+  constexpr int64_t kLeastGroupOutputs = 12;
+  if (is_small && conv.groups > 1 && conv.outputs >= kLeastGroupOutputs) return {ConvAlgorithm::kSmallFilters};
   if (conv.weight.stored != nullptr && conv.groups * conv.inputs >= kLeastDirectChannels && has_narrow_groups(conv))
     return {ConvAlgorithm::kNarrowGroups};
   if (conv.is_pointwise() && (conv.groups == 1 || conv.outputs > kMostDirectOutputs))
@@ -169,6 +172,10 @@ ConvMethod choose_nhwc_method(Arithmetic arithmetic, const Convolution& conv) {
   MatmulMethod direct = choose_method(arithmetic, windows.problem());
   // Few channels mean raw pixels or samples. Edge filters cancel most of those, and the noise guard would refuse int16.
   if (direct == MatmulMethod::kGemmInt16 && conv.groups * conv.inputs <= 4) direct = MatmulMethod::kGemmFp32;
+  // int8 makes up for gathering the windows only if they are long.
+  constexpr int64_t kShortWindow = 36;
+  if (is_small && conv.inputs <= 4 && (direct == MatmulMethod::kGemmFp32 || conv.inputs * conv.taps() <= kShortWindow))
+    return {ConvAlgorithm::kSmallFilters};
   return choose_winograd(arithmetic, windows, direct).value_or(ConvMethod{ConvAlgorithm::kIm2col, direct});
 }
 
@@ -177,6 +184,7 @@ void convolve_nhwc(const Context& context, const Convolution& conv) {
   const ConvMethod method = conv.method ? *conv.method : choose_nhwc_method(context.arithmetic, conv);
   if (method.algorithm == ConvAlgorithm::kDepthwise || method.algorithm == ConvAlgorithm::kNarrowGroups)
     return convolve_nhwc_depthwise(context, conv);
+  if (method.algorithm == ConvAlgorithm::kSmallFilters) return convolve_small_filters(context, conv);
   if (method.algorithm == ConvAlgorithm::kDots) return convolve_nhwc_dots(context, conv);
   if (method.algorithm == ConvAlgorithm::kChannelsFirst) return convolve_between_transposes(context, conv, false);
   if (method.algorithm == ConvAlgorithm::kIm2col && method.matmul == MatmulMethod::kGemmExactInt8 && pads_little(conv))

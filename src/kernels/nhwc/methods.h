@@ -66,6 +66,11 @@ void convolve_nhwc_depthwise(const Context& context, const Convolution& conv);
 /// For too few output channels to fill a vector. Each vector holds input channels, which are summed at the end.
 void convolve_nhwc_dots(const Context& context, const Convolution& conv);
 
+// small_filters.cpp
+/// Whether the images have at most two dimensions, and each filter has several taps but few weights.
+bool has_small_filters(const Convolution& conv);
+void convolve_small_filters(const Context& context, const Convolution& conv);
+
 // levels.cpp
 /// For a convolution whose matmul `suits_exact_int8`.
 void convolve_levels(const Context& context, const Convolution& given);
