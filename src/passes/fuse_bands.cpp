@@ -20,9 +20,9 @@ std::optional<std::vector<int32_t>> window_axes_of(const Graph& graph, const Op&
   const auto ints_or = [&](std::string_view name, std::vector<int32_t> usual) {
     return op.arg(name) == kNoValue ? std::optional(std::move(usual)) : graph.ints(op.arg(name));
   };
-  const auto sizes = weight != nullptr ? std::vector{static_cast<int32_t>(weight->shape[2]),
-                                                     static_cast<int32_t>(weight->shape[3])}
-                                       : graph.ints(op.arg("kernel_sizes"));
+  const auto sizes = weight != nullptr
+                         ? std::vector{static_cast<int32_t>(weight->shape[2]), static_cast<int32_t>(weight->shape[3])}
+                         : graph.ints(op.arg("kernel_sizes"));
   const auto strides = ints_or("strides", {1, 1});
   const auto pad_type = op.arg("pad_type") == kNoValue ? "valid" : graph.text(op.arg("pad_type"));
   const auto pads = pad_type == "custom" ? ints_or("pad", {0, 0, 0, 0}) : std::vector<int32_t>(4);

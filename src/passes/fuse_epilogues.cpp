@@ -26,7 +26,8 @@ std::string fused_kind(const Op& layer) {
 }
 
 bool is_float_layer(const Graph& graph, const Op& op) {
-  return is_one_of(op, {"banded_conv", "conv", "fused_conv", "fused_linear", "linear", "nhwc_conv", "nhwc_conv_transpose"}) &&
+  return is_one_of(
+             op, {"banded_conv", "conv", "fused_conv", "fused_linear", "linear", "nhwc_conv", "nhwc_conv_transpose"}) &&
          std::ranges::all_of(std::array{op.arg("x"), op.arg("weight"), op.arg("bias")},
                              [&](ValueId id) { return id == kNoValue || is_float(graph.type(id).dtype); });
 }

@@ -290,6 +290,36 @@ TEST(NhwcConv, WinogradDeclinesOnlyWhatItMust) {
   }
 }
 
+TEST(NhwcConv, WinogradKeepsEachOutputToItsOwnWindow) {
+  if (micro_kernels().int16.gemm == nullptr) GTEST_SKIP() << "this CPU has no vector instructions";
+  Trial trial(8);
+  const Convolution sizes{2, 1, 20, 70, {kNoAxis, three_taps(9), three_taps(14)}};
+  // Scattered positions are far larger than the rest, which may be masked altogether.
+  for (const auto& [rest, scattered] : {std::pair{0.0F, 1.0F}, {1.0F, 60000.0F}}) {
+    Layer layer(trial, sizes, prepackable(normal_filters(trial, filter_shape(sizes))), false, rest == 0 ? 1 : 0);
+    for (int64_t i = 0; i < std::ssize(layer.x); ++i)
+      layer.x[i] *= i / layer.conv.x_stride % 31 == 0 ? scattered : rest;
+    const auto result = [&](const Context& context, ConvMethod method) {
+      std::vector<float> out(sizes.batch * sizes.output_size() * sizes.outputs);
+      Convolution call = layer.conv;
+      call.out = out.data();
+      call.method = method;
+      convolve_nhwc(context, call);
+      return out;
+    };
+    const std::vector<float> direct = result({}, {kIm2col, MatmulMethod::kGemmFp32});
+    test::on_every_target([&](const Context& context) {
+      const ConvMethod method{kWinograd4, MatmulMethod::kGemmFp32};
+      const std::vector<float> out = result({context.threads, kAsFp16}, method);
+      EXPECT_TRUE(out == result({1, kAsFp16}, method));
+      double worst = INFINITY;
+      for (size_t i = 0; i < out.size(); i += sizes.outputs)
+        worst = std::min(worst, test::snr_db(std::span(out).subspan(i, 70), std::span(direct).subspan(i, 70)));
+      EXPECT_GE(worst, 100) << rest;
+    });
+  }
+}
+
 TEST(NhwcConv, PhasesMatchDoublePrecision) {
   test::check_property([](Trial& trial) {
     const Convolution sizes{Trial::between(1, 2), 1, Trial::one_of({1, 5, 16, 35}), Trial::between(8, 36),

@@ -88,17 +88,20 @@ TEST(FuseFakeQuantization, GivesTheSameLevelsInTheMicroKernel) {
   std::vector<float> values{NAN, INFINITY, -INFINITY};
   while (values.size() < 700) values.push_back(static_cast<float>(values.size()) - 350);
   const TensorMap inputs{{"x", Tensor({700, 1}, values)}};
+  std::string weights = "[1]";
+  for (int i = 1; i < 32; ++i) weights += fmt::format(", [{}]", i % 9 - 4);
   for (const char* clamp : {"identity(x = a)", "relu(x = a)", "clip(x = a, alpha = -37.0, beta = 900.0)"}) {
     for (const char* zero_point : {"0", "-100", "127"}) {
       const Program program(fmt::format(R"((f16[700, 1] x) {{
-        f16[700, 8] a = linear(x = x, weight = f16[8, 1]([[1], [-1], [2], [3], [-2], [4], [-3], [1]]));
-        f16[700, 8] b = {0};
-        tensor<int8, [700, 8]> q = quantize(input = b, output_dtype = "int8", scale = fp16(2), zero_point = int8({1}));
-        f16[700, 8] y = dequantize(input = q, scale = fp16(2), zero_point = int8({1}));
+        f16[700, 32] a = linear(x = x, weight = f16[32, 1]([{2}]));
+        f16[700, 32] b = {0};
+        tensor<int8, [700, 32]> q = quantize(input = b, output_dtype = "int8", scale = fp16(2), zero_point = int8({1}));
+        f16[700, 32] y = dequantize(input = q, scale = fp16(2), zero_point = int8({1}));
       }} -> (y))",
-                                        clamp, zero_point));
+                                        clamp, zero_point, weights));
       EXPECT_EQ(program.optimized_ops(), "fused_linear");
-      EXPECT_TRUE(program.open().predict(inputs).at("y").to_floats() ==
+      // In `auto`, a layer that reads an input stays in fp32, and its stages then run apart.
+      EXPECT_TRUE(program.open({.precision = Precision::kInt8}).predict(inputs).at("y").to_floats() ==
                   program.open({.optimize = false}).predict(inputs).at("y").to_floats())
           << clamp << ", zero point " << zero_point;
     }

@@ -112,8 +112,8 @@ void convolve_im2col(const Context& context, const Convolution& conv, std::optio
 }  // namespace
 
 std::string to_string(const ConvMethod& method) {
-  constexpr std::array kNames{"depthwise", "pointwise", "im2col",        "col2im", "winograd2",
-                              "winograd4", "dots",      "narrow-groups", "small-filters", "phases", "channels-first"};
+  constexpr std::array kNames{"depthwise", "pointwise",     "im2col",        "col2im", "winograd2",     "winograd4",
+                              "dots",      "narrow-groups", "small-filters", "phases", "channels-first"};
   std::string name = kNames.at(static_cast<size_t>(method.algorithm));
   if (method.matmul) name.append("+").append(to_string(*method.matmul));
   return name;

@@ -76,7 +76,8 @@ void convolve_in_bands(const Context& context, const BandedPair& pair) {
     const Range rows{first, height * (task % pair.bands + 1) / pair.bands - first};
     const Range middle = inputs_of(tail.axes[1], rows);
     Convolution making = band_of(head, middle);
-    making.x += (image * head.axes[1].input + inputs_of(head.axes[1], middle).first) * head.axes[2].input * head.x_stride;
+    making.x +=
+        (image * head.axes[1].input + inputs_of(head.axes[1], middle).first) * head.axes[2].input * head.x_stride;
     thread_local Buffer scratch;
     making.out = scratch.reserve_for<float>(making.output_size() * head.outputs);
     convolve_with_stages(alone, making, pair.after_head);

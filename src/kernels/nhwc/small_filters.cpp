@@ -149,13 +149,15 @@ class SmallFilters {
 
   void run(const Context& context) const {
     const Shape pieces{conv_.batch, ceil_div(height_.output, rows_), ceil_div(width_.output, columns_), conv_.groups};
-    const int threads = threads_for(context, conv_.batch * conv_.output_size() * conv_.groups * conv_.outputs * k_size_);
+    const int threads =
+        threads_for(context, conv_.batch * conv_.output_size() * conv_.groups * conv_.outputs * k_size_);
     parallel_for(threads, pieces.count(), [&](int64_t i) {
       const Shape at = unflatten(i, pieces);
       const Range rows{at[1] * rows_, std::min(rows_, height_.output - at[1] * rows_)};
       const Range columns{at[2] * columns_, std::min(columns_, width_.output - at[2] * columns_)};
-      multiply_piece(copy_piece(at[0], rows, columns, at[3]), at[3],
-                     {(at[0] * height_.output + rows.first) * width_.output + columns.first, rows.count * columns.count});
+      multiply_piece(
+          copy_piece(at[0], rows, columns, at[3]), at[3],
+          {(at[0] * height_.output + rows.first) * width_.output + columns.first, rows.count * columns.count});
     });
   }
 

@@ -6,6 +6,7 @@
 // that for a band of tiles, in L2. In three dimensions, the taps along the depth count as further channels.
 #include <algorithm>
 #include <atomic>
+#include <bit>
 #include <cmath>
 #include <numeric>
 
@@ -36,6 +37,11 @@ struct PointFilters {
   /// [block, point]: what one unit of an activation's squared scale adds to the noise of a tile, in a mean channel.
   std::vector<double> noise_shares;
   bool is_finite = true;
+};
+
+/// [output channel, window]. It is made only if a tile has a faint output.
+struct PlainFilters {
+  std::vector<float> values;
 };
 
 /// How many outputs of a 2 by 2 tile a point has a part in.
@@ -100,14 +106,16 @@ class Winograd {
     const int64_t grain = tiles_ >= 24 * wanted && tiles_ >= 48 * threads_ ? 12 : 1;
     const int64_t grains = ceil_div(tiles_, grain);
     const int64_t bands = std::min(grains, has_few_tiles ? wanted : round_up(wanted, threads_));
-    const int64_t panels = ceil_div(conv_.outputs, width_);
+    // Which outputs are faint depends on the channels that are held together, so the threads must not change those.
+    const int64_t part_width = transforms_.size > 2 ? kHeldChannels : width_;
+    const int64_t panels = ceil_div(conv_.outputs, part_width);
     const int64_t parts = std::clamp<int64_t>(threads_ / bands, 1, panels);
     parallel_for(threads_, bands * parts, [&](int64_t i) {
       const int64_t first = grains * (i / parts) / bands * grain;
-      const int64_t column = panels * (i % parts) / parts * width_;
+      const int64_t column = panels * (i % parts) / parts * part_width;
       if (is_finite_) {
         run_band({first, std::min(tiles_, grains * (i / parts + 1) / bands * grain) - first},
-                 {column, std::min(conv_.outputs, panels * (i % parts + 1) / parts * width_) - column});
+                 {column, std::min(conv_.outputs, panels * (i % parts + 1) / parts * part_width) - column});
       }
     });
     return is_finite_;
@@ -353,7 +361,13 @@ class Winograd {
         for (int64_t x = 0; x < size; ++x)
           *output++ = y < rows && place.x + x < width ? corner + (y * width + x) * problem_.out_stride : unused;
       }
-      is_finite = transforms_.to_outputs(sums + tile * stride, point_stride, bias, columns.count, outputs) && is_finite;
+      const TileReport report =
+          transforms_.to_outputs(sums + tile * stride, point_stride, bias, columns.count, outputs);
+      is_finite = is_finite && report.is_finite;
+      for (uint32_t faint = report.faint_outputs; faint != 0; faint &= faint - 1) {
+        const int i = std::countr_zero(faint);
+        if (outputs[i] != unused) convolve_directly(position_of(place) + i / size * width + i % size, columns, bias);
+      }
       const int64_t end = std::min(width, place.x + size);
       advance(place);
       if (place.x > 0 && tile + 1 < tiles.count) continue;
@@ -370,6 +384,33 @@ class Winograd {
       run = place;
     }
     if (!is_finite) is_finite_ = false;
+  }
+
+  /// From the position's own window, so that a masked region stays exactly zero, and a huge neighbour does no harm.
+  void convolve_directly(int64_t position, Range columns, const float* bias) const {
+    const int64_t k = problem_.k;
+    float* out = problem_.out + position * problem_.out_stride + columns.first;
+    thread_local Buffer scratch;
+    auto* window = scratch.reserve_for<float>(k);
+    read_rows(problem_.a, {position, 1}, {0, k}, window, k);
+    if (sum_of_squares(window, k) == 0) {
+      std::copy_n(bias, columns.count, out);
+      return;
+    }
+    const PlainFilters& filters = cache_for(*problem_.b.source->cache, {-2}).get<PlainFilters>([&] {
+      PlainFilters plain{std::vector<float>(problem_.n * k)};
+      read_rows(problem_.b, {0, problem_.n}, {0, k}, plain.values.data(), k);
+      return plain;
+    });
+    matmul({.threads = 1, .arithmetic = Arithmetic::kFp32},
+           {.m = 1,
+            .n = columns.count,
+            .k = k,
+            .a = Matrix::row_major(window, k),
+            .b = Matrix::row_major(&filters.values[columns.first * k], k),
+            .out = out,
+            .out_stride = columns.count,
+            .column_bias = bias});
   }
 
   void note_noise(const BandPoints& band, Range tiles, Range columns, NoiseGuard::Tally* tally) const {

@@ -137,11 +137,23 @@ void filter_to_points(const float* taps, const float* factors, int64_t channels,
   }
 }
 
+/// Whether every channel of an output is nearer to its bias than `limit`.
+HWY_INLINE bool is_faint(const float* output, const float* bias, int64_t channels, Point limit) {
+  for (int64_t c = 0; c < channels; c += kPointLanes) {
+    const FirstLanes lanes(channels - c);
+    if (!hn::AllTrue(PointTag(), hn::Lt(hn::AbsDiff(lanes.load(output + c), lanes.load(bias + c)), limit)))
+      return false;
+  }
+  return true;
+}
+
 /// The sums have room for whole vectors, so this takes any number of channels.
 template <class Form>
-bool points_to_outputs(const float* sums, int64_t stride, const float* bias, int64_t channels, float* const* outputs) {
+TileReport points_to_outputs(const float* sums, int64_t stride, const float* bias, int64_t channels,
+                             float* const* outputs) {
   const PointTag d;
   Point zeros = hn::Zero(d);
+  Point largest = hn::Zero(d);
   for (int64_t c = 0; c < channels; c += kPointLanes) {
     const FirstLanes lanes(channels - c);
     const Point shift = lanes.load(bias + c);
@@ -155,13 +167,23 @@ bool points_to_outputs(const float* sums, int64_t stride, const float* bias, int
         [&](int i, Point value) MILRUN_POINT {
           // Every point is in a corner.
           constexpr int kLast = Form::kSize - 1;
-          if (i / Form::kSize % kLast == 0 && i % Form::kSize % kLast == 0) total = hn::Add(total, value);
+          if (i / Form::kSize % kLast == 0 && i % Form::kSize % kLast == 0)
+            total = hn::Add(total, hn::AbsDiff(value, shift));
           lanes.store(value, outputs[i] + c);
         });
-    zeros =
-        hn::MulAdd(hn::IfThenElseZero(hn::FirstN(d, std::min(channels - c, kPointLanes)), total), hn::Zero(d), zeros);
+    total = hn::IfThenElseZero(hn::FirstN(d, std::min(channels - c, kPointLanes)), total);
+    zeros = hn::MulAdd(total, hn::Zero(d), zeros);
+    largest = hn::Max(largest, total);
   }
-  return hn::AllFalse(d, hn::IsNaN(zeros));
+  TileReport report{.is_finite = hn::AllFalse(d, hn::IsNaN(zeros))};
+  if constexpr (Form::kSize > 2) {
+    const Point limit = times(1.0F / 1024, hn::MaxOfLanes(d, largest));
+#pragma GCC unroll 16
+    for (int i = 0; i < Form::kSize * Form::kSize; ++i) {
+      if (HWY_UNLIKELY(is_faint(outputs[i], bias, channels, limit))) report.faint_outputs |= 1U << i;
+    }
+  }
+  return report;
 }
 
 template <class Form>

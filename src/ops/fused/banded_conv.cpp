@@ -11,11 +11,11 @@ namespace {
 struct BandedConv {
   static constexpr std::string_view name = "banded_conv";
   static constexpr int since = kInternalOp;
-  static constexpr auto params = conv_params_and(
-      kStrided, kStages, kGrid, Param{"tail_weight", kFloat | kStored | kOptional | kWeight},
-      Param{"tail_bias", kFloat | kData | kOptional | kBias}, Param{"head_stages", kInt | kOptional},
-      // For the height and then the width: the outputs, the taps, the stride and the pad before.
-      Param{"tail_axes", kInt}, Param{"bands", kInt});
+  static constexpr auto params =
+      conv_params_and(kStrided, kStages, kGrid, Param{"tail_weight", kFloat | kStored | kOptional | kWeight},
+                      Param{"tail_bias", kFloat | kData | kOptional | kBias}, Param{"head_stages", kInt | kOptional},
+                      // For the height and then the width: the outputs, the taps, the stride and the pad before.
+                      Param{"tail_axes", kInt}, Param{"bands", kInt});
 
   static kernels::Convolution tail_of(const Call& call, const kernels::Convolution& head) {
     kernels::Convolution tail{.batch = head.batch, .groups = head.outputs, .x_stride = head.outputs};
@@ -32,7 +32,8 @@ struct BandedConv {
   static double flops(const Call& call, Operands results) {
     const kernels::Convolution head = convolution_of(call, false);
     const auto windows = static_cast<double>(results[0].count() * tail_of(call, head).taps());
-    return 2 * static_cast<double>(head.batch * head.output_size()) * static_cast<double>(call.tensor("weight").count()) +
+    return 2 * static_cast<double>(head.batch * head.output_size()) *
+               static_cast<double>(call.tensor("weight").count()) +
            (call.has("tail_weight") ? 2 : 1) * windows;
   }
 
@@ -41,7 +42,9 @@ struct BandedConv {
                                             .regions = needs_everything,
                                             .bound = keeps_finite};
 
-  static Types infer(const Call& call) { return {convolution_result(call, tail_of(call, convolution_of(call, false)))}; }
+  static Types infer(const Call& call) {
+    return {convolution_result(call, tail_of(call, convolution_of(call, false)))};
+  }
 
   static Method choose_method(const Call& call) {
     return kernels::choose_nhwc_method(call.context().arithmetic, convolution_of(call, false));
