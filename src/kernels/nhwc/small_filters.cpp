@@ -94,8 +94,10 @@ HWY_NOINLINE void sum_windows(const WindowStrip& strip, int64_t first, int64_t c
 void sum_window_strip(const WindowStrip& strip) {
   constexpr int kVectors = HWY_TARGET == HWY_AVX3 || HWY_ARCH_ARM_A64 ? 2 : 1;
   for (int64_t first = 0; first < strip.count; first += kWindowsAtOnce) {
-    for (int64_t channel = 0; channel < strip.channels; channel += kVectors * FirstLanes::kAll)
-      (strip.channels - channel > FirstLanes::kAll ? sum_windows<kVectors> : sum_windows<1>)(strip, first, channel);
+    for (int64_t channel = 0; channel < strip.channels; channel += kVectors * FirstLanes::kAll) {
+      const bool is_wide = kVectors > 1 && strip.channels - channel > FirstLanes::kAll;
+      is_wide ? sum_windows<2>(strip, first, channel) : sum_windows<1>(strip, first, channel);
+    }
   }
 }
 
