@@ -36,6 +36,7 @@ add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -Wno-sign-comp
 
 include(cmake/Dependencies.cmake)
 include(cmake/Precompile.cmake)
+include(cmake/Spirv.cmake)
 include(cmake/Unity.cmake)
 
 # A conda environment may put an older libstdc++ ahead of the system's, so what a wheel holds has a private copy.
@@ -53,7 +54,7 @@ if(MILRUN_PREBUILT)
   return()
 endif()
 
-set(library_folders core kernels ir formats ops passes importers exporters runtime diagnose c_api)
+set(library_folders core kernels ir formats ops passes importers exporters backends runtime diagnose c_api)
 list(TRANSFORM library_folders REPLACE "(.+)" "src/\\1/*.cpp" OUTPUT_VARIABLE library_patterns)
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS ${library_patterns})
 add_library(milrun STATIC ${library_sources})
@@ -66,8 +67,9 @@ add_library(milrun_internal INTERFACE)
 target_include_directories(milrun_internal INTERFACE src)
 target_link_libraries(milrun_internal INTERFACE fmt::fmt hwy::hwy Threads::Threads)
 target_compile_definitions(milrun_internal INTERFACE MILRUN_VERSION="${PROJECT_VERSION}")
-set(core_dependencies milrun_internal nlohmann_json::nlohmann_json protozero ZLIB::ZLIB)
+set(core_dependencies milrun_internal nlohmann_json::nlohmann_json protozero vulkan_headers ZLIB::ZLIB ${CMAKE_DL_LIBS})
 target_link_libraries(milrun PRIVATE ${core_dependencies})
+milrun_embed_spirv(milrun)
 
 # Audio, images, tokenizers and the network stay out of the core library.
 file(GLOB_RECURSE task_sources CONFIGURE_DEPENDS src/tasks/*.cpp)

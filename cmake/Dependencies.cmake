@@ -44,6 +44,8 @@ milrun_find_headers(stb stb/stb_image.h libstb-dev)
 # These two are loaded at run time: see src/tasks/image/system_library.h.
 milrun_find_headers(heif libheif/heif.h libheif-dev)
 milrun_find_headers(tiff tiffio.h libtiff-dev)
+# So is the Vulkan loader: see src/backends/vulkan/instance.cpp.
+milrun_find_headers(vulkan_headers vulkan/vulkan_core.h libvulkan-dev)
 milrun_find_headers(protozero protozero/pbf_reader.hpp libprotozero-dev)
 cmake_host_system_information(RESULT release QUERY DISTRIB_VERSION_CODENAME)
 set(boost_package libboost-dev)
@@ -74,4 +76,4 @@ if(missing_packages)
 endif()
 
 # These become part of the binaries through their headers, so every package needs their notices.
-set(header_packages ${boost_package} libcli11-dev libfmt-dev libhwy-dev libprotozero-dev libstb-dev nlohmann-json3-dev)
+set(header_packages ${boost_package} libcli11-dev libfmt-dev libhwy-dev libprotozero-dev libstb-dev libvulkan-dev nlohmann-json3-dev)

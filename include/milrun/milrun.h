@@ -3,6 +3,7 @@
 
 #include "milrun/buffers.h"
 #include "milrun/convert.h"
+#include "milrun/device.h"
 #include "milrun/dtype.h"
 #include "milrun/error.h"
 #include "milrun/info.h"

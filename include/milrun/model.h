@@ -9,6 +9,7 @@
 #include <string_view>
 #include <vector>
 
+#include "milrun/device.h"
 #include "milrun/info.h"
 #include "milrun/tensor.h"
 
@@ -38,6 +39,8 @@ struct Options {
   std::uint64_t seed = 0;  ///< For random weights.
   /// Inner tensors to return after the outputs: names, or patterns with `*`, `?` and `[]`. Each must match one.
   std::vector<std::string> taps;
+  /// "cpu", "gpu" for the best real GPU, or a device of list_devices, such as "vulkan:0".
+  std::string device = "cpu";
 };
 
 /// The tensors that a stateful model keeps between calls. It belongs to one caller at a time; copies are independent.
@@ -101,6 +104,8 @@ class MILRUN_API Model {
   const ModelInfo& info() const;
   const FunctionInfo& function() const;
   int threads() const;
+  /// "cpu", or the id of the device, such as "vulkan:0".
+  std::string device() const;
 
   /// A state of zeros.
   State make_state() const;

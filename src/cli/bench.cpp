@@ -62,7 +62,10 @@ void bench(const BenchArguments& arguments) {
   };
 
   // The first call also reads the weights from disk and starts the threads.
+  if (model.device() != "cpu") profiler.emplace(false);
   const double first_call_ms = time_call();
+  const double device_share = profiler ? profiler->device_share() : 0;
+  profiler.reset();
   std::vector<double> times;
   const Clock::time_point start = Clock::now();
   const auto is_done = [&] {
@@ -86,8 +89,9 @@ void bench(const BenchArguments& arguments) {
     json.member("median_ms", median_ms).member("min_ms", times.front()).member("max_ms", times.back());
     json.member("runs", times.size()).member("first_call_ms", first_call_ms).member("load_ms", load_ms);
     json.member("peak_rss_mb", peak_rss_mb()).member("threads", model.threads()).member("isa", instruction_set());
+    json.member("device", model.device()).member("device_share", device_share);
     json.member("random_weights", arguments.options.random_weights);
-    if (profiler) write_profile(profiler->steps(), profiled_calls, json.key("steps"));
+    if (profiler) write_profile(profiler->steps(), profiled_calls, model.device(), json.key("steps"));
     return print_json(std::move(json.end_object()).text());
   }
   print_table({{"median", fmt::format("{:.4g} ms ({:.4g} to {:.4g} over {} calls)", median_ms, times.front(),
@@ -95,8 +99,11 @@ void bench(const BenchArguments& arguments) {
                {"first call", fmt::format("{:.4g} ms", first_call_ms)},
                {"load", fmt::format("{:.4g} ms", load_ms)},
                {"peak memory", fmt::format("{:.0f} MB", peak_rss_mb())},
-               {"threads", fmt::format("{}, {}", model.threads(), instruction_set())}});
-  if (profiler) print_profile(profiler->steps(), profiled_calls);
+               {"threads", fmt::format("{}, {}", model.threads(), instruction_set())},
+               {"device", model.device() == "cpu"
+                              ? "cpu"
+                              : fmt::format("{}, with {:.1f}% of the FLOPs", model.device(), 100 * device_share)}});
+  if (profiler) print_profile(profiler->steps(), profiled_calls, model.device());
 }
 
 }  // namespace

@@ -33,8 +33,8 @@ Option max_memory_option() {
 }
 
 OptionList runtime_options(Options& options) {
-  return {tasks::precision_option(options), tasks::threads_option(options), max_memory_option(),
-          no_optimize_option(options)};
+  return {tasks::precision_option(options), tasks::device_option(options), tasks::threads_option(options),
+          max_memory_option(), no_optimize_option(options)};
 }
 
 OptionList opening_options(tasks::Task& task) {

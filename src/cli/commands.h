@@ -70,7 +70,7 @@ Option model_argument(
     std::string_view name = "MODEL");
 Option json_option(bool& json);
 Option max_memory_option();
-/// --precision, --threads, --max-memory and --no-optimize.
+/// --precision, --device, --threads, --max-memory and --no-optimize.
 OptionList runtime_options(Options& options);
 /// The task's own `open_options`, then --max-memory and --no-optimize.
 OptionList opening_options(tasks::Task& task);

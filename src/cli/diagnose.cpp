@@ -200,8 +200,9 @@ constexpr std::string_view kSeveralCalls =
 OptionList op_by_op_options(CallArguments& arguments) {
   arguments.options.optimize = false;
   OptionList options = call_options(arguments);
-  std::erase_if(options,
-                [](const Option& option) { return option.name == "precision" || option.name == "no-optimize"; });
+  std::erase_if(options, [](const Option& option) {
+    return option.name == "precision" || option.name == "device" || option.name == "no-optimize";
+  });
   return options;
 }
 

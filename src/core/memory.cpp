@@ -83,11 +83,11 @@ bool try_charge(size_t bytes) {
   return false;
 }
 
+}  // namespace
+
 void release_idle_memory() {
   if (const auto release = idle_memory_release.load()) release();
 }
-
-}  // namespace
 
 void set_max_memory(size_t bytes) {
   chosen_limit.store(bytes);

@@ -21,6 +21,7 @@ void* allocate_charged(std::size_t bytes, FunctionRef<void*()> allocate);
 
 /// Sets what frees the memory that is kept for later calls. It runs on the thread that is about to be refused.
 void set_idle_memory_release(void (*release)());
+void release_idle_memory();
 
 /// What to say of a std::bad_alloc: "out of memory", and the system's limit if there is one.
 std::string out_of_memory_message();

@@ -72,11 +72,41 @@ void StateBuffer::assign(const void* contents) {
     std::copy_n(static_cast<const std::byte*>(contents) + first, size, &bytes_[first]);
     if (!is_finite(first, size)) mark_unchecked(first, size);
   }
+  update_mirror();
 }
 
 void StateBuffer::reset() {
   std::ranges::fill(bytes_, std::byte{0});
   unchecked_.clear();
+  update_mirror();
+}
+
+void StateBuffer::update_mirror() {
+  is_mirror_newer_ = false;
+  try {
+    if (mirror_) mirror_->write(bytes_);
+  } catch (const Error&) {
+    // The new contents are safe here, even if the device is lost.
+    mirror_.reset();
+  }
+}
+
+void StateBuffer::move_to(std::shared_ptr<StateMirror> mirror) {
+  leave_device();
+  mirror->write(bytes_);
+  mirror_ = std::move(mirror);
+}
+
+void StateBuffer::fetch() {
+  if (!is_mirror_newer_) return;
+  mirror_->read(bytes_);
+  is_mirror_newer_ = false;
+  unchecked_ = {{0, bytes_.size()}};
+}
+
+void StateBuffer::leave_device() {
+  fetch();
+  mirror_.reset();
 }
 
 std::byte* StateBuffer::modify(int64_t first, int64_t count) {

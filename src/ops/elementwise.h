@@ -90,6 +90,9 @@ struct ElementwiseProgram {
   size_t input_count = 0;
 };
 
+/// Those of the op `fused_elementwise`.
+std::span<const kernels::Instruction> fused_instructions(const Call& call);
+
 /// The same box of each input, less what a mask among them multiplies by zero or selects away.
 void needs_unmasked_elements(const RegionQuery& query, const ElementwiseProgram& program);
 Bound bound_of_program(const Call& call, CallAnalysis& analysis, const ElementwiseProgram& program);

@@ -37,8 +37,8 @@ struct Fill {
 
   static Types infer(const Call& call) { return {{dtype_or(call, "value", DType::kFp32), sizes_of(call, "shape")}}; }
 
-  static void run(const Call& call, Outputs out) {
-    fill_with(call.context(), word_of(call, "value", out[0].dtype), out[0]);
+  static void copies(const Call& call, Outputs out, Copier& copier) {
+    copier.fill(word_of(call, "value", out[0].dtype), out[0]);
   }
 };
 

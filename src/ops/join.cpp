@@ -1,7 +1,6 @@
 // The ops that make a larger tensor from copies of their operands.
 #include <algorithm>
 
-#include "kernels/copy.h"
 #include "ops/moves.h"
 
 namespace milrun::ops {
@@ -38,13 +37,13 @@ struct Stack {
     return {type};
   }
 
-  static void run(const Call& call, Outputs out) {
+  static void copies(const Call& call, Outputs out, Copier& copier) {
     const Operands values = call.tensors("values");
     const int axis = call.axis("axis", out[0].rank());
     TensorRef target = out[0];
     erase_axis(target, axis);
     for (size_t i = 0; i < values.size(); ++i, advance(target, out[0].strides[axis])) {
-      kernels::copy(call.context(), values[i], target);
+      copier.copy(values[i], target);
     }
   }
 };
@@ -64,16 +63,16 @@ struct Concat {
     return {type};
   }
 
-  static void run(const Call& call, Outputs out) {
+  static void copies(const Call& call, Outputs out, Copier& copier) {
     const Operands values = call.tensors("values");
-    if (values[0].rank() == 0) return Stack::run(call, out);
+    if (values[0].rank() == 0) return Stack::copies(call, out, copier);
     const int axis = call.axis("axis", out[0].rank());
     const bool interleave = call.flag("interleave");
     TensorRef target = out[0];
     if (interleave) target.strides[axis] *= static_cast<int64_t>(values.size());
     for (size_t i = 0; i < values.size(); ++i) {
       target.shape[axis] = values[i].shape[axis];
-      kernels::copy(call.context(), values[i], target);
+      copier.copy(values[i], target);
       advance(target, out[0].strides[axis] * (interleave ? 1 : target.shape[axis]));
     }
   }
@@ -123,17 +122,17 @@ struct Tile {
   }
 
   /// Puts `x` in the first corner, and then repeats what is there along one axis after another.
-  static void run(const Call& call, Outputs out) {
+  static void copies(const Call& call, Outputs out, Copier& copier) {
     const Operand& x = call.tensor("x");
     const TensorRef& result = out[0];
-    kernels::copy(call.context(), x, {x, result.strides, result.data});
+    copier.copy(x, {x, result.strides, result.data});
     for (int axis = x.rank() - 1; axis >= 0; --axis) {
       const int64_t more = result.shape[axis] / x.shape[axis] - 1;
       if (more == 0) continue;
       const int64_t block = x.shape[axis] * result.strides[axis];
       const TensorType type{x.dtype, x.shape.slice(0, axis).append(Shape{more, block})};
-      kernels::copy(call.context(), {type, result.strides.slice(0, axis).append(Shape{0, 1}), result.data},
-                    {type, result.strides.slice(0, axis).append(Shape{block, 1}), result.words() + block});
+      copier.copy({type, result.strides.slice(0, axis).append(Shape{0, 1}), result.data},
+                  {type, result.strides.slice(0, axis).append(Shape{block, 1}), advanced(result.data, block)});
     }
   }
 };
@@ -170,7 +169,7 @@ struct Pad {
   }
 
   /// Puts `x` in the middle, and then grows that region along one axis after another.
-  static void run(const Call& call, Outputs out) {
+  static void copies(const Call& call, Outputs out, Copier& copier) {
     const Operand& x = call.tensor("x");
     const auto pads = call.ints("pad");
     const int first_axis = x.rank() - static_cast<int>(pads.size() / 2);
@@ -179,18 +178,16 @@ struct Pad {
     for (int axis = first_axis; axis < x.rank(); ++axis) narrow_axis(done, axis, before(axis), x.shape[axis]);
     const int mode = mode_of(call);
     const Word value = mode == kConstant ? word_of(call, "constant_val", x.dtype) : 0;
-    if (x.count() == 0) return fill_with(call.context(), value, out[0]);
-    kernels::copy(call.context(), x, done);
+    if (x.count() == 0) return copier.fill(value, out[0]);
+    copier.copy(x, done);
     for (int axis = x.rank() - 1; axis >= first_axis; --axis) {
       const int64_t size = x.shape[axis];
       const auto grow = [&](int64_t first, int64_t count, int64_t mirrored, int64_t edge) {
         if (count == 0) return;
         const TensorRef target = narrowed(done, axis, first, count);
-        if (mode == kConstant) return fill_with(call.context(), value, target);
-        kernels::copy(
-            call.context(),
-            mode == kReflect ? narrowed(done, axis, mirrored, count, -1) : narrowed(done, axis, edge, count, 0),
-            target);
+        if (mode == kConstant) return copier.fill(value, target);
+        copier.copy(mode == kReflect ? narrowed(done, axis, mirrored, count, -1) : narrowed(done, axis, edge, count, 0),
+                    target);
       };
       grow(-before(axis), before(axis), before(axis), 0);
       grow(size, out[0].shape[axis] - size - before(axis), size - 2, size - 1);

@@ -19,6 +19,17 @@ void fill_with(const kernels::Context& context, Word value, const TensorRef& tar
   kernels::copy(context, {target, Shape::filled(target.rank(), 0), &value}, target);
 }
 
+void run_copies(const Call& call, Outputs out) {
+  struct CpuCopier final : Copier {
+    void copy(const TensorRef& from, const TensorRef& to) override { kernels::copy(context, from, to); }
+    void fill(Word value, const TensorRef& to) override { fill_with(context, value, to); }
+
+    kernels::Context context;
+  } copier;
+  copier.context = call.context();
+  call.binding().def->copies(call, out, copier);
+}
+
 Word word_of(const Call& call, ParamName param, DType dtype) {
   if (is_float(dtype)) return std::bit_cast<Word>(static_cast<float>(call.number(param)));
   const double value = call.number(param);

@@ -96,6 +96,8 @@ class IndexRule {
   /// Negative indices count from the end until iOS 17, which makes them an error.
   explicit IndexRule(const Call& call) : wraps_(call.opset() < 17) {}
 
+  bool wraps() const { return wraps_; }
+
   int64_t operator()(int64_t index, int64_t size) const {
     const int64_t position = wraps_ && index < 0 ? index + size : index;
     if (position < 0 || position >= size) fail_out_of_range(index, size);

@@ -7,6 +7,8 @@
 //                   concrete here. It runs at load and whenever a shape changes. Every check that `run` relies on
 //                   belongs here.
 //   run             Fills the results, which are dense and never overlap an operand. It is skipped if all are empty.
+//   copies          In place of `run`, for an op that only copies: gives the strided copies and fills that make its
+//                   result. It reads no element of a kStrided operand, so any device can do them.
 //   view            Optional: describes the results as strided views of the first parameter, without touching elements.
 //                   The runtime copies a view if a reader cannot take its strides. Without `run`, it must return true.
 //   choose_method   Optional: picks the kernel for these shapes. The plan records it, `run` finds it in Call::method,
@@ -111,6 +113,23 @@ inline constexpr Properties kViewProperties = {
 inline constexpr Properties kCopyProperties = {
     .traits = kMoves, .flops = no_flops, .regions = needs_everything, .bound = keeps_finite};
 
+class Copier {
+ public:
+  Copier() = default;
+  Copier(const Copier&) = delete;
+  Copier& operator=(const Copier&) = delete;
+
+  /// As kernels::copy. `from` may be a part of the result that an earlier copy has written.
+  virtual void copy(const TensorRef& from, const TensorRef& to) = 0;
+  virtual void fill(Word value, const TensorRef& to) = 0;
+
+ protected:
+  ~Copier() = default;
+};
+
+/// The `run` of an op that has `copies`.
+void run_copies(const Call& call, Outputs out);
+
 class Lowering;
 struct Term;
 
@@ -121,6 +140,7 @@ struct OpDef {
   int since = 15;
   Types (*infer)(const Call&) = nullptr;
   void (*run)(const Call&, Outputs) = nullptr;
+  void (*copies)(const Call&, Outputs, Copier&) = nullptr;
   bool (*view)(const Call&, Outputs) = nullptr;
   Method (*choose_method)(const Call&) = nullptr;
   Constants (*fold_constexpr)(const Call&) = nullptr;
@@ -138,6 +158,10 @@ constexpr OpDef define() {
   if constexpr (requires { Op::since; }) def.since = Op::since;
   if constexpr (requires { &Op::infer; }) def.infer = &Op::infer;
   if constexpr (requires { &Op::run; }) def.run = &Op::run;
+  if constexpr (requires { &Op::copies; }) {
+    def.copies = &Op::copies;
+    def.run = run_copies;
+  }
   if constexpr (requires { &Op::view; }) def.view = &Op::view;
   if constexpr (requires { &Op::choose_method; }) def.choose_method = &Op::choose_method;
   if constexpr (requires { &Op::fold_constexpr; }) def.fold_constexpr = &Op::fold_constexpr;

@@ -1,17 +1,15 @@
 // Pooling over one to three axes.
-#include "kernels/pool.h"
+#include "ops/pool.h"
 
 #include "ops/channels_last.h"
 #include "ops/moves.h"
 #include "ops/window_pads.h"
 
 namespace milrun::ops {
-namespace {
 
 using kernels::PoolAxis;
 using kernels::Pooling;
 
-/// Depth, height and width. Those that `x` lacks have size 1.
 std::array<PoolAxis, 3> pool_axes(const Call& call) {
   const Shape x = in_mil_order(call, shape_of_rank(call, "x", 3, 5));
   const int64_t count = x.rank() - 2;
@@ -48,6 +46,8 @@ std::array<PoolAxis, 3> pool_axes(const Call& call) {
   }
   return axes;
 }
+
+namespace {
 
 // (x, kernel_sizes, pad_type, strides = 1, pad = 0, ceil_mode = false), and for avg_pool
 // exclude_padding_from_average = false

@@ -32,7 +32,7 @@ struct DepthShuffle {
     return {{dtype, {x[0], checked_mul(x[1], side * side), divide_axis(x, 2, side), divide_axis(x, 3, side)}}};
   }
 
-  static void run(const Call& call, Outputs out) {
+  static void copies(const Call& call, Outputs out, Copier& copier) {
     const int64_t side = call.integer(Op::params[1].name);
     const TensorRef& deep = kToSpace ? call.tensor("x") : out[0];
     const TensorRef& wide = kToSpace ? out[0] : call.tensor("x");
@@ -43,7 +43,7 @@ struct DepthShuffle {
     const int64_t pixel = kOrder == BlockOrder::kAboveChannel ? d[1] * wide.shape[1] : d[1];
     const TensorRef in_depth{type, {d[0], channel, d[2], pixel * side, d[3], pixel}, deep.data};
     const TensorRef in_space{type, {w[0], w[1], w[2] * side, w[2], w[3] * side, w[3]}, wide.data};
-    kernels::copy(call.context(), kToSpace ? in_depth : in_space, kToSpace ? in_space : in_depth);
+    copier.copy(kToSpace ? in_depth : in_space, kToSpace ? in_space : in_depth);
   }
 };
 
@@ -120,10 +120,10 @@ struct SpaceToBatch {
               divide_axis(shape, 3, blocks.sides[1])}}};
   }
 
-  static void run(const Call& call, Outputs out) {
-    if (out[0].count() != call.tensor("x").count()) fill_with(call.context(), 0, out[0]);
+  static void copies(const Call& call, Outputs out, Copier& copier) {
+    if (out[0].count() != call.tensor("x").count()) copier.fill(0, out[0]);
     BatchBlocks(call, "paddings").pair_up(out[0], call.tensor("x"), [&](const TensorRef& to, const TensorRef& from) {
-      kernels::copy(call.context(), from, to);
+      copier.copy(from, to);
     });
   }
 };
@@ -144,9 +144,9 @@ struct BatchToSpace {
     return {{call.type("x").dtype, shape}};
   }
 
-  static void run(const Call& call, Outputs out) {
+  static void copies(const Call& call, Outputs out, Copier& copier) {
     BatchBlocks(call, "crops").pair_up(call.tensor("x"), out[0], [&](const TensorRef& from, const TensorRef& to) {
-      kernels::copy(call.context(), from, to);
+      copier.copy(from, to);
     });
   }
 };

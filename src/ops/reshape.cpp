@@ -47,9 +47,9 @@ struct Reshaping {
     return find_strides(x, out[0].shape, strides) && set_view(out[0], {out[0], strides, x.data});
   }
 
-  static void run(const Call& call, Outputs out) {
+  static void copies(const Call& call, Outputs out, Copier& copier) {
     const Operand& x = call.tensor("x");
-    kernels::copy(call.context(), x, TensorRef::dense(x.dtype, x.shape, out[0].data));
+    copier.copy(x, TensorRef::dense(x.dtype, x.shape, out[0].data));
   }
 };
 

@@ -6,23 +6,11 @@
 #include "core/buffer.h"
 #include "kernels/convert.h"
 #include "ops/channels_last.h"
-#include "ops/grid.h"
 #include "ops/moves.h"
+#include "ops/resize.h"
 
 namespace milrun::ops {
 namespace {
-
-enum class Rounding : std::uint8_t { kNone, kDown, kNearest };
-
-struct Interpolation {
-  Grid grid;
-  Rounding rounding = Rounding::kNone;
-
-  double position(int64_t input, int64_t output, int64_t i) const {
-    const double exact = grid_position(grid, static_cast<double>(input), output, i);
-    return rounding == Rounding::kNone ? exact : std::floor(exact + (rounding == Rounding::kNearest ? 0.5 : 0));
-  }
-};
 
 constexpr Interpolation kNearestCentre{Grid::kUnalignCorners, Rounding::kNearest};
 
@@ -221,6 +209,14 @@ struct Resize : Resizing<Resize> {
 };
 
 }  // namespace
+
+Interpolation interpolation_of(const Call& call) {
+  const std::string_view name = call.binding().def->name;
+  if (name == UpsampleNearest::name) return UpsampleNearest::interpolation(call);
+  if (name == UpsampleBilinear::name) return UpsampleBilinear::interpolation(call);
+  if (name == ResizeNearest::name) return ResizeNearest::interpolation(call);
+  return name == ResizeBilinear::name ? ResizeBilinear::interpolation(call) : Resize::interpolation(call);
+}
 
 Family resize_ops() {
   static constexpr OpDef kDefs[] = {define<UpsampleNearest>(),

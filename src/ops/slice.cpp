@@ -3,7 +3,6 @@
 
 #include <algorithm>
 
-#include "kernels/copy.h"
 #include "ops/moves.h"
 
 namespace milrun::ops {
@@ -196,10 +195,10 @@ struct SliceUpdate {
     return {x};
   }
 
-  static void run(const Call& call, Outputs out) {
+  static void copies(const Call& call, Outputs out, Copier& copier) {
     const TensorRef part = update_target(call, out[0]);
-    if (call.tensor("x").data != out[0].data) kernels::copy(call.context(), call.tensor("x"), out[0]);
-    kernels::copy(call.context(), call.tensor("update"), part);
+    if (call.tensor("x").data != out[0].data) copier.copy(call.tensor("x"), out[0]);
+    copier.copy(call.tensor("update"), part);
   }
 };
 

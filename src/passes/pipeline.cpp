@@ -37,7 +37,7 @@ void run_pipeline(ir::Function& function, std::string_view source, const Pipelin
 
   if (options.optimize) {
     Graph::edit_blocks(function, source, [](Graph& graph) { MILRUN_PASS(fuse_gru_loops); });
-    Graph::edit_blocks(function, source, [](Graph& graph) {
+    Graph::edit_blocks(function, source, [&](Graph& graph) {
       MILRUN_PASS(remove_copies);
       MILRUN_PASS(fold_constants);
       MILRUN_PASS(merge_duplicates);
@@ -49,7 +49,11 @@ void run_pipeline(ir::Function& function, std::string_view source, const Pipelin
 
       // Matmuls, attention and the KV cache.
       MILRUN_PASS(drop_zero_biases);
-      MILRUN_PASS(sum_weights);
+      if (options.is_for_gpu) {
+        MILRUN_PASS(sum_sparse_weights);
+      } else {
+        MILRUN_PASS(sum_weights);
+      }
       MILRUN_PASS(fuse_einsum_attention);
       MILRUN_PASS(absorb_transposes);
       MILRUN_PASS(fuse_rotary);
@@ -64,15 +68,19 @@ void run_pipeline(ir::Function& function, std::string_view source, const Pipelin
       // Convolutions, and the element-wise ops after them and after linear layers.
       MILRUN_PASS(expand_batch_norms);
       MILRUN_PASS(fuse_fake_quantization);
-      MILRUN_PASS(use_channels_last);
+      if (!options.is_for_gpu) {
+        MILRUN_PASS(use_channels_last);
+      }
       MILRUN_PASS(absorb_transposes);
       MILRUN_PASS(fold_constants);
       MILRUN_PASS(merge_duplicates);
       MILRUN_PASS(note_grids);
       MILRUN_PASS(fuse_epilogues);
-      MILRUN_PASS(fuse_bands);
-      MILRUN_PASS(fuse_epilogues);
-      MILRUN_PASS(fuse_prologues);
+      if (!options.is_for_gpu) {
+        MILRUN_PASS(fuse_bands);
+        MILRUN_PASS(fuse_epilogues);
+        MILRUN_PASS(fuse_prologues);
+      }
 
       // The element-wise ops that no pattern has taken.
       MILRUN_PASS(fuse_elementwise);

@@ -17,6 +17,8 @@ struct PipelineOptions {
   /// Whether a decision, such as a comparison or a `floor`, sees its fp16-typed operands rounded. Only the reference
   /// run of `check` turns this off.
   bool round_decisions = true;
+  /// A GPU keeps convolutions in MIL's order of axes, and lacks the fused ops that serve a CPU's caches.
+  bool is_for_gpu = false;
 };
 
 /// Verifies a function whose weights are bound, and rewrites it into the form that the runtime plans. Its parameters

@@ -43,21 +43,20 @@ ValueId add_biases(Graph& graph, const Op& anchor, ValueId one, ValueId other) {
   return graph.add_op(anchor, "add", {{"x", {one}}, {"y", {other}}}, graph.type(one));
 }
 
-void sum_layers(Graph& graph, const Op& add, std::string_view kind) {
+void sum_layers(Graph& graph, const Op& add, std::string_view kind, bool only_sparse) {
   const Op* one = graph.sole_producer(add.arg("x"), kind);
   const Op* other = graph.sole_producer(add.arg("y"), kind);
   if (one == nullptr || other == nullptr || !differ_only_in_weights(graph, *one, *other)) return;
   const Constant* first = graph.constant(one->arg("weight"));
   const Constant* second = graph.constant(other->arg("weight"));
-  if (!is_summable(first) || !is_summable(second) || first->shape != second->shape ||
-      !has_enough_positions(graph, *one, *first))
-    return;
+  if (!is_summable(first) || !is_summable(second) || first->shape != second->shape) return;
   // An earlier pass may have declared one layer fp32, to keep it exact.
   const DType dtype = graph.type(add.outputs[0]).dtype;
   if (graph.type(add.arg("x")).dtype != dtype || graph.type(add.arg("y")).dtype != dtype) return;
   if (first->as<Sparse>() != nullptr) std::swap(first, second);
   // Two sparse weights are quicker apart.
   if (first->as<Sparse>() != nullptr) return;
+  if (only_sparse ? second->as<Sparse>() == nullptr : !has_enough_positions(graph, *one, *first)) return;
   Op sum{one->kind, one->args};
   sum.set_arg("weight", graph.add_constant(make_stored({first->dtype, first->shape},
                                                        Summed{first->shared_from_this(), second->shared_from_this()})));
@@ -70,7 +69,13 @@ void sum_layers(Graph& graph, const Op& add, std::string_view kind) {
 
 void sum_weights(Graph& graph) {
   for (const std::string_view kind : {"linear", "conv"})
-    graph.for_each_op("add", [&](const Op& op) { sum_layers(graph, op, kind); });
+    graph.for_each_op("add", [&](const Op& op) { sum_layers(graph, op, kind, false); });
+}
+
+// sum_sparse_weights: the same for a GPU, whose kernels can add only a sparse weight, and do so for any positions.
+void sum_sparse_weights(Graph& graph) {
+  for (const std::string_view kind : {"linear", "conv"})
+    graph.for_each_op("add", [&](const Op& op) { sum_layers(graph, op, kind, true); });
 }
 
 }  // namespace milrun::passes

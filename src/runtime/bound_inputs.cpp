@@ -60,13 +60,21 @@ BoundInputs::BoundInputs(const BindableFunction& function, TensorMap inputs)
   std::vector<Tensor> ordered;
   for (const Feature& input : split_.once->plan().function.info.inputs) ordered.push_back(inputs_.at(input.name));
   for (const auto& [name, tensor] : split_.once->call(ordered, {}, {})) derived_.push_back(tensor);
+  const auto& gpu = function.plan().gpu;
+  if (!gpu) return;
+  for (const Tensor& tensor : derived_) {
+    const std::span bytes(static_cast<const std::byte*>(tensor.data()), tensor.size() * sizeof(Word));
+    uploaded_.push_back(bits_of(tensor.dtype()) == 32 ? gpu->upload(bytes) : nullptr);
+  }
 }
 
 TensorMap BoundInputs::call(std::span<const Tensor> inputs, std::span<StateBuffer* const> states,
                             const CallContext& context) const {
   std::vector<Tensor> all(inputs.begin(), inputs.end());
   all.insert(all.end(), derived_.begin(), derived_.end());
-  return split_.rest->call(all, states, context);
+  CallContext with_uploads = context;
+  with_uploads.uploaded_inputs = uploaded_;
+  return split_.rest->call(all, states, with_uploads);
 }
 
 }  // namespace milrun::runtime

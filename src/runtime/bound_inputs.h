@@ -50,6 +50,8 @@ class BoundInputs {
   TensorMap inputs_;
   const InputSplit& split_;
   std::vector<Tensor> derived_;
+  /// The same on the function's GPU, if it has one. Those that are not stored as words are null.
+  std::vector<backends::AllocationPtr> uploaded_;
 };
 
 }  // namespace milrun::runtime

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "backends/devices.h"
 #include "core/file_mapping.h"
 #include "core/thread_pool.h"
 #include "passes/pipeline.h"
@@ -69,7 +70,8 @@ ir::Function lower(ir::Function function, std::string_view source, const Options
   }
   const passes::PipelineOptions pipeline{.precision = precision_of(options),
                                          .optimize = is_optimized(options),
-                                         .round_decisions = decisions == CompiledFunction::Decisions::kRounded};
+                                         .round_decisions = decisions == CompiledFunction::Decisions::kRounded,
+                                         .is_for_gpu = options.device != "cpu"};
   passes::run_pipeline(function, source, pipeline, budget);
   return function;
 }
@@ -80,7 +82,8 @@ int thread_count(int asked) {
   return asked > 0 ? asked : std::min(available_cpus(), kMaxThreads);
 }
 
-/// The environment's only other fault in a call is a changed weight file, which ends the second attempt at once.
+/// The environment's other faults in a call are a changed weight file and a lost device, which end the second attempt
+/// at once.
 bool is_lack_of_memory(const std::exception& exception) {
   const auto* error = dynamic_cast<const Error*>(&exception);
   return error != nullptr ? error->kind() == Error::Kind::kEnvironment
@@ -96,8 +99,10 @@ CompiledFunction::CompiledFunction(const ir::Function& function, const std::stri
                  positions_of(function.info.outputs, function.body.results, function, source)},
       threads_(thread_count(options.threads)),
       precision_(precision_of(options)),
-      plan_(lower(function, source, options, budget, decisions), source, precision_) {
-  if (is_optimized(options)) prologue_.emplace(plan_);
+      plan_(lower(function, source, options, budget, decisions), source, precision_,
+            backends::open_gpu(options.device)) {
+  // A GPU computes every row, so that calls with the same shapes replay the same commands.
+  if (is_optimized(options) && !plan_.gpu) prologue_.emplace(plan_);
 }
 
 CompiledFunction::CompiledFunction(ir::Function function, Interface interface, const CompiledFunction& whole)
@@ -105,7 +110,7 @@ CompiledFunction::CompiledFunction(ir::Function function, Interface interface, c
       interface_(std::move(interface)),
       threads_(whole.threads_),
       precision_(whole.precision_),
-      plan_(std::move(function), whole.plan_.source, precision_) {
+      plan_(std::move(function), whole.plan_.source, precision_, whole.plan_.gpu) {
   if (whole.prologue_) prologue_.emplace(plan_);
 }
 

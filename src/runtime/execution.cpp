@@ -69,14 +69,26 @@ Execution::~Execution() {
 }
 
 void Execution::roll_back_states() const {
+  if (Offload* offload = executor_->offload()) offload->roll_back();
   for (StateBuffer* state : states_) state->roll_back();
 }
 
 void Execution::start(bool may_bound_keys) {
   const BufferPool::InUse in_use(executor_->workspace().pool());
-  for (size_t i = 0; i < states_.size(); ++i)
-    executor_->workspace().set_state(function_.interface().states[i], *states_[i]);
+  Offload* offload = executor_->offload();
+  try {
+    if (offload != nullptr) offload->start(context_.profiler != nullptr && context_.profiler->is_timed());
+    for (size_t i = 0; i < states_.size(); ++i) {
+      offload != nullptr ? offload->take_state(*states_[i]) : states_[i]->leave_device();
+      executor_->workspace().set_state(function_.interface().states[i], *states_[i]);
+    }
+  } catch (const Error& error) {
+    rethrow_at(function_.plan().source, error);
+  }
   give_inputs();
+  const auto uploaded = std::span(function_.interface().inputs).last(context_.uploaded_inputs.size());
+  for (size_t i = 0; i < uploaded.size(); ++i)
+    executor_->workspace().device_copy(uploaded[i]) = {{context_.uploaded_inputs[i]}};
   executor_->start(context_, unread_, may_bound_keys);
 }
 
@@ -85,14 +97,17 @@ const Step* Execution::step() {
     // A step's time includes finding it and laying it out, so that the steps add up to the call.
     if (context_.profiler != nullptr) context_.profiler->start_step();
     const Step* step = executor_->next();
-    if (step == nullptr) return nullptr;
+    if (step == nullptr) {
+      if (context_.profiler != nullptr) context_.profiler->end_call(*executor_);
+      return nullptr;
+    }
     if (executor_->run()) {
       if (context_.profiler != nullptr) context_.profiler->end_step(function_.plan(), *step, *executor_);
       return step;
     }
     // A finite mask did not outweigh the keys that were dropped for it.
     roll_back_states();
-    executor_->workspace().abandon();
+    executor_->abandon();
     start(false);
   }
 }
@@ -108,11 +123,12 @@ TensorMap Execution::finish() {
     // The executor's buffers serve the next call, unless it was memory that ran out.
     if (error.kind() == Error::Kind::kEnvironment) throw;
     roll_back_states();
-    executor_->workspace().abandon();
+    executor_->abandon();
     function_.idle_executors().keep(std::move(executor_));
     throw;
   }
   executor_->workspace().finish();
+  if (Offload* offload = executor_->offload()) offload->commit();
   for (StateBuffer* state : states_) state->commit();
   function_.idle_executors().keep(std::move(executor_));
   return outputs;

@@ -13,10 +13,17 @@ constexpr int64_t kMaxIterations = 50'000'000;
 }  // namespace
 
 Executor::Executor(const Plan& plan, const Prologue* prologue, int threads)
-    : plan_(plan), prologue_(prologue), workspace_(plan, threads) {}
+    : plan_(plan), prologue_(prologue), workspace_(plan, threads) {
+  if (plan.gpu) offload_ = std::make_unique<Offload>(plan, workspace_);
+}
+
+void Executor::abandon() {
+  frames_.clear();
+  workspace_.abandon();
+}
 
 void Executor::start(const CallContext& context, std::span<const Unread> unread, bool may_bound_keys) {
-  if (++calls_ == 2) prefetcher_ = StepPrefetcher(plan_, workspace_.layouts(), workspace_.values());
+  if (++calls_ == 2 && !offload_) prefetcher_ = StepPrefetcher(plan_, workspace_.layouts(), workspace_.values());
   context_ = context;
   if (context.cancelled != nullptr && !*context.cancelled) context_.cancelled = nullptr;
   unread_ = unread;
@@ -41,6 +48,9 @@ auto Executor::on_this_thread(const Action& action) {
   const BufferPool::InUse in_use(workspace_.pool());
   try {
     return action();
+  } catch (const Offload::RunError& error) {
+    rethrow_at(error.step != nullptr ? ir::place_of(*error.step->op, plan_.function, plan_.source) : plan_.source,
+               error);
   } catch (const Error& error) {
     if (error.kind() == Error::Kind::kCancelled || step_ == nullptr) throw;
     rethrow_at(ir::place_of(*step_->op, plan_.function, plan_.source), error);
@@ -65,6 +75,7 @@ const Step* Executor::next() {
         return step_;
       }
     }
+    if (offload_) offload_->finish();
     return nullptr;
   });
 }
@@ -73,7 +84,7 @@ bool Executor::run() {
   check_cancelled();
   return on_this_thread([this] {
     if (region_ != nullptr) return workspace_.run_region(*step_, *region_, regions_->wanted_boxes());
-    workspace_.run(*step_, may_update_in_place_);
+    offload_ ? offload_->run(*step_, may_update_in_place_) : workspace_.run(*step_, may_update_in_place_);
     return true;
   });
 }
@@ -81,6 +92,7 @@ bool Executor::run() {
 bool Executor::prepare(const Step& step, Phase phase) {
   region_ = nullptr;
   if (phase != Phase::kPrologue && phase != Phase::kDeferred) {
+    if (offload_) offload_->fetch(step.host_operands);
     if (phase == Phase::kBody ? workspace_.needs_layout(step) : workspace_.needs_nested_layout(step))
       workspace_.lay_out(step);
     may_update_in_place_ = !context_.keeps_operands;
@@ -163,7 +175,8 @@ void Executor::find_regions() {
   has_regions_ = regions_->propagate(unread_, may_bound_keys_);
 }
 
-bool Executor::is_true(ir::ValueId condition) const {
+bool Executor::is_true(ir::ValueId condition) {
+  if (offload_) offload_->fetch({&condition, 1});
   const ops::Operand& value = workspace_.values()[condition];
   if (value.count() != 1) fail("its condition has shape {}; expected a single value", value.shape);
   return *value.ints() != 0;

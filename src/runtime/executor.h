@@ -12,6 +12,7 @@
 #include <span>
 #include <vector>
 
+#include "runtime/offload.h"
 #include "runtime/region_propagation.h"
 #include "runtime/step_prefetcher.h"
 #include "runtime/workspace.h"
@@ -28,6 +29,8 @@ struct CallContext {
   Profiler* profiler = nullptr;
   /// The caller looks at each step's operands after it has run, so no step may overwrite one.
   bool keeps_operands = false;
+  /// The words of the function's last inputs, if its GPU has them already.
+  std::span<const backends::AllocationPtr> uploaded_inputs;
 };
 
 /// For one caller at a time. It is kept between calls for the sake of its Workspace.
@@ -37,6 +40,10 @@ class Executor {
   Executor(const Plan& plan, const Prologue* prologue, int threads);
 
   Workspace& workspace() { return workspace_; }
+  /// Null for a plan without a GPU.
+  Offload* offload() { return offload_.get(); }
+  /// Ends a call at any point.
+  void abandon();
 
   /// Begins a call, whose inputs and states the workspace has been given. `unread` locates `context.unread`.
   void start(const CallContext& context, std::span<const Unread> unread, bool may_bound_keys);
@@ -80,7 +87,7 @@ class Executor {
   void leave(Frame& frame);
   void finish_control_flow(Frame& frame);
   void find_regions();
-  bool is_true(ir::ValueId condition) const;
+  bool is_true(ir::ValueId condition);
   void check_cancelled() const;
   /// Runs an action of this call, and adds the step's place to its errors. The thread pool and the allocator lie
   /// beneath every kernel and take no context, so meanwhile they find the call's stop check and spare buffers through
@@ -90,6 +97,8 @@ class Executor {
 
   const Plan& plan_;
   const Prologue* prologue_;
+  /// It outlives all that holds values, since their memory on the device is its own.
+  std::unique_ptr<Offload> offload_;
   Workspace workspace_;
   /// Made by the first call that looks for padding.
   std::unique_ptr<RegionPropagation> regions_;

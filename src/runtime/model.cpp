@@ -33,6 +33,7 @@ struct OpenModel {
 };
 
 std::shared_ptr<OpenModel> open_model(const std::filesystem::path& path, const Options& options) {
+  check_device_name(options.device);
   importers::ModelFile file = importers::read_model(path);
   auto model = std::make_shared<OpenModel>();
   model->name = path.string();
@@ -171,6 +172,11 @@ const FunctionInfo& Model::function() const {
 }
 
 int Model::threads() const { return impl_->compiled->threads(); }
+
+std::string Model::device() const {
+  const auto& gpu = impl_->compiled->plan().gpu;
+  return gpu ? gpu->device().info().id : "cpu";
+}
 
 State Model::make_state() const {
   return guarded(impl_->model->name, [&] {

@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "backends/gpu/weights.h"
 #include "kernels/decode.h"
 #include "ops/registry.h"
+#include "runtime/placement.h"
 
 namespace milrun::runtime {
 namespace {
@@ -98,14 +100,17 @@ void Step::for_each_element_read(FunctionRef<void(size_t)> visit) const {
   }
 }
 
-Plan::Plan(ir::Function function, std::string source, Precision precision)
+Plan::Plan(ir::Function function, std::string source, Precision precision, std::shared_ptr<backends::Gpu> gpu)
     : function(std::move(function)),
       source(std::move(source)),
+      gpu(std::move(gpu)),
+      gpu_weights(this->gpu ? std::make_shared<backends::Weights>(*this->gpu) : nullptr),
       may_be_strided(this->function.values.size(), 1),
       is_read(may_be_strided.size()) {
   operands.reserve(may_be_strided.size());
   for (const ir::Value& value : this->function.values) operands.push_back(ops::operand_of(value));
   body = plan_block(*this, this->function.body, precision);
+  if (this->gpu) place_steps(*this);
 }
 
 }  // namespace milrun::runtime

@@ -2,12 +2,19 @@
 // call. A Layout holds what is true of one set of shapes, so each executor keeps its own.
 #pragma once
 
+#include <memory>
 #include <string>
 #include <vector>
 
 #include "ir/program.h"
 #include "milrun/model.h"
 #include "ops/op.h"
+
+namespace milrun::backends {
+class Gpu;
+struct Rule;
+class Weights;
+}  // namespace milrun::backends
 
 namespace milrun::runtime {
 
@@ -25,6 +32,14 @@ struct Step {
   /// Its result may take the place of its first operand, unless a view or a loop still holds that.
   bool may_update_in_place = false;
   int index = 0;  ///< Among all the steps of the plan.
+
+  // These are for a plan that has a GPU.
+  /// Why it stays on the CPU in every call; empty if it goes to the GPU.
+  std::string_view cpu_reason;
+  /// May be null for a step that only makes views.
+  const backends::Rule* rule = nullptr;
+  /// The operands, other than constants, whose elements the CPU reads in order to lay the step out or to lower it.
+  std::vector<ir::ValueId> host_operands;
 
   const ops::OpDef& def() const { return *binding.def; }
   /// For the shapes in `table`.
@@ -63,13 +78,16 @@ struct PlannedBlock {
 
 struct Plan {
   /// `function` has been through the passes.
-  Plan(ir::Function function, std::string source, Precision precision);
+  Plan(ir::Function function, std::string source, Precision precision, std::shared_ptr<backends::Gpu> gpu = nullptr);
   Plan(const Plan&) = delete;
   Plan& operator=(const Plan&) = delete;
   ~Plan() = default;
 
   const ir::Function function;
   const std::string source;
+  /// Both are null for a plan that runs on the CPU alone.
+  const std::shared_ptr<backends::Gpu> gpu;
+  const std::shared_ptr<backends::Weights> gpu_weights;
   PlannedBlock body;
   int step_count = 0;
   /// By value: its declared type, and for a constant that an op needs as plain words, its elements.

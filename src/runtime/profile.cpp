@@ -6,7 +6,7 @@ namespace milrun::runtime {
 namespace {
 
 /// Constants are read whole, and other values in proportion to the share of the step that is computed.
-double bytes_of(const Step& step, const ops::Operand* table, double share) {
+double bytes_of(const Step& step, const ops::Operand* table, double share, bool may_be_view) {
   int64_t stored = 0;
   int64_t words = 0;
   bool moves_nothing = step.is_shape_only;
@@ -21,7 +21,7 @@ double bytes_of(const Step& step, const ops::Operand* table, double share) {
   for (const ir::ValueId id : step.op->outputs) {
     if (!table[id].list) words += table[id].count();
     moves_nothing =
-        moves_nothing || (step.def().view != nullptr &&
+        moves_nothing || (may_be_view && step.def().view != nullptr &&
                           (!table[id].is_dense() || table[id].data == table[step.binding.operands[0]].data));
   }
   return moves_nothing ? 0 : static_cast<double>(stored) + share * static_cast<double>(words) * sizeof(Word);
@@ -56,8 +56,36 @@ void Profiler::end_step(const Plan& plan, const Step& step, Executor& executor) 
   profile.seconds += elapsed.count();
   const bool is_narrowed = executor.region() != nullptr && !step.op->outputs.empty();
   const double share = is_narrowed ? executor.region()->share_of(table[step.op->outputs[0]]) : 1;
-  profile.flops += share * step.flops(table);
-  profile.bytes += bytes_of(step, table, share);
+  const double flops = share * step.flops(table);
+  profile.flops += flops;
+  Offload* offload = executor.offload();
+  if (offload == nullptr || !offload->last().is_view) profile.bytes += bytes_of(step, table, share, offload == nullptr);
+  if (offload == nullptr) return;
+  // That time is the device's, and `end_call` gives it to the steps that took it.
+  profile.seconds -= offload->take_waited_seconds();
+  const Offload::Placed& placed = offload->last();
+  if (placed.cpu_reason.empty()) {
+    profile.device_flops += flops;
+    profile.method = placed.method;
+  } else {
+    profile.cpu_reason = placed.cpu_reason;
+  }
+  profile.is_on_device = profile.cpu_reason.empty();
+}
+
+void Profiler::end_call(Executor& executor) {
+  if (executor.offload() == nullptr) return;
+  for (const auto& [step, seconds] : executor.offload()->take_timings()) steps_[positions_[step]].seconds += seconds;
+}
+
+double Profiler::device_share() const {
+  double all = 0;
+  double on_device = 0;
+  for (const StepProfile& step : steps_) {
+    all += step.flops;
+    on_device += step.device_flops;
+  }
+  return all > 0 ? on_device / all : 0;
 }
 
 }  // namespace milrun::runtime

@@ -22,7 +22,10 @@ State::State(const State& other) : impl_(std::make_unique<Impl>()) {
   const Impl::Use source(other.impl_.get());
   impl_->names = source->names;
   impl_->charge = source->charge;
-  impl_->buffers = source->buffers;
+  for (StateBuffer& buffer : source->buffers) {
+    buffer.fetch();
+    impl_->buffers.emplace_back(buffer).leave_device();
+  }
 }
 
 State& State::operator=(const State& other) {
@@ -38,7 +41,8 @@ std::vector<std::string> State::names() const { return impl_ ? impl_->names : st
 
 Tensor State::read(std::string_view name) const {
   const Impl::Use state(impl_.get());
-  const StateBuffer& buffer = state->at(name);
+  StateBuffer& buffer = state->at(name);
+  buffer.fetch();
   Tensor copy(buffer.type().dtype, buffer.type().shape.to_vector());
   std::copy_n(buffer.data(), buffer.size_bytes(), static_cast<std::byte*>(copy.data()));
   return copy;

@@ -16,6 +16,7 @@ Workspace::Workspace(const Plan& plan, int threads)
       threads_(threads),
       table_(plan.operands),
       buffer_of_(table_.size(), BufferPool::kNone),
+      device_copies_(plan.gpu ? table_.size() : 0),
       layouts_(plan.step_count) {}
 
 ops::Call Workspace::call_of(const Step& step) const {
@@ -52,6 +53,13 @@ Word* Workspace::allocate_input(ir::ValueId id, const Shape& shape) {
   return table_[id].words();
 }
 
+Word* Workspace::allocate_for_download(ir::ValueId id, int64_t count) {
+  buffer_of_[id] = pool_.acquire(checked_mul(count, sizeof(Word)));
+  table_[id].data = pool_.data(buffer_of_[id]);
+  device_copies_[id].is_only_copy = false;
+  return table_[id].words();
+}
+
 void Workspace::lay_out(const Step& step) {
   const ops::OpDef& def = step.def();
   const std::vector<ir::ValueId>& outputs = step.op->outputs;
@@ -80,13 +88,18 @@ void Workspace::lay_out(const Step& step) {
       ops::Operand& result = table_[outputs[i]];
       if (result.strides != layout.views[i].strides) note_change();
       const bool is_dense = result.is_dense();
-      const bool is_usable = is_dense || (plan_.may_be_strided[outputs[i]] != 0 && result.has_dense_rows());
+      // On a GPU, only a copy can walk backwards.
+      const bool suits_device =
+          !plan_.gpu || std::ranges::all_of(result.strides, [](int64_t stride) { return stride >= 0; });
+      const bool is_usable =
+          is_dense || (plan_.may_be_strided[outputs[i]] != 0 && result.has_dense_rows() && suits_device);
       layout.views[i] = {
           .strides = result.strides, .offset = ops::elements_between(call.operand(0), result), .is_copied = !is_usable};
       if (is_dense || !is_usable) result.strides = dense_strides(result.shape);
     }
   }
-  if (def.choose_method != nullptr && !layout.is_empty) layout.method = def.choose_method(call);
+  const bool is_on_cpu = !plan_.gpu || !step.cpu_reason.empty();
+  if (def.choose_method != nullptr && !layout.is_empty && is_on_cpu) layout.method = def.choose_method(call);
   layout.depends_on_elements = call.read_variable_elements();
   layout.version = version_;
 }
@@ -126,18 +139,24 @@ bool Workspace::update_in_place(const Step& step) {
   return true;
 }
 
+void Workspace::place_view(const Step& step, size_t i) {
+  const ir::ValueId source = step.binding.operands[0];
+  const ir::ValueId id = step.op->outputs[i];
+  table_[id].data = ops::advanced(table_[source].data, layouts_[step.index].views[i].offset);
+  pool_.share(buffer_of_[id] = buffer_of_[source]);
+}
+
 void Workspace::place_views(const Step& step, std::span<const ops::Box> wanted) {
   const ir::ValueId source = step.binding.operands[0];
   const std::vector<Layout::View>& views = layouts_[step.index].views;
   for (size_t i = 0; i < views.size(); ++i) {
-    const ir::ValueId id = step.op->outputs[i];
-    ops::Operand& result = table_[id];
-    void* start = ops::advanced(table_[source].data, views[i].offset);
     if (!views[i].is_copied) {
-      result.data = start;
-      pool_.share(buffer_of_[id] = buffer_of_[source]);
+      place_view(step, i);
       continue;
     }
+    const ir::ValueId id = step.op->outputs[i];
+    const ops::Operand& result = table_[id];
+    void* start = ops::advanced(table_[source].data, views[i].offset);
     allocate(id);
     const TensorRef view{{result.dtype, result.shape}, views[i].strides, start};
     if (wanted.empty()) {
@@ -219,13 +238,14 @@ void Workspace::release(std::span<const ir::ValueId> ids) {
   for (const ir::ValueId id : ids) {
     pool_.release(std::exchange(buffer_of_[id], BufferPool::kNone));
     table_[id].list.reset();
+    if (plan_.gpu) device_copies_[id] = {};
   }
 }
 
 std::vector<Workspace::Held> Workspace::hold(std::span<const ir::ValueId> ids) {
   std::vector<Held> values;
   for (const ir::ValueId id : ids) {
-    values.push_back({table_[id], buffer_of_[id]});
+    values.push_back({table_[id], buffer_of_[id], plan_.gpu ? device_copies_[id] : DeviceCopy()});
     pool_.share(buffer_of_[id]);
   }
   return values;
@@ -241,6 +261,7 @@ void Workspace::assign(std::span<const ir::ValueId> ids, const std::vector<Held>
     target.data = value.data;
     target.list = value.list;
     target.state = value.state;
+    if (plan_.gpu) device_copies_[ids[i]] = values[i].device_copy;
     // Whether a cast is a view depends on this.
     if (keeps_widening && std::exchange(target.is_widened, value.is_widened) != value.is_widened) ++version_;
     pool_.share(buffer_of_[ids[i]] = values[i].buffer);
@@ -263,6 +284,7 @@ void Workspace::abandon() {
   pool_.release_all();
   std::ranges::fill(buffer_of_, BufferPool::kNone);
   for (ops::Operand& operand : table_) operand.list.reset();
+  std::ranges::fill(device_copies_, DeviceCopy());
 }
 
 }  // namespace milrun::runtime

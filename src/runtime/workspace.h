@@ -4,6 +4,7 @@
 #include <span>
 #include <vector>
 
+#include "backends/gpu/lowered_step.h"
 #include "runtime/buffer_pool.h"
 #include "runtime/plan.h"
 
@@ -12,10 +13,17 @@ namespace milrun::runtime {
 /// It keeps its buffers and the layouts of its last call, so that a call with the same shapes works none out again.
 class Workspace {
  public:
+  /// A value's elements on the plan's GPU. They have the value's strides.
+  struct DeviceCopy : backends::Place {
+    /// The value's `data` then points at nothing.
+    bool is_only_copy = false;
+  };
+
   /// A value on its way out of one block and into another. It keeps its buffer alive until it is dropped.
   struct Held {
     ops::Operand operand;
     BufferPool::Id buffer;
+    DeviceCopy device_copy;
   };
 
   Workspace(const Plan& plan, int threads);
@@ -24,6 +32,18 @@ class Workspace {
   /// By id.
   const ops::Operand* values() const { return table_.data(); }
   std::span<const Layout> layouts() const { return layouts_; }
+
+  /// For a plan that has a GPU. It has no allocation if the value is not there.
+  DeviceCopy& device_copy(ir::ValueId id) { return device_copies_[id]; }
+  void give_device_result(ir::ValueId id, const backends::Place& place) {
+    device_copies_[id] = {place, true};
+    table_[id].data = nullptr;
+  }
+  /// Gives a value whose only copy is on the GPU a buffer of that many words, for the caller to fill.
+  Word* allocate_for_download(ir::ValueId id, int64_t count);
+  /// Makes result `i` of a step the view that its layout gives, if that is not copied.
+  void place_view(const Step& step, size_t i);
+  ops::Call call_of(const Step& step) const;
 
   /// Gives a parameter elements that the caller keeps alive.
   void borrow_input(ir::ValueId id, const Shape& shape, const void* words);
@@ -62,7 +82,6 @@ class Workspace {
   void abandon();
 
  private:
-  ops::Call call_of(const Step& step) const;
   void note_change();
   void set_shape(ir::ValueId id, const Shape& shape);
   void allocate(ir::ValueId id);
@@ -77,7 +96,8 @@ class Workspace {
   int threads_;
   std::vector<ops::Operand> table_;
   std::vector<BufferPool::Id> buffer_of_;
-  std::vector<Layout> layouts_;  ///< By Step::index.
+  std::vector<DeviceCopy> device_copies_;  ///< Empty without a GPU.
+  std::vector<Layout> layouts_;            ///< By Step::index.
   BufferPool pool_;
   /// Set from the first value of a call whose shape differs from the call before.
   bool shapes_changed_ = true;

@@ -11,7 +11,9 @@
 namespace milrun::tasks {
 namespace {
 
-OptionList compute_options(Options& options) { return {precision_option(options), threads_option(options)}; }
+OptionList compute_options(Options& options) {
+  return {precision_option(options), device_option(options), threads_option(options)};
+}
 
 Option tokenizer_option(std::string& tokenizer, std::string_view owner) {
   return Option("tokenizer", &tokenizer, "PATH", fmt::format("Default: the one beside the {}, or fetch it", owner),
@@ -84,6 +86,14 @@ Option precision_option(Options& options) {
   const auto set = [&options](const std::string& name) { options.precision = parse_precision(name); };
   return Option("precision", setter<std::string>(set, "auto"), "MODE", "auto (the default), fp32, int8 or fp16",
                 {.choices = {"auto", "fp32", "int8", "fp16"}});
+}
+
+Option device_option(Options& options) {
+  const auto set = [&options](const std::string& name) {
+    check_device_name(name);
+    options.device = name;
+  };
+  return Option("device", setter<std::string>(set, "cpu"), "NAME", "cpu (the default), gpu or vulkan:N");
 }
 
 Option threads_option(Options& options) {

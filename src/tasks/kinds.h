@@ -122,6 +122,7 @@ std::span<const TaskKind> task_kinds();
 // Options that the commands without a task have too.
 Option function_option(Options& options, std::string help = "A function other than the model's default");
 Option precision_option(Options& options);
+Option device_option(Options& options);
 Option threads_option(Options& options);
 Option seed_option(std::uint64_t& seed, std::string help);
 

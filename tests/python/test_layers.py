@@ -18,7 +18,7 @@ LIBRARY = ORDER[: ORDER.index("tasks")]
 def code_of(folders):
     """Each line of code without its comment, with its file and number."""
     for folder in folders:
-        for file in sorted((SOURCES / folder).rglob("*.*")):
+        for file in sorted(set((SOURCES / folder).rglob("*.*")) - set(SOURCES.rglob("*.spv"))):
             for number, line in enumerate(file.read_text().splitlines(), 1):
                 yield file, number, re.sub(r"(^|\s)//.*", "", line)
 
@@ -50,7 +50,9 @@ def test_a_folder_includes_only_those_listed_which_are_above_it(folder, listed):
     allowed = re.findall(r"`(\w+)`", listed)
     assert set(allowed) <= set(ORDER[: ORDER.index(folder)])
     assert (
-        found_in([folder], rf'^#include (?:"(?!(?:{"|".join([*allowed, folder, "milrun"])})/)|<(?:{"|".join(ORDER)})/)')
+        found_in(
+            [folder], rf'^#include (?:"(?!(?:{"|".join([*allowed, folder, "milrun"])})/).*/|<(?:{"|".join(ORDER)})/)'
+        )
         == []
     )
 
@@ -58,17 +60,19 @@ def test_a_folder_includes_only_those_listed_which_are_above_it(folder, listed):
 def test_no_folders_or_subfolders_include_each_other():
     includes = {}
     for file, _, line in code_of(ORDER):
-        if included := re.match(r'#include "(.*)"', line):
+        if included := re.match(r'#include "(.*/.*)"', line):
             own, other = str(file.parent.relative_to(SOURCES)), str(PurePosixPath(included[1]).parent)
             includes.setdefault(own, set()).update({other} - {own})
     assert "ops" in includes["ops/fused"]
     graphlib.TopologicalSorter(includes).prepare()  # Its CycleError lists the folders.
 
 
-def test_only_ops_passes_importers_and_exporters_tell_an_op_by_its_name():
+def test_only_ops_passes_importers_exporters_and_backends_tell_an_op_by_its_name():
     names = op_names() - {"cond", "while_loop"}
     assert {"add", "cast", "conv_transpose", "fused_linear", "reduce_sum", "softmax"} <= names
-    below_tasks = [folder for folder in LIBRARY if folder not in ("ops", "passes", "importers", "exporters")]
+    below_tasks = [
+        folder for folder in LIBRARY if folder not in ("ops", "passes", "importers", "exporters", "backends")
+    ]
     others = [*below_tasks, "cli"]
     # A name that is compared with, or a part of one that is searched for in, an op's kind.
     assert found_in(others, rf'kind\W*[!=]= "({"|".join(names)})"|\bkind\.(starts_with|ends_with|find)\(') == []

@@ -4,6 +4,13 @@
 #include <algorithm>
 
 namespace milrun::ops {
+
+std::span<const kernels::Instruction> fused_instructions(const Call& call) {
+  const std::span<const int32_t> words = call.ints("instructions");
+  return {reinterpret_cast<const kernels::Instruction*>(words.data()),
+          words.size_bytes() / sizeof(kernels::Instruction)};
+}
+
 namespace {
 
 // fused_elementwise(inputs, trailing_axes, instructions, rank, dtype)
@@ -24,12 +31,6 @@ struct FusedElementwise {
     return room.first(tensors.size());
   }
 
-  static std::span<const kernels::Instruction> instructions(const Call& call) {
-    const std::span<const int32_t> words = call.ints("instructions");
-    return {reinterpret_cast<const kernels::Instruction*>(words.data()),
-            words.size_bytes() / sizeof(kernels::Instruction)};
-  }
-
   static Types infer(const Call& call) {
     kernels::ElementwiseInput room[kernels::kMaxInputs];
     const auto rank = static_cast<int>(call.integer("rank"));
@@ -38,11 +39,11 @@ struct FusedElementwise {
 
   static void run(const Call& call, Outputs out) {
     kernels::ElementwiseInput room[kernels::kMaxInputs];
-    kernels::run_elementwise(call.context(), instructions(call), inputs(call, room), out[0]);
+    kernels::run_elementwise(call.context(), fused_instructions(call), inputs(call, room), out[0]);
   }
 
   static ElementwiseProgram program(const Call& call) {
-    ElementwiseProgram program{.instructions = instructions(call)};
+    ElementwiseProgram program{.instructions = fused_instructions(call)};
     for (const int32_t trailing_axes : call.ints("trailing_axes")) {
       program.inputs[program.input_count] = {.slot = program.input_count, .trailing_axes = trailing_axes};
       ++program.input_count;
@@ -52,7 +53,7 @@ struct FusedElementwise {
 
   static double flops(const Call& call, Operands results) {
     const auto has_operands = [](const kernels::Instruction& instruction) { return arity(instruction.opcode) > 0; };
-    return static_cast<double>(results[0].count() * std::ranges::count_if(instructions(call), has_operands));
+    return static_cast<double>(results[0].count() * std::ranges::count_if(fused_instructions(call), has_operands));
   }
 
   static void regions(const RegionQuery& query) { needs_unmasked_elements(query, program(query.call)); }
