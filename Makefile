@@ -14,6 +14,7 @@ CACHE ?= .cache
 CASES ?= $(CACHE)/cases
 MODELS ?= $(CACHE)/models
 TORCH_ENV ?= $(CACHE)/torch
+VULKAN_ENV ?= $(CACHE)/vulkan
 PYTHON ?= python3
 WHEEL_PYTHONS ?= 3.10 3.11 3.12
 JOBS ?= $(shell nproc)
@@ -34,6 +35,7 @@ BUILD_PACKAGES := $(COMPILER_PACKAGES) $(BOOST_PACKAGE) g++ cmake ninja-build gi
   libmpg123-dev libvulkan-dev libgmock-dev libgtest-dev librapidcheck-dev
 LINT_PACKAGES := clang-19 clang-format-19 clang-tidy-19
 
+export VULKAN_ENV
 export PYTHONPATH := $(abspath $(BUILD))/python
 SOURCES = git ls-files --cached --others --exclude-standard
 PYTHON_VERSION = $(shell $(VENV)/bin/python -c 'import sys; print("%d.%d" % sys.version_info[:2])')
@@ -87,7 +89,21 @@ demo: packages $(if $(wildcard $(BUILD)/python),$(VENV)/has-build)
 	  wait $$training && exit $$built
 	$(VENV)/bin/python examples/digits/read.py $(BUILD)/milrun $(BUILD)/digits.mlmodelc examples/digits/drawings.txt
 
-test: all $(VENV)/has-test
+# conda-forge's lavapipe has cooperative matrices, and is several times quicker than Debian 12's.
+.PHONY: lavapipe shaders
+lavapipe:
+	@scripts/install_packages.sh libvulkan1
+	@if [ -d $(VULKAN_ENV)/share/vulkan/icd.d ]; then :; elif command -v micromamba >/dev/null; then \
+	  micromamba create --quiet --yes --prefix $(abspath $(VULKAN_ENV)) --channel conda-forge \
+	    'mesa-lavapipe>=26.2' vulkan-validation-layers shaderc; \
+	else scripts/install_packages.sh mesa-vulkan-drivers vulkan-validationlayers; fi
+
+# After a change to a kernel. Debian 12's glslc is too old for cooperative matrices.
+GLSLC ?= $(VULKAN_ENV)/bin/glslc
+shaders: lavapipe
+	$(PYTHON) scripts/compile_shaders.py $(GLSLC)
+
+test: all lavapipe $(VENV)/has-test
 	@scripts/install_packages.sh ffmpeg strace $(HEIF_ENCODER)
 	ctest --test-dir $(BUILD) -j $(JOBS) --output-on-failure --no-tests=error
 	$(VENV)/bin/python -m pytest -q -n $(JOBS) --dist loadfile --cases=$(CASES)

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import gpus
 from support import ROOT, run
 
 
@@ -14,6 +15,16 @@ def pytest_addoption(parser):
     parser.addoption("--cases", type=Path, default=ROOT / ".cache/cases", help="keeps the reference cases")
     parser.addoption("--models", type=Path, default=ROOT / ".cache/models", help="keeps the converted trained models")
     parser.addoption("--programs", type=int, default=300, help="how many random programs to try")
+    parser.addoption("--gpu", help="a real device for the tests of the GPU back end, in place of lavapipe")
+
+
+@pytest.fixture(scope="session")
+def gpu(request, tmp_path_factory):
+    """The name of the device to test. It sets the environment for it, which commands inherit."""
+    if real := request.config.getoption("gpu"):
+        return real
+    os.environ.update(gpus.lavapipe_environment() | gpus.validation_environment(tmp_path_factory.mktemp("layer")))
+    return "vulkan:0"
 
 
 @pytest.fixture(scope="session")

@@ -1,0 +1,47 @@
+"""The Vulkan device that the tests use: Mesa's lavapipe, under the validation layer."""
+
+import json
+import os
+from pathlib import Path
+
+from support import MILRUN, ROOT, run
+
+# `make test` installs conda-forge's lavapipe if it has micromamba, and else the system's.
+PREFIXES = [Path(os.environ.get("VULKAN_ENV", ROOT / ".cache/vulkan")), Path("/usr")]
+
+
+def first_installed(pattern):
+    return next((file for prefix in PREFIXES for file in sorted(prefix.glob(pattern))), None)
+
+
+def lavapipe_environment():
+    driver = first_installed("share/vulkan/icd.d/lvp_icd*.json")
+    assert driver, "lavapipe is missing: run make lavapipe"
+    return {"VK_DRIVER_FILES": str(driver)}
+
+
+def validation_environment(folder):
+    """With it, any error or warning of the layer is printed, and then ends the process with SIGTRAP."""
+    installed = first_installed("share/vulkan/explicit_layer.d/VkLayer_khronos_validation.json")
+    assert installed, "the validation layer is missing: run make lavapipe"
+    manifest = json.loads(installed.read_text())
+    # conda-forge names the library alone, which the system's loader would not find.
+    if (library := installed.parents[3] / "lib" / manifest["layer"]["library_path"]).exists():
+        manifest["layer"]["library_path"] = str(library)
+    (folder / installed.name).write_text(json.dumps(manifest))
+    (folder / "vk_layer_settings.txt").write_text(
+        "khronos_validation.debug_action = VK_DBG_LAYER_ACTION_LOG_MSG,VK_DBG_LAYER_ACTION_BREAK\n"
+        "khronos_validation.report_flags = error,warn\n"
+        "khronos_validation.validate_sync = true\n"
+    )
+    return {
+        "VK_LAYER_PATH": str(folder),
+        "VK_LAYER_SETTINGS_PATH": str(folder),
+        "VK_INSTANCE_LAYERS": manifest["layer"]["name"],
+    }
+
+
+def bench(path, device, *options, env=None):
+    """What `milrun bench --json --profile` says of one call."""
+    words = [MILRUN, "bench", path, "--device", device, "--runs=1", "--profile", "--json", *options]
+    return json.loads(run(*words, env=env))
