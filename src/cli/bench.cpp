@@ -82,6 +82,7 @@ void bench(const BenchArguments& arguments) {
   if (arguments.profile) profiler.emplace();
   for (size_t i = 0; i < profiled_calls; ++i) time_call();
   lift_time_limit();
+  const double device_memory_mb = static_cast<double>(runtime::peak_device_bytes(model)) / (1 << 20);
 
   if (arguments.json) {
     JsonWriter json(2);
@@ -90,6 +91,7 @@ void bench(const BenchArguments& arguments) {
     json.member("runs", times.size()).member("first_call_ms", first_call_ms).member("load_ms", load_ms);
     json.member("peak_rss_mb", peak_rss_mb()).member("threads", model.threads()).member("isa", instruction_set());
     json.member("device", model.device()).member("device_share", device_share);
+    json.member("device_memory_mb", device_memory_mb);
     json.member("random_weights", arguments.options.random_weights);
     if (profiler) write_profile(profiler->steps(), profiled_calls, model.device(), json.key("steps"));
     return print_json(std::move(json.end_object()).text());
@@ -102,7 +104,7 @@ void bench(const BenchArguments& arguments) {
                {"threads", fmt::format("{}, {}", model.threads(), instruction_set())},
                {"device", model.device() == "cpu"
                               ? "cpu"
-                              : fmt::format("{}, with {:.1f}% of the FLOPs", model.device(), 100 * device_share)}});
+                              : fmt::format("{}, with {:.1f}% of the FLOPs, in {:.0f} MB", model.device(), 100 * device_share, device_memory_mb)}});
   if (profiler) print_profile(profiler->steps(), profiled_calls, model.device());
 }
 

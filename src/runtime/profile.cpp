@@ -1,5 +1,6 @@
 #include "runtime/profile.h"
 
+#include "backends/devices.h"
 #include "runtime/executor.h"
 
 namespace milrun::runtime {
@@ -42,6 +43,11 @@ StepProfile describe_step(const Plan& plan, const Step& step, const ops::Operand
 }
 
 }  // namespace
+
+int64_t peak_device_bytes(const Model& model) {
+  const std::shared_ptr<backends::Gpu> gpu = backends::open_gpu(model.device());
+  return gpu ? gpu->device().peak_bytes() : 0;
+}
 
 void Profiler::end_step(const Plan& plan, const Step& step, Executor& executor) {
   const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start_;

@@ -27,6 +27,9 @@ struct StepProfile {
   double bytes = 0;         ///< Of its operands as they are stored, and its results.
 };
 
+/// The most memory that this process has had on the model's GPU, less the driver's own; 0 if it has none.
+std::int64_t peak_device_bytes(const Model& model);
+
 /// Times the steps of one model's calls.
 class Profiler {
  public:

@@ -109,6 +109,9 @@ class Device {
   /// Of the matrix units, if the kernels are to use them.
   virtual std::optional<MatrixShape> matrix_shape() const = 0;
 
+  /// The most memory of the kind kDevice that has been allocated at a time.
+  virtual std::int64_t peak_bytes() const = 0;
+
   /// Throws if the device is lost, or belongs to the process from which this one was forked. It takes no lock.
   virtual void check_usable() const = 0;
 

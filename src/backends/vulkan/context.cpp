@@ -136,7 +136,7 @@ KernelLayout::KernelLayout(const Context& context)
 }
 
 VulkanMemory::VulkanMemory(const Context& context, int64_t size, Kind kind)
-    : memory_(context.device, context.api.vkFreeMemory), buffer_(context.device, context.api.vkDestroyBuffer) {
+    : context_(context), memory_(context.device, context.api.vkFreeMemory), buffer_(context.device, context.api.vkDestroyBuffer) {
   const Api& api = context.api;
   const Adapter& adapter = context.adapter;
   const bool is_staging = kind == Kind::kStaging;
@@ -186,6 +186,9 @@ VulkanMemory::VulkanMemory(const Context& context, int64_t size, Kind kind)
     const VkBufferDeviceAddressInfo which{.sType = VK_STRUCTURE_TYPE_BUFFER_DEVICE_ADDRESS_INFO,
                                           .buffer = buffer_.handle};
     address = api.vkGetBufferDeviceAddress(context.device, &which);
+    const int64_t in_use = context.bytes_in_use += size;
+    for (int64_t peak = 0; peak < in_use && !context.peak_bytes.compare_exchange_weak(peak, in_use);) {
+    }
   }
 }
 

@@ -50,6 +50,9 @@ class Context {
   /// Set if the kernels are to use the matrix units.
   const std::optional<MatrixShape> matrix_shape;
   VkDevice device = VK_NULL_HANDLE;
+  /// Of memory of the kind kDevice.
+  mutable std::atomic<std::int64_t> bytes_in_use = 0;
+  mutable std::atomic<std::int64_t> peak_bytes = 0;
 
  private:
   VkQueue queue_ = VK_NULL_HANDLE;
@@ -68,10 +71,12 @@ struct KernelLayout {
 class VulkanMemory final : public Memory {
  public:
   VulkanMemory(const Context& context, std::int64_t size, Kind kind);
+  ~VulkanMemory() override { context_.bytes_in_use -= mapped == nullptr ? bytes : 0; }
 
   VkBuffer buffer() const { return buffer_.handle; }
 
  private:
+  const Context& context_;
   MemoryCharge charge_;
   Owned<VkDeviceMemory> memory_;
   Owned<VkBuffer> buffer_;

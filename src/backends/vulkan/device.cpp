@@ -25,6 +25,7 @@ class VulkanDevice final : public Device {
   const DeviceInfo& info() const override { return context_.adapter.info; }
   int subgroup_size() const override { return context_.adapter.subgroup_size; }
   std::optional<MatrixShape> matrix_shape() const override { return context_.matrix_shape; }
+  std::int64_t peak_bytes() const override { return context_.peak_bytes; }
   void check_usable() const override { context_.check_usable(); }
 
   std::unique_ptr<Memory> allocate(std::int64_t bytes, Memory::Kind kind) override {
