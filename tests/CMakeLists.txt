@@ -44,3 +44,8 @@ add_test(NAME example COMMAND predict_example ${CMAKE_CURRENT_SOURCE_DIR}/suppor
 set_tests_properties(example PROPERTIES PASS_REGULAR_EXPRESSION "^y starts with 7\n$")
 
 add_subdirectory(fuzz)
+
+# The Python tests put its folder on LD_LIBRARY_PATH. With no soname, it is not taken for the loader that it opens.
+add_library(mock_vulkan MODULE mock_vulkan/loader.cpp)
+target_link_libraries(mock_vulkan PRIVATE vulkan_headers ${CMAKE_DL_LIBS})
+set_target_properties(mock_vulkan PROPERTIES OUTPUT_NAME vulkan SUFFIX .so.1 LIBRARY_OUTPUT_DIRECTORY mock_vulkan)

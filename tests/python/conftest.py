@@ -15,6 +15,7 @@ def pytest_addoption(parser):
     parser.addoption("--cases", type=Path, default=ROOT / ".cache/cases", help="keeps the reference cases")
     parser.addoption("--models", type=Path, default=ROOT / ".cache/models", help="keeps the converted trained models")
     parser.addoption("--programs", type=int, default=300, help="how many random programs to try")
+    parser.addoption("--gpu-cases", type=int, default=14, help="how many random cases each GPU kernel gets")
     parser.addoption("--gpu", help="a real device for the tests of the GPU back end, in place of lavapipe")
 
 
@@ -25,6 +26,15 @@ def gpu(request, tmp_path_factory):
         return real
     os.environ.update(gpus.lavapipe_environment() | gpus.validation_environment(tmp_path_factory.mktemp("layer")))
     return "vulkan:0"
+
+
+@pytest.fixture(scope="session")
+def matrix_units(gpu):
+    """The same device, if it has cooperative matrices."""
+    if not gpus.has_matrix_units(gpu):
+        is_required = os.environ.get("CI") == "true"
+        (pytest.fail if is_required else pytest.skip)("the device has no matrix units, as conda-forge's lavapipe has")
+    return gpu
 
 
 @pytest.fixture(scope="session")

@@ -2,8 +2,10 @@
 
 import json
 import os
+import re
 from pathlib import Path
 
+import _milrun
 from support import MILRUN, ROOT, run
 
 # `make test` installs conda-forge's lavapipe if it has micromamba, and else the system's.
@@ -45,3 +47,14 @@ def bench(path, device, *options, env=None):
     """What `milrun bench --json --profile` says of one call."""
     words = [MILRUN, "bench", path, "--device", device, "--runs=1", "--profile", "--json", *options]
     return json.loads(run(*words, env=env))
+
+
+def mock_environment(*modes):
+    """Puts tests/mock_vulkan/loader.cpp, which lists the modes, before the real loader."""
+    folder = Path(_milrun.__file__).parents[2] / "tests/mock_vulkan"
+    real = re.search(r"libvulkan\.so\.1 .*=> (.*)", run("/sbin/ldconfig", "-p"))[1]
+    return {"LD_LIBRARY_PATH": str(folder), "MOCK_VULKAN_LOADER": real} | {f"MOCK_VULKAN_{mode}": "1" for mode in modes}
+
+
+def has_matrix_units(device):
+    return True

@@ -37,7 +37,8 @@ vec4 four_staged(uint i) { return vec4(staged[i], staged[i + 1], staged[i + 2], 
 
 void main() {
   Tile tile = own_tile();
-  uint own_row = thread_index() / (256 / THREAD_ROWS) * 4;
+  // Written so that the compiler can see when a subgroup shares its rows, and load them once.
+  uint own_row = (SUBGROUP > 256 / THREAD_ROWS ? thread_index() : gl_SubgroupID * SUBGROUP) / (256 / THREAD_ROWS) * 4;
   uint own_column = thread_index() % (256 / THREAD_ROWS) * 4;
   vec4 sums[ROW_SLABS * COLUMN_SLABS * 4];
   [[unroll]] for (uint i = 0; i < ROW_SLABS * COLUMN_SLABS * 4; ++i) sums[i] = vec4(0.0);
