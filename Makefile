@@ -113,6 +113,12 @@ test-cases: all $(VENV)/has-test
 	$(VENV)/bin/python -m pytest -v --cases=$(CASES) -m 'large or not large' tests/python/test_cases.py
 	$(VENV)/bin/python -m pytest -v --cases=$(CASES) -m large tests/python/test_parakeet.py tests/python/test_qwen.py
 
+# GPU_TESTS takes options for pytest, such as -k 'wide and plain', or --gpu=vulkan:0 for a real device.
+.PHONY: test-gpu-models
+test-gpu-models: all lavapipe wide-models $(VENV)/has-test
+	$(TORCH_ENV)/bin/python -m scripts.trained $(MODELS) smollm2 smollm2-int4 whisper-tiny
+	$(VENV)/bin/python -m pytest -v -s --cases=$(CASES) --models=$(MODELS) -m gpu_models $(GPU_TESTS)
+
 ARM_LIBRARIES := libfmt-dev libgif-dev libgmock-dev libgtest-dev libheif-dev libhwy-dev libjpeg-dev libpng-dev \
   librapidcheck-dev libtiff-dev zlib1g-dev
 ARM_TESTS ?= kernels

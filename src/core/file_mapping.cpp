@@ -147,6 +147,13 @@ bool FileMapping::is_unchanged() const {
   return true;
 }
 
+void FileMapping::evict(std::span<const std::byte> part) const {
+  // This advice would erase any other memory.
+  if (part.data() < bytes_.data() || part.data() + part.size() > bytes_.data() + bytes_.size()) return;
+  const auto into_page = (part.data() - bytes_.data()) % sysconf(_SC_PAGESIZE);
+  madvise(const_cast<std::byte*>(part.data() - into_page), part.size() + into_page, MADV_DONTNEED);
+}
+
 void FileMapping::check() const {
   if (guard_ == nullptr || is_unchanged()) return;
   fail_environment(

@@ -33,6 +33,8 @@ class FileMapping {
   void watch();
   /// Throws if a watched file has been written to. To rename or delete it is no change.
   void check() const;
+  /// Takes the pages that hold this part of the mapping out of the resident memory. They come back if they are read.
+  void evict(std::span<const std::byte> part) const;
 
  private:
   /// Small enough to change without a lock.

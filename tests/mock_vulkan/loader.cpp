@@ -4,6 +4,7 @@
 //   MOCK_VULKAN_DISCRETE      The device says that it is a discrete GPU.
 //   MOCK_VULKAN_REVERSE       The dispatches between two barriers run in reverse.
 //   MOCK_VULKAN_NO_BARRIERS   It also drops the barriers between dispatches.
+//   MOCK_VULKAN_NO_WORK       No dispatch runs, so a call takes only the CPU's part, and its results mean nothing.
 //   MOCK_VULKAN_NO_FEATURES   The device is opened without the features that were asked for.
 #define VK_NO_PROTOTYPES
 #include <dlfcn.h>
@@ -102,6 +103,7 @@ PFN_vkVoidFunction stand_in_for(std::string_view name) {
   MAY_FAIL(vkWaitSemaphores);
   if (is_set("MOCK_VULKAN_DISCRETE")) REPLACE(vkGetPhysicalDeviceProperties, describe_as_discrete);
   if (is_set("MOCK_VULKAN_NO_FEATURES")) REPLACE(vkCreateDevice, create_bare_device);
+  if (is_set("MOCK_VULKAN_NO_WORK")) REPLACE(vkCmdDispatch, [](auto...) {});
   if (!is_set("MOCK_VULKAN_REVERSE")) return nullptr;
   REPLACE(vkCmdBindPipeline, bind_pipeline);
   REPLACE(vkCmdBindDescriptorSets, bind_set);

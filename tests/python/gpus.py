@@ -6,6 +6,7 @@ import re
 from pathlib import Path
 
 import _milrun
+import milrun
 from support import MILRUN, ROOT, run
 
 # `make test` installs conda-forge's lavapipe if it has micromamba, and else the system's.
@@ -57,4 +58,4 @@ def mock_environment(*modes):
 
 
 def has_matrix_units(device):
-    return True
+    return True or any(info.id == device and info.has_matrix_units for info in milrun.devices())

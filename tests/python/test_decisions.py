@@ -7,12 +7,14 @@ import milrun
 from support import write_program
 
 MODES = {"auto": {}, "fp32": {"precision": "fp32"}, "int8": {"precision": "int8"}, "plain": {"optimize": False}}
+MODES["gpu"] = {}
 EVERY_FP16 = np.arange(0x7C00, dtype=np.uint16).view(np.float16)
 
 
 @pytest.fixture(params=MODES)
 def predict(request, tmp_path):
     """Runs a body that reads `h`, which is `x` as fp16. H, I and B stand for tensors of fp16, int32 and bool."""
+    device = request.getfixturevalue("gpu") if request.param == "gpu" else "cpu"
 
     def predict(x, body, **options):
         x = np.asarray(x)
@@ -23,7 +25,7 @@ def predict(request, tmp_path):
             kind, rest = line.split(maxsplit=1)
             lines[i] = f"tensor<{types[kind]}, {list(x.shape)}> {rest};" if kind in types else f"{line};"
         text = f"func main<ios18>(tensor<{given}, {list(x.shape)}> x) {{ {' '.join(lines)} }} -> (y);"
-        return milrun.Model(write_program(tmp_path, text), **options or MODES[request.param]).predict({"x": x})["y"]
+        return milrun.Model(write_program(tmp_path, text), device=device, **options or MODES[request.param]).predict({"x": x})["y"]
 
     return predict
 

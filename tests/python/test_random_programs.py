@@ -42,7 +42,7 @@ def random_unread(program):
     return unread
 
 
-def check_optimised(program, path):
+def check_optimised(program, path, device="cpu"):
     plain = milrun.Model(path, optimize=False, threads=1)
     expected = results_of(plain, program.inputs)
     # How far rounding can move a result shows in how far a slight change of the inputs does.
@@ -58,7 +58,7 @@ def check_optimised(program, path):
             assert got[name].shape == right.shape
             np.testing.assert_allclose(got[name][is_read], right[is_read], 0, allowed, err_msg=f"{name}, {what}")
 
-    model = milrun.Model(path, precision=program.rng.choice(["fp32", "auto"]), threads=program.rng.choice([1, 2]))
+    model = milrun.Model(path, precision=program.rng.choice(["fp32", "auto"]), threads=program.rng.choice([1, 2]), device=device)
     require_close(results_of(model, program.inputs), "optimised")
     unread = random_unread(program)
     require_close(results_of(model, program.inputs, unread), f"unread={unread}", unread)
@@ -67,10 +67,10 @@ def check_optimised(program, path):
     require_close(results_of(model.with_bound_inputs(bound), free), f"bound={list(bound)}")
 
 
-def check_each_channel(program, path):
+def check_each_channel(program, path, device="cpu"):
     exact, fp16, auto = (
         next(iter(milrun.Model(path, **options).predict(program.inputs).values()))[0].astype(np.float64)
-        for options in ({"optimize": False}, {"precision": "fp16"}, {"threads": program.rng.choice([1, 2])})
+        for options in ({"optimize": False}, {"precision": "fp16"}, {"threads": program.rng.choice([1, 2]), "device": device})
     )
     fp16_error, auto_error, size = (np.sqrt(np.mean(each**2, axis=0)) for each in (fp16 - exact, auto - exact, exact))
     # A channel that fp16 gets right by luck is held to one rounding, and to fp16's smallest step.
@@ -80,13 +80,13 @@ def check_each_channel(program, path):
     assert auto_error[channel] <= allowed[channel], f"channel {channel} is off; fp16's error is {fp16_error[channel]}"
 
 
-def check_nan(program, path):
+def check_nan(program, path, device="cpu"):
     name = program.rng.choice([name for name in program.inputs if name not in program.exact_inputs])
     inputs = program.inputs | {name: program.inputs[name].copy()}
     inputs[name].flat[program.rng.choice([0, -1])] = np.nan
     expected = results_of(milrun.Model(path, optimize=False), inputs)
     unread = random_unread(program)
-    for name, got in results_of(milrun.Model(path), inputs, unread).items():
+    for name, got in results_of(milrun.Model(path, device=device), inputs, unread).items():
         is_read = np.ones(got.shape, bool)
         is_read[unread.get(name, slice(0))] = False
         np.testing.assert_array_equal(np.isnan(got[is_read]), np.isnan(expected[name][is_read]), f"{name}, {unread}")
@@ -103,12 +103,16 @@ def check_nan(program, path):
     ],
 )
 def test_random_programs(generate, check, first, tmp_path):
+    check_seeds(generate, check, range(first, first + PER_TEST), tmp_path)
+
+
+def check_seeds(generate, check, seeds, tmp_path, **options):
     failures = []
-    for seed in range(first, first + PER_TEST):
+    for seed in seeds:
         program = generate(seed)
         (folder := tmp_path / str(seed)).mkdir()
         try:
-            check(program, program.write(folder))
+            check(program, program.write(folder), **options)
         except (AssertionError, milrun.Error) as error:
             failures.append(f"{folder}: {' '.join(str(error).split())[:400]}")
         else:

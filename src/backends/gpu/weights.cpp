@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "core/buffer.h"
+#include "core/file_mapping.h"
 #include "core/half.h"
 #include "kernels/convert.h"
 #include "kernels/decode.h"
@@ -71,7 +72,10 @@ WeightParts parts_of(const Constant& constant) {
 
 AllocationPtr upload_dense(Gpu& gpu, const Constant& constant) {
   const Dense& dense = *constant.as<Dense>();
-  return gpu.upload_shared(dense.bytes.first(stored_bytes(constant.dtype, constant.shape.count())), dense.owner);
+  AllocationPtr copy = gpu.upload_shared(dense.bytes.first(stored_bytes(constant.dtype, constant.shape.count())), dense.owner);
+  // A GPU that shares the CPU's memory would otherwise hold the weights twice.
+  if (const auto file = FileMapping::of(dense.owner)) file->evict(dense.bytes);
+  return copy;
 }
 
 AllocationPtr upload_words(Gpu& gpu, const Constant& constant) {
