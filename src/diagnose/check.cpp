@@ -160,8 +160,8 @@ struct Checker::Impl {
   Impl(const std::filesystem::path& path, const Options& options)
       : model(path, options),
         threads(options.threads),
-        tested(model, model.function, Precision::kFp16, threads),
-        reference(model, reference_of(model.function), Precision::kFp32, threads, kUnrounded),
+        tested(model, model.function, {.precision = Precision::kFp16, .threads = threads}),
+        reference(model, reference_of(model.function), {.precision = Precision::kFp32, .threads = threads}, kUnrounded),
         flow(tested.function()),
         constants(ranges_of_constants(flow)) {}
 
@@ -169,7 +169,8 @@ struct Checker::Impl {
     Observations seen = run_side_by_side(tested, reference, flow, {flow, constants}, input_sets, options);
     const std::vector<ValueId> restored = constants_to_restore(flow, seen.tracker);
     if (restored.empty()) return seen;
-    const Runner finite(model, reference_of(model.function, restored), Precision::kFp32, threads, kUnrounded);
+    const Runner finite(model, reference_of(model.function, restored),
+                        {.precision = Precision::kFp32, .threads = threads}, kUnrounded);
     return run_side_by_side(tested, finite, flow, {flow, constants}, input_sets, options);
   }
 

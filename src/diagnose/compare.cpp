@@ -18,8 +18,7 @@ namespace {
 struct ComparedModel {
   ComparedModel(const Side& side, const Options& options)
       : loaded(side.name, options),
-        runner(loaded, loaded.function, options.precision == Precision::kFp16 ? Precision::kFp16 : Precision::kFp32,
-               options.threads),
+        runner(loaded, loaded.function, options),
         flow(runner.function()),
         states(runner.make_states({})) {
     for (const ir::Op* op : flow.ops()) {

@@ -26,11 +26,13 @@ LoadedModel::LoadedModel(const std::filesystem::path& path, const Options& optio
   function = std::move(file.program.functions[index]);
 }
 
-Runner::Runner(const LoadedModel& model, const ir::Function& function, Precision precision, int threads,
+Runner::Runner(const LoadedModel& model, const ir::Function& function, const Options& options,
                runtime::CompiledFunction::Decisions decisions)
     : name_(model.name),
-      compiled_(function, model.source, {.precision = precision, .threads = threads, .optimize = false}, budget_,
-                decisions) {}
+      compiled_(
+          function, model.source,
+          {.precision = options.precision, .threads = options.threads, .optimize = false, .device = options.device},
+          budget_, decisions) {}
 
 std::vector<Tensor> Runner::accept(const InputSet& inputs) const {
   try {

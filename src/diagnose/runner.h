@@ -39,8 +39,9 @@ struct Snapshot {
 /// A function that is compiled for runs in one precision. `check` and `compare` each run two side by side.
 class Runner {
  public:
-  /// `function` is the model's, or a changed copy. `precision` is kFp32 or kFp16.
-  Runner(const LoadedModel& model, const ir::Function& function, Precision precision, int threads,
+  /// `function` is the model's, or a changed copy. The options give the threads, the device, and the precision,
+  /// which is fp32 unless it is kFp16.
+  Runner(const LoadedModel& model, const ir::Function& function, const Options& options,
          runtime::CompiledFunction::Decisions decisions = runtime::CompiledFunction::Decisions::kRounded);
 
   /// The function after the passes. Each value has the id that it had in the model.

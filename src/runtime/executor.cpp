@@ -85,6 +85,10 @@ bool Executor::run() {
   return on_this_thread([this] {
     if (region_ != nullptr) return workspace_.run_region(*step_, *region_, regions_->wanted_boxes());
     offload_ ? offload_->run(*step_, may_update_in_place_) : workspace_.run(*step_, may_update_in_place_);
+    if (offload_ && context_.keeps_operands) {
+      offload_->fetch(step_->op->outputs);
+      offload_->fetch(step_->binding.operands);
+    }
     return true;
   });
 }

@@ -27,7 +27,8 @@ struct CallContext {
   const std::function<bool()>* cancelled = nullptr;
   std::span<const Region> unread;
   Profiler* profiler = nullptr;
-  /// The caller looks at each step's operands after it has run, so no step may overwrite one.
+  /// The caller looks at each step's operands after it has run, so no step may overwrite one. On a GPU, each
+  /// step's operands and results are fetched too.
   bool keeps_operands = false;
   /// The words of the function's last inputs, if its GPU has them already.
   std::span<const backends::AllocationPtr> uploaded_inputs;
