@@ -21,13 +21,7 @@ Option model_argument(std::string& model, std::string help, std::string_view nam
 Option json_option(bool& json) { return Option("json", &json, "", "Print JSON", {.changes_results = false}); }
 
 Option max_memory_option() {
-  const auto set = [](const std::string& size) {
-    try {
-      set_max_memory(parse_size(size));
-    } catch (const Error& error) {
-      throw UsageError(fmt::format("--max-memory: {}", error.what()));
-    }
-  };
+  const auto set = [](const std::string& size) { set_max_memory(parse_size(size)); };
   return Option("max-memory", setter<std::string>(set), "SIZE",
                 "Such as 512M or 4G (default: what the machine or the cgroup has)", {.changes_results = false});
 }

@@ -61,6 +61,7 @@ Command classify_command();
 Command embed_command();
 Command phonemize_command();
 Command generate_command();
+Command devices_command();
 
 // Options that several commands share.
 

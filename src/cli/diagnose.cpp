@@ -230,8 +230,8 @@ Command compare_command() {
   OptionList options =
       op_by_op_options(*arguments) +
       OptionList{json_option(arguments->json),
-                 model_argument(arguments->tested, "What to measure against it, in the same forms", "OTHER"),
-                 precision};
+                 model_argument(arguments->tested, "What to measure against it, in the same forms", "OTHER"), precision,
+                 tasks::device_option(arguments->options)};
   options.front().help = "The reference: a model, or a .npz or a folder of .npy files";
   return {"compare", "Compare two models, or a model and saved tensors", options,
           [arguments](const Job&) { compare(*arguments); }, kSeveralCalls};

@@ -20,6 +20,7 @@ struct ExecArguments {
   Strings command;
   // An option that is not given is left to the environment.
   std::string precision;
+  std::string device;
   Options options;
   std::string max_memory;
 };
@@ -45,6 +46,7 @@ void exec(ExecArguments arguments) {
     python_path += fmt::format(":{}", rest);
   setenv("PYTHONPATH", python_path.c_str(), 1);
   if (!arguments.precision.empty()) setenv("MILRUN_PRECISION", arguments.precision.c_str(), 1);
+  if (!arguments.device.empty()) setenv("MILRUN_DEVICE", arguments.device.c_str(), 1);
   if (arguments.options.threads != 0) setenv("MILRUN_THREADS", std::to_string(arguments.options.threads).c_str(), 1);
   if (!arguments.max_memory.empty()) setenv("MILRUN_MAX_MEMORY", arguments.max_memory.c_str(), 1);
 
@@ -62,9 +64,11 @@ Command exec_command(Strings words) {
   Option precision = tasks::precision_option(arguments->options);
   precision.binding = &arguments->precision;
   precision.help = "fp16 (the default), auto, fp32 or int8";
-  // The size is checked as in other commands, and also kept as it was written.
-  const OptionList options = tasks::merged({precision, tasks::threads_option(arguments->options), max_memory_option()},
-                                           {Option("max-memory", &arguments->max_memory, "", "")});
+  // The device and the size are checked as in other commands, and also kept as they were written.
+  const OptionList options = tasks::merged(
+      {precision, tasks::device_option(arguments->options), tasks::threads_option(arguments->options),
+       max_memory_option()},
+      {Option("device", &arguments->device, "", ""), Option("max-memory", &arguments->max_memory, "", "")});
   return {"exec", "Run a command in which coremltools predicts through milrun", options,
           [arguments](const Job&) { exec(*arguments); },
           "The command and its arguments follow '--', as in: milrun exec -- python convert.py"};

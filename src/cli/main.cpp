@@ -50,7 +50,14 @@ CLI::Option* add_by_type(CLI::App& app, const Option& option) {
   if (option.is<bool>())
     return app.add_flag_callback(
         names, [&option] { option.binding.set(!option.name.starts_with("no-")); }, option.help);
-  return app.add_option(names, [&option](const Strings& words) { return option.parse(words[0]); }, option.help, false);
+  const auto parse = [&option, names](const Strings& words) {
+    try {
+      return option.parse(words[0]);
+    } catch (const Error& error) {
+      throw UsageError(fmt::format("{}: {}", names, error.what()));
+    }
+  };
+  return app.add_option(names, parse, option.help, false);
 }
 
 void add_option(CLI::App& app, const Option& option) {
@@ -105,10 +112,10 @@ std::vector<std::string> take_command(int& argc, char** argv) {
 
 ExitStatus dispatch(int argc, char** argv) {
   Command commands[] = {
-      run_command(),        inspect_command(), bench_command(),    check_command(),
-      compare_command(),    serve_command(),   convert_command(),  exec_command(take_command(argc, argv)),
-      transcribe_command(), vad_command(),     classify_command(), embed_command(),
-      phonemize_command(),  generate_command()};
+      run_command(),        inspect_command(),  bench_command(),    check_command(),
+      compare_command(),    serve_command(),    convert_command(),  exec_command(take_command(argc, argv)),
+      transcribe_command(), vad_command(),      classify_command(), embed_command(),
+      phonemize_command(),  generate_command(), devices_command()};
   CLI::App app("Runs Core ML models on Linux.", "milrun");
   app.set_version_flag("--version", fmt::format("milrun {}", version()));
   app.require_subcommand(0, 1);

@@ -24,6 +24,11 @@ std::string full_name(const std::string& value) {
   return !tasks::is_hub_name(value) ? absolute_path(value).string() : value;
 }
 
+/// These make the same job as leaving the option out.
+bool is_spelt_out_default(std::string_view option, std::string_view word) {
+  return (option == "precision" && word == "auto") || (option == "device" && word == "cpu");
+}
+
 }  // namespace
 
 Job job_of(std::string_view command, const std::vector<GivenOption>& given) {
@@ -34,7 +39,7 @@ Job job_of(std::string_view command, const std::vector<GivenOption>& given) {
     for (const std::string& word : words) {
       if (option.is_positional()) {
         if (job.model.name.empty()) job.model.name = full_name(word);
-      } else if (option.name != "precision" || word != "auto") {
+      } else if (!is_spelt_out_default(option.name, word)) {
         options.add_part("--" + option.name)
             .add_part(option.rules.syntax == tasks::Syntax::kPath ? full_name(word) : word);
       }
