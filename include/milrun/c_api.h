@@ -35,7 +35,7 @@ typedef int32_t milrun_error_code;
 enum {
   MILRUN_ERROR_MODEL = 1,       /* The model is damaged, inconsistent or not supported. */
   MILRUN_ERROR_INPUT = 2,       /* An input, state or argument does not fit. */
-  MILRUN_ERROR_ENVIRONMENT = 3, /* A file cannot be read, or memory ran out. */
+  MILRUN_ERROR_ENVIRONMENT = 3, /* A file cannot be read, memory ran out, or a GPU cannot be used. */
   MILRUN_ERROR_CANCELLED = 4,
   MILRUN_ERROR_INTERNAL = 5 /* A fault of milrun's, or an exception from the caller's callback. */
 };
@@ -89,6 +89,35 @@ typedef struct milrun_pixel_layout {
   int64_t bytes_per_row; /* 0 means that the rows have no padding. */
 } milrun_pixel_layout;
 
+/* Devices that Vulkan offers. Each is its list's, and is not freed. */
+
+typedef struct milrun_device_list milrun_device_list;
+typedef struct milrun_device milrun_device;
+
+typedef int32_t milrun_device_kind;
+enum {
+  MILRUN_DEVICE_DISCRETE = 1,
+  MILRUN_DEVICE_INTEGRATED = 2,
+  MILRUN_DEVICE_VIRTUAL = 3,
+  MILRUN_DEVICE_SOFTWARE = 4
+};
+
+/* Opens the Vulkan loader. If there is no loader, driver or device, the error says what to install. */
+MILRUN_API milrun_error* milrun_device_list_create(milrun_device_list** list);
+MILRUN_API void milrun_device_list_free(milrun_device_list* list);
+/* NULL past the last one. */
+MILRUN_API const milrun_device* milrun_device_list_get(const milrun_device_list* list, size_t index);
+
+/* What milrun_options_set_device calls it, such as "vulkan:0". */
+MILRUN_API const char* milrun_device_get_id(const milrun_device* device);
+MILRUN_API const char* milrun_device_get_name(const milrun_device* device);
+MILRUN_API const char* milrun_device_get_driver(const milrun_device* device);
+MILRUN_API milrun_device_kind milrun_device_get_kind(const milrun_device* device);
+MILRUN_API int64_t milrun_device_get_memory_bytes(const milrun_device* device);
+MILRUN_API int32_t milrun_device_has_matrix_units(const milrun_device* device);
+/* NULL if milrun can use the device. Otherwise it is a feature that the device lacks. */
+MILRUN_API const char* milrun_device_get_missing(const milrun_device* device);
+
 /* Options for opening a model */
 
 typedef struct milrun_options milrun_options;
@@ -98,6 +127,8 @@ MILRUN_API void milrun_options_free(milrun_options* options);
 MILRUN_API milrun_error* milrun_options_set_function(milrun_options* options, const char* name);
 /* "auto", which is the default, "fp32", "int8" or "fp16". */
 MILRUN_API milrun_error* milrun_options_set_precision(milrun_options* options, const char* precision);
+/* "cpu", which is the default, "gpu" for the best real GPU, or "vulkan:N". milrun_model_open looks for the device. */
+MILRUN_API milrun_error* milrun_options_set_device(milrun_options* options, const char* device);
 /* The default, 0, means as many as the process may use. */
 MILRUN_API milrun_error* milrun_options_set_threads(milrun_options* options, int32_t threads);
 /* 0 runs the program op by op, as written. */
@@ -115,6 +146,8 @@ MILRUN_API milrun_error* milrun_model_open(const char* path, const milrun_option
 MILRUN_API milrun_error* milrun_model_with_function(const milrun_model* model, const char* name, milrun_model** other);
 MILRUN_API void milrun_model_free(milrun_model* model);
 
+/* "cpu", or the id of the device, such as "vulkan:0". */
+MILRUN_API const char* milrun_model_get_device(const milrun_model* model);
 /* These give NULL past the last one. The default function comes first. */
 MILRUN_API const char* milrun_model_get_function_name(const milrun_model* model, size_t index);
 MILRUN_API const char* milrun_model_get_class_label(const milrun_model* model, size_t index);

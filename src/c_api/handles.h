@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <string>
 #include <string_view>
 #include <utility>
 
@@ -14,6 +15,7 @@
 // NOLINTBEGIN(readability-identifier-naming): the C API names them.
 struct milrun_model {
   milrun::Model model;
+  std::string device = model.device();  ///< Kept, since the caller gets a pointer to it.
 };
 
 struct milrun_state {

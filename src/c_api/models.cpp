@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "c_api/handles.h"
+#include "milrun/device.h"
 #include "milrun/memory.h"
 
 using namespace milrun;
@@ -44,6 +45,13 @@ milrun_error* milrun_options_set_precision(milrun_options* options, const char* 
       [&] { required(options, "options")->options.precision = parse_precision(required(precision, "precision")); });
 }
 
+milrun_error* milrun_options_set_device(milrun_options* options, const char* device) {
+  return guarded([&] {
+    check_device_name(required(device, "device"));
+    required(options, "options")->options.device = device;
+  });
+}
+
 milrun_error* milrun_options_set_threads(milrun_options* options, int32_t threads) {
   return guarded([&] { required(options, "options")->options.threads = threads; });
 }
@@ -66,6 +74,10 @@ milrun_error* milrun_model_with_function(const milrun_model* model, const char* 
 }
 
 void milrun_model_free(milrun_model* model) { delete model; }
+
+const char* milrun_model_get_device(const milrun_model* model) {
+  return model != nullptr ? model->device.c_str() : nullptr;
+}
 
 const char* milrun_model_get_function_name(const milrun_model* model, size_t index) {
   if (model == nullptr || index >= model->model.info().functions.size()) return nullptr;

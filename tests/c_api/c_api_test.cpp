@@ -174,6 +174,36 @@ TEST_F(CApi, TapsBindsAndSkips) {
   EXPECT_THAT(run(state), ElementsAre(4, 8, 12, 16));
 }
 
+// tests/python/test_install.py has a C program that lists the devices and runs on one.
+TEST_F(CApi, ChoosesADevice) {
+  EXPECT_STREQ(milrun_model_get_device(model), "cpu");
+  milrun_options* options = nullptr;
+  milrun_model* other = nullptr;
+  ASSERT_DONE(milrun_options_create(&options));
+  ASSERT_DONE(milrun_options_set_device(options, "gpu"));
+  ASSERT_DONE(milrun_options_set_device(options, "cpu"));
+  EXPECT_REFUSED(milrun_options_set_device(options, "cuda"), "no device 'cuda'");
+  EXPECT_REFUSED(milrun_options_set_device(options, nullptr), "'device' is null");
+  EXPECT_REFUSED(milrun_options_set_device(nullptr, "cpu"), "'options' is null");
+  ASSERT_DONE(milrun_model_open(path.c_str(), options, &other));
+  milrun_options_free(options);
+  use(other);
+  EXPECT_STREQ(milrun_model_get_device(model), "cpu");
+}
+
+TEST_F(CApi, TakesNullForADeviceOrItsList) {
+  EXPECT_REFUSED(milrun_device_list_create(nullptr), "is null");
+  milrun_device_list_free(nullptr);
+  EXPECT_EQ(milrun_device_list_get(nullptr, 0), nullptr);
+  EXPECT_EQ(milrun_model_get_device(nullptr), nullptr);
+  for (const auto get :
+       {milrun_device_get_id, milrun_device_get_name, milrun_device_get_driver, milrun_device_get_missing})
+    EXPECT_EQ(get(nullptr), nullptr);
+  EXPECT_EQ(milrun_device_get_kind(nullptr), 0);
+  EXPECT_EQ(milrun_device_get_memory_bytes(nullptr), 0);
+  EXPECT_EQ(milrun_device_has_matrix_units(nullptr), 0);
+}
+
 TEST_F(CApi, TakesAndFillsPixelBuffers) {
   using namespace test;
   folder.write("image/model.mil",
