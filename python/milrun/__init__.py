@@ -6,9 +6,9 @@ from ._diagnose import Comparison, Finding, Report, check, compare
 from ._embedder import AudioEmbedder, Embedder
 from ._errors import CallTimeoutError, Error, InputError, ModelError
 from ._generator import Generation, TextGenerator
-from ._info import Classes, Feature, FunctionInfo, ModelInfo
+from ._info import Classes, DeviceInfo, Feature, FunctionInfo, ModelInfo
 from ._memory import max_memory, set_max_memory
-from ._model import Model, State, convert, inspect, list_models
+from ._model import Model, State, convert, devices, inspect, list_models
 from ._patch import patch_coremltools
 from ._text import Classifier, Phonemes, Phonemizer
 from ._tokenizer import Tokenizer
@@ -23,6 +23,7 @@ __all__ = [
     "Classes",
     "Classifier",
     "Comparison",
+    "DeviceInfo",
     "Embedder",
     "Error",
     "Feature",
@@ -49,6 +50,7 @@ __all__ = [
     "check",
     "compare",
     "convert",
+    "devices",
     "inspect",
     "list_models",
     "log_mel",

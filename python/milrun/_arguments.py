@@ -18,10 +18,12 @@ PathLike = str | os.PathLike[str]
 INT_MAX = 2**31 - 1
 
 
-def check_options(precision: str, threads: int | None) -> None:
-    if not isinstance(precision, str):
-        raise TypeError(f"precision must be a string, not {type(precision).__name__}")
+def check_options(precision: str, threads: int | None, device: str = "cpu") -> None:
+    for keyword, value in (("precision", precision), ("device", device)):
+        if not isinstance(value, str):
+            raise TypeError(f"{keyword} must be a string, not {type(value).__name__}")
     _native.check_precision(check_name(precision))
+    _native.check_device(check_name(device))
     if threads is not None and not 1 <= operator.index(threads) <= INT_MAX:
         raise InputError(f"threads is {threads}; expected a positive number, or None for every CPU")
 

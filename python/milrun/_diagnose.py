@@ -91,13 +91,15 @@ def compare(
     *,
     function: str | None = None,
     precision: Literal["fp32", "fp16"] = "fp32",
+    device: str = "cpu",
     threads: int | None = None,
 ) -> Comparison:
     """Measures `tested` against `reference`, output by output, and tensor by tensor where their names match.
 
     Each is a model as for `check`. One may instead be a dict of arrays by name, or one such dict for each input set.
+    Both models run on `device`.
     """
-    check_options(precision, threads)
+    check_options(precision, threads, device)
     if precision not in ("fp32", "fp16"):
         raise InputError(f"compare runs op by op, so its precision is 'fp32' or 'fp16', not {precision!r}")
     sides: list[bytes | list[dict[str, NDArray[Any]]]] = []
@@ -111,7 +113,9 @@ def compare(
     if path is None:
         raise InputError("both sides are tensors; one must be a model")
     sets = _to_sets(inputs, _image_inputs(path, function))
-    lines, text = _native.compare(sides[0], sides[1], sets, check_name(function or ""), precision, int(threads or 0))
+    lines, text = _native.compare(
+        sides[0], sides[1], sets, check_name(function or ""), precision, int(threads or 0), device
+    )
     data = json.loads(text)
     return Comparison({row["name"]: row["snr_db"] for row in data["tensors"] + data["outputs"]}, data, "\n".join(lines))
 

@@ -34,6 +34,7 @@ class Embedder:
         truncate: bool = False,
         function: str | None = None,
         precision: Precision = "auto",
+        device: str = "cpu",
         threads: int | None = None,
     ) -> None:
         self._native = _native.Embedder(encode_path(model), locals())
@@ -67,6 +68,7 @@ class AudioEmbedder:
         normalize: bool = True,
         function: str | None = None,
         precision: Precision = "auto",
+        device: str = "cpu",
         threads: int | None = None,
     ) -> None:
         self._native = _native.AudioEmbedder(encode_path(model), locals())

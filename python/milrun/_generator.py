@@ -70,6 +70,7 @@ class TextGenerator:
         tokenizer_class: str | None = None,
         function: str | None = None,
         precision: Precision = "auto",
+        device: str = "cpu",
         threads: int | None = None,
     ) -> None:
         self._native = _native.TextGenerator(encode_path(model), locals())

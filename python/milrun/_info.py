@@ -1,4 +1,4 @@
-"""What a model says about itself. The extension module fills these in."""
+"""What a model or a device says about itself. The extension module fills these in."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -55,3 +55,18 @@ class ModelInfo:
     metadata: dict[str, str]
     weight_bytes: dict[str, int]
     """Bytes of constants per storage form."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class DeviceInfo:
+    """A device that Vulkan offers."""
+
+    id: str
+    """What `device` calls it, such as "vulkan:0"."""
+    name: str
+    driver: str
+    kind: Literal["discrete", "integrated", "virtual", "software"]
+    memory_bytes: int
+    has_matrix_units: bool
+    missing: str | None
+    """None if milrun can use the device. Otherwise it is a feature that the device lacks."""

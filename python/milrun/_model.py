@@ -13,8 +13,16 @@ from ._arguments import PathLike, Precision, check_name, check_options, encode_p
 from ._arrays import to_array
 from ._errors import InputError
 from ._images import from_image, is_image, is_image_file
-from ._info import Classes, Feature, ModelInfo
+from ._info import Classes, DeviceInfo, Feature, ModelInfo
 from ._regions import Index, to_regions
+
+# The precision, threads, optimize, taps and device, as they were given.
+_Options = tuple[Precision, int | None, bool, list[str], str]
+
+
+def devices() -> list[DeviceInfo]:
+    """The devices that Vulkan offers. If there is no loader, driver or device, the error says what to install."""
+    return _native.list_devices()
 
 
 def inspect(path: PathLike) -> ModelInfo:
@@ -41,7 +49,8 @@ class Model:
 
     `path` is a .mlpackage, .mlmodelc, .mlmodel, .mil or a zip of one. `threads` defaults to the CPUs that the process
     may use. `optimize=False` runs the program op by op, as written. `taps` names inner tensors, also by patterns such
-    as "linear_*", that `predict` returns after the outputs. It pickles as its path and these options.
+    as "linear_*", that `predict` returns after the outputs. `device` is "cpu", "gpu" for the best real GPU, or the id
+    of one of `devices()`. It pickles as its path and these options.
     """
 
     def __init__(
@@ -53,16 +62,17 @@ class Model:
         *,
         optimize: bool = True,
         taps: str | Iterable[str] = (),
+        device: str = "cpu",
     ) -> None:
-        check_options(precision, threads)
+        check_options(precision, threads, device)
         name = "" if function is None else check_name(function)
         patterns = [check_name(tap) for tap in ([taps] if isinstance(taps, str) else taps)]
         native, pinned = _native.open_model(
-            encode_path(path), name, precision, int(threads or 0), bool(optimize), patterns
+            encode_path(path), name, precision, int(threads or 0), bool(optimize), patterns, device
         )
-        self._adopt(native, portable_name(os.fsdecode(pinned)), (precision, threads, optimize, patterns))
+        self._adopt(native, portable_name(os.fsdecode(pinned)), (precision, threads, optimize, patterns, device))
 
-    def _adopt(self, native: _native.Model, path: Path, options: tuple[Precision, int | None, bool, list[str]]) -> None:
+    def _adopt(self, native: _native.Model, path: Path, options: _Options) -> None:
         self._native = native
         self._path = path
         self._options = options
@@ -107,6 +117,11 @@ class Model:
     @property
     def threads(self) -> int:
         return self._native.threads()
+
+    @property
+    def device(self) -> str:
+        """Where it runs: "cpu", or the id of a device, such as "vulkan:0"."""
+        return self._native.device()
 
     def with_function(self, name: str) -> Model:
         """Another function of the same model, with the same options and sharing the same weights."""
@@ -170,7 +185,9 @@ class Model:
         return (_reopen_bound, (arguments, self._bound)) if self._bound else (_reopen, arguments)
 
     def __repr__(self) -> str:
-        return f"milrun.Model({str(self._path)!r}, function={self.function!r}, precision={self._options[0]!r})"
+        precision, *_, device = self._options
+        placed = "" if device == "cpu" else f", device={device!r}"
+        return f"milrun.Model({str(self._path)!r}, function={self.function!r}, precision={precision!r}{placed})"
 
 
 class State:
@@ -219,9 +236,15 @@ def to_inputs(inputs: Mapping[str, Any], images: Iterable[Feature], resize: bool
 
 
 def _reopen(
-    path: Path, function: str, precision: Precision, threads: int | None, optimize: bool, taps: list[str]
+    path: Path,
+    function: str,
+    precision: Precision,
+    threads: int | None,
+    optimize: bool,
+    taps: list[str],
+    device: str = "cpu",
 ) -> Model:
-    return Model(path, function, precision, threads, optimize=optimize, taps=taps)
+    return Model(path, function, precision, threads, optimize=optimize, taps=taps, device=device)
 
 
 def _reopen_bound(arguments: tuple[Any, ...], bound: dict[str, NDArray[Any]]) -> Model:

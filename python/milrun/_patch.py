@@ -6,10 +6,13 @@ import operator
 import os
 import sys
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from types import ModuleType
 from typing import Any, cast
 
-from ._arguments import Precision, check_options
+from . import _native
+from ._arguments import Precision, check_name, check_options
 from ._errors import Error, InputError
 from ._memory import set_max_memory
 from ._proxy import ModelProxy
@@ -32,21 +35,25 @@ _INTERNALS = (
 )
 
 
-def patch_coremltools(precision: Precision | None = None, threads: int | None = None) -> None:
+def patch_coremltools(
+    precision: Precision | None = None, threads: int | None = None, *, device: str | None = None
+) -> None:
     """Makes coremltools predict through milrun. On a Mac it does nothing.
 
     Call it before or after `import coremltools`. The options apply to the models loaded from then on; a model from
     before the first call is loaded when it is first used. An option that is left out keeps its value from an earlier
-    call, or else comes from MILRUN_PRECISION or MILRUN_THREADS. The default precision is "fp16", so that a model
-    which overflows fails its tests. The first call also gives MILRUN_MAX_MEMORY to `set_max_memory`.
+    call, or else comes from MILRUN_PRECISION, MILRUN_THREADS or MILRUN_DEVICE. The default device is "cpu". The
+    default precision is "fp16", so that a model which overflows fails its tests. The first call also gives
+    MILRUN_MAX_MEMORY to `set_max_memory`.
     """
     if sys.platform == "darwin":
         return
     if ModelProxy.options is None:
         _limit_memory()
     options = _environment_options() if ModelProxy.options is None else dict(ModelProxy.options)
-    options.update({key: value for key, value in (("precision", precision), ("threads", threads)) if value is not None})
-    check_options(options["precision"], options["threads"])
+    given = {"precision": precision, "threads": threads, "device": device}
+    options.update({key: value for key, value in given.items() if value is not None})
+    check_options(**options)
 
     supply_extension()
     try:
@@ -103,24 +110,31 @@ def _load_proxy(model: Any) -> Any:
         return model._get_proxy_and_spec(file.name, model.compute_unit)
 
 
+@contextmanager
+def _naming(variable: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{variable}: {error}") from None
+
+
 def _environment_options() -> dict[str, Any]:
     precision = os.environ.get("MILRUN_PRECISION") or "fp16"
     threads = os.environ.get("MILRUN_THREADS") or None
-    try:
-        check_options(precision, None)
-    except InputError as error:
-        raise InputError(f"MILRUN_PRECISION: {error}") from None
+    device = os.environ.get("MILRUN_DEVICE") or "cpu"
+    with _naming("MILRUN_PRECISION"):
+        _native.check_precision(check_name(precision))
+    with _naming("MILRUN_DEVICE"):
+        _native.check_device(check_name(device))
     if threads is not None and not (threads.isdecimal() and int(threads) > 0):
         raise InputError(f"MILRUN_THREADS is '{threads}'; expected a positive number")
-    return {"precision": precision, "threads": None if threads is None else int(threads)}
+    return {"precision": precision, "threads": None if threads is None else int(threads), "device": device}
 
 
 def _limit_memory() -> None:
     if size := os.environ.get("MILRUN_MAX_MEMORY"):
-        try:
+        with _naming("MILRUN_MAX_MEMORY"):
             set_max_memory(size)
-        except InputError as error:
-            raise InputError(f"MILRUN_MAX_MEMORY: {error}") from None
 
 
 def _check_internals(coremltools: ModuleType) -> None:

@@ -28,6 +28,7 @@ class Classifier:
         truncate: bool = False,
         function: str | None = None,
         precision: Precision = "auto",
+        device: str = "cpu",
         threads: int | None = None,
     ) -> None:
         self._native = _native.Classifier(encode_path(model), locals())
@@ -75,6 +76,7 @@ class Phonemizer:
         tokenizer_class: str | None = None,
         truncate: bool = False,
         precision: Precision = "auto",
+        device: str = "cpu",
         threads: int | None = None,
     ) -> None:
         self._native = _native.Phonemizer(encode_path(model), locals())

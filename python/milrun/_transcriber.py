@@ -69,6 +69,7 @@ class Transcriber:
         *,
         tokenizer: PathLike | None = None,
         precision: Precision = "auto",
+        device: str = "cpu",
         threads: int | None = None,
     ) -> None:
         self._native = _native.Transcriber(encode_path(model), locals())

@@ -30,7 +30,13 @@ class VoiceDetector:
     """Finds the speech in recordings with a Silero model, as `milrun vad` does. Any number of threads may call it."""
 
     def __init__(
-        self, model: PathLike, *, function: str | None = None, precision: Precision = "auto", threads: int | None = None
+        self,
+        model: PathLike,
+        *,
+        function: str | None = None,
+        precision: Precision = "auto",
+        device: str = "cpu",
+        threads: int | None = None,
     ) -> None:
         self._native = _native.VoiceDetector(encode_path(model), locals())
 

@@ -35,6 +35,7 @@ def predict(
     resize: bool = False,
     function: str | None = None,
     precision: Precision = "auto",
+    device: str = "cpu",
     threads: int = 1,
     workers: int | None = None,
     **ray_options: Any,
@@ -46,10 +47,16 @@ def predict(
     stretches those to fit. A stateful model starts each row from zeros.
 
     Each worker asks Ray for `threads` CPUs. There are `workers` of them, or by default as many as Ray finds useful.
-    `ray_options` go to `Dataset.map`.
+    Each looks for `device` on its own node. `ray_options` go to `Dataset.map`.
     """
-    check_options(precision, threads)
-    loading = {"path": _name_for_workers(model), "function": function, "precision": precision, "threads": threads}
+    check_options(precision, threads, device)
+    loading = {
+        "path": _name_for_workers(model),
+        "function": function,
+        "precision": precision,
+        "device": device,
+        "threads": threads,
+    }
     return _add_stage(dataset, _Predict, (loading, dict(columns or {}), resize), threads, workers, ray_options)
 
 
@@ -68,6 +75,7 @@ def transcribe(
     reference_decoding: bool = False,
     tokenizer: PathLike | None = None,
     precision: Precision = "auto",
+    device: str = "cpu",
     threads: int = 1,
     workers: int | None = None,
     **ray_options: Any,
@@ -78,11 +86,12 @@ def transcribe(
     be read does not end the job: the column error has its message, and is empty in the other rows. The rest is as in
     `milrun.Transcriber` and `predict`.
     """
-    check_options(precision, threads)
+    check_options(precision, threads, device)
     loading = {
         "model": _name_for_workers(model),
         "tokenizer": tokenizer and _name_for_workers(tokenizer),
         "precision": precision,
+        "device": device,
         "threads": threads,
     }
     given = locals()

@@ -1,4 +1,4 @@
-// Tensors to and from NumPy arrays, without copies, and a model's description as the dataclasses of milrun._info.
+// Tensors to and from NumPy arrays, without copies, and models and devices as the dataclasses of milrun._info.
 #include "interop.h"
 
 #include <algorithm>
@@ -127,6 +127,18 @@ nb::object to_array(const Tensor& tensor) {
 nb::object to_python(const ModelInfo& info) {
   return info_class("ModelInfo")("functions"_a = by_name(info.functions), "metadata"_a = to_object(info.metadata),
                                  "weight_bytes"_a = to_object(info.weight_bytes));
+}
+
+nb::list to_python(const std::vector<DeviceInfo>& devices) {
+  nb::list list;
+  for (const DeviceInfo& device : devices) {
+    list.append(
+        info_class("DeviceInfo")("id"_a = to_object(device.id), "name"_a = to_object(device.name),
+                                 "driver"_a = to_object(device.driver), "kind"_a = to_text(to_string(device.kind)),
+                                 "memory_bytes"_a = device.memory_bytes, "has_matrix_units"_a = device.has_matrix_units,
+                                 "missing"_a = device.missing.empty() ? nb::none() : to_object(device.missing)));
+  }
+  return list;
 }
 
 }  // namespace milrun::python

@@ -13,6 +13,7 @@
 #include <string_view>
 #include <vector>
 
+#include "milrun/device.h"
 #include "milrun/info.h"
 #include "milrun/tensor.h"
 #include "tasks/hub/session.h"
@@ -43,6 +44,9 @@ nb::object to_array(const Tensor& tensor);
 
 /// An instance of the dataclass milrun.ModelInfo.
 nb::object to_python(const ModelInfo& info);
+
+/// Instances of the dataclass milrun.DeviceInfo.
+nb::list to_python(const std::vector<DeviceInfo>& devices);
 
 /// Lets other Python threads run for as long as it lives.
 class ReleasedGil {

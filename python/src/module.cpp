@@ -60,12 +60,13 @@ class GuardedState {
 
 /// Also gives the name that will open the same model again.
 nb::tuple open_model(const nb::bytes& path, const std::string& function, const std::string& precision, int threads,
-                     bool optimize, const std::vector<std::string>& taps) {
+                     bool optimize, const std::vector<std::string>& taps, const std::string& device) {
   const Options options{.function = function,
                         .precision = parse_precision(precision),
                         .threads = threads,
                         .optimize = optimize,
-                        .taps = taps};
+                        .taps = taps,
+                        .device = device};
   auto [model, name] = without_gil([&, file = to_path(path)] {
     return std::pair(Model(tasks::resolve_model(file), options), tasks::pinned_name(file));
   });
@@ -211,11 +212,12 @@ nb::tuple check(const diagnose::Checker& checker, const nb::list& inputs, const 
 }
 
 nb::tuple compare(nb::handle reference, nb::handle tested, const nb::list& inputs, const std::string& function,
-                  const std::string& precision, int threads) {
+                  const std::string& precision, int threads, const std::string& device) {
   Lender lender;
   const diagnose::Side sides[] = {lender.lend_side(reference), lender.lend_side(tested)};
   const std::vector<diagnose::InputSet> sets = lender.lend_sets(inputs);
-  const Options options{.function = function, .precision = parse_precision(precision), .threads = threads};
+  const Options options{
+      .function = function, .precision = parse_precision(precision), .threads = threads, .device = device};
   const diagnose::Comparison comparison = interruptibly([&](const std::function<bool()>& cancelled) {
     return diagnose::compare(sides[0], sides[1], sets, options, cancelled);
   });
@@ -288,6 +290,7 @@ void define(nb::module_& module) {
       .def("info", [](const Model& self) { return to_python(self.info()); })
       .def("function", [](const Model& self) { return to_text(self.function().name); })
       .def("threads", &Model::threads)
+      .def("device", &Model::device)
       .def("make_state", [](const Model& self) { return GuardedState(self.make_state()); })
       .def("with_bound_inputs", with_bound_inputs)
       .def("predict", predict, "inputs"_a, "state"_a.none(), "unread"_a, "timeout"_a);
@@ -308,6 +311,8 @@ void define(nb::module_& module) {
   module.def("pinned_name", pinned_name);
   module.def("list_models", list_models);
   module.def("check_precision", [](const std::string& name) { parse_precision(name); });
+  module.def("check_device", [](const std::string& name) { check_device_name(name); });
+  module.def("list_devices", [] { return to_python(without_gil(list_devices)); });
   module.def("parse_size", [](const std::string& text) { return parse_size(text); });
   module.def("set_max_memory", set_max_memory);
   module.def("max_memory", max_memory);
