@@ -7,6 +7,7 @@ import tarfile
 
 import pytest
 
+from gpus import lavapipe_environment
 from scripts.dist import find_python
 from support import DOUBLE, ROOT, run, write_program
 from test_install import BUILD, too_new_for_a_wheel
@@ -27,13 +28,15 @@ def install(python, requirement, folder, *options, status=0):
 
 def check_installed(folder):
     def installed(program, *arguments):
-        return run(folder / "env/bin" / program, *arguments, cwd=folder, env=CLEAN)
+        return run(folder / "env/bin" / program, *arguments, cwd=folder, env=CLEAN | lavapipe_environment())
 
     model = write_program(folder, DOUBLE)
-    code = "import milrun; print(milrun.Model('model.mil').predict({'x': [[1, 2, 3]] * 2})['y'][1])"
-    assert installed("python", "-c", code) == "[2. 4. 6.]\n"
-    installed("milrun", "run", model, "--random-inputs", "-o", "out")
-    assert (folder / "out/y.npy").exists()
+    for device in ("cpu", "vulkan:0"):
+        code = f"import milrun; model = milrun.Model('model.mil', device='{device}')"
+        code += "; print(model.predict({'x': [[1, 2, 3]] * 2})['y'][1])"
+        assert installed("python", "-c", code) == "[2. 4. 6.]\n"
+        installed("milrun", "run", model, "--random-inputs", "--device", device, "-o", device)
+        assert (folder / device / "y.npy").exists()
     hooked = installed("milrun", "exec", "--", "env/bin/python", "-c", "import sys; print(sys.meta_path)")
     assert "_PatchOnImport" in hooked
     code = "from importlib.metadata import *; print(entry_points(group='pytest11').names, *files('milrun'))"
@@ -89,13 +92,16 @@ def test_tarball(tmp_path):
     binaries = [tmp_path / "bin/milrun", *tmp_path.rglob("libmilrun.so.*.*")]
     assert len(binaries) == 2
     check_self_contained(binaries, tmp_path, tmp_path / "share/doc/milrun/licenses/bundled")
-    run(tmp_path / "bin/milrun", "run", write_program(tmp_path, DOUBLE), "--random-inputs")
+    command = [tmp_path / "bin/milrun", "run", write_program(tmp_path, DOUBLE), "--random-inputs"]
+    assert run(*command) == run(*command, "--device", "vulkan:0", env=lavapipe_environment())
 
 
 def test_deb():
     (deb,) = (ROOT / "dist").glob(f"milrun_{VERSION}_*.deb")
     assert re.search(r"libc6.*libsndfile1", run("dpkg-deb", "--field", deb, "Depends"))
     assert "libheif1, libtiff6" in run("dpkg-deb", "--field", deb, "Depends")
+    assert "vulkan" not in run("dpkg-deb", "--field", deb, "Depends")
+    assert "libvulkan1" in run("dpkg-deb", "--field", deb, "Suggests")
     contents = run("dpkg-deb", "--contents", deb)
     for path in ("bin/milrun", "lib/libmilrun.so.0", "lib/pkgconfig/milrun.pc", "share/doc/milrun/copyright"):
         assert f" ./usr/{path}" in contents

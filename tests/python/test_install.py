@@ -85,6 +85,49 @@ def test_the_c_page(library, tmp_path):
     assert run(app, cwd=tmp_path) == "12\n"
 
 
+ON_A_DEVICE = r"""
+int main(int argc, char** argv) {
+  milrun_device_list* list;
+  const milrun_device* device;
+  check(milrun_device_list_create(&list));
+  for (size_t i = 0; (device = milrun_device_list_get(list, i)) != NULL; ++i) {
+    printf("%s|%s|%s|%d|%lld|%d|%d\n", milrun_device_get_id(device), milrun_device_get_name(device),
+           milrun_device_get_driver(device), milrun_device_get_kind(device) == MILRUN_DEVICE_SOFTWARE,
+           (long long)milrun_device_get_memory_bytes(device), milrun_device_has_matrix_units(device),
+           milrun_device_get_missing(device) == NULL);
+  }
+  milrun_device_list_free(list);
+
+  milrun_options* options;
+  milrun_model* model;
+  milrun_call* call;
+  float x[6] = {1, 2, 3, 4, 5, 6};
+  const milrun_array_layout layout = {MILRUN_FP32, 2, (const int64_t[]){2, 3}, NULL};
+  check(milrun_options_create(&options));
+  check(milrun_options_set_device(options, argv[argc - 1]));
+  check(milrun_model_open(argv[1], options, &model));
+  check(milrun_call_create(model, &call));
+  check(milrun_call_set_input(call, "x", &layout, x, sizeof x));
+  check(milrun_call_run(call, NULL));
+  check(milrun_call_read_output(call, "y", &layout, x, sizeof x));
+  printf("%g on %s\n", x[5], milrun_model_get_device(model));
+}
+"""
+
+
+def test_c_lists_the_devices_and_runs_on_one(library, gpu, tmp_path):
+    preamble = (ROOT / "examples/predict.c").read_text().partition("int main")[0]
+    (tmp_path / "device.c").write_text(preamble + ON_A_DEVICE)
+    app = build_with_pkg_config(["gcc", "-std=c99"], tmp_path / "device.c", library, tmp_path)
+    model = write_program(tmp_path, DOUBLE)
+    rows = [
+        f"{d.id}|{d.name}|{d.driver}|{d.kind == 'software':d}|{d.memory_bytes}|{d.has_matrix_units:d}|{not d.missing:d}"
+        for d in milrun.devices()
+    ]
+    assert run(app, model, gpu).splitlines() == [*rows, f"12 on {gpu}"]
+    assert "mesa-vulkan-drivers" in run(app, model, gpu, env={"VK_DRIVER_FILES": str(tmp_path / "absent")}, status=1)
+
+
 def test_cpp(prefix, library, tmp_path):
     model = write_program(tmp_path, SUMS)
     for app in (
@@ -100,6 +143,12 @@ def test_cpp(prefix, library, tmp_path):
 
 def test_the_command(prefix):
     assert run(prefix / "bin/milrun", "--version") == f"milrun {milrun.__version__}\n"
+
+
+def test_the_headers_of_vulkan_have_their_notice(prefix):
+    notices = prefix / "share/doc/milrun/licenses"
+    assert "Khronos" in (notices / "libvulkan-dev/copyright").read_text()
+    assert (notices / "common-licenses/Apache-2.0").exists()
 
 
 def too_new_for_a_wheel(binary):
