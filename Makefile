@@ -221,11 +221,11 @@ dist: configure $(VENV)/has-dist
 
 # Builds a wheel of the checkout, and tries it in a new environment. It takes the compiled library from BUILD.
 .PHONY: test-wheel
-test-wheel: all $(VENV)/has-test
+test-wheel: all lavapipe $(VENV)/has-test
 	$(VENV)/bin/python -m pytest -q -m dist -k 'a_checkout or a_source_install' tests/python/test_dist.py
 
 DIST_TESTS ?= dist
-test-dist: dist $(VENV)/has-test
+test-dist: dist lavapipe $(VENV)/has-test
 	$(VENV)/bin/python -m pytest -q -m '$(DIST_TESTS)' tests/python/test_dist.py
 
 # As root, after `make dist`. The first run downloads a minimal Debian 12 into CACHE.

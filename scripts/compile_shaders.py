@@ -1,4 +1,4 @@
-"""Compiles the Vulkan kernels to the SPIR-V that the repository keeps, so that building milrun needs no shader compiler."""
+"""Compiles the Vulkan kernels to the SPIR-V that the repository keeps, so that a build needs no shader compiler."""
 
 import argparse
 import hashlib

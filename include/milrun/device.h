@@ -33,7 +33,7 @@ MILRUN_API std::vector<DeviceInfo> list_devices();
 /// Throws unless the name is "cpu", "gpu" or "vulkan:N". It looks for no device.
 MILRUN_API void check_device_name(std::string_view name);
 
-/// What Model::device would give for that name. It opens the device, and throws as a Model would if it cannot.
+/// What Model::device would give for that name. It throws as a Model would if there is no such device.
 MILRUN_API std::string resolve_device(std::string_view name);
 
 }  // namespace milrun

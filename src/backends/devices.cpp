@@ -79,6 +79,13 @@ void check_device_name(std::string_view name) {
     fail_input("there is no device '{}'; the devices are 'cpu', 'gpu' and 'vulkan:N', where N is a number", name);
 }
 
+std::string resolve_device(std::string_view name) {
+  check_device_name(name);
+  if (name == "cpu") return "cpu";
+  const std::vector<DeviceInfo> devices = list_devices();
+  return devices[choose_device(name, devices)].id;
+}
+
 std::shared_ptr<backends::Gpu> backends::open_gpu(std::string_view name) {
   check_device_name(name);
   if (name == "cpu") return nullptr;

@@ -96,15 +96,16 @@ void bench(const BenchArguments& arguments) {
     if (profiler) write_profile(profiler->steps(), profiled_calls, model.device(), json.key("steps"));
     return print_json(std::move(json.end_object()).text());
   }
-  print_table({{"median", fmt::format("{:.4g} ms ({:.4g} to {:.4g} over {} calls)", median_ms, times.front(),
-                                      times.back(), times.size())},
-               {"first call", fmt::format("{:.4g} ms", first_call_ms)},
-               {"load", fmt::format("{:.4g} ms", load_ms)},
-               {"peak memory", fmt::format("{:.0f} MB", peak_rss_mb())},
-               {"threads", fmt::format("{}, {}", model.threads(), instruction_set())},
-               {"device", model.device() == "cpu"
-                              ? "cpu"
-                              : fmt::format("{}, with {:.1f}% of the FLOPs, in {:.0f} MB", model.device(), 100 * device_share, device_memory_mb)}});
+  print_table(
+      {{"median", fmt::format("{:.4g} ms ({:.4g} to {:.4g} over {} calls)", median_ms, times.front(), times.back(),
+                              times.size())},
+       {"first call", fmt::format("{:.4g} ms", first_call_ms)},
+       {"load", fmt::format("{:.4g} ms", load_ms)},
+       {"peak memory", fmt::format("{:.0f} MB", peak_rss_mb())},
+       {"threads", fmt::format("{}, {}", model.threads(), instruction_set())},
+       {"device", model.device() == "cpu" ? "cpu"
+                                          : fmt::format("{}, with {:.1f}% of the FLOPs, in {:.0f} MB", model.device(),
+                                                        100 * device_share, device_memory_mb)}});
   if (profiler) print_profile(profiler->steps(), profiled_calls, model.device());
 }
 

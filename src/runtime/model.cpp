@@ -4,7 +4,6 @@
 #include <chrono>
 #include <thread>
 
-#include "backends/devices.h"
 #include "core/memory.h"
 #include "core/place.h"
 #include "core/start_thread.h"
@@ -91,8 +90,6 @@ std::function<bool()> with_timeout(const CallOptions& options, const std::string
   };
 }
 
-std::string device_id(const backends::Gpu* gpu) { return gpu != nullptr ? gpu->device().info().id : "cpu"; }
-
 }  // namespace
 
 struct Model::Impl {
@@ -176,7 +173,10 @@ const FunctionInfo& Model::function() const {
 
 int Model::threads() const { return impl_->compiled->threads(); }
 
-std::string Model::device() const { return device_id(impl_->compiled->plan().gpu.get()); }
+std::string Model::device() const {
+  const auto& gpu = impl_->compiled->plan().gpu;
+  return gpu ? gpu->device().info().id : "cpu";
+}
 
 State Model::make_state() const {
   return guarded(impl_->model->name, [&] {
@@ -245,8 +245,6 @@ Precision parse_precision(std::string_view name) {
   if (name == "fp16") return Precision::kFp16;
   fail_input("there is no precision '{}'; the precisions are 'auto', 'fp32', 'int8' and 'fp16'", name);
 }
-
-std::string resolve_device(std::string_view name) { return device_id(backends::open_gpu(name).get()); }
 
 std::string_view instruction_set() { return kernels::current_target(); }
 

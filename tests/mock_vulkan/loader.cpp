@@ -55,13 +55,18 @@ void bind_pipeline(VkCommandBuffer buffer, VkPipelineBindPoint point, VkPipeline
   held.back().emplace_back([=] { REAL(vkCmdBindPipeline)(buffer, point, pipeline); });
 }
 
-void bind_set(VkCommandBuffer buffer, VkPipelineBindPoint point, VkPipelineLayout layout, uint32_t first, uint32_t /*sets*/,
-              const VkDescriptorSet* sets, uint32_t /*offsets*/, const uint32_t* offsets) {
-  held.back().emplace_back([=, set = *sets, offset = *offsets] { REAL(vkCmdBindDescriptorSets)(buffer, point, layout, first, 1, &set, 1, &offset); });
+void bind_set(VkCommandBuffer buffer, VkPipelineBindPoint point, VkPipelineLayout layout, uint32_t first,
+              uint32_t /*sets*/, const VkDescriptorSet* sets, uint32_t /*offsets*/, const uint32_t* offsets) {
+  held.back().emplace_back([=, set = *sets, offset = *offsets] {
+    REAL(vkCmdBindDescriptorSets)(buffer, point, layout, first, 1, &set, 1, &offset);
+  });
 }
 
-void push_word(VkCommandBuffer buffer, VkPipelineLayout layout, VkShaderStageFlags stages, uint32_t offset, uint32_t /*size*/, const void* words) {
-  held.back().emplace_back([=, word = *static_cast<const uint32_t*>(words)] { REAL(vkCmdPushConstants)(buffer, layout, stages, offset, sizeof(word), &word); });
+void push_word(VkCommandBuffer buffer, VkPipelineLayout layout, VkShaderStageFlags stages, uint32_t offset,
+               uint32_t /*size*/, const void* words) {
+  held.back().emplace_back([=, word = *static_cast<const uint32_t*>(words)] {
+    REAL(vkCmdPushConstants)(buffer, layout, stages, offset, sizeof(word), &word);
+  });
 }
 
 void dispatch(VkCommandBuffer buffer, uint32_t x, uint32_t y, uint32_t z) {
@@ -86,7 +91,8 @@ void describe_as_discrete(VkPhysicalDevice device, VkPhysicalDeviceProperties* p
   properties->deviceType = VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU;
 }
 
-VkResult create_bare_device(VkPhysicalDevice physical, const VkDeviceCreateInfo* asked, const VkAllocationCallbacks* allocator, VkDevice* device) {
+VkResult create_bare_device(VkPhysicalDevice physical, const VkDeviceCreateInfo* asked,
+                            const VkAllocationCallbacks* allocator, VkDevice* device) {
   VkDeviceCreateInfo bare = *asked;
   bare.pNext = nullptr;
   return REAL(vkCreateDevice)(physical, &bare, allocator, device);

@@ -58,4 +58,4 @@ def mock_environment(*modes):
 
 
 def has_matrix_units(device):
-    return True or any(info.id == device and info.has_matrix_units for info in milrun.devices())
+    return any(info.id == device and info.has_matrix_units for info in milrun.devices())

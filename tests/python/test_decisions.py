@@ -25,7 +25,9 @@ def predict(request, tmp_path):
             kind, rest = line.split(maxsplit=1)
             lines[i] = f"tensor<{types[kind]}, {list(x.shape)}> {rest};" if kind in types else f"{line};"
         text = f"func main<ios18>(tensor<{given}, {list(x.shape)}> x) {{ {' '.join(lines)} }} -> (y);"
-        return milrun.Model(write_program(tmp_path, text), device=device, **options or MODES[request.param]).predict({"x": x})["y"]
+        return milrun.Model(write_program(tmp_path, text), device=device, **options or MODES[request.param]).predict(
+            {"x": x}
+        )["y"]
 
     return predict
 

@@ -49,7 +49,9 @@ def test_matrix_units_keep_the_promise(small_model, matrix_units, name, tmp_path
     assert snr_db(call, np.load(result)) >= promised_db(name, "auto", call)
     report = gpus.bench(model.path, matrix_units, *options, env=env)
     assert report["device_share"] >= 0.99
-    assert {"gemm_matrix", "attention_matrix"} <= {kernel for step in report["steps"] for kernel in step.get("method", "").split("+")}
+    assert {"gemm_matrix", "attention_matrix"} <= {
+        kernel for step in report["steps"] for kernel in step.get("method", "").split("+")
+    }
 
 
 @pytest.mark.parametrize("name", ["conformer-int8", "byt5-decoder"])
@@ -85,14 +87,18 @@ def agree_on_random_inputs(path, gpu, **options):
         model = milrun.Model(path, device=device, **options)
         numbers, state = np.random.default_rng(0), model.make_state()
         inputs = {
-            name: numbers.normal(size=feature.shape) if feature.dtype.startswith("fp") else np.ones(feature.shape, np.int32)
+            name: numbers.normal(size=feature.shape)
+            if feature.dtype.startswith("fp")
+            else np.ones(feature.shape, np.int32)
             for name, feature in model.inputs.items()
         }
         return model.predict(inputs, state) | {name: state.read(name) for name in state.names}
 
     got = results(gpu)
     for name, expected in results("cpu").items():
-        np.testing.assert_allclose(got[name].astype(float), expected.astype(float), 2e-3, 1e-4, err_msg=f"{name}, {options}")
+        np.testing.assert_allclose(
+            got[name].astype(float), expected.astype(float), 2e-3, 1e-4, err_msg=f"{name}, {options}"
+        )
 
 
 def test_every_op_agrees_with_the_cpu(gpu, tmp_path):
@@ -162,7 +168,9 @@ def test_matrix_units_do_not_overflow_beyond_fp16(matrix_units, tmp_path):
     np.savez(tmp_path / "in.npz", x=x, y=y)
     env = {"MILRUN_GPU_MATRIX": "1"}
     run(MILRUN, "run", path, "-i", tmp_path / "in.npz", "--device", matrix_units, "-o", tmp_path / "out", env=env)
-    methods = {step.get("method") for step in gpus.bench(path, matrix_units, "-i", tmp_path / "in.npz", env=env)["steps"]}
+    methods = {
+        step.get("method") for step in gpus.bench(path, matrix_units, "-i", tmp_path / "in.npz", env=env)["steps"]
+    }
     assert {"gemm_matrix", "attention_matrix"} <= methods
     exact = milrun.Model(path, precision="fp32").predict({"x": x, "y": y})
     sizes = np.abs(x) @ np.abs(y).swapaxes(1, 2)
@@ -223,7 +231,10 @@ def test_the_profile_names_each_step_on_the_cpu_and_why(gpu, tmp_path):
     assert report["device_memory_mb"] > 0
     text = run(MILRUN, "bench", path, "--device", gpu, "--runs=1", "--profile")
     assert "50.0% of the FLOPs" in text
-    assert [line.split()[:3] for line in text.split("why it stayed on the CPU\n")[1].splitlines()] == [["5", "cumsum", "sums"], ["7", "matmul", "y"]]
+    assert [line.split()[:3] for line in text.split("why it stayed on the CPU\n")[1].splitlines()] == [
+        ["5", "cumsum", "sums"],
+        ["7", "matmul", "y"],
+    ]
     on_cpu = gpus.bench(path, "cpu")
     assert (on_cpu["device"], on_cpu["device_share"], on_cpu["device_memory_mb"]) == ("cpu", 0, 0)
 

@@ -49,7 +49,12 @@ func main<ios18>(state<tensor<fp16, [8, 256]>> rows, tensor<fp16, [1, 256]> x, t
 
 
 def call(model, state, row=1, turns=0, pick=0, **options):
-    inputs = {"x": np.full((1, 256), 1 / 64), "at": np.int32([row, 0]), "turns": np.int32(turns), "pick": np.int32([pick])}
+    inputs = {
+        "x": np.full((1, 256), 1 / 64),
+        "at": np.int32([row, 0]),
+        "turns": np.int32(turns),
+        "pick": np.int32([pick]),
+    }
     return model.predict(inputs, state, **options)["y"]
 
 
@@ -132,7 +137,9 @@ def with_mock(*modes):
             assert run_python(code, env=gpus.mock_environment(*modes), cwd=Path(__file__).parent) == "checked\n"
 
         names = ["gpu", "tmp_path", *list(inspect.signature(check).parameters)[3:]]
-        test.__signature__ = inspect.Signature([inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY) for name in names])
+        test.__signature__ = inspect.Signature(
+            [inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY) for name in names]
+        )
         test.check = check
         return test
 
@@ -154,7 +161,9 @@ def test_calls_with_the_same_shapes_replay_one_recording(mock, folder, device):
     np.testing.assert_array_equal(state.read("rows"), after_calls(0, 1, 3, 5))
 
 
-@pytest.mark.parametrize("function", ["vkAllocateMemory", "vkBeginCommandBuffer", "vkCreateComputePipelines", "vkQueueSubmit"])
+@pytest.mark.parametrize(
+    "function", ["vkAllocateMemory", "vkBeginCommandBuffer", "vkCreateComputePipelines", "vkQueueSubmit"]
+)
 @with_mock()
 def test_full_memory_at_any_point_gives_an_error_or_the_right_result(mock, folder, device, function):
     failures = 0
@@ -245,7 +254,9 @@ FORKING = """
 
 
 def test_a_forked_child_gets_an_error_and_leaves_its_parent_alone(gpu, tmp_path):
-    printed = run_python(FORKING, tmp_path, gpu, cwd=Path(__file__).parent, timeout=120, env={"PYTHONWARNINGS": "ignore"})
+    printed = run_python(
+        FORKING, tmp_path, gpu, cwd=Path(__file__).parent, timeout=120, env={"PYTHONWARNINGS": "ignore"}
+    )
     assert printed.split() == [*["True"] * 5, "0", "True"]
 
 
@@ -253,5 +264,7 @@ def test_the_validation_layer_would_end_a_test(request, gpu, tmp_path):
     if request.config.getoption("gpu"):
         pytest.skip("a real device runs without the layer")
     command = [MILRUN, "bench", write_program(tmp_path, DOUBLE), "--device", gpu]
-    result = subprocess.run(command, env=os.environ | gpus.mock_environment("NO_FEATURES"), capture_output=True, text=True)
+    result = subprocess.run(
+        command, env=os.environ | gpus.mock_environment("NO_FEATURES"), capture_output=True, text=True
+    )
     assert result.returncode == -signal.SIGTRAP, result.stderr

@@ -5,8 +5,8 @@ import pytest
 
 import gpus
 from gpu_kernels import MATRIX, PLAIN, Cases
-from support import MILRUN, ROOT, run
 from scripts import compile_shaders
+from support import MILRUN, ROOT, run
 
 
 def check_cases(gpu, kernel, seed, count, env, folder):

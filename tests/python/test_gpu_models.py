@@ -35,10 +35,24 @@ def snr_db(got, exact):
 def outputs_of(model, calls, folder, *options, env=None):
     """The calls share one state, in order."""
     folder.mkdir()
-    is_stateful = any(function["states"] for function in json.loads(run(MILRUN, "inspect", model, "--json"))["functions"])
+    is_stateful = any(
+        function["states"] for function in json.loads(run(MILRUN, "inspect", model, "--json"))["functions"]
+    )
     state = ["--state", folder / "state.npz"] if is_stateful else []
     for number, inputs in enumerate(calls):
-        run(MILRUN, "run", model, "-i", inputs, "-o", out := folder / str(number), *state, *options, env=env, timeout=HOURS)
+        run(
+            MILRUN,
+            "run",
+            model,
+            "-i",
+            inputs,
+            "-o",
+            out := folder / str(number),
+            *state,
+            *options,
+            env=env,
+            timeout=HOURS,
+        )
         yield {file.stem: np.load(file) for file in sorted(out.glob("*.npy"))}
 
 
@@ -80,7 +94,9 @@ def check_against_the_cpu(gpu, model, calls, units, folder):
     return exact
 
 
-@pytest.mark.parametrize("name", ["conformer-int8", "byt5-decoder", "qwen3-asr-decoder", "modernbert-nli", "parakeet-lut2"])
+@pytest.mark.parametrize(
+    "name", ["conformer-int8", "byt5-decoder", "qwen3-asr-decoder", "modernbert-nli", "parakeet-lut2"]
+)
 def test_reference_program(gpu, units, reference_case, name, tmp_path):
     check_reference_case(gpu, reference_case(name), units, tmp_path)
 
@@ -88,7 +104,9 @@ def test_reference_program(gpu, units, reference_case, name, tmp_path):
 @pytest.mark.parametrize("name", ["smollm2", "smollm2-int4"])
 def test_language_model(gpu, units, converted, name, tmp_path):
     folder = converted(name)
-    check_against_the_cpu(gpu, folder / "model.mlpackage", [folder / f"in/{number}" for number in range(4)], units, tmp_path)
+    check_against_the_cpu(
+        gpu, folder / "model.mlpackage", [folder / f"in/{number}" for number in range(4)], units, tmp_path
+    )
 
 
 @pytest.mark.parametrize("name", [name for name, model in MODELS.items() if model.kind != "Recurrent"])
@@ -100,7 +118,10 @@ def test_wide_model(request, gpu, units, name, tmp_path):
 @pytest.mark.parametrize("size", ["tiny", "turbo"])
 def test_whisperkit_bundle(request, gpu, units, shared, converted, size, tmp_path):
     """The tiny one gets trained weights, and the large one seeded noise. Each part gets what the one before gives."""
-    bundle = request.config.getoption("models").absolute() / {"tiny": "filled-whisperkit-tiny", "turbo": "noise-whisperkit-turbo"}[size]
+    bundle = (
+        request.config.getoption("models").absolute()
+        / {"tiny": "filled-whisperkit-tiny", "turbo": "noise-whisperkit-turbo"}[size]
+    )
     if not bundle.exists():
         with creating(bundle) as partial:
             partial.rmdir()

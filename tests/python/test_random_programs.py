@@ -58,7 +58,9 @@ def check_optimised(program, path, device="cpu"):
             assert got[name].shape == right.shape
             np.testing.assert_allclose(got[name][is_read], right[is_read], 0, allowed, err_msg=f"{name}, {what}")
 
-    model = milrun.Model(path, precision=program.rng.choice(["fp32", "auto"]), threads=program.rng.choice([1, 2]), device=device)
+    model = milrun.Model(
+        path, precision=program.rng.choice(["fp32", "auto"]), threads=program.rng.choice([1, 2]), device=device
+    )
     require_close(results_of(model, program.inputs), "optimised")
     unread = random_unread(program)
     require_close(results_of(model, program.inputs, unread), f"unread={unread}", unread)
@@ -70,7 +72,11 @@ def check_optimised(program, path, device="cpu"):
 def check_each_channel(program, path, device="cpu"):
     exact, fp16, auto = (
         next(iter(milrun.Model(path, **options).predict(program.inputs).values()))[0].astype(np.float64)
-        for options in ({"optimize": False}, {"precision": "fp16"}, {"threads": program.rng.choice([1, 2]), "device": device})
+        for options in (
+            {"optimize": False},
+            {"precision": "fp16"},
+            {"threads": program.rng.choice([1, 2]), "device": device},
+        )
     )
     fp16_error, auto_error, size = (np.sqrt(np.mean(each**2, axis=0)) for each in (fp16 - exact, auto - exact, exact))
     # A channel that fp16 gets right by luck is held to one rounding, and to fp16's smallest step.

@@ -72,7 +72,8 @@ WeightParts parts_of(const Constant& constant) {
 
 AllocationPtr upload_dense(Gpu& gpu, const Constant& constant) {
   const Dense& dense = *constant.as<Dense>();
-  AllocationPtr copy = gpu.upload_shared(dense.bytes.first(stored_bytes(constant.dtype, constant.shape.count())), dense.owner);
+  AllocationPtr copy =
+      gpu.upload_shared(dense.bytes.first(stored_bytes(constant.dtype, constant.shape.count())), dense.owner);
   // A GPU that shares the CPU's memory would otherwise hold the weights twice.
   if (const auto file = FileMapping::of(dense.owner)) file->evict(dense.bytes);
   return copy;

@@ -136,7 +136,9 @@ KernelLayout::KernelLayout(const Context& context)
 }
 
 VulkanMemory::VulkanMemory(const Context& context, int64_t size, Kind kind)
-    : context_(context), memory_(context.device, context.api.vkFreeMemory), buffer_(context.device, context.api.vkDestroyBuffer) {
+    : context_(context),
+      memory_(context.device, context.api.vkFreeMemory),
+      buffer_(context.device, context.api.vkDestroyBuffer) {
   const Api& api = context.api;
   const Adapter& adapter = context.adapter;
   const bool is_staging = kind == Kind::kStaging;

@@ -39,7 +39,9 @@ def attend(cases, rows, positions):
         bias, biases = cases.random(1, heads * group, rows, positions)
         y = cases.op("matmul", scores.shape, x=query, y=key, transpose_x=False, transpose_y=True)
         y = cases.binary("add", cases.binary("mul", cases.binary("add", y, bias), 0.125), mask)
-        y = cases.op("matmul", shape, x=cases.same("softmax", y, axis=-1), y=value, transpose_x=False, transpose_y=False)
+        y = cases.op(
+            "matmul", shape, x=cases.same("softmax", y, axis=-1), y=value, transpose_x=False, transpose_y=False
+        )
         scores = (scores + biases) / 8
     else:
         y = cases.op("scaled_dot_product_attention", shape, query=query, key=key, value=value, attn_mask=mask)

@@ -66,7 +66,9 @@ class Cases(Builder):
         """One block, one for each channel, or several along the first two axes."""
         counts = [1] * len(shape)
         for axis in range(self.rng.choice([0, 1, 2, 2])):
-            counts[axis] = self.rng.choice([n for n in range(1, shape[axis] + 1) if shape[axis] % n == 0][:4] + [shape[0]] * (axis == 0))
+            counts[axis] = self.rng.choice(
+                [n for n in range(1, shape[axis] + 1) if shape[axis] % n == 0][:4] + [shape[0]] * (axis == 0)
+            )
         return counts
 
     def scaled(self, data, levels, dtype=None):
@@ -83,13 +85,17 @@ class Cases(Builder):
         axis = next((axis for axis, size in enumerate(shape) if size % length == 0), None)
         if axis is None:
             axis, length = 0, 1
-        indices = self.numbers.integers(0, 2**bits, [size // length if i == axis else size for i, size in enumerate(shape)])
+        indices = self.numbers.integers(
+            0, 2**bits, [size // length if i == axis else size for i, size in enumerate(shape)]
+        )
         counts = self.block_counts(indices.shape)
         table, entries = self.floats(self.numbers.normal(size=[*counts, 2**bits, length]))
         blocks = spread(np.arange(np.prod(counts)).reshape(counts), indices.shape)
         vectors = entries.reshape(-1, 2**bits, length)[blocks, indices]
         packed = self.packed(indices, f"uint{bits}")
-        value = self.op("constexpr_lut_to_dense", shape, indices=packed, lut=table, vector_axis=axis if length > 1 else None)
+        value = self.op(
+            "constexpr_lut_to_dense", shape, indices=packed, lut=table, vector_axis=axis if length > 1 else None
+        )
         return value, np.moveaxis(vectors, -1, axis + 1).reshape(shape)
 
     def sparse(self, shape):

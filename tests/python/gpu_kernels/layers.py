@@ -13,7 +13,11 @@ ACTIVATIONS = [
     ("sigmoid", {}, lambda y: (1 + np.tanh(y / 2)) / 2),
     ("silu", {}, lambda y: y * (1 + np.tanh(y / 2)) / 2),
     ("gelu", {"mode": "EXACT"}, lambda y: y * (1 + erf(y / math.sqrt(2))) / 2),
-    ("gelu", {"mode": "TANH_APPROXIMATION"}, lambda y: y * (1 + np.tanh(math.sqrt(2 / math.pi) * (y + 0.044715 * y**3))) / 2),
+    (
+        "gelu",
+        {"mode": "TANH_APPROXIMATION"},
+        lambda y: y * (1 + np.tanh(math.sqrt(2 / math.pi) * (y + 0.044715 * y**3))) / 2,
+    ),
 ]
 
 
@@ -48,7 +52,9 @@ def matmul(cases, rows, columns, depth, may_transpose=True):
     batches = cases.rng.choice([([], []), ([2], []), ([2, 1], [3]), ([2, 3], [2, 3])])
     constant = cases.rng.choice([None, None, 1, 0 if may_transpose else 1])
     shapes = [rows, depth][:: -1 if flips[0] else 1], [depth, columns][:: -1 if flips[1] else 1]
-    (x, left), (y, right) = ((cases.any_weight if constant == i else cases.strided)(*batches[i], *shapes[i]) for i in (0, 1))
+    (x, left), (y, right) = (
+        (cases.any_weight if constant == i else cases.strided)(*batches[i], *shapes[i]) for i in (0, 1)
+    )
     exact = (left.swapaxes(-1, -2) if flips[0] else left) @ (right.swapaxes(-1, -2) if flips[1] else right)
     cases.expect(cases.op("matmul", exact.shape, x=x, y=y, transpose_x=flips[0], transpose_y=flips[1]), exact)
 
@@ -63,17 +69,27 @@ def conv(cases, groups, inputs, outputs, is_transposed=False, least_taps=1):
     rng = cases.rng
     rank = cases.in_turn(1, 2, 2, 3)
     sizes = [rng.randint(*{1: (30, 90), 2: (9, 14), 3: (7, 8)}[rank]) for _ in range(rank)]
-    taps, strides, dilations = ([rng.choice(some) for _ in sizes] for some in ([least_taps, 2, 3], [1, 1, 2], [1, 1, 2]))
+    taps, strides, dilations = (
+        [rng.choice(some) for _ in sizes] for some in ([least_taps, 2, 3], [1, 1, 2], [1, 1, 2])
+    )
     pads = [rng.choice([0, 1, 2]) for _ in range(2 * rank)]
     spans = [(tap - 1) * dilation + 1 for tap, dilation in zip(taps, dilations, strict=True)]
     x, images = cases.random(rng.choice([1, 2]), groups * inputs, *sizes)
-    weight, weights = cases.any_weight(*([groups * inputs, outputs] if is_transposed else [groups * outputs, inputs]), *taps)
+    weight, weights = cases.any_weight(
+        *([groups * inputs, outputs] if is_transposed else [groups * outputs, inputs]), *taps
+    )
     bias, biases = cases.floats(cases.numbers.normal(size=groups * outputs))
     images = images.reshape(-1, groups, inputs, *sizes)
     weights = weights.reshape(groups, -1, *weights.shape[1:])
 
     def window(tap, counts):
-        return (..., *(slice(t * d, t * d + (n - 1) * s + 1, s) for t, d, n, s in zip(tap, dilations, counts, strides, strict=True)))
+        return (
+            ...,
+            *(
+                slice(t * d, t * d + (n - 1) * s + 1, s)
+                for t, d, n, s in zip(tap, dilations, counts, strides, strict=True)
+            ),
+        )
 
     if is_transposed:
         full = [(size - 1) * stride + span for size, stride, span in zip(sizes, strides, spans, strict=True)]
@@ -83,8 +99,13 @@ def conv(cases, groups, inputs, outputs, is_transposed=False, least_taps=1):
         exact = exact[(..., *(slice(pads[2 * i], size - pads[2 * i + 1]) for i, size in enumerate(full)))]
     else:
         padded = np.pad(images, [(0, 0)] * 3 + np.reshape(pads, (-1, 2)).tolist())
-        counts = [(size - span) // stride + 1 for size, span, stride in zip(padded.shape[3:], spans, strides, strict=True)]
-        exact = sum(np.einsum("ngi...,goi->ngo...", padded[window(tap, counts)], weights[(..., *tap)]) for tap in np.ndindex(*taps))
+        counts = [
+            (size - span) // stride + 1 for size, span, stride in zip(padded.shape[3:], spans, strides, strict=True)
+        ]
+        exact = sum(
+            np.einsum("ngi...,goi->ngo...", padded[window(tap, counts)], weights[(..., *tap)])
+            for tap in np.ndindex(*taps)
+        )
     exact = exact.reshape(len(images), -1, *exact.shape[3:]) + biases.reshape(-1, *[1] * rank)
     settings = {"strides": strides, "dilations": dilations, "groups": groups, "pad_type": "custom", "pad": pads}
     y = cases.op("conv_transpose" if is_transposed else "conv", exact.shape, x=x, weight=weight, bias=bias, **settings)

@@ -6,7 +6,10 @@ from .layers import ACTIVATIONS, erf
 
 FUNCTIONS = [
     *ACTIVATIONS,
-    *((kind, {}, function) for kind, function in {"tanh": np.tanh, "sin": np.sin, "cos": np.cos, "atan": np.arctan, "erf": erf}.items()),
+    *(
+        (kind, {}, function)
+        for kind, function in {"tanh": np.tanh, "sin": np.sin, "cos": np.cos, "atan": np.arctan, "erf": erf}.items()
+    ),
     ("softplus", {}, lambda x: np.logaddexp(x, 0)),
     ("abs", {}, np.abs),
 ]
@@ -86,7 +89,9 @@ def reduce(cases):
         return cases.expect(cases.op(f"reduce_{kind}", exact.shape, x=x, axes=list(axes)), exact)
     if kind == "integers":
         x, values = cases.array(cases.numbers.integers(-50, 50, x.shape), "int32")
-        return cases.expect(cases.op("reduce_sum", values.sum(axes).shape, "int32", x=x, axes=list(axes)), values.sum(axes))
+        return cases.expect(
+            cases.op("reduce_sum", values.sum(axes).shape, "int32", x=x, axes=list(axes)), values.sum(axes)
+        )
     # Rounding makes ties, of which the first must win.
     x, values = cases.array(values.round())
     exact = getattr(np, kind)(values, axes[0])
@@ -102,7 +107,9 @@ def normalize(cases):
     x, values, axes = slices(cases)
     is_instance = x.rank == 4
     shape = [size if (axis == 1 if is_instance else axis in axes) else 1 for axis, size in enumerate(x.shape)]
-    (gamma, gammas), (beta, betas) = (cases.floats(cases.numbers.normal(size=[n for n in shape if n > 1])) for _ in range(2))
+    (gamma, gammas), (beta, betas) = (
+        cases.floats(cases.numbers.normal(size=[n for n in shape if n > 1])) for _ in range(2)
+    )
     exact = (values - values.mean(axes, keepdims=True)) / np.sqrt(values.var(axes, keepdims=True) + 0.125)
     settings = {"gamma": gamma, "beta": beta, "epsilon": 0.125, "axes": None if is_instance else list(axes)}
     y = cases.same("instance_norm" if is_instance else "layer_norm", x, **settings)
@@ -113,7 +120,9 @@ def pool(cases):
     rng = cases.rng
     rank, kind = cases.in_turn(1, 2, 3), cases.in_turn("max", "avg", "avg without pad", "l2")
     x, values = cases.random(2, 3, *(rng.randint(4, 9) for _ in range(rank)))
-    windows, strides, pads = ([rng.choice(some) for _ in range(n)] for some, n in (([2, 3], rank), ([1, 2], rank), ([0, 1], 2 * rank)))
+    windows, strides, pads = (
+        [rng.choice(some) for _ in range(n)] for some, n in (([2, 3], rank), ([1, 2], rank), ([0, 1], 2 * rank))
+    )
     padded = np.pad(values, [(0, 0)] * 2 + np.reshape(pads, (-1, 2)).tolist(), constant_values=np.nan)
     views = np.lib.stride_tricks.sliding_window_view(padded, windows, range(2, x.rank))
     views = views[(slice(None), slice(None), *(slice(None, None, stride) for stride in strides))]
@@ -125,7 +134,9 @@ def pool(cases):
         "l2": np.sqrt(np.nansum(views**2, -1)),
     }[kind]
     settings = {"kernel_sizes": windows, "strides": strides, "pad_type": "custom", "pad": pads}
-    y = cases.op(f"{kind.split()[0]}_pool", exact.shape, x=x, exclude_padding_from_average=" " in kind or None, **settings)
+    y = cases.op(
+        f"{kind.split()[0]}_pool", exact.shape, x=x, exclude_padding_from_average=" " in kind or None, **settings
+    )
     cases.expect(y, exact)
 
 
@@ -135,10 +146,22 @@ def resize(cases):
     sizes = [size * 3 if mode == "nearest" else cases.rng.randint(2, 20) for size in x.shape[2:]]
     for axis, size in zip((2, 3), sizes, strict=True):
         old, steps = exact.shape[axis], np.arange(size)
-        positions = {"UNALIGN_CORNERS": (steps + 0.5) * old / size - 0.5, "STRICT_ALIGN_CORNERS": np.linspace(0, old - 1, size)}
-        exact = np.apply_along_axis(lambda row, at: np.interp(at, np.arange(len(row)), row), axis, exact, positions.get(mode, steps // 3))
+        positions = {
+            "UNALIGN_CORNERS": (steps + 0.5) * old / size - 0.5,
+            "STRICT_ALIGN_CORNERS": np.linspace(0, old - 1, size),
+        }
+        exact = np.apply_along_axis(
+            lambda row, at: np.interp(at, np.arange(len(row)), row), axis, exact, positions.get(mode, steps // 3)
+        )
     if mode == "nearest":
         y = cases.op("upsample_nearest_neighbor", exact.shape, x=x, scale_factor_height=3, scale_factor_width=3)
     else:
-        y = cases.op("resize_bilinear", exact.shape, x=x, target_size_height=sizes[0], target_size_width=sizes[1], sampling_mode=mode)
+        y = cases.op(
+            "resize_bilinear",
+            exact.shape,
+            x=x,
+            target_size_height=sizes[0],
+            target_size_width=sizes[1],
+            sampling_mode=mode,
+        )
     cases.expect(y, exact)
