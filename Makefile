@@ -197,6 +197,15 @@ bench-speech: all models
 	@scripts/install_packages.sh espeak-ng ffmpeg time
 	$(TORCH_ENV)/bin/python -m bench.speech --build $(BUILD) --models $(MODELS) batch
 
+# Checks the results on a GPU, and times them beside PyTorch. A machine with a GPU often has no network, so this builds
+# only if it finds no command, and never installs PyTorch. MILRUN names a command, such as bin/milrun of the tarball.
+# GPU_PYTHON needs NumPy and PyTorch with CUDA. BENCH takes the options of `python -m bench.gpu`.
+MILRUN ?= $(or $(wildcard $(BUILD)/milrun),$(shell command -v milrun))
+GPU_PYTHON ?= $(PYTHON)
+.PHONY: bench-gpu
+bench-gpu: $(if $(MILRUN),,all)
+	$(GPU_PYTHON) -m bench.gpu --milrun $(or $(MILRUN),$(BUILD)) --cases $(CASES) $(BENCH)
+
 # Checks that time and memory grow in proportion to the work, in about two minutes. See docs/verification.md.
 .PHONY: bench-scaling
 bench-scaling: all
