@@ -19,8 +19,11 @@ from pathlib import Path
 from bench.gpu.cases import NAMES, Case, affordable_jobs, is_made, make_case
 from bench.gpu.command import CommandError, Milrun
 from bench.gpu.measure import Peer, Result, check_milrun, time_milrun, time_peer
-from bench.gpu.report import floor, report
+from bench.gpu.report import floor, report, row
 from bench.page import ROOT, machine
+
+# One process that hangs must leave time for the others. A trial on a software device needs far longer.
+CUDA_TIMEOUT = 180
 
 
 def parse_arguments(words: Sequence[str] | None) -> argparse.Namespace:
@@ -35,6 +38,7 @@ def parse_arguments(words: Sequence[str] | None) -> argparse.Namespace:
     add("--only", nargs="+", default=NAMES, choices=NAMES, metavar="NAME", help=f"some of {', '.join(NAMES)}")
     add("--seconds", type=float, default=2, help="how long to time each side (default: 2); 0 times one call")
     add("--jobs", type=int, default=affordable_jobs(), help="cases to make or check at once (default: what fits)")
+    add("--timeout", type=float, help=f"seconds for one process (default: {CUDA_TIMEOUT} with CUDA, or else no limit)")
     add("--json", type=Path, metavar="FILE", help="also write every figure there")
     args = parser.parse_args(words)
 
@@ -57,7 +61,8 @@ def progress(text: str) -> None:
 
 def main(words: Sequence[str] | None = None) -> int:
     args = parse_arguments(words)
-    milrun, peer = Milrun(args.milrun, args.device), Peer(args.torch_device, args.torch_dtype)
+    timeout = args.timeout or (CUDA_TIMEOUT if args.torch_device.startswith("cuda") else None)
+    milrun, peer = Milrun(args.milrun, args.device, timeout), Peer(args.torch_device, args.torch_dtype, timeout)
     results = {name: Result() for name in NAMES if name in args.only}
     phase_seconds: dict[str, float] = {}
 
@@ -86,8 +91,11 @@ def main(words: Sequence[str] | None = None) -> int:
     def time_both(name: str) -> None:
         try:
             time_milrun(milrun, cases[name], results[name], args.seconds)
-        finally:
-            time_peer(peer, cases[name], results[name], args.seconds)
+        except CommandError as error:
+            results[name].failures.append(str(error))
+        time_peer(peer, cases[name], results[name], args.seconds)
+        # A run that is cut short still leaves these.
+        progress(f"  {' | '.join(row(name, results[name]))}")
 
     with phase("In all"):
         with phase("Opening the devices"):

@@ -31,15 +31,20 @@ class CommandError(Exception):
         self.output = output
 
 
-def output_of(*words: Word, environment: Mapping[str, str] | None = None) -> str:
+def output_of(*words: Word, environment: Mapping[str, str] | None = None, timeout: float | None = None) -> str:
     """The program runs in the checkout, so give it absolute paths."""
+    command = " ".join(map(str, words))
     try:
-        done = subprocess.run(words, capture_output=True, text=True, cwd=ROOT, env=environment)
+        done = subprocess.run(words, capture_output=True, text=True, cwd=ROOT, env=environment, timeout=timeout)
+    except subprocess.TimeoutExpired as error:
+        raise CommandError(
+            f"{command} took over {timeout:g} s; see --timeout", (error.stdout or b"").decode()
+        ) from error
     except OSError as error:
         raise CommandError(f"cannot run {words[0]}: {error.strerror}") from error
     if done.returncode != 0:
         said = "\n".join(done.stderr.strip().splitlines()[-12:])
-        raise CommandError(f"{' '.join(map(str, words))} ended with status {done.returncode}:\n{said}", done.stdout)
+        raise CommandError(f"{command} ended with status {done.returncode}:\n{said}", done.stdout)
     return done.stdout
 
 
@@ -47,18 +52,20 @@ def output_of(*words: Word, environment: Mapping[str, str] | None = None) -> str
 class Milrun:
     path: Path
     device: str
+    timeout: float | None = None
+
+    def output(self, verb: str, model: Path, *options: Word) -> str:
+        return output_of(self.path, verb, model, "--device", self.device, *options, timeout=self.timeout)
 
     def run(self, model: Path, *options: Word) -> Arrays:
         with TemporaryDirectory() as folder:
-            output_of(self.path, "run", model, "--device", self.device, *options, "-o", folder)
+            self.output("run", model, *options, "-o", folder)
             return {file.stem: np.load(file) for file in Path(folder).glob("*.npy")}
 
     def bench(self, model: Path, *options: Word, seconds: float = 0) -> Figures:
         """With no seconds, it times one call."""
         length = f"--seconds={seconds}" if seconds else "--runs=1"
-        return dict(
-            json.loads(output_of(self.path, "bench", model, "--device", self.device, *options, length, "--json"))
-        )
+        return dict(json.loads(self.output("bench", model, *options, length, "--json")))
 
     def describe(self) -> str:
         """It opens the device, so that a missing driver shows before minutes go into making the cases."""

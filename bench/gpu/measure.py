@@ -31,11 +31,11 @@ class Result:
 class Peer:
     device: str
     dtype: str
+    timeout: float | None = None
 
     def output(self, *options: Word) -> str:
-        return output_of(
-            sys.executable, "-m", "bench.gpu.peer", "--device", self.device, "--dtype", self.dtype, *options
-        )
+        command = [sys.executable, "-m", "bench.gpu.peer", "--device", self.device, "--dtype", self.dtype]
+        return output_of(*command, *options, timeout=self.timeout)
 
 
 def check_milrun(milrun: Milrun, case: Case, result: Result) -> None:

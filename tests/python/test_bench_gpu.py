@@ -12,7 +12,7 @@ from bench.gpu import __main__ as benchmark
 from bench.gpu import measure
 from bench.gpu.accuracy import snr_db
 from bench.gpu.cases import Case
-from bench.gpu.command import CommandError, Milrun
+from bench.gpu.command import CommandError, Milrun, output_of
 from bench.gpu.measure import Peer, Result, check_milrun, time_peer
 from bench.gpu.report import floor, goals, row
 from scripts.trained.case import load_calls, save_calls
@@ -216,8 +216,13 @@ def test_an_unusable_result_is_not_accurate(got):
     assert snr_db({"y": np.ones(2)}, got) < 0
 
 
+def test_a_process_that_hangs_is_ended():
+    with pytest.raises(CommandError, match=r"took over 0\.1 s"):
+        output_of("sleep", "600", timeout=0.1)
+
+
 def test_a_failed_capture_is_only_reported(case, monkeypatch):
-    def fail_after_eager_calls(*words):
+    def fail_after_eager_calls(*words, timeout):
         raise CommandError("the capture was invalidated", json.dumps({"median_ms": 2.0, "snr_db": 60}))
 
     monkeypatch.setattr(measure, "output_of", fail_after_eager_calls)
