@@ -4,10 +4,14 @@ import os
 import sys
 from pathlib import Path
 
+import newer_libstdcxx  # noqa: F401
+
+# isort: split
 import numpy as np
 import pytest
 
 import gpus
+import milrun
 from support import ROOT, run
 
 
@@ -19,16 +23,20 @@ def pytest_addoption(parser):
     parser.addoption("--gpu", help="a real device for the tests of the GPU back end, in place of lavapipe")
 
 
-@pytest.fixture(scope="session")
-def gpu(request, tmp_path_factory):
+@pytest.fixture
+def gpu(request, monkeypatch, tmp_path_factory):
     """The name of the device to test. It sets the environment for it, which commands inherit."""
     if real := request.config.getoption("gpu"):
         return real
-    os.environ.update(gpus.lavapipe_environment() | gpus.validation_environment(tmp_path_factory.mktemp("layer")))
+    layer = gpus.validation_environment(tmp_path_factory.mktemp("layer"))
+    for name, value in (gpus.lavapipe_environment() | layer).items():
+        monkeypatch.setenv(name, value)
+    milrun.devices()
+    assert "libVkLayer_khronos_validation" in Path("/proc/self/maps").read_text(), "the validation layer did not load"
     return "vulkan:0"
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture
 def matrix_units(gpu):
     """The same device, if it has cooperative matrices."""
     if not gpus.has_matrix_units(gpu):
@@ -89,7 +97,6 @@ def model_in_form(request, small_model):
 @pytest.fixture
 def recording(request):
     """30 s of sound at 16 kHz: real speech if the test has a reference program, and otherwise tones that wander."""
-    import milrun
     from small_models import GENERATORS
 
     if request.node.callspec.params["model_in_form"] not in GENERATORS:
@@ -115,8 +122,6 @@ def converted(request):
 def ct():
     """coremltools, patched."""
     import coremltools
-
-    import milrun
 
     milrun.patch_coremltools()
     return coremltools

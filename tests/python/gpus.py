@@ -1,16 +1,16 @@
 """The Vulkan device that the tests use: Mesa's lavapipe, under the validation layer."""
 
 import json
-import os
 import re
 from pathlib import Path
 
 import _milrun
 import milrun
-from support import MILRUN, ROOT, run
+import newer_libstdcxx
+from support import MILRUN, run
 
 # `make test` installs conda-forge's lavapipe if it has micromamba, and else the system's.
-PREFIXES = [Path(os.environ.get("VULKAN_ENV", ROOT / ".cache/vulkan")), Path("/usr")]
+PREFIXES = [newer_libstdcxx.VULKAN_ENV, Path("/usr")]
 
 
 def first_installed(pattern):
@@ -37,7 +37,7 @@ def validation_environment(folder):
         "khronos_validation.report_flags = error,warn\n"
         "khronos_validation.validate_sync = true\n"
     )
-    return {
+    return newer_libstdcxx.ENVIRONMENT | {
         "VK_LAYER_PATH": str(folder),
         "VK_LAYER_SETTINGS_PATH": str(folder),
         "VK_INSTANCE_LAYERS": manifest["layer"]["name"],

@@ -84,7 +84,7 @@ def test_matrix_units_keep_each_channel_as_accurate_as_fp16(request, matrix_unit
 
 def agree_on_random_inputs(path, gpu, **options):
     def results(device):
-        model = milrun.Model(path, device=device, **options)
+        model = milrun.Model(path, device=device, **({"precision": "fp32"} if device == "cpu" else {}) | options)
         numbers, state = np.random.default_rng(0), model.make_state()
         inputs = {
             name: numbers.normal(size=feature.shape)
@@ -96,9 +96,12 @@ def agree_on_random_inputs(path, gpu, **options):
 
     got = results(gpu)
     for name, expected in results("cpu").items():
-        np.testing.assert_allclose(
-            got[name].astype(float), expected.astype(float), 2e-3, 1e-4, err_msg=f"{name}, {options}"
-        )
+        if isinstance(expected, np.ndarray):
+            np.testing.assert_allclose(
+                got[name].astype(float), expected.astype(float), 2e-3, 1e-4, err_msg=f"{name}, {options}"
+            )
+        else:
+            assert got[name] == (pytest.approx(expected, 2e-3) if isinstance(expected, dict) else expected)
 
 
 def test_every_op_agrees_with_the_cpu(gpu, tmp_path):
@@ -137,8 +140,12 @@ def test_functions_agree_with_the_cpu_over_the_whole_range(gpu, tmp_path, kinds,
     x, y = np.float32(np.concatenate([np.reshape(np.meshgrid(SPECIAL, SPECIAL), (2, -1)), spread], 1))
     path = write_program(tmp_path, all_of(kinds, operands, "fp32", len(x)))
     got, expected = (milrun.Model(path, device=device).predict({"x": x, "y": y}) for device in (gpu, "cpu"))
+    # A GPU may flush subnormal results to zero, and the floor of a negative one is then not -1.
+    with np.errstate(all="ignore"):
+        is_flushed = (x / y < 0) & (x / y > -np.finfo(np.float32).tiny)
     for name in expected:
-        # A GPU may flush subnormal results to zero.
+        if name == "floor_div_y":
+            got[name][is_flushed] = expected[name][is_flushed]
         np.testing.assert_allclose(got[name], expected[name], 3e-5, 1e-35, err_msg=name)
 
 
@@ -154,8 +161,10 @@ def test_matrix_units_do_not_overflow_beyond_fp16(matrix_units, tmp_path):
     """One row of each operand is huge. The other rows must keep their digits, so one scale for a tensor would not do."""
     path = write_program(tmp_path, """
     func main<ios18>(tensor<fp32, [1, 40, 48]> x, tensor<fp32, [1, 40, 48]> y) {
-        tensor<fp16, [1, 40, 48]> a = cast(x = x, dtype = string("fp16"));
-        tensor<fp16, [1, 40, 48]> b = cast(x = y, dtype = string("fp16"));
+        tensor<fp16, [1, 40, 48]> narrow_x = cast(x = x, dtype = string("fp16"));
+        tensor<fp16, [1, 40, 48]> narrow_y = cast(x = y, dtype = string("fp16"));
+        tensor<fp16, [1, 40, 48]> a = mul(x = narrow_x, y = fp16(-1));
+        tensor<fp16, [1, 40, 48]> b = mul(x = narrow_y, y = fp16(-1));
         tensor<fp16, [1, 40, 48]> small = tanh(x = a);
         tensor<fp16, [1, 40, 40]> products = matmul(x = a, y = b, transpose_y = bool(true));
         tensor<fp16, [1, 40, 48]> means = scaled_dot_product_attention(query = small, key = small, value = b);

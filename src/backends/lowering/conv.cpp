@@ -44,7 +44,7 @@ MatmulProblem factors_of(StepBuilder& builder, const ops::Call& call, int64_t gr
   const ops::Operand& x = call.tensor("x");
   const ops::Operand& weight = call.tensor("weight");
   MatmulProblem problem{.a = by_group(builder, builder.operand(x), groups),
-                        .may_narrow = may_narrow(call, {&x, &weight, &result})};
+                        .may_narrow = may_narrow(call, {&weight, &result})};
   problem.b = stored_factor(builder, weight, problem);
   return problem;
 }

@@ -32,7 +32,8 @@ struct MatmulProblem {
   bool may_narrow = false;
 };
 
-/// Whether the call's declared types round these operands to fp16, and its precision allows that.
+/// Whether the call's declared types round these operands to fp16, and its precision allows that. A layer's
+/// result stands for its input, which had the same type before the passes dropped the casts between floats.
 bool may_narrow(const ops::Call& call, std::initializer_list<const ops::Operand*> operands);
 
 /// Sets `problem.weight` if the operand is a constant, and returns the operand in either case.

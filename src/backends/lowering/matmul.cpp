@@ -40,8 +40,7 @@ void lower_linear(StepBuilder& builder, const ops::Call& call, ops::Operands res
   const auto as_matrices = [](const TensorRef& tensor) {
     return tensor.rank() == 1 ? with_unit_axis(tensor, 0) : tensor;
   };
-  MatmulProblem problem{.a = as_matrices(builder.operand(x)),
-                        .may_narrow = may_narrow(call, {&x, &weight, &results[0]})};
+  MatmulProblem problem{.a = as_matrices(builder.operand(x)), .may_narrow = may_narrow(call, {&weight, &results[0]})};
   LayerEnd& end = problem.end;
   end.result = as_matrices(builder.result(results[0]));
   problem.b = in_batch_of(end.result, stored_factor(builder, weight, problem));

@@ -165,7 +165,7 @@ float power(float x, float y) {
     return y < 0.0 ? divide(1.0, result) : result;
   }
   if (x < 0.0 && !is_whole && is_finite(x)) return NAN;
-  float size = y == 0.5 ? square_root(abs(x)) : power_of_two(y * 1.44269504 * logarithm(abs(x)));
+  float size = y == 0.5 ? square_root(abs(x)) : x == -1.0 ? 1.0 : power_of_two(y * (1.44269504 * logarithm(abs(x))));
   bool is_odd = is_whole && abs(y) < 16777216.0 && (int(y) & 1) != 0;
   return is_odd ? with_sign(size, x) : size;
 }

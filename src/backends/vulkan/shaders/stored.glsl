@@ -40,7 +40,7 @@ uint bits_from(uint i) {
   return bits;
 }
 
-uvec4 four_fields(uint bits) { return uvec4(bits) >> uvec4(0, 1, 2, 3) * BITS & ((1u << BITS) - 1u); }
+uvec4 four_fields(uint bits) { return uvec4(bits) >> uvec4(0, BITS, 2 * BITS, 3 * BITS) & ((1u << BITS) - 1u); }
 
 vec4 as_levels(uvec4 fields) {
   return STORAGE == Storage_Signed ? vec4(ivec4(fields << (32 - BITS)) >> (32 - BITS)) : vec4(fields);
