@@ -52,15 +52,6 @@ size_t choose_device(std::string_view name, const std::vector<DeviceInfo>& devic
   return best - devices.begin();
 }
 
-bool is_usable(const backends::Gpu& gpu) {
-  try {
-    gpu.device().check_usable();
-    return true;
-  } catch (const Error&) {
-    return false;
-  }
-}
-
 }  // namespace
 
 std::string_view to_string(DeviceInfo::Kind kind) {
@@ -95,7 +86,7 @@ std::shared_ptr<backends::Gpu> backends::open_gpu(std::string_view name) {
   static std::mutex mutex;
   const std::scoped_lock lock(mutex);
   std::shared_ptr<Gpu>& gpu = open[index];
-  if (!gpu || !is_usable(*gpu))
+  if (!gpu || !gpu->is_usable())
     gpu = std::make_shared<Gpu>(vulkan::open_device(vulkan::Instance::get().adapters[index]));
   return gpu;
 }

@@ -46,8 +46,11 @@ void UndoLog::roll_back() noexcept {
   std::erase_if(entries_, [&](const Entry& entry) { return !stream_.has_completed(entry.launches); });
   try {
     stream_.discard();
-    for (auto entry = entries_.rbegin(); entry != entries_.rend(); ++entry) copy(*entry, true, 0);
-    stream_.run({});
+    // One launch at a time fits in the buffers that the stream has, so this works even if memory is full.
+    for (auto entry = entries_.rbegin(); entry != entries_.rend(); ++entry) {
+      copy(*entry, true, 0);
+      stream_.run({});
+    }
   } catch (...) {
     for (const Entry& entry : entries_) {
       if (entry.state->is_mirror_newer()) {

@@ -22,6 +22,6 @@ void round_decisions(ir::Function& function);
 
 // precision_modes.cpp
 void keep_input_matmuls_fp32(ir::Function& function);
-void round_dequantized(ir::Function& function, std::string_view source);
+void round_dequantized(ir::Function& function, std::string_view source, bool is_for_gpu);
 
 }  // namespace milrun::passes

@@ -87,7 +87,7 @@ void run_pipeline(ir::Function& function, std::string_view source, const Pipelin
     });
   }
 
-  if (precision == Precision::kFp16) round_dequantized(function, source);
+  if (precision == Precision::kFp16) round_dequantized(function, source, options.is_for_gpu);
   budget_copies(function, source, budget, precision);
 }
 

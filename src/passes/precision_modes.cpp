@@ -107,16 +107,27 @@ void keep_input_matmuls_fp32(ir::Function& function) {
 
 // round_dequantized: op(quantized weight) -> op(decode(quantized weight)), in fp16 mode. Kernels dequantize in fp32 as
 // they read, while the program declares the dequantized weights as fp16. As the result of a step of their own, they are
-// rounded like any other.
+// rounded like any other. A GPU's matmuls round a weight as they read it, so that it takes no memory for its elements.
 
-void round_dequantized(ir::Function& function, std::string_view source) {
-  Graph::edit_blocks(function, source, [](Graph& graph) {
+namespace {
+
+/// The operand of a matmul or a convolution that a GPU reads in its stored form, if it is a constant.
+std::string_view stored_factor(const Graph& graph, const Op& op) {
+  if (op.kind == "matmul") return graph.constant(op.arg("y")) != nullptr ? "y" : "x";
+  return ops::has_trait(op, ops::kMatmul) ? "weight" : "";
+}
+
+}  // namespace
+
+void round_dequantized(ir::Function& function, std::string_view source, bool is_for_gpu) {
+  Graph::edit_blocks(function, source, [&](Graph& graph) {
     graph.for_each_op([&](const Op& op) {
       // A gather's result is rounded anyway, so its table need not be decoded.
       if (ops::has_trait(op, ops::kGather)) return;
       std::vector<ir::Arg> args = op.args;
       bool changed = false;
       for (ir::Arg& arg : args) {
+        if (is_for_gpu && arg.name == stored_factor(graph, op)) continue;
         for (ValueId& id : arg.values) {
           if (!is_dequantized(graph.constant(id))) continue;
           id = graph.add_op(op, "decode", {{"x", {id}}}, graph.type(id));

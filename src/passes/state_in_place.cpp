@@ -107,14 +107,16 @@ void write_state_in_place(Graph& graph) {
 
 namespace {
 
-/// Whether the op is a view whose rows are parts of its operand's rows, which the runtime never has to copy.
+/// Whether the op is a view whose rows are parts of its operand's rows, in their order, which the runtime never has to
+/// copy.
 bool keeps_rows(const Graph& graph, const Op& op) {
   if (op.kind != "slice_by_index" && op.kind != "slice_by_size") return false;
   const auto ends_in = [&](std::string_view name, int32_t wanted) {
     const auto values = graph.ints(op.arg(name));
     return op.arg(name) == kNoValue || (values && !values->empty() && values->back() == wanted);
   };
-  return ends_in("stride", 1) && ends_in("squeeze_mask", 0);
+  const auto strides = graph.ints(op.arg("stride"));
+  return ends_in("stride", 1) && ends_in("squeeze_mask", 0) && (!strides || std::ranges::min(*strides) > 0);
 }
 
 class StateWindows {

@@ -1,5 +1,7 @@
 #include "runtime/bound_inputs.h"
 
+#include "core/buffer.h"
+#include "kernels/convert.h"
 #include "passes/split_fixed.h"
 
 namespace milrun::runtime {
@@ -63,8 +65,10 @@ BoundInputs::BoundInputs(const BindableFunction& function, TensorMap inputs)
   const auto& gpu = function.plan().gpu;
   if (!gpu) return;
   for (const Tensor& tensor : derived_) {
-    const std::span bytes(static_cast<const std::byte*>(tensor.data()), tensor.size() * sizeof(Word));
-    uploaded_.push_back(bits_of(tensor.dtype()) == 32 ? gpu->upload(bytes) : nullptr);
+    const size_t bytes = tensor.size() * sizeof(Word);
+    const Buffer words(bytes);
+    kernels::widen(tensor.dtype(), tensor.data(), 0, tensor.size(), words.data());
+    uploaded_.push_back(gpu->upload({words.data(), bytes}));
   }
 }
 

@@ -59,7 +59,9 @@ std::set<std::shared_ptr<const FileMapping>> weight_files_of(const ir::Function&
 bool is_optimized(const Options& options) { return options.optimize && options.precision != Precision::kFp16; }
 
 Precision precision_of(const Options& options) {
-  return options.optimize || options.precision == Precision::kFp16 ? options.precision : Precision::kFp32;
+  if (!options.optimize && options.precision != Precision::kFp16) return Precision::kFp32;
+  // A GPU has no int8 kernels, so it would give up digits for nothing.
+  return options.precision == Precision::kInt8 && options.device != "cpu" ? Precision::kAuto : options.precision;
 }
 
 ir::Function lower(ir::Function function, std::string_view source, const Options& options, passes::CopyBudget& budget,

@@ -43,6 +43,7 @@ Route health_route(const std::string& probe) {
 Service::Service(const Settings& settings)
     : settings_(settings),
       catalog_(settings),
+      gpu_(backends::open_gpu(settings.options.device)),
       sequences_(settings.max_sequences, settings.sequence_timeout),
       queue_(worker_count(settings), settings.max_queue) {}
 
@@ -60,6 +61,9 @@ void Service::admit(const Request& request, bool is_accepted, Route& route) {
   }
   const bool outlasts_draining = route.name == "metrics" || (is_probe && path[2] == "live");
   if (!is_accepted && !outlasts_draining) refuse(kUnavailable, "the server is shutting down");
+  // The models on a lost GPU fail every request, so the probes must ask for a restart.
+  if (is_probe && gpu_ && !gpu_->is_usable())
+    refuse(kUnavailable, "the device {} was lost; restart the server", gpu_->device().info().id);
 }
 
 Route Service::find_route(const std::vector<std::string>& path) {

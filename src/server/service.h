@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "backends/devices.h"
 #include "server/base/catalog.h"
 #include "server/base/http.h"
 #include "server/base/settings.h"
@@ -57,6 +58,7 @@ class Service {
 
   const Settings& settings_;
   const Catalog catalog_;
+  const std::shared_ptr<const backends::Gpu> gpu_;  ///< That of the models, or null.
   Sequences sequences_;
   Metrics metrics_;
   size_t held_bytes_ = 0;

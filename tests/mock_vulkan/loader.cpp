@@ -2,6 +2,8 @@
 // does what a real GPU may do and lavapipe never does: it fails, and it reorders dispatches that no barrier separates.
 //
 //   MOCK_VULKAN_DISCRETE      The device says that it is a discrete GPU.
+//   MOCK_VULKAN_SUBNORMALS    It says that it can keep fp16's subnormal numbers.
+//   MOCK_VULKAN_LOST          The device is lost as soon as it is given work.
 //   MOCK_VULKAN_REVERSE       The dispatches between two barriers run in reverse.
 //   MOCK_VULKAN_NO_BARRIERS   It also drops the barriers between dispatches.
 //   MOCK_VULKAN_NO_WORK       No dispatch runs, so a call takes only the CPU's part, and its results mean nothing.
@@ -91,6 +93,14 @@ void describe_as_discrete(VkPhysicalDevice device, VkPhysicalDeviceProperties* p
   properties->deviceType = VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU;
 }
 
+void claim_subnormals(VkPhysicalDevice device, VkPhysicalDeviceProperties2* properties) {
+  REAL(vkGetPhysicalDeviceProperties2)(device, properties);
+  for (auto* next = static_cast<VkBaseOutStructure*>(properties->pNext); next != nullptr; next = next->pNext) {
+    if (next->sType == VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_PROPERTIES)
+      reinterpret_cast<VkPhysicalDeviceVulkan12Properties*>(next)->shaderDenormPreserveFloat16 = VK_TRUE;
+  }
+}
+
 VkResult create_bare_device(VkPhysicalDevice physical, const VkDeviceCreateInfo* asked,
                             const VkAllocationCallbacks* allocator, VkDevice* device) {
   VkDeviceCreateInfo bare = *asked;
@@ -102,12 +112,14 @@ PFN_vkVoidFunction stand_in_for(std::string_view name) {
 #define REPLACE(function, replacement) \
   if (name == #function) return reinterpret_cast<PFN_vkVoidFunction>(static_cast<PFN_##function>(replacement))
 #define MAY_FAIL(function) REPLACE(function, [](auto... args) { return pass_or_fail(functions[#function], args...); })
+  if (is_set("MOCK_VULKAN_LOST")) REPLACE(vkQueueSubmit, [](auto...) { return VK_ERROR_DEVICE_LOST; });
   MAY_FAIL(vkAllocateMemory);
   MAY_FAIL(vkBeginCommandBuffer);
   MAY_FAIL(vkCreateComputePipelines);
   MAY_FAIL(vkQueueSubmit);
   MAY_FAIL(vkWaitSemaphores);
   if (is_set("MOCK_VULKAN_DISCRETE")) REPLACE(vkGetPhysicalDeviceProperties, describe_as_discrete);
+  if (is_set("MOCK_VULKAN_SUBNORMALS")) REPLACE(vkGetPhysicalDeviceProperties2, claim_subnormals);
   if (is_set("MOCK_VULKAN_NO_FEATURES")) REPLACE(vkCreateDevice, create_bare_device);
   if (is_set("MOCK_VULKAN_NO_WORK")) REPLACE(vkCmdDispatch, [](auto...) {});
   if (!is_set("MOCK_VULKAN_REVERSE")) return nullptr;

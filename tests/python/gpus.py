@@ -11,6 +11,7 @@ from support import MILRUN, run
 
 # `make test` installs conda-forge's lavapipe if it has micromamba, and else the system's.
 PREFIXES = [newer_libstdcxx.VULKAN_ENV, Path("/usr")]
+WITHOUT_LAYER = {"VK_INSTANCE_LAYERS": ""}
 
 
 def first_installed(pattern):

@@ -1,6 +1,5 @@
 """Whole programs on the GPU back end keep the precision promise, and agree with the CPU."""
 
-import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -9,8 +8,8 @@ import pytest
 
 import gpus
 import milrun
-from fuzzing.briefs import Brief, lines_of, op_lines
 from fuzzing.model_seeds import written_programs
+from gpu_agreement import agree_on_random_inputs
 from gpu_kernels import Cases
 from random_programs import generate, generate_image
 from small_models import GENERATORS
@@ -82,127 +81,15 @@ def test_matrix_units_keep_each_channel_as_accurate_as_fp16(request, matrix_unit
     assert in_another_process(code, count, tmp_path, matrix_units, env={"MILRUN_GPU_MATRIX": "1"}) == "checked\n"
 
 
-def agree_on_random_inputs(path, gpu, **options):
-    def results(device):
-        model = milrun.Model(path, device=device, **({"precision": "fp32"} if device == "cpu" else {}) | options)
-        numbers, state = np.random.default_rng(0), model.make_state()
-        inputs = {
-            name: numbers.normal(size=feature.shape)
-            if feature.dtype.startswith("fp")
-            else np.ones(feature.shape, np.int32)
-            for name, feature in model.inputs.items()
-        }
-        return model.predict(inputs, state) | {name: state.read(name) for name in state.names}
-
-    got = results(gpu)
-    for name, expected in results("cpu").items():
-        if isinstance(expected, np.ndarray):
-            np.testing.assert_allclose(
-                got[name].astype(float), expected.astype(float), 2e-3, 1e-4, err_msg=f"{name}, {options}"
-            )
-        else:
-            assert got[name] == (pytest.approx(expected, 2e-3) if isinstance(expected, dict) else expected)
-
-
-def test_every_op_agrees_with_the_cpu(gpu, tmp_path):
-    for line in [*op_lines(), *lines_of("stored.txt")]:
-        Brief(line).settled(tmp_path)
-        for options in ({}, {"precision": "fp16"}):
-            try:
-                agree_on_random_inputs(tmp_path / "model.mil", gpu, **options)
-            except (AssertionError, milrun.Error) as error:
-                pytest.fail(f"{line}: {error}")
+def test_every_op_agrees_with_the_cpu_with_its_dispatches_in_reverse(gpu, tmp_path):
+    code = "import sys, gpu_agreement; gpu_agreement.check_every_op(*sys.argv[1:]); print('checked')"
+    assert in_another_process(code, tmp_path, gpu, env=gpus.mock_environment("REVERSE")) == "checked\n"
 
 
 @pytest.mark.parametrize("number", range(len(written_programs())))
 def test_loops_branches_and_lists_agree_with_the_cpu(gpu, tmp_path, number):
     (tmp_path / "model.mil").write_text(written_programs()[number])
     agree_on_random_inputs(tmp_path / "model.mil", gpu)
-
-
-SPECIAL = [0.0, -0.0, 1, -1, 0.5, -0.5, 2.5, 3, -7, 10, 30, 1e-30, 1e-4, 20.5, -87.5, 88, 89, -110, 65519, 65521, 1e6]
-SPECIAL += [-3e9, 1e20, 3e38, np.inf, -np.inf, np.nan]
-UNARY = "abs acos asin atan atanh ceil cos cosh erf exp exp2 floor gelu inverse log round rsqrt sigmoid sign silu sin"
-UNARY += " sinh softplus softsign sqrt tan tanh"
-BINARY = "add floor_div maximum minimum mod mul pow real_div sub"
-
-
-def all_of(kinds, operands, dtype, count):
-    kind = f"tensor<{dtype}, [{count}]>"
-    body = "".join(f"{kind} {name}_y = {name}({operands});" for name in kinds.split())
-    return f"func main<ios18>({kind} x, {kind} y) {{ {body} }} -> ({', '.join(f'{name}_y' for name in kinds.split())});"
-
-
-@pytest.mark.parametrize(("kinds", "operands"), [(UNARY, "x = x"), (BINARY, "x = x, y = y")], ids=["unary", "binary"])
-def test_functions_agree_with_the_cpu_over_the_whole_range(gpu, tmp_path, kinds, operands):
-    numbers = np.random.default_rng(0)
-    spread = numbers.normal(size=(2, 3000)) * 10.0 ** numbers.integers(-3, 3, (2, 3000))
-    x, y = np.float32(np.concatenate([np.reshape(np.meshgrid(SPECIAL, SPECIAL), (2, -1)), spread], 1))
-    path = write_program(tmp_path, all_of(kinds, operands, "fp32", len(x)))
-    got, expected = (milrun.Model(path, device=device).predict({"x": x, "y": y}) for device in (gpu, "cpu"))
-    # A GPU may flush subnormal results to zero, and the floor of a negative one is then not -1.
-    with np.errstate(all="ignore"):
-        is_flushed = (x / y < 0) & (x / y > -np.finfo(np.float32).tiny)
-    for name in expected:
-        if name == "floor_div_y":
-            got[name][is_flushed] = expected[name][is_flushed]
-        np.testing.assert_allclose(got[name], expected[name], 3e-5, 1e-35, err_msg=name)
-
-
-def test_integer_ops_are_exact(gpu, tmp_path):
-    values = [0, 1, -1, 2, -3, 7, 31, 46341, 2**31 - 1, -(2**31)]
-    x, y = np.int32(np.reshape(np.meshgrid(values, values), (2, -1)))
-    path = write_program(tmp_path, all_of(BINARY, "x = x, y = y", "int32", len(x)))
-    got, expected = (milrun.Model(path, device=device).predict({"x": x, "y": y}) for device in (gpu, "cpu"))
-    np.testing.assert_equal(dict(got), dict(expected))
-
-
-def test_matrix_units_do_not_overflow_beyond_fp16(matrix_units, tmp_path):
-    """One row of each operand is huge. The other rows must keep their digits, so one scale for a tensor would not do."""
-    path = write_program(tmp_path, """
-    func main<ios18>(tensor<fp32, [1, 40, 48]> x, tensor<fp32, [1, 40, 48]> y) {
-        tensor<fp16, [1, 40, 48]> narrow_x = cast(x = x, dtype = string("fp16"));
-        tensor<fp16, [1, 40, 48]> narrow_y = cast(x = y, dtype = string("fp16"));
-        tensor<fp16, [1, 40, 48]> a = mul(x = narrow_x, y = fp16(-1));
-        tensor<fp16, [1, 40, 48]> b = mul(x = narrow_y, y = fp16(-1));
-        tensor<fp16, [1, 40, 48]> small = tanh(x = a);
-        tensor<fp16, [1, 40, 40]> products = matmul(x = a, y = b, transpose_y = bool(true));
-        tensor<fp16, [1, 40, 48]> means = scaled_dot_product_attention(query = small, key = small, value = b);
-        tensor<fp32, [1, 40, 40]> wide_products = cast(x = products, dtype = string("fp32"));
-        tensor<fp32, [1, 40, 48]> wide_means = cast(x = means, dtype = string("fp32"));
-    } -> (wide_products, wide_means);""")  # fmt: skip
-    x, y = np.random.default_rng(0).normal(size=(2, 1, 40, 48)).astype(np.float32)
-    x[0, 3] *= 1e15
-    y[0, 20] *= 1e6
-    np.savez(tmp_path / "in.npz", x=x, y=y)
-    env = {"MILRUN_GPU_MATRIX": "1"}
-    run(MILRUN, "run", path, "-i", tmp_path / "in.npz", "--device", matrix_units, "-o", tmp_path / "out", env=env)
-    methods = {
-        step.get("method") for step in gpus.bench(path, matrix_units, "-i", tmp_path / "in.npz", env=env)["steps"]
-    }
-    assert {"gemm_matrix", "attention_matrix"} <= methods
-    exact = milrun.Model(path, precision="fp32").predict({"x": x, "y": y})
-    sizes = np.abs(x) @ np.abs(y).swapaxes(1, 2)
-    assert (np.abs(np.load(tmp_path / "out/wide_products.npy") - exact["wide_products"]) < 1e-3 * sizes).all()
-    np.testing.assert_allclose(np.load(tmp_path / "out/wide_means.npy"), exact["wide_means"], 1e-4, 1e-2)
-
-
-LONG = {
-    "sum": ("[3000000]", "[]", "reduce_sum(x = x)", lambda x: x.sum()),
-    "sum past a thread's limit": ("[20000000]", "[]", "reduce_sum(x = x)", lambda x: x.sum()),
-    "dot product": ("[2, 3000000]", "[2, 2]", "matmul(x = x, y = x, transpose_y = bool(true))", lambda x: x @ x.T),
-    "pool": ("[1, 1, 300, 300]", "[1, 1, 1, 1]", 'avg_pool(x = x, kernel_sizes = tensor<int32, [2]>([300, 300]), pad_type = string("valid"))', lambda x: x.mean()),
-    "more groups than a dispatch has": ("[17000000]", "[17000000]", "add(x = x, y = x)", lambda x: 2 * x),
-}  # fmt: skip
-
-
-@pytest.mark.parametrize("name", LONG)
-def test_long_work_is_not_cut_short(gpu, tmp_path, name):
-    shape, result, op, function = LONG[name]
-    text = f"func main<ios18>(tensor<fp32, {shape}> x) {{ tensor<fp32, {result}> y = {op}; }} -> (y);"
-    x = np.random.default_rng(0).random(json.loads(shape), np.float32)
-    got = milrun.Model(write_program(tmp_path, text), device=gpu).predict({"x": x})["y"]
-    np.testing.assert_allclose(got, function(x.astype(np.float64)), 1e-4)
 
 
 def test_attention_over_a_long_sequence(gpu, tmp_path):
@@ -248,13 +135,53 @@ def test_the_profile_names_each_step_on_the_cpu_and_why(gpu, tmp_path):
     assert (on_cpu["device"], on_cpu["device_share"], on_cpu["device_memory_mb"]) == ("cpu", 0, 0)
 
 
-def test_weights_stay_compressed_on_the_device(gpu, tmp_path):
+@pytest.mark.parametrize("precision", ["auto", "fp16"])
+def test_weights_stay_compressed_on_the_device(gpu, tmp_path, precision):
     cases = Cases(0, "fp16")
     indices = cases.packed(cases.numbers.integers(0, 4, (4096, 4096), np.uint8), "uint2")
     weight = cases.op("constexpr_lut_to_dense", indices.shape, indices=indices, lut=cases.weight([1, 1, 4, 1]))
+    weight = cases.op("constexpr_blockwise_shift_scale", indices.shape, data=weight, scale=cases.weight([4096, 1]))
     cases.outputs = [cases.op("linear", [1, 4096], x=cases.input([1, 4096]), weight=weight)]
     # The indices take 4 MB, and small arrays share a block of 8 MB. In fp16 the weight would take 32 MB.
-    assert gpus.bench(cases.write(tmp_path), gpu)["device_memory_mb"] < 13
+    assert gpus.bench(cases.write(tmp_path), gpu, "--precision", precision)["device_memory_mb"] < 13
+
+
+@pytest.mark.parametrize(("rows", "depth"), [(1, 8), (1, 3), (20, 8), (20, 1024)])
+def test_fp16_mode_rounds_each_dequantized_weight(gpu, tmp_path, rows, depth):
+    """127 times the scale rounds by 1/32 in fp16, which shows once the bias has taken the rest away."""
+    path = write_program(tmp_path, f"""
+    func main<ios18>(tensor<fp16, [{rows}, {depth}]> x) {{
+        tensor<fp16, [1, {depth}]> w = constexpr_blockwise_shift_scale(
+            data = tensor<int8, [1, {depth}]>({[[127] * depth]}), scale = tensor<fp16, [1, 1]>([[0x1.08p0]]));
+        tensor<fp16, [{rows}, 1]> y = linear(x = x, weight = w, bias = tensor<fp16, [1]>([-130]));
+    }} -> (y);""")  # fmt: skip
+    x = np.eye(depth)[np.arange(rows) % depth]
+    for precision, weight in (("fp32", 127 * 33 / 32), ("fp16", 131)):
+        got = milrun.Model(path, device=gpu, precision=precision).predict({"x": x})["y"]
+        np.testing.assert_array_equal(got, weight - 130)
+
+
+def test_a_slice_of_a_state_may_walk_backwards(gpu, tmp_path):
+    path = write_program(tmp_path, """
+    func main<ios18>(state<tensor<fp16, [4, 3]>> s, tensor<fp16, [2, 3]> x) {
+        tensor<fp16, [4, 3]> all = read_state(input = s);
+        tensor<fp16, [2, 3]> some = slice_by_index(x = all, begin = tensor<int32, [2]>([3, 0]),
+            end = tensor<int32, [2]>([0, 3]), stride = tensor<int32, [2]>([-2, 1]));
+        tensor<fp16, [2, 3]> y = add(x = some, y = x);
+    } -> (y);""")  # fmt: skip
+    model, rows = milrun.Model(path, device=gpu), np.arange(12).reshape(4, 3)
+    (state := model.make_state()).write("s", rows)
+    np.testing.assert_array_equal(model.predict({"x": np.ones((2, 3))}, state)["y"], rows[3:0:-2] + 1)
+
+
+def test_a_mask_from_a_bound_input_is_applied(gpu, tmp_path):
+    path = write_program(tmp_path, """
+    func main<ios18>(tensor<fp32, [5]> limits, tensor<fp32, [5]> x) {
+        tensor<bool, [5]> mask = greater(x = limits, y = fp32(0));
+        tensor<fp32, [5]> y = select(cond = mask, a = x, b = fp32(-1));
+    } -> (y);""")  # fmt: skip
+    bound = milrun.Model(path, device=gpu).with_bound_inputs({"limits": [1, 0, 0, 1, 1]})
+    assert bound.predict({"x": [1, 2, 3, 4, 5]})["y"].tolist() == [1, -1, -1, 4, 5]
 
 
 def test_an_index_out_of_range_gives_the_error_that_the_cpu_gives(gpu, tmp_path):

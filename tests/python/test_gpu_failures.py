@@ -16,6 +16,7 @@ import pytest
 
 import gpus
 import milrun
+from serving import COUNT, Server, count
 from support import COUNTER, DOUBLE, MILRUN, run_python, write_program
 
 OUT_OF_DEVICE_MEMORY, DEVICE_LOST = -2, -4
@@ -157,7 +158,7 @@ def test_calls_with_the_same_shapes_replay_one_recording(mock, folder, device):
     for row in range(1, 6):
         call(model, state if row % 2 else other, row)
     # Each call waits once for the cumsum and once for its result. No state is copied.
-    assert [mock.calls(function) - count for function, count in zip(functions, before, strict=True)] == [0, 0, 0, 10]
+    assert [mock.calls(function) - calls for function, calls in zip(functions, before, strict=True)] == [0, 0, 0, 10]
     np.testing.assert_array_equal(state.read("rows"), after_calls(0, 1, 3, 5))
 
 
@@ -186,6 +187,47 @@ def test_full_memory_at_any_point_gives_an_error_or_the_right_result(mock, folde
     mock.fail(function, 0, times=0)
     np.testing.assert_array_equal(state.read("rows"), after_calls(0, 1))
     assert failures >= 1
+
+
+# Writes its state and waits for the device. Only then does it need memory, 20 bytes for each of the rows that it is told.
+GROWING = """
+func main<ios18>(state<tensor<fp32, [1, 4]>> total, tensor<fp32, [1, 4]> x, tensor<int32, [2]> reps) {
+    tensor<fp32, [1, 4]> before = read_state(input = total);
+    tensor<fp32, [1, 4]> after = add(x = before, y = x);
+    write_state(data = after, input = total);
+    tensor<fp32, [1, 4]> written = read_state(input = total);
+    tensor<fp32, [1, 4]> sums = cumsum(x = written, axis = int32(1));
+    tensor<fp32, [?, 4]> rows = tile(x = sums, reps = reps);
+    tensor<fp32, [?, 4]> sizes = abs(x = rows);
+    tensor<fp32, [?]> tops = reduce_max(x = sizes, axes = tensor<int32, [1]>([1]));
+    tensor<fp32, [1]> y = slice_by_size(x = tops, begin = tensor<int32, [1]>([0]), size = tensor<int32, [1]>([1]));
+} -> (y);
+"""
+
+
+def grow(model, state, megabytes):
+    return model.predict({"x": np.ones((1, 4)), "reps": np.int32([(megabytes << 20) // 20, 1])}, state)["y"]
+
+
+@with_mock()
+def test_a_state_that_only_the_device_has_outlasts_full_memory(mock, folder, device):
+    model = milrun.Model(write_program(Path(folder), GROWING), device=device)
+    grow(model, state := model.make_state(), 1)
+    mock.fail("vkAllocateMemory", OUT_OF_DEVICE_MEMORY)
+    with pytest.raises(milrun.Error, match="out of memory"):
+        grow(model, state, 10)
+    mock.fail("vkAllocateMemory", 0, times=0)
+    assert grow(model, state, 10).tolist() == [8]
+
+
+@with_mock("NO_WORK")
+def test_the_arena_grows_by_no_more_than_there_is(mock, folder, device):
+    """With a quarter to spare, it would pass the limit."""
+    milrun.set_max_memory("240M")
+    model = milrun.Model(write_program(Path(folder), GROWING), device=device)
+    assert grow(model, model.make_state(), 200).shape == (1,)
+    with pytest.raises(milrun.Error, match="out of memory"):
+        grow(model, model.make_state(), 250)
 
 
 @with_mock()
@@ -233,6 +275,16 @@ def test_gpu_means_a_real_device_and_uses_its_matrix_units(mock, folder, device)
     assert any(step.get("method") == "gemm_matrix" for step in report["steps"]) == gpus.has_matrix_units(device)
 
 
+def test_a_server_whose_device_is_lost_fails_its_probes(gpu, tmp_path):
+    model = f"counter={write_program(tmp_path, COUNTER)}"
+    with Server(model, "--device", gpu, env=gpus.mock_environment("LOST")) as server:
+        assert server.request("GET", "/v2/health/live")[0] == 200
+        assert server.post(COUNT, count("a", 3, sequence_start=True))[0] == 500
+        for probe in ("live", "ready"):
+            status, body = server.request("GET", f"/v2/health/{probe}")
+            assert (status, f"{gpu} was lost" in body.decode()) == (503, True)
+
+
 FORKING = """
     import os, sys, milrun, test_gpu_failures as t
     model, state = t.warmed(sys.argv[1], sys.argv[2])
@@ -254,9 +306,9 @@ FORKING = """
 
 
 def test_a_forked_child_gets_an_error_and_leaves_its_parent_alone(gpu, tmp_path):
-    printed = run_python(
-        FORKING, tmp_path, gpu, cwd=Path(__file__).parent, timeout=120, env={"PYTHONWARNINGS": "ignore"}
-    )
+    # When the child exits, the layer would abort over a thread that only the parent has.
+    env = gpus.WITHOUT_LAYER | {"PYTHONWARNINGS": "ignore"}
+    printed = run_python(FORKING, tmp_path, gpu, cwd=Path(__file__).parent, timeout=120, env=env)
     assert printed.split() == [*["True"] * 5, "0", "True"]
 
 

@@ -1,5 +1,7 @@
 """Each GPU kernel against NumPy in double precision. `--gpu-cases=200` makes it thorough."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -7,6 +9,8 @@ import gpus
 from gpu_kernels import MATRIX, PLAIN, Cases
 from scripts import compile_shaders
 from support import MILRUN, ROOT, run
+
+SHADERS = ROOT / "src/backends/vulkan/shaders"
 
 
 def check_cases(gpu, kernel, seed, count, env, folder):
@@ -41,7 +45,15 @@ def test_a_matrix_kernel(request, matrix_units, kernel, shape, tmp_path):
 
 
 def test_every_kernel_has_cases():
-    assert {file.stem for file in (ROOT / "src/backends/vulkan/shaders").glob("*.comp")} == {*PLAIN, *MATRIX}
+    assert {file.stem for file in SHADERS.glob("*.comp")} == {*PLAIN, *MATRIX}
+
+
+@pytest.mark.parametrize("name", ["gemm_matrix.comp", "flash.glsl", "flash_matrices.glsl"])
+def test_the_shared_variables_of_a_matrix_kernel_are_arrays(name):
+    """A lone word would misalign the arrays after it, which lavapipe does not mind."""
+    declarations = re.findall(r"^shared .*", (SHADERS / name).read_text(), re.MULTILINE)
+    assert declarations
+    assert all(line.endswith("];") for line in declarations)
 
 
 def test_the_compiled_kernels_are_those_of_the_sources():

@@ -15,6 +15,15 @@ constexpr int64_t kReadablePad = 16;
 
 }  // namespace
 
+bool Gpu::is_usable() const {
+  try {
+    device_->check_usable();
+    return true;
+  } catch (const Error&) {
+    return false;
+  }
+}
+
 const Memory& Gpu::staging() {
   if (!staging_) staging_ = device_->allocate(kStagingBytes, Memory::Kind::kStaging);
   return *staging_;

@@ -29,6 +29,8 @@ class Gpu {
   explicit Gpu(std::unique_ptr<Device> device) : device_(std::move(device)) {}
 
   Device& device() const { return *device_; }
+  /// False once it is lost, and in a forked child.
+  bool is_usable() const;
 
   /// These three wait for the copy, and cannot be cancelled.
   void copy(const Copy& copy);

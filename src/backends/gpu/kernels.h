@@ -54,6 +54,7 @@ enum class Setting : std::uint8_t {
   kScaleTerms,
   kHasOffsets,
   kOutliers,
+  kRoundsWeights,
 
   // Layers.
   kHasBias,

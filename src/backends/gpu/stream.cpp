@@ -15,9 +15,15 @@ constexpr size_t kMostRecordings = 64;
 constexpr size_t kMostLaunches = 8192;
 constexpr int64_t kMostInboxBytes = 256 << 20;
 
-/// A size that has grown once is likely to grow again.
-int64_t ample_size(const std::unique_ptr<Memory>& outgrown, int64_t bytes) {
-  return round_up(outgrown ? bytes + bytes / 4 : bytes + 1, 16 * kCopyGrain);
+/// A size that has grown once is likely to grow again, so it gets a quarter more if the device has that.
+std::unique_ptr<Memory> allocate_amply(Device& device, int64_t bytes, bool has_grown, Memory::Kind kind) {
+  constexpr int64_t kGrain = 16 * kCopyGrain;
+  try {
+    if (has_grown) return device.allocate(round_up(bytes + bytes / 4, kGrain), kind);
+  } catch (const Error&) {
+    device.check_usable();
+  }
+  return device.allocate(round_up(bytes + 1, kGrain), kind);
 }
 
 void add_to_address(std::byte* field, std::uint64_t addend) {
@@ -46,15 +52,15 @@ Place Stream::allocate(int64_t bytes) {
 std::unique_ptr<Memory> Stream::reserve(std::unique_ptr<Memory>& memory, int64_t bytes, Memory::Kind kind) {
   if (memory && memory->bytes >= bytes) return nullptr;
   recordings_.clear();
-  return std::exchange(memory, device_.allocate(ample_size(memory, bytes), kind));
+  return std::exchange(memory, allocate_amply(device_, bytes, memory != nullptr, kind));
 }
 
 void Stream::reserve_arena() {
   if (arena_memory_ && arena_memory_->bytes >= arena_peak_) return;
   recordings_.clear();
-  const int64_t bytes = ample_size(arena_memory_, arena_peak_);
+  const bool has_grown = arena_memory_ != nullptr;
   if (arena_kept_ == 0) arena_memory_.reset();
-  std::unique_ptr<Memory> larger = device_.allocate(bytes, Memory::Kind::kDevice);
+  std::unique_ptr<Memory> larger = allocate_amply(device_, arena_peak_, has_grown, Memory::Kind::kDevice);
   // The old values must outlast a failure here, since a failed call restores its states from them.
   if (arena_kept_ > 0) gpu_.copy({.from = arena_memory_.get(), .to = larger.get(), .bytes = arena_kept_});
   arena_memory_ = std::move(larger);
@@ -196,6 +202,8 @@ void Stream::discard() {
   inbox_used_ = kAlignment;
   sent_.clear();
   arena_kept_ = arena_memory_ ? std::min(arena_.top(), arena_memory_->bytes) : 0;
+  // What was dropped needs no memory, and the next run may be the one that restores the states after a lack of it.
+  arena_peak_ = arena_kept_;
 }
 
 }  // namespace milrun::backends

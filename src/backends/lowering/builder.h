@@ -47,6 +47,7 @@ class StepBuilder {
   explicit StepBuilder(const Setup& setup) : setup_(setup) {}
 
   Device& device() const { return setup_.device; }
+  bool rounds() const { return setup_.rounds; }
   bool updates_in_place() const { return setup_.updates_in_place; }
   int step() const { return setup_.step; }
 

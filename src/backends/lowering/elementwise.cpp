@@ -110,15 +110,22 @@ class DeviceCopier final : public ops::Copier {
  public:
   explicit DeviceCopier(StepBuilder& builder) : builder_(builder) {}
 
-  void copy(const TensorRef& from, const TensorRef& to) override { launch_copy(builder_, from, to); }
+  void copy(const TensorRef& from, const TensorRef& to) override {
+    launch_copy(builder_, from, to);
+    written_ += to.count();
+  }
 
   void fill(Word value, const TensorRef& to) override {
     const Instruction program[] = {{Opcode::kConstant, {}, value}};
     launch_elementwise(builder_, program, {}, to);
+    written_ += to.count();
   }
+
+  int64_t written() const { return written_; }
 
  private:
   StepBuilder& builder_;
+  int64_t written_ = 0;
 };
 
 void lower_copies(StepBuilder& builder, const ops::Call& call, ops::Operands results) {
@@ -130,9 +137,10 @@ void lower_copies(StepBuilder& builder, const ops::Call& call, ops::Operands res
     if (binding.param_at(slot).has(ops::kStrided)) symbolic.operand(slot) = {builder.operand(call.operand(slot))};
   }
   if (builder.updates_in_place()) symbolic.operand(0).data = symbolic.results()[0].data;
-  if (binding.def->has(ops::kUpdatesInPlace)) builder.will_overwrite();
   DeviceCopier copier(builder);
   binding.def->copies(symbolic.call(call.context()), symbolic.results(), copier);
+  // The copies of a new result cover it, so they are disjoint if their sizes add up to its own.
+  if (builder.updates_in_place() || copier.written() != results[0].count()) builder.will_overwrite();
 }
 
 }  // namespace

@@ -75,6 +75,7 @@ void set_factors(StepBuilder& builder, Launcher<MatmulParams>& launch, const Mat
   set_strides(params.b, problem.b);
   if (problem.weight != nullptr) {
     launch.read(params.weights, *problem.weight);
+    launch.set(Setting::kRoundsWeights, problem.rounds_weight);
     launch.set(Setting::kReadingB, reading_of(problem.b, problem.weight->has_octets, 8));
   } else {
     launch.read(params.weights, problem.b);
@@ -229,6 +230,7 @@ bool may_narrow(const ops::Call& call, std::initializer_list<const ops::Operand*
 TensorRef stored_factor(StepBuilder& builder, const ops::Operand& operand, MatmulProblem& problem) {
   if (operand.constant == nullptr) return builder.operand(operand);
   problem.weight = &builder.weight(*operand.constant);
+  problem.rounds_weight = builder.rounds() && operand.dtype == DType::kFp16 && operand.constant->as<Dense>() == nullptr;
   return TensorRef::dense(operand.dtype, operand.shape, nullptr);
 }
 

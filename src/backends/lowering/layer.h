@@ -25,6 +25,7 @@ struct MatmulProblem {
   /// [batch..., columns, depth]. With `weight`, only its shape and strides count.
   TensorRef b;
   const DeviceWeight* weight = nullptr;
+  bool rounds_weight = false;
   LayerEnd end;
   /// The spatial axes of a convolution.
   std::span<const kernels::ConvAxis> windows;

@@ -18,6 +18,22 @@ struct Spirv {
 // It defines kSpirv. cmake/Spirv.cmake writes it from the files in spirv/.
 #include "spirv.inc"
 
+/// Adds the execution mode DenormPreserve for 16 bits. Without it, NVIDIA's driver flushes small fp16 values to zero.
+/// The kernels cannot ask for it themselves, since some devices lack it.
+void keep_fp16_subnormals(std::vector<std::uint32_t>& words) {
+  constexpr int kHeaderWords = 5;
+  constexpr std::uint32_t kOpEntryPoint = 15;
+  constexpr std::uint32_t kOpExecutionMode = 16;
+  constexpr std::uint32_t kOpCapability = 17;
+  constexpr std::uint32_t kMode = 4459;
+  constexpr std::uint32_t kCapability = 4464;
+  // An instruction's first word has its length in the high half, and its opcode in the low one.
+  auto entry = words.begin() + kHeaderWords;
+  while ((*entry & 0xFFFFU) != kOpEntryPoint) entry += *entry >> 16U;
+  words.insert(entry + (*entry >> 16U), {4U << 16U | kOpExecutionMode, entry[2], kMode, 16});
+  words.insert(words.begin() + kHeaderWords, {2U << 16U | kOpCapability, kCapability});
+}
+
 class VulkanDevice final : public Device {
  public:
   explicit VulkanDevice(const Adapter& adapter) : context_(adapter), layout_(context_) {}
@@ -60,10 +76,13 @@ class VulkanDevice final : public Device {
   VkPipeline create_pipeline(const Kernel& kernel) const {
     const Api& api = context_.api;
     const std::string action = fmt::format("compile the kernel {}", to_string(kernel.name));
-    const std::span<const std::uint32_t> words =
+    const std::span<const std::uint32_t> stored =
         std::ranges::find(kSpirv, to_string(kernel.name), &Spirv::kernel)->words;
-    const VkShaderModuleCreateInfo code{
-        .sType = VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO, .codeSize = words.size_bytes(), .pCode = words.data()};
+    std::vector<std::uint32_t> words(stored.begin(), stored.end());
+    if (context_.adapter.can_keep_fp16_subnormals) keep_fp16_subnormals(words);
+    const VkShaderModuleCreateInfo code{.sType = VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO,
+                                        .codeSize = std::span(words).size_bytes(),
+                                        .pCode = words.data()};
     Owned<VkShaderModule> module(context_.device, api.vkDestroyShaderModule);
     context_.check(api.vkCreateShaderModule(context_.device, &code, nullptr, &module.handle), action);
 

@@ -96,6 +96,9 @@ std::string examine(const Api& api, Adapter& adapter) {
   adapter.info.driver = fmt::format("{} {}", properties12.driverName, properties12.driverInfo);
   adapter.subgroup_size = static_cast<int>(properties11.subgroupSize);
   adapter.most_allocation_bytes = properties11.maxMemoryAllocationSize;
+  adapter.can_keep_fp16_subnormals =
+      properties12.shaderDenormPreserveFloat16 != VK_FALSE &&
+      properties12.denormBehaviorIndependence != VK_SHADER_FLOAT_CONTROLS_INDEPENDENCE_NONE;
   adapter.tick_seconds = limits.timestampPeriod * 1e-9;
   const std::pair<bool, std::string_view> needs[] = {
       {find_queue(api, adapter), "a compute queue"},
@@ -115,7 +118,8 @@ std::string examine(const Api& api, Adapter& adapter) {
   }
   if (features12.shaderFloat16 != VK_FALSE && features12.vulkanMemoryModel != VK_FALSE &&
       features12.vulkanMemoryModelDeviceScope != VK_FALSE && properties12.shaderRoundingModeRTEFloat16 != VK_FALSE &&
-      properties12.shaderSignedZeroInfNanPreserveFloat16 != VK_FALSE && adapter.subgroup_size <= 64)
+      properties12.shaderSignedZeroInfNanPreserveFloat16 != VK_FALSE && adapter.subgroup_size >= 8 &&
+      adapter.subgroup_size <= 64)
     find_matrices(api, adapter);
   return {};
 }

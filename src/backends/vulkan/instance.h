@@ -29,6 +29,7 @@ struct Adapter {
   /// Of fp16 matrices with fp32 sums.
   std::optional<MatrixShape> matrix_shape;
   bool has_flexible_matrices = false;
+  bool can_keep_fp16_subnormals = false;
 };
 
 struct Instance {

@@ -176,11 +176,11 @@ void main() {
   own_column = thread_index() % 16;
 
 #ifdef MATRIX
-  if (thread_index() == 0) has_overflowed = false;
+  if (thread_index() == 0) OVERFLOW_MARK = 0.0;
   barrier();
   [[dont_unroll]] for (uint attempt = 0; attempt < 2; ++attempt) {
     attend(part * p.part_positions, attempt == 0);
-    if (!has_overflowed) break;
+    if (OVERFLOW_MARK == 0.0) break;
   }
 #else
   attend(part * p.part_positions, false);

@@ -6,7 +6,8 @@ const uint kMatrixChunk = 32;
 const uint kHalfStride = kMatrixChunk + 8;
 // [queries and then keys or value features, a chunk of what is summed over]
 shared float16_t halves[(TILE_ROWS + kBlock) * kHalfStride];
-shared bool has_overflowed;
+// It has a place in the pad, since a variable of its own could misalign the arrays.
+#define OVERFLOW_MARK weights[kBlock]
 
 const uint MATRICES = TILE_ROWS / MATRIX_ROWS * (kBlock / MATRIX_COLUMNS);
 const uint SUBGROUPS = 16 * THREAD_ROWS / SUBGROUP;
@@ -21,7 +22,7 @@ uvec2 corner_of(uint i) {
 }
 
 void stage_half(uint line, uint k, float value) {
-  if (abs(value) > kLargestHalf) has_overflowed = true;
+  if (abs(value) > kLargestHalf) OVERFLOW_MARK = 1.0;
   halves[line * kHalfStride + k] = float16_t(value);
 }
 

@@ -22,7 +22,7 @@ const uint CHUNK_STRIDE = TILE_ROWS + TILE_COLUMNS + 4;
 const uint SLAB_STRIDE = SLAB_COLUMNS + 1;
 shared float staged[CHUNK * CHUNK_STRIDE > SLAB_ROWS * SLAB_STRIDE ? CHUNK * CHUNK_STRIDE : SLAB_ROWS * SLAB_STRIDE];
 
-float slab_sum(uvec2 corner, uvec2 inner) { return staged[inner.x * SLAB_STRIDE + inner.y]; }
+float slab_sum(uvec2 inner) { return staged[inner.x * SLAB_STRIDE + inner.y]; }
 
 #include "tiles.glsl"
 

@@ -26,6 +26,22 @@ float square_root(float x) {
   return is_finite(corrected) ? corrected : estimate;
 }
 
+// A sum in blocks. One of thousands of terms in a row would lose too many digits.
+struct Sum {
+  float blocks;
+  float block;
+  uint terms;
+};
+
+const Sum kEmptySum = Sum(0.0, 0.0, 0u);
+
+void add(inout Sum sum, float term) {
+  sum.block += term;
+  if (++sum.terms % 64u == 0u) sum = Sum(sum.blocks + sum.block, 0.0, 0u);
+}
+
+float total_of(Sum sum) { return sum.blocks + sum.block; }
+
 // Exact for whole numbers.
 float power_of_two(float x) {
   if (is_nan(x)) return x;
@@ -52,16 +68,24 @@ float log_of_ratio(float s) {
   return s * (2.0 + s2 * (2.0 / 3.0 + s2 * (0.4 + s2 * (2.0 / 7.0 + s2 * (2.0 / 9.0 + s2 * (2.0 / 11.0 + s2 * 0.17))))));
 }
 
+// A finite x > 0 as m * 2^n, with m between the roots of 1/2 and 2. It returns m.
+float split_exponent(float x, out float n) {
+  uint bits = floatBitsToUint(x);
+  // The bits of a subnormal number count its multiples of 2^-149.
+  bool is_subnormal = bits < 0x00800000u;
+  if (is_subnormal) bits = floatBitsToUint(float(bits));
+  int exponent = int(bits - 0x3F3504F3u) >> 23;
+  n = float(is_subnormal ? exponent - 149 : exponent);
+  return uintBitsToFloat(bits - (uint(exponent) << 23));
+}
+
 float logarithm(float x) {
   uint bits = floatBitsToUint(x);
   if (magnitude_bits(x) == 0u) return -INFINITY;
   if (bits >= 0x7F800000u) return bits == 0x7F800000u ? x : NAN;
-  // The bits of a subnormal number count its multiples of 2^-149.
-  bool is_subnormal = bits < 0x00800000u;
-  if (is_subnormal) bits = floatBitsToUint(float(bits));
-  int n = int(bits - 0x3F3504F3u) >> 23;
-  float f = uintBitsToFloat(bits - (uint(n) << 23)) - 1.0;
-  return float(is_subnormal ? n - 149 : n) * 0.693147181 + log_of_ratio(f / (f + 2.0));
+  float n;
+  float f = split_exponent(x, n) - 1.0;
+  return n * 0.693147181 + log_of_ratio(f / (f + 2.0));
 }
 
 // log(1 + x) for x from 0 to 1, or NaN.
@@ -150,6 +174,55 @@ float inverse_hyperbolic_tangent(float x) {
   return 0.5 * (abs(x) < 0.33 ? log_of_ratio(x) : logarithm(1.0 + x) - logarithm(1.0 - x));
 }
 
+// A vec2 from here on is a number with twice the digits: the sum of a float and a much smaller one.
+// Dekker's product, which does not rely on fma being fused.
+vec2 exact_product(float a, float b) {
+  vec2 high = uintBitsToFloat(floatBitsToUint(vec2(a, b)) & 0xFFFFF000u);
+  precise vec2 low = vec2(a, b) - high;
+  precise float product = a * b;
+  precise float error = (((high.x * high.y - product) + high.x * low.y) + low.x * high.y) + low.x * low.y;
+  return vec2(product, error);
+}
+
+// `a` is zero, or has at least the exponent of b.x.
+vec2 wide_sum(float a, vec2 b) {
+  precise float sum = a + b.x;
+  precise float error = (b.x - (sum - a)) + b.y;
+  return vec2(sum, error);
+}
+
+// For m between the roots of 1/2 and 2.
+vec2 wide_log2(float m) {
+  vec2 divisor = wide_sum(1.0, vec2(m, 0.0));
+  precise float s = (m - 1.0) / divisor.x;
+  vec2 back = exact_product(s, divisor.x);
+  precise float s_error = ((((m - 1.0) - back.x) - back.y) - s * divisor.y) / divisor.x;
+  float s2 = s * s;
+  float tail = s * s2 * (1.0 / 3.0 + s2 * (0.2 + s2 * (1.0 / 7.0 + s2 * (1.0 / 9.0 + s2 / 11.0))));
+  vec2 half_log = wide_sum(s, vec2(tail, s_error * (1.0 + s2)));
+  // 2 / log(2)
+  const vec2 kFactor = vec2(2.88539004, 3.85192598e-8);
+  return exact_product(half_log.x, kFactor.x) + vec2(0.0, half_log.x * kFactor.y + half_log.y * kFactor.x);
+}
+
+// x^y for x >= 0. It is exact if fp32 can hold the result, so that floor(100^1.5) is 1000.
+float positive_power(float x, float y) {
+  float estimate = y * (1.44269504 * logarithm(x));
+  if (!(abs(estimate) < 126.0)) return power_of_two(estimate);
+  float n;
+  vec2 log_m = wide_log2(split_exponent(x, n));
+  vec2 log_x = wide_sum(n, log_m);
+  vec2 exponent = exact_product(y, log_x.x) + vec2(0.0, y * log_x.y);
+  float whole = roundEven(exponent.x);
+  precise float fraction = exponent.x - whole;
+  // One step of Newton's method corrects the GPU's exp2.
+  float rough = exp2(fraction);
+  vec2 reached = wide_log2(rough);
+  precise float miss = (fraction - reached.x) + (exponent.y - reached.y);
+  precise float result = (rough + rough * (0.693147181 * miss)) * power_of_two(whole);
+  return result;
+}
+
 // As C's powf.
 float power(float x, float y) {
   if (y == 0.0 || x == 1.0 || (x == -1.0 && magnitude_bits(y) == 0x7F800000u)) return 1.0;
@@ -165,7 +238,7 @@ float power(float x, float y) {
     return y < 0.0 ? divide(1.0, result) : result;
   }
   if (x < 0.0 && !is_whole && is_finite(x)) return NAN;
-  float size = y == 0.5 ? square_root(abs(x)) : x == -1.0 ? 1.0 : power_of_two(y * (1.44269504 * logarithm(abs(x))));
+  float size = y == 0.5 ? square_root(abs(x)) : x == -1.0 ? 1.0 : positive_power(abs(x), y);
   bool is_odd = is_whole && abs(y) < 16777216.0 && (int(y) & 1) != 0;
   return is_odd ? with_sign(size, x) : size;
 }

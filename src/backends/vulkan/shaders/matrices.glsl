@@ -1,4 +1,7 @@
 // Cooperative matrices, which multiply fp16 and sum in fp32.
+//
+// They load from and store to multiples of 16 bytes, and a driver packs shared variables with no gaps. So each shared
+// variable of a kernel that uses them must be an array whose size is such a multiple.
 
 SETTING(Setting_MatrixRows) uint MATRIX_ROWS = 16;
 SETTING(Setting_MatrixColumns) uint MATRIX_COLUMNS = 16;

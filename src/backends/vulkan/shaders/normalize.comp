@@ -15,19 +15,27 @@ void main() {
   find_slice();
   float mean = 0.0;
   if (IS_CENTERED) {
-    FOR_EACH_ELEMENT(i) mean += element(i);
-    mean = divide(join_floats(Reduction_Sum, mean), float(p.elements.count));
+    Sum sum = kEmptySum;
+    FOR_EACH_ELEMENT(i) add(sum, element(i));
+    mean = divide(join_sums(sum), float(p.elements.count));
   }
-  float squares = 0.0;
+  Sum deviations = kEmptySum;
+  Sum squares = kEmptySum;
   FOR_EACH_ELEMENT(i) {
     float deviation = element(i) - mean;
-    squares = fma(deviation, deviation, squares);
+    add(deviations, deviation);
+    add(squares, deviation * deviation);
   }
-  float scale = divide(1.0, square_root(join_floats(Reduction_Sum, squares) / p.divisor + p.epsilon));
+  // The rounding of a large mean shows in the deviations.
+  float mean_error = IS_CENTERED ? join_sums(deviations) / float(p.elements.count) : 0.0;
+  float spread = join_sums(squares);
+  if (is_finite(spread)) spread = max(spread - mean_error * mean_error * float(p.elements.count), 0.0);
+  float scale = divide(1.0, square_root(spread / p.divisor + p.epsilon));
   uint image = slice;
   uint channel = take(image, p.channels);
   FOR_EACH_ELEMENT(i) {
-    float y = (element(i) - mean) * scale;
+    precise float deviation = (element(i) - mean) - mean_error;
+    float y = deviation * scale;
     if (HAS_GAMMA) y *= AS(Floats, p.gamma)[IS_PER_CHANNEL ? channel : i];
     if (HAS_BETA) y += AS(Floats, p.beta)[IS_PER_CHANNEL ? channel : i];
     store_result(p.result, offsets_of(i).y, y);

@@ -20,16 +20,18 @@ void main() {
     int padded = min(int(along.taps.value), along.size + along.after - start);
     divisor *= float(max(POOLING == Pooling_Average ? end[axis] - first[axis] : padded, 1));
   }
-  float result = POOLING == Pooling_Max ? -INFINITY : 0.0;
+  float result = -INFINITY;
+  Sum sum = kEmptySum;
   for (int z = first.z; z < end.z; ++z) {
     for (int y = first.y; y < end.y; ++y) {
       int row = ((int(volume) * p.windows[2].size + z) * p.windows[1].size + y) * p.windows[0].size;
       for (int x = first.x; x < end.x; ++x) {
         float value = AS(Floats, p.x)[row + x];
-        result = POOLING == Pooling_Max ? maximum(result, value) : result + (POOLING == Pooling_L2 ? value * value : value);
+        result = maximum(result, value);
+        add(sum, POOLING == Pooling_L2 ? value * value : value);
       }
     }
   }
-  if (POOLING != Pooling_Max) result = POOLING == Pooling_L2 ? square_root(result) : divide(result, divisor);
+  if (POOLING != Pooling_Max) result = POOLING == Pooling_L2 ? square_root(total_of(sum)) : divide(total_of(sum), divisor);
   store_result(p.result, target, result);
 }

@@ -27,14 +27,21 @@ void main() {
     if (!is_finite(top)) top = 0.0;
   }
   uvec2 total = uvec2(identity(), kNowhere);
+  const bool adds_floats = JOINING == Reduction_Sum && !IS_INTEGER;
+  Sum sum = kEmptySum;
   FOR_EACH_ELEMENT(i) {
     uint term = AS(Words, p.x)[offsets_of(i).x];
     float x = uintBitsToFloat(term);
     if (KIND == Reduction_SumOfSquares || KIND == Reduction_L2Norm) term = floatBitsToUint(x * x);
     if (KIND == Reduction_L1Norm) term = magnitude_bits(x);
     if (KIND == Reduction_LogSumExp) term = floatBitsToUint(exponential(x - top));
-    total = combine(JOINING, total, uvec2(term, i));
+    if (adds_floats) {
+      add(sum, uintBitsToFloat(term));
+    } else {
+      total = combine(JOINING, total, uvec2(term, i));
+    }
   }
+  if (adds_floats) total.x = floatBitsToUint(total_of(sum));
   total = join_team(JOINING, total);
   if (member != 0u || own_count == 0u) return;
   if (IS_ARG || IS_INTEGER) {

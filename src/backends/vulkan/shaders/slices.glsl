@@ -63,3 +63,5 @@ uvec2 join_team(uint kind, uvec2 own) {
 }
 
 float join_floats(uint kind, float own) { return uintBitsToFloat(join_team(kind, uvec2(floatBitsToUint(own), 0u)).x); }
+
+float join_sums(Sum own) { return join_floats(Reduction_Sum, total_of(own)); }

@@ -10,8 +10,8 @@ void main() {
   float top = -INFINITY;
   FOR_EACH_ELEMENT(i) top = at_least(top, element(i));
   top = join_floats(Reduction_Max, top);
-  float sum = 0.0;
-  FOR_EACH_ELEMENT(i) sum += exponential(element(i) - top);
-  float scale = divide(1.0, join_floats(Reduction_Sum, sum));
+  Sum sum = kEmptySum;
+  FOR_EACH_ELEMENT(i) add(sum, exponential(element(i) - top));
+  float scale = divide(1.0, join_sums(sum));
   FOR_EACH_ELEMENT(i) store_result(p.result, offsets_of(i).y, exponential(element(i) - top) * scale);
 }

@@ -12,6 +12,8 @@ SETTING(Setting_TableTerms) uint TABLE_TERMS = 0;
 SETTING(Setting_ScaleTerms) uint SCALE_TERMS = 0;
 SETTING(Setting_HasVectors) bool HAS_VECTORS = false;
 SETTING(Setting_HasOffsets) bool HAS_OFFSETS = false;
+// Whether the decoded elements are rounded to fp16.
+SETTING(Setting_RoundsWeights) bool ROUNDS_WEIGHTS = false;
 
 struct Octet {
   vec4 low;
@@ -82,7 +84,7 @@ float decode(uint i) {
     if ((AS(Words, STORED.outlier_mask)[i >> 5] >> (i & 31u) & 1u) != 0u)
       value += load_float(OUTLIERS, STORED.outliers, outlier_rank(i));
   }
-  return value;
+  return ROUNDS_WEIGHTS ? round_to_half(value) : value;
 }
 
 vec4 look_up(uint first, uvec4 indices) {
@@ -139,6 +141,12 @@ Octet decode_octet(uint i) {
       [[unroll]] for (uint j = 0; j < 4; ++j) {
         if ((present >> (j + 4) & 1u) != 0u) octet.high[j] += load_float(OUTLIERS, STORED.outliers, rank++);
       }
+    }
+  }
+  if (ROUNDS_WEIGHTS) {
+    [[unroll]] for (uint j = 0; j < 4; ++j) {
+      octet.low[j] = round_to_half(octet.low[j]);
+      octet.high[j] = round_to_half(octet.high[j]);
     }
   }
   return octet;

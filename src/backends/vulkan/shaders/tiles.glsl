@@ -2,7 +2,7 @@
 // of both factors into shared memory, multiplies them, and goes on to the next chunk. The sums leave through shared
 // memory too, a slab at a time, so that the epilogue is compiled once and its stores are adjacent.
 //
-// The kernel first defines TILE_ROWS, TILE_COLUMNS, SLAB_ROWS, SLAB_COLUMNS, CHUNK, and slab_sum(row, column).
+// The kernel first defines TILE_ROWS, TILE_COLUMNS, SLAB_ROWS, SLAB_COLUMNS, CHUNK, and slab_sum(place).
 
 SETTING(Setting_RowsAreAdjacent) bool ROWS_ARE_ADJACENT = false;
 SETTING(Setting_IsSplit) bool IS_SPLIT = false;
@@ -34,14 +34,18 @@ uvec2 octet_place(uint i, uint reading, uint count) {
   return reading >= Reading_AlongRows ? uvec2(i % count, i / count * 8) : uvec2(i / (CHUNK / 8), i % (CHUNK / 8) * 8);
 }
 
+uvec2 corner_of(uint slab) {
+  return uvec2(slab / (TILE_COLUMNS / SLAB_COLUMNS) * SLAB_ROWS, slab % (TILE_COLUMNS / SLAB_COLUMNS) * SLAB_COLUMNS);
+}
+
 void finish_slab(Tile tile, uint slab) {
-  uvec2 corner = uvec2(slab / (TILE_COLUMNS / SLAB_COLUMNS) * SLAB_ROWS, slab % (TILE_COLUMNS / SLAB_COLUMNS) * SLAB_COLUMNS);
+  uvec2 corner = corner_of(slab);
   [[dont_unroll]] for (uint i = thread_index(); i < SLAB_ROWS * SLAB_COLUMNS; i += THREADS) {
     uvec2 inner = ROWS_ARE_ADJACENT && !IS_SPLIT ? uvec2(i % SLAB_ROWS, i / SLAB_ROWS) : uvec2(i / SLAB_COLUMNS, i % SLAB_COLUMNS);
     uint row = tile.row + corner.x + inner.x;
     uint column = tile.column + corner.y + inner.y;
     if (row >= p.layer.rows || column >= p.layer.columns) continue;
-    float sum = slab_sum(corner, inner);
+    float sum = slab_sum(inner);
     if (IS_SPLIT) {
       AS(Floats, p.partial_sums)[tile.part * p.count + (tile.matrix * p.layer.rows + row) * p.layer.columns + column] = sum;
     } else {
