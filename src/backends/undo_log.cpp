@@ -1,6 +1,7 @@
 #include "backends/undo_log.h"
 
 #include <algorithm>
+#include <ranges>
 
 #include "backends/lowering/elementwise.h"
 #include "ops/moves.h"
@@ -47,8 +48,8 @@ void UndoLog::roll_back() noexcept {
   try {
     stream_.discard();
     // One launch at a time fits in the buffers that the stream has, so this works even if memory is full.
-    for (auto entry = entries_.rbegin(); entry != entries_.rend(); ++entry) {
-      copy(*entry, true, 0);
+    for (const Entry& entry : std::views::reverse(entries_)) {
+      copy(entry, true, 0);
       stream_.run({});
     }
   } catch (...) {

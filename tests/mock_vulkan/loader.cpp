@@ -15,6 +15,7 @@
 #include <cstdlib>
 #include <functional>
 #include <map>
+#include <ranges>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -47,8 +48,8 @@ VkResult pass_or_fail(Function& function, Args... args) {
 }
 
 void release_held() {
-  for (auto dispatch = held.rbegin(); dispatch != held.rend(); ++dispatch) {
-    for (const auto& command : *dispatch) command();
+  for (const auto& commands : std::views::reverse(held)) {
+    for (const auto& command : commands) command();
   }
   held.assign(1, {});
 }
@@ -71,7 +72,7 @@ void push_word(VkCommandBuffer buffer, VkPipelineLayout layout, VkShaderStageFla
   });
 }
 
-void dispatch(VkCommandBuffer buffer, uint32_t x, uint32_t y, uint32_t z) {
+void hold_dispatch(VkCommandBuffer buffer, uint32_t x, uint32_t y, uint32_t z) {
   held.back().emplace_back([=] { REAL(vkCmdDispatch)(buffer, x, y, z); });
   held.emplace_back();
 }
@@ -126,7 +127,7 @@ PFN_vkVoidFunction stand_in_for(std::string_view name) {
   REPLACE(vkCmdBindPipeline, bind_pipeline);
   REPLACE(vkCmdBindDescriptorSets, bind_set);
   REPLACE(vkCmdPushConstants, push_word);
-  REPLACE(vkCmdDispatch, dispatch);
+  REPLACE(vkCmdDispatch, hold_dispatch);
   REPLACE(vkCmdPipelineBarrier, barrier);
   REPLACE(vkEndCommandBuffer, end_buffer);
   return nullptr;

@@ -74,7 +74,8 @@ def test_random_programs(request, gpu, generate, check, tmp_path):
 def test_matrix_units_keep_each_channel_as_accurate_as_fp16(request, matrix_units, tmp_path):
     code = """
         import pathlib, sys, test_random_programs as t
-        t.check_seeds(t.generate_hard, t.check_each_channel, range(int(sys.argv[1])), pathlib.Path(sys.argv[2]), device=sys.argv[3])
+        seeds, folder = range(int(sys.argv[1])), pathlib.Path(sys.argv[2])
+        t.check_seeds(t.generate_hard, t.check_each_channel, seeds, folder, device=sys.argv[3])
         print("checked")
     """
     count = request.config.getoption("programs") // 15

@@ -134,7 +134,8 @@ def with_mock(*modes):
 
     def decorate(check):
         def test(gpu, tmp_path, **parameters):
-            code = f"import {__name__} as t; t.{check.__name__}.check(t.Mock(), {str(tmp_path)!r}, {gpu!r}, **{parameters}); print('checked')"
+            arguments = f"t.Mock(), {str(tmp_path)!r}, {gpu!r}, **{parameters}"
+            code = f"import {__name__} as t; t.{check.__name__}.check({arguments}); print('checked')"
             assert run_python(code, env=gpus.mock_environment(*modes), cwd=Path(__file__).parent) == "checked\n"
 
         names = ["gpu", "tmp_path", *list(inspect.signature(check).parameters)[3:]]
@@ -189,7 +190,7 @@ def test_full_memory_at_any_point_gives_an_error_or_the_right_result(mock, folde
     assert failures >= 1
 
 
-# Writes its state and waits for the device. Only then does it need memory, 20 bytes for each of the rows that it is told.
+# Writes its state and waits for the device. Only then does it need memory, 20 bytes for each row of `reps`.
 GROWING = """
 func main<ios18>(state<tensor<fp32, [1, 4]>> total, tensor<fp32, [1, 4]> x, tensor<int32, [2]> reps) {
     tensor<fp32, [1, 4]> before = read_state(input = total);
@@ -289,7 +290,8 @@ FORKING = """
     import os, sys, milrun, test_gpu_failures as t
     model, state = t.warmed(sys.argv[1], sys.argv[2])
     if os.fork() == 0:
-        for use in (lambda: t.call(model, state), lambda: state.read("rows"), lambda: t.warmed(*sys.argv[1:]), milrun.devices):
+        old_uses = lambda: t.call(model, state), lambda: state.read("rows")
+        for use in (*old_uses, lambda: t.warmed(*sys.argv[1:]), milrun.devices):
             try:
                 use()
             except milrun.Error as error:

@@ -76,7 +76,7 @@ def check_reference_case(gpu, case, units, folder):
 
 
 def check_against_the_cpu(gpu, model, calls, units, folder):
-    """The exact answer is the CPU's in fp32, and the yardstick is its answer in fp16. Returns the last exact outputs."""
+    """The CPU gives the exact answer in fp32, and the yardstick in fp16. Returns the last exact outputs."""
     check_share(gpu, model, calls[0])
     runs = [
         outputs_of(model, calls, folder / "fp32", "--precision=fp32"),

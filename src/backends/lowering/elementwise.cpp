@@ -63,6 +63,7 @@ void lower_lowered(StepBuilder& builder, const ops::Call& call, ops::Operands re
 void lower_fused_elementwise(StepBuilder& builder, const ops::Call& call, ops::Operands results) {
   const ops::Operands tensors = call.tensors("inputs");
   std::vector<TensorRef> inputs;
+  inputs.reserve(tensors.size());
   for (size_t i = 0; i < tensors.size(); ++i)
     inputs.push_back(with_trailing_axes(builder.operand(tensors[i]), call.ints("trailing_axes")[i]));
   launch_elementwise(builder, ops::fused_instructions(call), inputs, builder.result(results[0]));
@@ -181,6 +182,7 @@ void launch_elementwise(StepBuilder& builder, std::span<const Instruction> instr
 void launch_opcode(StepBuilder& builder, Opcode opcode, std::initializer_list<TensorRef> inputs,
                    const TensorRef& result) {
   std::vector<Instruction> program;
+  program.reserve(inputs.size() + 1);
   for (std::uint32_t i = 0; i < inputs.size(); ++i) program.push_back({Opcode::kInput, {}, i});
   program.push_back({opcode, {0, 1, 2}});
   launch_elementwise(builder, program, inputs, result);
