@@ -1,6 +1,6 @@
 """Real programs at full size on the GPU back end. Run with -s to see the figures.
 
-On lavapipe they take hours in all. Choose some with -k, or give a real device with --gpu.
+On lavapipe they take about 20 minutes. Choose some with -k, or give a real device with --gpu.
 """
 
 import json
