@@ -326,14 +326,16 @@ TEST(Passes, SlicesOfAState) {
     write_state(input = cache, data = changed);
     f16[3, 6, 4] now = read_state(input = cache);
     f16[6, 4] layer = slice_by_index(x = now, begin = [1, 0, 0], end = [2, 6, 4], squeeze_mask = [true, false, false]);
-    f16[2, 3] y = slice_by_index(x = layer, begin = [5, 1], end = [1, 4], stride = [-2, 1]);
+    f16[2, 3] y = slice_by_index(x = layer, begin = [1, 1], end = [5, 4], stride = [2, 1]);
   } -> (y))";
   const TensorMap bounds{{"begin", Tensor({3}, std::vector{1, 2, 0})}, {"end", Tensor({3}, std::vector{2, 4, 4})}};
   expect_ops(text, "write_state_slice state_window slice_by_index slice_by_index read_state_window", bounds);
   expect_no("state_window", replaced(text, "slice_by_index(x = now", "slice_by_index(x = old"), bounds);
-  expect_ops(replaced(text, "begin = [5, 1], end = [1, 4], stride = [-2, 1]",
-                      "begin = [2, 3], end = [4, 0], stride = [1, -1]"),
-             "write_state_slice state_window slice_by_index read_state_window slice_by_index", bounds);
+  for (const std::string backwards :
+       {"begin = [2, 3], end = [4, 0], stride = [1, -1]", "begin = [5, 1], end = [1, 4], stride = [-2, 1]"}) {
+    expect_ops(replaced(text, "begin = [1, 1], end = [5, 4], stride = [2, 1]", backwards),
+               "write_state_slice state_window slice_by_index read_state_window slice_by_index", bounds);
+  }
 }
 
 }  // namespace
