@@ -1,7 +1,5 @@
 #include "runtime/bound_inputs.h"
 
-#include "core/buffer.h"
-#include "kernels/convert.h"
 #include "passes/split_fixed.h"
 
 namespace milrun::runtime {
@@ -65,10 +63,9 @@ BoundInputs::BoundInputs(const BindableFunction& function, TensorMap inputs)
   const auto& gpu = function.plan().gpu;
   if (!gpu) return;
   for (const Tensor& tensor : derived_) {
-    const size_t bytes = tensor.size() * sizeof(Word);
-    const Buffer words(bytes);
-    kernels::widen(tensor.dtype(), tensor.data(), 0, tensor.size(), words.data());
-    uploaded_.push_back(gpu->upload({words.data(), bytes}));
+    const DType wide = is_float(tensor.dtype()) ? DType::kFp32 : DType::kInt32;
+    const Tensor words = bits_of(tensor.dtype()) == 32 ? tensor : tensor.to(wide);
+    uploaded_.push_back(gpu->upload({static_cast<const std::byte*>(words.data()), words.size() * sizeof(Word)}));
   }
 }
 

@@ -2,12 +2,13 @@
 
 import json
 import re
+import textwrap
 from pathlib import Path
 
 import _milrun
 import milrun
 import newer_libstdcxx
-from support import MILRUN, run
+from support import MILRUN, run, run_python
 
 # `make test` installs conda-forge's lavapipe if it has micromamba, and else the system's.
 PREFIXES = [newer_libstdcxx.VULKAN_ENV, Path("/usr")]
@@ -56,6 +57,12 @@ def mock_environment(*modes):
     folder = Path(_milrun.__file__).parents[2] / "tests/mock_vulkan"
     real = re.search(r"libvulkan\.so\.1 .*=> (.*)", run("/sbin/ldconfig", "-p"))[1]
     return {"LD_LIBRARY_PATH": str(folder), "MOCK_VULKAN_LOADER": real} | {f"MOCK_VULKAN_{mode}": "1" for mode in modes}
+
+
+def check_in_another_process(code, *arguments, env):
+    """A process opens its device once, so other settings need another process. It must end, and print nothing."""
+    code = textwrap.dedent(code) + "\nprint('checked')"
+    assert run_python(code, *arguments, env=env, cwd=Path(__file__).parent) == "checked\n"
 
 
 def has_matrix_units(device):

@@ -13,15 +13,10 @@ from gpu_agreement import agree_on_random_inputs
 from gpu_kernels import Cases
 from random_programs import generate, generate_image
 from small_models import GENERATORS
-from support import MILRUN, ROOT, run, run_python, write_program
+from support import MILRUN, run, write_program
 from test_gpu_models import check_reference_case
 from test_random_programs import check_nan, check_optimised, check_seeds
 from test_small_models import TYPED_FP16, promised_db, results_of, snr_db
-
-
-def in_another_process(code, *arguments, env):
-    """A process opens its device once, so other settings need another process."""
-    return run_python(code, *arguments, env=env, cwd=ROOT / "tests/python")
 
 
 @pytest.mark.parametrize("precision", ["auto", "fp32"])
@@ -76,15 +71,14 @@ def test_matrix_units_keep_each_channel_as_accurate_as_fp16(request, matrix_unit
         import pathlib, sys, test_random_programs as t
         seeds, folder = range(int(sys.argv[1])), pathlib.Path(sys.argv[2])
         t.check_seeds(t.generate_hard, t.check_each_channel, seeds, folder, device=sys.argv[3])
-        print("checked")
     """
     count = request.config.getoption("programs") // 15
-    assert in_another_process(code, count, tmp_path, matrix_units, env={"MILRUN_GPU_MATRIX": "1"}) == "checked\n"
+    gpus.check_in_another_process(code, count, tmp_path, matrix_units, env={"MILRUN_GPU_MATRIX": "1"})
 
 
 def test_every_op_agrees_with_the_cpu_with_its_dispatches_in_reverse(gpu, tmp_path):
-    code = "import sys, gpu_agreement; gpu_agreement.check_every_op(*sys.argv[1:]); print('checked')"
-    assert in_another_process(code, tmp_path, gpu, env=gpus.mock_environment("REVERSE")) == "checked\n"
+    code = "import sys, gpu_agreement; gpu_agreement.check_every_op(*sys.argv[1:])"
+    gpus.check_in_another_process(code, tmp_path, gpu, env=gpus.mock_environment("REVERSE"))
 
 
 @pytest.mark.parametrize("number", range(len(written_programs())))
@@ -223,16 +217,15 @@ REORDERED = """
     for generate in (t.generate, t.generate_image):
         (folder := pathlib.Path(sys.argv[1], generate.__name__)).mkdir()
         t.check_seeds(generate, t.check_optimised, range(int(sys.argv[2])), folder, device=sys.argv[3])
-    print("checked")
 """
 
 
 def test_dispatches_between_two_barriers_may_run_in_any_order(request, gpu, tmp_path):
     """lavapipe runs them in order, which would hide a range that a launch fails to declare."""
     count = request.config.getoption("programs") // 6
-    assert in_another_process(REORDERED, tmp_path, count, gpu, env=gpus.mock_environment("REVERSE")) == "checked\n"
+    gpus.check_in_another_process(REORDERED, tmp_path, count, gpu, env=gpus.mock_environment("REVERSE"))
 
 
 def test_without_the_barriers_that_order_gives_wrong_results(gpu, tmp_path):
     with pytest.raises(AssertionError, match="Not equal to tolerance"):
-        in_another_process(REORDERED, tmp_path, 3, gpu, env=gpus.mock_environment("REVERSE", "NO_BARRIERS"))
+        gpus.check_in_another_process(REORDERED, tmp_path, 3, gpu, env=gpus.mock_environment("REVERSE", "NO_BARRIERS"))

@@ -2,7 +2,6 @@
 
 import json
 import signal
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,7 +9,7 @@ import pytest
 import gpus
 import milrun
 from gpu_kernels import Cases
-from support import MILRUN, run, run_python, write_program
+from support import MILRUN, run, write_program
 
 SPECIAL = [0.0, -0.0, 1, -1, 0.5, -0.5, 2.5, 3, -7, 10, 30, 1e-30, 1e-4, 20.5, -87.5, 88, 89, -110, 65519, 65521, 1e6]
 SPECIAL += [-3e9, 1e20, 3e38, np.inf, -np.inf, np.nan]
@@ -125,15 +124,15 @@ def test_int8_is_auto(matrix_units, tmp_path):
 
 
 def test_the_kernels_keep_fp16_subnormals_on_a_device_that_can(request, gpu, tmp_path):
-    """lavapipe cannot, so the validation layer objects to exactly that, and nothing else does."""
+    """lavapipe cannot, so the layer's objection shows that the mode was added. Without the layer, the kernel runs."""
     if request.config.getoption("gpu"):
         pytest.skip("a real device runs without the layer")
     env = gpus.mock_environment("SUBNORMALS")
     path = write_program(tmp_path, all_of("exp", "x = x", "fp16", 4))
     printed = run(MILRUN, "bench", path, "--device", gpu, env=env, status=-signal.SIGTRAP)
     assert "DenormPreserve" in printed
-    code = "import sys, gpu_agreement; gpu_agreement.agree_on_random_inputs(*sys.argv[1:]); print('checked')"
-    assert run_python(code, path, gpu, env=env | gpus.WITHOUT_LAYER, cwd=Path(__file__).parent) == "checked\n"
+    code = "import sys, gpu_agreement; gpu_agreement.agree_on_random_inputs(*sys.argv[1:])"
+    gpus.check_in_another_process(code, path, gpu, env=env | gpus.WITHOUT_LAYER)
 
 
 def average_pool(*sizes):

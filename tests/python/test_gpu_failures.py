@@ -135,8 +135,8 @@ def with_mock(*modes):
     def decorate(check):
         def test(gpu, tmp_path, **parameters):
             arguments = f"t.Mock(), {str(tmp_path)!r}, {gpu!r}, **{parameters}"
-            code = f"import {__name__} as t; t.{check.__name__}.check({arguments}); print('checked')"
-            assert run_python(code, env=gpus.mock_environment(*modes), cwd=Path(__file__).parent) == "checked\n"
+            code = f"import {__name__} as t; t.{check.__name__}.check({arguments})"
+            gpus.check_in_another_process(code, env=gpus.mock_environment(*modes))
 
         names = ["gpu", "tmp_path", *list(inspect.signature(check).parameters)[3:]]
         test.__signature__ = inspect.Signature(
