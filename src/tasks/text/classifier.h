@@ -5,18 +5,12 @@
 #include <optional>
 #include <string>
 #include <string_view>
-#include <utility>
 #include <vector>
 
+#include "tasks/common/scores.h"
 #include "tasks/text/text_model.h"
 
 namespace milrun::tasks {
-
-/// In the order of the classes or labels.
-using Scores = std::vector<std::pair<std::string, float>>;
-
-/// Of equal scores, the earlier stays first.
-Scores best_first(const Scores& scores);
 
 struct ZeroShot {
   std::vector<std::string> labels;

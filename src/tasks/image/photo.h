@@ -1,0 +1,42 @@
+// A photo for a task. A file stays undecoded until the task knows how much of it is needed.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "core/mapped_file.h"
+#include "tasks/image/image.h"
+
+namespace milrun::tasks {
+
+/// Those for which a folder is searched, such as ".jpg".
+const std::vector<std::string>& photo_extensions();
+
+/// It belongs to one thread at a time.
+class Photo {
+ public:
+  /// "-" is standard input. Errors name the file.
+  static Photo from_file(const std::filesystem::path& path);
+  /// The contents of a file, which must outlive the photo.
+  static Photo from_bytes(std::string_view file, std::int64_t max_pixels = Image::kMaxPixels);
+  /// Pixels that `as_displayed` gave.
+  explicit Photo(Image image) : image_(std::move(image)) {}
+
+  /// All the pixels, as displayed. They are decoded once, and kept.
+  const Image& pixels() const;
+
+ private:
+  Photo() = default;
+
+  std::string name_;
+  SharedBytes owner_;
+  std::string_view file_;
+  std::int64_t max_pixels_ = Image::kMaxPixels;
+  mutable std::optional<Image> image_;
+};
+
+}  // namespace milrun::tasks

@@ -1,0 +1,48 @@
+// A model that takes a photo, with what its metadata and settings files say about it.
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "tasks/vision/photo_input.h"
+
+namespace milrun::tasks {
+
+struct PhotoBundle {
+  std::string name;  ///< A model, a folder that holds one, or an "hf:" name.
+  Options options;
+  PhotoOptions photo;
+};
+
+struct PhotoCall {
+  TensorMap outputs;
+  Placement placement;
+};
+
+/// Any number of threads may use it.
+class PhotoModel {
+ public:
+  /// Whether the folder's one model takes a photo. This fetches no weights.
+  static bool fits(const ModelFolder& folder);
+
+  explicit PhotoModel(const PhotoBundle& bundle);
+
+  /// The model's path, for messages.
+  const std::string& name() const { return name_; }
+  const Model& model() const { return model_; }
+  const PhotoInput& input() const { return input_; }
+  /// From the model's description, its metadata or the files beside it. Empty if nothing names the classes.
+  std::vector<std::string> class_names() const;
+
+  /// `inputs` are the others, such as a detector's thresholds. `cancelled` is as in CallOptions.
+  PhotoCall run(const Photo& photo, TensorMap inputs = {}, const std::function<bool()>& cancelled = {}) const;
+
+ private:
+  ModelFolder place_;
+  std::string name_;
+  Model model_;
+  PhotoInput input_;
+};
+
+}  // namespace milrun::tasks
