@@ -82,6 +82,9 @@ target_link_libraries(milrun_tasks PUBLIC milrun milrun_internal
 # stb_image has functions that go unused, and looks a damaged file's colours up in a palette that it has not filled.
 set_source_files_properties(src/tasks/image/decode_bmp.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON
                             COMPILE_OPTIONS "-Wno-unused-function;-ftrivial-auto-var-init=zero")
+# stb_truetype has unused functions too.
+set_source_files_properties(src/tasks/image/lettering.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON COMPILE_OPTIONS -Wno-unused-function
+                            COMPILE_DEFINITIONS "MILRUN_FONT=\"${MILRUN_FONT}\"")
 
 file(GLOB_RECURSE server_sources CONFIGURE_DEPENDS src/server/*.cpp)
 add_library(milrun_server STATIC ${server_sources})
@@ -95,7 +98,7 @@ add_library(milrun_lists STATIC ${list_sources})
 target_link_libraries(milrun_lists PUBLIC milrun_tasks)
 add_executable(milrun_cli ${cli_sources})
 set_target_properties(milrun_cli PROPERTIES OUTPUT_NAME milrun)
-target_link_libraries(milrun_cli PRIVATE milrun_lists milrun_server CLI11::CLI11 PNG::PNG)
+target_link_libraries(milrun_cli PRIVATE milrun_lists milrun_server CLI11::CLI11)
 milrun_link_own_libstdcxx(milrun_cli)
 
 milrun_add_precompiled_headers(milrun_headers)

@@ -31,7 +31,7 @@ HEIF_ENCODER := libheif-examples $(if $(IS_DEBIAN_12),,libheif-plugin-x265)
 BUILD_PACKAGES := $(COMPILER_PACKAGES) $(BOOST_PACKAGE) g++ cmake ninja-build git ca-certificates python3-dev python3-venv \
   libcli11-dev libfmt-dev libhwy-dev libjpeg-dev libpng-dev libprotozero-dev nlohmann-json3-dev zlib1g-dev \
   pkg-config libcurl4-openssl-dev libkissfft-dev libpcre2-dev libsndfile1-dev libsoxr-dev libssl-dev libutf8proc-dev \
-  libgif-dev libheif-dev liblcms2-dev libstb-dev libtiff-dev libwebp-dev $(HEIF_DECODERS) \
+  fonts-dejavu-core libgif-dev libheif-dev liblcms2-dev libstb-dev libtiff-dev libwebp-dev $(HEIF_DECODERS) \
   libmpg123-dev libvulkan-dev libgmock-dev libgtest-dev librapidcheck-dev
 LINT_PACKAGES := clang-19 clang-format-19 clang-tidy-19
 

@@ -41,6 +41,12 @@ milrun_find(GIF libgif-dev)
 milrun_find_module(webp "libwebp;libwebpdemux" libwebp-dev)
 milrun_find_module(lcms lcms2 liblcms2-dev)
 milrun_find_headers(stb stb/stb_image.h libstb-dev)
+# The font of the labels in pictures is built in.
+find_file(MILRUN_FONT DejaVuSans.ttf PATHS /usr/share/fonts NO_CMAKE_FIND_ROOT_PATH
+          PATH_SUFFIXES truetype/dejavu dejavu dejavu-sans-fonts TTF truetype)
+if(NOT MILRUN_FONT)
+  list(APPEND missing_packages fonts-dejavu-core)
+endif()
 # These two are loaded at run time: see src/tasks/image/system_library.h.
 milrun_find_headers(heif libheif/heif.h libheif-dev)
 milrun_find_headers(tiff tiffio.h libtiff-dev)
@@ -75,5 +81,6 @@ if(missing_packages)
                       "  sudo apt-get install ${missing_packages}")
 endif()
 
-# These become part of the binaries through their headers, so every package needs their notices.
-set(header_packages ${boost_package} libcli11-dev libfmt-dev libhwy-dev libprotozero-dev libstb-dev libvulkan-dev nlohmann-json3-dev)
+# These become part of the binaries through their headers or as data, so every package needs their notices.
+set(header_packages ${boost_package} fonts-dejavu-core
+    libcli11-dev libfmt-dev libhwy-dev libprotozero-dev libstb-dev libvulkan-dev nlohmann-json3-dev)

@@ -1,6 +1,4 @@
 // milrun run: one call, whose outputs go to a folder as .npy files, JSON and images, or to stdout as a summary.
-#include <png.h>
-
 #include <algorithm>
 #include <cstdint>
 #include <filesystem>
@@ -28,6 +26,7 @@
 #include "milrun/tensor.h"
 #include "tasks/common/feature_json.h"
 #include "tasks/common/features.h"
+#include "tasks/image/encoder.h"
 #include "tasks/image/image.h"
 
 namespace milrun::cli {
@@ -36,40 +35,20 @@ namespace {
 namespace fs = std::filesystem;
 using formats::ByteSink;
 
-/// Rows of red, green and blue bytes, from the top.
-struct RgbImage {
-  std::int64_t width = 0;
-  std::int64_t height = 0;
-  std::vector<std::uint8_t> bytes;
-};
-
 /// Rounds, and clamps to 0 and 255.
-RgbImage to_image(const Tensor& tensor, ColorLayout color) {
+std::string png_of(const Tensor& tensor, ColorLayout color) {
   const std::vector<int64_t>& shape = tensor.shape();
   if (shape.size() != 4 || shape[0] != 1 || shape[1] != formats::channels_of(color)) {
     fail("an image output has the shape {}", to_string(shape));
   }
-  RgbImage image{.width = shape[3], .height = shape[2]};
-  tasks::check_image_size(image.width, image.height, tasks::Image::kMaxPixels);
-  const size_t size = image.width * image.height * formats::channels_of(ColorLayout::kRgb);
+  const int64_t width = shape[3];
+  const int64_t height = shape[2];
+  tasks::check_image_size(width, height, tasks::Image::kMaxPixels);
+  const size_t size = width * height * formats::channels_of(ColorLayout::kRgb);
   check_allocation(size);
-  image.bytes.resize(size);
-  copy_to_pixels(tensor, color, {PixelFormat::kRgb, image.width, image.height}, image.bytes.data(), size);
-  return image;
-}
-
-std::string encode_png(const RgbImage& image) {
-  png_image png = {.version = PNG_IMAGE_VERSION,
-                   .width = static_cast<png_uint_32>(image.width),
-                   .height = static_cast<png_uint_32>(image.height),
-                   .format = PNG_FORMAT_RGB};
-  png_alloc_size_t size = PNG_IMAGE_PNG_SIZE_MAX(png);
-  std::string file(size, '\0');
-  if (png_image_write_to_memory(&png, file.data(), &size, 0, image.bytes.data(), 0, nullptr) == 0) {
-    fail_environment("cannot make a PNG image: {}", std::string_view(png.message));
-  }
-  file.resize(size);
-  return file;
+  std::vector<std::uint8_t> rgb(size);
+  copy_to_pixels(tensor, color, {PixelFormat::kRgb, width, height}, rgb.data(), size);
+  return tasks::encode_png(rgb.data(), width, height);
 }
 
 /// The function's tensors by name, each with whether an op computes it.
@@ -155,8 +134,7 @@ void stage_outputs(const FunctionInfo& function, const TensorMap& outputs, const
   for (const Feature& output : function.outputs) {
     const Tensor& tensor = outputs.at(output.name);
     if (output.color == ColorLayout::kNone || output.color == ColorLayout::kGrayFloat || tensor.size() == 0) continue;
-    job.stage(files, path_of(output.name, ".png"),
-              [&](ByteSink write) { write(encode_png(to_image(tensor, output.color))); });
+    job.stage(files, path_of(output.name, ".png"), [&](ByteSink write) { write(png_of(tensor, output.color)); });
   }
   if (!function.classes || function.classes->label_output.empty()) return;
   const Classes& classes = *function.classes;

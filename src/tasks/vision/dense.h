@@ -34,8 +34,14 @@ class DenseOutput {
   Detections read(const PhotoCall& call) const;
 
  private:
+  Detections read_map(const Tensor& tensor, const Placement& placement) const;
+  void name_segments(Detections& detections) const;
+
   std::string output_;
   Kind kind_ = Kind::kClasses;
+  bool kind_is_guessed_ = false;
+  ColorLayout color_ = ColorLayout::kNone;
+  bool has_logits_ = false;  ///< If not, the values of a matte tell.
   std::vector<std::string> classes_;
 };
 

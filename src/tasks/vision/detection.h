@@ -1,4 +1,5 @@
-// What a detector, a segmentation model or a depth model finds in a photo. All places are in the upright photo's pixels.
+// What a detector, a segmentation model or a depth model finds in a photo. All places are in the upright photo's
+// pixels.
 #pragma once
 
 #include <cstdint>
@@ -49,6 +50,7 @@ struct Detections {
   /// The best first. A segmentation model gives one for each class that it sees.
   std::vector<Detection> found;
   std::optional<DepthMap> depth;
+  bool are_segments = false;  ///< Each is all the pixels of a class, and its box only encloses them.
 };
 
 }  // namespace milrun::tasks
