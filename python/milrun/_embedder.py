@@ -7,12 +7,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import _native
-from ._arguments import PathLike, Precision, encode_path, to_utf8
+from ._arguments import PathLike, Precision, to_utf8
 from ._audio import Audio, to_audio
 from ._errors import Error
+from ._locate import ModelLike
+from ._task import Task
 
 
-class Embedder:
+class Embedder(Task):
     """Turns texts into vectors. Any number of threads may call it at once.
 
     `pooling`, `normalize` and `prompt` replace what the model's sentence-transformers files say. Without such files, a
@@ -22,7 +24,7 @@ class Embedder:
 
     def __init__(
         self,
-        model: PathLike,
+        model: ModelLike,
         *,
         tokenizer: PathLike | None = None,
         tokenizer_class: str | None = None,
@@ -37,7 +39,7 @@ class Embedder:
         device: str = "cpu",
         threads: int | None = None,
     ) -> None:
-        self._native = _native.Embedder(encode_path(model), locals())
+        self._native = self._open(_native.Embedder, locals())
 
     def embed(self, text: str | Iterable[str]) -> NDArray[np.float32]:
         """A vector for one text, or a row for each of several."""
@@ -52,7 +54,7 @@ class Embedder:
         return np.stack(rows) if rows else np.empty((0, len(self.embed("a"))), np.float32)
 
 
-class AudioEmbedder:
+class AudioEmbedder(Task):
     """Turns recordings into vectors, with a model that takes features or samples. Any number of threads may call it.
 
     `front_end` is as for `milrun embed`, such as "kaldi,normalize=mean". It is needed unless the model's
@@ -61,7 +63,7 @@ class AudioEmbedder:
 
     def __init__(
         self,
-        model: PathLike,
+        model: ModelLike,
         *,
         front_end: str | None = None,
         pooling: Literal["mean", "max"] | None = None,
@@ -71,7 +73,7 @@ class AudioEmbedder:
         device: str = "cpu",
         threads: int | None = None,
     ) -> None:
-        self._native = _native.AudioEmbedder(encode_path(model), locals())
+        self._native = self._open(_native.AudioEmbedder, locals())
 
     def embed(self, audio: Audio, *, sample_rate: float | None = None) -> NDArray[np.float32]:
         """`audio` and `sample_rate` are as for `read_audio`."""

@@ -68,8 +68,9 @@ def _to_native(name: str, value: Any, feature: Feature | None, resize: bool) -> 
         return np.empty(0) if isinstance(value, str | Mapping) else to_array(value, "input", name)
     if feature.kind == "array":
         if feature.color and (is_image(value) or is_image_file(value)):
-            value = from_image(value, feature, resize)
-        return to_array(value, "input", name)
+            return from_image(value, feature, resize)
+        array = to_array(value, "input", name)
+        return from_image(array, feature, resize) if feature.color and array.ndim in (2, 3) else array
     if feature.kind == "dictionary":
         return _to_dictionary(name, value, feature)
     if feature.kind == "sequence" and (isinstance(value, str | bytes) or not isinstance(value, Iterable)):

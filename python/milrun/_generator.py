@@ -5,8 +5,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Literal, cast
 
 from . import _native
-from ._arguments import PathLike, Precision, encode_path
+from ._arguments import PathLike, Precision
 from ._errors import InputError
+from ._locate import ModelLike
+from ._task import Task
 
 Messages = Sequence[Mapping[str, str]]
 FinishReason = Literal["stop", "length", "context"]
@@ -55,7 +57,7 @@ class Generation:
         return f"milrun.Generation(text={self.text!r}, finish_reason={self.finish_reason!r})"
 
 
-class TextGenerator:
+class TextGenerator(Task):
     """A language model that keeps its keys and values in Core ML state. Any number of threads may call it at once.
 
     `model` is a path or an "hf:" name. The tokenizer is `tokenizer`, or else the one beside the model, or else it is
@@ -64,7 +66,7 @@ class TextGenerator:
 
     def __init__(
         self,
-        model: PathLike,
+        model: ModelLike,
         *,
         tokenizer: PathLike | None = None,
         tokenizer_class: str | None = None,
@@ -73,7 +75,7 @@ class TextGenerator:
         device: str = "cpu",
         threads: int | None = None,
     ) -> None:
-        self._native = _native.TextGenerator(encode_path(model), locals())
+        self._native = self._open(_native.TextGenerator, locals())
 
     @property
     def context(self) -> int:

@@ -1,4 +1,4 @@
-"""Image files and PIL images, to and from tensors. Pillow is imported only by a caller who has it."""
+"""Image files, PIL images and arrays of pixels, to and from tensors. Pillow is imported only by a caller who has it."""
 
 import os
 import sys
@@ -26,9 +26,12 @@ def is_image_file(value: object) -> bool:
 
 
 def from_image(value: Any, feature: Feature, resize: bool) -> NDArray[Any]:
-    """A PIL image or a file as a viewer shows it, shaped [1, channels, height, width]."""
+    """A PIL image, an array of pixels or a file as a viewer shows it, shaped [1, channels, height, width]."""
     with _reading(feature):
-        image = _from_pillow(value, feature) if is_image(value) else _from_file(value)
+        if isinstance(value, np.ndarray):
+            image = _from_array(value, feature)
+        else:
+            image = _from_pillow(value, feature) if is_image(value) else _from_file(value)
     given = image.size()
     width, height = size = _nearest_size(*given, feature)
     if size != given and not resize:
@@ -78,6 +81,43 @@ def _from_file(file: Any) -> _native.Image:
     if isinstance(contents, str):
         raise InputError("the file is open as text; open it with 'rb'")
     return _native.decode_image(bytes(contents))
+
+
+def _from_array(array: NDArray[Any], feature: Feature) -> _native.Image:
+    _check_pixel_shape(array.shape, feature)
+    pixels = np.atleast_3d(array)
+    if feature.color == "gray_float" and pixels.shape[2] == 1:
+        return _native.image_from_pixels(pixels[..., 0].astype(np.float32), False, b"", b"")
+    if pixels.dtype != np.uint8 and pixels.size:
+        _check_levels(pixels)
+    rgba = np.full((*pixels.shape[:2], 4), 255, np.uint8)
+    rgba[..., : max(pixels.shape[2], 3)] = pixels
+    return _native.image_from_pixels(rgba, False, b"", b"")
+
+
+def _check_pixel_shape(shape: tuple[int, ...], feature: Feature) -> None:
+    if len(shape) == 2:
+        return
+    channels = 3 if feature.color in ("rgb", "bgr") else 1
+    as_tensor = "as [channels, height, width], it needs a first axis: pass value[None]"
+    if shape[2] not in (1, 3, 4):
+        advice = f"; {as_tensor}" if shape[0] == channels else ""
+        raise InputError(f"the shape {list(shape)} is not [height, width, channels] with 1, 3 or 4 channels{advice}")
+    if shape[0] == channels and _nearest_size(shape[2], shape[1], feature) == (shape[2], shape[1]):
+        raise InputError(
+            f"the shape {list(shape)} may have its channels first or last; {as_tensor}. As pixels, pass a PIL image"
+        )
+
+
+def _check_levels(pixels: NDArray[Any]) -> None:
+    """Floats often run from 0 to 1, and uint16 to 65535. Either would make another picture than was meant."""
+    low, high = pixels.min(), pixels.max()
+    is_scaled = pixels.dtype == np.uint16 or (pixels.dtype.kind in "fb" and 0 < high <= 1)
+    if is_scaled or not 0 <= low <= high <= 255 or np.any(pixels % 1):
+        raise InputError(
+            f"the pixels are {pixels.dtype} from {low:g} to {high:g}; pass uint8 from 0 to 255, or for exact values an "
+            "array of [1, channels, height, width]"
+        )
 
 
 def _from_pillow(image: Any, feature: Feature) -> _native.Image:

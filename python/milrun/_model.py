@@ -13,10 +13,12 @@ from numpy.typing import NDArray
 from . import _native
 from ._arguments import PathLike, Precision, check_name, check_options, encode_path, portable_name
 from ._arrays import to_array
+from ._display import Summarized, Summary
 from ._errors import InputError
 from ._features import columns_of, from_native, is_data_frame, to_inputs
 from ._gaps import Values, call_around_gaps, gaps_in
-from ._info import Classes, DeviceInfo, Feature, ModelInfo
+from ._info import Classes, DeviceInfo, Feature, ModelInfo, feature_rows
+from ._locate import ModelLike, TemporaryModel, locate
 from ._regions import Index, to_regions
 
 # The precision, threads, optimize, taps and device, as they were given.
@@ -36,8 +38,9 @@ def devices() -> list[DeviceInfo]:
     return _native.list_devices()
 
 
-def inspect(path: PathLike) -> ModelInfo:
-    """Describes a model. This needs no weights, and works for one that milrun cannot run."""
+def inspect(path: ModelLike) -> ModelInfo:
+    """Describes anything that `Model` opens. This needs no weights, and works for one that milrun cannot run."""
+    path, _ = locate(path)
     return _native.inspect(encode_path(path))
 
 
@@ -46,7 +49,7 @@ def list_models(folder: PathLike) -> list[str]:
     return [os.fsdecode(name) for name in _native.list_models(encode_path(folder))]
 
 
-def convert(source: PathLike, destination: PathLike, *, overwrite: bool = False) -> dict[str, str]:
+def convert(source: ModelLike, destination: PathLike, *, overwrite: bool = False) -> dict[str, str]:
     """Writes a model as a .mlpackage or a .mlmodelc, whichever `destination` ends in.
 
     `source` is anything that `Model` opens. The result appears whole or not at all. `overwrite` lets it replace a model
@@ -55,21 +58,23 @@ def convert(source: PathLike, destination: PathLike, *, overwrite: bool = False)
     A NeuralNetwork becomes an ML Program, whose names must be identifiers. The result gives the new name of each input
     or output that had to be renamed, by its old one.
     """
+    source, _ = locate(source)
     return _native.convert(encode_path(source), encode_path(destination), bool(overwrite), False)
 
 
-class Model:
+class Model(Summarized):
     """One function of a Core ML model, ready to run. Any number of threads may call it at once.
 
-    `path` is a .mlpackage, .mlmodelc, .mlmodel, .mil or a zip of one. `threads` defaults to the CPUs that the process
-    may use. `optimize=False` runs the program op by op, as written. `taps` names inner tensors, also by patterns such
-    as "linear_*", that `predict` returns after the outputs. `device` is "cpu", "gpu" for the best real GPU, or the id
-    of one of `devices()`. It pickles as its path and these options.
+    `path` is a .mlpackage, .mlmodelc, .mlmodel, .mil, a zip or a folder with one of those, or a coremltools model.
+    `threads` defaults to the CPUs that the process may use. `optimize=False` runs the program op by op, as written.
+    `taps` names inner tensors, also by patterns such as "linear_*", that `predict` returns after the outputs. `device`
+    is "cpu", "gpu" for the best real GPU, or the id of one of `devices()`. It pickles as its path and these options,
+    or with its weights if it was made from a coremltools model that is only in memory.
     """
 
     def __init__(
         self,
-        path: PathLike,
+        path: ModelLike,
         function: str | None = None,
         precision: Precision = "auto",
         threads: int | None = None,
@@ -79,14 +84,16 @@ class Model:
         device: str = "cpu",
     ) -> None:
         check_options(precision, threads, device)
+        path, function = locate(path, function)
         name = "" if function is None else check_name(function)
         patterns = [check_name(tap) for tap in ([taps] if isinstance(taps, str) else taps)]
         native, pinned = _native.open_model(
             encode_path(path), name, precision, int(threads or 0), bool(optimize), patterns, device
         )
-        self._adopt(native, portable_name(os.fsdecode(pinned)), (precision, threads, optimize, patterns, device))
+        lasting = path if isinstance(path, TemporaryModel) else portable_name(os.fsdecode(pinned))
+        self._adopt(native, lasting, (precision, threads, optimize, patterns, device))
 
-    def _adopt(self, native: _native.Model, path: Path, options: _Options) -> None:
+    def _adopt(self, native: _native.Model, path: PathLike, options: _Options) -> None:
         self._native = native
         self._path = path
         self._options = options
@@ -97,7 +104,11 @@ class Model:
 
     @property
     def path(self) -> Path:
-        return self._path
+        return Path(self._path)
+
+    @property
+    def _location(self) -> tuple[PathLike, str]:
+        return self._path, self.function
 
     @property
     def info(self) -> ModelInfo:
@@ -180,7 +191,8 @@ class Model:
         """Runs the function, and returns its outputs in their declared order and types.
 
         An input is an array of any numeric type and layout, a nested list or a CPU torch tensor. An image input may
-        also be a PIL image, or an image file or its path or contents, which `resize` lets milrun stretch to fit.
+        also be a PIL image, pixels as [height, width, channels], or an image file or its path or contents, which
+        `resize` lets milrun stretch to fit.
         Other features are a float, an int, a str, a dict or a list, as inputs and as outputs. A call that fails, or
         that Ctrl-C stops, leaves `state` unchanged. One that takes more than `timeout` seconds raises
         `CallTimeoutError`.
@@ -228,10 +240,13 @@ class Model:
     def __repr__(self) -> str:
         precision, *_, device = self._options
         placed = "" if device == "cpu" else f", device={device!r}"
-        return f"milrun.Model({str(self._path)!r}, function={self.function!r}, precision={precision!r}{placed})"
+        return f"milrun.Model({str(self.path)!r}, function={self.function!r}, precision={precision!r}{placed})"
+
+    def _summary(self) -> Summary:
+        return repr(self), self._info._rows(self._function)
 
 
-class State:
+class State(Summarized):
     """The tensors that a stateful model keeps between calls, from `Model.make_state`. One call may use it at a time."""
 
     def __init__(self, model: Model, native: _native.State) -> None:
@@ -266,9 +281,12 @@ class State:
     def __reduce__(self) -> tuple[Any, ...]:
         return _restore_state, (self._model, {name: self.read(name) for name in self.names})
 
+    def _summary(self) -> Summary:
+        return f"State of {self._model!r}", feature_rows("tensors", self._model.states)
+
 
 def _reopen(
-    path: Path,
+    path: PathLike,
     function: str,
     precision: Precision,
     threads: int | None,

@@ -4,10 +4,12 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from . import _native
-from ._arguments import PathLike, Precision, encode_path, to_utf8
+from ._arguments import PathLike, Precision, to_utf8
+from ._locate import ModelLike
+from ._task import Task
 
 
-class Classifier:
+class Classifier(Task):
     """Classifies texts or pairs of texts. Any number of threads may call it at once.
 
     `model` is a model, its folder, or an "hf:" name. The tokenizer is `tokenizer`, or else the one beside the model, or
@@ -18,7 +20,7 @@ class Classifier:
 
     def __init__(
         self,
-        model: PathLike,
+        model: ModelLike,
         *,
         tokenizer: PathLike | None = None,
         tokenizer_class: str | None = None,
@@ -31,7 +33,7 @@ class Classifier:
         device: str = "cpu",
         threads: int | None = None,
     ) -> None:
-        self._native = _native.Classifier(encode_path(model), locals())
+        self._native = self._open(_native.Classifier, locals())
 
     @property
     def classes(self) -> list[str]:
@@ -61,7 +63,7 @@ class Phonemes:
     finished: bool
 
 
-class Phonemizer:
+class Phonemizer(Task):
     """Turns spelling into IPA. Any number of threads may call it at once.
 
     `model` is the folder of an encoder and a decoder, or its "hf:" name. ByT5 needs no tokenizer. A word that is too
@@ -79,7 +81,7 @@ class Phonemizer:
         device: str = "cpu",
         threads: int | None = None,
     ) -> None:
-        self._native = _native.Phonemizer(encode_path(model), locals())
+        self._native = self._open(_native.Phonemizer, locals())
 
     def phonemize(
         self,

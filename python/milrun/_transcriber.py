@@ -5,9 +5,11 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from . import _native
-from ._arguments import PathLike, Precision, check_name, encode_path
+from ._arguments import PathLike, Precision, check_name
 from ._audio import Audio, to_audio
+from ._display import Summarized, Summary, section
 from ._errors import InputError
+from ._task import Task
 
 _LATEST_SECOND = 1e9
 
@@ -35,8 +37,8 @@ class Segment:
     no_speech_prob: float | None = None
 
 
-@dataclass(frozen=True)
-class Transcript:
+@dataclass(frozen=True, repr=False)
+class Transcript(Summarized):
     text: str
     language: str | None
     duration: float
@@ -48,6 +50,12 @@ class Transcript:
     def to_vtt(self) -> str:
         return self._format("vtt")
 
+    def _summary(self) -> Summary:
+        title = f"Transcript: {self.duration:.1f} s" + (f" in {self.language!r}" if self.language else "")
+        return title, section(
+            "segments", self.segments, lambda each: (f"{each.start:.2f} to {each.end:.2f}", each.text)
+        )
+
     def _format(self, name: str) -> str:
         cues = [(float(segment.start), float(segment.end), check_name(segment.text)) for segment in self.segments]
         for start, end, text in cues:
@@ -56,7 +64,7 @@ class Transcript:
         return _native.format_cues(cues, name)
 
 
-class Transcriber:
+class Transcriber(Task):
     """Speech to text with a WhisperKit, Parakeet TDT or Qwen3-ASR bundle. Any number of threads may call it at once.
 
     `model` is the bundle's folder, or its "hf:" name. The tokenizer is `tokenizer`, or else the one beside the bundle,
@@ -72,7 +80,7 @@ class Transcriber:
         device: str = "cpu",
         threads: int | None = None,
     ) -> None:
-        self._native = _native.Transcriber(encode_path(model), locals())
+        self._native = self._open(_native.Transcriber, locals())
 
     @property
     def family(self) -> str:

@@ -5,8 +5,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import _native
-from ._arguments import PathLike, Precision, encode_path
+from ._arguments import Precision
 from ._audio import Audio, to_audio
+from ._display import Summarized, Summary, counted, section
+from ._locate import ModelLike
+from ._task import Task
 
 
 class SpeechSpan(NamedTuple):
@@ -16,8 +19,8 @@ class SpeechSpan(NamedTuple):
     end: float
 
 
-@dataclass(frozen=True, eq=False)
-class VoiceActivity:
+@dataclass(frozen=True, eq=False, repr=False)
+class VoiceActivity(Summarized):
     """`probabilities`, if asked for, has the chance of speech in each `step` seconds."""
 
     segments: list[SpeechSpan]
@@ -25,20 +28,25 @@ class VoiceActivity:
     step: float
     probabilities: NDArray[np.float32] | None
 
+    def _summary(self) -> Summary:
+        speech = sum(span.end - span.start for span in self.segments)
+        title = f"VoiceActivity: {speech:.1f} of {self.duration:.1f} s, in {counted(len(self.segments), 'segment')}"
+        return title, section("segments", self.segments, lambda span: (f"{span.start:.2f} to {span.end:.2f}", ""))
 
-class VoiceDetector:
+
+class VoiceDetector(Task):
     """Finds the speech in recordings with a Silero model, as `milrun vad` does. Any number of threads may call it."""
 
     def __init__(
         self,
-        model: PathLike,
+        model: ModelLike,
         *,
         function: str | None = None,
         precision: Precision = "auto",
         device: str = "cpu",
         threads: int | None = None,
     ) -> None:
-        self._native = _native.VoiceDetector(encode_path(model), locals())
+        self._native = self._open(_native.VoiceDetector, locals())
 
     def detect(
         self,

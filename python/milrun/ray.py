@@ -14,6 +14,7 @@ from . import _native
 from ._arguments import PathLike, Precision, check_options, encode_path, portable_name
 from ._errors import Error, InputError
 from ._info import Feature
+from ._locate import ModelLike, TemporaryModel, locate
 from ._model import Model
 from ._transcriber import Transcriber
 
@@ -29,7 +30,7 @@ _Row = dict[str, Any]
 
 def predict(
     dataset: Dataset,
-    model: PathLike,
+    model: ModelLike,
     *,
     columns: Mapping[str, str] | None = None,
     resize: bool = False,
@@ -43,15 +44,16 @@ def predict(
     """Calls the model once for each row, and adds a column for each output.
 
     An input takes the column of its name, or the one that `columns` gives for that name. The value may lack leading
-    axes of size 1. An image input also takes pixels as [height, width, channels], or the bytes of a file; `resize`
+    axes of size 1. An image input also takes pixels as [height, width, channels], or a file's bytes or path; `resize`
     stretches those to fit. A stateful model starts each row from zeros.
 
     Each worker asks Ray for `threads` CPUs. There are `workers` of them, or by default as many as Ray finds useful.
     Each looks for `device` on its own node. `ray_options` go to `Dataset.map`.
     """
     check_options(precision, threads, device)
+    path, function = locate(model, function)
     loading = {
-        "path": _name_for_workers(model),
+        "path": path if isinstance(path, TemporaryModel) else _name_for_workers(path),
         "function": function,
         "precision": precision,
         "device": device,
@@ -200,9 +202,9 @@ def _to_input(value: Any, feature: Feature) -> Any:
     if feature.kind != "array":
         return _from_struct(value, feature) if feature.kind == "dictionary" else value
     # A pixel has at most four channels, so a longer last axis is the width of a tensor without its batch axis.
-    shape: tuple[int, ...] = () if isinstance(value, bytes) else np.shape(value)
+    shape: tuple[int, ...] = () if isinstance(value, bytes | str) else np.shape(value)
     is_tensor = len(shape) > 3 or (len(shape) == 3 and (shape[-1] > 4 or shape == tuple(feature.shape[1:])))
-    if feature.color and isinstance(value, bytes):
+    if feature.color and isinstance(value, bytes | str):
         return value
     if feature.color and not is_tensor:
         from PIL import Image

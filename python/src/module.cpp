@@ -68,7 +68,8 @@ nb::tuple open_model(const nb::bytes& path, const std::string& function, const s
                         .taps = taps,
                         .device = device};
   auto [model, name] = without_gil([&, file = to_path(path)] {
-    return std::pair(Model(tasks::resolve_model(file), options), tasks::pinned_name(file));
+    const std::string found = tasks::resolve_model(file);
+    return std::pair(Model(found, options), tasks::is_hub_name(std::string(file)) ? tasks::pinned_name(file) : found);
   });
   return nb::make_tuple(std::move(model), nb::bytes(name.data(), name.size()));
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "core/model_search.h"
 #include "core/other_formats.h"
 #include "core/place.h"
 #include "formats/json_files.h"
@@ -17,11 +18,6 @@ using BundlePtr = std::shared_ptr<const Bundle>;
 
 constexpr std::string_view kForms =
     "a .mlmodelc or .mlpackage folder, a .mil or .mlmodel file, or a zip archive of one";
-
-bool has_model_extension(const fs::path& path) {
-  const fs::path extension = path.extension();
-  return extension == ".mil" || extension == ".mlmodel" || extension == ".mlmodelc" || extension == ".mlpackage";
-}
 
 /// It starts with a version, as a Core ML model does. But it has a graph and opsets, under numbers that Core ML leaves
 /// free.
@@ -107,7 +103,7 @@ ModelLocation locate_in_zip(const fs::path& path, const std::string& inside) {
   std::set<fs::path> others;
   std::error_code error;
   for (fs::directory_iterator entry(path, error), end; !error && entry != end; entry.increment(error)) {
-    if (has_model_extension(entry->path())) models.push_back(entry->path().filename().string());
+    if (has_model_extension(entry->path().string())) models.push_back(entry->path().filename().string());
     if (!other_format_of(entry->path().string()).empty()) others.insert(entry->path());
   }
   if (models.empty() && !others.empty()) refuse_other_format(others.begin()->string());
@@ -133,8 +129,10 @@ ModelLocation locate_model(const fs::path& path) {
   std::error_code error;
   if (fs::is_directory(model, error)) {
     const BundlePtr folder = open_folder(model);
-    if (!is_model_folder(*folder, "")) refuse_folder(model);
-    return locate_in_folder(folder, "");
+    if (is_model_folder(*folder, "")) return locate_in_folder(folder, "");
+    const fs::path inside = model_in_folder(model);
+    if (inside == model) refuse_folder(model);
+    return locate_model(inside);
   }
   for (fs::path file = model; file.has_relative_path(); file = file.parent_path()) {
     if (fs::is_regular_file(file, error) && is_zip(map_file(file).text())) {

@@ -164,9 +164,15 @@ TEST_F(ModelFiles, BadPathsAndArchivesAreNamed) {
   EXPECT_ERROR(load(dir_.path() / "absent.mlmodelc"), "absent.mlmodelc: No such file");
   EXPECT_ERROR(load(dir_.write("m.bin", "\x12\x01")), "is not a Core ML model");
   EXPECT_ERROR(load(dir_.write("m.onnx", "\x12\x01")), "is an ONNX model");
-  EXPECT_ERROR(load(compiled().parent_path()), "Name one of the models in it: 'm.mlmodelc'");
   EXPECT_ERROR(load(dir_.write("old/model.espresso.net", "{}").parent_path()), "old/coremldata.bin: No such file");
   EXPECT_ERROR(load(dir_.write("cut/coremldata.bin", archive_file("")).parent_path()), "model.mil is missing");
+}
+
+TEST_F(ModelFiles, AFolderStandsForItsOneModel) {
+  const auto folder = compiled().parent_path();
+  EXPECT_EQ(read_model(folder).program.source, read_model(compiled()).program.source);
+  dir_.write("more/other.mil", "");
+  EXPECT_ERROR(load(folder), "holds 2 models: 'm.mlmodelc', 'more/other.mil'; name one");
 }
 
 TEST_F(ModelFiles, DamagedBytesGiveErrorsOnly) {

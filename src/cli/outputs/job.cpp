@@ -45,7 +45,7 @@ bool is_part_of(const std::filesystem::path& file, const std::filesystem::path& 
   std::error_code error;
   bool is_in_model = false;
   for (fs::path place = file; place.has_relative_path(); place = place.parent_path()) {
-    is_in_model = is_in_model || tasks::has_model_extension(place.string()) ||
+    is_in_model = is_in_model || has_model_extension(place.string()) ||
                   fs::exists(place / "coremldata.bin", error) || fs::exists(place / "Manifest.json", error);
     if (fs::equivalent(place, model, error)) return is_in_model || place == file;
   }

@@ -15,18 +15,7 @@ namespace {
 namespace fs = std::filesystem;
 using Paths = std::vector<std::string>;
 
-std::string joined(const std::string& folder, const std::string& path) {
-  return folder.empty() || path.empty() || folder.ends_with('/') ? folder + path : folder + "/" + path;
-}
-
 std::string folder_of(const std::string& path) { return fs::path(path).parent_path(); }
-
-std::string first_few(Paths names) {
-  constexpr size_t kShown = 12;
-  const size_t hidden = names.size() - std::min(names.size(), kShown);
-  names.resize(names.size() - hidden);
-  return quoted_list(names) + (hidden > 0 ? fmt::format(" and {} more", hidden) : "");
-}
 
 /// The files at any depth in a folder, relative to it.
 Paths files_in(const Repository& repository, const std::string& folder) {
@@ -36,6 +25,12 @@ Paths files_in(const Repository& repository, const std::string& folder) {
   for (auto file = files.lower_bound(prefix); file != files.end() && file->first.starts_with(prefix); ++file)
     paths.push_back(file->first.substr(prefix.size()));
   return paths;
+}
+
+bool is_in(const Repository& repository, const std::string& path) {
+  const Listing& files = repository.files();
+  const auto inside = files.lower_bound(path + "/");
+  return path.empty() || files.contains(path) || (inside != files.end() && inside->first.starts_with(path + "/"));
 }
 
 /// Of a file in a model's folder: whether it describes the model.
@@ -56,20 +51,14 @@ bool is_in_hub_cache(const std::string& name) {
   return at_place(name, [&] { return Repository::is_cached(HubName::parse(name)); });
 }
 
-bool has_model_extension(std::string_view path) {
-  while (path.ends_with('/')) path.remove_suffix(1);
-  return path.ends_with(".mlmodelc") || path.ends_with(".mlpackage") || path.ends_with(".mlmodel") ||
-         path.ends_with(".mil");
-}
-
 fs::path resolve_model(const std::string& name) {
-  if (!is_hub_name(name)) return name;
+  if (!is_hub_name(name)) return model_in_folder(name);
   const ModelFolder folder(name);
   return folder.fetch(folder.only_model());
 }
 
 fs::path resolve_model_without_weights(const std::string& name) {
-  if (!is_hub_name(name)) return name;
+  if (!is_hub_name(name)) return model_in_folder(name);
   const ModelFolder folder(name);
   return folder.fetch_without_weights(folder.only_model());
 }
@@ -109,10 +98,10 @@ void ModelFolder::fail_as_missing(const std::string& path) const {
     fail_environment("{} is not in the cache, and {}", name_of(path), repository_->offline_cause());
   ModelFolder above(repository_, folder_of(path_of(path)));
   while (!above.has("")) above.folder_ = folder_of(above.folder_);
-  fail_input("there is no {}; {} holds {}", name_of(path), above.name_of(), first_few(above.entries()));
+  fail_input("there is no {}; {} holds {}", name_of(path), above.name_of(), first_few_quoted(above.entries()));
 }
 
-std::string ModelFolder::path_of(const std::string& path) const { return joined(folder_, path); }
+std::string ModelFolder::path_of(const std::string& path) const { return joined_path(folder_, path); }
 
 std::string ModelFolder::name_of(const std::string& path) const {
   return repository_ ? repository_->name_of(path_of(path)) : path_of(path);
@@ -121,47 +110,23 @@ std::string ModelFolder::name_of(const std::string& path) const {
 bool ModelFolder::has(const std::string& path) const {
   const std::string whole = path_of(path);
   std::error_code error;
-  if (!repository_) return fs::exists(whole, error);
-  const Listing& files = repository_->files();
-  const auto inside = files.lower_bound(whole + "/");
-  return whole.empty() || files.contains(whole) || (inside != files.end() && inside->first.starts_with(whole + "/"));
+  return repository_ ? is_in(*repository_, whole) : fs::exists(whole, error);
 }
 
 Paths ModelFolder::entries_in(const std::string& path) const {
+  if (!repository_) return names_in_folder(path_of(path));
   std::set<std::string> names;
-  if (repository_) {
-    for (const std::string& file : files_in(*repository_, path_of(path))) names.insert(file.substr(0, file.find('/')));
-  } else {
-    std::error_code error;
-    for (fs::directory_iterator entry(path_of(path), error), end; !error && entry != end; entry.increment(error))
-      names.insert(entry->path().filename());
-  }
+  for (const std::string& file : files_in(*repository_, path_of(path))) names.insert(file.substr(0, file.find('/')));
   return {names.begin(), names.end()};
 }
 
 Paths ModelFolder::entries() const { return entries_in(""); }
 
-bool ModelFolder::is_model(const std::string& path) const {
-  return has_model_extension(path_of(path)) || has(joined(path, "model.mil")) || has(joined(path, "coremldata.bin")) ||
-         has(joined(path, "Manifest.json"));
-}
-
-void ModelFolder::add_models(const std::string& path, Paths& models) const {
-  constexpr int kMaxDepth = 16;
-  if (is_model(path)) return models.push_back(path);
-  std::error_code error;
-  // Links to other folders may form a circle.
-  if (!repository_ && !path.empty() && fs::is_symlink(path_of(path), error)) return;
-  if (std::ranges::count(path, '/') == kMaxDepth) return;
-  for (const std::string& entry : entries_in(path)) {
-    if (!entry.starts_with('.') && entry != "__MACOSX") add_models(joined(path, entry), models);
-  }
-}
-
 Paths ModelFolder::models() const {
-  Paths models;
-  add_models("", models);
-  return models;
+  if (!repository_) return find_models(folder_);
+  return find_models(
+      folder_, [&](const std::string& whole) { return is_in(*repository_, whole); },
+      [&](const std::string& path) { return entries_in(path); });
 }
 
 std::string ModelFolder::only_model() const {
@@ -172,13 +137,10 @@ std::string ModelFolder::only_model() const {
   if (found.empty()) {
     const auto other =
         std::ranges::find_if(inside, [](const std::string& entry) { return !other_format_of(entry).empty(); });
-    fail("{} holds no Core ML model, only {}{}", name_of(), first_few(inside),
+    fail("{} holds no Core ML model, only {}{}", name_of(), first_few_quoted(inside),
          other == inside.end() ? "" : fmt::format(". '{}' is {}", *other, other_format_of(*other)));
   }
-  if (found.size() > 1) {
-    fail_input("{} holds {} models: {}; name one, as in {}", name_of(), found.size(), first_few(found),
-               name_of(found[0]));
-  }
+  if (found.size() > 1) fail_to_choose(name_of(), found, name_of(found[0]));
   return found[0];
 }
 
@@ -188,7 +150,7 @@ std::int64_t ModelFolder::size(const std::string& path) const {
   if (repository_) {
     const Listing& files = repository_->files();
     if (files.contains(whole)) return files.at(whole).size;
-    for (const std::string& file : files_in(*repository_, whole)) bytes += files.at(joined(whole, file)).size;
+    for (const std::string& file : files_in(*repository_, whole)) bytes += files.at(joined_path(whole, file)).size;
     return static_cast<std::int64_t>(bytes);
   }
   const auto add = [&](const fs::path& file) {
@@ -216,18 +178,19 @@ fs::path ModelFolder::fetch_from_hub(const std::string& path, bool with_weights)
   if (repository_->files().contains(whole)) {
     needed.push_back(whole);
     // A program names its weights from the folder that it is in.
-    const std::string weights = joined(folder_of(whole), "weights");
+    const std::string weights = joined_path(folder_of(whole), "weights");
     for (const std::string& file : files_in(*repository_, weights)) {
-      if (with_weights && has_model_extension(whole) && is_weight_file(joined(weights, file)))
-        needed.push_back(joined(weights, file));
+      if (with_weights && has_model_extension(whole) && is_weight_file(joined_path(weights, file)))
+        needed.push_back(joined_path(weights, file));
     }
   }
   // A model at the top of a repository may lie among files that are no part of it.
-  const bool is_among_others = is_model(path) && !has_model_extension(whole);
+  const bool is_among_others =
+      !has_model_extension(whole) && is_model_at(path, [&](const std::string& file) { return has(file); });
   for (const std::string& file : files_in(*repository_, whole)) {
     if (fs::path(file).parent_path().filename() == "analytics") continue;
     if (is_description(file) || (with_weights && (is_weight_file(file) || !is_among_others)))
-      needed.push_back(joined(whole, file));
+      needed.push_back(joined_path(whole, file));
   }
   repository_->fetch(needed);
   return whole.empty() ? repository_->snapshot() : repository_->snapshot() / whole;

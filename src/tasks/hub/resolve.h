@@ -10,6 +10,8 @@
 #include <string_view>
 #include <vector>
 
+#include "core/model_search.h"
+
 namespace milrun::tasks {
 
 class Repository;
@@ -19,10 +21,7 @@ bool is_hub_name(std::string_view name);
 /// Whether the cache has any file of this "hf:" name. It needs no network.
 bool is_in_hub_cache(const std::string& name);
 
-/// Whether the name ends in .mlmodelc, .mlpackage, .mlmodel or .mil.
-bool has_model_extension(std::string_view path);
-
-/// One model. A path stays as it is. On the Hub, a folder that holds a single model stands for that model.
+/// One model. A folder that holds a single model stands for that model.
 std::filesystem::path resolve_model(const std::string& name);
 /// The same, but only enough for `inspect` or for random weights.
 std::filesystem::path resolve_model_without_weights(const std::string& name);
@@ -62,8 +61,6 @@ class ModelFolder {
 
   std::string path_of(const std::string& path) const;
   std::vector<std::string> entries_in(const std::string& path) const;
-  bool is_model(const std::string& path) const;
-  void add_models(const std::string& path, std::vector<std::string>& models) const;
   std::filesystem::path fetch_from_hub(const std::string& path, bool with_weights) const;
   [[noreturn]] void fail_as_missing(const std::string& path) const;
 
