@@ -195,7 +195,8 @@ def test_a_folder_stands_for_its_one_model(linear, tmp_path):
         run(MILRUN, "run", folder, "-i", x, "-o", folder)
         run(MILRUN, "check", folder, "-i", x, "--html", folder / "report")
     np.testing.assert_array_equal(np.load(folder / "y.npy"), model.predict({"x": X})["y"])
-    assert "would replace" in run(MILRUN, "run", folder, "-i", x, "-o", inside, status=1)
+    page = ["--html", inside / "Manifest.json", "--overwrite"]
+    assert "would replace" in run(MILRUN, "check", folder, "-i", x, *page, status=1)
 
     run(MILRUN, "convert", folder, folder / "m.mlmodelc")
     check_linear(pickle.loads(pickle.dumps(model)))
