@@ -28,8 +28,8 @@ struct BatchArguments {
 tasks::Option items_argument(BatchArguments& arguments, std::string_view name, std::string help);
 /// -i, --input-format, --column, --no-header, --encoding, -o, --jobs, --overwrite and --skip-existing.
 tasks::OptionList file_batch_options(BatchArguments& arguments);
-/// The same without the last, and with --format and --json.
-tasks::OptionList row_batch_options(BatchArguments& arguments);
+/// The same without the last, and with --format and --json. `has_coco` adds that format.
+tasks::OptionList row_batch_options(BatchArguments& arguments, bool has_coco = false);
 
 struct FileItem {
   std::string path;            ///< "-" is standard input.
@@ -70,8 +70,11 @@ struct Field {
 };
 
 struct RowResult {
-  std::string text;           ///< For --format text, without a line end.
+  /// For --format text, without a line end. For --format coco, elements of a JSON array, each after ",\n".
+  std::string text;
   std::vector<Field> fields;  ///< For JSONL, CSV and TSV, after the input's own columns. Every row has the same ones.
+  /// If there are any, CSV and TSV have a line for each of these, in place of one line of `fields`.
+  std::vector<std::vector<Field>> lines;
 };
 
 /// Rows in, and one row out for each: in -o FILE, or else on stdout.
@@ -85,14 +88,17 @@ class RowBatch {
   static RowBatch of_files(BatchArguments arguments, const std::vector<std::string>& extensions);
 
   const ItemList& list() const { return list_; }
+  const std::string& format() const { return arguments_.format; }
   /// Whether the results go to stdout as text.
   bool prints_text() const;
 
   /// As FileBatch::run. Texts are valid UTF-8.
   void run(const Job& job, const std::function<RowResult(const std::vector<std::string>& values)>& work) const;
+  /// The same, for work that reads an item's other cells too.
+  void run(const Job& job, const std::function<RowResult(const Item&)>& work) const;
 
  private:
-  using Work = std::function<RowResult(const std::vector<std::string>& values)>;
+  using Work = std::function<RowResult(const Item&)>;
 
   RowBatch() = default;
 

@@ -1,4 +1,6 @@
 // The options that all batches take.
+#include <fmt/core.h>
+
 #include "cli/batch/batch.h"
 
 namespace milrun::cli {
@@ -55,11 +57,14 @@ OptionList file_batch_options(BatchArguments& arguments) {
                            of_batches({.excludes = "overwrite"}))};
 }
 
-OptionList row_batch_options(BatchArguments& arguments) {
+OptionList row_batch_options(BatchArguments& arguments, bool has_coco) {
+  tasks::Strings formats = {"text", "jsonl", "csv", "tsv"};
+  if (has_coco) formats.emplace_back("coco");
   return shared_options(arguments, "FILE", "Write the results to this file, not to stdout") +
          OptionList{Option("format", &arguments.format, "FORMAT",
-                           "text, jsonl, csv or tsv (default: by the output's extension)",
-                           {.choices = {"text", "jsonl", "csv", "tsv"}, .changes_results = false}),
+                           fmt::format("text, jsonl, {} (default: by the output's extension)",
+                                       has_coco ? "csv, tsv or coco" : "csv or tsv"),
+                           {.choices = formats, .changes_results = false}),
                     Option("json", tasks::setter<bool>([&arguments](bool) { arguments.format = "jsonl"; }), "",
                            "The same as --format jsonl", {.excludes = "format", .changes_results = false})};
 }

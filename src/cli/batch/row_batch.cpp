@@ -59,17 +59,24 @@ void RowBatch::print(const Work& work) const {
   std::once_flag has_header;
   std::string header;
   const auto work_on = [&](const Item& item, const auto&) {
-    const RowResult result = work(item.values);
-    std::call_once(has_header, [&] { header = format.header(result.fields); });
+    const RowResult result = work(item);
+    std::call_once(has_header, [&] { header = format.header(result); });
     return format.row(item, result);
   };
   RowWriter writer(list_, format, print_results);
+  ArrayJoiner array(arguments_.format);
   const auto deliver = [&](const Item& item, const Outcome& outcome) {
     if (!outcome.result) return writer.add_failure(item, outcome.failure);
     writer.start(header);
-    print_results(*outcome.result);
+    print_results(array.join(*outcome.result));
   };
   report_failures(run_items(list_, arguments_.jobs, {work_on, deliver, true}), list_.size);
+  // After a failure the array stays open, so that no reader takes it for the whole.
+  print_results(array.end());
+}
+
+void RowBatch::run(const Job& job, const std::function<RowResult(const std::vector<std::string>&)>& work) const {
+  run(job, Work([&](const Item& item) { return work(item.values); }));
 }
 
 void RowBatch::run(const Job& job, const Work& work) const {
@@ -131,8 +138,8 @@ void RowBatch::write_file(Job job, const Work& work) const {
       ++skipped;
       return *std::move(earlier);
     }
-    const RowResult result = work(item.values);
-    std::call_once(has_header, [&] { header = format.header(result.fields); });
+    const RowResult result = work(item);
+    std::call_once(has_header, [&] { header = format.header(result); });
     return format.row(item, result);
   };
   const auto deliver = [&](const Item& item, const Outcome& outcome) {

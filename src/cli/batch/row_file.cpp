@@ -84,7 +84,9 @@ RowFile::RowFile(const BatchArguments& arguments, Job job, const std::string& la
     : output_(arguments.output),
       outputs_(with_model_version(std::move(job)), arguments.overwrite),
       old_(outputs_.examine(output_)),
-      is_for_spreadsheets_(arguments.format == "csv" || arguments.format == "tsv") {
+      is_for_spreadsheets_(arguments.format == "csv" || arguments.format == "tsv"),
+      format_(arguments.format),
+      compared_array_(format_) {
   if (old_.standing == Standing::kFinished) return;
   if (old_.standing == Standing::kOtherJob || old_.standing == Standing::kEdited) fail_input("{}", old_.objection);
   if (old_.standing == Standing::kInDoubt) {
@@ -107,7 +109,7 @@ std::optional<std::string> RowFile::earlier_piece(const std::string& key) const 
 }
 
 void RowFile::add(const std::string& key, const std::string& piece) {
-  if (old_.standing == Standing::kInDoubt && !goes_on_with(piece)) {
+  if (old_.standing == Standing::kInDoubt && !goes_on_with(compared_array_.join(piece))) {
     journal_->undo();
     fail_input("{}", old_.objection);
   }
@@ -119,10 +121,12 @@ void RowFile::add(const std::string& key, const std::string& piece) {
 void RowFile::add_unfinished(const std::string& piece) { add(pieces_.empty() ? header_key_ : kUnfinished, piece); }
 
 void RowFile::finish(const Failures& failures, size_t item_count) {
-  if (!pieces_.empty()) {
+  if (!pieces_.empty() && (failures.count == 0 || !compared_array_.joins())) {
     const auto produce = [&](StagedFiles::Sink sink) {
       if (needs_byte_order_mark_) sink(kByteOrderMark);
-      for (const Journal::Position piece : pieces_) sink(journal_->value_at(piece));
+      ArrayJoiner array(format_);
+      for (const Journal::Position piece : pieces_) sink(array.join(journal_->value_at(piece)));
+      sink(array.end());
     };
     StagedFiles files;
     outputs_.stage(files, output_, produce, failures.count == 0);

@@ -13,6 +13,7 @@
 
 #include "cli/batch/batch.h"
 #include "cli/batch/journal.h"
+#include "cli/batch/row_format.h"
 #include "cli/batch/runner.h"
 #include "cli/outputs/marks.h"
 
@@ -49,7 +50,8 @@ class RowFile {
   /// For the header, which comes first, and then for rows that the next run must make again.
   void add_unfinished(const std::string& piece);
 
-  /// Writes the file, unless no piece was added, and then throws if there were failures.
+  /// Writes the file, unless no piece was added, and then throws if there were failures. A JSON array has no
+  /// place to show a failure, so it is written only if there is none.
   void finish(const Failures& failures, size_t item_count);
 
  private:
@@ -60,6 +62,8 @@ class RowFile {
   JobOutputs outputs_;
   ExistingOutput old_;
   bool is_for_spreadsheets_;
+  std::string format_;
+  ArrayJoiner compared_array_;  ///< For the file that is in doubt.
   std::string header_key_;
   std::unique_ptr<Journal> journal_;
   /// A file that is in doubt may be replaced only by the same bytes. Comparing each piece as it comes refuses the run

@@ -118,19 +118,24 @@ std::string RowFormat::header(const std::vector<Field>& fields) const {
 
 std::string RowFormat::row(const Item& item, const RowResult& result) const {
   if (format_ == "jsonl") return json_row(item, result.fields);
+  if (format_ == "coco") return result.text;
   if (!has_header()) {
     std::string line(item.blank_lines, '\n');
     for (const char c : result.text) line += c == '\n' ? "\\n" : c == '\r' ? "\\r" : std::string(1, c);
     return line + '\n';
   }
-  std::vector<std::string> cells = cells_of(item);
-  for (const Field& field : result.fields)
-    spread(field, [&](auto&&, const std::string& cell) { cells.push_back(cell); });
-  return line_of(cells);
+  std::string lines;
+  for (const std::vector<Field>& fields : result.lines.empty() ? std::span(&result.fields, 1) : result.lines) {
+    std::vector<std::string> cells = cells_of(item);
+    for (const Field& field : fields) spread(field, [&](auto&&, const std::string& cell) { cells.push_back(cell); });
+    lines += line_of(cells);
+  }
+  return lines;
 }
 
 std::string RowFormat::failed_row(const Item& item, const std::string& failure, const std::string& header) const {
   if (format_ == "jsonl") return json_row(item, {{"error", failure}});
+  if (format_ == "coco") return "";
   if (!has_header()) return std::string(item.blank_lines + 1, '\n');
   std::vector<std::string> cells = cells_of(item);
   if (const std::optional<DelimitedRow> names = DelimitedReader(header, delimiter()).next())

@@ -19,7 +19,7 @@ class RowFormat {
  public:
   using CopyCell = std::string (*)(const Cell&);
 
-  /// `format` is "text", "jsonl", "csv" or "tsv". `columns` are those of the input.
+  /// `format` is "text", "jsonl", "csv", "tsv" or "coco". `columns` are those of the input.
   RowFormat(std::string format, std::vector<std::string> columns, CopyCell copy = copied_cell)
       : format_(std::move(format)), columns_(std::move(columns)), copy_(copy) {}
 
@@ -27,6 +27,9 @@ class RowFormat {
 
   /// For rows that have these fields. Empty for text and JSONL.
   std::string header(const std::vector<Field>& fields) const;
+  std::string header(const RowResult& result) const {
+    return header(result.lines.empty() ? result.fields : result.lines[0]);
+  }
   std::string row(const Item& item, const RowResult& result) const;
   /// The row of an item that failed, so that the output still has a row for each item.
   std::string failed_row(const Item& item, const std::string& failure, const std::string& header) const;
@@ -40,6 +43,23 @@ class RowFormat {
   std::string format_;
   std::vector<std::string> columns_;
   CopyCell copy_;
+};
+
+/// Makes one JSON array of the pieces of the format "coco". Other formats pass unchanged.
+class ArrayJoiner {
+ public:
+  explicit ArrayJoiner(std::string_view format) : joins_(format == "coco") {}
+
+  bool joins() const { return joins_; }
+  std::string join(std::string piece) {
+    if (joins_ && !piece.empty() && !std::exchange(has_elements_, true)) piece[0] = '[';
+    return piece;
+  }
+  std::string end() const { return !joins_ ? "" : has_elements_ ? "\n]\n" : "[]\n"; }
+
+ private:
+  bool joins_;
+  bool has_elements_ = false;
 };
 
 /// Makes the pieces of the output from the outcomes of the items, which come in order. The header is known only from a
