@@ -25,6 +25,7 @@
 #include "tasks/hub/interrupt.h"
 #include "tasks/hub/resolve.h"
 #include "tasks/image/reader.h"
+#include "tasks/image/scale.h"
 
 namespace milrun::python {
 namespace {
@@ -137,7 +138,8 @@ Image image_from_pixels(const Array& pixels, bool is_cmyk, const nb::bytes& exif
   });
 }
 
-nb::object image_to_array(const Image& image, const nb::str& color, int64_t width, int64_t height) {
+nb::object image_to_array(const Image& image, const nb::str& color, int64_t width, int64_t height,
+ const std::string& scaling) {
   const std::string_view name = color.c_str();
   const ColorLayout layout = name == "rgb"    ? ColorLayout::kRgb
                              : name == "bgr"  ? ColorLayout::kBgr
@@ -145,7 +147,7 @@ nb::object image_to_array(const Image& image, const nb::str& color, int64_t widt
                                               : ColorLayout::kGrayFloat;
   return to_array(without_gil([&] {
     if (width == image.width() && height == image.height()) return to_tensor(image, layout);
-    return to_tensor(resize(image, width, height), layout);
+    return to_tensor(resize(image, {width, height}, tasks::parse_scaling(scaling)), layout);
   }));
 }
 

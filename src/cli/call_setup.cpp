@@ -216,7 +216,7 @@ class InputReader {
     }
     return tasks::to_image_input(
         image, *input, shape,
-        {.is_allowed = arguments_.resize, .taker = fmt::format("input '{}'", name), .advice = "pass --resize"});
+        {.scaling = arguments_.scaling, .taker = fmt::format("input '{}'", name), .advice = "pass --resize"});
   }
 
   const FunctionInfo& function_;
@@ -241,7 +241,8 @@ OptionList call_options(CallArguments& arguments) {
              Option("input", &arguments.inputs, "INPUT",
                     "NAME=FILE (.npy, .npz, .json or an image), NAME=VALUE, or a folder, .npz or .json of them",
                     {.syntax = Syntax::kNotEmpty, .letter = 'i', .changes_results = false}),
-             Option("resize", &arguments.resize, "", "Stretch each image to the model's size, or to its --shape"),
+             tasks::scaling_option(arguments.scaling, "stretch, crop or fit each image to the model's size, or to its --shape"),
+             resize_option(arguments.scaling),
              Option("shape", setter<Strings>(add_shapes), "NAME=1x128",
                     "The shape of a random input or a resized image"),
              Option("random-inputs", &arguments.random_inputs, "", "Fill the inputs that are not given"),

@@ -20,6 +20,11 @@ Option model_argument(std::string& model, std::string help, std::string_view nam
 
 Option json_option(bool& json) { return Option("json", &json, "", "Print JSON", {.changes_results = false}); }
 
+Option resize_option(std::string& scaling) {
+  return Option("resize", setter<bool>([&scaling](bool) { scaling = "stretch"; }), "", "The same as --scaling stretch",
+                {.excludes = "scaling"});
+}
+
 Option max_memory_option() {
   const auto set = [](const std::string& size) { set_max_memory(parse_size(size)); };
   return Option("max-memory", setter<std::string>(set), "SIZE",

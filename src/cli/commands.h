@@ -71,6 +71,8 @@ Option model_argument(
     std::string help = "A .mlmodelc, .mlpackage, .mlmodel, .mil or zip, or hf:OWNER/REPO[/FOLDER][@REVISION]",
     std::string_view name = "MODEL");
 Option json_option(bool& json);
+/// The flag that stands for --scaling stretch, which must come before it.
+Option resize_option(std::string& scaling);
 Option max_memory_option();
 /// --precision, --device, --threads, --max-memory and --no-optimize.
 OptionList runtime_options(Options& options);

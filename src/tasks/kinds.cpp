@@ -72,6 +72,8 @@ std::span<const TaskKind> task_kinds() {
       {.name = "embed_audio", .make = make_task<EmbedAudioTask>, .fits = EmbedAudioTask::fits},
       {.name = "embed_text", .make = make_task<EmbedTextTask>, .fits = TextEmbedder::fits, .serves = "embeddings"},
       {.name = "classify", .make = make_task<ClassifyTask>},
+      {.name = "classify_image", .make = make_task<ClassifyImageTask>, .fits = ImageClassifier::fits},
+      {.name = "embed_image", .make = make_task<EmbedImageTask>, .fits = PhotoModel::fits},
       {.name = "phonemize", .make = make_task<PhonemizeTask>},
       {.name = "generate", .make = make_task<GenerateTask>},
   };
@@ -101,6 +103,23 @@ Option threads_option(Options& options) {
                 {.range = IntegerRange(1, kMaxThreads),
                  .changes_results = false,
                  .expected = "a positive number, or None for every CPU"});
+}
+
+Option scaling_option(std::string& scaling, std::string help) {
+  return Option("scaling", &scaling, "KIND", std::move(help), {.choices = {"stretch", "crop", "fit"}});
+}
+
+OptionList photo_options(PhotoOptions& photo, Options& options) {
+  return OptionList{
+             scaling_option(photo.scaling, "stretch, crop or fit each photo (default: as the model expects)"),
+             Option("crop-fraction", &photo.crop_fraction, "F", "Keep only this much of the photo's centre, such as 0.875",
+                    {.range = RealRange(kLeastCropFraction, 1)}),
+             Option("interpolation", &photo.interpolation, "KIND",
+                    "nearest, bilinear, bicubic, lanczos or opencv (default: as the model expects)",
+                    {.choices = {"nearest", "bilinear", "bicubic", "lanczos", "opencv"}}),
+             Option("draft", &photo.drafts, "", "Decode large JPEG files at a smaller size: quicker, but not exact"),
+             function_option(options)} +
+         compute_options(options);
 }
 
 Option seed_option(std::uint64_t& seed, std::string help) {
@@ -203,6 +222,31 @@ OptionList ClassifyTask::call_options() {
 }
 
 void ClassifyTask::open() { pipeline = std::make_shared<TextClassifier>(with_model(bundle, *this), classes); }
+
+OptionList ClassifyImageTask::open_options() {
+  return OptionList{Option("classes", &classes, "A,B,...", "The model's classes in order", {.syntax = Syntax::kNames})} +
+         photo_options(photo, model_options);
+}
+
+OptionList ClassifyImageTask::call_options() {
+  return {Option("top", &top, "N", "For photos: show this many classes (default: all of up to 20, or else 5)",
+                 {.range = IntegerRange(1, INT32_MAX), .expected = "a positive number, or None", .in_requests = true})};
+}
+
+void ClassifyImageTask::open() {
+  pipeline = std::make_shared<ImageClassifier>(PhotoBundle{model, model_options, photo}, classes);
+}
+
+OptionList EmbedImageTask::open_options() {
+  return OptionList{Option("pooling", &embedding.pooling, "KIND", "cls, mean or max, for a model with a row for each patch",
+                           {.choices = {"cls", "mean", "max"}}),
+                    Option("normalize", &embedding.normalize, "", "Scale to a length of 1")} +
+         photo_options(photo, model_options);
+}
+
+void EmbedImageTask::open() {
+  pipeline = std::make_shared<ImageEmbedder>(PhotoBundle{model, model_options, photo}, embedding);
+}
 
 OptionList PhonemizeTask::open_options() { return text_bundle_options(bundle, model_options); }
 

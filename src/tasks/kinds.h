@@ -15,6 +15,8 @@
 #include "tasks/text/classifier.h"
 #include "tasks/text/embedder.h"
 #include "tasks/text/phonemizer.h"
+#include "tasks/vision/classifier.h"
+#include "tasks/vision/embedder.h"
 
 namespace milrun::tasks {
 
@@ -85,6 +87,28 @@ struct ClassifyTask : Task {
   std::shared_ptr<const TextClassifier> pipeline;
 };
 
+struct ClassifyImageTask : Task {
+  OptionList open_options() override;
+  OptionList call_options() override;
+  void open() override;
+  const Model* loaded_model() const override { return &pipeline->model(); }
+
+  PhotoOptions photo;
+  Strings classes;
+  std::optional<std::int64_t> top;  ///< How many scores a result shows. See `shown_scores`.
+  std::shared_ptr<const ImageClassifier> pipeline;
+};
+
+struct EmbedImageTask : Task {
+  OptionList open_options() override;
+  void open() override;
+  const Model* loaded_model() const override { return &pipeline->model(); }
+
+  PhotoOptions photo;
+  ImageEmbedderOptions embedding;
+  std::shared_ptr<const ImageEmbedder> pipeline;
+};
+
 struct PhonemizeTask : Task {
   OptionList open_options() override;
   OptionList call_options() override;
@@ -119,11 +143,15 @@ struct TaskKind {
 
 std::span<const TaskKind> task_kinds();
 
+/// How a photo is prepared, then the function, the precision, the device and the threads.
+OptionList photo_options(PhotoOptions& photo, Options& options);
+
 // Options that the commands without a task have too.
 Option function_option(Options& options, std::string help = "A function other than the model's default");
 Option precision_option(Options& options);
 Option device_option(Options& options);
 Option threads_option(Options& options);
+Option scaling_option(std::string& scaling, std::string help);
 Option seed_option(std::uint64_t& seed, std::string help);
 
 }  // namespace milrun::tasks

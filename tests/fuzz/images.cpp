@@ -8,6 +8,7 @@
 #include "fuzz/outcome.h"
 #include "fuzz/targets.h"
 #include "tasks/image/reader.h"
+#include "tasks/image/scale.h"
 
 namespace milrun::fuzz {
 namespace {
@@ -37,7 +38,7 @@ std::string read_image(const Files& files, Folder& /*folder*/) {
   return outcome_of("image", [&] {
     const tasks::Image image = tasks::decode_image({file.data(), file.size()});
     return summary_of({{"whole", to_tensor(image, ColorLayout::kRgb)},
-                       {"resized", to_tensor(resize(image, 5, 3), ColorLayout::kGrayFloat)}});
+                       {"resized", to_tensor(resize(image, {5, 3}), ColorLayout::kGrayFloat)}});
   });
 }
 

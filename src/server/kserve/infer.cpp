@@ -50,7 +50,7 @@ Tensor image_input(std::string_view file, const Feature& input, bool stretches) 
   if (input.shape.size() != 4) fail_input("the model declares no size for the image; send a tensor");
   return tasks::to_image_input(
       tasks::decode_image(file, kMaxPixels), input, input.shape,
-      {.is_allowed = stretches, .taker = "the model", .advice = "set the request's parameter 'resize'"});
+      {.scaling = stretches ? "stretch" : "", .taker = "the model", .advice = "set the request's parameter 'resize'"});
 }
 
 TensorMap read_inputs(const RequestJson& body, std::string_view binary, const FunctionInfo& function) {

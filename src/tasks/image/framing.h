@@ -38,6 +38,8 @@ struct Framing {
   /// Of an odd margin, transformers always leaves the smaller half before the crop. torchvision rounds to even.
   bool floors_margin = false;
   std::uint8_t border = 0;  ///< The gray level around a fitted photo.
+  /// A JPEG file is decoded at down to an eighth of its size, as long as that is no smaller than the scaled photo.
+  bool drafts = false;
 };
 
 struct Point {

@@ -67,9 +67,6 @@ inline float to_level(std::uint16_t sample) { return static_cast<float>(sample) 
 /// Makes an image of kGrayFloat an opaque one of kRgba.
 void round_gray(Image& image);
 
-/// Bilinear with antialiasing, as in Pillow and torchvision.
-Image resize(const Image& image, std::int64_t width, std::int64_t height);
-
 /// [1, channels, height, width], from 0 to 255. The image is one that `decode_image` or `as_displayed` gave.
 Tensor to_tensor(const Image& image, ColorLayout color);
 

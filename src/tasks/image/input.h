@@ -5,27 +5,28 @@
 #include <vector>
 
 #include "core/error.h"
-#include "tasks/image/image.h"
+#include "tasks/image/scale.h"
 
 namespace milrun::tasks {
 
-struct Stretching {
-  bool is_allowed = false;
+struct Resizing {
+  std::string scaling;  ///< As `parse_scaling` takes it. Empty if the image may not be resized.
   // For the error if it is needed and not allowed.
   std::string taker;   ///< What takes the image, such as "input 'x'".
   std::string advice;  ///< How the user can allow it.
 };
 
-/// `shape` is [1, channels, height, width]. Without stretching, a flexible input gets the image at its own size.
+/// `shape` is [1, channels, height, width]. Without a scaling, a flexible input gets the image at its own size.
 inline Tensor to_image_input(const Image& image, const Feature& input, const std::vector<std::int64_t>& shape,
-                             const Stretching& stretching) {
+                             const Resizing& resizing) {
   const std::int64_t width = shape[3];
   const std::int64_t height = shape[2];
-  if (stretching.is_allowed) return to_tensor(resize(image, width, height), input.color);
+  if (!resizing.scaling.empty())
+    return to_tensor(resize(image, {width, height}, parse_scaling(resizing.scaling)), input.color);
   const bool is_fixed = input.ranges.empty() && input.enumerated_shapes.empty();
   if (is_fixed && (image.width() != width || image.height() != height)) {
     fail_input("the image is {}x{}, and {} takes {}x{}; {} to stretch it", image.width(), image.height(),
-               stretching.taker, width, height, stretching.advice);
+               resizing.taker, width, height, resizing.advice);
   }
   return to_tensor(image, input.color);
 }

@@ -9,6 +9,8 @@
 #include <vector>
 
 #include "core/mapped_file.h"
+#include "core/function_ref.h"
+#include "tasks/image/framing.h"
 #include "tasks/image/image.h"
 
 namespace milrun::tasks {
@@ -29,8 +31,14 @@ class Photo {
   /// All the pixels, as displayed. They are decoded once, and kept.
   const Image& pixels() const;
 
+  /// The model's image. `placement_for` is given the size of the upright photo.
+  Image framed(const Framing& framing, FunctionRef<Placement(Size)> placement_for) const;
+
  private:
   Photo() = default;
+
+  /// Runs `read`, and puts the file's name in its errors.
+  Image reading(FunctionRef<Image()> read) const;
 
   std::string name_;
   SharedBytes owner_;

@@ -1,6 +1,7 @@
 #include "tasks/image/reader.h"
 
 #include <algorithm>
+#include <cstring>
 
 #include "core/error.h"
 #include "tasks/image/color.h"
@@ -17,7 +18,7 @@ struct Format {
 };
 
 constexpr Format kFormats[] = {
-    {"\x89PNG", decode_png},      {"\xFF\xD8\xFF", decode_jpeg}, {"RIFF????WEBP", decode_webp},
+    {"\x89PNG", decode_png},      {kJpegSignature, decode_jpeg}, {"RIFF????WEBP", decode_webp},
     {"II*\0"sv, decode_tiff},     {"MM\0*"sv, decode_tiff},      {"II+\0"sv, decode_tiff},
     {"MM\0+"sv, decode_tiff},     {"GIF8?a", decode_gif},        {"BM?????????????\0\0\0"sv, decode_bmp},
     {"????ftyphe", decode_heif},  {"????ftypmif", decode_heif},  {"????ftypmsf1", decode_heif},
@@ -33,19 +34,21 @@ const Format* format_of(std::string_view file) {
 }
 
 Image turn_upright(Image stored, int orientation) {
-  const bool is_transposed = orientation >= 5 && orientation <= 8;
-  const bool flips_x = orientation == 2 || orientation == 3 || orientation == 6 || orientation == 7;
-  const bool flips_y = orientation == 3 || orientation == 4 || orientation == 7 || orientation == 8;
+  // The source of a tile's column stays in the cache for the next one.
+  constexpr int64_t kTile = 32;
+  const auto [is_transposed, flips_x, flips_y] = Turn(orientation);
   if (!is_transposed && !flips_x && !flips_y) return stored;
   const int64_t width = is_transposed ? stored.height() : stored.width();
   const int64_t height = is_transposed ? stored.width() : stored.height();
   Image upright(width, height, stored.layout());
-  for (int64_t y = 0; y < height; ++y) {
-    for (int64_t x = 0; x < width; ++x) {
-      const int64_t across = flips_x ? width - 1 - x : x;
+  for (int64_t left = 0; left < width; left += kTile) {
+    for (int64_t y = 0; y < height; ++y) {
       const int64_t down = flips_y ? height - 1 - y : y;
-      std::copy_n(is_transposed ? stored.pixel(down, across) : stored.pixel(across, down), Image::kPixelBytes,
-                  upright.pixel(x, y));
+      for (int64_t x = left; x < std::min(left + kTile, width); ++x) {
+        const int64_t across = flips_x ? width - 1 - x : x;
+        std::memcpy(upright.pixel(x, y), is_transposed ? stored.pixel(down, across) : stored.pixel(across, down),
+                    Image::kPixelBytes);
+      }
     }
   }
   return upright;

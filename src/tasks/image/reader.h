@@ -19,6 +19,18 @@ struct StoredImage {
   std::string profile;  ///< An ICC profile. Empty means sRGB.
 };
 
+/// What an EXIF orientation asks for. The flips are along the axes of the upright image.
+struct Turn {
+  explicit Turn(int orientation)
+      : is_transposed(orientation >= 5 && orientation <= 8),
+        flips_x(orientation == 2 || orientation == 3 || orientation == 6 || orientation == 7),
+        flips_y(orientation == 3 || orientation == 4 || orientation == 7 || orientation == 8) {}
+
+  bool is_transposed;
+  bool flips_x;
+  bool flips_y;
+};
+
 /// By its first bytes.
 bool is_image_file(std::string_view file);
 

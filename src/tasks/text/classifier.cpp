@@ -2,8 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <functional>
-#include <map>
 #include <numeric>
 #include <set>
 
@@ -42,15 +40,6 @@ void require_words(std::string_view text, std::string_view what = "text") {
   if (skip_spaces(text, 0) == text.size()) fail_input("the {} is empty", what);
 }
 
-void softmax(std::vector<float>& values) {
-  const float largest = std::ranges::max(values);
-  for (float& value : values) value = std::exp(value - largest);
-  const double sum = std::accumulate(values.begin(), values.end(), 0.0);
-  for (float& value : values) value /= sum;
-}
-
-float sigmoid(float value) { return 1 / (1 + std::exp(-value)); }
-
 Scores named(const std::vector<std::string>& names, const std::vector<float>& values) {
   Scores scores;
   for (size_t i = 0; i < names.size(); ++i) scores.emplace_back(names[i], values[i]);
@@ -58,14 +47,6 @@ Scores named(const std::vector<std::string>& names, const std::vector<float>& va
 }
 
 }  // namespace
-
-Scores best_first(const Scores& scores) {
-  std::multimap<float, std::string, std::greater<>> ranking;
-  for (const auto& [name, score] : scores) ranking.emplace(score, name);
-  Scores ranked;
-  for (const auto& [score, name] : ranking) ranked.emplace_back(name, score);
-  return ranked;
-}
 
 TextClassifier::TextClassifier(const TextBundle& bundle, std::vector<std::string> classes)
     : model_(bundle), classes_(std::move(classes)) {
@@ -91,20 +72,15 @@ void TextClassifier::name_classes(JsonView config, std::int64_t count) {
   if (count < 1 || count > kMostClasses) fail("it has {} classes", count);
   const std::optional<Classes>& own = model_.model().function().classes;
   if (classes_.empty() && own) classes_ = own->labels;
-  if (const std::vector<JsonView> labels = config["id2label"].members(); classes_.empty() && !labels.empty()) {
-    std::map<std::string, std::string_view> by_id;
-    for (const JsonView& label : labels) {
-      if (label.kind() == JsonView::Kind::kString && !label.text().empty()) by_id.emplace(label.key(), label.text());
-    }
-    for (std::int64_t id = 0; by_id.contains(std::to_string(id)); ++id)
-      classes_.emplace_back(by_id[std::to_string(id)]);
+  if (classes_.empty() && !config["id2label"].members().empty()) {
+    classes_ = labels_by_id(config["id2label"]);
     if (std::ssize(classes_) != count) {
       fail("it has {} classes, but id2label in config.json names {}; name them with --classes", count, classes_.size());
     }
   }
   if (classes_.empty()) {
     classes_are_named_ = false;
-    for (std::int64_t id = 0; id < count; ++id) classes_.push_back(fmt::format("LABEL_{}", id));
+    classes_ = numbered_labels(count);
   }
   if (std::ssize(classes_) != count) fail_input("it has {} classes, but {} are named", count, classes_.size());
   require_distinct(classes_, "class");

@@ -31,13 +31,6 @@ const Feature* best_output(const FunctionInfo& function, bool wants_tokens) {
   return best;
 }
 
-void scale_to_unit_length(std::vector<float>& values) {
-  double squares = 0;
-  for (const double value : values) squares += value * value;
-  if (squares == 0) return;
-  for (float& value : values) value /= std::sqrt(squares);
-}
-
 }  // namespace
 
 TextEmbedder::TextEmbedder(const TextBundle& bundle, const TextEmbedderOptions& options)

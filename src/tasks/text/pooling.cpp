@@ -35,4 +35,11 @@ void pool(Pooling pooling, std::span<const float> rows, size_t width, std::int64
   for (const double value : pooled) result.push_back(static_cast<float>(value / divisor));
 }
 
+void scale_to_unit_length(std::vector<float>& values) {
+  double squares = 0;
+  for (const double value : values) squares += value * value;
+  if (squares == 0) return;
+  for (float& value : values) value /= std::sqrt(squares);
+}
+
 }  // namespace milrun::tasks

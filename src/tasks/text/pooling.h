@@ -19,4 +19,7 @@ std::optional<Pooling> find_pooling(std::string_view name);
 void pool(Pooling pooling, std::span<const float> rows, size_t width, std::int64_t first_token,
           std::vector<float>& result);
 
+/// A vector of zeros stays as it is.
+void scale_to_unit_length(std::vector<float>& values);
+
 }  // namespace milrun::tasks

@@ -1,7 +1,9 @@
 // The scores of a photo for a model's classes.
 #pragma once
 
+#include <cstdint>
 #include <functional>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -9,6 +11,9 @@
 #include "tasks/vision/photo_model.h"
 
 namespace milrun::tasks {
+
+/// The best `top` scores, best first. By default those are all of a few classes, or the best five of many.
+Scores shown_scores(const Scores& scores, std::optional<std::int64_t> top);
 
 /// Any number of threads may use it.
 class ImageClassifier {
@@ -24,14 +29,18 @@ class ImageClassifier {
   const std::vector<std::string>& classes() const { return classes_; }
   bool classes_are_named() const { return classes_are_named_; }
 
-  /// Probabilities, in the order of the classes.
+  /// Probabilities, in the order of the classes. Classes of one name, as ImageNet's two cranes, share the higher score.
   Scores classify(const Photo& photo, const std::function<bool()>& cancelled = {}) const;
 
  private:
+  std::vector<float> to_probabilities(std::vector<float> values) const;
+
   PhotoModel model_;
   std::vector<std::string> classes_;
   bool classes_are_named_ = true;
+  std::vector<std::size_t> slots_;  ///< For each class, the place of its name among the scores.
   std::string output_;
+  bool is_multi_label_ = false;
 };
 
 }  // namespace milrun::tasks

@@ -24,6 +24,8 @@ class ImageEmbedder {
   std::vector<float> embed(const Photo& photo, const std::function<bool()>& cancelled = {}) const;
 
  private:
+  std::vector<float> pooled(const Tensor& output) const;
+
   PhotoModel model_;
   ImageEmbedderOptions options_;
   std::string output_;

@@ -1,7 +1,6 @@
 // Turns photos into a model's input, in the way that the model expects.
 #pragma once
 
-#include <array>
 #include <optional>
 #include <string>
 
@@ -9,6 +8,7 @@
 #include "tasks/hub/resolve.h"
 #include "tasks/image/framing.h"
 #include "tasks/image/photo.h"
+#include "tasks/vision/preprocessing.h"
 
 namespace milrun::tasks {
 
@@ -17,10 +17,8 @@ struct PhotoOptions {
   std::string scaling;
   std::string interpolation;
   std::optional<double> crop_fraction;
+  bool drafts = false;
 };
-
-/// Whether the model's metadata is that of an Ultralytics export.
-bool is_ultralytics(const ModelInfo& info);
 
 struct FramedPhoto {
   Tensor tensor;
@@ -30,23 +28,28 @@ struct FramedPhoto {
 /// Any number of threads may use it.
 class PhotoInput {
  public:
-  /// Whether the function has an image input, or an array of that shape whose normalization the model's metadata or
-  /// files give. `model` is the model itself, and its settings files lie beside it.
-  static bool fits(const ModelFolder& model, const ModelInfo& info, const FunctionInfo& function);
+  /// Whether the function has an image input, or an array of three channels that may be one. The constructor refuses
+  /// such an array unless the model's metadata or files say how it is normalized.
+  static bool fits(const FunctionInfo& function);
 
-  /// The options come first, then the model's settings files, then Ultralytics' habits if it is theirs. Otherwise a
-  /// model whose outputs are all vectors gets a centre crop, and any other the whole photo, stretched.
+  /// `model` is the model itself, and its settings files lie beside it.
+  /// The options come first, then `declared_preprocessing`, and then the task's `usual` scaling. Without that, a model
+  /// whose outputs are all vectors gets a centre crop, and any other the whole photo, stretched.
   PhotoInput(const ModelFolder& model, const ModelInfo& info, const FunctionInfo& function,
-             const PhotoOptions& options);
+             const PhotoOptions& options, std::optional<Scaling> usual = {});
 
   const Feature& feature() const { return feature_; }
-  const Framing& framing() const { return framing_; }
+  const Framing& framing() const { return preprocessing_.framing; }
 
   FramedPhoto prepare(const Photo& photo) const;
 
  private:
+  Placement placement_of(Size photo) const;
+  Tensor to_input(const Image& image) const;
+
   Feature feature_;
-  Framing framing_;
+  Size size_;
+  Preprocessing preprocessing_;
 };
 
 }  // namespace milrun::tasks

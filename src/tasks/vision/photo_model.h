@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "core/json.h"
 #include "tasks/vision/photo_input.h"
 
 namespace milrun::tasks {
@@ -26,7 +27,8 @@ class PhotoModel {
   /// Whether the folder's one model takes a photo. This fetches no weights.
   static bool fits(const ModelFolder& folder);
 
-  explicit PhotoModel(const PhotoBundle& bundle);
+  /// `usual` is as for PhotoInput.
+  explicit PhotoModel(const PhotoBundle& bundle, std::optional<Scaling> usual = {});
 
   /// The model's path, for messages.
   const std::string& name() const { return name_; }
@@ -34,6 +36,10 @@ class PhotoModel {
   const PhotoInput& input() const { return input_; }
   /// From the model's description, its metadata or the files beside it. Empty if nothing names the classes.
   std::vector<std::string> class_names() const;
+  /// The config.json beside it. Its root is null if there is none.
+  const JsonDocument& config() const { return config_; }
+  /// Throws if a call needs more than a photo.
+  void require_only_photo() const;
 
   /// `inputs` are the others, such as a detector's thresholds. `cancelled` is as in CallOptions.
   PhotoCall run(const Photo& photo, TensorMap inputs = {}, const std::function<bool()>& cancelled = {}) const;
@@ -43,6 +49,7 @@ class PhotoModel {
   std::string name_;
   Model model_;
   PhotoInput input_;
+  JsonDocument config_;
 };
 
 }  // namespace milrun::tasks

@@ -1,0 +1,116 @@
+#include "tasks/vision/classifier.h"
+
+#include <algorithm>
+#include <map>
+#include <numeric>
+
+#include "core/dtype.h"
+#include "core/error.h"
+#include "core/place.h"
+#include "core/shape.h"
+#include "tasks/common/features.h"
+#include "tasks/text/text_model.h"
+#include "tasks/tokenizer/unicode.h"
+
+namespace milrun::tasks {
+namespace {
+
+bool is_vector_output(const Feature& output) {
+  return is_float(output.dtype) && output.color == ColorLayout::kNone &&
+         std::ranges::count_if(output.shape, [](int64_t length) { return length != 1; }) <= 1;
+}
+
+bool is_named_scores(const Feature& output) {
+  return is_vector_output(output) && mentions(output.name, {"logit", "prob", "score"});
+}
+
+const Feature& class_scores_output(const FunctionInfo& function) {
+  const std::vector<Feature>& outputs = function.outputs;
+  if (function.classes && function.classes->label_output.empty()) fail_input("it is a detector; try 'milrun detect'");
+  auto found = function.classes ? std::ranges::find(outputs, function.classes->scores_output, &Feature::name)
+                                : std::ranges::find_if(outputs, is_named_scores);
+  if (found != outputs.end()) return *found;
+  found = std::ranges::find_if(outputs, [](const Feature& each) { return mentions(each.name, {"embed", "hidden", "pool", "feature"}); });
+  if (found != outputs.end()) fail_input("its output is '{}', not scores; try 'milrun embed'", found->name);
+  found = std::ranges::find_if(outputs, is_vector_output);
+  if (found == outputs.end()) fail_input("none of its outputs is a score for each class; try 'milrun detect' or 'milrun run'");
+  if (std::ranges::count_if(outputs, is_vector_output) > 1)
+    fail_input("none of its outputs is named logits, probabilities or scores");
+  return *found;
+}
+
+}  // namespace
+
+Scores shown_scores(const Scores& scores, std::optional<int64_t> top) {
+  constexpr int64_t kFewClasses = 20;
+  constexpr int64_t kShownOfMany = 5;
+  Scores ranked = best_first(scores);
+  ranked.resize(std::min(std::ssize(ranked), top.value_or(std::ssize(ranked) <= kFewClasses ? kFewClasses : kShownOfMany)));
+  return ranked;
+}
+
+bool ImageClassifier::fits(const ModelFolder& folder) {
+  if (!PhotoModel::fits(folder)) return false;
+  const ModelFolder place = only_model(folder);
+  const FunctionInfo function = inspect(place.fetch_without_weights()).functions.at(0);
+  if (function.classes) return !function.classes->label_output.empty();
+  return std::ranges::any_of(function.outputs, is_named_scores);
+}
+
+ImageClassifier::ImageClassifier(const PhotoBundle& bundle, std::vector<std::string> classes)
+    : model_(bundle, Scaling::kCrop),
+      classes_(std::move(classes)),
+      is_multi_label_(model_.config()["problem_type"].text_or("") == "multi_label_classification") {
+  at_place(model_.name(), [&] {
+    const Feature& output = class_scores_output(model().function());
+    model_.require_only_photo();
+    output_ = output.name;
+    // A flexible model may leave the size open until it is called.
+    int64_t count = output.shape.empty() ? -1 : element_count(output);
+    if (count < 0) count = model_.run(Photo(Image(1, 1))).outputs.at(output_).size();
+    constexpr int64_t kMostClasses = 1 << 20;
+    if (count < 1 || count > kMostClasses) fail("it has {} classes", count);
+    const bool are_given = !classes_.empty();
+    if (!are_given) classes_ = model_.class_names();
+    classes_are_named_ = !classes_.empty();
+    if (!classes_are_named_) classes_ = numbered_labels(count);
+    if (std::ssize(classes_) != count) {
+      fail_input("it has {} classes, but {} are named{}", count, classes_.size(),
+                 are_given ? "" : " in its metadata or its config.json; name them with --classes");
+    }
+    std::map<std::string_view, size_t> slot_of;
+    for (const std::string& name : classes_) {
+      require_utf8(name);
+      slots_.push_back(slot_of.try_emplace(name, slot_of.size()).first->second);
+    }
+  });
+}
+
+/// A Core ML classifier calls its scores probabilities even if they are logits, so names are no guide.
+std::vector<float> ImageClassifier::to_probabilities(std::vector<float> values) const {
+  const auto has_op = [&](const std::string& kind) { return model().function().op_counts.contains(kind); };
+  const bool are_in_range = std::ranges::min(values) >= 0 && std::ranges::max(values) <= 1.001F;
+  constexpr double kFp16Slack = 0.01;
+  const bool add_up = values.size() > 1 && std::abs(std::accumulate(values.begin(), values.end(), -1.0)) < kFp16Slack;
+  if (are_in_range && (add_up || has_op("sigmoid")) && !mentions(output_, {"logit"})) return values;
+  if (values.size() == 1 || is_multi_label_) {
+    std::ranges::transform(values, values.begin(), sigmoid);
+  } else {
+    softmax(values);
+  }
+  return values;
+}
+
+Scores ImageClassifier::classify(const Photo& photo, const std::function<bool()>& cancelled) const {
+  const Tensor output = model_.run(photo, {}, cancelled).outputs.at(output_);
+  if (output.size() != std::ssize(classes_)) fail("'{}' has {} scores for {} classes", output_, output.size(), classes_.size());
+  const std::vector<float> values = to_probabilities(finite_values(output, output_, 0, output.size()));
+  Scores scores;
+  for (size_t i = 0; i < values.size(); ++i) {
+    if (slots_[i] == scores.size()) scores.emplace_back(classes_[i], values[i]);
+    scores[slots_[i]].second = std::max(scores[slots_[i]].second, values[i]);
+  }
+  return scores;
+}
+
+}  // namespace milrun::tasks
