@@ -10,10 +10,12 @@ from ._info import Classes, DeviceInfo, Feature, FunctionInfo, ModelInfo, StageI
 from ._memory import max_memory, set_max_memory
 from ._model import Model, State, convert, devices, inspect, list_models
 from ._patch import patch_coremltools
+from ._photos import find_photos
 from ._text import Classifier, Phonemes, Phonemizer
 from ._tokenizer import Tokenizer
 from ._transcriber import Segment, Transcriber, Transcript, Word
 from ._vad import SpeechSpan, VoiceActivity, VoiceDetector
+from ._vision import ImageClassifier, ImageEmbedder
 
 __version__: str = _native.version()
 
@@ -30,6 +32,8 @@ __all__ = [
     "Finding",
     "FunctionInfo",
     "Generation",
+    "ImageClassifier",
+    "ImageEmbedder",
     "InputError",
     "Model",
     "ModelError",
@@ -52,6 +56,7 @@ __all__ = [
     "compare",
     "convert",
     "devices",
+    "find_photos",
     "inspect",
     "list_models",
     "log_mel",

@@ -14,6 +14,9 @@ from ._arguments import encode_path
 from ._errors import Error, InputError
 from ._info import Feature
 
+# Pillow raises all three for a damaged file.
+_PILLOW_ERRORS = (OSError, ValueError, SyntaxError)
+
 
 def is_image(value: object) -> bool:
     module = sys.modules.get("PIL.Image")
@@ -28,10 +31,7 @@ def is_image_file(value: object) -> bool:
 def from_image(value: Any, feature: Feature, resize: bool) -> NDArray[Any]:
     """A PIL image, an array of pixels or a file as a viewer shows it, shaped [1, channels, height, width]."""
     with _reading(feature):
-        if isinstance(value, np.ndarray):
-            image = _from_array(value, feature)
-        else:
-            image = _from_pillow(value, feature) if is_image(value) else _from_file(value)
+        image = _from_file(value) if is_image_file(value) else to_pixels(value, feature)
     given = image.size()
     width, height = size = _nearest_size(*given, feature)
     if size != given and not resize:
@@ -40,7 +40,24 @@ def from_image(value: Any, feature: Feature, resize: bool) -> NDArray[Any]:
             f"input '{feature.name}' is an image of {given[0]}x{given[1]}{turned}; the nearest size that the model "
             f"takes is {width}x{height}. Resize it, or pass resize=True"
         )
-    return image.to_array(feature.color or "", width, height)
+    return image.to_array(feature.color or "", width, height, "stretch")
+
+
+def to_pixels(value: Any, feature: Feature) -> _native.Image:
+    """Of a PIL image or an array."""
+    try:
+        return _from_pillow(value, feature) if is_image(value) else _from_array(value, feature)
+    except Error:
+        raise
+    except _PILLOW_ERRORS as error:
+        raise InputError(f"the image cannot be read: {error}") from error
+
+
+def contents_of(file: Any) -> bytes:
+    contents = file.read() if hasattr(file, "read") else file
+    if isinstance(contents, str):
+        raise InputError("the file is open as text; open it with 'rb'")
+    return bytes(contents)
 
 
 def bare_pixels(image: Any, feature: Feature) -> Any:
@@ -70,17 +87,14 @@ def _reading(feature: Feature) -> Iterator[None]:
         yield
     except Error as error:
         raise type(error)(f"input '{feature.name}': {error}") from None
-    except (OSError, ValueError, SyntaxError) as error:  # Pillow raises all three for a damaged file.
+    except _PILLOW_ERRORS as error:
         raise InputError(f"input '{feature.name}': the image cannot be read: {error}") from error
 
 
 def _from_file(file: Any) -> _native.Image:
     if isinstance(file, str | os.PathLike):
         return _native.read_image(encode_path(file))
-    contents = file.read() if hasattr(file, "read") else file
-    if isinstance(contents, str):
-        raise InputError("the file is open as text; open it with 'rb'")
-    return _native.decode_image(bytes(contents))
+    return _native.decode_image(contents_of(file))
 
 
 def _from_array(array: NDArray[Any], feature: Feature) -> _native.Image:

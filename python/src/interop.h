@@ -39,8 +39,14 @@ using Array = nb::ndarray<nb::ro, nb::c_contig, nb::device::cpu>;
 /// A tensor on the array's elements, valid for as long as `array` is.
 Tensor borrow(const Array& array);
 
+/// Texts come as bytes, so that a lone surrogate gets milrun's own message about invalid UTF-8.
+inline std::string to_string(const nb::bytes& text) { return {text.c_str(), text.size()}; }
+
 /// A NumPy array that keeps the tensor's elements alive.
 nb::object to_array(const Tensor& tensor);
+inline nb::object to_vector_array(const std::vector<float>& values) {
+  return to_array(Tensor({std::ssize(values)}, values));
+}
 
 /// Lends out the elements of arrays for as long as it lives. A value has one of the forms of milrun/_features.py.
 class Lender {
@@ -118,5 +124,7 @@ auto interruptibly(const Work& work) {
 
 /// Adds the classes and functions of tasks.cpp.
 void define_tasks(nb::module_& module);
+/// Adds those of vision.cpp.
+void define_vision(nb::module_& module);
 
 }  // namespace milrun::python

@@ -1,5 +1,5 @@
-// milrun._native: models, states, images, convert, check and compare. The Python package checks and converts their
-// arguments. tasks.cpp adds the tasks.
+// milrun._native: models, states, convert, check and compare. The Python package checks and converts their
+// arguments. tasks.cpp and vision.cpp add the tasks.
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/tuple.h>
@@ -24,8 +24,6 @@
 #include "tasks/common/model_io.h"
 #include "tasks/hub/interrupt.h"
 #include "tasks/hub/resolve.h"
-#include "tasks/image/reader.h"
-#include "tasks/image/scale.h"
 
 namespace milrun::python {
 namespace {
@@ -110,56 +108,6 @@ nb::dict predict(const Model& model, const nb::dict& inputs, GuardedState* state
   nb::dict result;
   for (const auto& [name, tensor] : outputs) result[to_text(name)] = to_value(tensor);
   return result;
-}
-
-using tasks::Image;
-
-std::string_view view_of(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
-
-Image read_image(const nb::bytes& path) {
-  return without_gil([name = to_path(path)] {
-    const SharedBytes file = map_file(name);
-    return at_place(name.string(), [&] { return tasks::decode_image(file.text()); });
-  });
-}
-
-/// `pixels` is [height, width] of floats, or [height, width, 4] of bytes.
-Image image_from_pixels(const Array& pixels, bool is_cmyk, const nb::bytes& exif, const nb::bytes& profile) {
-  const Image::Layout layout = pixels.ndim() == 2 ? Image::Layout::kGrayFloat
-                               : is_cmyk          ? Image::Layout::kCmyk
-                                                  : Image::Layout::kRgba;
-  tasks::StoredImage stored{.image = Image(pixels.shape(1), pixels.shape(0), layout),
-                            .orientation = tasks::orientation_in(view_of(exif)),
-                            .profile = std::string(view_of(profile))};
-  if (pixels.nbytes() != stored.image.size_bytes()) fail_input("expected {} bytes for each pixel", Image::kPixelBytes);
-  return without_gil([&] {
-    std::memcpy(stored.image.data(), pixels.data(), pixels.nbytes());
-    return tasks::as_displayed(std::move(stored));
-  });
-}
-
-nb::object image_to_array(const Image& image, const nb::str& color, int64_t width, int64_t height,
- const std::string& scaling) {
-  const std::string_view name = color.c_str();
-  const ColorLayout layout = name == "rgb"    ? ColorLayout::kRgb
-                             : name == "bgr"  ? ColorLayout::kBgr
-                             : name == "gray" ? ColorLayout::kGray
-                                              : ColorLayout::kGrayFloat;
-  return to_array(without_gil([&] {
-    if (width == image.width() && height == image.height()) return to_tensor(image, layout);
-    return to_tensor(resize(image, {width, height}, tasks::parse_scaling(scaling)), layout);
-  }));
-}
-
-void define_images(nb::module_& module) {
-  nb::class_<Image>(module, "Image")
-      .def("size", [](const Image& self) { return nb::make_tuple(self.width(), self.height()); })
-      .def("to_array", image_to_array);
-  module.def("read_image", read_image);
-  module.def("decode_image", [](const nb::bytes& file) {
-    return without_gil([contents = view_of(file)] { return tasks::decode_image(contents); });
-  });
-  module.def("image_from_pixels", image_from_pixels);
 }
 
 std::vector<diagnose::InputSet> lend_sets(Lender& lender, const nb::list& sets) {
@@ -286,7 +234,7 @@ void define(nb::module_& module) {
 
   define_tasks(module);
   define_diagnose(module);
-  define_images(module);
+  define_vision(module);
   module.def("convert", convert_model);
   module.def("open_model", open_model);
   module.def("inspect", [](const nb::bytes& path) {

@@ -1,5 +1,4 @@
-// The tasks of tasks/kinds.h, with the tokenizer and the audio front end. A Python method passes on its `locals()`,
-// and the task's table of options says which of them to take and how to convert each.
+// The tasks of tasks/kinds.h, with the tokenizer and the audio front end.
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
@@ -10,7 +9,7 @@
 #include <algorithm>
 
 #include "core/error.h"
-#include "interop.h"
+#include "task_options.h"
 #include "tasks/audio/mel.h"
 #include "tasks/common/model_io.h"
 #include "tasks/kinds.h"
@@ -24,90 +23,8 @@ using tasks::Cancelled;
 using tasks::Option;
 using tasks::Strings;
 
-// Texts come as bytes, so that a lone surrogate gets milrun's own message about invalid UTF-8.
-std::string to_string(const nb::bytes& text) { return {text.c_str(), text.size()}; }
-
-std::optional<std::string> to_string(const std::optional<nb::bytes>& text) {
+std::optional<std::string> to_optional_string(const std::optional<nb::bytes>& text) {
   return text ? std::optional(to_string(*text)) : std::nullopt;
-}
-
-nb::object to_vector_array(const std::vector<float>& values) { return to_array(Tensor({std::ssize(values)}, values)); }
-
-// Options
-
-std::string read_string(const Option& option, nb::handle value) {
-  if (option.rules.syntax == tasks::Syntax::kPath)
-    return to_string(nb::bytes(nb::module_::import_("milrun._arguments").attr("encode_path")(value)));
-  if (!nb::isinstance<nb::str>(value)) {
-    const std::string message =
-        fmt::format("{}{} must be a string, not {}", option.is<Strings>() ? "each item of " : "", option.keyword(),
-                    nb::str(value.type().attr("__name__")).c_str());
-    throw nb::type_error(message.c_str());
-  }
-  return to_string(nb::bytes(value.attr("encode")("utf-8", "surrogatepass")));
-}
-
-Strings read_strings(const Option& option, nb::handle values) {
-  if (nb::isinstance<nb::str>(values)) {
-    if (option.rules.syntax != tasks::Syntax::kNames) return {read_string(option, values)};
-    throw nb::type_error(
-        fmt::format("expected a list of names, not the one string {}", nb::repr(values).c_str()).c_str());
-  }
-  Strings strings;
-  for (const nb::handle value : values) strings.push_back(read_string(option, value));
-  return strings;
-}
-
-/// Python's integers have no bounds. One that is too large for an option without a range is clamped.
-std::int64_t read_integer(const Option& option, nb::handle value) {
-  int overflow = 0;
-  std::int64_t number = PyLong_AsLongLongAndOverflow(value.ptr(), &overflow);
-  if (PyErr_Occurred() != nullptr) throw nb::python_error();
-  if (overflow != 0) number = overflow * INT64_MAX;
-  const auto* range = std::get_if<tasks::IntegerRange>(&option.rules.range);
-  if (range == nullptr || (overflow == 0 && number >= range->first && number <= range->second)) return number;
-  const std::string expected =
-      fmt::format("a number from {} to {}{}", range->first, range->second, option.has_no_default() ? ", or None" : "");
-  fail_input("{} is {}; expected {}", option.keyword(), nb::str(value).c_str(),
-             number > range->second || option.rules.expected.empty() ? expected : option.rules.expected);
-}
-
-tasks::OptionValue read_value(const Option& option, nb::handle value) {
-  if (option.is<bool>()) return static_cast<bool>(nb::bool_(value));
-  if (option.is<std::int64_t>()) return read_integer(option, value);
-  if (option.is<double>()) return static_cast<double>(nb::float_(value));
-  if (option.is<Strings>()) return read_strings(option, value);
-  return read_string(option, value);
-}
-
-/// `arguments` must have every option's keyword, and may have others.
-void set_options(const tasks::OptionList& options, const nb::dict& arguments) {
-  for (const Option& option : options) {
-    const nb::object value = arguments[option.keyword().c_str()];
-    if (value.is_none() && option.has_no_default()) continue;
-    if (!option.binding.set(read_value(option, value)))
-      fail_input("{} is {}, which is out of range", option.keyword(), nb::str(value).c_str());
-  }
-}
-
-/// A copy of the task for one call.
-template <class Task>
-Task with_call_options(Task task, const nb::dict& arguments) {
-  set_options(task.call_options(), arguments);
-  return task;
-}
-
-/// A class whose constructor takes the model and the arguments, and opens the task.
-template <class Task>
-nb::class_<Task> define_task(nb::module_& module, const char* name) {
-  return nb::class_<Task>(module, name)
-      .def("__init__", [](Task* self, const nb::bytes& model, const nb::dict& arguments) {
-        Task task;
-        task.model = to_string(model);
-        set_options(task.open_options(), arguments);
-        without_gil([&] { task.open(); });
-        new (self) Task(std::move(task));
-      });
 }
 
 /// The table: by kind, the options for opening and those for a call, each by keyword with its default and its choices.
@@ -223,7 +140,7 @@ void define_audio_tasks(nb::module_& module) {
 
 tasks::TokenIds encode(const tasks::Tokenizer& self, const nb::bytes& text, const std::optional<nb::bytes>& pair,
                        bool add_special_tokens) {
-  return without_gil([&, first = to_string(text), second = to_string(pair)] {
+  return without_gil([&, first = to_string(text), second = to_optional_string(pair)] {
     if (!second) return self.encode(first, add_special_tokens);
     tasks::TokenIds ids = self.encode(first, false);
     const tasks::TokenIds more = self.encode(*second, false);
@@ -249,16 +166,11 @@ void define_tokenizer(nb::module_& module) {
   });
 }
 
-nb::dict to_dict(const tasks::Scores& scores) {
-  nb::dict result;
-  for (const auto& [name, score] : tasks::best_first(scores)) result[to_text(name)] = score;
-  return result;
-}
-
 nb::dict classify(const tasks::ClassifyTask& task, const nb::bytes& text, const std::optional<nb::bytes>& pair) {
-  return to_dict(interruptibly([&, first = to_string(text), second = to_string(pair)](const Cancelled& cancelled) {
-    return task.pipeline->classify(first, second, cancelled);
-  }));
+  return to_dict(
+      interruptibly([&, first = to_string(text), second = to_optional_string(pair)](const Cancelled& cancelled) {
+        return task.pipeline->classify(first, second, cancelled);
+      }));
 }
 
 nb::dict zero_shot(const tasks::ClassifyTask& self, const nb::bytes& text, const nb::dict& arguments) {

@@ -73,7 +73,7 @@ class InputReader {
       return inputs_.set(name, Tensor::of_string(value));
     if (value.empty()) fail_input("-i {} names no file", argument);
     const std::optional<Tensor> literal = exists(value) ? std::nullopt : read_literal(name, value);
-    inputs_.set(name, literal ? *literal : read_file(name, value));
+    set_from_file(name, value, literal ? *literal : read_file(name, value));
   }
 
   TensorMap take() && { return std::move(inputs_); }
@@ -134,7 +134,21 @@ class InputReader {
     if (required.size() != 1)
       fail_input("say which input {0} is, as in -i NAME={0}; the model needs {1}", path.string(),
                  quoted_list(required));
-    inputs_.set(required[0], read_file(required[0], path));
+    set_from_file(required[0], path, read_file(required[0], path));
+  }
+
+  /// A later array replaces an earlier one, as it does one of a folder. But whoever gives two images means two calls.
+  void set_from_file(const std::string& name, const std::string& path, Tensor tensor) {
+    if (input_or_array(name).color != ColorLayout::kNone) {
+      const auto [earlier, is_first] = image_files_.try_emplace(name, path);
+      if (!is_first) {
+        fail_input(
+            "input '{}' is given twice, as {} and as {}, and this is one call; 'milrun classify', 'embed' and "
+            "'detect' take many photos",
+            name, earlier->second, path);
+      }
+    }
+    inputs_.set(name, std::move(tensor));
   }
 
   void add_folder(const fs::path& folder) {
@@ -146,7 +160,12 @@ class InputReader {
       if (is_input && !file.filename().string().starts_with('.')) files.push_back(file);
     }
     if (error) fail_environment("cannot read {}: {}", folder.string(), error.message());
-    if (files.empty()) fail_input("{} has no .npy file", folder.string());
+    if (files.empty()) {
+      fail_input("{} has no .npy file{}", folder.string(),
+                 tasks::PhotoInput::fits(function_)
+                     ? "; 'milrun classify', 'embed' and 'detect' take a folder of photos"
+                     : "");
+    }
     std::ranges::sort(files);
     for (const fs::path& file : files) inputs_.set(file.stem().string(), read_file(file.stem().string(), file));
   }
@@ -222,6 +241,7 @@ class InputReader {
   const FunctionInfo& function_;
   const CallArguments& arguments_;
   TensorMap inputs_;
+  std::map<std::string, std::string> image_files_;  ///< By input.
 };
 
 }  // namespace
@@ -241,7 +261,8 @@ OptionList call_options(CallArguments& arguments) {
              Option("input", &arguments.inputs, "INPUT",
                     "NAME=FILE (.npy, .npz, .json or an image), NAME=VALUE, or a folder, .npz or .json of them",
                     {.syntax = Syntax::kNotEmpty, .letter = 'i', .changes_results = false}),
-             tasks::scaling_option(arguments.scaling, "stretch, crop or fit each image to the model's size, or to its --shape"),
+             tasks::scaling_option(arguments.scaling,
+                                   "stretch, crop or fit each image to the model's size, or to its --shape"),
              resize_option(arguments.scaling),
              Option("shape", setter<Strings>(add_shapes), "NAME=1x128",
                     "The shape of a random input or a resized image"),

@@ -13,7 +13,7 @@ struct CallArguments {
   Strings inputs;  ///< Each as given after -i.
   std::map<std::string, std::vector<std::int64_t>> shapes;
   bool random_inputs = false;
-  bool resize = false;
+  std::string scaling;  ///< Empty if images keep their size.
   std::string state_file;
 };
 
@@ -35,7 +35,8 @@ TensorMap read_input(const Model& model, const CallArguments& arguments, const s
 /// `inputs` with the random ones, if those were asked for.
 TensorMap complete_inputs(const Model& model, const CallArguments& arguments, TensorMap inputs);
 
-/// Reads each -i in order, so that a later one replaces an earlier one, and then adds the random inputs.
+/// Reads each -i in order, so that a later one replaces an earlier one unless both are images, and then adds the random
+/// inputs.
 TensorMap gather_inputs(const Model& model, const CallArguments& arguments);
 
 }  // namespace milrun::cli

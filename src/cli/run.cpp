@@ -142,7 +142,7 @@ void stage_outputs(const FunctionInfo& function, const TensorMap& outputs, const
 }
 
 void run(const RunArguments& arguments, const Job& job) {
-  if (!arguments.shapes.empty() && !arguments.random_inputs && !arguments.resize)
+  if (!arguments.shapes.empty() && !arguments.random_inputs && arguments.scaling.empty())
     throw UsageError("--shape needs --random-inputs or --resize");
   const Model model = open_model(arguments);
   const TensorMap inputs = gather_inputs(model, arguments);

@@ -1,12 +1,16 @@
-// milrun classify, embed and phonemize, which give a row for each item.
+// milrun classify, embed and phonemize, which give a row for each item. photo_commands.cpp does their work on photos.
 #include <fmt/ranges.h>
 
 #include <atomic>
 #include <memory>
+#include <sstream>
 
 #include "cli/batch/batch.h"
 #include "cli/commands.h"
+#include "cli/lists/text_file.h"
 #include "cli/outputs/print.h"
+#include "cli/photo_commands.h"
+#include "core/ascii.h"
 #include "core/error.h"
 #include "tasks/audio/extensions.h"
 #include "tasks/kinds.h"
@@ -14,16 +18,18 @@
 namespace milrun::cli {
 namespace {
 
+/// Each of these two commands has the options of all its kinds, and the model decides between them.
 struct ClassifyArguments {
   tasks::ClassifyTask task;
+  tasks::ClassifyImageTask photos;
   bool pair = false;
   BatchArguments batch;
 };
 
-/// The command has the options of both kinds, and the model decides between them.
 struct EmbedArguments {
   tasks::EmbedTextTask text;
   tasks::EmbedAudioTask audio;
+  tasks::EmbedImageTask photos;
   BatchArguments batch;
 };
 
@@ -37,7 +43,52 @@ OptionList model_and_items(tasks::Task& task, BatchArguments& batch, std::string
           items_argument(batch, item, std::move(help))};
 }
 
-void classify(ClassifyArguments& arguments, const Job& job) {
+OptionList photo_task_options(tasks::Task& task, tasks::PhotoOptions& photo) {
+  OptionList options = task.call_options() + opening_options(task);
+  options.insert(std::ranges::find(options, "scaling", &Option::name) + 1, resize_option(photo.scaling));
+  return options;
+}
+
+/// Throws if the command line has one of the `foreign` options that is not among the model's `own` too.
+void refuse_foreign_options(const Job& job, const OptionList& own, const OptionList& foreign, std::string_view model,
+                            std::string_view cause) {
+  for (const std::string& name : job.given) {
+    if (tasks::find_option(foreign, name) != nullptr && tasks::find_option(own, name) == nullptr)
+      fail_input("--{} does not apply to {}, which {}", name, model, cause);
+  }
+}
+
+/// Whether the model takes photos. `others` are the options of the command's other kinds.
+bool choose_photos(const Job& job, const std::string& model, const OptionList& photos, const OptionList& others) {
+  const bool takes_photos = tasks::PhotoModel::fits(tasks::ModelFolder(model));
+  takes_photos ? refuse_foreign_options(job, photos, others, model, "takes photos")
+               : refuse_foreign_options(job, others, photos, model, "has no image input");
+  return takes_photos;
+}
+
+OptionList text_classifier_options(ClassifyArguments& arguments) {
+  return arguments.task.call_options() +
+         OptionList{Option("pair", &arguments.pair, "", "Take the texts two at a time", {.excludes = "labels"})} +
+         opening_options(arguments.task);
+}
+
+/// One name on each line.
+Option classes_file_option(ClassifyArguments& arguments) {
+  const auto read = [&arguments](const std::string& path) {
+    Strings names;
+    std::istringstream lines(read_text_file(path, ""));
+    for (std::string line; std::getline(lines, line);) names.emplace_back(trimmed(line));
+    while (!names.empty() && names.back().empty()) names.pop_back();
+    const auto blank = std::ranges::find(names, "");
+    if (names.empty() || blank != names.end())
+      fail_input("{}, line {}: it names no class", path, blank - names.begin() + 1);
+    arguments.photos.classes = arguments.task.classes = names;
+  };
+  return Option("classes-file", setter<std::string>(read), "FILE", "The same, with one name on each line",
+                {.syntax = Syntax::kPath, .excludes = "classes"});
+}
+
+void classify_texts(ClassifyArguments& arguments, const Job& job) {
   const tasks::ZeroShot& zero_shot = arguments.task.call;
   const bool has_labels = !zero_shot.labels.empty();
   Strings columns = {"text|premise|sentence|sentence1|query"};
@@ -61,6 +112,14 @@ void classify(ClassifyArguments& arguments, const Job& job) {
     }
     return RowResult{text, {{"label", ranked[0].first}, {"score", ranked[0].second}, {"scores", scores}}};
   });
+}
+
+void classify(ClassifyArguments& arguments, const Job& job) {
+  auto& photos = arguments.photos;
+  photos.model = arguments.task.model;
+  choose_photos(job, photos.model, photo_task_options(photos, photos.photo), text_classifier_options(arguments))
+      ? classify_photos(photos, arguments.batch, job)
+      : classify_texts(arguments, job);
 }
 
 void embed_recordings(EmbedArguments& arguments, const Job& job) {
@@ -101,7 +160,11 @@ void embed_texts(EmbedArguments& arguments, const Job& job) {
 }
 
 void embed(EmbedArguments& arguments, const Job& job) {
-  arguments.audio.model = arguments.text.model;
+  auto& [text, audio, photos, batch] = arguments;
+  photos.model = audio.model = text.model;
+  if (choose_photos(job, text.model, photo_task_options(photos, photos.photo),
+                    opening_options(text) + opening_options(audio)))
+    return embed_photos(photos, batch, job);
   const bool takes_audio = !arguments.audio.embedding.front_end.empty() ||
                            tasks::EmbedAudioTask::fits(tasks::ModelFolder(arguments.audio.model));
   takes_audio ? embed_recordings(arguments, job) : embed_texts(arguments, job);
@@ -126,22 +189,25 @@ void phonemize(PhonemizeArguments& arguments, const Job& job) {
 
 Command classify_command() {
   const auto arguments = std::make_shared<ClassifyArguments>();
-  auto& [task, pair, batch] = *arguments;
-  const OptionList options =
-      model_and_items(task, batch, "TEXT", "Default: the lines of stdin") + task.call_options() +
-      OptionList{Option("pair", &pair, "", "Take the texts two at a time", {.excludes = "labels"})} +
-      opening_options(task) + row_batch_options(batch);
-  return {"classify", "Classify texts or pairs of texts, also by labels of your own", options,
+  auto& [task, photos, pair, batch] = *arguments;
+  OptionList options =
+      model_and_items(task, batch, "ITEM", "Texts (default: the lines of stdin), or photos and folders") +
+      tasks::merged(text_classifier_options(*arguments), photo_task_options(photos, photos.photo)) +
+      row_batch_options(batch);
+  options.insert(std::ranges::find(options, "classes", &Option::name) + 1, classes_file_option(*arguments));
+  return {"classify", "Classify photos, texts or pairs of texts", options,
           [arguments](const Job& job) { classify(*arguments, job); }};
 }
 
 Command embed_command() {
   const auto arguments = std::make_shared<EmbedArguments>();
-  auto& [text, audio, batch] = *arguments;
+  auto& [text, audio, photos, batch] = *arguments;
   const OptionList options =
-      model_and_items(text, batch, "ITEM", "Texts (default: the lines of stdin), or audio files and folders") +
-      tasks::merged(opening_options(text), opening_options(audio)) + row_batch_options(batch);
-  return {"embed", "Turn each text or recording into a vector", options,
+      model_and_items(text, batch, "ITEM", "Texts (default: the lines of stdin), or photos, audio files and folders") +
+      tasks::merged(tasks::merged(opening_options(text), opening_options(audio)),
+                    photo_task_options(photos, photos.photo)) +
+      row_batch_options(batch);
+  return {"embed", "Turn each text, photo or recording into a vector", options,
           [arguments](const Job& job) { embed(*arguments, job); }};
 }
 

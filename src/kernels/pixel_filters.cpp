@@ -33,7 +33,8 @@ void filter_pixels_across(const std::uint8_t* row, const std::int32_t* first, st
     const std::int64_t step = hn::Lanes(d) / kChannels;
     auto wide = hn::Zero(d);
     for (; tap + step <= taps; tap += step) {
-      const auto levels = hn::PromoteTo(d, hn::LoadU(hn::Rebind<std::uint8_t, decltype(d)>(), pixels + tap * kChannels));
+      const auto levels =
+          hn::PromoteTo(d, hn::LoadU(hn::Rebind<std::uint8_t, decltype(d)>(), pixels + tap * kChannels));
       wide = hn::Add(wide, hn::Mul(levels, hn::TableLookupLanes(hn::LoadU(d, weights + tap), spread)));
     }
     HWY_ALIGN std::int32_t lanes[16];

@@ -112,7 +112,8 @@ Option scaling_option(std::string& scaling, std::string help) {
 OptionList photo_options(PhotoOptions& photo, Options& options) {
   return OptionList{
              scaling_option(photo.scaling, "stretch, crop or fit each photo (default: as the model expects)"),
-             Option("crop-fraction", &photo.crop_fraction, "F", "Keep only this much of the photo's centre, such as 0.875",
+             Option("crop-fraction", &photo.crop_fraction, "F",
+                    "Keep only this much of the photo's centre, such as 0.875",
                     {.range = RealRange(kLeastCropFraction, 1)}),
              Option("interpolation", &photo.interpolation, "KIND",
                     "nearest, bilinear, bicubic, lanczos or opencv (default: as the model expects)",
@@ -224,7 +225,8 @@ OptionList ClassifyTask::call_options() {
 void ClassifyTask::open() { pipeline = std::make_shared<TextClassifier>(with_model(bundle, *this), classes); }
 
 OptionList ClassifyImageTask::open_options() {
-  return OptionList{Option("classes", &classes, "A,B,...", "The model's classes in order", {.syntax = Syntax::kNames})} +
+  return OptionList{
+             Option("classes", &classes, "A,B,...", "The model's classes in order", {.syntax = Syntax::kNames})} +
          photo_options(photo, model_options);
 }
 
@@ -238,9 +240,10 @@ void ClassifyImageTask::open() {
 }
 
 OptionList EmbedImageTask::open_options() {
-  return OptionList{Option("pooling", &embedding.pooling, "KIND", "cls, mean or max, for a model with a row for each patch",
-                           {.choices = {"cls", "mean", "max"}}),
-                    Option("normalize", &embedding.normalize, "", "Scale to a length of 1")} +
+  return OptionList{
+             Option("pooling", &embedding.pooling, "KIND", "cls, mean or max, for a model with a row for each patch",
+                    {.choices = {"cls", "mean", "max"}}),
+             Option("normalize", &embedding.normalize, "", "Scale to a length of 1")} +
          photo_options(photo, model_options);
 }
 

@@ -25,6 +25,8 @@ CLASSES = {
     "embed_audio": (milrun.AudioEmbedder, "embed"),
     "embed_text": (milrun.Embedder, "embed"),
     "classify": (milrun.Classifier, "zero_shot"),
+    "classify_image": (milrun.ImageClassifier, "classify"),
+    "embed_image": (milrun.ImageEmbedder, "embed"),
     "phonemize": (milrun.Phonemizer, "phonemize"),
     "generate": (milrun.TextGenerator, "generate"),
 }

@@ -11,6 +11,7 @@
 
 #include "cli/lists/item_list.h"
 #include "cli/outputs/job.h"
+#include "milrun/model.h"
 
 namespace milrun::cli {
 
@@ -19,7 +20,7 @@ struct BatchArguments {
   ListOptions list;
   std::string output;
   std::string format;  ///< Of rows.
-  int jobs = 1;
+  int jobs = 0;        ///< 0 if the option is not given.
   bool overwrite = false;
   bool skip_existing = false;
 };
@@ -86,11 +87,15 @@ class RowBatch {
   RowBatch(BatchArguments arguments, const std::vector<std::string>& columns, size_t required = 1);
   /// Files, found as FileBatch finds them. An item's one value is its path.
   static RowBatch of_files(BatchArguments arguments, const std::vector<std::string>& extensions);
+  /// Decoding a photo takes one thread, and often longer than the model does. So by default this has a job for each of
+  /// the threads in `options`, and it leaves there the share of one job. Open the model afterwards.
+  static RowBatch of_photos(BatchArguments arguments, Options& options);
 
   const ItemList& list() const { return list_; }
   const std::string& format() const { return arguments_.format; }
   /// Whether the results go to stdout as text.
   bool prints_text() const;
+  bool writes_table() const { return format() == "csv" || format() == "tsv"; }
 
   /// As FileBatch::run. Texts are valid UTF-8.
   void run(const Job& job, const std::function<RowResult(const std::vector<std::string>& values)>& work) const;

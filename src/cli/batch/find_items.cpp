@@ -3,8 +3,6 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <map>
-#include <set>
 
 #include "cli/lists/item_list.h"
 #include "cli/lists/text_file.h"
@@ -12,13 +10,15 @@
 #include "cli/outputs/print.h"
 #include "core/ascii.h"
 #include "core/error.h"
-#include "tasks/audio/extensions.h"
+#include "tasks/find_files.h"
 #include "tasks/tokenizer/unicode.h"
 
 namespace milrun::cli {
 namespace {
 
 namespace fs = std::filesystem;
+using tasks::files_in;
+using tasks::Found;
 
 bool is_folder(const fs::path& path) {
   std::error_code error;
@@ -26,11 +26,6 @@ bool is_folder(const fs::path& path) {
 }
 
 void print_note(const std::string& note) { print_message("note", note); }
-
-struct Found {
-  std::string path;
-  std::string problem;
-};
 
 /// A list of `count` items, each made when it is read.
 ItemList list_of(std::vector<std::string> columns, size_t count, std::function<Item(size_t)> item_at) {
@@ -46,43 +41,6 @@ ItemList list_of_files(std::vector<Found> files) {
     const auto& [path, problem] = files[index];
     return Item{shown_name(path), {path}, {{path}}, problem};
   });
-}
-
-/// `above` holds the folders that lead here, so that a link to one of them is not followed for ever.
-void search(const fs::path& folder, const std::vector<std::string>& extensions, std::set<fs::path> above,
-            std::map<fs::path, int>& visits, std::vector<Found>& files) {
-  // With two links from each folder to the next, the paths double at every depth.
-  constexpr int kMostVisits = 100;
-  std::error_code error;
-  const fs::path real = fs::canonical(folder, error);
-  if (!above.insert(real).second) return;
-  if (!error && ++visits[real] > kMostVisits)
-    fail_input("links lead to {} by more than {} paths", real.string(), kMostVisits);
-  std::set<fs::path> paths;
-  for (fs::directory_iterator entry(folder, error); !error && entry != fs::directory_iterator(); entry.increment(error))
-    paths.insert(entry->path());
-  if (error) files.push_back({folder, "cannot read this folder: " + error.message()});
-  for (const fs::path& path : paths) {
-    if (path.filename().string().starts_with('.') || path.filename() == "__MACOSX") continue;
-    if (is_folder(path)) {
-      search(path, extensions, above, visits, files);
-    } else if (std::ranges::count(extensions, lower_case(path.extension().string())) > 0 &&
-               !tasks::is_source_code(path)) {
-      files.push_back(
-          {path, fs::is_other(path, error) ? "it is a pipe or a device, which is read only if it is named" : ""});
-    }
-  }
-}
-
-std::vector<Found> files_in(const std::string& folder, const std::vector<std::string>& extensions) {
-  std::vector<Found> files;
-  std::map<fs::path, int> visits;
-  search(folder, extensions, {}, visits, files);
-  if (!files.empty()) return files;
-  constexpr size_t kShown = 6;
-  const auto shown = std::span(extensions).first(std::min(extensions.size(), kShown));
-  return {{folder, fmt::format("no file in this folder ends in {}{}", fmt::join(shown, ", "),
-                               extensions.size() > kShown ? " or the like" : "")}};
 }
 
 ItemList read_text_folder(const ListOptions& options) {
@@ -168,7 +126,8 @@ ItemList find_files(const std::vector<std::string>& arguments, const ListOptions
                     const std::vector<std::string>& extensions) {
   if (!arguments.empty() && !options.path.empty()) fail_input("give the files as arguments or by --input, not both");
   if (!options.path.empty() && !is_folder(options.path)) {
-    ItemList list = read_list(options, {{"path|file|file_name|filename|audio|audio_filepath"}}, print_note);
+    ItemList list = read_list(
+        options, {{"path|file|file_name|filename|audio|audio_filepath|image|image_path|photo|filepath"}}, print_note);
     if (list.size == 0) fail_input("{} has no items", shown_name(options.path));
     list.adjust([path = options.path](Item& item) { locate_listed_file(path, item); });
     for (const ItemReader next = list.read(); const std::optional<Item> item = next();) {

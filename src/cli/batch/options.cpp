@@ -26,22 +26,22 @@ OptionList shared_options(BatchArguments& arguments, std::string_view output_pla
     arguments.output = output;
     if (output != "-") start_noting_model_files();
   };
-  return {
-      Option("input", &list.path, "LIST", "Take the items from plain lines, CSV, TSV or JSONL; '-' is stdin",
-             of_batches({.syntax = Syntax::kPath, .letter = 'i'})),
-      Option("input-format", &list.format, "FORMAT", "lines, csv, tsv or jsonl (default: by the list's extension)",
-             of_batches({.choices = {"lines", "csv", "tsv", "jsonl"}})),
-      Option("column", &list.columns, "NAME", "The list's column that holds the items, by name or number",
-             of_batches()),
-      Option("no-header", &list.has_header, "", "The list's first row is an item", of_batches()),
-      Option("encoding", &list.encoding, "NAME", "The list's encoding, such as windows-1252 (default: UTF-8)",
-             of_batches({.syntax = Syntax::kNotEmpty})),
-      Option("output", tasks::setter<std::string>(set_output), output_placeholder, std::move(output_help),
-             of_batches({.syntax = Syntax::kPath, .letter = 'o'})),
-      Option("jobs", &arguments.jobs, "N", "Work on this many items at once, with one copy of the model (default: 1)",
-             of_batches({.range = tasks::IntegerRange(1, kMaxJobs), .letter = 'j'})),
-      Option("overwrite", &arguments.overwrite, "", "Do all the items again, and replace whatever is in the way",
-             of_batches())};
+  return {Option("input", &list.path, "LIST", "Take the items from plain lines, CSV, TSV or JSONL; '-' is stdin",
+                 of_batches({.syntax = Syntax::kPath, .letter = 'i'})),
+          Option("input-format", &list.format, "FORMAT", "lines, csv, tsv or jsonl (default: by the list's extension)",
+                 of_batches({.choices = {"lines", "csv", "tsv", "jsonl"}})),
+          Option("column", &list.columns, "NAME", "The list's column that holds the items, by name or number",
+                 of_batches()),
+          Option("no-header", &list.has_header, "", "The list's first row is an item", of_batches()),
+          Option("encoding", &list.encoding, "NAME", "The list's encoding, such as windows-1252 (default: UTF-8)",
+                 of_batches({.syntax = Syntax::kNotEmpty})),
+          Option("output", tasks::setter<std::string>(set_output), output_placeholder, std::move(output_help),
+                 of_batches({.syntax = Syntax::kPath, .letter = 'o'})),
+          Option("jobs", &arguments.jobs, "N",
+                 "Work on this many items at once (default: 1, or for photos one for each thread)",
+                 of_batches({.range = tasks::IntegerRange(1, kMaxJobs), .letter = 'j'})),
+          Option("overwrite", &arguments.overwrite, "", "Do all the items again, and replace whatever is in the way",
+                 of_batches())};
 }
 
 }  // namespace

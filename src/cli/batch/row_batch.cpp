@@ -13,7 +13,9 @@
 #include "core/ascii.h"
 #include "core/error.h"
 #include "core/file_version.h"
+#include "core/thread_pool.h"
 #include "tasks/common/digest.h"
+#include "tasks/image/photo.h"
 
 namespace milrun::cli {
 namespace {
@@ -49,6 +51,17 @@ RowBatch RowBatch::of_files(BatchArguments arguments, const std::vector<std::str
     for (const ItemReader next = batch.list_.read(); const std::optional<Item> item = next();)
       protect_input(batch.arguments_, item->values[0]);
   }
+  return batch;
+}
+
+RowBatch RowBatch::of_photos(BatchArguments arguments, Options& options) {
+  // Each job may hold a decoded photo.
+  constexpr int kMostUsualJobs = 32;
+  RowBatch batch = of_files(std::move(arguments), tasks::photo_extensions());
+  const int threads = options.threads > 0 ? options.threads : available_cpus();
+  int& jobs = batch.arguments_.jobs;
+  if (jobs == 0) jobs = std::min(threads, kMostUsualJobs);
+  options.threads = std::max<int>(threads / std::min<size_t>(jobs, batch.list_.size), 1);
   return batch;
 }
 

@@ -33,7 +33,7 @@ struct Failures {
 
 std::string progress_label(size_t finished, size_t item_count, const Failures& failures);
 
-/// Works on `jobs` items at once, with a progress bar.
+/// Works on `jobs` items at once, or on one if that is 0, with a progress bar.
 Failures run_items(const ItemList& list, int jobs, const ItemCallbacks& callbacks);
 
 /// Lists the failures and throws, if there are any.

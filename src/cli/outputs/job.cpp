@@ -45,8 +45,8 @@ bool is_part_of(const std::filesystem::path& file, const std::filesystem::path& 
   std::error_code error;
   bool is_in_model = false;
   for (fs::path place = file; place.has_relative_path(); place = place.parent_path()) {
-    is_in_model = is_in_model || has_model_extension(place.string()) ||
-                  fs::exists(place / "coremldata.bin", error) || fs::exists(place / "Manifest.json", error);
+    is_in_model = is_in_model || has_model_extension(place.string()) || fs::exists(place / "coremldata.bin", error) ||
+                  fs::exists(place / "Manifest.json", error);
     if (fs::equivalent(place, model, error)) return is_in_model || place == file;
   }
   return false;
@@ -58,6 +58,7 @@ Job job_of(std::string_view command, const std::vector<GivenOption>& given) {
   Job job{.command = std::string(command)};
   tasks::Digest options;
   for (const auto& [option, words] : given) {
+    if (!words.empty()) job.given.push_back(option.name);
     if (!option.rules.changes_results) continue;
     for (const std::string& word : words) {
       if (option.is_positional()) {

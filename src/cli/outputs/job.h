@@ -25,6 +25,7 @@ struct Job {
   std::string options;  ///< A digest of those that may change a result.
   Origin model;
   Origin source;
+  std::vector<std::string> given;  ///< The names of the options on the command line. Marks do not keep them.
 };
 
 /// An option, and what the command line gave for it.

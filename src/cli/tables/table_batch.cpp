@@ -33,7 +33,7 @@ class TableBatch {
       : model_(model),
         table_(table),
         file_(file),
-        jobs_(arguments.jobs),
+        jobs_(std::max(arguments.jobs, 1)),
         format_(arguments.format, table.list().columns, copied_table_cell),
         results_(model, arguments.format),
         writer_(table.list(), format_, [this](const std::string& piece) { write_unfinished(piece); }),

@@ -131,9 +131,9 @@ std::shared_ptr<Bytes> Bytes::of(std::span<const std::byte> memory) { return std
 std::shared_ptr<Bytes> Bytes::of(Descriptor file) {
   struct stat status{};
   if (fstat(file.number(), &status) != 0) fail_environment("cannot be read: {}", std::strerror(errno));
-  if (S_ISDIR(status.st_mode)) fail_input("is a folder, not an audio file");
+  if (S_ISDIR(status.st_mode)) fail_input("is a folder, not a file");
   if (S_ISREG(status.st_mode)) return std::make_shared<FileBytes>(std::move(file), status.st_size);
-  if (isatty(file.number())) fail_input("is a terminal; name an audio file, or pipe one in");
+  if (isatty(file.number())) fail_input("is a terminal; name a file, or pipe one in");
   return std::make_shared<PipeBytes>(std::move(file));
 }
 

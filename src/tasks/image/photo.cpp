@@ -22,15 +22,17 @@ SharedBytes read_photo(const std::filesystem::path& path) {
     contents.resize(wanted);
     contents.resize(had + source->read(had, contents.data() + had, wanted - had));
     // The start of any other file is enough to refuse it.
-    if (std::ssize(contents) < wanted || !is_image_file(text_of(contents))) return SharedBytes::own(std::move(contents));
+    if (std::ssize(contents) < wanted || !is_image_file(text_of(contents)))
+      return SharedBytes::own(std::move(contents));
   }
 }
 
 }  // namespace
 
 const std::vector<std::string>& photo_extensions() {
-  static const std::vector<std::string> kExtensions = {".jpg", ".jpeg", ".png",  ".heic", ".webp", ".avif", ".heif", ".hif",
-                                                       ".jpe", ".jfif", ".mpo", ".tif",  ".tiff", ".bmp",  ".gif"};
+  static const std::vector<std::string> kExtensions = {".jpg",  ".jpeg", ".png",  ".heic", ".webp",
+                                                       ".avif", ".heif", ".hif",  ".jpe",  ".jfif",
+                                                       ".mpo",  ".tif",  ".tiff", ".bmp",  ".gif"};
   return kExtensions;
 }
 

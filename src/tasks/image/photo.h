@@ -8,8 +8,8 @@
 #include <string_view>
 #include <vector>
 
-#include "core/mapped_file.h"
 #include "core/function_ref.h"
+#include "core/mapped_file.h"
 #include "tasks/image/framing.h"
 #include "tasks/image/image.h"
 

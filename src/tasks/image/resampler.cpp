@@ -25,7 +25,8 @@ double weight_at(double distance, Interpolation interpolation) {
   if (x >= support_of(interpolation)) return 0;
   if (interpolation == Interpolation::kLanczos) return sinc(x) * sinc(x / 3);
   // Keys' cubic with a = -0.5.
-  if (interpolation == Interpolation::kBicubic) return x < 1 ? (1.5 * x - 2.5) * x * x + 1 : -0.5 * (((x - 5) * x + 8) * x - 4);
+  if (interpolation == Interpolation::kBicubic)
+    return x < 1 ? (1.5 * x - 2.5) * x * x + 1 : -0.5 * (((x - 5) * x + 8) * x - 4);
   return 1 - x;
 }
 
@@ -69,8 +70,10 @@ AxisFilter::AxisFilter(const AxisScaling& axis, Interpolation interpolation) {
     // A mirrored source has its part of a pixel at the start.
     const double start = axis.is_mirrored ? static_cast<double>(axis.source) - axis.extent : 0;
     const double centre = start + (static_cast<double>(axis.begin + i) + 0.5) * scale;
-    int64_t low = std::clamp<int64_t>(std::llround(std::floor(is_nearest ? centre : centre - support + 0.5)), 0, axis.source - 1);
-    const int64_t high = std::clamp<int64_t>(std::llround(std::floor(centre + support + 0.5)), low + 1, std::min(low + taps, axis.source));
+    int64_t low =
+        std::clamp<int64_t>(std::llround(std::floor(is_nearest ? centre : centre - support + 0.5)), 0, axis.source - 1);
+    const int64_t high = std::clamp<int64_t>(std::llround(std::floor(centre + support + 0.5)), low + 1,
+                                             std::min(low + taps, axis.source));
     exact.clear();
     for (int64_t at = low; at < high; ++at)
       exact.push_back(is_nearest ? 1 : weight_at((static_cast<double>(at) - centre + 0.5) / width, interpolation));
@@ -117,7 +120,8 @@ void Resampler::filter_down(int64_t left, int64_t right, std::uint8_t* out) {
     return kernels::filter_down(taps_, weights, (right - left) * Image::kPixelBytes, out);
   for (int64_t x = 0; x < right - left; ++x) {
     double sum = 0;
-    for (int64_t tap = 0; tap < down_.taps; ++tap) sum += 1.0 * weights[tap] * reinterpret_cast<const float*>(taps_[tap])[x];
+    for (int64_t tap = 0; tap < down_.taps; ++tap)
+      sum += 1.0 * weights[tap] * reinterpret_cast<const float*>(taps_[tap])[x];
     reinterpret_cast<float*>(out)[x] = static_cast<float>(sum / kWholeWeight);
   }
 }
@@ -128,7 +132,8 @@ void Resampler::add(const std::uint8_t* row) {
   const int64_t left = across_.begin();
   const int64_t right = across_.end();
   if (goes_down_first_) {
-    std::memcpy(recent_.pixel(left, y % down_.taps), row + left * Image::kPixelBytes, (right - left) * Image::kPixelBytes);
+    std::memcpy(recent_.pixel(left, y % down_.taps), row + left * Image::kPixelBytes,
+                (right - left) * Image::kPixelBytes);
   } else {
     filter_across(row, recent_.pixel(0, y % down_.taps));
   }

@@ -40,7 +40,8 @@ Image with_border(Image shown, const Placement& placement, std::uint8_t level) {
 }
 
 int draft_reduction(const Placement& placement) {
-  const int64_t most = std::min(placement.photo.width / placement.scaled.width, placement.photo.height / placement.scaled.height);
+  const int64_t most =
+      std::min(placement.photo.width / placement.scaled.width, placement.photo.height / placement.scaled.height);
   return most >= 8 ? 8 : most >= 4 ? 4 : most >= 2 ? 2 : 1;
 }
 

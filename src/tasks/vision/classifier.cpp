@@ -30,10 +30,12 @@ const Feature& class_scores_output(const FunctionInfo& function) {
   auto found = function.classes ? std::ranges::find(outputs, function.classes->scores_output, &Feature::name)
                                 : std::ranges::find_if(outputs, is_named_scores);
   if (found != outputs.end()) return *found;
-  found = std::ranges::find_if(outputs, [](const Feature& each) { return mentions(each.name, {"embed", "hidden", "pool", "feature"}); });
-  if (found != outputs.end()) fail_input("its output is '{}', not scores; try 'milrun embed'", found->name);
+  found = std::ranges::find_if(
+      outputs, [](const Feature& each) { return mentions(each.name, {"embed", "hidden", "pool", "feature"}); });
+  if (found != outputs.end()) fail_input("its output is '{}', not scores; try 'milrun embed' for photos", found->name);
   found = std::ranges::find_if(outputs, is_vector_output);
-  if (found == outputs.end()) fail_input("none of its outputs is a score for each class; try 'milrun detect' or 'milrun run'");
+  if (found == outputs.end())
+    fail_input("none of its outputs is a score for each class; try 'milrun detect' or 'milrun run'");
   if (std::ranges::count_if(outputs, is_vector_output) > 1)
     fail_input("none of its outputs is named logits, probabilities or scores");
   return *found;
@@ -45,7 +47,8 @@ Scores shown_scores(const Scores& scores, std::optional<int64_t> top) {
   constexpr int64_t kFewClasses = 20;
   constexpr int64_t kShownOfMany = 5;
   Scores ranked = best_first(scores);
-  ranked.resize(std::min(std::ssize(ranked), top.value_or(std::ssize(ranked) <= kFewClasses ? kFewClasses : kShownOfMany)));
+  ranked.resize(
+      std::min(std::ssize(ranked), top.value_or(std::ssize(ranked) <= kFewClasses ? kFewClasses : kShownOfMany)));
   return ranked;
 }
 
@@ -103,7 +106,8 @@ std::vector<float> ImageClassifier::to_probabilities(std::vector<float> values) 
 
 Scores ImageClassifier::classify(const Photo& photo, const std::function<bool()>& cancelled) const {
   const Tensor output = model_.run(photo, {}, cancelled).outputs.at(output_);
-  if (output.size() != std::ssize(classes_)) fail("'{}' has {} scores for {} classes", output_, output.size(), classes_.size());
+  if (output.size() != std::ssize(classes_))
+    fail("'{}' has {} scores for {} classes", output_, output.size(), classes_.size());
   const std::vector<float> values = to_probabilities(finite_values(output, output_, 0, output.size()));
   Scores scores;
   for (size_t i = 0; i < values.size(); ++i) {

@@ -22,8 +22,9 @@ std::vector<int64_t> long_axes(std::vector<int64_t> shape) {
 
 /// Lower is better, and negative is of no use.
 int embedding_rank(const Feature& output, const FunctionInfo& function, bool wants_patches) {
-  const bool is_scores = function.classes ? output.name == function.classes->scores_output || function.classes->label_output.empty()
-                                          : mentions(output.name, {"logit", "prob", "score", "box"});
+  const bool is_scores = function.classes
+                             ? output.name == function.classes->scores_output || function.classes->label_output.empty()
+                             : mentions(output.name, {"logit", "prob", "score", "box"});
   const size_t axes = long_axes(output.shape).size();
   if (is_scores || !is_float(output.dtype) || output.color != ColorLayout::kNone || axes > 3) return -1;
   if (axes > 1) return mentions(output.name, {"last", "embed"}) ? 2 : 3;
@@ -42,7 +43,8 @@ Pooling usual_pooling(int64_t rows) {
   for (const int64_t others : {1, 2, 5}) {
     if (is_square(rows - others)) return Pooling::kCls;
   }
-  fail_input("the model gives {} rows, which does not show whether the first is a class token; choose a --pooling", rows);
+  fail_input("the model gives {} rows, which does not show whether the first is a class token; choose a --pooling",
+             rows);
 }
 
 }  // namespace
@@ -63,7 +65,7 @@ ImageEmbedder::ImageEmbedder(const PhotoBundle& bundle, ImageEmbedderOptions opt
       return found;
     };
     if (best(false) == nullptr || is_ultralytics(model().info()))
-      fail_input("none of its outputs is an embedding; 'milrun classify' runs classifiers, and 'milrun detect' detectors");
+      fail_input("none of its outputs is an embedding; try 'milrun classify' for photos, or 'milrun detect'");
     const Feature* output = best(!pooling.empty());
     if (output == nullptr) fail_input("it gives one vector for a whole photo, so there is nothing to pool");
     output_ = output->name;

@@ -67,9 +67,10 @@ PhotoInput::PhotoInput(const ModelFolder& model, const ModelInfo& info, const Fu
                to_string(feature_.shape));
   }
   if (!is_image_input(feature_) && !preprocessing_.normalization) {
-    fail_input("{}: its input '{}' is an array, and nothing says how a photo's pixels are scaled for it; put the model's "
-               "preprocessor_config.json or timm's config.json beside it, or convert it with ct.ImageType",
-               model.name_of(), feature_.name);
+    fail_input(
+        "{}: its input '{}' is an array, and nothing says how a photo's pixels are scaled for it; put the model's "
+        "preprocessor_config.json or timm's config.json beside it, or convert it with ct.ImageType",
+        model.name_of(), feature_.name);
   }
 
   Framing& framing = preprocessing_.framing;
@@ -91,7 +92,8 @@ Placement PhotoInput::placement_of(Size photo) const {
   const Size border{(size_.width - placement.scaled.width) % stride, (size_.height - placement.scaled.height) % stride};
   const Size tight{placement.scaled.width + border.width, placement.scaled.height + border.height};
   if (!takes_size(feature_, tight)) return placement;
-  return {.photo = photo, .scaled = placement.scaled, .frame = tight, .left = border.width / 2, .top = border.height / 2};
+  return {
+      .photo = photo, .scaled = placement.scaled, .frame = tight, .left = border.width / 2, .top = border.height / 2};
 }
 
 Tensor PhotoInput::to_input(const Image& image) const {

@@ -35,8 +35,8 @@ class PhotoInput {
   /// `model` is the model itself, and its settings files lie beside it.
   /// The options come first, then `declared_preprocessing`, and then the task's `usual` scaling. Without that, a model
   /// whose outputs are all vectors gets a centre crop, and any other the whole photo, stretched.
-  PhotoInput(const ModelFolder& model, const ModelInfo& info, const FunctionInfo& function,
-             const PhotoOptions& options, std::optional<Scaling> usual = {});
+  PhotoInput(const ModelFolder& model, const ModelInfo& info, const FunctionInfo& function, const PhotoOptions& options,
+             std::optional<Scaling> usual = {});
 
   const Feature& feature() const { return feature_; }
   const Framing& framing() const { return preprocessing_.framing; }

@@ -37,7 +37,9 @@ std::vector<std::string> names_in_json(JsonView names) {
 }
 
 /// Xcode's preview of a segmentation model.
-std::vector<std::string> names_in_preview(const std::string& json) { return names_in_json(JsonDocument(json)["labels"]); }
+std::vector<std::string> names_in_preview(const std::string& json) {
+  return names_in_json(JsonDocument(json)["labels"]);
+}
 
 /// Create ML and Turi Create join the names with commas.
 std::vector<std::string> names_in_line(const std::string& line) {
@@ -70,7 +72,8 @@ std::vector<std::string> PhotoModel::class_names() const {
                                   {"classes", names_in_line}}) {
     const auto entry = model_.info().metadata.find(key);
     if (entry == model_.info().metadata.end() || entry->second.empty()) continue;
-    std::vector<std::string> names = at_place(fmt::format("the metadata '{}'", key), [&] { return read(entry->second); });
+    std::vector<std::string> names =
+        at_place(fmt::format("the metadata '{}'", key), [&] { return read(entry->second); });
     if (!names.empty()) return names;
   }
   return names_in_json(config_["id2label"].is_null() ? config_["label_names"] : config_["id2label"]);

@@ -22,7 +22,8 @@ std::string_view metadata_entry(const ModelInfo& info, const std::string& key) {
 }
 
 int64_t read_side(JsonView json) {
-  if (json.integer() < 1 || json.integer() > Image::kMaxPixels) fail_input("'{}' cannot be {}", json.key(), json.integer());
+  if (json.integer() < 1 || json.integer() > Image::kMaxPixels)
+    fail_input("'{}' cannot be {}", json.key(), json.integer());
   return json.integer();
 }
 
@@ -37,13 +38,15 @@ Size read_size(JsonView json) {
 std::array<double, 3> read_channels(JsonView json, const std::array<double, 3>& fallback) {
   const std::vector<JsonView> values = json.as_list();
   if (values.empty()) return fallback;
-  if (values.size() != 1 && values.size() != 3) fail_input("'{}' has {} values; expected 1 or 3", json.key(), values.size());
+  if (values.size() != 1 && values.size() != 3)
+    fail_input("'{}' has {} values; expected 1 or 3", json.key(), values.size());
   return {values[0].number(), values[1 % values.size()].number(), values.back().number()};
 }
 
 /// A fraction above 1 would ask for a border, and is taken as the whole photo.
 double checked_fraction(double fraction) {
-  if (!(fraction >= kLeastCropFraction)) fail_input("it crops a photo to {} of its size, which is below {}", fraction, kLeastCropFraction);
+  if (!(fraction >= kLeastCropFraction))
+    fail_input("it crops a photo to {} of its size, which is below {}", fraction, kLeastCropFraction);
   return std::min(fraction, 1.0);
 }
 
@@ -56,9 +59,8 @@ Preprocessing ultralytics_preprocessing(const ModelInfo& info) {
     return result;
   }
   constexpr std::uint8_t kLetterboxGray = 114;
-  const bool is_detr = mentions(metadata_entry(info, "head"), {"rtdetr"}) ||
-                       mentions(metadata_entry(info, "description"), {"rtdetr", "rt-detr"});
-  result.framing = {.scaling = is_detr ? Scaling::kStretch : Scaling::kFit,
+  const bool stretches = is_rt_detr(info) || metadata_entry(info, "task") == "depth";
+  result.framing = {.scaling = stretches ? Scaling::kStretch : Scaling::kFit,
                     .interpolation = Interpolation::kOpenCvLinear,
                     .border = kLetterboxGray};
   if (const std::string_view stride = metadata_entry(info, "stride"); is_valid_json(stride))
@@ -69,12 +71,13 @@ Preprocessing ultralytics_preprocessing(const ModelInfo& info) {
 Preprocessing timm_preprocessing(JsonView settings) {
   constexpr double kDefaultFraction = 0.875;
   const std::string_view mode = settings["crop_mode"].text_or("center");
-  Preprocessing result{
-      .framing = {.scaling = mode == "squash" ? Scaling::kStretch : mode == "border" ? Scaling::kFit : Scaling::kCrop,
-                  .interpolation = parse_interpolation(settings["interpolation"].text_or("bicubic")),
-                  .crop_fraction = checked_fraction(settings["crop_pct"].number_or(kDefaultFraction))},
-      .normalization = Normalization{.mean = read_channels(settings["mean"], kImageNetMean),
-                                     .deviation = read_channels(settings["std"], kImageNetDeviation)}};
+  Preprocessing result{.framing = {.scaling = mode == "squash"   ? Scaling::kStretch
+                                              : mode == "border" ? Scaling::kFit
+                                                                 : Scaling::kCrop,
+                                   .interpolation = parse_interpolation(settings["interpolation"].text_or("bicubic")),
+                                   .crop_fraction = checked_fraction(settings["crop_pct"].number_or(kDefaultFraction))},
+                       .normalization = Normalization{.mean = read_channels(settings["mean"], kImageNetMean),
+                                                      .deviation = read_channels(settings["std"], kImageNetDeviation)}};
   if (mode == "border") result.framing.border = to_byte(static_cast<float>(255 * result.normalization->mean[1]));
   if (!settings["input_size"].is_null()) result.size = read_size(settings["input_size"]);
   return result;
@@ -85,15 +88,17 @@ Interpolation read_resample(JsonView json) {
   constexpr std::array kFilters = {Interpolation::kNearest, Interpolation::kLanczos, Interpolation::kBilinear,
                                    Interpolation::kBicubic};
   const int64_t number = json.integer_or(2);
-  if (number < 0 || number >= std::ssize(kFilters)) fail_input("'resample' is {}, and milrun has only filters 0 to 3", number);
+  if (number < 0 || number >= std::ssize(kFilters))
+    fail_input("'resample' is {}, and milrun has only filters 0 to 3", number);
   return kFilters[number];
 }
 
 Normalization transformers_normalization(JsonView settings, std::string_view type) {
   // MobileViT's processor is the one that neither normalizes nor keeps the order of the channels.
   const bool is_mobilevit = type.starts_with("MobileViT");
-  Normalization result{.scale = settings["do_rescale"].flag_or(true) ? settings["rescale_factor"].number_or(1.0 / 255) : 1,
-                       .is_bgr = settings["do_flip_channel_order"].flag_or(is_mobilevit)};
+  Normalization result{
+      .scale = settings["do_rescale"].flag_or(true) ? settings["rescale_factor"].number_or(1.0 / 255) : 1,
+      .is_bgr = settings["do_flip_channel_order"].flag_or(is_mobilevit)};
   if (settings["do_normalize"].flag_or(!is_mobilevit)) {
     result.mean = read_channels(settings["image_mean"], {0.5, 0.5, 0.5});
     result.deviation = read_channels(settings["image_std"], {0.5, 0.5, 0.5});
@@ -102,7 +107,8 @@ Normalization transformers_normalization(JsonView settings, std::string_view typ
 }
 
 Preprocessing transformers_preprocessing(JsonView settings) {
-  const std::string_view type = settings["image_processor_type"].text_or(settings["feature_extractor_type"].text_or(""));
+  const std::string_view type =
+      settings["image_processor_type"].text_or(settings["feature_extractor_type"].text_or(""));
   Preprocessing result{.framing = {.interpolation = read_resample(settings["resample"]), .floors_margin = true},
                        .normalization = transformers_normalization(settings, type)};
   const JsonView size = settings["size"];
@@ -111,12 +117,14 @@ Preprocessing transformers_preprocessing(JsonView settings) {
   if (size.is_null() || (size.is_object() && !has_edge && size["height"].is_null())) return result;
   const Size resized = read_size(has_edge ? size["shortest_edge"] : size);
   // In these classes one number is the shorter side, and in the others a square.
-  const bool keeps_aspect = has_edge || (size.is_integer() && mentions(type, {"clip", "bit", "convnext", "mobile", "poolformer", "levit"}));
-  const bool crops = settings["do_center_crop"].flag_or(!settings["crop_size"].is_null()) && !settings["crop_size"].is_null();
+  const bool keeps_aspect =
+      has_edge || (size.is_integer() && mentions(type, {"clip", "bit", "convnext", "mobile", "poolformer", "levit"}));
+  const bool crops =
+      settings["do_center_crop"].flag_or(!settings["crop_size"].is_null()) && !settings["crop_size"].is_null();
   // ConvNeXt's processor stretches from 384 pixels on.
   constexpr int64_t kConvNextStretches = 384;
   const bool has_fraction = type.starts_with("ConvNext") ? resized.width < kConvNextStretches
-                                                          : !settings["crop_pct"].is_null() || type.starts_with("Levit");
+                                                         : !settings["crop_pct"].is_null() || type.starts_with("Levit");
   if (!size["longest_edge"].is_null() || !settings["max_size"].is_null()) return result;
   result.size = crops ? read_size(settings["crop_size"]) : resized;
   if (keeps_aspect && (crops || has_fraction)) result.framing.scaling = Scaling::kCrop;
@@ -133,14 +141,20 @@ bool is_ultralytics(const ModelInfo& info) {
          (info.metadata.contains("names") && info.metadata.contains("stride"));
 }
 
+bool is_rt_detr(const ModelInfo& info) {
+  return mentions(metadata_entry(info, "head"), {"rtdetr"}) ||
+         mentions(metadata_entry(info, "description"), {"rtdetr", "rt-detr"});
+}
+
 std::optional<Preprocessing> declared_preprocessing(const ModelFolder& model, const ModelInfo& info) {
   if (is_ultralytics(info))
     return at_place(model.name_of() + ": its metadata", [&] { return ultralytics_preprocessing(info); });
   for (const ModelFolder& folder : folders_beside(model)) {
     // transformers 5 nests the settings in those of the processor.
-    for (const auto& [file, key] : {std::pair<std::string, std::string_view>{"processor_config.json", "image_processor"},
-                                    {"preprocessor_config.json", ""},
-                                    {"config.json", "pretrained_cfg"}}) {
+    for (const auto& [file, key] :
+         {std::pair<std::string, std::string_view>{"processor_config.json", "image_processor"},
+          {"preprocessor_config.json", ""},
+          {"config.json", "pretrained_cfg"}}) {
       if (!folder.has(file)) continue;
       const JsonDocument document = JsonDocument::read(folder.fetch(file));
       const JsonView settings = key.empty() ? document.root() : document[key];

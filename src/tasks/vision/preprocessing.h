@@ -31,8 +31,10 @@ struct Preprocessing {
 
 /// Whether the model's metadata is that of an Ultralytics export.
 bool is_ultralytics(const ModelInfo& info);
+bool is_rt_detr(const ModelInfo& info);
 
-/// From Ultralytics' metadata, transformers' preprocessor_config.json or timm's config.json. `model` is the model itself.
+/// From Ultralytics' metadata, transformers' preprocessor_config.json or timm's config.json. `model` is the model
+/// itself.
 std::optional<Preprocessing> declared_preprocessing(const ModelFolder& model, const ModelInfo& info);
 
 }  // namespace milrun::tasks

@@ -1,0 +1,50 @@
+#include "cli/photo_commands.h"
+
+#include <fmt/ranges.h>
+
+#include "cli/commands.h"
+#include "cli/outputs/print.h"
+
+namespace milrun::cli {
+namespace {
+
+/// A table has a column for each class if all are shown. Otherwise its classes differ from row to row.
+RowResult classified_row(const tasks::Scores& scores, std::optional<std::int64_t> top, bool is_table) {
+  const tasks::Scores shown = tasks::shown_scores(scores, top);
+  RowResult row{.fields = {{"label", shown[0].first}, {"score", shown[0].second}}};
+  for (size_t i = 0; i < (top ? shown.size() : 1); ++i)
+    row.text += fmt::format("{}{}\t{:.4f}", i == 0 ? "" : "\t", shown[i].first, shown[i].second);
+  if (shown.size() == scores.size() || !is_table) {
+    row.fields.push_back({"scores", shown.size() == scores.size() ? scores : shown});
+    return row;
+  }
+  for (size_t i = 1; i < shown.size(); ++i) {
+    row.fields.push_back({fmt::format("label_{}", i + 1), shown[i].first});
+    row.fields.push_back({fmt::format("score_{}", i + 1), shown[i].second});
+  }
+  return row;
+}
+
+}  // namespace
+
+void classify_photos(tasks::ClassifyImageTask& task, const BatchArguments& arguments, const Job& job) {
+  const RowBatch batch = RowBatch::of_photos(arguments, task.model_options);
+  task.open();
+  const tasks::ImageClassifier& classifier = *task.pipeline;
+  if (!classifier.classes_are_named())
+    print_message("note", "neither the model nor a config.json names the classes; --classes or --classes-file can");
+  batch.run(job, [&](const Strings& paths) {
+    return classified_row(classifier.classify(tasks::Photo::from_file(paths[0])), task.top, batch.writes_table());
+  });
+}
+
+void embed_photos(tasks::EmbedImageTask& task, const BatchArguments& arguments, const Job& job) {
+  const RowBatch batch = RowBatch::of_photos(arguments, task.model_options);
+  task.open();
+  batch.run(job, [&](const Strings& paths) {
+    const std::vector<float> embedding = task.pipeline->embed(tasks::Photo::from_file(paths[0]));
+    return RowResult{fmt::format("{}", fmt::join(embedding, " ")), {{"embedding", embedding}}};
+  });
+}
+
+}  // namespace milrun::cli
