@@ -29,7 +29,16 @@ Interpolation = Literal["nearest", "bilinear", "bicubic", "lanczos", "opencv"]
 
 _Result = TypeVar("_Result")
 
-_ANY_PHOTO = Feature("photo", "fp32", (1, 3, 1, 1), "", (), (), None, "rgb")
+_ANY_PHOTO = Feature(
+    name="photo",
+    dtype="fp32",
+    shape=(1, 3, 1, 1),
+    description="",
+    ranges=(),
+    enumerated_shapes=(),
+    default_value=None,
+    color="rgb",
+)
 
 
 def find_photos(folder: PathLike) -> list[Path]:
