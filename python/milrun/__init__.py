@@ -2,6 +2,7 @@
 
 from . import _native
 from ._audio import log_mel, read_audio
+from ._detector import Box, Detection, Detections, Detector
 from ._diagnose import Comparison, Finding, Report, check, compare
 from ._embedder import AudioEmbedder, Embedder
 from ._errors import CallTimeoutError, Error, InputError, ModelError
@@ -21,10 +22,14 @@ __version__: str = _native.version()
 
 __all__ = [
     "AudioEmbedder",
+    "Box",
     "CallTimeoutError",
     "Classes",
     "Classifier",
     "Comparison",
+    "Detection",
+    "Detections",
+    "Detector",
     "DeviceInfo",
     "Embedder",
     "Error",

@@ -126,5 +126,7 @@ auto interruptibly(const Work& work) {
 void define_tasks(nb::module_& module);
 /// Adds those of vision.cpp.
 void define_vision(nb::module_& module);
+/// Adds those of detect.cpp.
+void define_detector(nb::module_& module);
 
 }  // namespace milrun::python

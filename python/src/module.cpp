@@ -235,6 +235,7 @@ void define(nb::module_& module) {
   define_tasks(module);
   define_diagnose(module);
   define_vision(module);
+  define_detector(module);
   module.def("convert", convert_model);
   module.def("open_model", open_model);
   module.def("inspect", [](const nb::bytes& path) {

@@ -1,5 +1,10 @@
 #include "cli/commands.h"
 
+#include <algorithm>
+#include <sstream>
+
+#include "cli/lists/text_file.h"
+#include "core/ascii.h"
 #include "core/error.h"
 #include "core/memory.h"
 #include "milrun/memory.h"
@@ -38,6 +43,23 @@ OptionList runtime_options(Options& options) {
 
 OptionList opening_options(tasks::Task& task) {
   return task.open_options() + OptionList{max_memory_option(), no_optimize_option(task.model_options)};
+}
+
+void add_classes_file_option(OptionList& options) {
+  const auto classes = std::ranges::find(options, "classes", &Option::name);
+  const auto read = [set = classes->binding.set](const std::string& path) {
+    Strings names;
+    std::istringstream lines(read_text_file(path, ""));
+    for (std::string line; std::getline(lines, line);) names.emplace_back(trimmed(line));
+    while (!names.empty() && names.back().empty()) names.pop_back();
+    const auto blank = std::ranges::find(names, "");
+    if (names.empty() || blank != names.end())
+      fail_input("{}, line {}: it names no class", path, blank - names.begin() + 1);
+    set(names);
+  };
+  options.insert(classes + 1,
+                 Option("classes-file", setter<std::string>(read), "FILE", "The same, with one name on each line",
+                        {.syntax = Syntax::kPath, .excludes = "classes"}));
 }
 
 void check_usage(const std::function<void()>& check) {

@@ -59,6 +59,7 @@ Command exec_command(Strings words);
 Command transcribe_command();
 Command vad_command();
 Command classify_command();
+Command detect_command();
 Command embed_command();
 Command phonemize_command();
 Command generate_command();
@@ -78,6 +79,8 @@ Option max_memory_option();
 OptionList runtime_options(Options& options);
 /// The task's own `open_options`, then --max-memory and --no-optimize.
 OptionList opening_options(tasks::Task& task);
+/// Puts --classes-file, which has one name on each line, after the option --classes.
+void add_classes_file_option(OptionList& options);
 
 /// Turns the Error that `check` throws into a UsageError.
 void check_usage(const std::function<void()>& check);

@@ -111,12 +111,12 @@ std::vector<std::string> take_command(int& argc, char** argv) {
 }
 
 ExitStatus dispatch(int argc, char** argv) {
-  Command commands[] = {run_command(),        predict_command(),   inspect_command(),
-                        bench_command(),      check_command(),     compare_command(),
-                        serve_command(),      convert_command(),   exec_command(take_command(argc, argv)),
-                        transcribe_command(), vad_command(),       classify_command(),
-                        embed_command(),      phonemize_command(), generate_command(),
-                        devices_command()};
+  Command commands[] = {run_command(),        predict_command(), inspect_command(),
+                        bench_command(),      check_command(),   compare_command(),
+                        serve_command(),      convert_command(), exec_command(take_command(argc, argv)),
+                        transcribe_command(), vad_command(),     classify_command(),
+                        detect_command(),     embed_command(),   phonemize_command(),
+                        generate_command(),   devices_command()};
   CLI::App app("Runs Core ML models on Linux.", "milrun");
   app.set_version_flag("--version", fmt::format("milrun {}", version()));
   app.require_subcommand(0, 1);

@@ -3,14 +3,11 @@
 
 #include <atomic>
 #include <memory>
-#include <sstream>
 
 #include "cli/batch/batch.h"
 #include "cli/commands.h"
-#include "cli/lists/text_file.h"
 #include "cli/outputs/print.h"
 #include "cli/photo_commands.h"
-#include "core/ascii.h"
 #include "core/error.h"
 #include "tasks/audio/extensions.h"
 #include "tasks/kinds.h"
@@ -70,22 +67,6 @@ OptionList text_classifier_options(ClassifyArguments& arguments) {
   return arguments.task.call_options() +
          OptionList{Option("pair", &arguments.pair, "", "Take the texts two at a time", {.excludes = "labels"})} +
          opening_options(arguments.task);
-}
-
-/// One name on each line.
-Option classes_file_option(ClassifyArguments& arguments) {
-  const auto read = [&arguments](const std::string& path) {
-    Strings names;
-    std::istringstream lines(read_text_file(path, ""));
-    for (std::string line; std::getline(lines, line);) names.emplace_back(trimmed(line));
-    while (!names.empty() && names.back().empty()) names.pop_back();
-    const auto blank = std::ranges::find(names, "");
-    if (names.empty() || blank != names.end())
-      fail_input("{}, line {}: it names no class", path, blank - names.begin() + 1);
-    arguments.photos.classes = arguments.task.classes = names;
-  };
-  return Option("classes-file", setter<std::string>(read), "FILE", "The same, with one name on each line",
-                {.syntax = Syntax::kPath, .excludes = "classes"});
 }
 
 void classify_texts(ClassifyArguments& arguments, const Job& job) {
@@ -194,7 +175,7 @@ Command classify_command() {
       model_and_items(task, batch, "ITEM", "Texts (default: the lines of stdin), or photos and folders") +
       tasks::merged(text_classifier_options(*arguments), photo_task_options(photos, photos.photo)) +
       row_batch_options(batch);
-  options.insert(std::ranges::find(options, "classes", &Option::name) + 1, classes_file_option(*arguments));
+  add_classes_file_option(options);
   return {"classify", "Classify photos, texts or pairs of texts", options,
           [arguments](const Job& job) { classify(*arguments, job); }};
 }

@@ -54,6 +54,12 @@ TextBundle with_model(TextBundle bundle, const Task& task) {
   return bundle;
 }
 
+OptionList labelled_photo_options(Strings& classes, PhotoOptions& photo, Options& options) {
+  return OptionList{
+             Option("classes", &classes, "A,B,...", "The model's classes in order", {.syntax = Syntax::kNames})} +
+         photo_options(photo, options);
+}
+
 template <class Kind>
 std::unique_ptr<Task> make_task() {
   return std::make_unique<Kind>();
@@ -73,6 +79,7 @@ std::span<const TaskKind> task_kinds() {
       {.name = "embed_text", .make = make_task<EmbedTextTask>, .fits = TextEmbedder::fits, .serves = "embeddings"},
       {.name = "classify", .make = make_task<ClassifyTask>},
       {.name = "classify_image", .make = make_task<ClassifyImageTask>, .fits = ImageClassifier::fits},
+      {.name = "detect", .make = make_task<DetectTask>, .fits = Detector::fits},
       {.name = "embed_image", .make = make_task<EmbedImageTask>, .fits = PhotoModel::fits},
       {.name = "phonemize", .make = make_task<PhonemizeTask>},
       {.name = "generate", .make = make_task<GenerateTask>},
@@ -224,11 +231,7 @@ OptionList ClassifyTask::call_options() {
 
 void ClassifyTask::open() { pipeline = std::make_shared<TextClassifier>(with_model(bundle, *this), classes); }
 
-OptionList ClassifyImageTask::open_options() {
-  return OptionList{
-             Option("classes", &classes, "A,B,...", "The model's classes in order", {.syntax = Syntax::kNames})} +
-         photo_options(photo, model_options);
-}
+OptionList ClassifyImageTask::open_options() { return labelled_photo_options(classes, photo, model_options); }
 
 OptionList ClassifyImageTask::call_options() {
   return {Option("top", &top, "N", "For photos: show this many classes (default: all of up to 20, or else 5)",
@@ -238,6 +241,24 @@ OptionList ClassifyImageTask::call_options() {
 void ClassifyImageTask::open() {
   pipeline = std::make_shared<ImageClassifier>(PhotoBundle{model, model_options, photo}, classes);
 }
+
+OptionList DetectTask::open_options() { return labelled_photo_options(classes, photo, model_options); }
+
+OptionList DetectTask::call_options() {
+  const OptionRules fraction{.range = RealRange(0, 1), .in_requests = true};
+  return {Option("min-score", &call.min_score, "S", "Keep objects that score more (default: 0.25, or the model's)",
+                 fraction),
+          Option("iou", &call.iou, "T",
+                 "Of two boxes that overlap by more, drop the worse (default: 0.7, or the model's)", fraction),
+          Option("max-detections", &call.max_detections, "N", "For each photo (default: 300 for a YOLO, or else all)",
+                 {.range = IntegerRange(1, INT32_MAX), .expected = "a positive number, or None", .in_requests = true}),
+          Option("class-agnostic", &call.class_agnostic, "", "Let a box suppress those of other classes too",
+                 {.in_requests = true}),
+          Option("only", &call.only, "A,B,...", "Keep only the objects with these labels",
+                 {.syntax = Syntax::kNames, .in_requests = true})};
+}
+
+void DetectTask::open() { pipeline = std::make_shared<Detector>(PhotoBundle{model, model_options, photo}, classes); }
 
 OptionList EmbedImageTask::open_options() {
   return OptionList{

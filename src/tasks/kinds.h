@@ -16,6 +16,7 @@
 #include "tasks/text/embedder.h"
 #include "tasks/text/phonemizer.h"
 #include "tasks/vision/classifier.h"
+#include "tasks/vision/detector.h"
 #include "tasks/vision/embedder.h"
 
 namespace milrun::tasks {
@@ -97,6 +98,18 @@ struct ClassifyImageTask : Task {
   Strings classes;
   std::optional<std::int64_t> top;  ///< How many scores a result shows. See `shown_scores`.
   std::shared_ptr<const ImageClassifier> pipeline;
+};
+
+struct DetectTask : Task {
+  OptionList open_options() override;
+  OptionList call_options() override;
+  void open() override;
+  const Model* loaded_model() const override { return &pipeline->model(); }
+
+  PhotoOptions photo;
+  Strings classes;
+  DetectOptions call;
+  std::shared_ptr<const Detector> pipeline;
 };
 
 struct EmbedImageTask : Task {

@@ -26,6 +26,7 @@ CLASSES = {
     "embed_text": (milrun.Embedder, "embed"),
     "classify": (milrun.Classifier, "zero_shot"),
     "classify_image": (milrun.ImageClassifier, "classify"),
+    "detect": (milrun.Detector, "detect"),
     "embed_image": (milrun.ImageEmbedder, "embed"),
     "phonemize": (milrun.Phonemizer, "phonemize"),
     "generate": (milrun.TextGenerator, "generate"),

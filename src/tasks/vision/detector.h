@@ -22,7 +22,9 @@ struct DetectOptions {
   std::optional<double> iou;
   std::optional<std::int64_t> max_detections;
   /// Whether a box suppresses those of other classes too.
-  std::optional<bool> class_agnostic;
+  bool class_agnostic = false;
+  /// If any are named, objects with other labels are left out.
+  std::vector<std::string> only;
 };
 
 /// Any number of threads may use it.
@@ -37,14 +39,25 @@ class Detector {
   const Model& model() const { return model_.model(); }
   /// Empty if nothing names them. The labels are then "LABEL_0" and so on.
   const std::vector<std::string>& classes() const { return classes_; }
+  /// It has as many corners and key points as each detection of this model, and a mask if they do.
+  const Detection& blank_detection() const;
+
+  /// Throws if an option is out of range, or names a class that the model lacks.
+  void check(const DetectOptions& options) const;
 
   Detections detect(const Photo& photo, const DetectOptions& options = {},
                     const std::function<bool()>& cancelled = {}) const;
 
  private:
+  std::string label_of(std::int64_t class_index) const;
+  TensorMap threshold_inputs(const DetectOptions& options) const;
+
   PhotoModel model_;
   std::vector<std::string> classes_;
   std::shared_ptr<const DetectorHead> head_;
+  // The inputs of a model that suppresses boxes itself. Each may be null.
+  const Feature* score_input_ = nullptr;
+  const Feature* iou_input_ = nullptr;
 };
 
 }  // namespace milrun::tasks

@@ -60,7 +60,9 @@ PhotoInput::PhotoInput(const ModelFolder& model, const ModelInfo& info, const Fu
     : feature_(at_place(model.name_of(), [&] { return photo_feature(function); })),
       size_{feature_.shape.back(), feature_.shape.end()[-2]} {
   if (!usual) usual = gives_only_vectors(function) ? Scaling::kCrop : Scaling::kStretch;
-  preprocessing_ = declared_preprocessing(model, info).value_or(Preprocessing{.framing = {.scaling = *usual}});
+  preprocessing_ =
+      declared_preprocessing(model, info)
+          .value_or(options.is_yolo ? yolo_preprocessing() : Preprocessing{.framing = {.scaling = *usual}});
   if (preprocessing_.size && takes_size(feature_, *preprocessing_.size)) size_ = *preprocessing_.size;
   if (size_.width < 1 || size_.height < 1 || !takes_size(feature_, size_)) {
     fail_input("{}: its input '{}' has the shape {}, which is not that of one photo", model.name_of(), feature_.name,

@@ -18,6 +18,8 @@ struct PhotoOptions {
   std::string interpolation;
   std::optional<double> crop_fraction;
   bool drafts = false;
+  /// The detector sets this if the outputs are a YOLO's, which wants a letterbox even if no metadata says so.
+  bool is_yolo = false;
 };
 
 struct FramedPhoto {

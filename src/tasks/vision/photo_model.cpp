@@ -65,7 +65,10 @@ PhotoModel::PhotoModel(const PhotoBundle& bundle, std::optional<Scaling> usual)
 
 std::vector<std::string> PhotoModel::class_names() const {
   const std::optional<Classes>& own = model_.function().classes;
-  if (own && !own->labels.empty()) return own->labels;
+  // Ultralytics pads the labels of a suppression stage to a multiple of 80.
+  const bool may_be_padded =
+      own && own->label_output.empty() && is_ultralytics(model_.info()) && model_.info().metadata.contains("names");
+  if (own && !own->labels.empty() && !may_be_padded) return own->labels;
   using Reader = std::vector<std::string> (*)(const std::string&);
   for (const auto& [key, read] : {std::pair<std::string, Reader>{"names", names_in_python},
                                   {"com.apple.coreml.model.preview.params", names_in_preview},

@@ -58,11 +58,9 @@ Preprocessing ultralytics_preprocessing(const ModelInfo& info) {
     result.framing.scaling = Scaling::kCrop;
     return result;
   }
-  constexpr std::uint8_t kLetterboxGray = 114;
   const bool stretches = is_rt_detr(info) || metadata_entry(info, "task") == "depth";
-  result.framing = {.scaling = stretches ? Scaling::kStretch : Scaling::kFit,
-                    .interpolation = Interpolation::kOpenCvLinear,
-                    .border = kLetterboxGray};
+  result.framing = yolo_preprocessing().framing;
+  if (stretches) result.framing.scaling = Scaling::kStretch;
   if (const std::string_view stride = metadata_entry(info, "stride"); is_valid_json(stride))
     result.stride = read_side(JsonDocument(stride).root());
   return result;
@@ -144,6 +142,13 @@ bool is_ultralytics(const ModelInfo& info) {
 bool is_rt_detr(const ModelInfo& info) {
   return mentions(metadata_entry(info, "head"), {"rtdetr"}) ||
          mentions(metadata_entry(info, "description"), {"rtdetr", "rt-detr"});
+}
+
+Preprocessing yolo_preprocessing() {
+  constexpr std::uint8_t kLetterboxGray = 114;
+  return {
+      .framing = {.scaling = Scaling::kFit, .interpolation = Interpolation::kOpenCvLinear, .border = kLetterboxGray},
+      .normalization = Normalization()};
 }
 
 std::optional<Preprocessing> declared_preprocessing(const ModelFolder& model, const ModelInfo& info) {

@@ -33,6 +33,9 @@ struct Preprocessing {
 bool is_ultralytics(const ModelInfo& info);
 bool is_rt_detr(const ModelInfo& info);
 
+/// Ultralytics' letterbox, and its levels from 0 to 1.
+Preprocessing yolo_preprocessing();
+
 /// From Ultralytics' metadata, transformers' preprocessor_config.json or timm's config.json. `model` is the model
 /// itself.
 std::optional<Preprocessing> declared_preprocessing(const ModelFolder& model, const ModelInfo& info);
