@@ -12,6 +12,7 @@ Summary = tuple[str, Sequence[Row]]
 """A title, and rows of three cells: a heading or "", a name, and a value."""
 
 _LONGEST_CELL = 120
+_LONGEST_NAME = 40
 _CELL_STYLE = "text-align:left;vertical-align:top;padding:2px 12px 2px 0"
 
 
@@ -35,7 +36,12 @@ def section(heading: str, items: Collection[Any], show: Callable[[Any], tuple[st
     rows = [show(item) for item in islice(items, most if len(items) <= most else most - 1)]
     if len(items) > len(rows):
         rows.append(("...", f"{len(items) - len(rows):,} more"))
-    return [("" if index else heading, clipped(name, 40), value) for index, (name, value) in enumerate(rows)]
+    return [("" if index else heading, _ending(name), value) for index, (name, value) in enumerate(rows)]
+
+
+def _ending(name: str) -> str:
+    """Long names, such as the keys of metadata, differ at their ends."""
+    return name if len(name) <= _LONGEST_NAME else "..." + name[3 - _LONGEST_NAME :]
 
 
 class Summarized:

@@ -30,6 +30,9 @@ class Tokenizer:
     def id_to_token(self, id: int) -> str | None:
         return self._native.token(_to_id(id)) or None
 
+    def __repr__(self) -> str:
+        return f"<milrun.Tokenizer of {len(self):,} tokens>"
+
     def __len__(self) -> int:
         """One more than the largest id."""
         return self._native.size()

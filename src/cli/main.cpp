@@ -13,26 +13,9 @@
 namespace milrun::cli {
 namespace {
 
-/// Splits each list at its commas. "\," is a comma within a name.
-Strings split_names(const Strings& lists) {
-  Strings names;
-  for (const std::string& list : lists) {
-    names.emplace_back();
-    for (size_t i = 0; i < list.size(); ++i) {
-      if (list[i] == ',') {
-        names.emplace_back();
-      } else {
-        names.back() += list.compare(i, 2, "\\,") == 0 ? list[++i] : list[i];
-      }
-    }
-  }
-  for (std::string& name : names) name = trimmed(name, " \t\n\v\f\r");
-  return names;
-}
-
 CLI::Option* add_list(CLI::App& app, const std::string& names, const Option& option) {
   const auto set = [&option](const Strings& words) {
-    option.binding.set(option.rules.syntax == Syntax::kNames ? split_names(words) : words);
+    option.binding.set(option.rules.syntax == Syntax::kNames ? tasks::split_names(words) : words);
   };
   CLI::Option* added = app.add_option_function<Strings>(names, set, option.help);
   if (option.rules.is_required) return added;

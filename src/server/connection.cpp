@@ -93,7 +93,7 @@ void Connection::begin_request() {
 void Connection::on_head() {
   Request& request = *request_;
   request.method = parser_->method();
-  request.path = parser_->target().substr(0, parser_->target().find('?'));
+  request.set_target(parser_->target());
   parser_->for_each_header([&](std::string_view name, std::string_view value) {
     std::string& values = request.headers[lower_case(name)];
     values.append(values.empty() ? "" : ", ").append(value);

@@ -12,6 +12,7 @@
 #include "core/thread_pool.h"
 #include "milrun/error.h"
 #include "server/inflate.h"
+#include "server/items/routes.h"
 #include "server/kserve/routes.h"
 #include "server/openai/routes.h"
 
@@ -54,7 +55,9 @@ void Service::admit(const Request& request, bool is_accepted, Route& route) {
   if (!is_probe) check_key(request);
   route = is_probe ? health_route(path[2]) : find_route(path);
   if (!route.answer) refuse(kNotFound, "there is no route {}", request.path);
-  if (request.method != route.method && !(request.method == "HEAD" && route.method == "GET")) {
+  const bool is_alias =
+      (request.method == "HEAD" && route.method == "GET") || (request.method == "PUT" && route.takes_put);
+  if (request.method != route.method && !is_alias) {
     Refusal refusal(kMethodNotAllowed, fmt::format("{} takes {}, not {}", request.path, route.method, request.method));
     refusal.allowed = route.method;
     throw Refusal(refusal);
@@ -70,7 +73,7 @@ Route Service::find_route(const std::vector<std::string>& path) {
   if (path.empty()) return {};
   const std::span<const std::string> rest = std::span(path).subspan(1);
   if (path[0] == "v2") return kserve::find_route(rest, catalog_, sequences_);
-  if (path[0] == "v1") return openai::find_route(rest, catalog_);
+  if (path[0] == "v1") return rest.size() == 3 ? items::find_route(rest, catalog_) : openai::find_route(rest, catalog_);
   if (path[0] == "metrics" && rest.empty()) {
     return {.name = "metrics", .answer = [this](const Request&) { return metrics(); }};
   }

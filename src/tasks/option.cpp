@@ -31,7 +31,7 @@ bool Option::has_no_default() const {
 
 bool Option::parse(const std::string& text) const {
   if (is<std::string>()) return binding.set(text);
-  if (is<Strings>()) return binding.set(Strings{text});
+  if (is<Strings>()) return binding.set(rules.syntax == Syntax::kNames ? split_names({text}) : Strings{text});
   if (is<bool>()) return (same_letters(text, "true") || same_letters(text, "false")) && binding.set(text.size() == 4);
   if (text.empty() && binding.is_optional) return true;
   char* end = nullptr;
@@ -62,6 +62,22 @@ OptionList merged(OptionList first, const OptionList& second) {
     place = twin;
   }
   return first;
+}
+
+Strings split_names(const Strings& lists) {
+  Strings names;
+  for (const std::string& list : lists) {
+    names.emplace_back();
+    for (size_t i = 0; i < list.size(); ++i) {
+      if (list[i] == ',') {
+        names.emplace_back();
+      } else {
+        names.back() += list.compare(i, 2, "\\,") == 0 ? list[++i] : list[i];
+      }
+    }
+  }
+  for (std::string& name : names) name = trimmed(name, " \t\n\v\f\r");
+  return names;
 }
 
 const Option* find_option(const OptionList& options, std::string_view name) {

@@ -127,6 +127,9 @@ OptionList operator+(OptionList first, const OptionList& second);
 /// has the help and rules of the first.
 OptionList merged(OptionList first, const OptionList& second);
 
+/// Splits each list at its commas. "\," is a comma within a name.
+Strings split_names(const Strings& lists);
+
 /// Null if there is none.
 const Option* find_option(const OptionList& options, std::string_view name);
 

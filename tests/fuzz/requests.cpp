@@ -34,7 +34,7 @@ void read_request(const Files& files, server::Request& request) {
     return std::string(piece);
   };
   request.method = take_until(" ");
-  request.path = take_until("\n");
+  request.set_target(take_until("\n"));
   while (!head.empty()) {
     const std::string name = take_until(": ");
     request.headers[name] = take_until("\n");

@@ -62,6 +62,11 @@ std::string current_date() {
 
 }  // namespace
 
+void Request::set_target(std::string_view target) {
+  path = target.substr(0, target.find('?'));
+  query = target.substr(std::min(path.size() + 1, target.size()));
+}
+
 std::string_view Request::header(std::string_view name) const {
   const auto found = headers.find(name);
   return found == headers.end() ? std::string_view() : found->second;
@@ -75,6 +80,12 @@ std::vector<std::string> split_path(std::string_view path) {
     path.remove_prefix(std::min(part.size() + 1, path.size()));
   }
   return parts;
+}
+
+std::string url_decoded(std::string_view text) {
+  std::string spaced(text);
+  std::ranges::replace(spaced, '+', ' ');
+  return percent_decoded(spaced);
 }
 
 std::string format_head(const Response& response, bool keep_alive) {

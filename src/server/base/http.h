@@ -18,6 +18,11 @@ namespace milrun::server {
 
 using Clock = std::chrono::steady_clock;
 
+/// Tokenizing cannot be cancelled, so the length of a text is bounded. This is far more than any model reads.
+constexpr size_t kMaxTextBytes = 1 << 20;
+/// A small file can claim a huge image.
+constexpr std::int64_t kMaxImagePixels = std::int64_t{1} << 26;
+
 enum Status : std::uint16_t {
   kOk = 200,
   kBadRequest = 400,
@@ -37,6 +42,7 @@ enum Status : std::uint16_t {
 struct Request {
   std::string method;
   std::string path;                                         ///< Without its query, and still percent-encoded.
+  std::string query;  ///< What follows the "?", also encoded.
   std::map<std::string, std::string, std::less<>> headers;  ///< By lower-case name. Repeated ones are joined.
   std::string body;
   Clock::time_point start = Clock::now();
@@ -44,6 +50,8 @@ struct Request {
   /// Set when its time is up or its client has gone. Work on it should then stop.
   std::atomic<bool> is_cancelled = false;
 
+  /// Sets the path and the query.
+  void set_target(std::string_view target);
   /// Empty if there is none.
   std::string_view header(std::string_view name) const;
 
@@ -81,6 +89,7 @@ struct Route {
   std::string_view method = "GET";
   std::function<Response(Request&)> answer;  ///< It may throw Refusal or Error. Empty if there is no such route.
   bool needs_worker = false;                 ///< False if it is quick enough for the loop's thread.
+  bool takes_put = false;  ///< Beside its method. `curl -T` sends a file so.
 };
 
 /// A route whose answer is known already.
@@ -90,6 +99,9 @@ inline Route metadata_route(std::string body, std::string_view model = {}, std::
 
 /// The parts between slashes, percent-decoded.
 std::vector<std::string> split_path(std::string_view path);
+
+/// A name or a value of a query or a form, in which "+" is a space.
+std::string url_decoded(std::string_view text);
 
 /// The status line and the headers, with the empty line that ends them.
 std::string format_head(const Response& response, bool keep_alive);

@@ -13,8 +13,6 @@ namespace milrun::server::openai {
 namespace {
 
 constexpr size_t kMaxTexts = 2048;
-/// Tokenizing cannot be cancelled, so the length of a text is bounded. This is far more than any model reads.
-constexpr size_t kMaxTextBytes = 1 << 20;
 
 std::vector<RequestJson> texts_of(const RequestJson& input) {
   std::vector<RequestJson> texts = input.is_string() ? std::vector{input} : input.items();

@@ -4,7 +4,7 @@
 
 #include "core/ascii.h"
 #include "core/json.h"
-#include "server/openai/multipart.h"
+#include "server/base/form.h"
 #include "server/openai/routes.h"
 #include "tasks/audio/source.h"
 #include "tasks/kinds.h"
@@ -104,7 +104,8 @@ Response event_stream(const Transcript& transcript) {
 }  // namespace
 
 Response transcriptions(Request& request, const Catalog& catalog) {
-  const Form form(request);
+  Form form;
+  form.add_multipart(request);
   const Served& served = catalog.at(form.at("model"));
   request.model = served.name;
   const auto* opened = dynamic_cast<const tasks::TranscribeTask*>(served.task.get());
