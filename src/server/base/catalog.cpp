@@ -1,6 +1,7 @@
 #include "server/base/catalog.h"
 
 #include <algorithm>
+#include <optional>
 
 #include "core/error.h"
 #include "server/base/http.h"
@@ -22,15 +23,14 @@ std::vector<Model> with_other_functions(const Model& first, const Settings& sett
   return functions;
 }
 
-/// Whether the operator gave this model an option of this kind of task.
-bool is_asked_for(const tasks::TaskKind& kind, const ModelSource& source) {
-  return std::ranges::any_of(kind.make()->open_options(),
-                             [&](const tasks::Option& option) { return source.task_options.contains(option.name); });
+bool takes_option(const tasks::TaskKind& kind, const std::string& name) {
+  return tasks::find_option(kind.make()->open_options(), name) != nullptr;
 }
 
 std::unique_ptr<tasks::Task> open_task(const tasks::TaskKind& kind, const ModelSource& source,
-                                       const Settings& settings) {
+                                       const Settings& settings, std::optional<Model> loaded = {}) {
   std::unique_ptr<tasks::Task> task = kind.make();
+  task->loaded = std::move(loaded);
   task->model = source.model;
   task->model_options = settings.options;
   for (const tasks::Option& option : task->open_options()) {
@@ -42,6 +42,46 @@ std::unique_ptr<tasks::Task> open_task(const tasks::TaskKind& kind, const ModelS
   }
   task->open();
   return task;
+}
+
+/// Those that the model looks like. Failing that, the options may give it what it lacks, such as a tokenizer.
+std::vector<const tasks::TaskKind*> kinds_to_try(const tasks::ModelFolder& place, const ModelSource& source) {
+  std::vector<const tasks::TaskKind*> fitting;
+  std::vector<const tasks::TaskKind*> asked_for;
+  for (const tasks::TaskKind& kind : tasks::task_kinds()) {
+    if (kind.serves.empty() || kind.is_bundle) continue;
+    if (kind.fits(place)) fitting.push_back(&kind);
+    if (std::ranges::any_of(source.task_options, [&](const auto& given) { return takes_option(kind, given.first); }))
+      asked_for.push_back(&kind);
+  }
+  return fitting.empty() ? asked_for : fitting;
+}
+
+/// Throws if the operator gave the model an option that none of its tasks takes. Otherwise a model without a task is
+/// still served for raw tensors.
+void open_tasks(Served& served, const tasks::ModelFolder& place, const Model& model, const ModelSource& source,
+                const Settings& settings) {
+  TaskOptions unused = source.task_options;
+  std::vector<std::pair<const tasks::TaskKind*, Error>> failures;
+  for (const tasks::TaskKind* kind : kinds_to_try(place, source)) {
+    try {
+      served.tasks.push_back(open_task(*kind, source, settings, model));
+      std::erase_if(unused, [&](const auto& given) { return takes_option(*kind, given.first); });
+    } catch (const Error& error) {
+      failures.emplace_back(kind, error);
+    }
+  }
+  if (!unused.empty()) {
+    const std::string& option = unused.begin()->first;
+    for (const auto& [kind, error] : failures) {
+      if (takes_option(*kind, option)) throw Error(error);
+    }
+    fail_input("--{} does not apply to the model '{}'", option, source.name);
+  }
+  served.task_failed = served.tasks.empty() && !failures.empty();
+  if (!served.task_failed) return;
+  for (const auto& [kind, error] : failures)
+    settings.report("note", fmt::format("'{}' gives no {}: {}", source.name, kind->serves, error.what()));
 }
 
 }  // namespace
@@ -56,27 +96,15 @@ Served Catalog::open(const ModelSource& source, const Settings& settings) {
   names_of_paths_.emplace_back(folder.name_of(), source.name);
   for (const tasks::TaskKind& kind : tasks::task_kinds()) {
     if (kind.serves.empty() || !kind.is_bundle || !kind.fits(folder)) continue;
-    served.task = open_task(kind, source, settings);
+    served.tasks.push_back(open_task(kind, source, settings));
     return served;
   }
   const tasks::ModelFolder place = tasks::only_model(folder);
   const std::filesystem::path path = settings.options.random_weights ? place.fetch_without_weights() : place.fetch();
   names_of_paths_.emplace_back(path.string(), source.name);
-  for (const tasks::TaskKind& kind : tasks::task_kinds()) {
-    if (served.task || kind.serves.empty() || kind.is_bundle) continue;
-    const bool is_required = is_asked_for(kind, source);
-    if (!is_required && !kind.fits(place)) continue;
-    try {
-      served.task = open_task(kind, source, settings);
-    } catch (const Error& error) {
-      if (is_required) throw;
-      // Nobody asked for the task, and the model can still be served for raw tensors.
-      settings.report("note", fmt::format("'{}' gives no {}: {}", source.name, kind.serves, error.what()));
-      served.task_failed = true;
-    }
-  }
-  const Model* loaded = served.task ? served.task->loaded_model() : nullptr;
-  served.functions = with_other_functions(loaded != nullptr ? *loaded : Model(path, settings.options), settings);
+  const Model model(path, settings.options);
+  open_tasks(served, place, model, source, settings);
+  served.functions = with_other_functions(model, settings);
   return served;
 }
 

@@ -17,9 +17,19 @@ namespace milrun::server {
 
 struct Served {
   std::string name;
-  std::vector<Model> functions;             ///< The default one first. Empty for a bundle of speech models.
-  std::shared_ptr<const tasks::Task> task;  ///< Null if the model is of no kind that has a route.
-  bool task_failed = false;                 ///< The model looked like such a kind, but could not be opened as one.
+  std::vector<Model> functions;  ///< The default one first. Empty for a bundle of speech models.
+  /// The model as each kind of task that it suits and that has a route. They share its weights.
+  std::vector<std::shared_ptr<const tasks::Task>> tasks;
+  bool task_failed = false;  ///< The model looked like such a kind, but could not be opened as any.
+
+  /// Null if it is not open as that kind.
+  template <class Kind>
+  const Kind* task() const {
+    for (const auto& each : tasks) {
+      if (const auto* found = dynamic_cast<const Kind*>(each.get())) return found;
+    }
+    return nullptr;
+  }
 };
 
 class Catalog {

@@ -113,6 +113,7 @@ void Form::add_url_encoded(std::string_view text) {
 void Form::add_json(std::string_view text) {
   const RequestJson body = RequestJson::parse(text);
   for (const JsonView member : body.view().members()) {
+    if (member.is_array() && member.elements().empty()) refuse(kBadRequest, "'{}' is empty", member.key());
     for (const JsonView value : member.as_list()) {
       if (value.is_null() || value.is_array() || value.is_object())
         refuse(kBadRequest, "'{}' must hold strings, numbers or booleans", member.key());

@@ -56,7 +56,7 @@ Response embeddings(Request& request, const Catalog& catalog) {
   const RequestJson body = RequestJson::parse(request.body);
   const Served& served = catalog.at(body.at("model").string());
   request.model = served.name;
-  const auto* task = dynamic_cast<const tasks::EmbedTextTask*>(served.task.get());
+  const auto* task = served.task<tasks::EmbedTextTask>();
   if (task == nullptr) {
     refuse(kBadRequest, "model '{}' does not embed text: {}", served.name,
            served.task_failed ? "the server's log says why, such as a pooling that no file settles"

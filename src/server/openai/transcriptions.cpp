@@ -108,7 +108,7 @@ Response transcriptions(Request& request, const Catalog& catalog) {
   form.add_multipart(request);
   const Served& served = catalog.at(form.at("model"));
   request.model = served.name;
-  const auto* opened = dynamic_cast<const tasks::TranscribeTask*>(served.task.get());
+  const auto* opened = served.task<tasks::TranscribeTask>();
   if (opened == nullptr) refuse(kBadRequest, "model '{}' is not a bundle of speech models", served.name);
 
   const std::string_view format = form.find("response_format").value_or("json");

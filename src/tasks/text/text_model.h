@@ -29,6 +29,7 @@ struct TextBundle {
   std::string tokenizer_class;
   std::optional<TokenId> padding_id;
   std::optional<std::int32_t> first_position;
+  std::optional<Model> loaded;  ///< The model with those options, if it is open already.
 };
 
 /// One form for a text however it was saved: NFC, line feeds, and no byte order mark. Throws on invalid UTF-8.
