@@ -69,13 +69,8 @@ std::optional<std::string> photo_in(std::string_view value, bool is_from_url = f
 
 /// Without what editors and `echo` add to a file.
 std::string text_of_file(std::string_view file) {
-  std::string text;
-  for (const char letter : without_mark(file)) {
-    if (letter == '\n' && text.ends_with('\r')) text.pop_back();
-    text += letter;
-  }
-  text.erase(text.find_last_not_of('\n') + 1);
-  return text;
+  const std::string_view text = without_mark(file);
+  return std::string(text.substr(0, text.find_last_not_of("\r\n") + 1));
 }
 
 std::string text_in_base64(std::string_view value) {
@@ -120,6 +115,20 @@ void check_encoding(std::string_view body, bool is_form) {
   }
 }
 
+void read_json(std::string_view body, Medium medium, Form& form) {
+  if (medium == Medium::kPhoto) {
+    // A shell pastes the lines of `base64` into a string as they are, which JSON does not allow.
+    std::string line(body);
+    std::ranges::replace_if(line, [](char letter) { return letter == '\r' || letter == '\n'; }, ' ');
+    return form.add_json(line);
+  }
+  try {
+    form.add_json(body);
+  } catch (const Refusal& refusal) {
+    refuse(kBadRequest, "{}; {}", refusal.what(), kAsPlainText);
+  }
+}
+
 /// Returns the item if that is the whole body, and otherwise adds the body's fields to `form`.
 std::optional<std::string> read_body(const Request& request, Medium medium, const tasks::Strings& names, Form& form) {
   const std::string_view body = request.body;
@@ -139,12 +148,7 @@ std::optional<std::string> read_body(const Request& request, Medium medium, cons
     return text_of_file(body);
   }
   if (type.starts_with("application/json") || looks_like_json(body)) {
-    try {
-      form.add_json(body);
-    } catch (const Refusal& refusal) {
-      if (medium == Medium::kPhoto) throw;
-      refuse(kBadRequest, "{}; {}", refusal.what(), kAsPlainText);
-    }
+    read_json(body, medium, form);
     return {};
   }
   if (medium == Medium::kText && data_of_url(body)) return text_in_base64(body);

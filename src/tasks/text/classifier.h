@@ -21,6 +21,9 @@ struct ZeroShot {
 /// Any number of threads may use it.
 class TextClassifier {
  public:
+  /// Whether the folder's one model has a tokenizer, and may give scores for a whole text. This fetches no weights.
+  static bool fits(const ModelFolder& folder);
+
   /// `classes` replaces the names in the model or its config.json.
   explicit TextClassifier(const TextBundle& bundle, std::vector<std::string> classes = {});
 

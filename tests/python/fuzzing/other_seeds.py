@@ -11,6 +11,7 @@ import zipfile
 import zlib
 
 import numpy as np
+from PIL import Image
 
 from test_chat_templates import FAMILIES, SNIPPETS
 from test_lists import BAD_LISTS, DOUBTFUL_LISTS, LISTS
@@ -160,6 +161,26 @@ def form(**fields):
     return b"".join(parts) + b"--cut--\r\n"
 
 
+def _items():
+    Image.new("RGB", (3, 2), "red").save(file := io.BytesIO(), "PNG")
+    photo, encoded = file.getvalue(), base64.encodebytes(file.getvalue()).decode()
+    multipart, plain = 'multipart/form-data; boundary="cut"', "application/x-www-form-urlencoded"
+    for target, kind, body in [
+        ("colors/classify?top=2&scaling=fit", plain, photo),
+        ("colors/classify", "text/plain", encoded),
+        ("colors/classify", multipart, form(file=photo, top=b"1")),
+        ("colors/classify", plain, "scaling=crop&image=" + encoded),
+        ("colors/classify", "application/json", json.dumps({"image": "data:image/png;base64," + encoded, "top": 1})),
+        ("boxes/detect?min_score=0.1&iou=0.5&max-detections=2&class_agnostic=true", "image/png", photo),
+        ("text/embed", plain, "a b"),
+        ("text/embed", plain, "data:text/plain;base64,YSBi"),
+        ("verdict/classify", plain, "text=a+b%21&text_pair=b"),
+        ("verdict/classify?labels=a,b%5C,a&multi_label=true", multipart, form(text=b"a\r\n")),
+        ("verdict/classify", plain, json.dumps({"file": "YSBi", "labels": ["a", "b"], "hypothesis": "{} a"})),
+    ]:
+        yield {"head": f"POST /v1/models/{target}\ncontent-type: {kind}", "body": body}
+
+
 def requests(_):
     """For the models of tests/fuzz/served.txt."""
     for path in "", "/health/live", "/models/sum", "/models/%73um/versions/count/config", "/models/colors/ready":
@@ -188,6 +209,7 @@ def requests(_):
 
     for body in {"input": "a b", "encoding_format": "base64"}, {"input": ["b", "a c"], "dimensions": 1}:
         yield {"head": "POST /v1/embeddings", "body.json": json.dumps({"model": "text"} | body)}
+    yield from _items()
     with wave.open(audio := io.BytesIO(), "wb") as file:
         file.setparams((1, 2, 16000, 0, "NONE", ""))
         file.writeframes(bytes(range(200)))
