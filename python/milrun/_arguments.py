@@ -13,6 +13,7 @@ from . import _native
 from ._errors import InputError
 
 Precision = Literal["auto", "fp32", "int8", "fp16"]
+Scaling = Literal["stretch", "crop", "fit"]
 PathLike = str | os.PathLike[str]
 
 INT_MAX = 2**31 - 1

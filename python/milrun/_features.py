@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ._arguments import check_name
+from ._arguments import Scaling, check_name
 from ._arrays import to_array
 from ._errors import InputError
 from ._images import from_image, is_image, is_image_file
@@ -20,11 +20,13 @@ from ._info import Feature, FunctionInfo
 Native = NDArray[Any] | tuple[NDArray[Any], NDArray[Any]]
 
 
-def to_inputs(inputs: Mapping[str, Any], features: Mapping[str, Feature], resize: bool = False) -> dict[str, Native]:
+def to_inputs(
+    inputs: Mapping[str, Any], features: Mapping[str, Feature], scaling: Scaling | None = None
+) -> dict[str, Native]:
     """An optional integer or string that is missing is left out, or masked if it is one row of a column."""
     if type(inputs) is not dict and not isinstance(inputs, Mapping):
         raise TypeError(f"inputs must be a dict of arrays by name, not {type(inputs).__name__}")
-    values = {check_name(name): _to_native(name, value, features.get(name), resize) for name, value in inputs.items()}
+    values = {check_name(name): _to_native(name, value, features.get(name), scaling) for name, value in inputs.items()}
     return {name: value for name, value in values.items() if value is not None}
 
 
@@ -62,15 +64,15 @@ def columns_of(frame: Any, function: FunctionInfo) -> dict[str, Any]:
     return columns
 
 
-def _to_native(name: str, value: Any, feature: Feature | None, resize: bool) -> Native | None:
+def _to_native(name: str, value: Any, feature: Feature | None, scaling: Scaling | None) -> Native | None:
     if feature is None:
         # An input's name that is wrong matters more than its value. The runtime refuses it, and lists the right ones.
         return np.empty(0) if isinstance(value, str | Mapping) else to_array(value, "input", name)
     if feature.kind == "array":
         if feature.color and (is_image(value) or is_image_file(value)):
-            return from_image(value, feature, resize)
+            return from_image(value, feature, scaling)
         array = to_array(value, "input", name)
-        return from_image(array, feature, resize) if feature.color and array.ndim in (2, 3) else array
+        return from_image(array, feature, scaling) if feature.color and array.ndim in (2, 3) else array
     if feature.kind == "dictionary":
         return _to_dictionary(name, value, feature)
     if feature.kind == "sequence" and (isinstance(value, str | bytes) or not isinstance(value, Iterable)):

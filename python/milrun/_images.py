@@ -4,13 +4,13 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 from numpy.typing import NDArray
 
 from . import _native
-from ._arguments import encode_path
+from ._arguments import Scaling, encode_path
 from ._errors import Error, InputError
 from ._info import Feature
 
@@ -28,19 +28,26 @@ def is_image_file(value: object) -> bool:
     return isinstance(value, str | os.PathLike | bytes | bytearray) or hasattr(value, "read")
 
 
-def from_image(value: Any, feature: Feature, resize: bool) -> NDArray[Any]:
+def choose_scaling(resize: bool, scaling: Scaling | None) -> Scaling | None:
+    """None if images may not be resized."""
+    if scaling is not None and scaling not in get_args(Scaling):
+        raise InputError(f"scaling is {scaling!r}; expected 'stretch', 'crop' or 'fit'")
+    return scaling or ("stretch" if resize else None)
+
+
+def from_image(value: Any, feature: Feature, scaling: Scaling | None) -> NDArray[Any]:
     """A PIL image, an array of pixels or a file as a viewer shows it, shaped [1, channels, height, width]."""
     with _reading(feature):
         image = _from_file(value) if is_image_file(value) else to_pixels(value, feature)
     given = image.size()
     width, height = size = _nearest_size(*given, feature)
-    if size != given and not resize:
+    if size != given and not scaling:
         turned = " once its EXIF orientation is applied" if is_image(value) and value.size != given else ""
         raise InputError(
             f"input '{feature.name}' is an image of {given[0]}x{given[1]}{turned}; the nearest size that the model "
             f"takes is {width}x{height}. Resize it, or pass resize=True"
         )
-    return image.to_array(feature.color or "", width, height, "stretch")
+    return image.to_array(feature.color or "", width, height, scaling or "stretch")
 
 
 def to_pixels(value: Any, feature: Feature) -> _native.Image:

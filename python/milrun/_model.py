@@ -11,12 +11,13 @@ from typing import Any
 from numpy.typing import NDArray
 
 from . import _native
-from ._arguments import PathLike, Precision, check_name, check_options, encode_path, portable_name
+from ._arguments import PathLike, Precision, Scaling, check_name, check_options, encode_path, portable_name
 from ._arrays import to_array
 from ._display import Summarized, Summary
 from ._errors import InputError
 from ._features import columns_of, from_native, is_data_frame, to_inputs
 from ._gaps import Values, call_around_gaps, gaps_in
+from ._images import choose_scaling
 from ._info import Classes, DeviceInfo, Feature, ModelInfo, feature_rows
 from ._locate import ModelLike, TemporaryModel, locate
 from ._regions import Index, to_regions
@@ -159,12 +160,14 @@ class Model(Summarized):
         other._adopt(self._native.with_function(check_name(name)), self._path, self._options)
         return other
 
-    def with_bound_inputs(self, inputs: Mapping[str, Any], *, resize: bool = False) -> Model:
+    def with_bound_inputs(
+        self, inputs: Mapping[str, Any], *, resize: bool = False, scaling: Scaling | None = None
+    ) -> Model:
         """This model with some inputs fixed. `predict` then takes only the others.
 
         The values are copied, and the work that depends on nothing else is done now, once.
         """
-        arrays = copy.deepcopy(to_inputs(inputs, self._declared_inputs, resize))
+        arrays = copy.deepcopy(to_inputs(inputs, self._declared_inputs, choose_scaling(resize, scaling)))
         if gaps := gaps_in(arrays):
             raise InputError(f"input '{next(iter(gaps))}' is missing in some rows, so it cannot be bound")
         native = self._native.with_bound_inputs(arrays)
@@ -185,14 +188,15 @@ class Model(Summarized):
         state: State | None = None,
         *,
         resize: bool = False,
+        scaling: Scaling | None = None,
         unread: Mapping[str, Index | list[Index]] | None = None,
         timeout: float | None = None,
     ) -> dict[str, Any]:
         """Runs the function, and returns its outputs in their declared order and types.
 
         An input is an array of any numeric type and layout, a nested list or a CPU torch tensor. An image input may
-        also be a PIL image, pixels as [height, width, channels], or an image file or its path or contents, which
-        `resize` lets milrun stretch to fit.
+        also be a PIL image, pixels as [height, width, channels], or an image file or its path or contents. With
+        `scaling`, one of another size is stretched, cropped to its centre or fitted. `resize` alone stretches it.
         Other features are a float, an int, a str, a dict or a list, as inputs and as outputs. A call that fails, or
         that Ctrl-C stops, leaves `state` unchanged. One that takes more than `timeout` seconds raises
         `CallTimeoutError`.
@@ -209,7 +213,7 @@ class Model(Summarized):
             raise InputError(f"timeout is {timeout}; expected a positive number of seconds, or None")
         if type(inputs) is not dict and is_data_frame(inputs):
             inputs = columns_of(inputs, self._function)
-        arrays = to_inputs(inputs, self._declared_inputs, resize)
+        arrays = to_inputs(inputs, self._declared_inputs, choose_scaling(resize, scaling))
         regions = []
         if unread is not None:
             if not isinstance(unread, Mapping):

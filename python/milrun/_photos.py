@@ -24,7 +24,6 @@ class _PilImage(Protocol):
 
 
 Photo = PathLike | bytes | IO[bytes] | NDArray[Any] | _PilImage
-Scaling = Literal["stretch", "crop", "fit"]
 Interpolation = Literal["nearest", "bilinear", "bicubic", "lanczos", "opencv"]
 
 _Result = TypeVar("_Result")

@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import _native
-from ._arguments import Precision
+from ._arguments import Precision, Scaling
 from ._locate import ModelLike
-from ._photos import Interpolation, Photo, Scaling, is_one_photo, map_photos, to_photo
+from ._photos import Interpolation, Photo, is_one_photo, map_photos, to_photo
 from ._task import Task
 
 

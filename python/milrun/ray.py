@@ -11,8 +11,9 @@ from typing import Any, Literal
 import numpy as np
 
 from . import _native
-from ._arguments import PathLike, Precision, check_options, encode_path, portable_name
+from ._arguments import PathLike, Precision, Scaling, check_options, encode_path, portable_name
 from ._errors import Error, InputError
+from ._images import choose_scaling
 from ._info import Feature
 from ._locate import ModelLike, TemporaryModel, locate
 from ._model import Model
@@ -34,6 +35,7 @@ def predict(
     *,
     columns: Mapping[str, str] | None = None,
     resize: bool = False,
+    scaling: Scaling | None = None,
     function: str | None = None,
     precision: Precision = "auto",
     device: str = "cpu",
@@ -45,7 +47,7 @@ def predict(
 
     An input takes the column of its name, or the one that `columns` gives for that name. The value may lack leading
     axes of size 1. An image input also takes pixels as [height, width, channels], or a file's bytes or path; `resize`
-    stretches those to fit. A stateful model starts each row from zeros.
+    and `scaling` are as in `Model.predict`. A stateful model starts each row from zeros.
 
     Each worker asks Ray for `threads` CPUs. There are `workers` of them, or by default as many as Ray finds useful.
     Each looks for `device` on its own node. `ray_options` go to `Dataset.map`.
@@ -59,7 +61,8 @@ def predict(
         "device": device,
         "threads": threads,
     }
-    return _add_stage(dataset, _Predict, (loading, dict(columns or {}), resize), threads, workers, ray_options)
+    arguments = (loading, dict(columns or {}), choose_scaling(resize, scaling))
+    return _add_stage(dataset, _Predict, arguments, threads, workers, ray_options)
 
 
 def transcribe(
@@ -103,10 +106,10 @@ def transcribe(
 
 
 class _Predict:
-    def __init__(self, loading: dict[str, Any], columns: dict[str, str], resize: bool) -> None:
+    def __init__(self, loading: dict[str, Any], columns: dict[str, str], scaling: Scaling | None) -> None:
         self._model = Model(**loading)
         self._columns = columns
-        self._resize = resize
+        self._scaling = scaling
         if unknown := sorted(columns.keys() - self._model.inputs.keys()):
             raise InputError(f"columns names {unknown}, but the model's inputs are {list(self._model.inputs)}")
 
@@ -117,7 +120,7 @@ class _Predict:
             if feature.default_value is None or name in row or name in self._columns
         }
         state = self._model.make_state() if self._model.states else None
-        outputs = self._model.predict(inputs, state, resize=self._resize)
+        outputs = self._model.predict(inputs, state, scaling=self._scaling)
         return _join(row, {name: _to_cell(value) for name, value in outputs.items()})
 
 

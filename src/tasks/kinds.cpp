@@ -28,7 +28,7 @@ OptionList tokenizer_options(std::string& tokenizer, std::string& tokenizer_clas
 
 OptionList text_bundle_options(TextBundle& bundle, Options& options) {
   const Option truncate("truncate", &bundle.truncate, "", "Cut a text that is longer than the model takes",
-                        {.serve_help = "Cut a text that is too long to embed, rather than refuse it"});
+                        {.serve_help = "Cut a text that is too long, rather than refuse it"});
   return tokenizer_options(bundle.tokenizer, bundle.tokenizer_class) + OptionList{truncate} + compute_options(options);
 }
 
@@ -51,6 +51,7 @@ Option generation_config_option(bool& is_used) {
 TextBundle with_model(TextBundle bundle, const Task& task) {
   bundle.name = task.model;
   bundle.options = task.model_options;
+  bundle.loaded = task.loaded;
   return bundle;
 }
 
@@ -77,10 +78,10 @@ std::span<const TaskKind> task_kinds() {
       {.name = "vad", .make = make_task<VadTask>},
       {.name = "embed_audio", .make = make_task<EmbedAudioTask>, .fits = EmbedAudioTask::fits},
       {.name = "embed_text", .make = make_task<EmbedTextTask>, .fits = TextEmbedder::fits, .serves = "embeddings"},
-      {.name = "classify", .make = make_task<ClassifyTask>},
-      {.name = "classify_image", .make = make_task<ClassifyImageTask>, .fits = ImageClassifier::fits},
-      {.name = "detect", .make = make_task<DetectTask>, .fits = Detector::fits},
-      {.name = "embed_image", .make = make_task<EmbedImageTask>, .fits = PhotoModel::fits},
+      {.name = "classify", .make = make_task<ClassifyTask>, .fits = TextClassifier::fits, .serves = "labels"},
+      {.name = "classify_image", .make = make_task<ClassifyImageTask>, .fits = PhotoModel::fits, .serves = "labels"},
+      {.name = "embed_image", .make = make_task<EmbedImageTask>, .fits = PhotoModel::fits, .serves = "embeddings"},
+      {.name = "detect", .make = make_task<DetectTask>, .fits = Detector::fits, .serves = "detections"},
       {.name = "phonemize", .make = make_task<PhonemizeTask>},
       {.name = "generate", .make = make_task<GenerateTask>},
   };
@@ -113,7 +114,9 @@ Option threads_option(Options& options) {
 }
 
 Option scaling_option(std::string& scaling, std::string help) {
-  return Option("scaling", &scaling, "KIND", std::move(help), {.choices = {"stretch", "crop", "fit"}});
+  return Option(
+      "scaling", &scaling, "KIND", std::move(help),
+      {.choices = {"stretch", "crop", "fit"}, .in_requests = true, .serve_help = "For requests that give none"});
 }
 
 OptionList photo_options(PhotoOptions& photo, Options& options) {
@@ -121,10 +124,11 @@ OptionList photo_options(PhotoOptions& photo, Options& options) {
              scaling_option(photo.scaling, "stretch, crop or fit each photo (default: as the model expects)"),
              Option("crop-fraction", &photo.crop_fraction, "F",
                     "Keep only this much of the photo's centre, such as 0.875",
-                    {.range = RealRange(kLeastCropFraction, 1)}),
-             Option("interpolation", &photo.interpolation, "KIND",
-                    "nearest, bilinear, bicubic, lanczos or opencv (default: as the model expects)",
-                    {.choices = {"nearest", "bilinear", "bicubic", "lanczos", "opencv"}}),
+                    {.range = RealRange(kLeastCropFraction, 1), .serve_help = "As for classify"}),
+             Option(
+                 "interpolation", &photo.interpolation, "KIND",
+                 "nearest, bilinear, bicubic, lanczos or opencv (default: as the model expects)",
+                 {.choices = {"nearest", "bilinear", "bicubic", "lanczos", "opencv"}, .serve_help = "As for classify"}),
              Option("draft", &photo.drafts, "", "Decode large JPEG files at a smaller size: quicker, but not exact"),
              function_option(options)} +
          compute_options(options);
@@ -217,16 +221,17 @@ void EmbedTextTask::open() { pipeline = std::make_shared<TextEmbedder>(with_mode
 OptionList ClassifyTask::open_options() {
   return OptionList{Option("classes", &classes, "A,B,...",
                            "The model's classes in order (default: config.json's id2label)",
-                           {.syntax = Syntax::kNames})} +
+                           {.syntax = Syntax::kNames, .serve_help = "As for classify"})} +
          encoder_options(bundle, model_options);
 }
 
 OptionList ClassifyTask::call_options() {
   return {Option("labels", &call.labels, "A,B,...", "Choose among these, with an inference model",
-                 {.syntax = Syntax::kNames}),
+                 {.syntax = Syntax::kNames, .in_requests = true}),
           Option("hypothesis", &call.hypothesis, "TEXT", fmt::format("Default: '{}'", call.hypothesis),
-                 {.needs = "labels"}),
-          Option("multi-label", &call.multi_label, "", "Judge each of the labels alone", {.needs = "labels"})};
+                 {.needs = "labels", .in_requests = true}),
+          Option("multi-label", &call.multi_label, "", "Judge each of the labels alone",
+                 {.needs = "labels", .in_requests = true})};
 }
 
 void ClassifyTask::open() { pipeline = std::make_shared<TextClassifier>(with_model(bundle, *this), classes); }
@@ -239,7 +244,7 @@ OptionList ClassifyImageTask::call_options() {
 }
 
 void ClassifyImageTask::open() {
-  pipeline = std::make_shared<ImageClassifier>(PhotoBundle{model, model_options, photo}, classes);
+  pipeline = std::make_shared<ImageClassifier>(PhotoBundle{model, model_options, photo, loaded}, classes);
 }
 
 OptionList DetectTask::open_options() { return labelled_photo_options(classes, photo, model_options); }
@@ -258,7 +263,7 @@ OptionList DetectTask::call_options() {
                  {.syntax = Syntax::kNames, .in_requests = true})};
 }
 
-void DetectTask::open() { pipeline = std::make_shared<Detector>(PhotoBundle{model, model_options, photo}, classes); }
+void DetectTask::open() { pipeline = std::make_shared<Detector>(PhotoBundle{model, model_options, photo, loaded}, classes); }
 
 OptionList EmbedImageTask::open_options() {
   return OptionList{
@@ -269,7 +274,7 @@ OptionList EmbedImageTask::open_options() {
 }
 
 void EmbedImageTask::open() {
-  pipeline = std::make_shared<ImageEmbedder>(PhotoBundle{model, model_options, photo}, embedding);
+  pipeline = std::make_shared<ImageEmbedder>(PhotoBundle{model, model_options, photo, loaded}, embedding);
 }
 
 OptionList PhonemizeTask::open_options() { return text_bundle_options(bundle, model_options); }

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -31,11 +32,11 @@ struct Task {
   virtual OptionList call_options() { return {}; }
   /// Loads the model, and sets `pipeline`.
   virtual void open() = 0;
-  /// The pipeline's one model, if the server should also offer it for raw tensors without loading it twice.
-  virtual const Model* loaded_model() const { return nullptr; }
 
   std::string model;  ///< A path or an "hf:" name.
   Options model_options;
+  /// The model with those options, if it is open already. The server's tasks share it.
+  std::optional<Model> loaded;
 };
 
 struct TranscribeTask : Task {
@@ -70,7 +71,6 @@ struct EmbedAudioTask : Task {
 struct EmbedTextTask : Task {
   OptionList open_options() override;
   void open() override;
-  const Model* loaded_model() const override { return &pipeline->model(); }
 
   TextBundle bundle;
   TextEmbedderOptions embedding;
@@ -92,7 +92,6 @@ struct ClassifyImageTask : Task {
   OptionList open_options() override;
   OptionList call_options() override;
   void open() override;
-  const Model* loaded_model() const override { return &pipeline->model(); }
 
   PhotoOptions photo;
   Strings classes;
@@ -104,7 +103,6 @@ struct DetectTask : Task {
   OptionList open_options() override;
   OptionList call_options() override;
   void open() override;
-  const Model* loaded_model() const override { return &pipeline->model(); }
 
   PhotoOptions photo;
   Strings classes;
@@ -115,7 +113,6 @@ struct DetectTask : Task {
 struct EmbedImageTask : Task {
   OptionList open_options() override;
   void open() override;
-  const Model* loaded_model() const override { return &pipeline->model(); }
 
   PhotoOptions photo;
   ImageEmbedderOptions embedding;
@@ -146,7 +143,7 @@ struct GenerateTask : Task {
 struct TaskKind {
   std::string_view name;
   std::unique_ptr<Task> (*make)();
-  /// Tells a model of this kind without its weights. It is null if the user has to say what a model is for.
+  /// Tells a model that may be of this kind without its weights. It is null if the user has to say what a model is for.
   bool (*fits)(const ModelFolder& folder) = nullptr;
   /// Whether `fits` takes a folder of several models. Otherwise it takes one model.
   bool is_bundle = false;

@@ -146,6 +146,17 @@ def test_pixels_are_read_as_the_same_picture_is(echo, layout, tmp_path):
         read(large)
 
 
+def test_scaling(echo):
+    read = echo(height=4, width=4)
+    wide = np.full((4, 8, 3), 200, np.uint8)
+    wide[:, 2:6] = PIXELS[:4, :4]
+    np.testing.assert_array_equal(read(wide, scaling="crop")[0], PIXELS[:4, :4].transpose(2, 0, 1))
+    np.testing.assert_array_equal(read(wide, scaling="stretch"), read(wide, resize=True))
+    assert read(wide * 0 + 9, scaling="fit", resize=True)[0, 0, :, 0].tolist() == [0, 9, 9, 0]
+    with pytest.raises(milrun.InputError, match="scaling is 'zoom'"):
+        read(wide, scaling="zoom")
+
+
 def test_a_float_image_input_keeps_its_values(echo):
     depth = PIXELS[..., 0] / np.float32(256)
     np.testing.assert_array_equal(echo("GRAYSCALE_FLOAT16")(depth)[0, 0], depth)

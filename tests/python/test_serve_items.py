@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+import milrun
 from serving import Server, raw_post, read_answer, tensor
 from support import MILRUN, ROOT, run
 from text_models import write_encoder
@@ -177,6 +178,19 @@ def test_a_model_has_each_route_that_its_commands_take(curl, row, server):
     body = {"inputs": [tensor("x", [0] * 3072, [1, 3, 32, 32])]}
     assert server.post("/v2/models/unnamed/infer", body)[1]["outputs"][0]["data"] == [0, 0, 0]
     assert server.metric("milrun_requests_total", route="embed", model="unnamed", code="200") == 1
+
+
+def test_kserve_takes_a_scaling(server, folder):
+    photo, model = (folder / "cat.jpg").read_bytes(), milrun.Model(folder / "unnamed.mlpackage")
+    image = {"name": "x", "datatype": "BYTES", "shape": [1], "parameters": {"binary_data_size": 4 + len(photo)}}
+    for scaling in ("stretch", "crop", "fit", "zoom"):
+        head = json.dumps({"inputs": [image], "parameters": {"scaling": scaling}}).encode()
+        body = head + struct.pack("<I", len(photo)) + photo
+        status, answer = server.post("/v2/models/unnamed/infer", body, {"Inference-Header-Content-Length": len(head)})
+        assert status == (400 if scaling == "zoom" else 200)
+        if status == 200:
+            expected = model.with_bound_inputs({"x": photo}, scaling=scaling).predict({})["var_7"][0]
+            np.testing.assert_allclose(answer["outputs"][0]["data"], expected, atol=1e-5)
 
 
 def test_the_tasks_of_a_model_share_its_weights(folder):

@@ -27,8 +27,8 @@ bool takes_option(const tasks::TaskKind& kind, const std::string& name) {
   return tasks::find_option(kind.make()->open_options(), name) != nullptr;
 }
 
-std::unique_ptr<tasks::Task> open_task(const tasks::TaskKind& kind, const ModelSource& source,
-                                       const Settings& settings, std::optional<Model> loaded = {}) {
+std::unique_ptr<tasks::Task> open_task(const tasks::TaskKind& kind, const ModelSource& source, const Settings& settings,
+                                       std::optional<Model> loaded = {}) {
   std::unique_ptr<tasks::Task> task = kind.make();
   task->loaded = std::move(loaded);
   task->model = source.model;

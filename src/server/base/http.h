@@ -42,7 +42,7 @@ enum Status : std::uint16_t {
 struct Request {
   std::string method;
   std::string path;                                         ///< Without its query, and still percent-encoded.
-  std::string query;  ///< What follows the "?", also encoded.
+  std::string query;                                        ///< What follows the "?", also encoded.
   std::map<std::string, std::string, std::less<>> headers;  ///< By lower-case name. Repeated ones are joined.
   std::string body;
   Clock::time_point start = Clock::now();
@@ -89,7 +89,7 @@ struct Route {
   std::string_view method = "GET";
   std::function<Response(Request&)> answer;  ///< It may throw Refusal or Error. Empty if there is no such route.
   bool needs_worker = false;                 ///< False if it is quick enough for the loop's thread.
-  bool takes_put = false;  ///< Beside its method. `curl -T` sends a file so.
+  bool takes_put = false;                    ///< Beside its method. `curl -T` sends a file so.
 };
 
 /// A route whose answer is known already.

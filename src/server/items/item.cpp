@@ -175,7 +175,8 @@ void check_text(std::string_view text) {
 
 std::string read_item(const Request& request, Medium medium, const tasks::OptionList& options) {
   const bool is_photo = medium == Medium::kPhoto;
-  const tasks::Strings item_names = is_photo ? tasks::Strings{"image", "photo", "file"} : tasks::Strings{"text", "file"};
+  const tasks::Strings item_names =
+      is_photo ? tasks::Strings{"image", "photo", "file"} : tasks::Strings{"text", "file"};
   tasks::Strings names = item_names;
   for (const tasks::Option& option : options) {
     if (option.rules.in_requests) names.push_back(option.keyword());

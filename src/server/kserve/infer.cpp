@@ -43,18 +43,25 @@ size_t json_length(const Request& request) {
   return length;
 }
 
-Tensor image_input(std::string_view file, const Feature& input, bool stretches) {
-  // A small file can claim a huge image.
-  constexpr std::int64_t kMaxPixels = std::int64_t{1} << 26;
+Tensor image_input(std::string_view file, const Feature& input, const std::string& scaling) {
   if (input.color == ColorLayout::kNone) fail_input("only an image input takes BYTES");
   if (input.shape.size() != 4) fail_input("the model declares no size for the image; send a tensor");
   return tasks::to_image_input(
-      tasks::decode_image(file, kMaxPixels), input, input.shape,
-      {.scaling = stretches ? "stretch" : "", .taker = "the model", .advice = "set the request's parameter 'resize'"});
+      tasks::decode_image(file, kMaxImagePixels), input, input.shape,
+      {.scaling = scaling, .taker = "the model", .advice = "set the request's parameter 'resize'"});
+}
+
+/// Empty if images may not be resized.
+std::string scaling_of(const RequestJson& parameters) {
+  const bool resize = parameters.flag("resize");
+  const std::optional<RequestJson> scaling = parameters.find("scaling");
+  if (!scaling) return resize ? "stretch" : "";
+  tasks::parse_scaling(scaling->string());
+  return std::string(scaling->string());
 }
 
 TensorMap read_inputs(const RequestJson& body, std::string_view binary, const FunctionInfo& function) {
-  const bool resize = parameters_of(body).flag("resize");
+  const std::string scaling = scaling_of(parameters_of(body));
   TensorMap inputs;
   for (const RequestJson& input : body.at("inputs").items()) {
     const std::string name(input.at("name").string());
@@ -65,7 +72,7 @@ TensorMap read_inputs(const RequestJson& body, std::string_view binary, const Fu
     if (inputs.find(name) != nullptr) refuse(kBadRequest, "input '{}' is given twice", name);
     try {
       const Tensor given = read_tensor(input, binary, wire_dtype(*feature) == DType::kString,
-                                       [&](std::string_view file) { return image_input(file, *feature, resize); });
+                                       [&](std::string_view file) { return image_input(file, *feature, scaling); });
       inputs.set(name, from_request(given, *feature, function));
     } catch (const Error& error) {
       // The parser of a dictionary's JSON blames a model's file, and this is the client's.

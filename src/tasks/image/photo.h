@@ -34,6 +34,9 @@ class Photo {
   /// The model's image. `placement_for` is given the size of the upright photo.
   Image framed(const Framing& framing, FunctionRef<Placement(Size)> placement_for) const;
 
+  /// For this photo alone, in place of the task's.
+  std::optional<Scaling> scaling;
+
  private:
   Photo() = default;
 

@@ -8,6 +8,7 @@
 #include "core/error.h"
 #include "core/place.h"
 #include "tasks/hub/sidecars.h"
+#include "tasks/text/embedder.h"
 #include "tasks/tokenizer/pattern.h"
 #include "tasks/tokenizer/unicode.h"
 
@@ -26,6 +27,8 @@ const Feature& scores_output(const FunctionInfo& function) {
     fail("its output is '{}', not scores; try 'milrun embed'", found->name);
   return *found;
 }
+
+bool scores_each_token(const Feature& output) { return output.shape.size() > 2 && output.shape[1] != 1; }
 
 void require_distinct(const std::vector<std::string>& names, std::string_view what) {
   std::set<std::string_view> seen;
@@ -48,12 +51,21 @@ Scores named(const std::vector<std::string>& names, const std::vector<float>& va
 
 }  // namespace
 
+bool TextClassifier::fits(const ModelFolder& folder) {
+  const std::optional<FunctionInfo> function = TextEmbedder::text_function(folder);
+  try {
+    return function && !scores_each_token(scores_output(*function));
+  } catch (const Error&) {
+    return false;
+  }
+}
+
 TextClassifier::TextClassifier(const TextBundle& bundle, std::vector<std::string> classes)
     : model_(bundle), classes_(std::move(classes)) {
   const JsonDocument config = read_sidecar(model_.folders(), "config.json");
   at_place(model_.name(), [&] {
     const Feature& output = scores_output(model_.model().function());
-    if (output.shape.size() > 2 && output.shape[1] != 1) {
+    if (scores_each_token(output)) {
       fail("its output '{}' has scores for each token, not for the whole text", output.name);
     }
     output_ = output.name;

@@ -94,14 +94,19 @@ bool TextEmbedder::reads_text(const FunctionInfo& function) {
   }
 }
 
-bool TextEmbedder::fits(const ModelFolder& bundle) {
-  if (bundle.models().size() != 1) return false;
+std::optional<FunctionInfo> TextEmbedder::text_function(const ModelFolder& bundle) {
+  if (bundle.models().size() != 1) return {};
   const ModelFolder place = only_model(bundle);
   const auto has_tokenizer = [](const ModelFolder& folder) { return !tokenizer_file_in(folder).empty(); };
-  if (std::ranges::none_of(folders_beside(place), has_tokenizer)) return false;
+  if (std::ranges::none_of(folders_beside(place), has_tokenizer)) return {};
   const ModelInfo info = inspect(place.fetch_without_weights());
   const FunctionInfo& function = info.functions.at(0);
-  return function.states.empty() && reads_text(function) && best_output(function, false) != nullptr;
+  return function.states.empty() && reads_text(function) ? std::optional(function) : std::nullopt;
+}
+
+bool TextEmbedder::fits(const ModelFolder& bundle) {
+  const std::optional<FunctionInfo> function = text_function(bundle);
+  return function && best_output(*function, false) != nullptr;
 }
 
 std::vector<float> TextEmbedder::pooled(const Encoding& tokens, const Cancelled& cancelled) const {

@@ -32,6 +32,8 @@ class TextEmbedder {
 
   /// Whether a model takes token ids.
   static bool reads_text(const FunctionInfo& function);
+  /// The default function of the folder's one model, if it reads text, keeps no state and has a tokenizer beside it.
+  static std::optional<FunctionInfo> text_function(const ModelFolder& bundle);
   /// Whether it is one such model that gives vectors, with a tokenizer beside it. This fetches no weights.
   static bool fits(const ModelFolder& bundle);
 

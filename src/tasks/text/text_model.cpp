@@ -98,7 +98,9 @@ struct TextModel::Variant {
 TextModel::TextModel(const TextBundle& bundle) : TextModel(bundle, only_model(ModelFolder(bundle.name))) {}
 
 TextModel::TextModel(const TextBundle& bundle, const ModelFolder& place)
-    : name_(place.name_of()), truncate_(bundle.truncate), model_(bundle.loaded ? *bundle.loaded : Model(place.fetch(), bundle.options)) {
+    : name_(place.name_of()),
+      truncate_(bundle.truncate),
+      model_(bundle.loaded ? *bundle.loaded : Model(place.fetch(), bundle.options)) {
   at_place(name_, [&] { find_variants(bundle.options.function.empty()); });
   const auto [tokenizer, source] =
       locate_tokenizer({bundle.tokenizer, place, model_.info().metadata, "", bundle.tokenizer_class});

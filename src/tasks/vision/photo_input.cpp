@@ -85,10 +85,11 @@ PhotoInput::PhotoInput(const ModelFolder& model, const ModelInfo& info, const Fu
   if (!(framing.crop_fraction >= kLeastCropFraction && framing.crop_fraction <= 1))
     fail_input("the crop fraction is {}; expected a number from {} to 1", framing.crop_fraction, kLeastCropFraction);
   framing.drafts = options.drafts;
+  chosen_crop_fraction_ = options.crop_fraction.value_or(1);
 }
 
-Placement PhotoInput::placement_of(Size photo) const {
-  Placement placement = place(photo, size_, framing());
+Placement PhotoInput::placement_of(Size photo, const Framing& framing) const {
+  Placement placement = place(photo, size_, framing);
   const int64_t stride = preprocessing_.stride;
   if (stride <= 0 || placement.left < 0 || placement.top < 0) return placement;
   const Size border{(size_.width - placement.scaled.width) % stride, (size_.height - placement.scaled.height) % stride};
@@ -112,8 +113,13 @@ Tensor PhotoInput::to_input(const Image& image) const {
 }
 
 FramedPhoto PhotoInput::prepare(const Photo& photo) const {
+  Framing chosen = framing();
+  if (photo.scaling) {
+    chosen.scaling = *photo.scaling;
+    chosen.crop_fraction = chosen_crop_fraction_;
+  }
   Placement placement;
-  const Image image = photo.framed(framing(), [&](Size size) { return placement = placement_of(size); });
+  const Image image = photo.framed(chosen, [&](Size size) { return placement = placement_of(size, chosen); });
   return {to_input(image), placement};
 }
 

@@ -46,12 +46,13 @@ class PhotoInput {
   FramedPhoto prepare(const Photo& photo) const;
 
  private:
-  Placement placement_of(Size photo) const;
+  Placement placement_of(Size photo, const Framing& framing) const;
   Tensor to_input(const Image& image) const;
 
   Feature feature_;
   Size size_;
   Preprocessing preprocessing_;
+  double chosen_crop_fraction_ = 1;  ///< What goes with a scaling that the user chose.
 };
 
 }  // namespace milrun::tasks

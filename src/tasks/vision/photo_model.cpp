@@ -59,7 +59,9 @@ bool PhotoModel::fits(const ModelFolder& folder) {
 PhotoModel::PhotoModel(const PhotoBundle& bundle, std::optional<Scaling> usual)
     : place_(only_model(ModelFolder(bundle.name))),
       name_(place_.name_of()),
-      model_(bundle.options.random_weights ? place_.fetch_without_weights() : place_.fetch(), bundle.options),
+      model_(bundle.loaded ? *bundle.loaded
+                           : Model(bundle.options.random_weights ? place_.fetch_without_weights() : place_.fetch(),
+                                   bundle.options)),
       input_(place_, model_.info(), model_.function(), bundle.photo, usual),
       config_(read_sidecar(folders_beside(place_), "config.json")) {}
 

@@ -14,6 +14,7 @@ struct PhotoBundle {
   std::string name;  ///< A model, a folder that holds one, or an "hf:" name.
   Options options;
   PhotoOptions photo;
+  std::optional<Model> loaded;  ///< The model with those options, if it is open already.
 };
 
 struct PhotoCall {
