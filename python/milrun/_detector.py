@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import _native
-from ._arguments import Precision
+from ._arguments import Precision, Scaling
 from ._display import Summarized, Summary, counted, section
 from ._locate import ModelLike
-from ._photos import Interpolation, Photo, Scaling, is_one_photo, map_photos, to_photo
+from ._photos import Interpolation, Photo, is_one_photo, map_photos, to_photo
 from ._task import Task
 
 

@@ -263,7 +263,9 @@ OptionList DetectTask::call_options() {
                  {.syntax = Syntax::kNames, .in_requests = true})};
 }
 
-void DetectTask::open() { pipeline = std::make_shared<Detector>(PhotoBundle{model, model_options, photo, loaded}, classes); }
+void DetectTask::open() {
+  pipeline = std::make_shared<Detector>(PhotoBundle{model, model_options, photo, loaded}, classes);
+}
 
 OptionList EmbedImageTask::open_options() {
   return OptionList{

@@ -146,6 +146,7 @@ def test_each_way_to_send_a_text(curl, row):
         f"-d '{json.dumps({'text': TEXT})}'",
         f"--json '{json.dumps({'file': encoded})}'",
         f"--json '{json.dumps({'text': 'data:text/plain;base64,' + encoded})}'",
+        f"-F 'file=\"data:;base64,{encoded}\"'",
         f"-d 'data:text/plain;charset=utf-8;base64,{encoded}'",
     ]:
         assert curl("reviews/classify", options) == expected, options

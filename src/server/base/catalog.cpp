@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <optional>
+#include <set>
 
 #include "core/error.h"
 #include "server/base/http.h"
@@ -80,8 +81,11 @@ void open_tasks(Served& served, const tasks::ModelFolder& place, const Model& mo
   }
   served.task_failed = served.tasks.empty() && !failures.empty();
   if (!served.task_failed) return;
-  for (const auto& [kind, error] : failures)
-    settings.report("note", fmt::format("'{}' gives no {}: {}", source.name, kind->serves, error.what()));
+  std::set<std::string_view> reasons;
+  for (const auto& [kind, error] : failures) {
+    if (reasons.insert(error.what()).second)
+      settings.report("note", fmt::format("'{}' gives no {}: {}", source.name, kind->serves, error.what()));
+  }
 }
 
 }  // namespace

@@ -51,11 +51,9 @@ std::optional<std::string_view> data_of_url(std::string_view text) {
 }
 
 /// Nothing if the value is neither an image file nor the base64 of one.
-std::optional<std::string> photo_in(std::string_view value, bool is_from_url = false) {
+std::optional<std::string> photo_in(std::string_view value) {
   if (tasks::is_image_file(value)) return std::string(value);
-  std::string text(trimmed(without_mark(value), kSpaces));
-  // `curl -d` does not escape the plus signs of base64, and so they arrive as spaces.
-  if (is_from_url) std::ranges::replace(text = value, ' ', '+');
+  const std::string_view text = trimmed(without_mark(value), kSpaces);
   std::optional<std::string> file = decode_base64(data_of_url(text).value_or(text));
   return file && tasks::is_image_file(*file) ? file : std::nullopt;
 }
@@ -79,14 +77,22 @@ std::string text_in_base64(std::string_view value) {
   return text_of_file(*file);
 }
 
+/// `curl -d` does not escape the plus signs of base64, and so they arrive as spaces.
+std::string base64_in(const Form::Field& field) {
+  std::string text(field.value);
+  if (field.origin == Form::Origin::kUrl) std::ranges::replace(text, ' ', '+');
+  return text;
+}
+
 std::string item_of(const Form::Field& field, Medium medium) {
   if (medium == Medium::kPhoto) {
-    std::optional<std::string> photo = photo_in(field.value, field.origin == Form::Origin::kUrl);
+    std::optional<std::string> photo =
+        tasks::is_image_file(field.value) ? photo_in(field.value) : photo_in(base64_in(field));
     if (!photo) refuse_photo(fmt::format("'{}'", field.name));
     return std::move(*photo);
   }
   const bool is_json = field.origin == Form::Origin::kJson || field.origin == Form::Origin::kJsonList;
-  if (is_json && (field.name == "file" || data_of_url(field.value))) return text_in_base64(field.value);
+  if (data_of_url(field.value) || (is_json && field.name == "file")) return text_in_base64(base64_in(field));
   return is_json ? std::string(field.value) : text_of_file(field.value);
 }
 
