@@ -52,14 +52,6 @@ Scores shown_scores(const Scores& scores, std::optional<int64_t> top) {
   return ranked;
 }
 
-bool ImageClassifier::fits(const ModelFolder& folder) {
-  if (!PhotoModel::fits(folder)) return false;
-  const ModelFolder place = only_model(folder);
-  const FunctionInfo function = inspect(place.fetch_without_weights()).functions.at(0);
-  if (function.classes) return !function.classes->label_output.empty();
-  return std::ranges::any_of(function.outputs, is_named_scores);
-}
-
 ImageClassifier::ImageClassifier(const PhotoBundle& bundle, std::vector<std::string> classes)
     : model_(bundle, Scaling::kCrop),
       classes_(std::move(classes)),

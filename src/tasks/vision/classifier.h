@@ -18,10 +18,6 @@ Scores shown_scores(const Scores& scores, std::optional<std::int64_t> top);
 /// Any number of threads may use it.
 class ImageClassifier {
  public:
-  /// Whether the folder's one model takes a photo, and is known to give a score for each class. This fetches no
-  /// weights.
-  static bool fits(const ModelFolder& folder);
-
   /// `classes` replaces the names in the model or its files.
   explicit ImageClassifier(const PhotoBundle& bundle, std::vector<std::string> classes = {});
 
