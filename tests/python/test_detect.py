@@ -98,9 +98,10 @@ def test_names_settle_what_shapes_do_not(tmp_path, photo, rows):
     [
         (np.ones((1, 10)), None, {}, "no boxes; use milrun.ImageClassifier, or milrun.ImageEmbedder"),
         ({"a": np.ones((1, 2, 2, 255)), "b": np.ones((1, 4, 4, 255))}, None, {}, "the decoding of its boxes"),
-        (raw([[1, 2, 3, 4, -7, 1]]), None, {}, "has -7 where a score from 0 to 1 is expected"),
+        (raw([[10, 20, 3, 4, -7, 1]]), None, {}, "has -7 where a score from 0 to 1 is expected"),
         (raw([[2, 1, 0, 0, 1, 0]]), None, {}, "offsets within grid cells"),
         (table([[1, 2, 3, 4, 0.9, 0.5]], 300), None, {}, "has 0.5 where the number of a class is expected"),
+        (raw(ROWS) * np.nan, "detect", {}, "is NaN or infinite for every box"),
         (raw([[1] * 9]), "detect", {}, "it has 5 classes, but 3 are named"),
         (raw(ROWS), "segment", {}, "no output has mask prototypes"),
         (raw(ROWS), "pose", {}, "no kpt_shape"),
@@ -265,8 +266,7 @@ def test_masks_are_cut_to_their_boxes_and_an_empty_one_drops_its_box(tmp_path, p
     # The first prototype changes its sign 200 pixels from the photo's left edge, and the second is positive.
     prototypes = np.stack([np.tile(4.5 - np.arange(16), (16, 1)), np.ones((16, 16))])[None]
     rows = [FINAL[0], FINAL[2], FINAL[3]] if is_final else [ROWS[0], ROWS[3], ROWS[4]]
-    rows = np.hstack([rows, [[1, 0], [-1, -5.0], [0, 1]]])
-    rows[1, -2:] = 0, -1
+    rows = np.hstack([rows, [[1, 0], [0, -1], [0, 1]]])
     model = write_detector(tmp_path, {"p": prototypes, "var": table(rows, 300) if is_final else raw(rows)}, "segment")
     detections = milrun.Detector(model).detect(photo)
     assert summary(detections) == [FOUND[0], FOUND[3]]

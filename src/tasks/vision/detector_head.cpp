@@ -27,6 +27,11 @@ OutputMatrix::OutputMatrix(const TensorMap& outputs, std::string_view name, std:
     fail("its output '{}' has the shape {}; expected {} numbers for each box", name, values_.shape(),
          columns < 0 ? "some" : fmt::to_string(columns));
   }
+  // A few such boxes are dropped, but dropping all would pass for an empty photo.
+  std::int64_t row = 0;
+  while (row < rows() && !std::isfinite(at(row, 0))) ++row;
+  if (row > 0 && row == rows())
+    fail("its output '{}' is NaN or infinite for every box; 'milrun check' finds the cause", name);
 }
 
 std::int64_t OutputMatrix::best_of(std::int64_t row, std::int64_t first, std::int64_t count) const {

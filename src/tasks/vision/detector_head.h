@@ -34,7 +34,7 @@ struct MatrixShape {
 /// Such an output as floats.
 class OutputMatrix {
  public:
-  /// Throws unless it has this many columns, or any number for -1.
+  /// Throws unless it has this many columns, or any number for -1, and some row starts with a finite number.
   OutputMatrix(const TensorMap& outputs, std::string_view name, std::int64_t columns, bool is_transposed = false);
 
   std::int64_t rows() const { return shape_.rows; }

@@ -59,7 +59,7 @@ class YoloHead : public DetectorHead {
     for (std::int64_t row = 0; row < boxes.rows(); ++row) {
       const std::int64_t best = boxes.best_of(row, first, classes);
       const float score = boxes.at(row, first + best) * (has_objectness ? boxes.at(row, 4) : 1);
-      if (std::isnan(score) || score <= least || (classes == 0 && std::isnan(boxes.at(row, 5)))) continue;
+      if (std::isnan(score) || score <= least || (classes == 0 && !std::isfinite(boxes.at(row, 5)))) continue;
       Proposal& box = proposals.emplace_back(boxes.centred_box(row, scale));
       box.score = score;
       box.class_index = classes == 0 ? stated_class(boxes, row) : best;
