@@ -14,6 +14,8 @@ RECIPES: Recipes = {
     "minilm-int8": (minilm.quantize, ["minilm"]),
     "resnet18": (vision.convert_resnet18, []),
     "vit-base": (vision.convert_vit, []),
+    "resnet50-array": (vision.convert_resnet50_array, []),
+    "dinov2-small": (vision.convert_dinov2, []),
     "smollm2": (language.convert_fp16, []),
     "smollm2-int4": (language.convert_int4, []),
     "whisper-tiny": (partial(whisper.convert, "openai/whisper-tiny"), []),

@@ -4,6 +4,7 @@
 #include <charconv>
 #include <cmath>
 #include <optional>
+#include <utility>
 
 #include "cli/outputs/print.h"
 #include "cli/time_limit.h"
@@ -70,15 +71,26 @@ class InputReader {
     const Feature* input = find_input(name);
     // A text may happen to be the name of a file, and must not change its meaning if it is.
     if (input != nullptr && input->kind == FeatureKind::kScalar && input->dtype == DType::kString)
-      return inputs_.set(name, Tensor::of_string(value));
+      return set(name, Tensor::of_string(value));
     if (value.empty()) fail_input("-i {} names no file", argument);
     const std::optional<Tensor> literal = exists(value) ? std::nullopt : read_literal(name, value);
-    set_from_file(name, value, literal ? *literal : read_file(name, value));
+    set(name, literal ? *literal : read_file(name, value));
   }
 
   TensorMap take() && { return std::move(inputs_); }
 
  private:
+  /// A later array replaces an earlier one, as it does one of a folder. But whoever gives two images means two calls.
+  void set(const std::string& name, Tensor tensor) {
+    if (const auto image = images_.find(name); image != images_.end() && std::exchange(image->second.is_set, true)) {
+      fail_input(
+          "input '{}' is given again after {}, and this is one call; 'milrun classify', 'embed' and 'detect' "
+          "take many photos",
+          name, image->second.path);
+    }
+    inputs_.set(name, std::move(tensor));
+  }
+
   /// Null if the model has none of that name, which the call will report.
   const Feature* find_input(const std::string& name) const {
     const auto found = std::ranges::find(function_.inputs, name, &Feature::name);
@@ -107,7 +119,7 @@ class InputReader {
       const Feature input = input_or_array(required[0]);
       const bool is_its_value =
           input.kind == FeatureKind::kDictionary ? !document[input.name].is_object() : !document.root().is_object();
-      if (is_its_value) return inputs_.set(input.name, tasks::feature_from_json(document.root(), input));
+      if (is_its_value) return set(input.name, tasks::feature_from_json(document.root(), input));
     }
     if (!document.root().is_object())
       fail_input("expected an object of inputs by name; the model needs {}", quoted_list(required));
@@ -115,8 +127,8 @@ class InputReader {
       const Feature* input = find_input(std::string(member.key()));
       if (input == nullptr)
         fail_input("there is no input '{}'; the model needs {}", member.key(), quoted_list(required));
-      inputs_.set(input->name, at_place(fmt::format("input '{}'", input->name),
-                                        [&] { return tasks::feature_from_json(member, *input); }));
+      set(input->name,
+          at_place(fmt::format("input '{}'", input->name), [&] { return tasks::feature_from_json(member, *input); }));
     }
   }
 
@@ -127,28 +139,14 @@ class InputReader {
     if (is_json_file(path)) return at_place(path.string(), [&] { add_json(file.text()); });
     if (formats::is_zip(file.text())) {
       const formats::Npz npz = formats::read_npz(path);
-      for (const auto& [name, tensor] : npz.arrays) inputs_.set(name, tensor);
+      for (const auto& [name, tensor] : npz.arrays) set(name, tensor);
       return;
     }
     const std::vector<std::string> required = required_inputs();
     if (required.size() != 1)
       fail_input("say which input {0} is, as in -i NAME={0}; the model needs {1}", path.string(),
                  quoted_list(required));
-    set_from_file(required[0], path, read_file(required[0], path));
-  }
-
-  /// A later array replaces an earlier one, as it does one of a folder. But whoever gives two images means two calls.
-  void set_from_file(const std::string& name, const std::string& path, Tensor tensor) {
-    if (input_or_array(name).color != ColorLayout::kNone) {
-      const auto [earlier, is_first] = image_files_.try_emplace(name, path);
-      if (!is_first) {
-        fail_input(
-            "input '{}' is given twice, as {} and as {}, and this is one call; 'milrun classify', 'embed' and "
-            "'detect' take many photos",
-            name, earlier->second, path);
-      }
-    }
-    inputs_.set(name, std::move(tensor));
+    set(required[0], read_file(required[0], path));
   }
 
   void add_folder(const fs::path& folder) {
@@ -167,7 +165,7 @@ class InputReader {
                      : "");
     }
     std::ranges::sort(files);
-    for (const fs::path& file : files) inputs_.set(file.stem().string(), read_file(file.stem().string(), file));
+    for (const fs::path& file : files) set(file.stem().string(), read_file(file.stem().string(), file));
   }
 
   /// A number or JSON. Nothing if `value` is more likely the name of a file.
@@ -194,7 +192,7 @@ class InputReader {
                                                       : "a JSON object");
   }
 
-  Tensor read_file(const std::string& name, const fs::path& path) const {
+  Tensor read_file(const std::string& name, const fs::path& path) {
     const SharedBytes file = map_file(path);
     if (formats::is_zip(file.text())) return array_in_npz(name, path);
     std::optional<Tensor> tensor;
@@ -208,6 +206,7 @@ class InputReader {
         tensor = tasks::parse_feature_json(file.text(), input_or_array(name));
       } else if (tasks::is_image_file(file.text())) {
         tensor = image_input(name, tasks::decode_image(file.text()));
+        images_.try_emplace(name, ImageFile{path});
       } else {
         fail_input("it is not a .npy, .npz, {} file", tasks::kImageFormats);
       }
@@ -241,7 +240,11 @@ class InputReader {
   const FunctionInfo& function_;
   const CallArguments& arguments_;
   TensorMap inputs_;
-  std::map<std::string, std::string> image_files_;  ///< By input.
+  struct ImageFile {
+    std::string path;
+    bool is_set = false;
+  };
+  std::map<std::string, ImageFile> images_;  ///< The first for each input.
 };
 
 }  // namespace

@@ -35,8 +35,8 @@ TensorMap read_input(const Model& model, const CallArguments& arguments, const s
 /// `inputs` with the random ones, if those were asked for.
 TensorMap complete_inputs(const Model& model, const CallArguments& arguments, TensorMap inputs);
 
-/// Reads each -i in order, so that a later one replaces an earlier one unless both are images, and then adds the random
-/// inputs.
+/// Reads each -i in order, so that a later one replaces an earlier one unless that is an image, and then adds the
+/// random inputs.
 TensorMap gather_inputs(const Model& model, const CallArguments& arguments);
 
 }  // namespace milrun::cli

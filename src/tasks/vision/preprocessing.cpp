@@ -43,6 +43,12 @@ std::array<double, 3> read_channels(JsonView json, const std::array<double, 3>& 
   return {values[0].number(), values[1 % values.size()].number(), values.back().number()};
 }
 
+std::array<double, 3> read_deviations(JsonView json, const std::array<double, 3>& fallback) {
+  const std::array<double, 3> deviations = read_channels(json, fallback);
+  if (std::ranges::count(deviations, 0) > 0) fail_input("'{}' holds a 0", json.key());
+  return deviations;
+}
+
 /// A fraction above 1 would ask for a border, and is taken as the whole photo.
 double checked_fraction(double fraction) {
   if (!(fraction >= kLeastCropFraction))
@@ -69,13 +75,14 @@ Preprocessing ultralytics_preprocessing(const ModelInfo& info) {
 Preprocessing timm_preprocessing(JsonView settings) {
   constexpr double kDefaultFraction = 0.875;
   const std::string_view mode = settings["crop_mode"].text_or("center");
-  Preprocessing result{.framing = {.scaling = mode == "squash"   ? Scaling::kStretch
-                                              : mode == "border" ? Scaling::kFit
-                                                                 : Scaling::kCrop,
-                                   .interpolation = parse_interpolation(settings["interpolation"].text_or("bicubic")),
-                                   .crop_fraction = checked_fraction(settings["crop_pct"].number_or(kDefaultFraction))},
-                       .normalization = Normalization{.mean = read_channels(settings["mean"], kImageNetMean),
-                                                      .deviation = read_channels(settings["std"], kImageNetDeviation)}};
+  Preprocessing result{
+      .framing = {.scaling = mode == "squash"   ? Scaling::kStretch
+                             : mode == "border" ? Scaling::kFit
+                                                : Scaling::kCrop,
+                  .interpolation = parse_interpolation(settings["interpolation"].text_or("bicubic")),
+                  .crop_fraction = checked_fraction(settings["crop_pct"].number_or(kDefaultFraction))},
+      .normalization = Normalization{.mean = read_channels(settings["mean"], kImageNetMean),
+                                     .deviation = read_deviations(settings["std"], kImageNetDeviation)}};
   if (mode == "border") result.framing.border = to_byte(static_cast<float>(255 * result.normalization->mean[1]));
   if (!settings["input_size"].is_null()) result.size = read_size(settings["input_size"]);
   return result;
@@ -99,7 +106,7 @@ Normalization transformers_normalization(JsonView settings, std::string_view typ
       .is_bgr = settings["do_flip_channel_order"].flag_or(is_mobilevit)};
   if (settings["do_normalize"].flag_or(!is_mobilevit)) {
     result.mean = read_channels(settings["image_mean"], {0.5, 0.5, 0.5});
-    result.deviation = read_channels(settings["image_std"], {0.5, 0.5, 0.5});
+    result.deviation = read_deviations(settings["image_std"], {0.5, 0.5, 0.5});
   }
   return result;
 }
