@@ -197,6 +197,13 @@ bench-speech: all models
 	@scripts/install_packages.sh espeak-ng ffmpeg time
 	$(TORCH_ENV)/bin/python -m bench.speech --build $(BUILD) --models $(MODELS) batch
 
+# Classifies 1,000 large photos beside a DataLoader, and rewrites that table of docs/performance.md.
+.PHONY: bench-photos
+bench-photos: all $(TORCH_ENV)/has-trained
+	@scripts/install_packages.sh time
+	$(TORCH_ENV)/bin/python -m scripts.trained $(MODELS) resnet18
+	$(TORCH_ENV)/bin/python -m bench.photos --build $(BUILD) --models $(MODELS)
+
 # Checks the results on a GPU, and times them beside PyTorch. A machine with a GPU often has no network, so this builds
 # only if it finds no command, and never installs PyTorch. MILRUN names a command, such as bin/milrun of the tarball.
 # GPU_PYTHON needs NumPy and PyTorch with CUDA. BENCH takes the options of `python -m bench.gpu`.

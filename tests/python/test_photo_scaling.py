@@ -27,6 +27,12 @@ def seen(model, photo, size=(WIDTH, HEIGHT), **options):
     return values.reshape(-1, size[1], size[0]).transpose(1, 2, 0)
 
 
+def resized(image, size, resample=Image.BILINEAR):
+    """Pillow 13 swaps its two passes for a tall image, where earlier versions did so only for a sliver."""
+    between = (image.width, size[1]) if image.height > 100 * image.width else (size[0], image.height)
+    return image.resize(between, resample).resize(size, resample)
+
+
 def saved(image, kind="JPEG", orientation=1, **options):
     file, exif = io.BytesIO(), Image.Exif()
     exif[ORIENTATION] = orientation
@@ -38,7 +44,7 @@ def saved(image, kind="JPEG", orientation=1, **options):
 @pytest.mark.parametrize("name", FILTERS)
 def test_a_stretch_is_pillows(mirror, name, size):
     photo = scene(*size)
-    expected = photo.resize((WIDTH, HEIGHT), FILTERS[name])
+    expected = resized(photo, (WIDTH, HEIGHT), FILTERS[name])
     np.testing.assert_array_equal(seen(mirror, photo, scaling="stretch", interpolation=name), expected)
 
 
@@ -55,7 +61,7 @@ def test_nearest_takes_the_pixel_at_the_centre(mirror):
 )
 def test_a_crop_keeps_the_centre(mirror, size, fraction, scaled, corner):
     photo = scene(*size)
-    expected = photo.resize(scaled, Image.BILINEAR).crop((*corner, corner[0] + WIDTH, corner[1] + HEIGHT))
+    expected = resized(photo, scaled).crop((*corner, corner[0] + WIDTH, corner[1] + HEIGHT))
     np.testing.assert_array_equal(seen(mirror, photo, crop_fraction=fraction), expected)
 
 
@@ -65,7 +71,7 @@ def test_a_crop_keeps_the_centre(mirror, size, fraction, scaled, corner):
 )
 def test_a_fit_has_black_borders(mirror, size, scaled, corner):
     photo, expected = scene(*size), Image.new("RGB", (WIDTH, HEIGHT))
-    expected.paste(photo.resize(scaled, Image.BILINEAR), corner)
+    expected.paste(resized(photo, scaled), corner)
     np.testing.assert_array_equal(seen(mirror, photo, scaling="fit"), expected)
 
 
@@ -153,7 +159,7 @@ def test_a_flexible_input_gets_the_size_that_the_model_was_trained_at(tmp_path, 
     files = {"preprocessor_config.json": {"size": 30}}
     write_model(tmp_path, lambda x: mb.reshape(x=x, shape=[1, -1]), ct.ImageType("x", shape), files=files)
     photo = scene(50, 70)
-    np.testing.assert_array_equal(seen(tmp_path, photo, (30, 30)), photo.resize((30, 30), Image.BILINEAR))
+    np.testing.assert_array_equal(seen(tmp_path, photo, (30, 30)), resized(photo, (30, 30)))
 
 
 @pytest.mark.parametrize("scaling", ["stretch", "crop", "fit"])
@@ -172,12 +178,13 @@ def test_an_image_is_never_replaced_in_silence(tmp_path, mirror, command, second
         scene(WIDTH, HEIGHT).save(tmp_path / name)
     np.save(tmp_path / "x.npy", np.zeros((1, 3, HEIGHT, WIDTH), np.float32))
     result = run(MILRUN, command, mirror, "-i", "a.png", "-i", second, cwd=tmp_path, status=1)
-    assert "input 'x' is given again after a.png" in result.stderr
+    assert "input 'x' is given again after a.png" in result
 
 
 # The libraries themselves.
 
-PHOTOS = [(641, 479), (333, 500), (97, 96), (30, 41), (1001, 200)]
+# None is so tall that versions of Pillow differ on it.
+PHOTOS = [(641, 479), (733, 900), (97, 96), (31, 30), (1001, 400)]
 
 
 @pytest.mark.torch

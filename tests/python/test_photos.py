@@ -41,7 +41,7 @@ def album(tmp_path):
 
 
 def rows(*arguments, **options):
-    return [json.loads(line) for line in run(MILRUN, *arguments, "--json", **options).stdout.splitlines()]
+    return [json.loads(line) for line in run(MILRUN, *arguments, "--json", **options).splitlines() if line[0] == "{"]
 
 
 @pytest.mark.parametrize("jobs", [[], ["--jobs", "1"], ["--jobs", "7"]])
@@ -57,9 +57,9 @@ def test_a_folder_is_classified_in_order(colors, album, jobs):
 
 
 def test_text_and_tables(colors, album):
-    assert run(MILRUN, "classify", colors, album / "a.png").stdout == "red\t0.9641\n"
-    assert run(MILRUN, "classify", colors, album / "a.png", "--top", "2").stdout == "red\t0.9641\tgreen\t0.0179\n"
-    table = run(MILRUN, "classify", colors, album, "--format", "csv").stdout
+    assert run(MILRUN, "classify", colors, album / "a.png") == "red\t0.9641\n"
+    assert run(MILRUN, "classify", colors, album / "a.png", "--top", "2") == "red\t0.9641\tgreen\t0.0179\n"
+    table = run(MILRUN, "classify", colors, album, "--format", "csv")
     assert table.splitlines()[0] == "path,label,score,scores.red,scores.green,scores.blue"
 
 
@@ -67,7 +67,7 @@ def test_of_many_classes_a_row_has_the_best(shades, album):
     photo = album / "a.png"
     assert list(rows("classify", shades, photo)[0]["scores"]) == ["s29", "s28", "s27", "s26", "s25"]
     assert sum(rows("classify", shades, photo, "--top", "99")[0]["scores"].values()) == pytest.approx(1)
-    (row,) = csv.DictReader(io.StringIO(run(MILRUN, "classify", shades, photo, "--format", "csv", "--top", "2").stdout))
+    (row,) = csv.DictReader(io.StringIO(run(MILRUN, "classify", shades, photo, "--format", "csv", "--top", "2")))
     assert list(row) == ["path", "label", "score", "label_2", "score_2"]
     assert (row["label"], row["label_2"]) == ("s29", "s28")
 
@@ -75,21 +75,21 @@ def test_of_many_classes_a_row_has_the_best(shades, album):
 def test_a_list_keeps_its_columns_and_a_rerun_does_only_what_failed(colors, album):
     (album / "list.csv").write_text("image,label\na.png,red\nlate.png,blue\nnotes.txt,none\n")
     command = (MILRUN, "classify", colors, "-i", album / "list.csv", "-o", album / "out.jsonl")
-    errors = run(*command, status=1).stderr
+    errors = run(*command, status=1)
     assert "late.png: cannot be opened: No such file" in errors
     assert "notes.txt: it is not a PNG, JPEG" in errors
     plain(album / "late.png", "blue")
     Image.new("RGB", (5, 5), "red").save(album / "notes.txt", "PNG")
-    assert "skipped 1 of 3" in run(*command).stderr
+    assert "skipped 1 of 3" in run(*command)
     found = [json.loads(line) for line in (album / "out.jsonl").read_text().splitlines()]
     assert [(row["input_label"], row["label"]) for row in found] == [("red", "red"), ("blue", "blue"), ("none", "red")]
-    assert "another job" in run(*command, "--scaling", "fit", status=1).stderr.lower()
+    assert "a result of other options" in run(*command, "--scaling", "fit", status=1)
 
 
 def test_a_photo_comes_through_a_pipe(colors, tmp_path):
     Image.fromarray(np.asarray(scene(400, 300)) * np.uint8([0, 0, 1])).save(tmp_path / "a.png")
     result = run("sh", "-c", 'cat "$2" | "$0" classify "$1" -', MILRUN, colors, tmp_path / "a.png")
-    assert result.stdout.startswith("blue\t")
+    assert result.startswith("blue\t")
 
 
 @pytest.mark.parametrize(
@@ -107,12 +107,12 @@ def test_a_bad_photo_does_not_stop_the_others(colors, album, contents, message):
 def test_a_huge_file_of_another_kind_is_not_read(colors, tmp_path):
     (tmp_path / "film.jpg").touch()
     os.truncate(tmp_path / "film.jpg", 1 << 36)
-    assert "it is not a PNG" in run(MILRUN, "classify", colors, tmp_path / "film.jpg", status=1).stderr
+    assert "it is not a PNG" in run(MILRUN, "classify", colors, tmp_path / "film.jpg", status=1)
 
 
 def test_a_large_jpeg_file_is_never_held(colors, tmp_path):
     plain(tmp_path / "a.jpg", "red", (8000, 6000))
-    assert run(MILRUN, "classify", colors, tmp_path / "a.jpg", "--max-memory", "32M").stdout.startswith("red\t")
+    assert run(MILRUN, "classify", colors, tmp_path / "a.jpg", "--max-memory", "32M").startswith("red\t")
 
 
 @pytest.mark.parametrize(
@@ -156,12 +156,12 @@ def test_classes_of_one_name_share_the_higher_score(colors):
 def test_classes_from_a_file(colors, album, encoding):
     (album / "names").write_bytes("rouge, écarlate \r\nvert\r\nbleu\r\n\r\n".encode(encoding))
     result = run(MILRUN, "classify", colors, album / "a.png", "--classes-file", album / "names")
-    assert result.stdout == "rouge, écarlate\t0.9641\n"
+    assert result == "rouge, écarlate\t0.9641\n"
 
 
 def test_mistakes_name_the_right_option_or_command(colors, album, tmp_path):
     def error(*arguments, status=1):
-        return run(MILRUN, *arguments, status=status).stderr
+        return run(MILRUN, *arguments, status=status)
 
     assert "--labels does not apply to" in error("classify", colors, album, "--labels", "a,b")
     assert "it has 3 classes, but 2 are named" in error("classify", colors, album, "--classes", "a,b")
@@ -245,7 +245,7 @@ def test_python_names_a_bad_photo(colors, album):
 
 def test_real_classifiers(corpus, shared):
     (row,) = rows("classify", corpus / "mnist-classifier", corpus / "mnist-classifier/image.jpg")
-    assert row["label"] == "@DIGIT@"
+    assert row["label"] == "1"
     folder = shared / "older-models/nn-cifar"
     (row,) = rows("classify", folder / "my_network_image.mlmodel", folder / "dog.png")
     assert row["label"] == "LABEL_5"

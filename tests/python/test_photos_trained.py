@@ -57,7 +57,7 @@ def expected_for(name, path):
 
 
 def rows_of(*arguments):
-    rows = [json.loads(line) for line in run(MILRUN, *arguments, "--json").stdout.splitlines()]
+    rows = [json.loads(line) for line in run(MILRUN, *arguments, "--json").splitlines()]
     assert len(rows) == 16
     return rows
 

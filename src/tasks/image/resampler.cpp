@@ -95,7 +95,7 @@ Resampler::Resampler(const AxisScaling& across, const AxisScaling& down, Interpo
     : across_(across, interpolation), down_(down, interpolation), result_(across_.size(), down_.size(), layout) {
   const AxisScaling& width = is_transposed ? down : across;
   const AxisScaling& height = is_transposed ? across : down;
-  // Pillow goes along the upright rows first, unless that would widen very many of them.
+  // Pillow 12 goes along the upright rows first, unless that would widen very many of them.
   const bool is_sliver = height.source > 100 * width.source && height.scaled < height.source;
   goes_down_first_ = is_sliver != is_transposed;
   recent_ = Image(goes_down_first_ ? across.source : across_.size(), down_.taps + 1, layout, 2 * Image::kMaxPixels);
