@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <filesystem>
 #include <functional>
 #include <string>
 #include <utility>
@@ -12,6 +13,7 @@
 #include "cli/lists/item_list.h"
 #include "cli/outputs/job.h"
 #include "milrun/model.h"
+#include "tasks/image/photo.h"
 
 namespace milrun::cli {
 
@@ -21,6 +23,7 @@ struct BatchArguments {
   std::string output;
   std::string format;  ///< Of rows.
   int jobs = 0;        ///< 0 if the option is not given.
+  std::string draw;    ///< The folder for pictures, if any.
   bool overwrite = false;
   bool skip_existing = false;
 };
@@ -31,6 +34,13 @@ tasks::Option items_argument(BatchArguments& arguments, std::string_view name, s
 tasks::OptionList file_batch_options(BatchArguments& arguments);
 /// The same without the last, and with --format and --json. `has_coco` adds that format.
 tasks::OptionList row_batch_options(BatchArguments& arguments, bool has_coco = false);
+
+/// An input's path under a folder of outputs. It keeps its extension, so that a.wav and a.mp3 do not share an output.
+std::string mirrored_name(const std::string& path, const std::filesystem::path& root);
+/// Makes the folder, and throws unless it can be written to.
+void prepare_folder(const std::string& folder);
+/// The job, with this one file as its source.
+Job job_on_file(Job job, const std::string& path);
 
 struct FileItem {
   std::string path;            ///< "-" is standard input.
@@ -78,6 +88,11 @@ struct RowResult {
   std::vector<std::vector<Field>> lines;
 };
 
+struct PhotoResult {
+  RowResult row;
+  std::function<tasks::Image(const tasks::Image& photo)> draw;
+};
+
 /// Rows in, and one row out for each: in -o FILE, or else on stdout.
 class RowBatch {
  public:
@@ -101,9 +116,12 @@ class RowBatch {
   void run(const Job& job, const std::function<RowResult(const std::vector<std::string>& values)>& work) const;
   /// The same, for work that reads an item's other cells too.
   void run(const Job& job, const std::function<RowResult(const Item&)>& work) const;
+  /// The same for photos, whose pictures it saves if --draw asks for them.
+  void run_on_photos(const Job& job, const std::function<PhotoResult(const Item&, const tasks::Photo&)>& work) const;
 
  private:
   using Work = std::function<RowResult(const Item&)>;
+  using Test = std::function<bool(const Item&)>;
 
   RowBatch() = default;
 
@@ -111,7 +129,10 @@ class RowBatch {
   std::string key_of(const Item& item) const;
   Origin source() const;
   void print(const Work& work) const;
-  void write_file(Job job, const Work& work) const;
+  /// `lacks_picture` has the work done again for an item whose row is finished.
+  void run(const Job& job, const Work& work, const Test& lacks_picture) const;
+  void write_file(Job job, const Work& work, const Test& lacks_picture) const;
+  void draw_missing(const Work& work, const Test& lacks_picture) const;
 
   BatchArguments arguments_;
   ItemList list_;

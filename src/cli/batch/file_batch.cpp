@@ -19,11 +19,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// The input's path under -o DIR. It keeps its extension, so that a.wav and a.mp3 do not share an output.
-std::string mirrored_name(const std::string& path, const fs::path& root) {
-  return path == "-" ? "stdin" : absolute_path(path).lexically_relative(root).string();
-}
-
 /// Leaves out the files that are named a second time.
 void drop_repeats(ItemList& list) {
   std::unordered_set<std::string> seen;
@@ -68,6 +63,12 @@ std::string for_stdout(const FileItem& item, const std::vector<std::string>& for
   return text;
 }
 
+}  // namespace
+
+std::string mirrored_name(const std::string& path, const fs::path& root) {
+  return path == "-" ? "stdin" : absolute_path(path).lexically_relative(root).string();
+}
+
 void prepare_folder(const std::string& folder) {
   std::error_code error;
   fs::create_directories(folder, error);
@@ -75,7 +76,15 @@ void prepare_folder(const std::string& folder) {
   if (error) fail_environment("cannot write to the folder {}: {}", folder, error.message());
 }
 
-}  // namespace
+Job job_on_file(Job job, const std::string& path) {
+  // What a pipe holds is new each time, so it has neither a name nor a version.
+  if (path != "-") job.source.version = file_version(path);
+  if (!job.source.version.empty()) {
+    job.source.name = absolute_path(path);
+    job.source.files = {file_identity(path)};
+  }
+  return job;
+}
 
 FileBatch::FileBatch(BatchArguments arguments, const std::vector<std::string>& extensions,
                      std::vector<std::string> formats)
@@ -94,14 +103,7 @@ void FileBatch::run(Job batch_job, const std::function<std::vector<std::string>(
   const auto work_on = [&](const Item& listed, const std::function<void(double)>& progress) -> std::string {
     const FileItem item{listed.values[0], prints && list_.size > 1, progress};
     if (prints) return for_stdout(item, formats_, work(item));
-    Job job = batch_job;
-    // What a pipe holds is new each time, so it has neither a name nor a version.
-    if (item.path != "-") job.source.version = file_version(item.path);
-    if (!job.source.version.empty()) {
-      job.source.name = absolute_path(item.path);
-      job.source.files = {file_identity(item.path)};
-    }
-    const JobOutputs outputs(std::move(job), arguments_.overwrite, true);
+    const JobOutputs outputs(job_on_file(batch_job, item.path), arguments_.overwrite, true);
     const fs::path stem = fs::path(arguments_.output) / mirrored_name(item.path, list_.root);
     std::vector<fs::path> paths(formats_.size(), stem);
     for (size_t i = 0; i < paths.size(); ++i) paths[i] += "." + formats_[i];

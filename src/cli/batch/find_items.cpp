@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "cli/batch/drawings.h"
 #include "cli/lists/item_list.h"
 #include "cli/lists/text_file.h"
 #include "cli/outputs/job.h"
@@ -41,6 +42,15 @@ ItemList list_of_files(std::vector<Found> files) {
     const auto& [path, problem] = files[index];
     return Item{shown_name(path), {path}, {{path}}, problem};
   });
+}
+
+/// An earlier run may have drawn among the photos. A folder that holds nothing else was named for the pictures' sake.
+std::vector<Found> without_drawings(std::vector<Found> files) {
+  const auto is_drawn = [](const Found& file) { return is_drawing(file.path); };
+  if (std::ranges::all_of(files, is_drawn)) return files;
+  if (const size_t count = std::erase_if(files, is_drawn); count > 0)
+    print_note(fmt::format("left out the pictures that --draw made, {} in all", count));
+  return files;
 }
 
 ItemList read_text_folder(const ListOptions& options) {
@@ -143,7 +153,7 @@ ItemList find_files(const std::vector<std::string>& arguments, const ListOptions
   for (const std::string& path : arguments.empty() ? std::vector{options.path} : arguments) {
     if (path.empty()) fail_input("one of the paths is empty");
     if (path != "-" && is_folder(path)) {
-      std::ranges::move(files_in(path, extensions), std::back_inserter(files));
+      std::ranges::move(without_drawings(files_in(path, extensions)), std::back_inserter(files));
       widen_root(root, absolute_path(path));
       continue;
     }

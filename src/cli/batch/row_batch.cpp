@@ -5,6 +5,7 @@
 #include <random>
 
 #include "cli/batch/batch.h"
+#include "cli/batch/drawings.h"
 #include "cli/batch/row_file.h"
 #include "cli/batch/row_format.h"
 #include "cli/batch/runner.h"
@@ -43,6 +44,9 @@ RowBatch::RowBatch(BatchArguments arguments, const std::vector<std::string>& col
 
 RowBatch RowBatch::of_files(BatchArguments arguments, const std::vector<std::string>& extensions) {
   RowBatch batch;
+  // A pattern such as *.jpg finds the pictures of an earlier run too.
+  std::erase_if(arguments.items,
+                [&](const std::string& path) { return is_inside(path, arguments.draw) && is_drawing(path); });
   batch.list_ = find_files(arguments.items, arguments.list, extensions);
   batch.arguments_ = std::move(arguments);
   batch.items_are_files_ = true;
@@ -93,12 +97,29 @@ void RowBatch::run(const Job& job, const std::function<RowResult(const std::vect
 }
 
 void RowBatch::run(const Job& job, const Work& work) const {
+  run(job, work, [](const Item&) { return false; });
+}
+
+void RowBatch::run_on_photos(const Job& job,
+                             const std::function<PhotoResult(const Item&, const tasks::Photo&)>& work) const {
+  const Drawings drawings(arguments_, list_, job);
+  const auto work_and_draw = [&](const Item& item) {
+    const std::optional<Drawings::Picture> picture = drawings.missing(item.values[0]);
+    const tasks::Photo photo = tasks::Photo::from_file(item.values[0]);
+    PhotoResult result = work(item, photo);
+    if (picture) drawings.save(*picture, result.draw(photo.pixels()));
+    return std::move(result.row);
+  };
+  run(job, work_and_draw, [&](const Item& item) { return drawings.missing(item.values[0]).has_value(); });
+}
+
+void RowBatch::run(const Job& job, const Work& work, const Test& lacks_picture) const {
   if (arguments_.format == "text" && !list_.first_gap.empty()) {
     print_message("note", fmt::format("{} follows a blank row, which gets no line here; --format csv shows each result "
                                       "beside its item",
                                       list_.first_gap));
   }
-  arguments_.output.empty() ? print(work) : write_file(job, work);
+  arguments_.output.empty() ? print(work) : write_file(job, work, lacks_picture);
 }
 
 std::string RowBatch::key_of(const Item& item) const {
@@ -131,10 +152,26 @@ Origin RowBatch::source() const {
           version.finish(), std::move(files)};
 }
 
-void RowBatch::write_file(Job job, const Work& work) const {
+void RowBatch::draw_missing(const Work& work, const Test& lacks_picture) const {
+  std::atomic<size_t> skipped = 0;
+  const auto work_on = [&](const Item& item, const auto&) {
+    if (lacks_picture(item)) {
+      work(item);
+    } else {
+      ++skipped;
+    }
+    return std::string();
+  };
+  const Failures failures = run_items(list_, arguments_.jobs, {work_on, [](const Item&, const Outcome&) {}});
+  note_skipped(skipped, list_.size);
+  report_failures(failures, list_.size);
+}
+
+void RowBatch::write_file(Job job, const Work& work, const Test& lacks_picture) const {
   job.source = source();
   RowFile file(arguments_, std::move(job), digest_of(list_.columns));
-  if (file.is_finished()) return note_skipped(list_.size, list_.size);
+  if (file.is_finished())
+    return arguments_.draw.empty() ? note_skipped(list_.size, list_.size) : draw_missing(work, lacks_picture);
 
   const RowFormat format(arguments_.format, list_.columns);
   // The key is taken before the work, since a recording may change meanwhile.
@@ -148,7 +185,11 @@ void RowBatch::write_file(Job job, const Work& work) const {
   RowWriter writer(list_, format, [&](const std::string& piece) { file.add_unfinished(piece); });
   const auto work_on = [&](const Item& item, const auto&) {
     if (std::optional<std::string> earlier = file.earlier_piece(item.key)) {
-      ++skipped;
+      if (lacks_picture(item)) {
+        work(item);
+      } else {
+        ++skipped;
+      }
       return *std::move(earlier);
     }
     const RowResult result = work(item);
