@@ -26,6 +26,7 @@ _FOR_PYTHON = {
     "'milrun embed' for photos": "milrun.ImageEmbedder",
     "'milrun classify' for labels": "milrun.ImageClassifier",
     "'milrun embed' for vectors": "milrun.ImageEmbedder",
+    "add --map depth or --map matte": "pass map='depth' or map='matte'",
     "with --only": "with only=",
     "'milrun detect'": "milrun.Detector",
     "'milrun run'": "milrun.Model",

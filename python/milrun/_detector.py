@@ -1,17 +1,18 @@
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, overload
+from typing import Any, Literal, NamedTuple, overload
 
 import numpy as np
 from numpy.typing import NDArray
 
 from . import _native
 from ._arguments import Precision, Scaling
-from ._display import Summarized, Summary, counted, section
+from ._display import Summary, counted, section
 from ._locate import ModelLike
 from ._photos import Interpolation, Photo, is_one_photo, map_photos, to_photo
+from ._pictures import Drawable, PhotoReference, refer_to
 from ._task import Task
 
 
@@ -43,16 +44,21 @@ class Detection:
         return self._native.mask(self._index)
 
 
-class Detections(Summarized, Sequence[Detection]):
-    """The objects in one photo, the best first."""
+class Detections(Drawable, Sequence[Detection]):
+    """The objects in one photo, the best first; or its classes, the largest first; or its depth."""
 
-    def __init__(self, native: _native.Detections) -> None:
-        self._native = native
+    def __init__(self, native: _native.Detections, photo: PhotoReference) -> None:
+        super().__init__(native, photo)
         self.width, self.height = native.size()
         self._found = [
             Detection(label, class_index, score, Box(*box), corners, keypoints, native, index)
             for index, (label, class_index, score, box, corners, keypoints) in enumerate(native.found())
         ]
+
+    @property
+    def depth(self) -> NDArray[np.float32] | None:
+        """A depth model's value for each pixel of the photo. It is made anew each time that it is read."""
+        return self._native.depth()
 
     def __len__(self) -> int:
         return len(self._found)
@@ -68,14 +74,17 @@ class Detections(Summarized, Sequence[Detection]):
         def show(found: Detection) -> tuple[str, str]:
             return found.label, f"{found.score:.2f} {[round(edge) for edge in found.box]}"
 
-        title = f"Detections: {counted(len(self), 'object')} in {self.width} x {self.height} pixels"
+        depth = self._native.depth_range()
+        contents = f"depth from {depth[0]:.4g} to {depth[1]:.4g}" if depth else counted(len(self), "object")
+        title = f"Detections: {contents} in {self.width} x {self.height} pixels"
         return title, section("objects", self, show)
 
 
 class Detector(Task):
     """Finds the objects in photos, as `milrun detect` does. Any number of threads may call it at once.
 
-    `classes` replaces the names in the model or its config.json. The other options are as for `ImageClassifier`.
+    `classes` replaces the names in the model or its config.json. `map` says what an output with a value for each pixel
+    holds, if the model does not. The other options are as for `ImageClassifier`.
     """
 
     def __init__(
@@ -83,6 +92,7 @@ class Detector(Task):
         model: ModelLike,
         *,
         classes: Iterable[str] | None = None,
+        map: Literal["classes", "matte", "depth"] | None = None,
         scaling: Scaling | None = None,
         crop_fraction: float | None = None,
         interpolation: Interpolation | None = None,
@@ -140,9 +150,19 @@ class Detector(Task):
             only = list(only)  # Each photo reads it again.
         options = locals().copy()
 
-        def detect_one(one: _native.Photo) -> Detections:
-            return Detections(self._native.detect(one, options))
+        def detect_one(one: _native.Photo) -> _native.Detections:
+            return self._native.detect(one, options)
 
         if is_one_photo(photo):
-            return detect_one(to_photo(photo))
-        return list(map_photos(detect_one, photo, self._native.threads()))
+            # Kept until the next call, so that a notebook can show the result for an image that has no name.
+            self._latest_photo = photo
+            return Detections(detect_one(to_photo(photo)), refer_to(photo))
+        references = []
+
+        def each_photo() -> Iterator[Photo]:
+            for one in photo:
+                references.append(refer_to(one))
+                yield one
+
+        results = list(map_photos(detect_one, each_photo(), self._native.threads()))
+        return [Detections(*pair) for pair in zip(results, references, strict=True)]

@@ -1,8 +1,13 @@
 // The detector, and what it finds.
 #include <nanobind/stl/string.h>
 
+#include "core/staged_files.h"
 #include "task_options.h"
+#include "tasks/image/encoder.h"
+#include "tasks/image/scale.h"
 #include "tasks/kinds.h"
+#include "tasks/vision/depth.h"
+#include "tasks/vision/draw.h"
 #include "tasks/vision/mask.h"
 
 namespace milrun::python {
@@ -39,6 +44,46 @@ nb::object mask_array(const Detections& self, std::size_t index) {
   return to_array(pixels);
 }
 
+nb::object depth_array(const Detections& self) {
+  if (!self.depth) return nb::none();
+  return to_array(without_gil([&] {
+    return Tensor({self.photo.height, self.photo.width}, tasks::scale_depth(*self.depth, self.photo).values);
+  }));
+}
+
+nb::object depth_limits(const Detections& self) {
+  if (!self.depth) return nb::none();
+  const auto [least, greatest] = tasks::depth_range(*self.depth);
+  return nb::make_tuple(least, greatest);
+}
+
+nb::object picture_array(const Detections& self, const tasks::Photo& photo) {
+  return to_array(without_gil([&] {
+    Tensor pixels(DType::kUint8, {self.photo.height, self.photo.width, tasks::Image::kAlpha});
+    tasks::copy_rgb(tasks::draw_detections(photo.pixels(), self), static_cast<std::uint8_t*>(pixels.data()));
+    return pixels;
+  }));
+}
+
+void save_picture(const Detections& self, const tasks::Photo& photo, const nb::bytes& path, bool is_png) {
+  without_gil([&, name = to_path(path)] {
+    const tasks::Image picture = tasks::draw_detections(photo.pixels(), self);
+    StagedFiles files;
+    files.add(name, [&](StagedFiles::Sink write) {
+      write(is_png ? tasks::encode_png(picture) : tasks::encode_jpeg(picture));
+    });
+    files.commit();
+  });
+}
+
+nb::bytes picture_jpeg(const Detections& self, const tasks::Photo& photo, std::int64_t width, std::int64_t height) {
+  const std::string file = without_gil([&] {
+    return tasks::encode_jpeg(
+        tasks::resize(tasks::draw_detections(photo.pixels(), self), {width, height}, tasks::Scaling::kStretch));
+  });
+  return nb::bytes(file.data(), file.size());
+}
+
 Detections detect_in_photo(const tasks::DetectTask& self, const tasks::Photo& photo, const nb::dict& arguments) {
   const tasks::DetectTask task = with_call_options(self, arguments);
   return interruptibly(
@@ -51,7 +96,12 @@ void define_detector(nb::module_& module) {
   nb::class_<Detections>(module, "Detections")
       .def("size", [](const Detections& self) { return nb::make_tuple(self.photo.width, self.photo.height); })
       .def("found", list_found)
-      .def("mask", mask_array);
+      .def("mask", mask_array)
+      .def("depth", depth_array)
+      .def("depth_range", depth_limits)
+      .def("draw", picture_array)
+      .def("save", save_picture)
+      .def("jpeg", picture_jpeg);
   define_task<tasks::DetectTask>(module, "Detector")
       .def("threads", [](const tasks::DetectTask& self) { return self.pipeline->model().threads(); })
       .def("classes", [](const tasks::DetectTask& self) { return to_texts(self.pipeline->classes()); })

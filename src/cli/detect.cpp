@@ -4,11 +4,14 @@
 #include <memory>
 
 #include "cli/batch/batch.h"
+#include "cli/batch/drawings.h"
 #include "cli/commands.h"
 #include "cli/detect_coco.h"
 #include "cli/outputs/print.h"
 #include "tasks/kinds.h"
+#include "tasks/vision/depth.h"
 #include "tasks/vision/detection_json.h"
+#include "tasks/vision/draw.h"
 #include "tasks/vision/mask.h"
 
 namespace milrun::cli {
@@ -75,6 +78,15 @@ RowResult detections_row(const std::string& format, const std::string& path, con
   return row;
 }
 
+RowResult depth_row(const std::string& format, const std::string& path, const tasks::Detections& detections) {
+  const auto [least, greatest] = tasks::depth_range(*detections.depth);
+  RowResult row{fmt::format("{}\tdepth from {:.4g} to {:.4g}", path, least, greatest),
+                {{"width", detections.photo.width}, {"height", detections.photo.height}}};
+  if (format == "jsonl") row.fields.push_back({"detections", Written{"[]"}});
+  row.fields.insert(row.fields.end(), {{"depth_min", least}, {"depth_max", greatest}});
+  return row;
+}
+
 void detect_objects(DetectArguments& arguments, const Job& job) {
   std::string& format = arguments.batch.format;
   if (format.empty() && !arguments.annotations.empty()) format = "coco";
@@ -85,15 +97,20 @@ void detect_objects(DetectArguments& arguments, const Job& job) {
   task.open();
   const tasks::Detector& detector = *task.pipeline;
   detector.check(task.call);
-  if (detector.classes().empty())
+  if (detector.gives_depth() && format == "coco") fail_input("the model gives depth, for which COCO has no format");
+  if (detector.classes().empty() && !detector.gives_depth())
     print_message("note", "neither the model nor a config.json names the classes; --classes or --classes-file can");
   std::optional<CocoResults> coco;
   if (format == "coco") coco.emplace(batch.list(), arguments.annotations, detector.classes());
-  batch.run(job, [&](const Item& item) {
-    const tasks::Photo photo = tasks::Photo::from_file(item.values[0]);
-    const tasks::Detections detections = detector.detect(photo, task.call);
+  const auto row_of = [&](const Item& item, const tasks::Detections& detections) {
     if (coco) return RowResult{coco->elements(item, detections)};
+    if (detections.depth) return depth_row(batch.format(), item.values[0], detections);
     return detections_row(batch.format(), item.values[0], detections, detector.blank_detection());
+  };
+  batch.run_on_photos(job, [&](const Item& item, const tasks::Photo& photo) {
+    const tasks::Detections detections = detector.detect(photo, task.call);
+    return PhotoResult{row_of(item, detections),
+                       [detections](const tasks::Image& image) { return tasks::draw_detections(image, detections); }};
   });
 }
 
@@ -107,10 +124,11 @@ Command detect_command() {
                        task.call_options() +
                        OptionList{Option("annotations", &arguments->annotations, "FILE",
                                          "Write COCO's results, with the ids of the images and categories in this file",
-                                         {.syntax = Syntax::kPath})} +
+                                         {.syntax = Syntax::kPath}),
+                                  draw_option(arguments->batch, "its boxes, masks or depth")} +
                        opening_options(task) + row_batch_options(arguments->batch, /*has_coco=*/true);
   add_classes_file_option(options);
-  return {"detect", "Find the objects in photos, with their boxes, masks or key points", options,
+  return {"detect", "Find the objects in photos, with their boxes, masks or key points, or segments or depth", options,
           [arguments](const Job& job) { detect_objects(*arguments, job); }};
 }
 

@@ -2,8 +2,11 @@
 
 #include <fmt/ranges.h>
 
+#include <algorithm>
+
 #include "cli/commands.h"
 #include "cli/outputs/print.h"
+#include "tasks/vision/draw.h"
 
 namespace milrun::cli {
 namespace {
@@ -33,8 +36,13 @@ void classify_photos(tasks::ClassifyImageTask& task, const BatchArguments& argum
   const tasks::ImageClassifier& classifier = *task.pipeline;
   if (!classifier.classes_are_named())
     print_message("note", "neither the model nor a config.json names the classes; --classes or --classes-file can");
-  batch.run(job, [&](const Strings& paths) {
-    return classified_row(classifier.classify(tasks::Photo::from_file(paths[0])), task.top, batch.writes_table());
+  batch.run_on_photos(job, [&](const Item&, const tasks::Photo& photo) {
+    const tasks::Scores scores = classifier.classify(photo);
+    const auto best = std::ranges::max_element(scores, {}, &tasks::Scores::value_type::second);
+    return PhotoResult{classified_row(scores, task.top, batch.writes_table()),
+                       [index = best - scores.begin(), best = *best](const tasks::Image& image) {
+                         return tasks::draw_class(image, index, best.first, best.second);
+                       }};
   });
 }
 

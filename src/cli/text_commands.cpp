@@ -5,6 +5,7 @@
 #include <memory>
 
 #include "cli/batch/batch.h"
+#include "cli/batch/drawings.h"
 #include "cli/commands.h"
 #include "cli/outputs/print.h"
 #include "cli/photo_commands.h"
@@ -174,7 +175,7 @@ Command classify_command() {
   OptionList options =
       model_and_items(task, batch, "ITEM", "Texts (default: the lines of stdin), or photos and folders") +
       tasks::merged(text_classifier_options(*arguments), photo_task_options(photos, photos.photo)) +
-      row_batch_options(batch);
+      OptionList{draw_option(batch, "its best label")} + row_batch_options(batch);
   add_classes_file_option(options);
   return {"classify", "Classify photos, texts or pairs of texts", options,
           [arguments](const Job& job) { classify(*arguments, job); }};

@@ -247,7 +247,12 @@ void ClassifyImageTask::open() {
   pipeline = std::make_shared<ImageClassifier>(PhotoBundle{model, model_options, photo, loaded}, classes);
 }
 
-OptionList DetectTask::open_options() { return labelled_photo_options(classes, photo, model_options); }
+OptionList DetectTask::open_options() {
+  return OptionList{Option("map", &map, "KIND",
+                           "What an output for each pixel holds: classes, matte or depth (default: as the model says)",
+                           {.choices = {"classes", "matte", "depth"}, .serve_help = "As for detect"})} +
+         labelled_photo_options(classes, photo, model_options);
+}
 
 OptionList DetectTask::call_options() {
   const OptionRules fraction{.range = RealRange(0, 1), .in_requests = true};
@@ -264,7 +269,7 @@ OptionList DetectTask::call_options() {
 }
 
 void DetectTask::open() {
-  pipeline = std::make_shared<Detector>(PhotoBundle{model, model_options, photo, loaded}, classes);
+  pipeline = std::make_shared<Detector>(PhotoBundle{model, model_options, photo, loaded}, classes, map);
 }
 
 OptionList EmbedImageTask::open_options() {

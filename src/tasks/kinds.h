@@ -106,6 +106,7 @@ struct DetectTask : Task {
 
   PhotoOptions photo;
   Strings classes;
+  std::string map;
   DetectOptions call;
   std::shared_ptr<const Detector> pipeline;
 };

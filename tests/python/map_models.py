@@ -19,9 +19,15 @@ def save_map_model(ct, path, outputs, metadata=None, image=None, description="")
 
         def fixed(array, name):
             total = mb.add(x=zero, y=np.float32(array))
-            return mb.cast(x=total, dtype="int32", name=name) if array.dtype.kind == "i" else mb.identity(x=total, name=name)
+            return (
+                mb.cast(x=total, dtype="int32", name=name)
+                if array.dtype.kind == "i"
+                else mb.identity(x=total, name=name)
+            )
 
-        return [mb.identity(x=made(x), name=name) if callable(made) else fixed(made, name) for name, made in outputs.items()]
+        return [
+            mb.identity(x=made(x), name=name) if callable(made) else fixed(made, name) for name, made in outputs.items()
+        ]
 
     shape = (1, 3, FRAME, FRAME)
     built = mb.program([mb.TensorSpec(shape)], opset_version=ct.target.iOS17)(program)

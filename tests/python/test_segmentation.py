@@ -152,7 +152,10 @@ def test_outputs_that_make_no_sense(model, flag, values, options, message):
 
 
 def test_trained_deeplab_sees_the_cat(shared, corpus):
-    model, photo = shared / "older-models/nn-deeplab-lut8/DeepLabV3Int8LUT.mlmodel", corpus / "yolov8n-pipeline/cat.jpeg"
+    model, photo = (
+        shared / "older-models/nn-deeplab-lut8/DeepLabV3Int8LUT.mlmodel",
+        corpus / "yolov8n-pipeline/cat.jpeg",
+    )
     classes = class_map(detect_row(model, photo))
     assert classes.shape == Image.open(photo).size[::-1]
     pascal_cat = 8

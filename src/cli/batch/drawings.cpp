@@ -24,7 +24,6 @@ std::optional<std::pair<dev_t, ino_t>> inode_of(const fs::path& path) {
 
 tasks::Option draw_option(BatchArguments& arguments, std::string_view what) {
   const auto set_folder = [&arguments](const std::string& folder) {
-    if (folder == "-") fail_input("--draw takes a folder, and cannot write to standard output");
     arguments.draw = folder;
     start_noting_model_files();
   };
@@ -42,6 +41,7 @@ bool is_drawing(const fs::path& path) {
 Drawings::Drawings(const BatchArguments& arguments, const ItemList& photos, Job job)
     : folder_(arguments.draw), root_(photos.root), overwrite_(arguments.overwrite), job_(std::move(job)) {
   if (folder_.empty()) return;
+  if (folder_ == "-") fail_input("--draw takes a folder, and cannot write to standard output");
   job_.command += kDrawing;
   job_.model.version = finish_noting_model_files();
   prepare_folder(folder_);

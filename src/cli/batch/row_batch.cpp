@@ -36,6 +36,7 @@ bool is_inside(const fs::path& file, const fs::path& folder) {
 
 RowBatch::RowBatch(BatchArguments arguments, const std::vector<std::string>& columns, size_t required)
     : arguments_(std::move(arguments)), list_(find_texts(arguments_.items, arguments_.list, {columns, required})) {
+  if (!arguments_.draw.empty()) fail_input("--draw is for photos, and this model takes texts");
   if (lower_case(fs::path(arguments_.output).extension().string()) == ".txt" &&
       is_inside(arguments_.output, arguments_.list.path))
     fail_input("the output {} would be one of the texts in {}", arguments_.output, arguments_.list.path);

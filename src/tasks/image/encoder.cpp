@@ -86,11 +86,14 @@ std::string encode_png(const std::uint8_t* rgb, std::int64_t width, std::int64_t
   return file;
 }
 
+void copy_rgb(const Image& image, std::uint8_t* rgb) {
+  image.for_each_pixel([&](const std::uint8_t* pixel) { rgb = std::copy_n(pixel, Image::kAlpha, rgb); });
+}
+
 std::string encode_png(const Image& image) {
   check_allocation(image.count() * Image::kAlpha);
   std::vector<std::uint8_t> rgb(image.count() * Image::kAlpha);
-  std::uint8_t* to = rgb.data();
-  image.for_each_pixel([&](const std::uint8_t* pixel) { to = std::copy_n(pixel, Image::kAlpha, to); });
+  copy_rgb(image, rgb.data());
   return encode_png(rgb.data(), image.width(), image.height());
 }
 

@@ -86,6 +86,7 @@ bool declares_task(const ModelInfo& info, std::string_view ultralytics_task, std
 
 bool declares_depth(const ModelInfo& info) { return declares_task(info, "depth", "depthEstimation"); }
 bool declares_segments(const ModelInfo& info) { return declares_task(info, "semantic", "imageSegmenter"); }
+bool is_declared(const ModelInfo& info) { return declares_depth(info) || declares_segments(info); }
 
 /// Empty if the text speaks of neither, or of both.
 std::optional<DenseOutput::Kind> kind_in_words(std::string_view text) {
@@ -127,7 +128,12 @@ bool is_background(std::string_view label) {
 
 }  // namespace
 
-bool DenseOutput::is_declared(const ModelInfo& info) { return declares_depth(info) || declares_segments(info); }
+bool DenseOutput::is_certain(const ModelInfo& info, const FunctionInfo& function) {
+  if (is_declared(info)) return true;
+  if (function.outputs.size() != 1) return false;
+  const std::optional<MapLayout> layout = layout_of_map(function.outputs[0].shape, default_frame(function));
+  return layout && layout->size == default_frame(function);
+}
 
 bool DenseOutput::fits(const ModelInfo& info, const FunctionInfo& function) {
   return find_map(function, !is_declared(info)) != nullptr;

@@ -19,8 +19,8 @@ class DenseOutput {
 
   /// Whether the function has an output that could be one. Some detectors do too, so ask this after ruling them out.
   static bool fits(const ModelInfo& info, const FunctionInfo& function);
-  /// Whether the metadata says that it is such a model. Then it is no detector.
-  static bool is_declared(const ModelInfo& info);
+  /// Whether the metadata says that it is such a model, or its one output is a map as large as the input.
+  static bool is_certain(const ModelInfo& info, const FunctionInfo& function);
 
   /// `map` is the user's "classes", "matte" or "depth", or empty. `classes` may be empty too. This throws if the model
   /// has no such output.

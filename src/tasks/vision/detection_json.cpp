@@ -5,6 +5,7 @@
 #include <array>
 #include <cmath>
 
+#include "tasks/vision/depth.h"
 #include "tasks/vision/mask.h"
 
 namespace milrun::tasks {
@@ -52,6 +53,9 @@ void write_found(JsonWriter& json, const Detections& detections) {
 void write_detections(JsonWriter& json, const Detections& detections) {
   json.member("width", detections.photo.width).member("height", detections.photo.height);
   write_found(json.key("detections"), detections);
+  if (!detections.depth) return;
+  const auto [least, greatest] = depth_range(*detections.depth);
+  json.key("depth_min").raw(fmt::to_string(least)).key("depth_max").raw(fmt::to_string(greatest));
 }
 
 }  // namespace milrun::tasks

@@ -27,9 +27,10 @@ std::unique_ptr<DetectorHead> find_head(const HeadClues& clues) {
 }
 
 /// A YOLO wants a letterbox even if no metadata says what it is.
-PhotoBundle with_expected_framing(PhotoBundle bundle, std::size_t class_count) {
+PhotoBundle with_expected_framing(PhotoBundle bundle, std::size_t class_count, std::string_view map) {
   const ModelInfo info = inspect(only_model(ModelFolder(bundle.name)).fetch_without_weights());
-  if (!PhotoInput::fits(info.functions.at(0))) return bundle;
+  if (!PhotoInput::fits(info.functions.at(0)) || !map.empty() || DenseOutput::is_certain(info, info.functions[0]))
+    return bundle;
   try {
     bundle.photo.is_yolo = YoloLayout::of(clues_of(info, info.functions[0], class_count)).has_value();
   } catch (const Error&) {
@@ -111,15 +112,15 @@ bool Detector::fits(const ModelFolder& folder) {
   if (!PhotoModel::fits(folder)) return false;
   const ModelInfo info = inspect(only_model(folder).fetch_without_weights());
   try {
-    return find_head(clues_of(info, info.functions.at(0), 0)) != nullptr;
+    return DenseOutput::fits(info, info.functions.at(0)) || find_head(clues_of(info, info.functions[0], 0)) != nullptr;
   } catch (const Error&) {
     // It is a detector, but needs its class names or a call to be understood. Opening it tells.
     return true;
   }
 }
 
-Detector::Detector(const PhotoBundle& bundle, std::vector<std::string> classes)
-    : model_(with_expected_framing(bundle, classes.size()), Scaling::kStretch),
+Detector::Detector(const PhotoBundle& bundle, std::vector<std::string> classes, std::string_view map)
+    : model_(with_expected_framing(bundle, classes.size(), map), Scaling::kStretch),
       classes_(std::move(classes)),
       score_input_(find_threshold(model().function(), {"conf", "score"})),
       iou_input_(find_threshold(model().function(), {"iou", "overlap"})) {
@@ -135,13 +136,22 @@ Detector::Detector(const PhotoBundle& bundle, std::vector<std::string> classes)
     if (classes_.empty()) classes_ = std::move(own_classes);
     HeadClues clues = clues_of(model().info(), model().function(), classes_.size());
     measure_flexible_outputs(model(), clues);
-    head_ = find_head(clues);
+    FunctionInfo measured = model().function();
+    measured.outputs = clues.outputs;
+    if (map.empty() && !DenseOutput::is_certain(model().info(), measured)) head_ = find_head(clues);
+    if (!head_ && (!map.empty() || DenseOutput::fits(model().info(), measured))) {
+      classes_ = dense_.emplace(model().info(), measured, map, classes_).classes();
+      return;
+    }
     if (!head_) fail_as_no_detector(model().function());
     check_count(head_->class_count);
   });
 }
 
-const Detection& Detector::blank_detection() const { return head_->blank; }
+const Detection& Detector::blank_detection() const {
+  static const Detection kSegment{.mask = Mask()};
+  return head_ ? head_->blank : kSegment;
+}
 
 std::string Detector::label_of(std::int64_t class_index) const {
   return class_index < std::ssize(classes_) ? classes_[class_index] : fmt::format("LABEL_{}", class_index);
@@ -172,10 +182,22 @@ TensorMap Detector::threshold_inputs(const DetectOptions& options) const {
   return inputs;
 }
 
+Detections Detector::read_map(const PhotoCall& call, const DetectOptions& options) const {
+  Detections detections = at_place(model_.name(), [&] { return dense_->read(call); });
+  std::vector<Detection>& found = detections.found;
+  std::erase_if(found, [&](const Detection& segment) {
+    return segment.score < options.min_score.value_or(0) ||
+           (!options.only.empty() && std::ranges::count(options.only, segment.label) == 0);
+  });
+  found.resize(std::min<std::size_t>(found.size(), options.max_detections.value_or(INT32_MAX)));
+  return detections;
+}
+
 Detections Detector::detect(const Photo& photo, const DetectOptions& options,
                             const std::function<bool()>& cancelled) const {
   check(options);
   const PhotoCall call = model_.run(photo, threshold_inputs(options), cancelled);
+  if (dense_) return read_map(call, options);
 
   Suppression rules = head_->suppression;
   rules.class_agnostic = options.class_agnostic;

@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "tasks/vision/dense.h"
 #include "tasks/vision/detection.h"
 #include "tasks/vision/photo_model.h"
 
@@ -33,12 +34,13 @@ class Detector {
   /// Whether the folder's one model takes a photo, and gives boxes, segments or depth. This fetches no weights.
   static bool fits(const ModelFolder& folder);
 
-  /// `classes` replaces the names in the model or its files.
-  explicit Detector(const PhotoBundle& bundle, std::vector<std::string> classes = {});
+  /// `classes` replaces the names in the model or its files. `map` is as for DenseOutput.
+  explicit Detector(const PhotoBundle& bundle, std::vector<std::string> classes = {}, std::string_view map = {});
 
   const Model& model() const { return model_.model(); }
   /// Empty if nothing names them. The labels are then "LABEL_0" and so on.
   const std::vector<std::string>& classes() const { return classes_; }
+  bool gives_depth() const { return dense_ && dense_->is_depth(); }
   /// It has as many corners and key points as each detection of this model, and a mask if they do.
   const Detection& blank_detection() const;
 
@@ -50,11 +52,14 @@ class Detector {
 
  private:
   std::string label_of(std::int64_t class_index) const;
+  Detections read_map(const PhotoCall& call, const DetectOptions& options) const;
   TensorMap threshold_inputs(const DetectOptions& options) const;
 
   PhotoModel model_;
   std::vector<std::string> classes_;
+  // One of these two reads the outputs.
   std::shared_ptr<const DetectorHead> head_;
+  std::optional<DenseOutput> dense_;
   // The inputs of a model that suppresses boxes itself. Each may be null.
   const Feature* score_input_ = nullptr;
   const Feature* iou_input_ = nullptr;
