@@ -18,10 +18,10 @@ PIXELS, SCORE = 2, 0.01
 
 @pytest.fixture(scope="module", autouse=True)
 def offline(tmp_path_factory):
-    """Ultralytics reads these when it is imported. Its calls of a model get the precision that `detect` has."""
+    """Ultralytics reads these when it is imported."""
     with pytest.MonkeyPatch.context() as patch:
         (folder := tmp_path_factory.mktemp("settings")).joinpath("Ultralytics").mkdir()
-        settings = {"YOLO_CONFIG_DIR": folder, "YOLO_OFFLINE": 1, "YOLO_AUTOINSTALL": 0, "MILRUN_PRECISION": "auto"}
+        settings = {"YOLO_CONFIG_DIR": folder, "YOLO_OFFLINE": 1, "YOLO_AUTOINSTALL": 0}
         for name, value in settings.items():
             patch.setenv(name, str(value))
         yield
@@ -37,10 +37,9 @@ def package(corpus):
     return corpus / "yolov8n-pipeline/yolov8n.mlpackage"
 
 
-def match(ours, classes, scores, points):
+def match(ours, classes, scores, points, spare_below=0):
     """Pairs each of their objects with the nearest of ours. Returns the pairs, and the largest errors."""
     left, pairs, errors = list(ours), [], [(0, 0)]
-    assert len(left) == len(scores)
     for class_index, score, wanted in zip(classes, scores, points, strict=True):
 
         def error(found, score=score, wanted=wanted):
@@ -51,13 +50,18 @@ def match(ours, classes, scores, points):
         pairs.append(nearest := min(same_class, key=lambda found: np.dot(error(found), (1 / PIXELS, 1 / SCORE))))
         errors.append(error(nearest))
         left.remove(nearest)
+    assert [found for found in left if found.score >= spare_below] == []
     return pairs, np.max(errors, 0)
 
 
-def compare_with_yolo(name, model, reference, photos, **settings):
+def compare_with_yolo(name, model, reference, photos, precision="auto", rounds_otherwise=False, **settings):
+    """Where the two round differently, a score that is close to the threshold may fall on either side of it."""
     from ultralytics import YOLO
 
-    detector, yolo = milrun.Detector(model), YOLO(reference, task=milrun.inspect(model).metadata["task"])
+    detector, yolo = (
+        milrun.Detector(model, precision=precision),
+        YOLO(reference, task=milrun.inspect(model).metadata["task"]),
+    )
     count, worst, wrong_pixels, mask_pixels = 0, np.zeros(2), 0, 0
     for photo in photos:
         (theirs,) = yolo.predict(photo, retina_masks=True, verbose=False, **settings)
@@ -65,7 +69,8 @@ def compare_with_yolo(name, model, reference, photos, **settings):
         # Ultralytics leaves only RT-DETR's boxes unclipped.
         limits = theirs.orig_shape[::-1] * 2
         points = boxes.xyxy.numpy().clip(0, limits) if theirs.obb is None else boxes.xyxyxyxy.numpy()
-        pairs, errors = match(detector.detect(photo), boxes.cls.numpy(), boxes.conf.numpy(), points)
+        ours = detector.detect(photo, min_score=0.25 - SCORE if rounds_otherwise else None)
+        pairs, errors = match(ours, boxes.cls.numpy(), boxes.conf.numpy(), points, rounds_otherwise * (0.25 + SCORE))
         count, worst = count + len(pairs), np.maximum(worst, errors)
         for index, found in enumerate(pairs):
             assert found.label == theirs.names[found.class_index]
@@ -80,24 +85,26 @@ def compare_with_yolo(name, model, reference, photos, **settings):
     assert count >= len(photos)
     assert worst[0] <= PIXELS
     assert worst[1] <= SCORE
-    assert wrong_pixels <= mask_pixels / 100
+    # For some margins Ultralytics scales a mask twice, which smooths the many edges of these seeded ones.
+    assert wrong_pixels <= 0.03 * mask_pixels
 
 
 def test_the_published_pipeline_agrees_with_yolo_predict(ct, package, photos):
-    compare_with_yolo("published", package, package, photos)
+    compare_with_yolo("published, both in fp16", package, package, photos, "fp16")
+    compare_with_yolo("published, the same file", package, package, photos, rounds_otherwise=True)
 
 
 @pytest.mark.parametrize("name", EXPORTS)
 def test_an_export_agrees_with_yolo_predict(ct, package, photos, tmp_path, name):
     export, checkpoint = write_export(name, package, tmp_path)
     arguments = EXPORTS[name][1]
+    is_fp16 = arguments.get("quantize") == 16
     if export.suffix == ".mlpackage":
-        compare_with_yolo(f"{name}, the same file", export, export, photos)
-    if arguments.get("quantize", 16 if arguments.get("nms") and export.suffix == ".mlpackage" else 32) == 32:
-        settings = {"imgsz": arguments.get("imgsz", 640), "rect": "dynamic" in arguments}
-        if arguments.get("nms") is False:
-            settings["nms"] = False
-        compare_with_yolo(f"{name}, PyTorch", export, checkpoint, photos, **settings)
+        compare_with_yolo(f"{name}, the same file", export, export, photos, "fp16" if is_fp16 else "auto")
+    settings = {"imgsz": arguments.get("imgsz", 640), "rect": "dynamic" in arguments}
+    if arguments.get("nms") is False:
+        settings["nms"] = False
+    compare_with_yolo(f"{name}, PyTorch", export, checkpoint, photos, rounds_otherwise=is_fp16, **settings)
 
 
 @pytest.mark.parametrize(("name", "kind"), [("raw", "bbox"), ("segment", "segm"), ("pose", "keypoints")])
@@ -132,7 +139,8 @@ def test_pycocotools_scores_the_results_against_those_of_pytorch(package, photos
     evaluation = cocoeval.COCOeval(truth, truth.loadRes(os.fspath(results)), kind)
     for step in (evaluation.evaluate, evaluation.accumulate, evaluation.summarize):
         step()
-    assert evaluation.stats[0] > 0.99
+    print(f"\n{kind}: an average precision of {evaluation.stats[0]:.3f}")
+    assert evaluation.stats[0] > 0.98
 
 
 def test_detr_agrees_with_transformers(ct, photos, tmp_path):

@@ -18,9 +18,9 @@ EXPORTS = {
     "end-to-end": ("end-to-end", {"nms": False}),
     "segment": ("segment", {}),
     "segment-network": ("segment", {"format": "mlmodel", "imgsz": 320}),
-    "segment-nms": ("segment", {"nms": True}),
+    "segment-nms": ("segment", {"nms": True, "quantize": 16}),
     "pose": ("pose", {}),
-    "pose-nms": ("pose", {"nms": True}),
+    "pose-nms": ("pose", {"nms": True, "quantize": 16}),
     "obb": ("obb", {}),
     "obb-end-to-end": ("obb-end-to-end", {"nms": False}),
     "rt-detr": ("rt-detr", {"imgsz": 320}),
@@ -74,7 +74,7 @@ def write_checkpoint(kind, package, folder):
         elif norm:
             norm.train().momentum = 1
     if task == "rt-detr":
-        network.model[-1].dec_score_head[-1].bias.data.fill_(-3.5)
+        network.model[-1].dec_score_head[-1].bias.data.fill_(-2.8)
     photo = np.float32(Image.open(ASSETS / "bus.jpg").resize((320, 320))) / 255
     with torch.no_grad():
         network(torch.tensor(photo).permute(2, 0, 1)[None])
