@@ -146,6 +146,8 @@ struct TaskKind {
   std::unique_ptr<Task> (*make)();
   /// Tells a model that may be of this kind without its weights. It is null if the user has to say what a model is for.
   bool (*fits)(const ModelFolder& folder) = nullptr;
+  /// Whether `fits` also takes many models of other kinds, so that only `open` can tell.
+  bool fits_loosely = false;
   /// Whether `fits` takes a folder of several models. Otherwise it takes one model.
   bool is_bundle = false;
   /// What the server's route for this kind returns, such as "embeddings". It is empty if there is no route.

@@ -144,7 +144,7 @@ def test_a_ray_stage_takes_and_gives_what_arrow_can_hold(tmp_path):
     from milrun.ray import _Predict
 
     def stage(spec):
-        return _Predict({"path": models.save(spec, tmp_path)}, {}, False)
+        return _Predict({"path": models.save(spec, tmp_path)}, {}, None)
 
     assert stage(models.reviews())({"counts": {"good": 1, "bad": None}})["odds"]["pos"] == pytest.approx(logistic(1))
     assert math.isnan(stage(models.prices())({"size": None, "rooms": 1})["price"])

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+import feature_models
 import milrun
 from support import MILRUN, run, run_python
 from text_models import write_encoder
@@ -217,6 +218,13 @@ def test_a_folder_stands_for_its_one_model(linear, tmp_path):
     for function in (milrun.Model, milrun.inspect):
         with pytest.raises(milrun.InputError, match=choices):
             function(folder)
+
+
+def test_predict_takes_a_folder(tmp_path):
+    feature_models.save(feature_models.prices(), tmp_path)
+    (tmp_path / "rows.csv").write_text("size,rooms\n7,2\n")
+    run(MILRUN, "predict", tmp_path, tmp_path / "rows.csv", "-o", tmp_path / "out.csv")
+    assert float((tmp_path / "out.csv").read_text().split(",")[-1]) == 35
 
 
 class Page(HTMLParser):

@@ -179,10 +179,20 @@ def test_an_image_may_be_a_tensor_without_its_batch_axis(ct, tmp_path):
     mb = ct.converters.mil.Builder
     program = mb.program([mb.TensorSpec((1, 3, 5, 4))])(lambda x: mb.reduce_mean(x=x, axes=[2, 3], name="y"))
     ct.convert(program, inputs=[ct.ImageType("x", (1, 3, 5, 4))]).save(tmp_path / "m.mlpackage")
-    stage = _Predict({"path": tmp_path / "m.mlpackage"}, {}, False)
+    stage = _Predict({"path": tmp_path / "m.mlpackage"}, {}, None)
     pixels = np.full((5, 4, 3), [10, 20, 30], np.uint8)
     for value in (pixels, pixels.transpose(2, 0, 1)):
         assert stage({"x": value})["y"].tolist() == [[10, 20, 30]]
+
+
+def test_an_mlmodel_gets_paths_of_photos_with_a_scaling(cluster, ct, tmp_path):
+    mb = ct.converters.mil.Builder
+    program = mb.program([mb.TensorSpec((1, 3, 4, 4))])(lambda x: mb.reduce_mean(x=x, axes=[2, 3], name="y"))
+    model = ct.convert(program, inputs=[ct.ImageType("x", (1, 3, 4, 4))])
+    Image.new("RGB", (8, 4), (20, 40, 60)).save(tmp_path / "wide.png")
+    dataset = cluster.data.from_items([{"x": str(tmp_path / "wide.png")}])
+    (row,) = cluster.stages.predict(dataset, model, scaling="fit", workers=1).take_all()
+    assert row["y"].tolist() == [[10, 20, 30]]
 
 
 def test_faults_end_the_job_with_their_cause(cluster, bundle, tmp_path):

@@ -14,10 +14,21 @@ from PIL import Image
 
 import milrun
 from serving import Server, raw_post, read_answer, tensor
-from support import MILRUN, ROOT, run
+from support import MILRUN, ROOT, run, write_program
 from text_models import write_encoder
 
 TEXT = "A good film, café."
+ENDLESS_CLASSIFIER = """
+func main<ios18>(tensor<fp32, [1, 3, 1, 1]> x) {
+    tensor<fp32, [3]> start = squeeze(x = x);
+    tensor<fp32, [3]> logits = while_loop(loop_vars = (start))
+        (tensor<fp32, [3]> seen) {
+            tensor<fp32, []> least = reduce_min(x = seen);
+            tensor<bool, []> more = greater_equal(x = least, y = fp32(0));
+        } -> (more)
+        (tensor<fp32, [3]> last) { tensor<fp32, [3]> next = abs(x = last); } -> (next);
+} -> (logits);
+"""
 
 
 def save_photo_model(ct, path, function, metadata=(), **options):
@@ -253,6 +264,13 @@ def test_a_doubtful_request_gets_a_message(curl, route, options, message):
     error = curl(route, options)["error"]
     assert error["type"] == "invalid_request_error"
     assert re.search(message, error["message"]), error
+
+
+def test_a_call_that_does_not_end_is_stopped(folder, tmp_path):
+    write_program(tmp_path, ENDLESS_CLASSIFIER)
+    (tmp_path / "metadata.json").write_text('[{"inputSchema": [{"name": "x", "colorspace": "RGB"}]}]')
+    with Server(f"m={tmp_path}", "--timeout", "0.2") as server:
+        assert server.post("/v1/models/m/classify", (folder / "small.png").read_bytes())[0] == 408
 
 
 def test_the_guards_apply(folder):

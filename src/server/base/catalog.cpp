@@ -79,8 +79,9 @@ void open_tasks(Served& served, const tasks::ModelFolder& place, const Model& mo
     }
     fail_input("--{} does not apply to the model '{}'", option, source.name);
   }
-  served.task_failed = served.tasks.empty() && !failures.empty();
-  if (!served.task_failed) return;
+  const auto is_loose = [](const auto& failure) { return failure.first->fits_loosely; };
+  if (!served.tasks.empty() || !std::ranges::all_of(failures, is_loose)) std::erase_if(failures, is_loose);
+  served.task_failed = !failures.empty();
   std::set<std::string_view> reasons;
   for (const auto& [kind, error] : failures) {
     if (reasons.insert(error.what()).second)

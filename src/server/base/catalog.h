@@ -20,7 +20,7 @@ struct Served {
   std::vector<Model> functions;  ///< The default one first. Empty for a bundle of speech models.
   /// The model as each kind of task that it suits and that has a route. They share its weights.
   std::vector<std::shared_ptr<const tasks::Task>> tasks;
-  bool task_failed = false;  ///< The model looked like such a kind, but could not be opened as any.
+  bool task_failed = false;  ///< The model looked like such a kind, but could not be opened as one.
 
   /// Null if it is not open as that kind.
   template <class Kind>

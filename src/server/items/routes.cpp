@@ -120,10 +120,9 @@ Route find_route(std::span<const std::string> path, const Catalog& catalog) {
     offered.emplace_back(route.name);
   }
   if (!is_known) return {};
-  refuse(kBadRequest, "model '{}' cannot {}; {}", served.name, path[2],
-         !offered.empty()     ? "it can " + quoted_list(offered)
-         : served.task_failed ? "the server's log says why"
-                              : "it takes no photo, and no text with a tokenizer");
+  refuse(kBadRequest, "model '{}' cannot {}; {}{}", served.name, path[2],
+         offered.empty() ? "it is served only by the other routes" : "it can " + quoted_list(offered),
+         served.task_failed ? ", and the server's log says why" : "");
 }
 
 }  // namespace milrun::server::items
