@@ -52,9 +52,10 @@ def scores(detections):
         (table(FINAL, 300), {}),
         (table(FINAL, CELLS), {"end2end": True}),
         (table(FINAL, 7), {"args": {"batch": 1, "nms": True}}),
+        (raw(ROWS), {"args": {"batch": 1, "nms": True}}),
         ({"var_1": FRACTIONS[:, 4:], "var_2": FRACTIONS[:, :4]}, {}),
     ],
-    ids=["v8", "few-boxes", "transposed", "v5", "v10", "end-to-end", "embedded-nms", "before-the-stage"],
+    ids=["v8", "few-boxes", "transposed", "v5", "v10", "end-to-end", "embedded-nms", "ignored-nms", "before-the-stage"],
 )
 def test_the_forms_of_ultralytics(tmp_path, photo, outputs, metadata):
     detections = milrun.Detector(write_detector(tmp_path, outputs, "detect", **metadata)).detect(photo)
@@ -98,6 +99,7 @@ def test_names_settle_what_shapes_do_not(tmp_path, photo, rows):
     [
         (np.ones((1, 10)), None, {}, "no boxes; use milrun.ImageClassifier, or milrun.ImageEmbedder"),
         ({"a": np.ones((1, 2, 2, 255)), "b": np.ones((1, 4, 4, 255))}, None, {}, "the decoding of its boxes"),
+        ({"boxes": np.ones((1, 896, 16)), "scores": np.ones((1, 896, 1))}, None, {}, "the decoding of its boxes"),
         (raw([[10, 20, 3, 4, -7, 1]]), None, {}, "has -7 where a score from 0 to 1 is expected"),
         (raw([[2, 1, 0, 0, 1, 0]]), None, {}, "offsets within grid cells"),
         (table([[1, 2, 3, 4, 0.9, 0.5]], 300), None, {}, "has 0.5 where the number of a class is expected"),

@@ -5,9 +5,9 @@
 #include <algorithm>
 #include <cmath>
 
-#include "core/ascii.h"
 #include "core/error.h"
 #include "core/place.h"
+#include "tasks/text/token_inputs.h"
 #include "tasks/vision/detector_head.h"
 #include "tasks/vision/yolo_layout.h"
 
@@ -56,25 +56,23 @@ void measure_flexible_outputs(const Model& model, HeadClues& clues) {
   };
   if (function.classes && !function.classes->label_output.empty())
     fail_input("it is a classifier, and gives no boxes; use 'milrun classify' for labels");
+  const auto may_be_boxes = [](const Feature& output) { return mentions(output.name, {"box", "coord", "regressor"}); };
   std::vector<std::string> outputs;
   for (const Feature& output : function.outputs) outputs.push_back(fmt::format("'{}' {}", output.name, output.shape));
-  if (std::ranges::any_of(function.outputs, is_vector))
+  if (std::ranges::any_of(function.outputs, is_vector) && std::ranges::none_of(function.outputs, may_be_boxes))
     fail_input("it gives {}, and no boxes; use 'milrun classify' for labels, or 'milrun embed' for vectors",
                fmt::join(outputs, ", "));
   fail_input(
       "it gives {}, which milrun does not know as boxes. If it is a detector, export it with the decoding of its "
-      "boxes, or name its classes with --classes. Otherwise use 'milrun run'",
+      "boxes, or name its classes with --classes. Otherwise use 'milrun embed' for vectors, or 'milrun run'",
       fmt::join(outputs, ", "));
 }
 
 /// An input of one number whose name has one of the words. Null if there is none.
 const Feature* find_threshold(const FunctionInfo& function, std::initializer_list<std::string_view> words) {
   for (const Feature& input : function.inputs) {
-    const auto is_in_name = [&](std::string_view word) {
-      return lower_case(input.name).find(word) != std::string::npos;
-    };
     if (std::ranges::all_of(input.shape, [](std::int64_t length) { return length == 1; }) &&
-        std::ranges::any_of(words, is_in_name))
+        mentions(input.name, words))
       return &input;
   }
   return nullptr;

@@ -2,8 +2,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "core/ascii.h"
 #include "core/error.h"
+#include "tasks/text/token_inputs.h"
 #include "tasks/vision/detector_head.h"
 
 namespace milrun::tasks {
@@ -24,10 +24,6 @@ struct OutputPair {
   std::string boxes;
   std::int64_t columns = 0;  ///< Of the scores.
 };
-
-bool name_has(const std::string& name, std::string_view word) {
-  return lower_case(name).find(word) != std::string::npos;
-}
 
 /// The first two outputs that `accepts(scores, boxes)` takes, among those whose shapes suit.
 template <class Accepts>
@@ -108,7 +104,7 @@ std::unique_ptr<DetectorHead> find_confidence_head(const HeadClues& clues) {
   // With four classes, only the names or the order tell the two outputs apart.
   std::optional<OutputPair> pair = find_output_pair(clues, [&](const std::string& scores, const std::string& boxes) {
     return (clues.function.classes && clues.function.classes->scores_output == scores && has_stage) ||
-           (name_has(scores, "confidence") && name_has(boxes, "coordinates"));
+           (mentions(scores, {"confidence"}) && mentions(boxes, {"coordinates"}));
   });
   if (!pair && (has_stage || is_yolo)) pair = find_output_pair(clues, [](auto&&...) { return true; });
   if (!pair) return nullptr;
@@ -128,7 +124,7 @@ std::unique_ptr<DetectorHead> find_confidence_head(const HeadClues& clues) {
 std::unique_ptr<DetectorHead> find_detr_head(const HeadClues& clues) {
   const std::optional<OutputPair> pair =
       find_output_pair(clues, [](const std::string& scores, const std::string& boxes) {
-        return name_has(scores, "logits") && name_has(boxes, "pred_boxes");
+        return mentions(scores, {"logits"}) && mentions(boxes, {"pred_boxes"});
       });
   if (!pair) return nullptr;
   if (clues.class_count == 0 || (clues.class_count != pair->columns && clues.class_count != pair->columns - 1)) {

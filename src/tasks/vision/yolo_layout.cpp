@@ -76,11 +76,12 @@ bool choose_yolo_form(const HeadClues& clues, MatrixShape shape, YoloLayout& lay
     return true;
   };
   if (is_rt_detr(clues.info)) return choose(Form::kQueries);
-  if (export_setting(clues.info, "end2end") == "True" ||
-      export_setting(clues.info, "args").find("'nms': True") != std::string::npos)
-    return choose(Form::kFinal);
-
   const std::int64_t extra = layout.extra_columns();
+  // Some versions record nms=True for a task whose export ignores it.
+  const bool has_nms = export_setting(clues.info, "args").find("'nms': True") != std::string::npos &&
+                       shape.columns == kFinalColumns + extra;
+  if (has_nms || export_setting(clues.info, "end2end") == "True") return choose(Form::kFinal);
+
   const std::int64_t named = clues.class_count > 0 ? kBoxColumns + clues.class_count + extra : -2;
   // YOLOv5 and YOLOv7 have three anchors in each cell, and later models have one.
   const bool has_anchor_rows = shape.rows % 3 == 0 && is_cell_count(shape.rows / 3, clues.frame);
