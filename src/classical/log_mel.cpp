@@ -6,6 +6,7 @@
 #include <numbers>
 
 #include "classical/distances.h"
+#include "core/made_once.h"
 
 namespace milrun::classical {
 namespace {
@@ -44,6 +45,8 @@ struct MelTables {
   std::array<std::array<double, kBins>, kBands> triangles{};
 };
 
+MelTables make_mel_tables() { return {}; }
+
 /// Stockham's radix-2 FFT, which needs no reordering. libmilrun links no FFT library.
 Spectrum transform(Spectrum from, const MelTables& tables) {
   Spectrum to;
@@ -74,7 +77,7 @@ void add_frame(const double* samples, const MelTables& tables, double* bands) {
 }  // namespace
 
 Columns VggishLogMel::run(const Batch& batch) const {
-  static const MelTables tables;
+  const MelTables& tables = made_once<make_mel_tables>();
   const Tensor sound = dense_numbers(batch.required(0));
   if (row_size(sound) != kSamples) fail_input("it takes {} samples, and is given {}", kSamples, row_size(sound));
   Tensor bands(DType::kFp64, {batch.rows, 1, kFrames, kBands});

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "core/made_once.h"
 #include "ir/older_opset.h"
 
 namespace milrun::ops {
@@ -70,14 +71,20 @@ std::vector<const OpDef*> all_ops() {
   return ops;
 }
 
+namespace {
+
+std::unordered_map<std::string_view, const OpDef*> ops_by_name() {
+  std::unordered_map<std::string_view, const OpDef*> by_name;
+  for (const OpDef* def : all_ops()) by_name.emplace(def->name, def);
+  return by_name;
+}
+
+}  // namespace
+
 const OpDef* find_op(std::string_view name) {
-  static const auto kByName = [] {
-    std::unordered_map<std::string_view, const OpDef*> by_name;
-    for (const OpDef* def : all_ops()) by_name.emplace(def->name, def);
-    return by_name;
-  }();
-  const auto found = kByName.find(name);
-  return found == kByName.end() ? nullptr : found->second;
+  const auto& by_name = made_once<ops_by_name>();
+  const auto found = by_name.find(name);
+  return found == by_name.end() ? nullptr : found->second;
 }
 
 bool is_missing(const ir::Op& op) {

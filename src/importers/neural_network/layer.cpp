@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include "core/made_once.h"
 #include "core/place.h"
 
 namespace milrun::importers::nn {
@@ -70,24 +71,30 @@ ConstantPtr Layer::bias(Field flag, Field field, int64_t count) const {
   return this->flag(flag) ? make_floats({count}, floats(field, count)) : nullptr;
 }
 
+namespace {
+
+std::map<int, const LayerType*> layer_types_by_number() {
+  std::map<int, const LayerType*> types;
+  for (const LayerTypes family :
+       {control_layers(), elementwise_layers(), generating_layers(), image_layers(), indexing_layers(), linear_layers(),
+        recurrent_layers(), reshaping_layers(), slicing_layers(), statistics_layers()}) {
+    for (const LayerType& type : family) types[type.number] = &type;
+  }
+  return types;
+}
+
+}  // namespace
+
 const LayerType& type_of(const formats::ProtoMessage& layer) {
-  static const std::map<int, const LayerType*> kTypes = [] {
-    std::map<int, const LayerType*> types;
-    for (const LayerTypes family :
-         {control_layers(), elementwise_layers(), generating_layers(), image_layers(), indexing_layers(),
-          linear_layers(), recurrent_layers(), reshaping_layers(), slicing_layers(), statistics_layers()}) {
-      for (const LayerType& type : family) types[type.number] = &type;
-    }
-    return types;
-  }();
+  const auto& types = made_once<layer_types_by_number>();
   constexpr int kFirstType = 100;
   int number = 0;
   for (const int field : layer.numbers()) {
     if (field >= kFirstType) number = field;
   }
   if (number == 0) fail("it has no type");
-  const auto found = kTypes.find(number);
-  if (found == kTypes.end()) fail("it has the unknown type {}", number);
+  const auto found = types.find(number);
+  if (found == types.end()) fail("it has the unknown type {}", number);
   return *found->second;
 }
 

@@ -11,6 +11,7 @@
 #include <cmath>
 
 #include "core/buffer.h"
+#include "core/made_once.h"
 #include "kernels/decode.h"
 #include "kernels/matmul/methods.h"
 #include "kernels/matmul/noise_guard.h"
@@ -270,8 +271,7 @@ bool add_target_affine_dots(const float* x, const Affine& affine, const Equaliza
                             int64_t k_size, float* sums) {
   auto add = bits_of(affine.data->dtype) == 4 ? add_dots_with<4, false> : add_dots_with<8, false>;
 #if HWY_TARGET == HWY_AVX3
-  static const bool kHasVnni = has_avx512_vnni();
-  if (kHasVnni && bits_of(affine.data->dtype) == 4) add = add_dots_with<4, true>;
+  if (made_once<has_avx512_vnni>() && bits_of(affine.data->dtype) == 4) add = add_dots_with<4, true>;
 #endif
   return add(x, affine, equalization, rows, k_size, sums);
 }

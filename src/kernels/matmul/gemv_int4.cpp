@@ -21,6 +21,7 @@
 #include "core/buffer.h"
 #include "core/checked.h"
 #include "core/half.h"
+#include "core/made_once.h"
 #include "core/thread_pool.h"
 #include "kernels/decode.h"
 #include "kernels/matmul/methods.h"
@@ -197,10 +198,7 @@ Int4Kernels choose_kernels() {
 
 }  // namespace
 
-const Int4Kernels* target_int4_kernels() {
-  static const Int4Kernels kKernels = choose_kernels();
-  return &kKernels;
-}
+const Int4Kernels* target_int4_kernels() { return &made_once<choose_kernels>(); }
 #else
 const Int4Kernels* target_int4_kernels() {
   static constexpr Int4Kernels kNone;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "core/made_once.h"
 #include "kernels/targets.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -548,10 +549,7 @@ MicroKernels choose_kernels() {
 
 }  // namespace
 
-const MicroKernels* target_kernels() {
-  static const MicroKernels kKernels = choose_kernels();
-  return &kKernels;
-}
+const MicroKernels* target_kernels() { return &made_once<choose_kernels>(); }
 
 }  // namespace milrun::kernels::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
