@@ -7,6 +7,7 @@
 #include "core/error.h"
 #include "fuzz/outcome.h"
 #include "fuzz/targets.h"
+#include "tasks/image/photo.h"
 #include "tasks/image/reader.h"
 #include "tasks/image/scale.h"
 
@@ -35,6 +36,17 @@ std::string read_image(const Files& files, Folder& /*folder*/) {
   // A vector has no spare byte at its end, so the sanitizer sees any read past the file.
   std::vector<char> file(files[0].contents.begin(), files[0].contents.end());
   fix_png_checksums(file);
+  // A JPEG file takes a way of its own into a frame. The size of the file chooses the framing.
+  const tasks::Framing framing{.scaling = static_cast<tasks::Scaling>(file.size() % 3),
+                               .interpolation = static_cast<tasks::Interpolation>(file.size() % 5),
+                               .crop_fraction = file.size() % 7 < 3 ? 0.3 : 1,
+                               .drafts = file.size() % 2 == 0};
+  outcome_of("framed", [&] {
+    tasks::Photo::from_bytes({file.data(), file.size()}).framed(framing, [&](tasks::Size size) {
+      return place(size, {4, 3}, framing);
+    });
+    return std::string();
+  });
   return outcome_of("image", [&] {
     const tasks::Image image = tasks::decode_image({file.data(), file.size()});
     return summary_of({{"whole", to_tensor(image, ColorLayout::kRgb)},

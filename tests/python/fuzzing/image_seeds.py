@@ -44,6 +44,8 @@ def files():
     yield saved(rgb.resize((16, 16)).quantize(4), "GIF", transparency=1, interlace=True)
     yield saved(rgb.convert("CMYK"), "JPEG", icc_profile=swapped_inks_profile())
     yield saved(rgb, "JPEG", progressive=True, subsampling=2, restart_marker_blocks=1)
+    for subsampling in range(3):
+        yield saved(rgb.resize((150, 40)), "JPEG", quality=10, subsampling=subsampling, progressive=subsampling == 1)
     yield saved(picture, "WEBP", lossless=False)
     yield bmp_with_alpha(pixels)
     yield heic(saved(rgb.resize((64, 64)), "PNG"), "--thumb", "16")
