@@ -74,6 +74,16 @@ const Feature* find_map(const FunctionInfo& function, bool must_match_frame) {
   return best;
 }
 
+/// A detector's undecoded grids and a backbone's features come at several strides, from 8 up.
+bool is_in_pyramid(const Feature& map, const FunctionInfo& function) {
+  const Size frame = default_frame(function);
+  const MapLayout layout = layout_of_map(map.shape, frame).value_or(MapLayout());
+  return layout.size.width > 0 && 8 * layout.size.width <= frame.width &&
+         std::ranges::any_of(function.outputs, [&](const Feature& other) {
+           return std::ranges::count(other.shape, layout.size.width / 2) > 0 && other.shape.size() == map.shape.size();
+         });
+}
+
 std::string_view metadata_text(const ModelInfo& info, const std::string& key) {
   const auto entry = info.metadata.find(key);
   return entry == info.metadata.end() ? std::string_view() : entry->second;
@@ -136,7 +146,8 @@ bool DenseOutput::is_certain(const ModelInfo& info, const FunctionInfo& function
 }
 
 bool DenseOutput::fits(const ModelInfo& info, const FunctionInfo& function) {
-  return find_map(function, !is_declared(info)) != nullptr;
+  const Feature* map = find_map(function, !is_declared(info));
+  return map != nullptr && (is_declared(info) || !is_in_pyramid(*map, function));
 }
 
 DenseOutput::DenseOutput(const ModelInfo& info, const FunctionInfo& function, std::string_view map,
