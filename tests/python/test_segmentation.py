@@ -1,12 +1,14 @@
 """`detect` on models that give a map of the photo: classes, mattes and depth."""
 
+import csv
 import json
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageOps
 from scipy import ndimage, special
 
+import milrun
 from map_models import FRAME, decode_mask, detect_row, save_flag, save_map_model
 from support import MILRUN, run
 
@@ -121,16 +123,32 @@ def test_depth(model, flag, name, values, options):
     assert (row["depth_min"], row["depth_max"]) == pytest.approx((values.min(), values.max()), abs=1e-3)
 
 
+@pytest.mark.parametrize("scaling", ["stretch", "fit", "crop"])
+def test_python_gets_the_depth_of_each_pixel(model, mb, scaling):
+    photo = np.uint8(np.add.outer(np.arange(64), np.arange(128)))[..., None].repeat(3, 2)
+    found = milrun.Detector(model({"depth": lambda x: mb.reduce_mean(x=x, axes=[1])}), scaling=scaling).detect(photo)
+    expected = np.float32(photo[..., 0])
+    if scaling == "crop":
+        expected[:, :32] = expected[:, 96:] = np.nan
+    np.testing.assert_array_equal(np.isnan(found.depth), np.isnan(expected))
+    np.testing.assert_allclose(found.depth[4:-4, 4:-4], expected[4:-4, 4:-4], atol=1.5)
+    assert "depth from" in repr(found)
+
+
 def test_depth_in_each_format(model, flag):
     command = MILRUN, "detect", model({"depth": RAMP[None]}), flag
     assert run(*command) == f"{flag}\tdepth from 2 to 10\n"
-    assert run(*command, "--format", "csv") == f"path,width,height,depth_min,depth_max\n{flag},192,96,2,10\n"
+    table = list(csv.reader(run(*command, "--format", "csv").splitlines()))
+    assert table == [["path", "width", "height", "depth_min", "depth_max"], [str(flag), "192", "96", "2", "10"]]
     assert "depth" in run(*command, "--format", "coco", status=1)
 
 
 def test_a_map_that_could_be_either_asks(model, flag):
     path = model({"y": SQUARE[None]})
     assert "add --map depth or --map matte" in run(MILRUN, "detect", path, flag, status=1)
+    with pytest.raises(milrun.InputError, match="pass map='depth'"):
+        milrun.Detector(path).detect(flag)
+    assert milrun.Detector(path, map="matte").detect(flag)[0].mask[48, 96]
     assert detect_row(path, flag, "--map", "depth")["depth_max"] == 1
     assert boxes(detect_row(path, flag, "--map", "matte")) == {"foreground": [48, 24, 144, 72]}
     assert boxes(detect_row(path, flag, "--map", "classes"))["LABEL_1"] == [48, 24, 144, 72]
@@ -144,6 +162,7 @@ def test_a_map_that_could_be_either_asks(model, flag):
         (np.full((1, 8, 8), 0.5), ["--map", "classes"], "0.5, which is not the number of a class"),
         (np.ones((1, 3, 8, 8)), ["--map", "depth"], "one value for each pixel"),
         (np.ones((1, 10)), ["--map", "depth"], "no output is a map"),
+        (np.ones((1, 3, 64, 64)), [], "does not know"),
         (np.ones((1, 64, 1, 1)), [], "no boxes"),
     ],
 )
@@ -157,6 +176,6 @@ def test_trained_deeplab_sees_the_cat(shared, corpus):
         corpus / "yolov8n-pipeline/cat.jpeg",
     )
     classes = class_map(detect_row(model, photo))
-    assert classes.shape == Image.open(photo).size[::-1]
+    assert classes.shape == ImageOps.exif_transpose(Image.open(photo)).size[::-1]
     pascal_cat = 8
     assert np.bincount(classes[classes > 0]).argmax() == pascal_cat

@@ -41,7 +41,10 @@ std::optional<MapLayout> layout_of_map(std::span<const std::int64_t> shape, Size
   if (const Size leading{shape[1], shape[0]};
       shape.size() == 3 && !is_map_of(layout.size, frame) && is_map_of(leading, frame))
     layout = {leading, shape[2], true};
-  layout.matches_frame = is_map_of(layout.size, frame);
+  if (layout.size.width == 1 || layout.size.height == 1) return std::nullopt;
+  // Several channels that are larger than the frame are an enlarged picture.
+  layout.matches_frame =
+      is_map_of(layout.size, frame) && (layout.channels == 1 || layout.size.width <= frame.width + 1);
   return layout;
 }
 

@@ -10,9 +10,10 @@
 namespace milrun::tasks {
 namespace {
 
-/// A neighbour that has no weight must not spread its NaN.
+/// Beside NaN or infinity it takes the nearer value, so that they do not spread.
 float blend_depths(float before, float after, float weight) {
-  return weight == 0 ? before : before * (1 - weight) + after * weight;
+  const float blend = before + (after - before) * weight;
+  return std::isfinite(blend) ? blend : weight < 0.5F ? before : after;
 }
 
 DepthMap resample_depth(std::span<const float> values, Size map, const Placement& placement) {

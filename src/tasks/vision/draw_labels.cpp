@@ -49,7 +49,7 @@ Rgb class_color(std::int64_t class_index) {
   return kColors[static_cast<std::uint64_t>(class_index) % kColors.size()];
 }
 
-std::int64_t stroke_width(Size picture) { return std::max(std::lround(picture_extent(picture) / 300), 1L); }
+std::int64_t stroke_width(Size picture) { return std::max(std::lround(picture_extent(picture) / 240), 1L); }
 
 Labels::Labels(Size picture)
     : picture_(picture), text_size_(std::max(std::round(picture_extent(picture) / 36), 11.0F)) {}
