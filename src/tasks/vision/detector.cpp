@@ -58,6 +58,7 @@ void measure_flexible_outputs(const Model& model, HeadClues& clues) {
     fail_input("it is a classifier, and gives no boxes; use 'milrun classify' for labels");
   const auto may_be_boxes = [](const Feature& output) { return mentions(output.name, {"box", "coord", "regressor"}); };
   std::vector<std::string> outputs;
+  outputs.reserve(function.outputs.size());
   for (const Feature& output : function.outputs) outputs.push_back(fmt::format("'{}' {}", output.name, output.shape));
   if (std::ranges::any_of(function.outputs, is_vector) && std::ranges::none_of(function.outputs, may_be_boxes))
     fail_input("it gives {}, and no boxes; use 'milrun classify' for labels, or 'milrun embed' for vectors",
