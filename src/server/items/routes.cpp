@@ -40,10 +40,10 @@ class SentPhoto {
 /// As in the command's rows, all the scores keep the order of the classes, and a choice of them has the best first.
 void write_labels(const tasks::Scores& scores, std::optional<std::int64_t> top, JsonWriter& json) {
   const tasks::Scores best = tasks::shown_scores(scores, top);
-  json.member("label", best[0].first).key("score").raw(fmt::to_string(best[0].second));
+  json.member("label", best[0].first).key("score").raw(fmt::format("{}", best[0].second));
   json.key("scores").object([&] {
     for (const auto& [label, score] : best.size() == scores.size() ? scores : best)
-      json.key(label).raw(fmt::to_string(score));
+      json.key(label).raw(fmt::format("{}", score));
   });
 }
 
