@@ -12,7 +12,7 @@ pytestmark = pytest.mark.trained
 SIDE = 320
 
 
-def results(name, folder):
+def results(name, folder, size=None):
     """Theirs and ours, for each of two photos."""
     import torch
     from ultralytics import ASSETS, YOLO
@@ -27,8 +27,9 @@ def results(name, folder):
     with torch.no_grad():
         model.model(torch.tensor(pixels).permute(2, 0, 1)[None])
     torch.save({"model": model.model.eval(), "train_args": {"task": model.task}}, checkpoint := folder / "model.pt")
-    detector = milrun.Detector(YOLO(checkpoint).export(format="coreml", imgsz=SIDE), precision="fp32")
-    for photo in (ASSETS / "bus.jpg", ASSETS / "zidane.jpg"):
+    detector = milrun.Detector(YOLO(checkpoint).export(format="coreml", imgsz=SIDE, quantize=32), precision="fp32")
+    for photo in map(Image.open, (ASSETS / "bus.jpg", ASSETS / "zidane.jpg")):
+        photo = photo.resize(size or photo.size)
         yield YOLO(checkpoint).predict(photo, imgsz=SIDE, rect=False, verbose=False)[0], detector.detect(photo)
 
 
@@ -39,13 +40,14 @@ def test_semantic(tmp_path):
         agreement = sum((expected[found.mask] == found.class_index).sum() for found in ours) / expected.size
         print(f"{len(ours)} classes, {agreement:.3%} of the pixels agree")
         assert len(ours) > 3
-        assert agreement > 0.99
+        assert agreement > 0.999
 
 
 @pytest.mark.usefixtures("ct")
 def test_depth(tmp_path):
-    for theirs, ours in results("yolo26n-depth.yaml", tmp_path):
+    """Ultralytics scales depth with the corners aligned, so the two have the same grid only at the model's size."""
+    for theirs, ours in results("yolo26n-depth.yaml", tmp_path, (SIDE, SIDE)):
         expected = theirs.depth.data.numpy()
         error = np.abs(ours.depth - expected).mean() / expected.std()
-        print(f"the mean error is {error:.2%} of the standard deviation")
-        assert error < 0.05
+        print(f"the mean error is {error:.4%} of the standard deviation")
+        assert error < 0.001

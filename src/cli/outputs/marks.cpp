@@ -122,7 +122,8 @@ ExistingOutput JobOutputs::examine(const fs::path& output) const {
   if (is_current) return {Standing::kFinished};
   // The same name may now stand for another recording, as when a recorder numbers each day's files from 1.
   if (!is_unchanged(mark->job.source, job_.source) && !std::ranges::includes(job_.source.files, mark->job.source.files))
-    return refuse(Standing::kInDoubt, "holds the result for a recording that has since been removed or replaced");
+    return refuse(Standing::kInDoubt,
+                  "holds the result for a recording or a photo that has since been removed or replaced");
   if ((fs::status(output, error).permissions() & fs::perms::owner_write) == fs::perms::none)
     return refuse(Standing::kInDoubt, "is read-only");
   return {};
