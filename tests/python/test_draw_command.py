@@ -124,7 +124,8 @@ def test_pictures_are_not_taken_for_photos(detect, folder):
     detect(*command, "--overwrite")
     detect(*(f"photos/{name}" for name in names), "--draw", folder)
     assert list(files_in("photos")) == names
-    assert [json.loads(line)["path"] for line in Path("rows.jsonl").open()] == [f"photos/{name}" for name in NAMES]
+    rows = map(json.loads, Path("rows.jsonl").read_text().splitlines())
+    assert [row["path"] for row in rows] == [f"photos/{name}" for name in NAMES]
 
 
 def test_a_folder_of_pictures_can_be_named(detect):

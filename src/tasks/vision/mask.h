@@ -65,7 +65,8 @@ void for_each_run(const Mask& mask, Size photo, const Visit& visit) {
     for (const std::int64_t end = at + mask.runs[i + 1]; at < end;) {
       const std::int64_t top = at % photo.height;
       const std::int64_t bottom = top + end - at < photo.height ? top + end - at : photo.height;
-      visit(at / photo.height, top, bottom);
+      const std::int64_t column = at / photo.height;
+      visit(column, top, bottom);
       at += bottom - top;
     }
   }
