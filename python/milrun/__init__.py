@@ -2,8 +2,9 @@
 
 from . import _native
 from ._audio import log_mel, read_audio
+from ._compare import Candidate, Comparison, compare
 from ._detector import Box, Detection, Detections, Detector
-from ._diagnose import Comparison, Finding, Report, check, compare
+from ._diagnose import Finding, Report, check
 from ._embedder import AudioEmbedder, Embedder
 from ._errors import CallTimeoutError, Error, InputError, ModelError
 from ._generator import Generation, TextGenerator
@@ -24,6 +25,7 @@ __all__ = [
     "AudioEmbedder",
     "Box",
     "CallTimeoutError",
+    "Candidate",
     "Classes",
     "Classifier",
     "Comparison",

@@ -7,6 +7,7 @@ _FOR_PYTHON = {
     "set by --max-memory or set_max_memory": "set by milrun.set_max_memory",
     ", the default of --max-memory": ", the default of milrun.set_max_memory",
     "or allow --truncate": "or pass truncate=True",
+    "add --no-labels": "pass labels=False",
     "with --classes": "with classes=",
     "choose a --pooling of": "set pooling= to",
     "choose a --pooling": "set pooling=",

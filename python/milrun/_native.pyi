@@ -130,23 +130,26 @@ class Checker:
     def __init__(self, path: bytes, function: str, threads: int, /) -> None: ...
     def check(
         self,
-        input_sets: list[dict[str, Native]],
+        samples: Any,
         state: dict[str, NDArray[Any]],
         min_snr_db: float,
         scopes: dict[str, str],
         /,
     ) -> tuple[list[str], str, str]: ...
 
+class Interface:
+    def __init__(self, path: bytes, function: str, /) -> None: ...
+    def describe(self) -> ModelInfo: ...
+    def shape_in_stack(self, name: str, shape: list[int], /) -> list[int] | None: ...
+
+class PhotoFeed:
+    def __init__(self, models: list[bytes], function: str, input_name: str, scaling: str, /) -> None: ...
+    def input(self) -> str: ...
+    def prepare(self, photo: Photo, /) -> list[NDArray[Any]]: ...
+
 def compare(
-    reference: bytes | list[dict[str, Native]],
-    tested: bytes | list[dict[str, Native]],
-    input_sets: list[dict[str, Native]],
-    function: str,
-    precision: str,
-    threads: int,
-    device: str,
-    /,
-) -> tuple[list[str], str]: ...
+    sides: list[tuple[bytes, Any]], samples: Any, settings: dict[str, Any], /
+) -> tuple[list[str], str, str]: ...
 def open_model(
     path: bytes, function: str, precision: str, threads: int, optimize: bool, taps: list[str], device: str, /
 ) -> tuple[Model, bytes]: ...

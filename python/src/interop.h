@@ -128,5 +128,7 @@ void define_tasks(nb::module_& module);
 void define_vision(nb::module_& module);
 /// Adds those of detect.cpp.
 void define_detector(nb::module_& module);
+/// Those of diagnose.cpp.
+void define_diagnose(nb::module_& module);
 
 }  // namespace milrun::python

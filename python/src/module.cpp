@@ -1,5 +1,5 @@
-// milrun._native: models, states, convert, check and compare. The Python package checks and converts their
-// arguments. tasks.cpp and vision.cpp add the tasks.
+// milrun._native: models, states and convert. The Python package checks and converts their arguments. The other files
+// add the tasks, check and compare.
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/tuple.h>
@@ -16,8 +16,6 @@
 #include "core/memory.h"
 #include "core/place.h"
 #include "core/stop_check.h"
-#include "diagnose/check.h"
-#include "diagnose/compare.h"
 #include "interop.h"
 #include "milrun/convert.h"
 #include "milrun/milrun.h"
@@ -108,59 +106,6 @@ nb::dict predict(const Model& model, const nb::dict& inputs, GuardedState* state
   nb::dict result;
   for (const auto& [name, tensor] : outputs) result[to_text(name)] = to_value(tensor);
   return result;
-}
-
-std::vector<diagnose::InputSet> lend_sets(Lender& lender, const nb::list& sets) {
-  std::vector<diagnose::InputSet> lent;
-  lent.reserve(sets.size());
-  for (size_t i = 0; i < sets.size(); ++i)
-    lent.push_back({sets.size() > 1 ? fmt::format("inputs[{}]", i) : "", lender.lend(sets[i])});
-  return lent;
-}
-
-diagnose::Side lend_side(Lender& lender, nb::handle side) {
-  if (nb::isinstance<nb::bytes>(side))
-    return {without_gil([name = to_path(nb::borrow<nb::bytes>(side))] { return tasks::resolve_model(name); })};
-  diagnose::Side saved{"the given tensors"};
-  for (const nb::handle arrays : side) saved.saved.push_back(lender.lend(arrays));
-  return saved;
-}
-
-nb::tuple check(const diagnose::Checker& checker, const nb::list& inputs, const nb::dict& state, double min_snr_db,
-                const std::map<std::string, std::string>& scopes) {
-  Lender lender;
-  const std::vector<diagnose::InputSet> sets = lend_sets(lender, inputs);
-  diagnose::CheckOptions options{lender.lend(state), min_snr_db, scopes};
-  const diagnose::Report report = interruptibly([&](const std::function<bool()>& cancelled) {
-    options.cancelled = cancelled;
-    return checker.check(sets, options);
-  });
-  return nb::make_tuple(to_texts(to_lines(report)), to_text(to_json(report)), to_text(to_html(report)));
-}
-
-nb::tuple compare(nb::handle reference, nb::handle tested, const nb::list& inputs, const std::string& function,
-                  const std::string& precision, int threads, const std::string& device) {
-  Lender lender;
-  const diagnose::Side sides[] = {lend_side(lender, reference), lend_side(lender, tested)};
-  const std::vector<diagnose::InputSet> sets = lend_sets(lender, inputs);
-  const Options options{
-      .function = function, .precision = parse_precision(precision), .threads = threads, .device = device};
-  const diagnose::Comparison comparison = interruptibly([&](const std::function<bool()>& cancelled) {
-    return diagnose::compare(sides[0], sides[1], sets, options, cancelled);
-  });
-  return nb::make_tuple(to_texts(to_lines(comparison)), to_text(to_json(comparison)));
-}
-
-void define_diagnose(nb::module_& module) {
-  nb::class_<diagnose::Checker>(module, "Checker")
-      .def("__init__",
-           [](diagnose::Checker* self, const nb::bytes& path, const std::string& function, int threads) {
-             without_gil([&, file = to_path(path)] {
-               new (self) diagnose::Checker(tasks::resolve_model(file), {.function = function, .threads = threads});
-             });
-           })
-      .def("check", check);
-  module.def("compare", compare);
 }
 
 void translate(const std::exception_ptr& exception, void* /*payload*/) {

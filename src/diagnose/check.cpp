@@ -174,13 +174,13 @@ struct Checker::Impl {
         flow(tested.function()),
         constants(ranges_of_constants(flow)) {}
 
-  Observations observe(std::span<const InputSet> input_sets, const CheckOptions& options) const {
-    Observations seen = run_side_by_side(tested, reference, flow, {flow, constants}, input_sets, options);
+  Observations observe(const Samples& samples, const CheckOptions& options) const {
+    Observations seen = run_side_by_side(tested, reference, flow, {flow, constants}, samples, options);
     const std::vector<ValueId> restored = constants_to_restore(flow, seen.tracker);
     if (restored.empty()) return seen;
     const Runner finite(model, reference_of(model.function, restored),
                         {.precision = Precision::kFp32, .threads = threads}, kUnrounded);
-    return run_side_by_side(tested, finite, flow, {flow, constants}, input_sets, options);
+    return run_side_by_side(tested, finite, flow, {flow, constants}, samples, options);
   }
 
   LoadedModel model;
@@ -194,14 +194,14 @@ struct Checker::Impl {
 Checker::Checker(const std::filesystem::path& path, const Options& options)
     : impl_(std::make_shared<const Impl>(path, options)) {}
 
-Report Checker::check(std::span<const InputSet> input_sets, const CheckOptions& options) const {
-  if (input_sets.empty()) fail_input("{}: there is no input set to check", impl_->model.name);
+Report Checker::check(const Samples& samples, const CheckOptions& options) const {
+  if (samples.count == 0) fail_input("{}: there is no input set to check", impl_->model.name);
   if (std::isnan(options.min_snr_db)) fail_input("the least accuracy must be a number of dB, not NaN");
   const Dataflow& flow = impl_->flow;
   const FunctionInfo& info = flow.function().info;
-  const Observations seen = impl_->observe(input_sets, options);
+  const Observations seen = impl_->observe(samples, options);
 
-  Report report{impl_->model.name, info.name, input_sets.size(), findings_of(flow, seen.tracker, input_sets)};
+  Report report{impl_->model.name, info.name, samples.count, findings_of(flow, seen.tracker, samples)};
   const std::vector<ValueId> ids = add_tensors(flow, seen.tracker.totals(), report);
   for (size_t i = 0; i < info.outputs.size(); ++i) {
     if (seen.outputs[i].count == 0) continue;

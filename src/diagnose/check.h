@@ -5,7 +5,6 @@
 #include <functional>
 #include <map>
 #include <memory>
-#include <span>
 #include <string>
 
 #include "diagnose/report.h"
@@ -22,6 +21,7 @@ struct CheckOptions {
   /// names.
   std::map<std::string, std::string> scopes;
   std::function<bool()> cancelled;
+  Progress progress;
 };
 
 /// It is immutable: any number of threads may use it.
@@ -30,7 +30,7 @@ class Checker {
   /// Of `options`, it reads the function, the threads and the random weights.
   Checker(const std::filesystem::path& path, const Options& options);
 
-  Report check(std::span<const InputSet> input_sets, const CheckOptions& options) const;
+  Report check(const Samples& samples, const CheckOptions& options) const;
 
  private:
   struct Impl;

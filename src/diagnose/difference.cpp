@@ -47,6 +47,7 @@ Difference measure_elements(const Reference* references, const Tested* testeds, 
     sum.flushed += static_cast<int>(tested == 0) & static_cast<int>(reference != 0);
     sum.unequal += static_cast<int>(error != 0);
     sum.signal += reference * reference;
+    sum.tested_signal += tested * tested;
     sum.noise += error * error;
     sum.largest_error = std::max(sum.largest_error, error);
   }
@@ -72,6 +73,7 @@ void Difference::merge(const Difference& other) {
   high = std::max(high, other.high);
   smallest = std::min(smallest, other.smallest);
   signal += other.signal;
+  tested_signal += other.tested_signal;
   noise += other.noise;
   largest_error = std::max(largest_error, other.largest_error);
 }
@@ -83,6 +85,13 @@ double Difference::relative_error() const { return largest_error == 0 ? 0 : larg
 std::optional<double> Difference::snr_db() const {
   if (nans > 0 || newly_non_finite > 0 || newly_finite > 0) return std::nullopt;
   return noise == 0 ? kExactDb : std::clamp(10 * std::log10(signal / noise), -kExactDb, kExactDb);
+}
+
+std::optional<double> Difference::cosine() const {
+  if (!snr_db()) return std::nullopt;
+  if (noise == 0) return 1;
+  if (signal == 0 || tested_signal == 0) return 0;
+  return std::clamp((signal + tested_signal - noise) / (2 * std::sqrt(signal * tested_signal)), -1.0, 1.0);
 }
 
 Difference measure(const TensorRef& reference, const TensorRef& tested) {

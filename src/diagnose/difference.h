@@ -44,6 +44,7 @@ struct Difference {
 
   // Over the elements that are finite in both.
   double signal = 0;
+  double tested_signal = 0;
   double noise = 0;
   double largest_error = 0;
 
@@ -56,6 +57,8 @@ struct Difference {
   double relative_error() const;
   /// The signal-to-noise ratio. There is none if there is a NaN, or an infinity on one side only.
   std::optional<double> snr_db() const;
+  /// Of the angle between the tensors. There is none in the same cases.
+  std::optional<double> cosine() const;
 };
 
 /// The tensors have equally many elements, and any strides.

@@ -278,7 +278,7 @@ std::vector<Site> lost_constants(const Dataflow& flow, const FaultTracker& track
 }
 
 std::vector<Finding> findings_of(const Dataflow& flow, const FaultTracker& tracker,
-                                 std::span<const InputSet> input_sets) {
+                                 const Samples& samples) {
   const FindingWriter writer(flow, tracker);
   const std::vector<Difference>& totals = tracker.totals();
   std::vector<Finding> findings;
@@ -289,7 +289,7 @@ std::vector<Finding> findings_of(const Dataflow& flow, const FaultTracker& track
   for (const Event& event : events) {
     if (!described.insert(event.value).second) continue;
     findings.push_back(writer.describe(event));
-    findings.back().input_set = input_sets[event.input_set].name;
+    findings.back().input_set = samples.name_of(event.input_set);
     if (event.harm != kNoValue) described.insert(event.cause);
   }
   // 65520 is the first value that rounds to infinity.

@@ -18,6 +18,6 @@ std::vector<Site> lost_constants(const Dataflow& flow, const FaultTracker& track
 
 /// One finding for each op with an event, each infinite constant, and each overflow that an earlier fault hides.
 std::vector<Finding> findings_of(const Dataflow& flow, const FaultTracker& tracker,
-                                 std::span<const InputSet> input_sets);
+                                 const Samples& samples);
 
 }  // namespace milrun::diagnose

@@ -1,8 +1,8 @@
-// The report of `check` as one HTML page, with an inline SVG plot. Names come from the model file, so all text goes
-// through `escape_html`.
+// The report of `check` as one HTML page, with an inline SVG plot.
 #include <algorithm>
 #include <cmath>
 
+#include "diagnose/html.h"
 #include "diagnose/report.h"
 #include "diagnose/report_text.h"
 
@@ -11,55 +11,16 @@ namespace {
 
 constexpr size_t kOpenFindings = 4;
 
-constexpr std::string_view kHead = R"(<!DOCTYPE html>
-<html lang="en">
-<meta charset="utf-8">
-<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
-<meta name="viewport" content="width=device-width, initial-scale=1">
-<style>
-:root { color-scheme: light dark; --ink: #1c2330; --dim: #5d6779; --paper: #fff; --tint: #f4f6f9; --rule: #dde2ea;
-  --fault: #c62828; --warning: #a86400; --note: #5d6779; --good: #1b7a43; --half: #2563c9; --single: #1b9a76 }
-@media (prefers-color-scheme: dark) { :root { --ink: #e4e8ef; --dim: #9aa4b5; --paper: #14181f; --tint: #1d232d;
-  --rule: #323a48; --fault: #ff7b72; --warning: #e3b341; --note: #9aa4b5; --good: #56d364; --half: #6cabff } }
-body { font: 15px/1.5 system-ui, sans-serif; color: var(--ink); background: var(--paper); max-width: 1040px;
-  margin: 28px auto; padding: 0 20px; overflow-wrap: anywhere }
-h1 { font-size: 26px; margin: 0; color: var(--good) } h1.failed { color: var(--fault) }
-h2 { font-size: 18px; margin: 28px 0 8px } h3 { font-size: 15px; margin: 0 } p { margin: 4px 0 }
-.dim { color: var(--dim) } summary { cursor: pointer; margin: 12px 0; color: var(--dim) }
+constexpr std::string_view kReportStyle = R"(
 article { background: var(--tint); border-left: 4px solid var(--own); padding: 10px 14px; margin: 10px 0 }
 article b { color: var(--own); margin-right: 8px; text-transform: capitalize }
 .fault { --own: var(--fault) } .warning { --own: var(--warning) } .note { --own: var(--note) }
-pre { background: var(--tint); padding: 12px 14px; overflow: auto; max-height: 340px; font-size: 13px; user-select: all }
-table { border-collapse: collapse; width: 100%; font-size: 14px; font-variant-numeric: tabular-nums }
-th { color: var(--dim); font-weight: 500 }
-th, td { text-align: left; padding: 4px 16px 4px 0; border-bottom: 1px solid var(--rule) }
 :is(th, td):nth-child(n + 3) { text-align: right; white-space: nowrap; width: 70px }
 td:first-child { width: 28% }
-svg { display: block; margin-top: 20px } svg text { font-size: 12px; fill: var(--dim) }
-svg .heading { font-size: 14px; font-weight: 600; fill: var(--ink) } svg .alarm { fill: var(--fault) }
-.end { text-anchor: end } .middle { text-anchor: middle }
-.grid { stroke: var(--rule) } .limit { stroke: var(--fault) } .beyond { fill: var(--fault); opacity: .07 }
 .mark { stroke: var(--fault); stroke-dasharray: 4 3; stroke-width: 1.5 }
 .half { --dot: var(--half) } .single { --dot: var(--single) } .bad { --dot: var(--fault) }
-circle { fill: var(--dot); opacity: .75 } g:hover circle { stroke: var(--ink); stroke-width: 3; opacity: 1 }
 .legend span { margin-right: 18px } .legend span::before { content: "\25CF\A0"; color: var(--dot) }
-</style>
 )";
-
-/// Makes text safe inside an HTML element or a quoted attribute.
-std::string escape_html(std::string_view text) {
-  std::string escaped;
-  for (const char c : text) {
-    const bool is_special = std::string_view("&<>\"'").find(c) != std::string_view::npos;
-    escaped += is_special ? fmt::format("&#{};", int{c}) : std::string(1, c);
-  }
-  return escaped;
-}
-
-std::string element(std::string_view tag, std::string_view text, std::string_view style = "") {
-  return fmt::format("<{0}{1}>{2}</{0}>", tag, style.empty() ? "" : fmt::format(R"( class="{}")", style),
-                     escape_html(text));
-}
 
 std::string card(const Finding& finding, size_t index) {
   std::string where = place(finding.site);
@@ -82,18 +43,12 @@ std::string cards(const Report& report) {
   return open < count ? html + "</details>\n" : html;
 }
 
-std::string row(std::string_view tag, std::initializer_list<std::string> cells) {
-  std::string html = "<tr>";
-  for (const std::string& cell : cells) html += element(tag, cell);
-  return html + "</tr>\n";
-}
-
 std::string table(const std::vector<TensorReport>& tensors) {
-  std::string html = "<table>" + row("th", {"Tensor", "Place", "Peak", "Headroom", "Accuracy", "Fall"});
+  std::string html = "<table>" + table_row("th", {"Tensor", "Place", "Peak", "Headroom", "Accuracy", "Fall"});
   for (const TensorReport& tensor : tensors) {
     const bool is_limited = tensor.dtype == DType::kFp16 && tensor.peak > 0;
     html +=
-        row("td", {title(tensor.site), place(tensor.site), number(tensor.peak), is_limited ? headroom(tensor.peak) : "",
+        table_row("td", {title(tensor.site), place(tensor.site), number(tensor.peak), is_limited ? headroom(tensor.peak) : "",
                    accuracy(tensor.values), tensor.fall_db >= 1 ? fmt::format("{:.1f} dB", tensor.fall_db) : ""});
   }
   return html + "</table>\n";
@@ -213,7 +168,7 @@ class Plot {
 }  // namespace
 
 std::string to_html(const Report& report) {
-  std::string html = std::string(kHead) + element("title", "milrun check: " + report.model) + "\n<body>\n";
+  std::string html = page_start("milrun check: " + report.model, kReportStyle);
   html += element("h1", report.verdict(), report.count(Severity::kFault) > 0 ? "failed" : "");
   html += element("p", fmt::format("{}, function '{}'", report.model, report.function), "dim");
   html += Plot(report).draw() + R"(<p class="legend dim">)" + element("span", "declared fp16", "half") +
@@ -236,7 +191,7 @@ std::string to_html(const Report& report) {
   if (!report.lost_constants.empty()) html += element("p", report.shared_loss());
   html += "<details>" + element("summary", "All " + counted(std::ssize(report.tensors), "tensor")) +
           table(report.tensors) + "</details>\n";
-  return html + element("p", kCaveat, "dim") + "\n</body>\n</html>\n";
+  return html + element("p", kCaveat, "dim") + std::string(kPageEnd);
 }
 
 }  // namespace milrun::diagnose

@@ -1,20 +1,15 @@
-// The reports of `check` and `compare` as JSON. docs/check.md describes the keys.
-#include "core/json.h"
-#include "diagnose/compare.h"
+// The report of `check` as JSON. docs/check.md describes the keys.
+#include "diagnose/report_json.h"
+
 #include "diagnose/report.h"
 
 namespace milrun::diagnose {
-namespace {
-
-constexpr int kJsonIndent = 2;
 
 std::optional<double> measured_snr(const Difference& values) {
   return values.count > 0 ? values.snr_db() : std::nullopt;
 }
 
-// Each `write_members` adds to the object that is open.
-
-void write_members(JsonWriter& json, const Site& site) {
+void write_place(JsonWriter& json, const Site& site) {
   json.member("op", site.op)
       .member("name", site.name)
       .member_or_null("line", site.line != 0, site.line)
@@ -22,8 +17,8 @@ void write_members(JsonWriter& json, const Site& site) {
       .member_or_null("scope", !site.scope.empty(), site.scope);
 }
 
-void write_members(JsonWriter& json, const Site& site, const Difference& values) {
-  write_members(json, site);
+void write_place_and_values(JsonWriter& json, const Site& site, const Difference& values) {
+  write_place(json, site);
   json.member("count", values.count)
       .member_or_null("min", values.has_range(), values.low)
       .member_or_null("max", values.has_range(), values.high)
@@ -34,11 +29,13 @@ void write_members(JsonWriter& json, const Site& site, const Difference& values)
       .member("underflowed", values.flushed);
 }
 
-void write_members(JsonWriter& json, const Finding& finding) {
+namespace {
+
+void write_finding(JsonWriter& json, const Finding& finding) {
   json.member("severity", to_string(finding.severity)).member("kind", finding.kind);
-  write_members(json, finding.site, finding.values);
+  write_place_and_values(json, finding.site, finding.values);
   if (finding.cause) {
-    json.key("cause").object([&] { write_members(json, *finding.cause); });
+    json.key("cause").object([&] { write_place(json, *finding.cause); });
   } else {
     json.member("cause", nullptr);
   }
@@ -47,36 +44,16 @@ void write_members(JsonWriter& json, const Finding& finding) {
       .member("remedy", finding.remedy);
 }
 
-void write_members(JsonWriter& json, const TensorReport& tensor) {
-  write_members(json, tensor.site, tensor.values);
+void write_tensor(JsonWriter& json, const TensorReport& tensor) {
+  write_place_and_values(json, tensor.site, tensor.values);
   json.member("dtype", to_string(tensor.dtype))
       .member("peak", tensor.peak)
       .member_or_null("headroom", tensor.dtype == DType::kFp16 && tensor.peak != 0, kLargestFp16 / tensor.peak)
       .member("fall_db", tensor.fall_db);
 }
 
-void write_members(JsonWriter& json, const TensorComparison& row) {
-  write_members(json, row.site, row.values);
-  json.member_or_null("mismatch", !row.mismatch.empty(), row.mismatch).member("fall_db", row.fall_db);
-  if (!row.layer) {
-    json.member("layer", nullptr);
-    return;
-  }
-  json.key("layer").object([&] {
-    json.member("reference_bits", row.layer->reference_bits)
-        .member("tested_bits", row.layer->tested_bits)
-        .member("weights_snr_db", measured_snr(row.layer->weights))
-        .member("alone_snr_db", measured_snr(row.layer->alone));
-  });
-}
-
-template <class Item>
-void write_objects(JsonWriter& json, std::string_view key, const std::vector<Item>& items) {
-  json.key(key).array(items, [&](const Item& item) { json.object([&] { write_members(json, item); }); });
-}
-
 void write_ranking(JsonWriter& json, std::string_view key, const Report& report, const std::vector<size_t>& positions) {
-  json.key(key).array(positions, [&](size_t i) { json.object([&] { write_members(json, report.tensors[i]); }); });
+  json.key(key).array(positions, [&](size_t i) { json.object([&] { write_tensor(json, report.tensors[i]); }); });
 }
 
 void write_outputs(JsonWriter& json, const Report& report) {
@@ -84,7 +61,7 @@ void write_outputs(JsonWriter& json, const Report& report) {
   for (size_t i = 0; i < report.outputs.size(); ++i) {
     const WorstCall& worst = report.worst_calls[i];
     json.object([&] {
-      write_members(json, report.outputs[i]);
+      write_tensor(json, report.outputs[i]);
       json.member("worst_snr_db", measured_snr(worst.values))
           .member_or_null("worst_input_set", !worst.input_set.empty(), worst.input_set);
     });
@@ -103,26 +80,13 @@ std::string to_json(const Report& report) {
         .member("function", report.function)
         .member("input_sets", report.input_sets)
         .member("faults", report.count(Severity::kFault));
-    write_objects(json, "findings", report.findings);
+    write_objects(json, "findings", report.findings, write_finding);
     json.member("keep_fp32", report.ops_to_keep).member_or_null("op_selector", !code.empty(), code);
     write_ranking(json, "least_headroom", report, report.least_headroom);
     write_ranking(json, "largest_falls", report, report.largest_falls);
-    write_objects(json, "lost_constants", report.lost_constants);
+    write_objects(json, "lost_constants", report.lost_constants, write_place);
     write_outputs(json, report);
-    write_objects(json, "tensors", report.tensors);
-  });
-  return std::move(json).text();
-}
-
-std::string to_json(const Comparison& comparison) {
-  JsonWriter json(kJsonIndent);
-  json.object([&] {
-    json.member("reference", comparison.reference)
-        .member("tested", comparison.tested)
-        .member("input_sets", comparison.input_sets);
-    write_objects(json, "outputs", comparison.outputs);
-    write_objects(json, "tensors", comparison.tensors);
-    json.member("unmatched", comparison.unmatched);
+    write_objects(json, "tensors", report.tensors, write_tensor);
   });
   return std::move(json).text();
 }

@@ -9,6 +9,7 @@
 #include <string_view>
 #include <vector>
 
+#include "diagnose/samples.h"
 #include "runtime/execution.h"
 
 namespace milrun::diagnose {
@@ -21,12 +22,6 @@ struct LoadedModel {
   std::string source;  ///< The file that holds the graph.
   /// For a NeuralNetwork that takes sequences, the form that has their axes.
   ir::Function function;
-};
-
-/// The inputs of one call.
-struct InputSet {
-  std::string name;  ///< For messages. Empty if there is only one set.
-  TensorMap tensors;
 };
 
 /// A step that has just run. Its operands and results are valid until the call goes on.

@@ -89,19 +89,25 @@ ValueId value_named(const ir::Function& function, std::span<const ValueId> among
 }
 
 Observations run_side_by_side(const Runner& tested, const Runner& reference, const Dataflow& flow, FaultTracker tracker,
-                              std::span<const InputSet> input_sets, const CheckOptions& options) {
+                              const Samples& samples, const CheckOptions& options) {
   const ir::Function& function = tested.function();
   const FunctionInfo& info = function.info;
   // All sets are validated first, so that a bad one is not found only after minutes of work.
-  for (const InputSet& inputs : input_sets) tested.accept(inputs);
+  for (size_t set = 1; set < samples.count; ++set) {
+    if (options.cancelled && options.cancelled()) throw Error(Error::Kind::kCancelled, "the check was cancelled");
+    if (options.progress) options.progress(static_cast<double>(set) / samples.count, "reading the inputs");
+    tested.accept(samples.at(set));
+  }
   std::vector<StateBuffer> tested_states = tested.make_states(options.state);
   std::vector<StateBuffer> reference_states = reference.make_states(options.state);
   Observations seen{std::move(tracker), std::vector<Difference>(info.outputs.size()),
                     std::vector<WorstCall>(info.outputs.size())};
 
-  for (size_t set = 0; set < input_sets.size(); ++set) {
-    const std::vector<Tensor> tested_inputs = tested.accept(input_sets[set]);
-    const std::vector<Tensor> reference_inputs = reference.accept(input_sets[set]);
+  for (size_t set = 0; set < samples.count; ++set) {
+    if (options.progress) options.progress(static_cast<double>(set) / samples.count, "checking");
+    const InputSet inputs = samples.at(set);
+    const std::vector<Tensor> tested_inputs = tested.accept(inputs);
+    const std::vector<Tensor> reference_inputs = reference.accept(inputs);
     seen.tracker.begin_call(set);
     for (size_t i = 0; i < info.inputs.size(); ++i) {
       const ValueId id = value_named(function, function.body.params, info.inputs[i].name);
@@ -122,7 +128,7 @@ Observations run_side_by_side(const Runner& tested, const Runner& reference, con
       const ValueId last = seen.tracker.observe_failure();
       seen.failure = {.kind = "failure",
                       .site = last == kNoValue ? Site{.op = "the program"} : site_of(flow, last),
-                      .input_set = input_sets[set].name,
+                      .input_set = inputs.name,
                       .message = fmt::format("After it, the call fails in fp16 and not in fp32: {}.", error.what()),
                       .remedy = "Compute indices and sizes as integers in the source, or keep their ops in fp32."};
       break;
@@ -133,7 +139,7 @@ Observations run_side_by_side(const Runner& tested, const Runner& reference, con
       const ValueId id = value_named(function, function.body.results, name);
       if (auto finding = judge_unscored(expected.at(name), outputs.at(name), seen.tracker.is_reordered(id))) {
         finding->site = {"output", name};
-        finding->input_set = input_sets[set].name;
+        finding->input_set = inputs.name;
         Finding& worst = seen.unscored.try_emplace(name, *finding).first->second;
         if (finding->severity < worst.severity) worst = *finding;
       }
@@ -143,7 +149,7 @@ Observations run_side_by_side(const Runner& tested, const Runner& reference, con
       WorstCall& worst = seen.worst_calls[i];
       // An output with a NaN has no ratio, and an empty optional compares as less than any number.
       if (worst.values.count == 0 || difference.snr_db() < worst.values.snr_db())
-        worst = {input_sets[set].name, difference};
+        worst = {inputs.name, difference};
       seen.tracker.observe_output(id, difference);
     }
   }

@@ -32,6 +32,6 @@ ValueId value_named(const ir::Function& function, std::span<const ValueId> among
 
 /// `tracker` is new, and for the function of `tested`.
 Observations run_side_by_side(const Runner& tested, const Runner& reference, const Dataflow& flow, FaultTracker tracker,
-                              std::span<const InputSet> input_sets, const CheckOptions& options);
+                              const Samples& samples, const CheckOptions& options);
 
 }  // namespace milrun::diagnose

@@ -139,14 +139,56 @@ std::string_view bytes_of(const Tensor& tensor) {
   return {static_cast<const char*>(tensor.data()), tensor.size_bytes()};
 }
 
-/// Leaves the reader at the first element.
-std::string_view take_header(std::string_view bytes, ByteReader& reader) {
+/// Leaves the reader at the header's dictionary, and returns the length of that.
+size_t take_prefix(std::string_view bytes, ByteReader& reader) {
   if (!is_npy(bytes)) fail_input("it is not a .npy file");
   reader.take(kMagic.size());
   const int version = reader.read<std::uint8_t>();
   const int minor = reader.read<std::uint8_t>();
   if (version < 1 || version > 3 || minor != 0) fail_input("the .npy version {}.{} is unknown", version, minor);
-  return reader.take(version == 1 ? reader.read<std::uint16_t>() : reader.read<std::uint32_t>());
+  return version == 1 ? reader.read<std::uint16_t>() : reader.read<std::uint32_t>();
+}
+
+/// Leaves the reader at the first element.
+std::string_view take_header(std::string_view bytes, ByteReader& reader) {
+  return reader.take(take_prefix(bytes, reader));
+}
+
+std::string_view dictionary_of(std::string_view bytes) {
+  ByteReader reader(bytes);
+  return take_header(bytes, reader);
+}
+
+Layout parse_layout(std::string_view header) {
+  Layout layout;
+  parse_descr(value_of(header, "descr"), layout);
+  layout.is_fortran = parse_order(value_of(header, "fortran_order"));
+  layout.shape = parse_shape(value_of(header, "shape"));
+  return layout;
+}
+
+Layout layout_of_row(std::string_view header) {
+  Layout layout = parse_layout(dictionary_of(header));
+  if (layout.shape.empty()) fail_input("it holds a single number, which has no first axis");
+  layout.shape.erase(layout.shape.begin());
+  return layout;
+}
+
+int64_t stored_bytes(const Layout& layout) {
+  auto size = static_cast<int64_t>(layout.width);
+  for (const int64_t dim : layout.shape) size = checked_mul(size, dim);
+  return size;
+}
+
+Tensor take_elements(const Layout& layout, ByteReader reader) {
+  const std::string_view data = reader.take(stored_bytes(layout));
+  Tensor tensor(layout.dtype, layout.shape);
+  if (data.size() == tensor.size_bytes() && (data.empty() || (!layout.is_swapped && !layout.is_fortran))) {
+    data.copy(static_cast<char*>(tensor.data()), data.size());
+  } else {
+    rearrange(layout, data, tensor);
+  }
+  return tensor;
 }
 
 /// From UTF-32, without the zeros that fill a short string.
@@ -169,22 +211,31 @@ bool is_npy(std::string_view bytes) { return bytes.starts_with(kMagic); }
 
 Tensor parse_npy(std::string_view bytes) {
   ByteReader reader(bytes);
-  const std::string_view header = take_header(bytes, reader);
-  Layout layout;
-  parse_descr(value_of(header, "descr"), layout);
-  layout.is_fortran = parse_order(value_of(header, "fortran_order"));
-  layout.shape = parse_shape(value_of(header, "shape"));
+  const Layout layout = parse_layout(take_header(bytes, reader));
+  return take_elements(layout, reader);
+}
 
-  auto size = static_cast<int64_t>(layout.width);
-  for (const int64_t dim : layout.shape) size = checked_mul(size, dim);
-  const std::string_view data = reader.take(size);
-  Tensor tensor(layout.dtype, layout.shape);
-  if (data.size() == tensor.size_bytes() && (data.empty() || (!layout.is_swapped && !layout.is_fortran))) {
-    data.copy(static_cast<char*>(tensor.data()), data.size());
-  } else {
-    rearrange(layout, data, tensor);
-  }
-  return tensor;
+size_t npy_header_size(std::string_view prefix) {
+  ByteReader reader(prefix);
+  const size_t length = take_prefix(prefix, reader);
+  return prefix.size() - reader.remaining() + length;
+}
+
+std::vector<int64_t> npy_shape(std::string_view header) {
+  return parse_shape(value_of(dictionary_of(header), "shape"));
+}
+
+bool holds_npy_strings(std::string_view header) {
+  return value_of(dictionary_of(header), "descr").substr(1).starts_with("<U");
+}
+
+std::optional<int64_t> npy_row_bytes(std::string_view header) {
+  const Layout layout = layout_of_row(header);
+  return layout.is_fortran ? std::nullopt : std::optional(stored_bytes(layout));
+}
+
+Tensor parse_npy_row(std::string_view header, std::string_view row) {
+  return take_elements(layout_of_row(header), ByteReader(row));
 }
 
 Tensor parse_npy_strings(std::string_view bytes) {

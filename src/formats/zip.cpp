@@ -57,8 +57,6 @@ void read_extensions(std::string_view extra, std::initializer_list<U64*> fields)
 }
 
 SharedBytes inflate_all(std::string_view packed, U64 size) {
-  if (size / kMaxDeflateRatio > packed.size())
-    fail("the zip archive is damaged: {} bytes cannot hold {}", packed.size(), size);
   const auto buffer = std::make_shared<Buffer>(size);
   z_stream stream = {};
   if (inflateInit2(&stream, -MAX_WBITS) != Z_OK) fail_environment("out of memory");
@@ -155,15 +153,24 @@ bool ZipArchive::has(const std::string& path) const { return entries_.contains(n
 
 std::string ZipArchive::name_of(const std::string& path) const { return without_slash(name_ + "/" + path); }
 
-SharedBytes ZipArchive::contents(const std::string& path) const {
+const ZipArchive::Entry& ZipArchive::entry_at(const std::string& path) const {
   const auto entry = entries_.find(normal_path(path));
   if (entry == entries_.end()) fail("{} is missing", name_of(path));
-  SharedBytes file;
-  at_place(name_of(path), [&] { file = extract(entry->second); });
-  return file;
+  return entry->second;
 }
 
-SharedBytes ZipArchive::extract(const Entry& entry) const {
+SharedBytes ZipArchive::contents(const std::string& path) const {
+  const Entry& entry = entry_at(path);
+  return at_place(name_of(path), [&] { return extract(entry); });
+}
+
+std::unique_ptr<ByteStream> ZipArchive::open_stream(const std::string& path) const {
+  const Entry& entry = entry_at(path);
+  const SharedBytes packed = at_place(name_of(path), [&] { return packed_bytes(entry); });
+  return entry.method == kStored ? stream_of(packed, entry.crc) : inflating_stream_of(packed, entry.size, entry.crc);
+}
+
+SharedBytes ZipArchive::packed_bytes(const Entry& entry) const {
   if ((entry.flags & kEncryptedFlag) != 0) fail("the entry is encrypted; unzip the archive first");
   if (entry.method != kStored && entry.method != kDeflated) {
     fail("the entry is compressed by method {}, and milrun reads only deflate; unzip the archive first", entry.method);
@@ -174,10 +181,14 @@ SharedBytes ZipArchive::extract(const Entry& entry) const {
   const auto path_bytes = reader.read<U16>();
   reader.take(path_bytes + reader.read<U16>());
   const std::string_view packed = reader.take(entry.packed_size);
+  if (entry.method == kDeflated && entry.size / kMaxDeflateRatio > packed.size())
+    fail("the zip archive is damaged: {} bytes cannot hold {}", packed.size(), entry.size);
+  return {std::as_bytes(std::span(packed)), file_.owner};
+}
 
-  const bool is_stored = entry.method == kStored;
-  SharedBytes file =
-      is_stored ? SharedBytes{std::as_bytes(std::span(packed)), file_.owner} : inflate_all(packed, entry.size);
+SharedBytes ZipArchive::extract(const Entry& entry) const {
+  SharedBytes file = packed_bytes(entry);
+  if (entry.method == kDeflated) file = inflate_all(file.text(), entry.size);
   if (crc_of(file.text()) != entry.crc) {
     fail("the zip archive is damaged: the entry's checksum is wrong");
   }

@@ -9,6 +9,7 @@
 
 #include "core/function_ref.h"
 #include "formats/bundle.h"
+#include "formats/byte_stream.h"
 
 namespace milrun::formats {
 
@@ -28,6 +29,8 @@ class ZipArchive : public Bundle {
   bool has(const std::string& path) const override;
   std::string name_of(const std::string& path) const override;
   SharedBytes contents(const std::string& path) const override;
+  /// For an entry that may be too large to hold.
+  std::unique_ptr<ByteStream> open_stream(const std::string& path) const;
 
  private:
   struct Entry {
@@ -40,6 +43,8 @@ class ZipArchive : public Bundle {
   };
 
   void read_directory();
+  const Entry& entry_at(const std::string& path) const;
+  SharedBytes packed_bytes(const Entry& entry) const;
   SharedBytes extract(const Entry& entry) const;
 
   SharedBytes file_;

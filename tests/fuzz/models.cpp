@@ -137,7 +137,7 @@ std::string convert_in_memory(const std::filesystem::path& path) {
 }
 
 std::string check_once(const std::filesystem::path& path, const Model& model) {
-  const diagnose::InputSet inputs[] = {{.tensors = model.with_random_inputs({})}};
+  const auto inputs = diagnose::Samples::of_one(model.with_random_inputs({}));
   return diagnose::Checker(path, {.threads = 1}).check(inputs, {.cancelled = deadline()}).verdict();
 }
 

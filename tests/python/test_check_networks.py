@@ -92,5 +92,4 @@ def test_compare_in_fp16_rounds_a_network_too(tmp_path):
 
 def test_a_tabular_model_is_refused_with_the_reason(ct, tmp_path):
     source = save(regressor("x", ct), tmp_path)
-    for command in ["check", source], ["compare", source, source]:
-        assert "has no MIL ops" in run(MILRUN, *command, "--random-inputs", status=1)
+    assert "has no MIL ops" in run(MILRUN, "check", source, "--random-inputs", status=1)

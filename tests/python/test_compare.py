@@ -52,7 +52,10 @@ def test_each_layer_has_its_own_cost_and_the_cost_so_far(tmp_path):
     layer = comparison.data["tensors"][-1]["layer"]
     assert layer["weights_snr_db"] == snr_db(SECOND, second)
     assert layer["alone_snr_db"] == snr_db(forward()["y"], forward(second=second)["y"])
-    assert "Layers whose weights differ" in str(comparison)
+    assert layer["output_snr_db"] == snr_db(forward()["y"], forward(second=second)["y"])
+    first_layer = comparison.data["tensors"][1]["layer"]
+    assert first_layer["output_snr_db"] == snr_db(forward()["y"], forward(first)["y"])
+    assert "The layers that cost the outputs most" in str(comparison)
 
 
 def test_saved_tensors_on_either_side(tmp_path):

@@ -247,7 +247,7 @@ def test_compare_measures_the_same_on_the_device(gpu, tmp_path, precision):
     on_cpu, on_gpu = (milrun.compare(*models, {"x": X}, precision=precision, device=name) for name in ("cpu", gpu))
     assert on_gpu.data["tensors"][-1]["layer"]["alone_snr_db"] < 100
     # The numbers are exact in fp32, whatever the order of their sums.
-    assert on_gpu.data == on_cpu.data
+    assert all(on_gpu.data[key] == on_cpu.data[key] for key in ("outputs", "tensors"))
     with pytest.raises(milrun.Error, match=ABSENT):
         milrun.compare(*models, {"x": X}, device=ABSENT)
 
@@ -257,7 +257,8 @@ def test_compare_follows_states_and_loops_on_the_device(gpu, tmp_path):
     np.savez(tmp_path / "in.npz", x=[1, 2], times=[3])
     command = [MILRUN, "compare", model, model, "-i", tmp_path / "in.npz", "-i", tmp_path / "in.npz", "--json"]
     result = json.loads(run(*command, "--device", gpu))
-    assert result == json.loads(run(*command))
+    on_cpu = json.loads(run(*command))
+    assert all(result[key] == on_cpu[key] for key in ("outputs", "tensors"))
     assert result["outputs"][0]["max"] == 12
 
 

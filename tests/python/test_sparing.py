@@ -1,0 +1,129 @@
+"""The layers that `compare` lists, and the configuration that spares them, as coremltools takes it."""
+
+import numpy as np
+import pytest
+
+import milrun
+
+RANDOM = np.random.default_rng(0)
+X = RANDOM.normal(size=(6, 64)).astype("f")
+# The layers lie side by side, and each adds to the output by this much. Alone, each loses as much as any other.
+GAINS = [0.1, 0.1, 3, 0.1, 2, 0.1]
+WEIGHTS = RANDOM.normal(size=(len(GAINS), 160, 64)).astype("f") / 8
+COSTLY = ["w2_to_fp16", "w4_to_fp16"]
+
+
+@pytest.fixture(scope="module")
+def cto(ct):
+    return ct.optimize.coreml
+
+
+@pytest.fixture(scope="module")
+def model(mb, convert):
+    def function(x):
+        total = None
+        for index, gain in enumerate(GAINS):
+            layer = mb.linear(x=x, weight=mb.const(val=WEIGHTS[index], name=f"w{index}"))
+            part = mb.mul(x=mb.relu(x=layer), y=float(gain))
+            total = part if total is None else mb.add(x=total, y=part)
+        return total
+
+    return convert(function, mb.TensorSpec((1, 64)))
+
+
+def operations(model):
+    (block,) = model.get_spec().mlProgram.functions["main"].block_specializations.values()
+    return block.operations
+
+
+def dense_weights(model):
+    names = [op.outputs[0].name for op in operations(model) if op.type == "const"]
+    return sorted(name for name in names if name.startswith("w") and name.endswith("_to_fp16"))
+
+
+def pasted(result):
+    exec(result.candidates[0].config, variables := {})
+    return variables
+
+
+@pytest.mark.parametrize(
+    ("function", "config", "options"),
+    [
+        ("palettize_weights", "OpPalettizerConfig", {"nbits": 2}),
+        ("palettize_weights", "OpPalettizerConfig", {"nbits": 1}),
+        ("palettize_weights", "OpPalettizerConfig", {"nbits": 1, "mode": "uniform"}),
+        ("palettize_weights", "OpPalettizerConfig", {"nbits": 6, "mode": "uniform", "enable_per_channel_scale": True}),
+        ("palettize_weights", "OpPalettizerConfig", {"nbits": 3, "mode": "uniform", "granularity": "per_grouped_channel", "group_size": 16}),
+        ("palettize_weights", "OpPalettizerConfig", {"nbits": 2, "enable_per_channel_scale": True}),
+        ("linear_quantize_weights", "OpLinearQuantizerConfig", {}),
+        ("linear_quantize_weights", "OpLinearQuantizerConfig", {"dtype": "uint8", "granularity": "per_tensor"}),
+        ("linear_quantize_weights", "OpLinearQuantizerConfig", {"dtype": "uint4", "mode": "linear"}),
+        ("linear_quantize_weights", "OpLinearQuantizerConfig", {"dtype": "int4", "granularity": "per_block", "block_size": 16}),
+        ("prune_weights", "OpMagnitudePrunerConfig", {"target_sparsity": 0.6}),
+    ],
+    ids=str,
+)
+def test_the_config_spares_the_listed_layers_and_no_others(cto, model, function, config, options):
+    compress, original = getattr(cto, function), getattr(cto, config)(**options)
+    result = milrun.compare(model, compress(model, cto.OptimizationConfig(original)), X)
+    sparing = result.data["candidates"][0]["sparing"]
+    assert sorted(layer["weight"] for layer in sparing["layers"]) == COSTLY
+    assert pasted(result)["config"].global_config == original
+    assert f"cto.{function}(model, config)" in str(result)
+
+    spared = compress(model, pasted(result)["config"])
+    assert dense_weights(spared) == COSTLY
+    (after,) = milrun.compare(model, spared, X).candidates
+    assert after.snr_db > result.candidates[0].snr_db + 15
+    assert after.snr_db == pytest.approx(sparing["snr_db_after"], abs=1.5)
+    added = sum(layer["extra_bytes"] for layer in sparing["layers"])
+    assert after.size_bytes - result.candidates[0].size_bytes == pytest.approx(added, abs=1500)
+
+
+def test_a_second_round_keeps_what_the_first_chose(cto, model):
+    usual, finer = (cto.OpPalettizerConfig("uniform", bits) for bits in (2, 8))
+    first = cto.OptimizationConfig(usual, op_name_configs={COSTLY[0]: None, "w0_to_fp16": finer})
+    config = pasted(milrun.compare(model, cto.palettize_weights(model, first), X))["config"]
+    assert config.global_config == usual
+    assert config.op_name_configs == first.op_name_configs | {COSTLY[1]: None}
+
+
+def test_joint_compression_has_a_config_for_each_step(cto, model):
+    def compress(pruning, palette):
+        return cto.palettize_weights(cto.prune_weights(model, pruning), palette, joint_compression=True)
+
+    steps = cto.OpMagnitudePrunerConfig(target_sparsity=0.5), cto.OpPalettizerConfig("uniform", 4)
+    configs = pasted(milrun.compare(model, compress(*map(cto.OptimizationConfig, steps)), X))
+    assert (configs["config"].global_config, configs["config2"].global_config) == steps
+    assert dense_weights(compress(configs["config"], configs["config2"])) == COSTLY
+
+
+def test_a_name_stays_a_string(ct, cto, model):
+    name = 'w2": None}), exit(7) # \\ \n é'
+    packed = cto.linear_quantize_weights(model, cto.OptimizationConfig(cto.OpLinearQuantizerConfig()))
+    spec = model.get_spec()
+    (block,) = spec.mlProgram.functions["main"].block_specializations.values()
+    for op in block.operations:
+        for each in (*op.outputs, *(argument for value in op.inputs.values() for argument in value.arguments)):
+            each.name = name if each.name == COSTLY[0] else each.name
+    renamed = ct.models.MLModel(spec, weights_dir=model.weights_dir, skip_model_load=True)
+    assert set(pasted(milrun.compare(renamed, packed, X))["config"].op_name_configs) == {name, COSTLY[1]}
+
+
+def test_a_layer_that_holds_most_of_the_weights_is_not_spared(cto, mb, convert):
+    def function(x):
+        wide = mb.linear(x=x, weight=mb.const(val=WEIGHTS.reshape(-1, 64), name="wide"))
+        return mb.linear(x=wide, weight=mb.const(val=WEIGHTS.reshape(64, -1)[:3], name="narrow"))
+
+    model = convert(function, mb.TensorSpec((1, 64)))
+    packed = cto.linear_quantize_weights(model, cto.OptimizationConfig(cto.OpLinearQuantizerConfig()))
+    result = milrun.compare(model, packed, X)
+    assert list(pasted(result)["config"].op_name_configs) == ["narrow_to_fp16"]
+    assert "too large to be worth sparing: wide_to_fp16" in str(result)
+
+
+def test_the_layers_can_be_skipped(cto, model):
+    packed = cto.linear_quantize_weights(model, cto.OptimizationConfig(cto.OpLinearQuantizerConfig()))
+    (row,) = milrun.compare(model, packed, X, layer_samples=0).data["candidates"]
+    assert (row["sparing"], row["tensors"]) == (None, [])
+    assert row["snr_db"] == milrun.compare(model, packed, X).candidates[0].snr_db
