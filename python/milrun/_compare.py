@@ -102,7 +102,9 @@ def compare(
     if not paths:
         raise InputError("both sides are tensors; one must be a model")
     first = next(iter(paths.values()))
-    samples = SampleFinder([paths.get(position, first) for position in range(len(given))], function).find(inputs, scaling)
+    samples = SampleFinder([paths.get(position, first) for position in range(len(given))], function).find(
+        inputs, scaling
+    )
 
     sides: list[tuple[bytes, Any]] = []
     for position, (name, side, is_named) in enumerate(given):
@@ -110,7 +112,9 @@ def compare(
         if path is None:
             sides.append((b"the given tensors", saved_samples(side, samples.count)))
         else:
-            sides.append((encode_path(name if is_named or isinstance(path, TemporaryModel) else path), encode_path(path)))
+            sides.append(
+                (encode_path(name if is_named or isinstance(path, TemporaryModel) else path), encode_path(path))
+            )
     settings = {
         "function": check_name(function or ""),
         "threads": int(threads or 0),
@@ -167,7 +171,7 @@ def _figures(row: dict[str, Any]) -> tuple[str, str]:
     forms = {
         "size_bytes": lambda size: f"{size / 1e6:.3g} MB" if size < 1e9 else f"{size / 1e9:.3g} GB",
         "time_ms": lambda time: f"{time:.3g} ms" if time < 999 else f"{time / 1000:.3g} s",
-        "snr_db": lambda snr_db: "exact" if snr_db >= 200 else f"{snr_db:.1f} dB",  # noqa: PLR2004
+        "snr_db": lambda snr_db: "exact" if snr_db >= 200 else f"{snr_db:.1f} dB",
         "cosine": "cosine {:.4f}".format,
         "agreement": "agreement {:.1%}".format,
         "accuracy": "accuracy {:.1%}".format,

@@ -95,12 +95,19 @@ class Checker:
         self._samples = SampleFinder([path], function)
 
     def check(
-        self, inputs: Inputs, state: State | None, min_snr_db: float = _MIN_SNR_DB, scopes: dict[str, str] | None = None, scaling: Scaling | None = None
+        self,
+        inputs: Inputs,
+        state: State | None,
+        min_snr_db: float = _MIN_SNR_DB,
+        scopes: dict[str, str] | None = None,
+        scaling: Scaling | None = None,
     ) -> Report:
         if state is not None and not isinstance(state, State):
             raise TypeError(f"state must come from make_state(), not be a {type(state).__name__}")
         start = {name: state.read(name) for name in state.names} if state else {}
-        lines, text, html = self._native.check(self._samples.find(inputs, scaling), start, float(min_snr_db), scopes or {})
+        lines, text, html = self._native.check(
+            self._samples.find(inputs, scaling), start, float(min_snr_db), scopes or {}
+        )
         data = json.loads(text)
         findings = [Finding(**{key: each[key] for key in Finding.__annotations__}) for each in data["findings"]]
         return Report(findings, data, html, "\n".join(lines))

@@ -94,7 +94,11 @@ class SampleFinder:
     ) -> Samples:
         feed = _native.PhotoFeed(self._paths, self._function, check_name(input_name), scaling or "")
         # A file object can be read only once, and a photo may be needed again.
-        files = {i: contents_of(each) for i, each in enumerate(photos) if hasattr(each, "read")} if isinstance(photos, list) else {}
+        files = (
+            {i: contents_of(each) for i, each in enumerate(photos) if hasattr(each, "read")}
+            if isinstance(photos, list)
+            else {}
+        )
 
         def name_of(index: int) -> str:
             photo = photos[index]
@@ -106,9 +110,13 @@ class SampleFinder:
             try:
                 return feed.prepare(to_photo(photo))
             except Error as error:
-                raise (error if isinstance(photo, str | os.PathLike) else type(error)(f"inputs[{index}]: {error}")) from None
+                raise (
+                    error if isinstance(photo, str | os.PathLike) else type(error)(f"inputs[{index}]: {error}")
+                ) from None
 
-        return Samples(len(photos), name_of, lambda index, side: {feed.input(): prepared(index)[side]}, True, [*folders])
+        return Samples(
+            len(photos), name_of, lambda index, side: {feed.input(): prepared(index)[side]}, True, [*folders]
+        )
 
 
 def saved_samples(saved: Any, count: int) -> Samples:

@@ -277,8 +277,7 @@ std::vector<Site> lost_constants(const Dataflow& flow, const FaultTracker& track
   return sites;
 }
 
-std::vector<Finding> findings_of(const Dataflow& flow, const FaultTracker& tracker,
-                                 const Samples& samples) {
+std::vector<Finding> findings_of(const Dataflow& flow, const FaultTracker& tracker, const Samples& samples) {
   const FindingWriter writer(flow, tracker);
   const std::vector<Difference>& totals = tracker.totals();
   std::vector<Finding> findings;

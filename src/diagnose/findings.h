@@ -17,7 +17,6 @@ double peak_of(ValueId id, const Dataflow& flow, const Difference& seen);
 std::vector<Site> lost_constants(const Dataflow& flow, const FaultTracker& tracker);
 
 /// One finding for each op with an event, each infinite constant, and each overflow that an earlier fault hides.
-std::vector<Finding> findings_of(const Dataflow& flow, const FaultTracker& tracker,
-                                 const Samples& samples);
+std::vector<Finding> findings_of(const Dataflow& flow, const FaultTracker& tracker, const Samples& samples);
 
 }  // namespace milrun::diagnose

@@ -47,9 +47,9 @@ std::string table(const std::vector<TensorReport>& tensors) {
   std::string html = "<table>" + table_row("th", {"Tensor", "Place", "Peak", "Headroom", "Accuracy", "Fall"});
   for (const TensorReport& tensor : tensors) {
     const bool is_limited = tensor.dtype == DType::kFp16 && tensor.peak > 0;
-    html +=
-        table_row("td", {title(tensor.site), place(tensor.site), number(tensor.peak), is_limited ? headroom(tensor.peak) : "",
-                   accuracy(tensor.values), tensor.fall_db >= 1 ? fmt::format("{:.1f} dB", tensor.fall_db) : ""});
+    html += table_row(
+        "td", {title(tensor.site), place(tensor.site), number(tensor.peak), is_limited ? headroom(tensor.peak) : "",
+               accuracy(tensor.values), tensor.fall_db >= 1 ? fmt::format("{:.1f} dB", tensor.fall_db) : ""});
   }
   return html + "</table>\n";
 }

@@ -148,8 +148,7 @@ Observations run_side_by_side(const Runner& tested, const Runner& reference, con
       seen.outputs[i].merge(difference);
       WorstCall& worst = seen.worst_calls[i];
       // An output with a NaN has no ratio, and an empty optional compares as less than any number.
-      if (worst.values.count == 0 || difference.snr_db() < worst.values.snr_db())
-        worst = {inputs.name, difference};
+      if (worst.values.count == 0 || difference.snr_db() < worst.values.snr_db()) worst = {inputs.name, difference};
       seen.tracker.observe_output(id, difference);
     }
   }

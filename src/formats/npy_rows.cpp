@@ -40,9 +40,8 @@ Tensor NpyRows::whole() {
 Tensor NpyRows::row(int64_t index) {
   const std::optional<int64_t> size = at_place(name_, [&] { return npy_row_bytes(header_); });
   if (size) {
-    return at_place(name_, [&] {
-      return parse_npy_row(header_, bytes_->read(header_.size() + checked_mul(index, *size), *size));
-    });
+    return at_place(
+        name_, [&] { return parse_npy_row(header_, bytes_->read(header_.size() + checked_mul(index, *size), *size)); });
   }
   if (!reordered_) reordered_ = whole();
   Tensor row(reordered_->dtype(), {shape_.begin() + 1, shape_.end()});

@@ -87,7 +87,10 @@ def test_a_limit_that_means_nothing_is_refused(models, stack, limit):
 
 @pytest.mark.parametrize("limit", [{"min_snr_db": -200}, {"min_agreement": 0}])
 def test_what_cannot_be_measured_never_passes(models, tmp_path, limit):
-    broken = {"nan": linear(tmp_path / "nan", WEIGHT * [[np.nan], [1], [1], [1]]), "3": linear(tmp_path / "3", WEIGHT[:3])}
+    broken = {
+        "nan": linear(tmp_path / "nan", WEIGHT * [[np.nan], [1], [1], [1]]),
+        "3": linear(tmp_path / "3", WEIGHT[:3]),
+    }
     result = milrun.compare(models[0], broken, X, **limit)
     assert [(each.model, each.snr_db, each.cosine, each.failures) for each in result.candidates] == [
         ("nan", None, None, ["its output 'y' has NaN"]),
@@ -135,7 +138,9 @@ def test_detectors_agree_by_their_boxes(tmp_path):
     scores = {"same": [0.8, 0.79], "swapped": [0.79, 0.8], "fewer": [0.8, 0]}
     for name in scores:
         (tmp_path / name).mkdir()
-    reference, *others = (write_pipeline(tmp_path / name, np.outer(own, [1, 0, 0]), boxes) for name, own in scores.items())
+    reference, *others = (
+        write_pipeline(tmp_path / name, np.outer(own, [1, 0, 0]), boxes) for name, own in scores.items()
+    )
     photo = write_photo(tmp_path / "photo.png")
     swapped, fewer = milrun.compare(reference, others, [photo], min_agreement=0.6).candidates
     assert (swapped.agreement, swapped.snr_db > 30) == (1, True)
@@ -166,7 +171,10 @@ def test_tabular_classifiers(ct, tmp_path):
 @pytest.mark.parametrize("precision", ["auto", "fp32", "int8", "fp16"])
 def test_a_model_against_itself_measures_a_precision(mb, convert, precision):
     weight, x = RANDOM.normal(size=(256, 256)).astype("f") / 16, {"x": RANDOM.normal(size=(64, 256))}
-    model = convert(lambda x: mb.linear(x=mb.linear(x=mb.relu(x=x), weight=weight), weight=weight.T, name="y"), mb.TensorSpec((64, 256)))
+    model = convert(
+        lambda x: mb.linear(x=mb.linear(x=mb.relu(x=x), weight=weight), weight=weight.T, name="y"),
+        mb.TensorSpec((64, 256)),
+    )
     path = model.package_path
     expected, got = (milrun.Model(path, precision=each).predict(x)["y"].astype(float) for each in ("fp32", precision))
     result = milrun.compare(path, path, x, precision=precision)

@@ -265,7 +265,9 @@ def test_folders_that_are_no_classes(classifier, models, photos):
     assert accuracies(result.data) == [None, None]
     assert "There is no accuracy, since no folder such as 'deeper'" in str(result)
     unnamed = classifier(classes=None)
-    assert milrun.compare(unnamed, unnamed, photos, classes=["holiday", "green", "blue"]).candidates[0].accuracy == 5 / 6
+    assert (
+        milrun.compare(unnamed, unnamed, photos, classes=["holiday", "green", "blue"]).candidates[0].accuracy == 5 / 6
+    )
 
 
 def test_unnamed_classes_are_the_folders_in_sorted_order(classifier, tmp_path):

@@ -68,8 +68,8 @@ diagnose::Side saved_side(const std::string& path, const FunctionInfo& function,
   const std::vector<std::string> sets = expand_sets(path);
   const ArrayFiles first = open(sets[0]);
   const bool is_stack = sets.size() == 1 && samples > 1 && std::ranges::all_of(first, [&](const auto& entry) {
-    return !entry.second->shape().empty() && std::cmp_equal(entry.second->shape()[0], samples);
-  });
+                          return !entry.second->shape().empty() && std::cmp_equal(entry.second->shape()[0], samples);
+                        });
   return {.name = path, .saved_count = is_stack ? samples : sets.size(), .saved = [=](size_t index) {
             TensorMap tensors;
             for (const auto& [name, array] : is_stack ? first : open(sets[index]))

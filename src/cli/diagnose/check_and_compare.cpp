@@ -109,7 +109,8 @@ void check(CheckArguments& arguments, const Job& job) {
 void choose_labels(const CompareArguments& arguments, const DataSet& data, diagnose::CompareOptions& options) {
   if (!arguments.uses_labels) return;
   options.labels = arguments.labels_file.empty() ? data.labels : read_labels(arguments.labels_file, arguments, data);
-  if (!data.has_photos || !options.class_names.empty() || std::ranges::all_of(options.labels.values, &std::string::empty))
+  if (!data.has_photos || !options.class_names.empty() ||
+      std::ranges::all_of(options.labels.values, &std::string::empty))
     return;
   options.class_names = tasks::PhotoModel({arguments.model, arguments.options}).class_names();
 }
@@ -162,11 +163,12 @@ OptionList report_options(ReportArguments& arguments) {
   std::erase_if(options, [](const Option& option) {
     return option.name == "precision" || option.name == "device" || option.name == "no-optimize";
   });
-  return options + OptionList{json_option(arguments.json),
-                              Option("html", &arguments.html_file, "FILE", "Also write the report as a page with a plot",
-                                     {.syntax = Syntax::kPath, .changes_results = false}),
-                              Option("overwrite", &arguments.overwrite, "",
-                                     "Replace a page that this same job did not write", {.changes_results = false})};
+  return options +
+         OptionList{json_option(arguments.json),
+                    Option("html", &arguments.html_file, "FILE", "Also write the report as a page with a plot",
+                           {.syntax = Syntax::kPath, .changes_results = false}),
+                    Option("overwrite", &arguments.overwrite, "", "Replace a page that this same job did not write",
+                           {.changes_results = false})};
 }
 
 Option precision_of_side(std::string_view name, std::optional<Precision>& precision, std::string help) {
@@ -207,7 +209,8 @@ Command compare_command() {
       OptionList{
           Option("CANDIDATE", &arguments->candidates, "", "What to measure against it, in the same forms",
                  {.syntax = Syntax::kPath, .is_required = true}),
-          precision_of_side("precision", own.precision, "auto, fp32, int8 or fp16 (default: fp32, and auto for the times)"),
+          precision_of_side("precision", own.precision,
+                            "auto, fp32, int8 or fp16 (default: fp32, and auto for the times)"),
           precision_of_side("reference-precision", own.reference_precision,
                             "Default: fp32, or fp16 if another model runs in that"),
           tasks::device_option(arguments->options),

@@ -36,7 +36,8 @@ Strings labels_in_table(ListOptions options, const std::string& chosen, const Da
   // Only the cells are used, so any column will do as the items.
   options.columns.clear();
   const WantedColumns wanted{.names = {"label"}, .recognise = [&](const Names& header) {
-                               const auto found = chosen.empty() ? find_any_name(header, kLabelNames) : find_name(header, chosen);
+                               const auto found =
+                                   chosen.empty() ? find_any_name(header, kLabelNames) : find_name(header, chosen);
                                return found ? Indices{*found} : Indices();
                              }};
   const ItemList list = read_list(options, wanted, [](const std::string& note) { print_message("note", note); });

@@ -49,9 +49,8 @@ SampleSource SourceFinder::find(const std::string& argument) {
     if (std::optional<SampleSource> photos = find_photos(input, path)) return std::move(*photos);
   }
   SampleSource source{.name = [argument](size_t /*index*/) { return argument; },
-                      .read = [&model = model_, &arguments = arguments_, argument](size_t /*index*/) {
-                        return std::vector{read_input(model, arguments, argument)};
-                      }};
+                      .read = [&model = model_, &arguments = arguments_, argument](
+                                  size_t /*index*/) { return std::vector{read_input(model, arguments, argument)}; }};
   for (const auto& [name, tensor] : read_input(model_, arguments_, argument)) source.inputs.push_back(name);
   return source;
 }
@@ -84,7 +83,8 @@ std::optional<SampleSource> SourceFinder::find_stack(const std::string& input, c
     TensorMap tensors;
     for (const auto& [name, array] : open) {
       const auto shape = shapes.find(name);
-      tensors.set(name, shape == shapes.end() ? array->whole() : array->row(static_cast<int64_t>(index)).reshaped(shape->second));
+      tensors.set(name, shape == shapes.end() ? array->whole()
+                                              : array->row(static_cast<int64_t>(index)).reshaped(shape->second));
     }
     if (index == last) open.clear();
     return std::vector{tensors};
@@ -117,7 +117,8 @@ std::optional<SampleSource> SourceFinder::find_photos(const std::string& input, 
   } else {
     return std::nullopt;
   }
-  const ItemList list = find_files(options.path.empty() ? Strings{path} : Strings(), options, tasks::photo_extensions());
+  const ItemList list =
+      find_files(options.path.empty() ? Strings{path} : Strings(), options, tasks::photo_extensions());
   const std::optional<size_t> column =
       options.path.empty() ? std::nullopt : find_label_column(list, options, arguments_.label_column);
 

@@ -26,7 +26,8 @@ void check_comparable(std::span<const Side> sides, const Samples& samples, const
     if (&side != sides.data() && !sides[0].is_model())
       fail_input("{} and {} are both saved tensors; one must be a model", sides[0].name, side.name);
     if (side.saved_count != samples.count)
-      fail_input("{} has tensors for {} calls, and there are inputs for {}", side.name, side.saved_count, samples.count);
+      fail_input("{} has tensors for {} calls, and there are inputs for {}", side.name, side.saved_count,
+                 samples.count);
   }
 }
 

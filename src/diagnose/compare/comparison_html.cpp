@@ -39,14 +39,16 @@ Chart chart_of(const Comparison& comparison) {
   constexpr double kHighestDb = 100;
   const auto in_percent = [](std::optional<double> share) { return share ? std::optional(100 * *share) : share; };
   const std::vector<Candidate>& candidates = comparison.candidates;
-  const bool has_accuracy = std::ranges::any_of(candidates, [](const Candidate& each) { return each.accuracy.total > 0; });
+  const bool has_accuracy =
+      std::ranges::any_of(candidates, [](const Candidate& each) { return each.accuracy.total > 0; });
   const bool has_agreement =
       std::ranges::any_of(candidates, [](const Candidate& each) { return each.agreement().total > 0; });
   Chart chart{"SNR", " dB", {}, std::nullopt, comparison.min_snr_db};
   if (has_agreement) chart = {"Agreement", "%", {}, 100, in_percent(comparison.min_agreement)};
   if (has_accuracy) chart = {"Accuracy", "%", {}, in_percent(comparison.reference.accuracy.fraction())};
   const auto add = [&](const Measured& model, std::optional<double> value, std::string_view style) {
-    if (model.size_bytes && value) chart.dots.push_back({model.name, static_cast<double>(*model.size_bytes), *value, style});
+    if (model.size_bytes && value)
+      chart.dots.push_back({model.name, static_cast<double>(*model.size_bytes), *value, style});
   };
   add(comparison.reference, chart.reference, "reference");
   for (const Candidate& candidate : candidates) {
@@ -89,7 +91,8 @@ std::string draw_dots(const Chart& chart, const Axis& across, const Axis& up) {
   };
   std::vector<Taken> taken;
   taken.reserve(2 * chart.dots.size());
-  for (const Dot& dot : chart.dots) taken.push_back({across.at(dot.size) - 6, across.at(dot.size) + 6, up.at(dot.value)});
+  for (const Dot& dot : chart.dots)
+    taken.push_back({across.at(dot.size) - 6, across.at(dot.size) + 6, up.at(dot.value)});
   std::string svg;
   for (const Dot& dot : chart.dots) {
     const double x = across.at(dot.size);
@@ -111,8 +114,10 @@ std::string draw_dots(const Chart& chart, const Axis& across, const Axis& up) {
     svg += fmt::format(R"(<g class="{}"><title>{}: {}, {}{}</title>)", dot.style, escape_html(dot.name),
                        file_size(dot.size), number(dot.value), chart.unit);
     if (own.y != y) svg += fmt::format(R"(<path class="leader" d="M{:.1f} {:.1f}L{:.1f} {:.1f}"/>)", x, y, edge, own.y);
-    svg += fmt::format(R"(<circle cx="{:.1f}" cy="{:.1f}" r="6"/><text class="name{}" x="{:.1f}" y="{:.1f}">{}</text></g>)",
-                       x, y, is_left ? " end" : "", edge, own.y + 4, escape_html(name)) + '\n';
+    svg += fmt::format(
+               R"(<circle cx="{:.1f}" cy="{:.1f}" r="6"/><text class="name{}" x="{:.1f}" y="{:.1f}">{}</text></g>)", x,
+               y, is_left ? " end" : "", edge, own.y + 4, escape_html(name)) +
+           '\n';
   }
   return svg;
 }
@@ -132,12 +137,13 @@ std::string draw_chart(const Chart& chart) {
   for (int tick = 0; tick <= up.ticks(); ++tick) {
     const double value = up.low + tick * up.step;
     level("grid", value);
-    svg += fmt::format(R"(<text class="end" x="{}" y="{:.1f}">{:g}{}</text>)", across.from - 10, up.at(value) + 4, value,
-                       chart.unit);
+    svg += fmt::format(R"(<text class="end" x="{}" y="{:.1f}">{:g}{}</text>)", across.from - 10, up.at(value) + 4,
+                       value, chart.unit);
   }
   for (int tick = 0; tick <= across.ticks(); ++tick) {
     const double size = across.low + tick * across.step;
-    svg += fmt::format(R"(<text class="middle" x="{:.1f}" y="{}">{}</text>)", across.at(size), up.from + 22, file_size(size));
+    svg += fmt::format(R"(<text class="middle" x="{:.1f}" y="{}">{}</text>)", across.at(size), up.from + 22,
+                       file_size(size));
   }
   svg += fmt::format(R"(<text class="middle" x="532" y="{}">size on disk</text>)", up.from + 44);
   if (chart.reference) level("level", *chart.reference);
@@ -172,7 +178,10 @@ std::string section_of(const Candidate& candidate, size_t input_sets) {
 
 std::string to_html(const Comparison& comparison) {
   std::string html = page_start("milrun compare: " + comparison.reference.name, kComparisonStyle);
-  html += element("h1", verdict(comparison), comparison.count_failed() > 0 ? "failed" : comparison.has_limits() ? "" : "plain");
+  html += element("h1", verdict(comparison),
+                  comparison.count_failed() > 0 ? "failed"
+                  : comparison.has_limits()     ? ""
+                                                : "plain");
   html += element("p", "against " + comparison.reference.name, "dim");
   html += draw_chart(chart_of(comparison)) + html_table(table_of_models(comparison));
   for (const Candidate& candidate : comparison.candidates) {

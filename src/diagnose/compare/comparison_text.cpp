@@ -46,7 +46,8 @@ Table without_empty_columns(Table rows) {
 
 /// "fp32", or "fp32 for the reference and int8 for the others"
 std::string precisions(const Comparison& comparison, Precision Measured::* which) {
-  const auto model = std::ranges::find_if(comparison.candidates, [](const Candidate& each) { return each.call_ms.has_value(); });
+  const auto model =
+      std::ranges::find_if(comparison.candidates, [](const Candidate& each) { return each.call_ms.has_value(); });
   const std::string_view own = name_of(comparison.reference.*which);
   if (model == comparison.candidates.end()) return std::string(own);
   const std::string_view others = name_of((*model).*which);
@@ -78,8 +79,10 @@ void add_details(const Comparison& comparison, const Candidate& candidate, std::
   if (is_only_one || candidate.outputs.size() > 1)
     add_table(lines, fmt::format("Outputs{}:", of), table_of_outputs(candidate, comparison.input_sets));
   if (!candidate.unmatched.empty())
-    add_paragraph(lines, fmt::format("Without a counterpart{}: {}", is_only_one ? "" : ", for " + candidate.name,
-                                     quoted_list(candidate.unmatched)), 0);
+    add_paragraph(lines,
+                  fmt::format("Without a counterpart{}: {}", is_only_one ? "" : ", for " + candidate.name,
+                              quoted_list(candidate.unmatched)),
+                  0);
 }
 
 }  // namespace
@@ -134,7 +137,8 @@ Table table_of_layers(const Sparing& sparing) {
 
 Table table_of_falls(const Candidate& candidate) {
   std::vector<TensorComparison> tensors = candidate.tensors;
-  std::ranges::sort(tensors, {}, [](const TensorComparison& row) { return std::pair(-row.fall_db, row.site.position); });
+  std::ranges::sort(tensors, {},
+                    [](const TensorComparison& row) { return std::pair(-row.fall_db, row.site.position); });
   Table rows{{"by", "to", "tensor", "place"}};
   for (const TensorComparison& row : tensors) {
     if (rows.size() <= kRanked && row.fall_db > kNotableFallDb)
@@ -144,9 +148,10 @@ Table table_of_falls(const Candidate& candidate) {
 }
 
 std::string describe_layers(const Sparing& sparing) {
-  const std::string tried = sparing.tried_layers == sparing.changed_layers
-                                ? std::to_string(sparing.changed_layers)
-                                : fmt::format("the {} least accurate of {}", sparing.tried_layers, sparing.changed_layers);
+  const std::string tried =
+      sparing.tried_layers == sparing.changed_layers
+          ? std::to_string(sparing.changed_layers)
+          : fmt::format("the {} least accurate of {}", sparing.tried_layers, sparing.changed_layers);
   return fmt::format("of {} tried one by one on {}", tried, counted(sparing.samples, "input set"));
 }
 
@@ -154,16 +159,18 @@ std::vector<std::string> describe_sparing(const Sparing& sparing) {
   std::vector<std::string> sentences;
   std::string large;
   for (const CostlyLayer& layer : sparing.too_large) {
-    large += fmt::format("{}{} ({:.0f}%, +{})", large.empty() ? "" : ", ", layer.weight.empty() ? title(layer.site) : layer.weight,
-                         100 * layer.share, file_size(static_cast<double>(layer.extra_bytes)));
+    large += fmt::format("{}{} ({:.0f}%, +{})", large.empty() ? "" : ", ",
+                         layer.weight.empty() ? title(layer.site) : layer.weight, 100 * layer.share,
+                         file_size(static_cast<double>(layer.extra_bytes)));
   }
   if (!large.empty()) sentences.push_back(fmt::format("Left out, as too large to be worth sparing: {}.", large));
   int64_t bytes = 0;
   for (const CostlyLayer& layer : sparing.layers) bytes += layer.extra_bytes;
-  sentences.push_back(fmt::format("Sparing {} takes those outputs from {} to {}{}{}", counted(std::ssize(sparing.layers), "layer"),
-                     decibels(sparing.snr_db_before), decibels(sparing.snr_db_after),
-                     bytes > 0 ? ", and adds " + file_size(static_cast<double>(bytes)) : "",
-                     sparing.code.empty() ? "." : ". Compress the reference with:"));
+  sentences.push_back(fmt::format("Sparing {} takes those outputs from {} to {}{}{}",
+                                  counted(std::ssize(sparing.layers), "layer"), decibels(sparing.snr_db_before),
+                                  decibels(sparing.snr_db_after),
+                                  bytes > 0 ? ", and adds " + file_size(static_cast<double>(bytes)) : "",
+                                  sparing.code.empty() ? "." : ". Compress the reference with:"));
   return sentences;
 }
 

@@ -56,7 +56,8 @@ Spellings spellings_of(const std::string& name) {
     plain = trimmed(plain.substr(kSynsetLength));
     if (!plain.empty()) spellings[1].push_back(plain);
   }
-  for (std::string& synonym : parts_of(plain, ',')) spellings[spellings[2].empty() ? 2 : 3].push_back(std::move(synonym));
+  for (std::string& synonym : parts_of(plain, ','))
+    spellings[spellings[2].empty() ? 2 : 3].push_back(std::move(synonym));
   return spellings;
 }
 

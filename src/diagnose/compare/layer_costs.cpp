@@ -75,7 +75,8 @@ Weights changed_weights(const SteppedModel& reference, ModelPair& pair) {
   Weights changed;
   for (const WeightPair& weight : pair.weights()) {
     const bool is_written = weight.id < std::ssize(written.values) &&
-                            written.type(weight.id).dtype == weight.reference->dtype && pair.rows()[weight.reader].layer;
+                            written.type(weight.id).dtype == weight.reference->dtype &&
+                            pair.rows()[weight.reader].layer;
     const bool is_compressed = weight.tested->as<Dense>() == nullptr;
     if (is_written && weight.differs() && (is_compressed || weight.difference.snr_db() < kRoundedDb))
       changed.push_back(&weight);
@@ -122,7 +123,9 @@ Sparing find_costly_layers(const SteppedModel& reference, const SteppedModel& te
   Weights changed = changed_weights(reference, pair);
   if (changed.empty()) return {};
   const TrialPlan plan = plan_trials(changed, tested.flow, rows, inputs.size());
-  std::ranges::sort(changed, {}, [&](const WeightPair* each) { return std::pair(rows[each->reader].layer->alone.snr_db(), each->id); });
+  std::ranges::sort(changed, {}, [&](const WeightPair* each) {
+    return std::pair(rows[each->reader].layer->alone.snr_db(), each->id);
+  });
 
   const Trials trials(reference.loaded, inputs.first(plan.samples), options);
   std::vector<std::pair<double, const WeightPair*>> errors;
@@ -144,7 +147,8 @@ Sparing find_costly_layers(const SteppedModel& reference, const SteppedModel& te
   for (const WeightPair* weight : changed) saved += static_cast<double>(extra_bytes(weight));
   double spent = 0;
   for (const auto& [error, weight] : errors) {
-    if (to_db(error) >= kExactDb || error < kNotableShare * errors.front().first || sparing.layers.size() == kRanked) break;
+    if (to_db(error) >= kExactDb || error < kNotableShare * errors.front().first || sparing.layers.size() == kRanked)
+      break;
     LayerChange change = weight->change();
     change.alone = rows[weight->reader].layer->alone;
     change.output_snr_db = to_db(error);

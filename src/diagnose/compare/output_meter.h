@@ -40,7 +40,7 @@ class OutputMeter {
 class AccuracyMeter {
  public:
   /// The arguments must outlive it. It throws if a label matches no class, or if the model has no classes.
-  AccuracyMeter(const Labels& labels, const AnswerRules& rules,  size_t sides, size_t samples);
+  AccuracyMeter(const Labels& labels, const AnswerRules& rules, size_t sides, size_t samples);
 
   /// Each side is given the samples in order.
   void add(size_t side, const TensorMap& outputs);

@@ -38,8 +38,10 @@ std::vector<float> floats_of(const Constant& constant) {
 }
 
 Compression pruning_of(const Sparse& sparse) {
-  const double kept = static_cast<double>(sparse.values->shape.count()) / static_cast<double>(sparse.mask->shape.count());
-  return {"prune_weights", "OpMagnitudePrunerConfig", fmt::format("target_sparsity={:g}", std::round(100 * (1 - kept)) / 100)};
+  const double kept =
+      static_cast<double>(sparse.values->shape.count()) / static_cast<double>(sparse.mask->shape.count());
+  return {"prune_weights", "OpMagnitudePrunerConfig",
+          fmt::format("target_sparsity={:g}", std::round(100 * (1 - kept)) / 100)};
 }
 
 bool is_evenly_spaced(std::span<const float> entries) {
@@ -153,9 +155,8 @@ std::vector<std::string> sparing_code(const ir::Function& reference, std::span<c
   };
   if (!std::ranges::all_of(spared, is_compressed)) return {};
 
-  const std::vector<Compression>& usual = std::ranges::max_element(uses, {}, [](const auto& use) {
-                                            return use.second;
-                                          })->first;
+  const std::vector<Compression>& usual =
+      std::ranges::max_element(uses, {}, [](const auto& use) { return use.second; })->first;
   const auto config_of = [&](const Compression& step) {
     return fmt::format("cto.{}({}{})", step.config_class, step.arguments,
                        threshold < kUsualThreshold ? fmt::format(", weight_threshold={}", threshold) : "");

@@ -104,9 +104,11 @@ Tensor with_rows_from(const Tensor& tensor, const std::vector<int64_t>& rows) {
 
 }  // namespace
 
-AnswerRules find_answer_rules(const ComparedModel& model, const CompareOptions& options, FunctionRef<TensorMap()> probe) {
+AnswerRules find_answer_rules(const ComparedModel& model, const CompareOptions& options,
+                              FunctionRef<TensorMap()> probe) {
   const FunctionInfo& function = model.model().function();
-  const std::optional<Classes> classes = model.stepped() != nullptr ? function.classes : classes_of_stages(function, probe());
+  const std::optional<Classes> classes =
+      model.stepped() != nullptr ? function.classes : classes_of_stages(function, probe());
   AnswerRules rules{.class_names = options.class_names, .output_count = function.outputs.size()};
   if (classes && rules.class_names.empty()) rules.class_names = classes->labels;
   for (const Feature& output : function.outputs) {

@@ -33,7 +33,8 @@ struct AnswerRules {
 };
 
 /// A tabular classifier declares no classes, so its rules take the outputs of one call, which `probe` makes.
-AnswerRules find_answer_rules(const ComparedModel& model, const CompareOptions& options, FunctionRef<TensorMap()> probe);
+AnswerRules find_answer_rules(const ComparedModel& model, const CompareOptions& options,
+                              FunctionRef<TensorMap()> probe);
 
 /// It equals no answer, not even itself.
 inline constexpr std::int64_t kNoAnswer = INT64_MIN;
