@@ -46,7 +46,7 @@ def write_photos(folder: Path) -> None:
     random = np.random.default_rng(0)
     sources = load_sample_images().images
     for index in range(DISTINCT_PHOTOS):
-        left, top = random.integers(0, 200), random.integers(0, 100)
+        left, top = map(int, random.integers(0, (200, 100)))
         part = Image.fromarray(sources[index % len(sources)]).crop((left, top, left + 432, top + 324))
         pixels = np.asarray(part.resize(PHOTO_SIZE, Image.Resampling.BICUBIC), np.float32)
         pixels += 4 * random.standard_normal((*pixels.shape[:2], 1), np.float32)
@@ -108,7 +108,7 @@ def run_peer(model: str, folder: str, decoder: str, workers: str, threads: str, 
 
 
 def time_peer(model: Path, folder: Path, decoder: str, settings: tuple[int, int, int]) -> Result:
-    command = [sys.executable, "-m", "bench.photos", "peer", model, folder, decoder, *map(str, settings)]
+    command = [sys.executable, "-m", "bench.photos", "peer", str(model), str(folder), decoder, *map(str, settings)]
     return Result(*json.loads(subprocess.check_output(command)))
 
 

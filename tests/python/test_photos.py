@@ -243,6 +243,15 @@ def test_python_names_a_bad_photo(colors, album):
         milrun.ImageClassifier(colors, crop_fraction=float("nan"))
 
 
+@pytest.mark.parametrize(
+    "model", ["corpus/blazeface", "older-models/nn-card-ocr/SSDOcr.mlmodel", "older-models/nn-deeplab-lut8"]
+)
+@pytest.mark.parametrize("task", [milrun.ImageClassifier, milrun.ImageEmbedder])
+def test_scores_of_boxes_or_pixels_are_no_classes_and_no_embedding(shared, model, task):
+    with pytest.raises(milrun.InputError, match=r"milrun\.Detector"):
+        task(shared / model)
+
+
 def test_real_classifiers(corpus, shared):
     (row,) = rows("classify", corpus / "mnist-classifier", corpus / "mnist-classifier/image.jpg")
     assert row["label"] == "1"

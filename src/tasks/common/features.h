@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "milrun/info.h"
 #include "milrun/tensor.h"
@@ -15,6 +16,12 @@ inline constexpr double kFirstInexactInteger = 0x1p53;
 
 /// That of the default shape, or -1 if a size is unknown.
 std::int64_t element_count(const Feature& feature);
+
+/// The shape without its axes of size 1.
+inline std::vector<std::int64_t> long_axes(std::vector<std::int64_t> shape) {
+  std::erase(shape, 1);
+  return shape;
+}
 
 /// The same values as strings, int64, fp32 or fp64.
 Tensor widened(const Tensor& tensor);

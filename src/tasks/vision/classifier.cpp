@@ -15,9 +15,11 @@
 namespace milrun::tasks {
 namespace {
 
+constexpr std::string_view kNoScores =
+    "none of its outputs is a score for each class; try 'milrun detect' or 'milrun run'";
+
 bool is_vector_output(const Feature& output) {
-  return is_float(output.dtype) && output.color == ColorLayout::kNone &&
-         std::ranges::count_if(output.shape, [](int64_t length) { return length != 1; }) <= 1;
+  return is_float(output.dtype) && output.color == ColorLayout::kNone && long_axes(output.shape).size() <= 1;
 }
 
 bool is_named_scores(const Feature& output) {
@@ -26,7 +28,8 @@ bool is_named_scores(const Feature& output) {
 
 const Feature& class_scores_output(const FunctionInfo& function) {
   const std::vector<Feature>& outputs = function.outputs;
-  if (function.classes && function.classes->label_output.empty()) fail_input("it is a detector; try 'milrun detect'");
+  if (function.classes ? function.classes->label_output.empty() : std::ranges::any_of(outputs, holds_boxes))
+    fail_input("it is a detector; try 'milrun detect'");
   auto found = function.classes ? std::ranges::find(outputs, function.classes->scores_output, &Feature::name)
                                 : std::ranges::find_if(outputs, is_named_scores);
   if (found != outputs.end()) return *found;
@@ -34,8 +37,7 @@ const Feature& class_scores_output(const FunctionInfo& function) {
       outputs, [](const Feature& each) { return mentions(each.name, {"embed", "hidden", "pool", "feature"}); });
   if (found != outputs.end()) fail_input("its output is '{}', not scores; try 'milrun embed' for photos", found->name);
   found = std::ranges::find_if(outputs, is_vector_output);
-  if (found == outputs.end())
-    fail_input("none of its outputs is a score for each class; try 'milrun detect' or 'milrun run'");
+  if (found == outputs.end()) fail_input("{}", kNoScores);
   if (std::ranges::count_if(outputs, is_vector_output) > 1)
     fail_input("none of its outputs is named logits, probabilities or scores");
   return *found;
@@ -61,8 +63,11 @@ ImageClassifier::ImageClassifier(const PhotoBundle& bundle, std::vector<std::str
     model_.require_only_photo();
     output_ = output.name;
     // A flexible model may leave the size open until it is called.
-    int64_t count = output.shape.empty() ? -1 : element_count(output);
-    if (count < 0) count = model_.run(Photo(Image(1, 1))).outputs.at(output_).size();
+    const std::vector<int64_t> axes = long_axes(output.shape.empty() || element_count(output) < 0
+                                                    ? model_.run(Photo(Image(1, 1))).outputs.at(output_).shape()
+                                                    : output.shape);
+    if (axes.size() > 1) fail_input("{}", kNoScores);
+    const int64_t count = axes.empty() ? 1 : axes[0];
     constexpr int64_t kMostClasses = 1 << 20;
     if (count < 1 || count > kMostClasses) fail("it has {} classes", count);
     const bool are_given = !classes_.empty();

@@ -8,23 +8,18 @@
 #include "core/error.h"
 #include "core/place.h"
 #include "core/shape.h"
+#include "tasks/common/features.h"
 #include "tasks/text/pooling.h"
 #include "tasks/text/text_model.h"
 
 namespace milrun::tasks {
 namespace {
 
-/// Without the axes of size 1: one for a vector, two for a row for each patch, and three for a feature map.
-std::vector<int64_t> long_axes(std::vector<int64_t> shape) {
-  std::erase(shape, 1);
-  return shape;
-}
-
-/// Lower is better, and negative is of no use.
+/// Lower is better, and negative is of no use. A row for each patch has two long axes, and a feature map has three.
 int embedding_rank(const Feature& output, const FunctionInfo& function, bool wants_patches) {
   const bool is_scores = function.classes
                              ? output.name == function.classes->scores_output || function.classes->label_output.empty()
-                             : mentions(output.name, {"logit", "prob", "score", "box"});
+                             : mentions(output.name, {"logit", "prob", "score"});
   const size_t axes = long_axes(output.shape).size();
   if (is_scores || !is_float(output.dtype) || output.color != ColorLayout::kNone || axes > 3) return -1;
   if (axes > 1) return mentions(output.name, {"last", "embed"}) ? 2 : 3;
@@ -64,7 +59,7 @@ ImageEmbedder::ImageEmbedder(const PhotoBundle& bundle, ImageEmbedderOptions opt
       }
       return found;
     };
-    if (best(false) == nullptr || is_ultralytics(model().info()))
+    if (best(false) == nullptr || is_ultralytics(model().info()) || std::ranges::any_of(function.outputs, holds_boxes))
       fail_input("none of its outputs is an embedding; try 'milrun classify' for photos, or 'milrun detect'");
     const Feature* output = best(!pooling.empty());
     if (output == nullptr) fail_input("it gives one vector for a whole photo, so there is nothing to pool");

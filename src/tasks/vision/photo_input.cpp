@@ -6,6 +6,7 @@
 #include "core/error.h"
 #include "core/place.h"
 #include "core/shape.h"
+#include "tasks/common/features.h"
 
 namespace milrun::tasks {
 namespace {
@@ -44,9 +45,8 @@ bool takes_size(const Feature& input, Size size) {
 /// Scores and embeddings say nothing about places, so the edges of the photo may be cut off.
 bool gives_only_vectors(const FunctionInfo& function) {
   if (function.classes) return !function.classes->label_output.empty();
-  return std::ranges::all_of(function.outputs, [](const Feature& output) {
-    return std::ranges::count_if(output.shape, [](int64_t length) { return length != 1; }) <= 1;
-  });
+  return std::ranges::all_of(function.outputs,
+                             [](const Feature& output) { return long_axes(output.shape).size() <= 1; });
 }
 
 }  // namespace

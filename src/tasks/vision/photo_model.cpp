@@ -9,6 +9,7 @@
 #include "tasks/common/scores.h"
 #include "tasks/hub/sidecars.h"
 #include "tasks/jinja/syntax.h"
+#include "tasks/text/token_inputs.h"
 #include "tasks/tokenizer/lookup.h"
 
 namespace milrun::tasks {
@@ -50,6 +51,8 @@ std::vector<std::string> names_in_line(const std::string& line) {
 }
 
 }  // namespace
+
+bool holds_boxes(const Feature& output) { return mentions(output.name, {"box"}); }
 
 bool PhotoModel::fits(const ModelFolder& folder) {
   return folder.models().size() <= 1 &&

@@ -22,6 +22,9 @@ struct PhotoCall {
   Placement placement;
 };
 
+/// By its name.
+bool holds_boxes(const Feature& output);
+
 /// Any number of threads may use it.
 class PhotoModel {
  public:
