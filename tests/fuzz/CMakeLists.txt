@@ -1,5 +1,6 @@
 # The part of the command that reads the cells of a table.
-set(table_sources batch/find_items.cpp outputs/job.cpp tables/columns.cpp tables/numbers.cpp tables/table.cpp)
+set(table_sources batch/find_items.cpp outputs/job.cpp outputs/marks.cpp tables/columns.cpp tables/numbers.cpp
+                  tables/table.cpp)
 list(TRANSFORM table_sources PREPEND ${PROJECT_SOURCE_DIR}/src/cli/)
 add_library(milrun_fuzz_tables STATIC ${table_sources})
 target_link_libraries(milrun_fuzz_tables PUBLIC milrun_lists)

@@ -145,6 +145,10 @@ def test_the_command(prefix):
     assert run(prefix / "bin/milrun", "--version") == f"milrun {milrun.__version__}\n"
 
 
+def test_the_font_has_its_notice(prefix):
+    assert "Bitstream" in (prefix / "share/doc/milrun/licenses/fonts-dejavu-core/copyright").read_text()
+
+
 def test_the_headers_of_vulkan_have_their_notice(prefix):
     notices = prefix / "share/doc/milrun/licenses"
     assert "Khronos" in (notices / "libvulkan-dev/copyright").read_text()

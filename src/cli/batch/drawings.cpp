@@ -11,9 +11,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// Follows the command's name in a picture's mark.
-constexpr std::string_view kDrawing = " --draw";
-
 std::optional<std::pair<dev_t, ino_t>> inode_of(const fs::path& path) {
   struct stat status{};
   if (stat(path.c_str(), &status) != 0) return std::nullopt;
@@ -30,12 +27,6 @@ tasks::Option draw_option(BatchArguments& arguments, std::string_view what) {
   return tasks::Option("draw", tasks::setter<std::string>(set_folder), "DIR",
                        fmt::format("Save each photo in this folder, with {} drawn on it", what),
                        {.syntax = tasks::Syntax::kNotEmpty, .changes_results = false});
-}
-
-bool is_drawing(const fs::path& path) {
-  if (path.extension() != ".jpg" && path.extension() != ".png") return false;
-  const std::optional<Mark> mark = read_mark(path);
-  return mark && mark->job.command.ends_with(kDrawing);
 }
 
 Drawings::Drawings(const BatchArguments& arguments, const ItemList& photos, Job job)

@@ -20,9 +20,6 @@ namespace milrun::cli {
 /// --draw. `what` is drawn, such as "its best label".
 tasks::Option draw_option(BatchArguments& arguments, std::string_view what);
 
-/// Whether --draw wrote this file.
-bool is_drawing(const std::filesystem::path& path);
-
 /// Any number of threads may use it.
 class Drawings {
  public:

@@ -4,10 +4,10 @@
 
 #include <algorithm>
 
-#include "cli/batch/drawings.h"
 #include "cli/lists/item_list.h"
 #include "cli/lists/text_file.h"
 #include "cli/outputs/job.h"
+#include "cli/outputs/marks.h"
 #include "cli/outputs/print.h"
 #include "core/ascii.h"
 #include "core/error.h"

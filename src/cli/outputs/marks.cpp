@@ -70,6 +70,12 @@ std::optional<Mark> read_mark(const fs::path& output) {
   return mark;
 }
 
+bool is_drawing(const fs::path& path) {
+  if (path.extension() != ".jpg" && path.extension() != ".png") return false;
+  const std::optional<Mark> mark = read_mark(path);
+  return mark && mark->job.command.ends_with(kDrawing);
+}
+
 void stage_mark(StagedFiles& files, const fs::path& output, const fs::path& temporary, const Mark& mark) {
   std::ostringstream stream;
   for (const std::string* field : fields_of(mark)) stream << std::quoted(*field) << '\n';

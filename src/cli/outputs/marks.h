@@ -23,6 +23,12 @@ struct Mark {
 
 std::optional<Mark> read_mark(const std::filesystem::path& output);
 
+/// Follows the command's name in the mark of a picture.
+inline constexpr std::string_view kDrawing = " --draw";
+
+/// Whether --draw wrote this file.
+bool is_drawing(const std::filesystem::path& path);
+
 /// The mark goes in an extended attribute of `temporary`, the file that `files` holds for `output`. Where there are no
 /// such attributes, it becomes a hidden file.
 void stage_mark(StagedFiles& files, const std::filesystem::path& output, const std::filesystem::path& temporary,
