@@ -258,20 +258,19 @@ OptionList call_options(CallArguments& arguments) {
     if (!(seconds > 0)) throw UsageError("--timeout must be above 0");
     start_time_limit(seconds);
   };
-  return OptionList{
-             model_argument(arguments.model),
-             tasks::function_option(options),
-             Option("input", &arguments.inputs, "INPUT",
-                    "NAME=FILE (.npy, .npz, .json or an image), NAME=VALUE, or a folder, .npz or .json of them",
-                    {.syntax = Syntax::kNotEmpty, .letter = 'i', .changes_results = false}),
-             tasks::scaling_option(arguments.scaling,
-                                   "stretch, crop or fit each image to the model's size, or to its --shape"),
-             resize_option(arguments.scaling),
-             Option("shape", setter<Strings>(add_shapes), "NAME=1x128",
-                    "The shape of a random input or a resized image"),
-             Option("random-inputs", &arguments.random_inputs, "", "Fill the inputs that are not given"),
-             Option("random-weights", &options.random_weights, "", "Invent the weights; the outputs then mean nothing"),
-             tasks::seed_option(options.seed, "For random inputs and weights (default: 0)")} +
+  return with_resize_option(
+             {model_argument(arguments.model), tasks::function_option(options),
+              Option("input", &arguments.inputs, "INPUT",
+                     "NAME=FILE (.npy, .npz, .json or an image), NAME=VALUE, or a folder, .npz or .json of them",
+                     {.syntax = Syntax::kNotEmpty, .letter = 'i', .changes_results = false}),
+              tasks::scaling_option(arguments.scaling,
+                                    "stretch, crop or fit each image to the model's size, or to its --shape"),
+              Option("shape", setter<Strings>(add_shapes), "NAME=1x128",
+                     "The shape of a random input or a resized image"),
+              Option("random-inputs", &arguments.random_inputs, "", "Fill the inputs that are not given"),
+              Option("random-weights", &options.random_weights, "",
+                     "Invent the weights; the outputs then mean nothing"),
+              tasks::seed_option(options.seed, "For random inputs and weights (default: 0)")}) +
          runtime_options(options) +
          OptionList{Option("timeout", setter<double>(set_timeout), "S", "Fail if loading and running take longer",
                            {.changes_results = false})};

@@ -8,6 +8,7 @@
 #include "core/error.h"
 #include "core/memory.h"
 #include "milrun/memory.h"
+#include "tasks/common/digest.h"
 #include "tasks/kinds.h"
 
 namespace milrun::cli {
@@ -25,9 +26,12 @@ Option model_argument(std::string& model, std::string help, std::string_view nam
 
 Option json_option(bool& json) { return Option("json", &json, "", "Print JSON", {.changes_results = false}); }
 
-Option resize_option(std::string& scaling) {
-  return Option("resize", setter<bool>([&scaling](bool) { scaling = "stretch"; }), "", "The same as --scaling stretch",
-                {.excludes = "scaling"});
+OptionList with_resize_option(OptionList options) {
+  const auto scaling = std::ranges::find(options, "scaling", &Option::name);
+  const auto stretch = [set = scaling->binding.set](bool) { set(std::string("stretch")); };
+  options.insert(scaling + 1,
+                 Option("resize", setter<bool>(stretch), "", "The same as --scaling stretch", {.excludes = "scaling"}));
+  return options;
 }
 
 Option max_memory_option() {
@@ -60,6 +64,14 @@ void add_classes_file_option(OptionList& options) {
   options.insert(classes + 1,
                  Option("classes-file", setter<std::string>(read), "FILE", "The same, with one name on each line",
                         {.syntax = Syntax::kPath, .excludes = "classes"}));
+}
+
+Job with_classes_file(Job job, const Strings& classes) {
+  if (std::ranges::count(job.given, "classes-file") == 0) return job;
+  tasks::Digest digest;
+  for (const std::string& name : classes) digest.add_part(name);
+  job.options = digest.add(job.options).finish();
+  return job;
 }
 
 void check_usage(const std::function<void()>& check) {

@@ -72,8 +72,8 @@ Option model_argument(
     std::string help = "A .mlmodelc, .mlpackage, .mlmodel, .mil or zip, or hf:OWNER/REPO[/FOLDER][@REVISION]",
     std::string_view name = "MODEL");
 Option json_option(bool& json);
-/// The flag that stands for --scaling stretch, which must come before it.
-Option resize_option(std::string& scaling);
+/// Puts --resize after --scaling, for whose "stretch" it stands.
+OptionList with_resize_option(OptionList options);
 Option max_memory_option();
 /// --precision, --device, --threads, --max-memory and --no-optimize.
 OptionList runtime_options(Options& options);
@@ -81,6 +81,8 @@ OptionList runtime_options(Options& options);
 OptionList opening_options(tasks::Task& task);
 /// Puts --classes-file, which has one name on each line, after the option --classes.
 void add_classes_file_option(OptionList& options);
+/// The names in that file are a part of the job, as they would be on the command line.
+Job with_classes_file(Job job, const Strings& classes);
 
 /// Turns the Error that `check` throws into a UsageError.
 void check_usage(const std::function<void()>& check);

@@ -126,10 +126,11 @@ Command detect_command() {
                                          "Write COCO's results, with the ids of the images and categories in this file",
                                          {.syntax = Syntax::kPath}),
                                   draw_option(arguments->batch, "its boxes, masks or depth")} +
-                       opening_options(task) + row_batch_options(arguments->batch, /*has_coco=*/true);
+                       with_resize_option(opening_options(task)) +
+                       row_batch_options(arguments->batch, /*has_coco=*/true);
   add_classes_file_option(options);
   return {"detect", "Find the objects in photos, with their boxes, masks or key points, or segments or depth", options,
-          [arguments](const Job& job) { detect_objects(*arguments, job); }};
+          [arguments](const Job& job) { detect_objects(*arguments, with_classes_file(job, arguments->task.classes)); }};
 }
 
 }  // namespace milrun::cli

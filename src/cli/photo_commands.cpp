@@ -12,11 +12,13 @@ namespace milrun::cli {
 namespace {
 
 /// A table has a column for each class if all are shown. Otherwise its classes differ from row to row.
-RowResult classified_row(const tasks::Scores& scores, std::optional<std::int64_t> top, bool is_table) {
+RowResult classified_row(const std::string& path, const tasks::Scores& scores, std::optional<std::int64_t> top,
+                         bool is_table) {
   const tasks::Scores shown = tasks::shown_scores(scores, top);
   RowResult row{.fields = {{"label", shown[0].first}, {"score", shown[0].second}}};
   for (size_t i = 0; i < (top ? shown.size() : 1); ++i)
-    row.text += fmt::format("{}{}\t{:.4f}", i == 0 ? "" : "\t", shown[i].first, shown[i].second);
+    row.text += fmt::format("{}\t{:.4f}\t", shown[i].first, shown[i].second);
+  row.text += path;
   if (shown.size() == scores.size() || !is_table) {
     row.fields.push_back({"scores", shown.size() == scores.size() ? scores : shown});
     return row;
@@ -36,10 +38,10 @@ void classify_photos(tasks::ClassifyImageTask& task, const BatchArguments& argum
   const tasks::ImageClassifier& classifier = *task.pipeline;
   if (!classifier.classes_are_named())
     print_message("note", "neither the model nor a config.json names the classes; --classes or --classes-file can");
-  batch.run_on_photos(job, [&](const Item&, const tasks::Photo& photo) {
+  batch.run_on_photos(job, [&](const Item& item, const tasks::Photo& photo) {
     const tasks::Scores scores = classifier.classify(photo);
     const auto best = std::ranges::max_element(scores, {}, &tasks::Scores::value_type::second);
-    return PhotoResult{classified_row(scores, task.top, batch.writes_table()),
+    return PhotoResult{classified_row(item.values[0], scores, task.top, batch.writes_table()),
                        [index = best - scores.begin(), best = *best](const tasks::Image& image) {
                          return tasks::draw_class(image, index, best.first, best.second);
                        }};

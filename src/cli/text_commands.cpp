@@ -41,10 +41,8 @@ OptionList model_and_items(tasks::Task& task, BatchArguments& batch, std::string
           items_argument(batch, item, std::move(help))};
 }
 
-OptionList photo_task_options(tasks::Task& task, tasks::PhotoOptions& photo) {
-  OptionList options = task.call_options() + opening_options(task);
-  options.insert(std::ranges::find(options, "scaling", &Option::name) + 1, resize_option(photo.scaling));
-  return options;
+OptionList photo_task_options(tasks::Task& task) {
+  return task.call_options() + with_resize_option(opening_options(task));
 }
 
 /// Throws if the command line has one of the `foreign` options that is not among the model's `own` too.
@@ -99,7 +97,7 @@ void classify_texts(ClassifyArguments& arguments, const Job& job) {
 void classify(ClassifyArguments& arguments, const Job& job) {
   auto& photos = arguments.photos;
   photos.model = arguments.task.model;
-  choose_photos(job, photos.model, photo_task_options(photos, photos.photo), text_classifier_options(arguments))
+  choose_photos(job, photos.model, photo_task_options(photos), text_classifier_options(arguments))
       ? classify_photos(photos, arguments.batch, job)
       : classify_texts(arguments, job);
 }
@@ -144,8 +142,7 @@ void embed_texts(EmbedArguments& arguments, const Job& job) {
 void embed(EmbedArguments& arguments, const Job& job) {
   auto& [text, audio, photos, batch] = arguments;
   photos.model = audio.model = text.model;
-  if (choose_photos(job, text.model, photo_task_options(photos, photos.photo),
-                    opening_options(text) + opening_options(audio)))
+  if (choose_photos(job, text.model, photo_task_options(photos), opening_options(text) + opening_options(audio)))
     return embed_photos(photos, batch, job);
   const bool takes_audio = !arguments.audio.embedding.front_end.empty() ||
                            tasks::EmbedAudioTask::fits(tasks::ModelFolder(arguments.audio.model));
@@ -174,11 +171,11 @@ Command classify_command() {
   auto& [task, photos, pair, batch] = *arguments;
   OptionList options =
       model_and_items(task, batch, "ITEM", "Texts (default: the lines of stdin), or photos and folders") +
-      tasks::merged(text_classifier_options(*arguments), photo_task_options(photos, photos.photo)) +
+      tasks::merged(text_classifier_options(*arguments), photo_task_options(photos)) +
       OptionList{draw_option(batch, "its best label")} + row_batch_options(batch);
   add_classes_file_option(options);
   return {"classify", "Classify photos, texts or pairs of texts", options,
-          [arguments](const Job& job) { classify(*arguments, job); }};
+          [arguments](const Job& job) { classify(*arguments, with_classes_file(job, arguments->task.classes)); }};
 }
 
 Command embed_command() {
@@ -186,8 +183,7 @@ Command embed_command() {
   auto& [text, audio, photos, batch] = *arguments;
   const OptionList options =
       model_and_items(text, batch, "ITEM", "Texts (default: the lines of stdin), or photos, audio files and folders") +
-      tasks::merged(tasks::merged(opening_options(text), opening_options(audio)),
-                    photo_task_options(photos, photos.photo)) +
+      tasks::merged(tasks::merged(opening_options(text), opening_options(audio)), photo_task_options(photos)) +
       row_batch_options(batch);
   return {"embed", "Turn each text, photo or recording into a vector", options,
           [arguments](const Job& job) { embed(*arguments, job); }};

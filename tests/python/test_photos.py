@@ -57,8 +57,8 @@ def test_a_folder_is_classified_in_order(colors, album, jobs):
 
 
 def test_text_and_tables(colors, album):
-    assert run(MILRUN, "classify", colors, album / "a.png") == "red\t0.9641\n"
-    assert run(MILRUN, "classify", colors, album / "a.png", "--top", "2") == "red\t0.9641\tgreen\t0.0179\n"
+    assert run(MILRUN, "classify", colors, "a.png", "--resize", cwd=album) == "red\t0.9641\ta.png\n"
+    assert run(MILRUN, "classify", colors, "a.png", "--top", "2", cwd=album) == "red\t0.9641\tgreen\t0.0179\ta.png\n"
     table = run(MILRUN, "classify", colors, album, "--format", "csv")
     assert table.splitlines()[0] == "path,label,score,scores.red,scores.green,scores.blue"
 
@@ -156,7 +156,16 @@ def test_classes_of_one_name_share_the_higher_score(colors):
 def test_classes_from_a_file(colors, album, encoding):
     (album / "names").write_bytes("rouge, écarlate \r\nvert\r\nbleu\r\n\r\n".encode(encoding))
     result = run(MILRUN, "classify", colors, album / "a.png", "--classes-file", album / "names")
-    assert result == "rouge, écarlate\t0.9641\n"
+    assert result.startswith("rouge, écarlate\t0.9641\t")
+
+
+def test_a_result_is_not_finished_once_the_file_of_classes_has_changed(colors, album):
+    command = (MILRUN, "classify", colors, "a.png", "--classes-file", "names", "-o", "out.csv")
+    (album / "names").write_text("a\nb\nc\n")
+    run(*command, cwd=album)
+    assert "skipped 1 of 1" in run(*command, cwd=album)
+    (album / "names").write_text("c\nb\na\n")
+    assert "a result of other options" in run(*command, cwd=album, status=1)
 
 
 def test_mistakes_name_the_right_option_or_command(colors, album, tmp_path):
