@@ -156,7 +156,7 @@ def test_each_way_to_send_a_text(curl, row):
         "-T review.txt",
         f"-d '{json.dumps({'text': TEXT})}'",
         f"--json '{json.dumps({'file': encoded})}'",
-        f"--json '{json.dumps({'text': 'data:text/plain;base64,' + encoded})}'",
+        f"--json '{json.dumps({'file': 'data:text/plain;base64,' + encoded})}'",
         f"-F 'file=\"data:;base64,{encoded}\"'",
         f"-d 'data:text/plain;charset=utf-8;base64,{encoded}'",
     ]:
@@ -166,6 +166,25 @@ def test_each_way_to_send_a_text(curl, row):
         assert plain == row("classify", "reviews", text)
     for text in ("1 + cat = 100%25 & A", "{cat}", "[cat]"):
         assert curl("vectors/embed", f"-d '{text}'") == row("embed", "vectors", text)
+
+
+def test_the_field_for_a_text_is_never_decoded(curl, row):
+    text = "data:;base64,Y2F0"
+    expected = row("classify", "reviews", text)
+    assert expected != row("classify", "reviews", "cat")
+    for options in (f"--json '{json.dumps({'text': text})}'", f"--form-string 'text={text}'", f"-d 'text={text}'"):
+        assert curl("reviews/classify", options) == expected, options
+
+
+def test_a_browser_s_form_has_blank_fields_and_checkboxes(curl, row):
+    blanks = "-F file=@/dev/null -F text=cat -F text_pair= -F top= -F hypothesis="
+    plain = row("classify", "reviews", "cat")
+    assert curl("reviews/classify", f"{blanks} -F labels=") == plain
+    assert curl("reviews/classify", "-d 'text=cat&text_pair=&multi_label=false'") == plain
+    ticked = curl("reviews/classify", f"{blanks} -F labels=good,bad -F multi_label=on")
+    assert ticked == row("classify", "reviews", "cat", "--labels", "good,bad", "--multi-label")
+    photo = curl("yolo/detect", "-F file=@cat.jpg -F min_score= -F scaling= -F only=")
+    assert photo == row("detect", "yolo.mlpackage", "cat.jpg")
 
 
 def test_options(curl, row):
@@ -238,7 +257,7 @@ def test_options_of_the_server(folder, row):
         ("resnet/classify", "-F upload=@cat.jpg", "no field 'upload'"),
         ("resnet/classify?top_k=3", "-T small.png", "'top'.*no field 'top_k'"),
         ("resnet/classify?top=0", "-T small.png", "'top' must be from 1"),
-        ("resnet/classify?top=", "-T small.png", "'top' must be a whole number"),
+        ("resnet/classify?top=1.5", "-T small.png", "'top' must be a whole number"),
         ("resnet/classify?top=1", "-F file=@small.png -F top=2", "'top' more than once"),
         ("resnet/classify?scaling=zoom", "-T small.png", "'scaling' must be one of"),
         ("resnet/classify", """--json '{"image": {"url": "x"}}'""", "'image' must hold strings"),

@@ -165,7 +165,8 @@ std::vector<const Form::Field*> Form::fields_for(const tasks::Option& option) co
   const std::string keyword = option.keyword();
   std::vector<const Field*> found;
   for (const Field& field : fields_) {
-    if (option.rules.in_requests && (field.name == keyword || field.name == option.name)) found.push_back(&field);
+    if (option.rules.in_requests && (field.name == keyword || field.name == option.name) && !field.is_blank())
+      found.push_back(&field);
   }
   return found;
 }
@@ -175,7 +176,8 @@ void Form::set_options(const tasks::OptionList& options) const {
     const std::vector<const Field*> given = fields_for(option);
     if (given.empty()) continue;
     const tasks::Option* needed = tasks::find_option(options, option.rules.needs);
-    if (needed != nullptr && fields_for(*needed).empty())
+    const bool is_off = option.is<bool>() && same_letters(given[0]->value, "false");
+    if (needed != nullptr && fields_for(*needed).empty() && !is_off)
       refuse(kBadRequest, "'{}' needs '{}'", option.keyword(), needed->keyword());
     const tasks::Option* excluded = tasks::find_option(options, option.rules.excludes);
     if (excluded != nullptr && !fields_for(*excluded).empty())
@@ -185,7 +187,8 @@ void Form::set_options(const tasks::OptionList& options) const {
     } else if (given.size() > 1) {
       refuse(kBadRequest, "the form has '{}' more than once", option.keyword());
     } else {
-      set_option(option, std::string(given[0]->value));
+      const bool is_ticked = option.is<bool>() && given[0]->value == "on";  // As a browser sends a checkbox.
+      set_option(option, is_ticked ? "true" : std::string(given[0]->value));
     }
   }
 }

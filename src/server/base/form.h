@@ -21,6 +21,10 @@ class Form {
     std::string name;
     std::string_view value;
     Origin origin;
+
+    bool is_json() const { return origin == Origin::kJson || origin == Origin::kJsonList; }
+    /// A browser also sends the fields that were not filled in.
+    bool is_blank() const { return value.empty() && !is_json(); }
   };
 
   Form() = default;

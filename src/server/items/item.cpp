@@ -91,9 +91,8 @@ std::string item_of(const Form::Field& field, Medium medium) {
     if (!photo) refuse_photo(fmt::format("'{}'", field.name));
     return std::move(*photo);
   }
-  const bool is_json = field.origin == Form::Origin::kJson || field.origin == Form::Origin::kJsonList;
-  if (data_of_url(field.value) || (is_json && field.name == "file")) return text_in_base64(base64_in(field));
-  return is_json ? std::string(field.value) : text_of_file(field.value);
+  if (field.name == "file" && (field.is_json() || data_of_url(field.value))) return text_in_base64(base64_in(field));
+  return field.is_json() ? std::string(field.value) : text_of_file(field.value);
 }
 
 bool looks_like_json(std::string_view body) {
@@ -193,6 +192,7 @@ std::string read_item(const Request& request, Medium medium, const tasks::Option
   for (const Form::Field& field : form.fields()) {
     const tasks::Option* option = tasks::find_option(options, field.name);
     if (std::ranges::count(item_names, field.name) > 0) {
+      if (field.is_blank()) continue;
       if (item) refuse(kBadRequest, "the request has more than one {}; send each alone", is_photo ? "photo" : "text");
       item = item_of(field, medium);
     } else if (std::ranges::count(names, field.name) == 0 && (option == nullptr || !option->rules.in_requests)) {
