@@ -22,8 +22,12 @@ def clipped(text: str, most: int = _LONGEST_CELL) -> str:
     return line if len(line) <= most else line[: most - 3] + "..."
 
 
-def first_few(items: Collection[Any], most: int = 4, show: Callable[[Any], str] = repr) -> str:
-    shown = ", ".join(clipped(show(item), 24) for item in islice(items, most))
+def _quoted(item: object) -> str:
+    return repr(clipped(item, 22) if isinstance(item, str) else item)
+
+
+def first_few(items: Collection[Any], most: int = 4, show: Callable[[Any], str] = _quoted) -> str:
+    shown = ", ".join(map(show, islice(items, most)))
     return f"{shown} and {len(items) - most:,} more" if len(items) > most else shown
 
 

@@ -23,7 +23,6 @@ from ._arguments import encode_path
 from ._diagnose import Checker, Report
 from ._errors import Error
 from ._images import bare_pixels, to_image
-from ._locate import link_or_copy, remove_own_folder
 from ._mac_inputs import as_one_row, check_shape_pairing, check_value, paired_inputs
 from ._model import Model
 
@@ -106,8 +105,11 @@ class ModelProxy:
         if path.suffix != ".mlmodel" or path.parent != Path(tempfile.gettempdir()):
             return self.model.path
         folder = tempfile.mkdtemp(prefix="milrun_")
-        weakref.finalize(self, remove_own_folder, folder, os.getpid())
-        link_or_copy(path, Path(folder, path.name))
+        weakref.finalize(self, _remove_own_folder, folder, os.getpid())
+        try:
+            os.link(path, Path(folder, path.name))
+        except OSError:
+            shutil.copyfile(path, Path(folder, path.name))
         return Path(folder, path.name)
 
     @cached_property
@@ -185,6 +187,11 @@ class ModelProxy:
     create_model_asset_from_memory = create_model_asset_from_path = _needs_core_ml
     get_all_compute_devices = get_available_compute_devices = _needs_core_ml
     get_compute_plan = get_model_structure = _needs_core_ml
+
+
+def _remove_own_folder(folder: str, owner: int) -> None:
+    if os.getpid() == owner:  # A forked child must leave its parent's folder.
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 def _as_core_ml_returns(value: NDArray[Any]) -> NDArray[Any]:

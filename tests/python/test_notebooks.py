@@ -70,6 +70,16 @@ def test_a_saved_mlmodel_opens_in_place_until_it_is_edited(ct, linear, tmp_path)
         milrun.Model(source)
 
 
+def test_using_an_mlmodel_leaves_the_other_users_of_its_weights_alone(linear):
+    source = linear()
+    others = [milrun.Model(source.package_path), milrun.Model(source)]
+    for _ in range(3):
+        check_linear(milrun.Model(source))
+        gc.collect()
+        for other in others:
+            check_linear(other)
+
+
 def test_compressed_compiled_and_multifunction_mlmodels(ct, linear, tmp_path):
     optimize, source = ct.optimize.coreml, linear(minimum_deployment_target=ct.target.iOS18)
     config = optimize.OptimizationConfig(optimize.OpPalettizerConfig(mode="unique"))
@@ -103,15 +113,47 @@ print(model.predict({"x": [-1, 2]})["y"])
     assert not list(tmp_path.glob("milrun_*"))
 
 
+def test_temporary_files_last_as_long_as_a_process_uses_them(tmp_path):
+    code = """
+import multiprocessing, os, pickle, coremltools as ct, milrun
+mb = ct.converters.mil.Builder
+model = milrun.Model(ct.convert(mb.program([mb.TensorSpec((2,))])(lambda x: mb.abs(x=x, name="y"))))
+gone, tell = os.pipe()
+if os.fork() == 0:
+    os.read(gone, 1)
+    kept = pickle.loads(pickle.dumps(model))
+    print(kept.predict({"x": [-1, 2]})["y"], flush=True)
+    os._exit(0)
+pickled = pickle.dumps(model)
+del model
+os.write(tell, b"!")
+os.wait()
+model = pickle.loads(pickled)
+def keep():
+    global kept
+    kept = pickle.loads(pickled)
+with multiprocessing.get_context("fork").Pool(1, keep) as pool:
+    pool.apply(os.getpid)
+print(milrun.Model(model).predict({"x": [-3, 4]})["y"])
+"""
+    assert "[1. 2.]\n[3. 4.]" in run_python(code, env={"TMPDIR": str(tmp_path)})
+    assert not list(tmp_path.glob("milrun_*"))
+
+
 def test_a_task_takes_an_mlmodel(ct, tmp_path):
-    write_encoder(tmp_path)
+    write_encoder(tmp_path, id2label=dict(enumerate("abc")))
     by_path = milrun.Classifier(tmp_path)
     assert repr(by_path) == f"milrun.Classifier({str(tmp_path)!r})"
     milrun.convert(tmp_path, tmp_path / ".m.mlpackage")
     source = ct.models.MLModel(str(tmp_path / ".m.mlpackage"))
     source.author = "edited"
-    in_memory = milrun.Classifier(source, tokenizer=tmp_path, classes=by_path.classes)
-    assert in_memory.classify("cat") == by_path.classify("cat")
+    assert milrun.Classifier(source).classify("cat") == by_path.classify("cat")
+    (tmp_path / "notes.txt").write_text("not of the model")
+    assert b"not of the model" not in pickle.dumps(milrun.Model(source))
+    gc.collect()
+    assert (tmp_path / "notes.txt").exists()
+    with pytest.raises(TypeError, match="not its spec"):
+        milrun.Model(source.get_spec())
 
 
 def test_what_is_no_model_is_a_type_error():
