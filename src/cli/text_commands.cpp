@@ -55,8 +55,10 @@ void refuse_foreign_options(const Job& job, const OptionList& own, const OptionL
 }
 
 /// Whether the model takes photos. `others` are the options of the command's other kinds.
-bool choose_photos(const Job& job, const std::string& model, const OptionList& photos, const OptionList& others) {
-  const bool takes_photos = tasks::PhotoModel::fits(tasks::ModelFolder(model));
+bool choose_photos(const Job& job, tasks::Task& task, const OptionList& others) {
+  const std::string& model = task.model;
+  const OptionList photos = photo_task_options(task);
+  const bool takes_photos = tasks::PhotoModel::function_fits(tasks::ModelFolder(model), task.model_options.function);
   takes_photos ? refuse_foreign_options(job, photos, others, model, "takes photos")
                : refuse_foreign_options(job, others, photos, model, "has no image input");
   return takes_photos;
@@ -97,7 +99,7 @@ void classify_texts(ClassifyArguments& arguments, const Job& job) {
 void classify(ClassifyArguments& arguments, const Job& job) {
   auto& photos = arguments.photos;
   photos.model = arguments.task.model;
-  choose_photos(job, photos.model, photo_task_options(photos), text_classifier_options(arguments))
+  choose_photos(job, photos, text_classifier_options(arguments))
       ? classify_photos(photos, arguments.batch, job)
       : classify_texts(arguments, job);
 }
@@ -142,7 +144,7 @@ void embed_texts(EmbedArguments& arguments, const Job& job) {
 void embed(EmbedArguments& arguments, const Job& job) {
   auto& [text, audio, photos, batch] = arguments;
   photos.model = audio.model = text.model;
-  if (choose_photos(job, text.model, photo_task_options(photos), opening_options(text) + opening_options(audio)))
+  if (choose_photos(job, photos, opening_options(text) + opening_options(audio)))
     return embed_photos(photos, batch, job);
   const bool takes_audio = !arguments.audio.embedding.front_end.empty() ||
                            tasks::EmbedAudioTask::fits(tasks::ModelFolder(arguments.audio.model));

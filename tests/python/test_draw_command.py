@@ -128,6 +128,13 @@ def test_pictures_are_not_taken_for_photos(detect, folder):
     assert [row["path"] for row in rows] == [f"photos/{name}" for name in NAMES]
 
 
+def test_a_star_finds_the_folder_of_pictures_in_a_rerun(detect):
+    command = "--draw", "out", "-o", "rows.jsonl"
+    detect("photos", *command)
+    assert "skipped 3 of 3" in detect("out", "photos", *command)
+    assert list(files_in("out")) == PICTURES
+
+
 def test_a_folder_of_pictures_can_be_named(detect):
     detect("photos", "--draw", "out")
     assert detect("out").count("cat") == 3

@@ -254,3 +254,10 @@ def test_the_linear_filter_of_opencv(mirror, size):
     np.testing.assert_array_equal(
         seen(mirror, Image.fromarray(photo), scaling="stretch", interpolation="opencv"), expected
     )
+
+
+@pytest.mark.parametrize(("bounds", "side"), [((1, 512), 224), ((1, 40), 40), ((28, 512), 28), ((1, 512, 8), 8)])
+def test_a_range_without_a_default_does_not_shrink_a_photo_to_one_pixel(tmp_path, ct, mb, bounds, side):
+    shape = (1, 3, ct.RangeDim(*bounds), ct.RangeDim(*bounds))
+    write_model(tmp_path, lambda x: mb.reshape(x=x, shape=[1, -1]), ct.ImageType("x", shape))
+    assert milrun.ImageEmbedder(tmp_path).embed(scene(50, 70)).size == 3 * side * side

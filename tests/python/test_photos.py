@@ -13,7 +13,7 @@ from scipy.special import expit, softmax
 import milrun
 from photo_models import COLORS, plain, scene, write_color_classifier, write_mirror, write_model
 from support import MILRUN, run
-from text_models import write_encoder
+from text_models import WORDS, write_encoder, write_files
 
 RED_LOGITS = np.array([255 / 64, 0, 0])
 
@@ -131,6 +131,25 @@ def test_scores_are_probabilities(tmp_path, mb, last, options, expected):
     assert list(scores.values()) == pytest.approx(expected, abs=1e-6)
 
 
+@pytest.mark.parametrize(("logits", "expected"), [([0.3], expit([0.3])), ([0.3, 0.7], softmax([0.3, 0.7]))])
+def test_logits_that_look_like_probabilities_for_one_photo(tmp_path, mb, logits, expected):
+    """An EfficientNet has sigmoids inside, and gives logits."""
+
+    def gated(x, name):
+        return mb.mul(x=x, y=mb.sigmoid(x=mb.add(x=mb.abs(x=x), y=30.0)), name=name)
+
+    model = write_color_classifier(tmp_path, weights=np.outer(logits, [64 / 255, 0, 0]), last=gated)
+    scores = milrun.ImageClassifier(model).classify(Image.new("RGB", (9, 9), "red"))
+    assert sorted(scores.values()) == pytest.approx(expected, abs=1e-6)
+
+
+def test_probabilities_that_are_named_logits(tmp_path):
+    scores = milrun.ImageClassifier(write_color_classifier(tmp_path, name="logits")).classify(
+        Image.new("RGB", (9, 9), "red")
+    )
+    assert list(scores.values()) == pytest.approx(softmax(RED_LOGITS), abs=1e-6)
+
+
 @pytest.mark.parametrize(
     ("options", "expected"),
     [
@@ -190,6 +209,43 @@ def test_a_model_with_a_second_input_is_refused(tmp_path, ct, mb):
     model = ct.convert(program, inputs=[ct.ImageType("x", (1, 3, 4, 4)), ct.TensorType("bias", (1, 3))])
     with pytest.raises(milrun.InputError, match="it needs the input 'bias' beside the photo"):
         milrun.ImageClassifier(model)
+
+
+def test_the_chosen_function_decides_between_photos_and_texts(tmp_path, ct, mb, album):
+    def save(name, spec, body, **options):
+        program = mb.program([spec], opset_version=ct.target.iOS18)(body)
+        ct.convert(program, minimum_deployment_target=ct.target.iOS18, **options).save(path := f"{tmp_path}/{name}")
+        return path
+
+    def of_words(input_ids):
+        return mb.cast(x=input_ids, dtype="fp32", name="embedding")
+
+    def of_pixels(x):
+        return mb.reduce_mean(x=x, axes=[2, 3], name="embedding")
+
+    shape, int32 = (1, 3, 4, 4), ct.converters.mil.mil.types.int32
+    functions = ct.utils.MultiFunctionDescriptor()
+    functions.add_function(save("a.mlpackage", mb.TensorSpec((1, 3), int32), of_words), "main", "text")
+    pixels = save("b.mlpackage", mb.TensorSpec(shape), of_pixels, inputs=[ct.ImageType("x", shape)])
+    functions.add_function(pixels, "main", "image")
+    functions.default_function_name = "text"
+    folder = write_files(tmp_path / "clip", {"vocab.txt": "\n".join(WORDS)})
+    ct.utils.save_multifunction(functions, str(folder / "clip.mlpackage"))
+    assert rows("embed", folder, "cat", "--no-normalize")[0]["embedding"] == [2, WORDS.index("cat"), 3]
+    assert rows("embed", folder, album / "a.png", "--function", "image")[0]["embedding"] == [1, 0, 0]
+
+
+def test_of_two_vectors_only_a_name_shows_the_embedding(tmp_path, ct, mb):
+    def write(name):
+        def body(x):
+            features = mb.reduce_mean(x=x, axes=[2, 3], name=name)
+            return mb.linear(x=features, weight=np.ones((5, 3), np.float32), name="var_9"), features
+
+        return write_model(tmp_path / name, body, ct.ImageType("x", (1, 3, 4, 4)))
+
+    assert list(milrun.ImageEmbedder(write("features")).embed(Image.new("RGB", (9, 9), "red"))) == [1, 0, 0]
+    with pytest.raises(milrun.InputError, match="several of its outputs are vectors"):
+        milrun.ImageEmbedder(write("var_8"))
 
 
 def test_embeddings_have_length_one_unless_asked(tmp_path, album):

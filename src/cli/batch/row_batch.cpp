@@ -16,6 +16,7 @@
 #include "core/file_version.h"
 #include "core/thread_pool.h"
 #include "tasks/common/digest.h"
+#include "tasks/find_files.h"
 #include "tasks/image/photo.h"
 
 namespace milrun::cli {
@@ -32,6 +33,18 @@ bool is_inside(const fs::path& file, const fs::path& folder) {
   return false;
 }
 
+/// A pattern such as * or *.jpg finds the pictures of an earlier run too, and their folder.
+void leave_out_pictures(BatchArguments& arguments, const std::vector<std::string>& extensions) {
+  const auto is_pictures = [&](const std::string& path) {
+    std::error_code error;
+    if (!is_inside(path, arguments.draw) && !fs::equivalent(path, arguments.draw, error)) return false;
+    if (!fs::is_directory(path, error)) return is_drawing(path);
+    return std::ranges::all_of(tasks::files_in(path, extensions),
+                               [&](const tasks::Found& file) { return file.path == path || is_drawing(file.path); });
+  };
+  if (!std::ranges::all_of(arguments.items, is_pictures)) std::erase_if(arguments.items, is_pictures);
+}
+
 }  // namespace
 
 RowBatch::RowBatch(BatchArguments arguments, const std::vector<std::string>& columns, size_t required)
@@ -45,9 +58,7 @@ RowBatch::RowBatch(BatchArguments arguments, const std::vector<std::string>& col
 
 RowBatch RowBatch::of_files(BatchArguments arguments, const std::vector<std::string>& extensions) {
   RowBatch batch;
-  // A pattern such as *.jpg finds the pictures of an earlier run too.
-  std::erase_if(arguments.items,
-                [&](const std::string& path) { return is_inside(path, arguments.draw) && is_drawing(path); });
+  if (!arguments.draw.empty()) leave_out_pictures(arguments, extensions);
   batch.list_ = find_files(arguments.items, arguments.list, extensions);
   batch.arguments_ = std::move(arguments);
   batch.items_are_files_ = true;

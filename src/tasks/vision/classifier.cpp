@@ -1,6 +1,8 @@
 #include "tasks/vision/classifier.h"
 
 #include <algorithm>
+#include <array>
+#include <cmath>
 #include <map>
 #include <numeric>
 
@@ -15,6 +17,7 @@
 namespace milrun::tasks {
 namespace {
 
+constexpr int64_t kFewClasses = 20;
 constexpr std::string_view kNoScores =
     "none of its outputs is a score for each class; try 'milrun detect' or 'milrun run'";
 
@@ -43,10 +46,22 @@ const Feature& class_scores_output(const FunctionInfo& function) {
   return *found;
 }
 
+bool is_no_probability(float value) { return value < 0 || value > 1.001F; }
+
+/// Pixels far beyond black and white drive logits out of the range from 0 to 1, which probabilities never leave.
+bool proves_to_be_logits(const PhotoModel& model, const std::string& output) {
+  const Tensor black = model.input().prepare(Photo(Image(1, 1))).tensor;
+  return std::ranges::any_of(std::array{0.0, 2000.0, -2000.0}, [&](double level) {
+    TensorMap inputs;
+    inputs.set(model.input().feature().name, Tensor::of_doubles(black.shape(), std::vector(black.size(), level)));
+    return std::ranges::any_of(model.model().predict(inputs).at(output).to_floats(),
+                               [](float value) { return std::isfinite(value) && is_no_probability(value); });
+  });
+}
+
 }  // namespace
 
 Scores shown_scores(const Scores& scores, std::optional<int64_t> top) {
-  constexpr int64_t kFewClasses = 20;
   constexpr int64_t kShownOfMany = 5;
   Scores ranked = best_first(scores);
   ranked.resize(
@@ -83,16 +98,18 @@ ImageClassifier::ImageClassifier(const PhotoBundle& bundle, std::vector<std::str
       require_utf8(name);
       slots_.push_back(slot_of.try_emplace(name, slot_of.size()).first->second);
     }
+    // A few logits may all lie between 0 and 1 for one photo, and then its scores alone would not tell.
+    gives_logits_ = count <= kFewClasses && proves_to_be_logits(model_, output_);
   });
 }
 
 /// A Core ML classifier calls its scores probabilities even if they are logits, so names are no guide.
 std::vector<float> ImageClassifier::to_probabilities(std::vector<float> values) const {
-  const auto has_op = [&](const std::string& kind) { return model().function().op_counts.contains(kind); };
-  const bool are_in_range = std::ranges::min(values) >= 0 && std::ranges::max(values) <= 1.001F;
   constexpr double kFp16Slack = 0.01;
   const bool add_up = values.size() > 1 && std::abs(std::accumulate(values.begin(), values.end(), -1.0)) < kFp16Slack;
-  if (are_in_range && (add_up || has_op("sigmoid")) && !mentions(output_, {"logit"})) return values;
+  if (!gives_logits_ && std::ranges::none_of(values, is_no_probability) &&
+      (add_up || model().function().op_counts.contains("sigmoid")))
+    return values;
   if (values.size() == 1 || is_multi_label_) {
     std::ranges::transform(values, values.begin(), sigmoid);
   } else {

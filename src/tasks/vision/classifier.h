@@ -38,6 +38,7 @@ class ImageClassifier {
   std::vector<std::size_t> slots_;  ///< For each class, the place of its name among the scores.
   std::string output_;
   bool is_multi_label_ = false;
+  bool gives_logits_ = false;  ///< False if it is not known.
 };
 
 }  // namespace milrun::tasks

@@ -29,10 +29,10 @@ std::unique_ptr<DetectorHead> find_head(const HeadClues& clues) {
 /// A YOLO wants a letterbox even if no metadata says what it is.
 PhotoBundle with_expected_framing(PhotoBundle bundle, std::size_t class_count, std::string_view map) {
   const ModelInfo info = inspect(only_model(ModelFolder(bundle.name)).fetch_without_weights());
-  if (!PhotoInput::fits(info.functions.at(0)) || !map.empty() || DenseOutput::is_certain(info, info.functions[0]))
-    return bundle;
+  const FunctionInfo& function = chosen_function(info, bundle.options.function);
+  if (!PhotoInput::fits(function) || !map.empty() || DenseOutput::is_certain(info, function)) return bundle;
   try {
-    bundle.photo.is_yolo = YoloLayout::of(clues_of(info, info.functions[0], class_count)).has_value();
+    bundle.photo.is_yolo = YoloLayout::of(clues_of(info, function, class_count)).has_value();
   } catch (const Error&) {
     // Only a YOLO is unclear in this way. Its class names, which are read later, may settle it.
     bundle.photo.is_yolo = true;

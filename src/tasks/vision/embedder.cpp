@@ -15,6 +15,8 @@
 namespace milrun::tasks {
 namespace {
 
+constexpr int kUnnamedVector = 2;
+
 /// Lower is better, and negative is of no use. A row for each patch has two long axes, and a feature map has three.
 int embedding_rank(const Feature& output, const FunctionInfo& function, bool wants_patches) {
   const bool is_scores = function.classes
@@ -22,9 +24,9 @@ int embedding_rank(const Feature& output, const FunctionInfo& function, bool wan
                              : mentions(output.name, {"logit", "prob", "score"});
   const size_t axes = long_axes(output.shape).size();
   if (is_scores || !is_float(output.dtype) || output.color != ColorLayout::kNone || axes > 3) return -1;
-  if (axes > 1) return mentions(output.name, {"last", "embed"}) ? 2 : 3;
+  if (axes > 1) return mentions(output.name, {"last", "embed"}) ? 3 : 4;
   if (wants_patches) return -1;
-  return mentions(output.name, {"embed"}) ? 0 : 1;
+  return mentions(output.name, {"embed"}) ? 0 : mentions(output.name, {"feat", "pool"}) ? 1 : kUnnamedVector;
 }
 
 bool is_square(int64_t count) {
@@ -63,6 +65,9 @@ ImageEmbedder::ImageEmbedder(const PhotoBundle& bundle, ImageEmbedderOptions opt
       fail_input("none of its outputs is an embedding; try 'milrun classify' for photos, or 'milrun detect'");
     const Feature* output = best(!pooling.empty());
     if (output == nullptr) fail_input("it gives one vector for a whole photo, so there is nothing to pool");
+    const auto is_unnamed = [&](const Feature& each) { return embedding_rank(each, function, false) == kUnnamedVector; };
+    if (is_unnamed(*output) && std::ranges::count_if(function.outputs, is_unnamed) > 1)
+      fail_input("several of its outputs are vectors, and none is named embedding, features or pooled");
     output_ = output->name;
     model_.require_only_photo();
   });

@@ -42,6 +42,19 @@ bool takes_size(const Feature& input, Size size) {
   });
 }
 
+/// Where a range names no default, coremltools takes its lower bound, which is often one pixel.
+Size usual_size(const Feature& input) {
+  constexpr int64_t kLeastSide = 16;
+  constexpr int64_t kCommonSide = 224;
+  const auto side = [&](int from_end) {
+    const int64_t length = input.shape.end()[-from_end];
+    if (input.ranges.empty() || length >= kLeastSide) return length;
+    const DimRange& range = input.ranges.end()[-from_end];
+    return length > range.low ? length : range.high < 0 ? kCommonSide : std::min(kCommonSide, range.high);
+  };
+  return {side(1), side(2)};
+}
+
 /// Scores and embeddings say nothing about places, so the edges of the photo may be cut off.
 bool gives_only_vectors(const FunctionInfo& function) {
   if (function.classes) return !function.classes->label_output.empty();
@@ -58,7 +71,7 @@ bool PhotoInput::fits(const FunctionInfo& function) {
 PhotoInput::PhotoInput(const ModelFolder& model, const ModelInfo& info, const FunctionInfo& function,
                        const PhotoOptions& options, std::optional<Scaling> usual)
     : feature_(at_place(model.name_of(), [&] { return photo_feature(function); })),
-      size_{feature_.shape.back(), feature_.shape.end()[-2]} {
+      size_(usual_size(feature_)) {
   if (!usual) usual = gives_only_vectors(function) ? Scaling::kCrop : Scaling::kStretch;
   preprocessing_ =
       declared_preprocessing(model, info)

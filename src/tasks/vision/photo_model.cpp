@@ -54,9 +54,16 @@ std::vector<std::string> names_in_line(const std::string& line) {
 
 bool holds_boxes(const Feature& output) { return mentions(output.name, {"box"}); }
 
-bool PhotoModel::fits(const ModelFolder& folder) {
+const FunctionInfo& chosen_function(const ModelInfo& info, const std::string& name) {
+  const auto found = std::ranges::find(info.functions, name, &FunctionInfo::name);
+  return found == info.functions.end() ? info.functions.at(0) : *found;
+}
+
+bool PhotoModel::fits(const ModelFolder& folder) { return function_fits(folder, ""); }
+
+bool PhotoModel::function_fits(const ModelFolder& folder, const std::string& function) {
   return folder.models().size() <= 1 &&
-         std::ranges::any_of(inspect(folder.fetch_without_weights(folder.only_model())).functions, PhotoInput::fits);
+         PhotoInput::fits(chosen_function(inspect(folder.fetch_without_weights(folder.only_model())), function));
 }
 
 PhotoModel::PhotoModel(const PhotoBundle& bundle, std::optional<Scaling> usual)

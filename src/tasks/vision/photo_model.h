@@ -25,11 +25,16 @@ struct PhotoCall {
 /// By its name.
 bool holds_boxes(const Feature& output);
 
+/// The default one if there is none of that name, which loading the model reports.
+const FunctionInfo& chosen_function(const ModelInfo& info, const std::string& name);
+
 /// Any number of threads may use it.
 class PhotoModel {
  public:
   /// Whether the folder's one model takes a photo. This fetches no weights.
   static bool fits(const ModelFolder& folder);
+  /// The same for one of its functions. CLIP has one for photos and one for texts.
+  static bool function_fits(const ModelFolder& folder, const std::string& function);
 
   /// `usual` is as for PhotoInput.
   explicit PhotoModel(const PhotoBundle& bundle, std::optional<Scaling> usual = {});
