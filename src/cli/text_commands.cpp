@@ -99,9 +99,8 @@ void classify_texts(ClassifyArguments& arguments, const Job& job) {
 void classify(ClassifyArguments& arguments, const Job& job) {
   auto& photos = arguments.photos;
   photos.model = arguments.task.model;
-  choose_photos(job, photos, text_classifier_options(arguments))
-      ? classify_photos(photos, arguments.batch, job)
-      : classify_texts(arguments, job);
+  choose_photos(job, photos, text_classifier_options(arguments)) ? classify_photos(photos, arguments.batch, job)
+                                                                 : classify_texts(arguments, job);
 }
 
 void embed_recordings(EmbedArguments& arguments, const Job& job) {

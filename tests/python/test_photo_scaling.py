@@ -204,6 +204,8 @@ PHOTOS = [(641, 479), (733, 900), (97, 96), (31, 30), (1001, 400)]
         ("Levit", {"size": 32, "crop_size": 32}),
         ("Siglip", {"size": {"height": 32, "width": 32}}),
         ("Segformer", {"size": 32}),
+        ("EfficientNet", {"size": 32, "image_std": [0.9, 0.8, 0.7]}),
+        ("EfficientNet", {"size": 32, "rescale_factor": 1 / 127.5, "rescale_offset": True, "include_top": False}),
     ],
     ids=str,
 )

@@ -158,6 +158,7 @@ def test_probabilities_that_are_named_logits(tmp_path):
         ({"files": {"config.json": {"label_names": ["a", "b", "c"]}}}, ["a", "b", "c"]),
         ({"metadata": {"names": str({0: "o'c, }}", 1: 'é "b"', 2: "猫"})}}, ["o'c, }}", 'é "b"', "猫"]),
         ({"metadata": {"classes": "a,b,c"}}, ["a", "b", "c"]),
+        ({"metadata": {"names": "a, b, c"}}, ["a", "b", "c"]),
     ],
 )
 def test_where_the_names_of_classes_come_from(tmp_path, options, expected):

@@ -65,7 +65,9 @@ ImageEmbedder::ImageEmbedder(const PhotoBundle& bundle, ImageEmbedderOptions opt
       fail_input("none of its outputs is an embedding; try 'milrun classify' for photos, or 'milrun detect'");
     const Feature* output = best(!pooling.empty());
     if (output == nullptr) fail_input("it gives one vector for a whole photo, so there is nothing to pool");
-    const auto is_unnamed = [&](const Feature& each) { return embedding_rank(each, function, false) == kUnnamedVector; };
+    const auto is_unnamed = [&](const Feature& each) {
+      return embedding_rank(each, function, false) == kUnnamedVector;
+    };
     if (is_unnamed(*output) && std::ranges::count_if(function.outputs, is_unnamed) > 1)
       fail_input("several of its outputs are vectors, and none is named embedding, features or pooled");
     output_ = output->name;

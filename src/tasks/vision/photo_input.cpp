@@ -70,8 +70,7 @@ bool PhotoInput::fits(const FunctionInfo& function) {
 
 PhotoInput::PhotoInput(const ModelFolder& model, const ModelInfo& info, const FunctionInfo& function,
                        const PhotoOptions& options, std::optional<Scaling> usual)
-    : feature_(at_place(model.name_of(), [&] { return photo_feature(function); })),
-      size_(usual_size(feature_)) {
+    : feature_(at_place(model.name_of(), [&] { return photo_feature(function); })), size_(usual_size(feature_)) {
   if (!usual) usual = gives_only_vectors(function) ? Scaling::kCrop : Scaling::kStretch;
   preprocessing_ =
       declared_preprocessing(model, info)

@@ -42,11 +42,12 @@ std::vector<std::string> names_in_preview(const std::string& json) {
   return names_in_json(JsonDocument(json)["labels"]);
 }
 
-/// Create ML and Turi Create join the names with commas.
+/// Create ML and Turi Create join the names with commas, and so do people.
 std::vector<std::string> names_in_line(const std::string& line) {
   if (line.starts_with('{') || line.starts_with('[')) return names_in_python(line);
   std::vector<std::string> names(1);
   for (const char c : line) c == ',' ? names.push_back("") : names.back().push_back(c);
+  for (std::string& name : names) name = std::string(trimmed(name));
   return names.size() > 1 ? names : std::vector<std::string>();
 }
 
@@ -82,7 +83,7 @@ std::vector<std::string> PhotoModel::class_names() const {
       own && own->label_output.empty() && is_ultralytics(model_.info()) && model_.info().metadata.contains("names");
   if (own && !own->labels.empty() && !may_be_padded) return own->labels;
   using Reader = std::vector<std::string> (*)(const std::string&);
-  for (const auto& [key, read] : {std::pair<std::string, Reader>{"names", names_in_python},
+  for (const auto& [key, read] : {std::pair<std::string, Reader>{"names", names_in_line},
                                   {"com.apple.coreml.model.preview.params", names_in_preview},
                                   {"classes", names_in_line}}) {
     const auto entry = model_.info().metadata.find(key);

@@ -108,6 +108,15 @@ Normalization transformers_normalization(JsonView settings, std::string_view typ
     result.mean = read_channels(settings["image_mean"], {0.5, 0.5, 0.5});
     result.deviation = read_deviations(settings["image_std"], {0.5, 0.5, 0.5});
   }
+  // EfficientNet's processor may subtract 1 first, and divide by the deviation again afterwards.
+  const std::array<double, 3> second = settings["include_top"].flag_or(false)
+                                           ? read_deviations(settings["image_std"], {0.5, 0.5, 0.5})
+                                           : std::array{1.0, 1.0, 1.0};
+  const bool has_offset = settings["do_rescale"].flag_or(true) && settings["rescale_offset"].flag_or(false);
+  for (size_t i = 0; i < second.size(); ++i) {
+    result.mean[i] += has_offset ? 1 : 0;
+    result.deviation[i] *= second[i];
+  }
   return result;
 }
 
