@@ -285,6 +285,15 @@ def test_a_doubtful_request_gets_a_message(curl, route, options, message):
     assert re.search(message, error["message"]), error
 
 
+def test_an_error_gives_the_model_s_name_and_not_its_path(folder, tmp_path):
+    write_encoder(tmp_path, id2label=dict(enumerate("abc")))
+    with Server(f"boxes={folder}/yolo.mlpackage", f"letters={tmp_path}") as server:
+        answer = server.post("/v1/models/boxes/detect?only=kat", (folder / "small.png").read_bytes())[1]
+        assert answer["error"]["message"].startswith("boxes has no class 'kat'")
+        message = server.post("/v1/models/letters/classify?labels=good,bad", b"cat")[1]["error"]["message"]
+        assert ("letters" in message, str(tmp_path) in message) == (True, False), message
+
+
 def test_a_call_that_does_not_end_is_stopped(folder, tmp_path):
     write_program(tmp_path, ENDLESS_CLASSIFIER)
     (tmp_path / "metadata.json").write_text('[{"inputSchema": [{"name": "x", "colorspace": "RGB"}]}]')

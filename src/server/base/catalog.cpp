@@ -128,8 +128,10 @@ std::string Catalog::without_paths(std::string message) const {
   const std::pair<std::string, std::string>* longest = nullptr;
   for (const auto& entry : names_of_paths_) {
     const std::string& path = entry.first;
+    // The path may be the subject of a sentence, as in "PATH has no class". A plain word there need not be a path.
+    const bool is_subject = path.find_first_of("/.") != std::string::npos && message.starts_with(path + ' ');
     const bool is_inside =
-        file == path || file.starts_with(path + ':') || file.starts_with(path.ends_with('/') ? path : path + '/');
+        is_subject || message.starts_with(path + ':') || message.starts_with(path.ends_with('/') ? path : path + '/');
     if (is_inside && (longest == nullptr || path.size() > longest->first.size())) longest = &entry;
   }
   if (longest != nullptr) {
