@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import operator
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -168,7 +168,7 @@ def _label_texts(labels: Any, role: str = "labels") -> list[str]:
 
 
 def _figures(row: dict[str, Any]) -> tuple[str, str]:
-    forms = {
+    forms: dict[str, Callable[[float], str]] = {
         "size_bytes": lambda size: f"{size / 1e6:.3g} MB" if size < 1e9 else f"{size / 1e9:.3g} GB",
         "time_ms": lambda time: f"{time:.3g} ms" if time < 999 else f"{time / 1000:.3g} s",
         "snr_db": lambda snr_db: "exact" if snr_db >= 200 else f"{snr_db:.1f} dB",

@@ -18,10 +18,10 @@ NOISE = RANDOM.normal(size=(4, 6)).astype("f")
 
 def linear(folder, weight=WEIGHT, output="y"):
     folder.mkdir()
-    values = json.dumps(weight.tolist()).replace("NaN", "nan")
+    values = f"tensor<fp32, {list(weight.shape)}>({weight.tolist()})"
     body = f"""
     func main<ios18>(tensor<fp32, [1, 6]> x) {{
-        tensor<fp32, [1, {len(weight)}]> {output} = linear(x = x, weight = tensor<fp32, {list(weight.shape)}>({values}));
+        tensor<fp32, [1, {len(weight)}]> {output} = linear(x = x, weight = {values});
     }} -> ({output});
     """
     return write_program(folder, body)

@@ -2,7 +2,7 @@
 
 import io
 import json
-import os
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -159,8 +159,8 @@ def test_a_folder_of_photos_is_labelled_by_its_subfolders(models, photos):
 
 def test_a_candidate_without_settings_gets_the_photos_of_the_reference(classifier, photos):
     reference, candidate = classifier(), classifier()
-    with open(f"{os.path.dirname(reference)}/preprocessor_config.json", "w") as file:
-        json.dump({"do_center_crop": False, "size": {"height": 8, "width": 8}}, file)
+    settings = {"do_center_crop": False, "size": {"height": 8, "width": 8}}
+    Path(reference).with_name("preprocessor_config.json").write_text(json.dumps(settings))
     result = milrun.compare(reference, candidate, photos)
     assert (result.candidates[0].snr_db, accuracies(result.data)) == (200, [2 / 6, 2 / 6])
 

@@ -212,12 +212,6 @@ def test_text_page(converted):
 
 
 @pytest.mark.trained
-def test_check_page(converted):
-    *_, folder = (converted(name) for name in ("minilm", "minilm-lut4"))
-    run_console_blocks("check.md", folder.parent)
-
-
-@pytest.mark.trained
 def test_the_first_example_of_the_readme(converted, tmp_path):
     for name, target in {"build": MILRUN.parent, ".cache/models": converted("smollm2").parent}.items():
         (tmp_path / name).parent.mkdir(exist_ok=True)

@@ -10,7 +10,8 @@ X = RANDOM.normal(size=(6, 64)).astype("f")
 # The layers lie side by side, and each adds to the output by this much. Alone, each loses as much as any other.
 GAINS = [0.1, 0.1, 3, 0.1, 2, 0.1]
 WEIGHTS = RANDOM.normal(size=(len(GAINS), 160, 64)).astype("f") / 8
-COSTLY = ["w2_to_fp16", "w4_to_fp16"]
+# coremltools goes by the names of ops. Their results are "var_2_weight_to_fp16" and so on.
+COSTLY = ["op_2_weight_to_fp16", "op_4_weight_to_fp16"]
 
 
 @pytest.fixture(scope="module")
@@ -23,7 +24,7 @@ def model(mb, convert):
     def function(x):
         total = None
         for index, gain in enumerate(GAINS):
-            layer = mb.linear(x=x, weight=mb.const(val=WEIGHTS[index], name=f"w{index}"))
+            layer = mb.linear(x=x, weight=mb.const(val=WEIGHTS[index], name=f"{index}.weight"))
             part = mb.mul(x=mb.relu(x=layer), y=float(gain))
             total = part if total is None else mb.add(x=total, y=part)
         return total
@@ -31,14 +32,13 @@ def model(mb, convert):
     return convert(function, mb.TensorSpec((1, 64)))
 
 
-def operations(model):
-    (block,) = model.get_spec().mlProgram.functions["main"].block_specializations.values()
-    return block.operations
+def names_of_consts(spec):
+    (block,) = spec.mlProgram.functions["main"].block_specializations.values()
+    return [op.attributes["name"].immediateValue.tensor.strings.values for op in block.operations if op.type == "const"]
 
 
 def dense_weights(model):
-    names = [op.outputs[0].name for op in operations(model) if op.type == "const"]
-    return sorted(name for name in names if name.startswith("w") and name.endswith("_to_fp16"))
+    return sorted(name for (name,) in names_of_consts(model.get_spec()) if name.endswith("_weight_to_fp16"))
 
 
 def pasted(result):
@@ -90,7 +90,7 @@ def test_the_config_spares_the_listed_layers_and_no_others(cto, model, function,
 
 def test_a_second_round_keeps_what_the_first_chose(cto, model):
     usual, finer = (cto.OpPalettizerConfig("uniform", bits) for bits in (2, 8))
-    first = cto.OptimizationConfig(usual, op_name_configs={COSTLY[0]: None, "w0_to_fp16": finer})
+    first = cto.OptimizationConfig(usual, op_name_configs={COSTLY[0]: None, "op_0_weight_to_fp16": finer})
     config = pasted(milrun.compare(model, cto.palettize_weights(model, first), X))["config"]
     assert config.global_config == usual
     assert config.op_name_configs == first.op_name_configs | {COSTLY[1]: None}
@@ -110,10 +110,8 @@ def test_a_name_stays_a_string(ct, cto, model):
     name = 'w2": None}), exit(7) # \\ \n é'
     packed = cto.linear_quantize_weights(model, cto.OptimizationConfig(cto.OpLinearQuantizerConfig()))
     spec = model.get_spec()
-    (block,) = spec.mlProgram.functions["main"].block_specializations.values()
-    for op in block.operations:
-        for each in (*op.outputs, *(argument for value in op.inputs.values() for argument in value.arguments)):
-            each.name = name if each.name == COSTLY[0] else each.name
+    for names in names_of_consts(spec):
+        names[0] = name if names[0] == COSTLY[0] else names[0]
     renamed = ct.models.MLModel(spec, weights_dir=model.weights_dir, skip_model_load=True)
     assert set(pasted(milrun.compare(renamed, packed, X))["config"].op_name_configs) == {name, COSTLY[1]}
 
@@ -128,6 +126,19 @@ def test_a_layer_that_holds_most_of_the_weights_is_not_spared(cto, mb, convert):
     result = milrun.compare(model, packed, X)
     assert list(pasted(result)["config"].op_name_configs) == ["narrow_to_fp16"]
     assert "too large to be worth sparing: wide_to_fp16" in str(result)
+
+
+def test_a_weight_from_which_nothing_was_pruned_does_not_set_the_sparsity(cto, model):
+    half, nothing = (cto.OpMagnitudePrunerConfig(target_sparsity=each) for each in (0.5, 0.0))
+    first = cto.OptimizationConfig(nothing, op_name_configs=dict.fromkeys(COSTLY, half))
+    assert pasted(milrun.compare(model, cto.prune_weights(model, first), X))["config"].global_config == half
+
+
+def test_a_compiled_reference_gives_the_same_names(cto, model, tmp_path):
+    packed = cto.linear_quantize_weights(model, cto.OptimizationConfig(cto.OpLinearQuantizerConfig()))
+    compiled = tmp_path / "m.mlmodelc"
+    milrun.convert(model, compiled)
+    assert list(pasted(milrun.compare(compiled, packed, X))["config"].op_name_configs) == COSTLY
 
 
 def test_the_layers_can_be_skipped(cto, model):

@@ -85,17 +85,23 @@ class Comparer {
   }
 
   Comparison run() && {
+    constexpr size_t kTimedSamples = 3;
     measure_outputs();
+    std::vector<std::vector<InputSet>> timed_inputs(sides_.size());
+    for (size_t side = 0; side < sides_.size(); ++side) {
+      if (models_[side]) timed_inputs[side] = few_inputs(side, kTimedSamples);
+    }
     for (size_t side = 1; side < sides_.size(); ++side) {
       Candidate& candidate = result_.candidates[side - 1];
       study_layers(side, candidate);
+      if (models_[0]) models_[side].reset();
       if (candidate.outputs.empty() && candidate.tensors.empty()) {
         fail_input("{} and {} have no tensor of the same name; between them they have {}", sides_[0].name,
                    candidate.name, quoted_list(candidate.unmatched));
       }
       candidate.failures = judge(candidate, result_);
     }
-    measure_times();
+    measure_times(timed_inputs);
     return std::move(result_);
   }
 
@@ -185,16 +191,11 @@ class Comparer {
       pair.call(reference_inputs[i], tested_inputs[i], options_.cancelled);
     }
     candidate.sparing = find_costly_layers(*reference, *tested, pair, reference_inputs, options_);
-    candidate.sparing.code = sparing_code(reference->loaded.function, pair.weights(), candidate.sparing.layers);
+    candidate.sparing.code = sparing_code(*reference, pair.weights(), candidate.sparing.layers);
     candidate.tensors = finish_rows(tested->flow, std::move(pair.rows()));
   }
 
-  void measure_times() {
-    constexpr size_t kTimedSamples = 3;
-    std::vector<std::vector<InputSet>> inputs(sides_.size());
-    for (size_t side = 0; side < sides_.size(); ++side) {
-      if (models_[side]) inputs[side] = few_inputs(side, kTimedSamples);
-    }
+  void measure_times(const std::vector<std::vector<InputSet>>& inputs) {
     models_.clear();
     std::vector<TimedModel> timed;
     for (size_t side = 0; side < sides_.size(); ++side) {

@@ -5,6 +5,7 @@
 #include "diagnose/half_precision.h"
 #include "diagnose/keep_fp32.h"
 #include "formats/mil_names.h"
+#include "formats/op_names.h"
 #include "importers/model_parts.h"
 #include "runtime/sequences.h"
 
@@ -35,7 +36,8 @@ InputSet adapted(const FunctionInfo& function, const InputSet& given) {
 SteppedModel::SteppedModel(const std::string& path, const Options& options)
     : loaded(path, options),
       runner(loaded, options.precision == Precision::kFp16 ? as_run_in_fp16(loaded) : loaded.function, options),
-      flow(runner.function()) {
+      flow(runner.function()),
+      op_names(formats::const_op_names(formats::locate_model(path), loaded.function.info.name)) {
   for (const ir::Op* op : flow.ops()) {
     for (const ValueId id : op->outputs) {
       const ir::Value& value = flow.value(id);
@@ -56,6 +58,12 @@ ValueId SteppedModel::find(const std::string& name) const {
   if (found == by_name.end()) found = by_name.find(std::string(name_before_casts(name)));
   if (found == by_name.end()) found = by_name.find(formats::as_mil_name(name));
   return found == by_name.end() ? kNoValue : found->second;
+}
+
+std::string SteppedModel::weight_name(ValueId id) const {
+  const std::string& result = flow.value(id).name;
+  const auto found = op_names.find(result);
+  return found == op_names.end() || found->second.empty() ? result : found->second;
 }
 
 std::vector<Tensor> SteppedModel::accept(const InputSet& given) const {

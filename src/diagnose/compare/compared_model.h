@@ -1,6 +1,7 @@
 // One of the models of a comparison, in the two ways in which it runs.
 #pragma once
 
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -26,9 +27,13 @@ struct SteppedModel {
   ValueId find(const std::string& name) const;
   std::vector<Tensor> accept(const InputSet& given) const;
 
+  /// The name by which coremltools knows a constant.
+  std::string weight_name(ValueId id) const;
+
   LoadedModel loaded;
   Runner runner;
   Dataflow flow;
+  std::map<std::string, std::string> op_names;
   std::vector<ValueId> inner;
   std::unordered_map<std::string, ValueId> by_name;
 };

@@ -69,7 +69,7 @@ struct OutputComparison : TensorComparison {
 
 /// A weight, and what its change costs.
 struct CostlyLayer {
-  std::string weight;  ///< Its name in the reference.
+  std::string weight;  ///< The name of its op in the reference.
   Site site;           ///< The first op that reads it.
   LayerChange change;
   double share = 0;         ///< Of the sum of the errors that the layers cause one by one.

@@ -14,7 +14,8 @@ constexpr std::string_view kComparisonStyle = R"(
 h1.plain { color: var(--ink) } p.failed { color: var(--fault) } table { margin: 12px 0 }
 td:not(:first-child, :last-child), th { white-space: nowrap }
 .reference { --dot: var(--dim) } .candidate { --dot: var(--half) } .failed { --dot: var(--fault) }
-circle { opacity: 1 } svg .name { font-size: 13px; fill: var(--ink) }
+circle { opacity: 1 }
+svg .name { font-size: 13px; fill: var(--ink); stroke: var(--paper); stroke-width: 7; paint-order: stroke }
 .level { stroke: var(--dim); stroke-dasharray: 4 3 } .limit { stroke-dasharray: 4 3 } .leader { stroke: var(--dim) }
 )";
 

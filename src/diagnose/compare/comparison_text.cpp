@@ -62,7 +62,7 @@ void add_details(const Comparison& comparison, const Candidate& candidate, std::
   const std::string of = is_only_one ? "" : " of " + candidate.name;
   const Sparing& sparing = candidate.sparing;
   if ((!comparison.reference.call_ms || !candidate.call_ms) && candidate.tensors.size() <= kMostListed) {
-    Table rows{{"accuracy", "peak", "largest error", "tensor", "place"}};
+    Table rows{{"SNR", "peak", "largest error", "tensor", "place"}};
     for (const TensorComparison& row : candidate.tensors)
       rows.push_back({accuracy_of(row), number(row.values.peak()), error_of(row), title(row.site), place(row.site)});
     add_table(lines, fmt::format("Inner tensors{}:", of), rows);
@@ -114,7 +114,7 @@ Table table_of_models(const Comparison& comparison) {
 
 Table table_of_outputs(const Candidate& candidate, size_t input_sets) {
   const bool are_several = candidate.outputs.size() > 1;
-  Table rows{{"accuracy", "peak", "largest error", "output", "agreement", "worst input"}};
+  Table rows{{"SNR", "peak", "largest error", "output", "agreement", "worst input"}};
   for (const OutputComparison& row : candidate.outputs) {
     rows.push_back({accuracy_of(row), number(row.values.peak()), error_of(row), row.site.name,
                     are_several ? percent(row.agreement) : "-",

@@ -152,7 +152,7 @@ Sparing find_costly_layers(const SteppedModel& reference, const SteppedModel& te
     LayerChange change = weight->change();
     change.alone = rows[weight->reader].layer->alone;
     change.output_snr_db = to_db(error);
-    const CostlyLayer layer{.weight = reference.loaded.function.values[weight->id].name,
+    const CostlyLayer layer{.weight = reference.weight_name(weight->id),
                             .site = site_of(tested.flow, weight->reader),
                             .change = change,
                             .share = error / sum,

@@ -40,8 +40,7 @@ std::vector<float> floats_of(const Constant& constant) {
 Compression pruning_of(const Sparse& sparse) {
   const double kept =
       static_cast<double>(sparse.values->shape.count()) / static_cast<double>(sparse.mask->shape.count());
-  return {"prune_weights", "OpMagnitudePrunerConfig",
-          fmt::format("target_sparsity={:g}", std::round(100 * (1 - kept)) / 100)};
+  return {"prune_weights", "OpMagnitudePrunerConfig", fmt::format("target_sparsity={:.2f}", 1 - kept)};
 }
 
 bool is_evenly_spaced(std::span<const float> entries) {
@@ -118,7 +117,9 @@ std::vector<Compression> compressions_of(const WeightPair& weight) {
   const bool scales_palette = affine != nullptr && part_with<Palette>(*affine->as<Affine>()->data) != nullptr;
   const bool has_channel_scales = affine != nullptr && is_float(affine->as<Affine>()->data->dtype);
   std::vector<Compression> steps;
-  if (sparse != nullptr) steps.push_back(pruning_of(*sparse->as<Sparse>()));
+  // coremltools sometimes gives a large fp16 weight a mask that keeps all of it.
+  if (sparse != nullptr && (weight.differs() || sparse->as<Sparse>()->values->shape.count() < sparse->shape.count()))
+    steps.push_back(pruning_of(*sparse->as<Sparse>()));
   if (scales_palette && !has_channel_scales) steps.push_back(quantization_of(*affine));
   if (palette != nullptr)
     steps.push_back(palettization_of(*weight.reference, *palette->as<Palette>(), has_channel_scales));
@@ -128,11 +129,11 @@ std::vector<Compression> compressions_of(const WeightPair& weight) {
 
 }  // namespace
 
-std::vector<std::string> sparing_code(const ir::Function& reference, std::span<const WeightPair> weights,
+std::vector<std::string> sparing_code(const SteppedModel& reference, std::span<const WeightPair> weights,
                                       std::span<const CostlyLayer> spared) {
   // coremltools compresses only the weights that have more elements than this, unless it is told otherwise.
   constexpr int64_t kUsualThreshold = 2048;
-  if (reference.is_neural_network || spared.empty()) return {};
+  if (reference.loaded.function.is_neural_network || spared.empty()) return {};
   struct Named {
     std::string name;
     int64_t size;
@@ -142,10 +143,10 @@ std::vector<std::string> sparing_code(const ir::Function& reference, std::span<c
   std::map<std::vector<Compression>, int> uses;
   int64_t threshold = kUsualThreshold;
   for (const WeightPair& weight : weights) {
-    if (weight.id >= std::ssize(reference.values) || reference.values[weight.id].name.empty()) continue;
+    if (reference.weight_name(weight.id).empty()) continue;
     if (weight.reference->as<Dense>() == nullptr || weight.reference->shape.rank() < 2) continue;
     const Named& own =
-        named.emplace_back(Named{reference.values[weight.id].name, weight.difference.count, compressions_of(weight)});
+        named.emplace_back(Named{reference.weight_name(weight.id), weight.difference.count, compressions_of(weight)});
     if (own.steps.empty()) continue;
     ++uses[own.steps];
     threshold = std::min(threshold, own.size - 1);

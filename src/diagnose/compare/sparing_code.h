@@ -12,7 +12,7 @@ namespace milrun::diagnose {
 
 /// Lines of Python. None unless `reference` is an ML Program whose `spared` weights are dense in it and compressed in
 /// the candidate.
-std::vector<std::string> sparing_code(const ir::Function& reference, std::span<const WeightPair> weights,
+std::vector<std::string> sparing_code(const SteppedModel& reference, std::span<const WeightPair> weights,
                                       std::span<const CostlyLayer> spared);
 
 }  // namespace milrun::diagnose
