@@ -14,7 +14,7 @@ import numpy as np
 from . import _native
 from ._arguments import PathLike, Scaling, check_name, encode_path
 from ._errors import Error, InputError
-from ._features import Native, to_inputs
+from ._features import Native, columns_of, is_data_frame, to_inputs
 from ._images import choose_scaling, contents_of, is_image, is_image_file
 from ._photos import find_photos, to_photo
 
@@ -40,8 +40,8 @@ class SampleFinder:
         self._paths = [encode_path(path) for path in paths]
         self._function = check_name(function or "")
         self._interface = _native.Interface(self._paths[0], self._function)
-        (described,) = self._interface.describe().functions.values()
-        self._features = described.inputs
+        (self._described,) = self._interface.describe().functions.values()
+        self._features = self._described.inputs
 
     def find(self, inputs: Inputs, scaling: Scaling | None = None) -> Samples:
         scaling = choose_scaling(False, scaling)
@@ -55,6 +55,8 @@ class SampleFinder:
             return self._of_photos([inputs], scaling)
         if isinstance(inputs, Mapping):
             return self._of_stack(dict(inputs), scaling)
+        if is_data_frame(inputs):
+            return self._of_stack(columns_of(inputs, self._described), scaling)
         if hasattr(inputs, "__array__"):
             return self._of_stack({self._only_input(): inputs}, scaling)
         items = _listed(inputs)

@@ -166,6 +166,8 @@ def test_tabular_classifiers(ct, tmp_path):
     result = milrun.compare(classifier("a.mlmodel", 0.5), classifier("b.mlmodel", 1.5), {"x": rows}, labels=labels)
     assert (result.data["baseline"]["accuracy"], result.candidates[0].accuracy) == (1, 0.75)
     assert result.candidates[0].agreement == 0.75
+    frame = pytest.importorskip("pandas").DataFrame({"x": rows[:, 0], "note": labels})
+    assert milrun.compare(tmp_path / "a.mlmodel", tmp_path / "b.mlmodel", frame).candidates[0].agreement == 0.75
 
 
 @pytest.mark.parametrize("precision", ["auto", "fp32", "int8", "fp16"])
@@ -181,6 +183,14 @@ def test_a_model_against_itself_measures_a_precision(mb, convert, precision):
     assert result.snr_db["y"] == (200 if (expected == got).all() else pytest.approx(snr_db(expected, got), abs=0.01))
     assert (result.data["baseline"]["precision"], result.data["candidates"][0]["precision"]) == ("fp32", precision)
     assert milrun.compare(path, path, x, precision=precision, reference_precision=precision).snr_db["y"] == 200
+
+
+def test_a_folder_with_a_model_and_its_inputs_is_the_model(models):
+    (folder := models[0].parent / "kept").mkdir()
+    linear(folder / "m")
+    (folder / "in").mkdir()
+    np.save(folder / "in/x.npy", X)
+    assert "exact" in run(MILRUN, "compare", models[0], folder, "-i", folder / "in")
 
 
 def test_two_models_both_run_in_fp16(models):

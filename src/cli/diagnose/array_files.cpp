@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cstring>
 
+#include "core/model_search.h"
+
 namespace milrun::cli {
 namespace {
 
@@ -52,7 +54,8 @@ bool is_saved_tensors(const std::string& path) {
     return entry.filename() == "model.mil" || entry.filename() == "Manifest.json";
   };
   if (std::ranges::any_of(entries, is_of_model)) return false;
-  return is_npy(path) || is_set(path) || std::ranges::any_of(entries, is_set);
+  // A folder with a model often has sets of inputs for it too.
+  return is_npy(path) || is_set(path) || (std::ranges::any_of(entries, is_set) && find_models(path).empty());
 }
 
 diagnose::Side saved_side(const std::string& path, const FunctionInfo& function, size_t samples) {
