@@ -65,7 +65,13 @@ def to_photo(photo: Any) -> _native.Photo:
                 + (f"one of {list(np.shape(photo))}" if hasattr(photo, "__array__") else type(photo).__name__)
             )
         photo = np.asarray(photo)
-    return _native.photo_from_image(to_pixels(photo, _ANY_PHOTO))
+        if photo.ndim == 3 and photo.shape[0] == 3 and photo.shape[2] not in (1, 3, 4):
+            raise InputError(f"the shape {list(photo.shape)} has its channels first; pass np.moveaxis(photo, 0, -1)")
+    try:
+        return _native.photo_from_image(to_pixels(photo, _ANY_PHOTO))
+    except InputError as error:
+        # Only a model's input takes a tensor in the place of pixels.
+        raise InputError(str(error).partition(", or for exact values")[0]) from error.__cause__
 
 
 def map_photos(work: Callable[[_native.Photo], _Result], photos: Iterable[Any], threads: int) -> Iterator[_Result]:

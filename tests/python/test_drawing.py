@@ -111,7 +111,7 @@ def test_key_points_and_their_bones(detector):
 )
 def test_segments_are_translucent(ct, tmp_path, classes, paints_first):
     model = save_map_model(ct, tmp_path / "model.mlpackage", {"y": lambda x: x})
-    picture = milrun.Detector(model, classes=classes).detect(save_flag(tmp_path / "flag.png")).draw()
+    picture = milrun.Detector(model, classes=classes, map="classes").detect(save_flag(tmp_path / "flag.png")).draw()
     assert (picture[:, :60] != (200, 40, 40)).any() == paints_first
     assert picture[0, 96] == pytest.approx(np.multiply((40, 200, 40), 0.55) + np.multiply(ORANGE, 0.45), abs=1)
     assert (picture[:, 64:128] == ORANGE).all(2).sum() > 50, "the label lies in its area"

@@ -159,6 +159,7 @@ def test_probabilities_that_are_named_logits(tmp_path):
         ({"metadata": {"names": str({0: "o'c, }}", 1: 'é "b"', 2: "猫"})}}, ["o'c, }}", 'é "b"', "猫"]),
         ({"metadata": {"classes": "a,b,c"}}, ["a", "b", "c"]),
         ({"metadata": {"names": "a, b, c"}}, ["a", "b", "c"]),
+        ({"metadata": {"names": json.dumps(["a", "b", "🐈"])}}, ["a", "b", "🐈"]),
     ],
 )
 def test_where_the_names_of_classes_come_from(tmp_path, options, expected):
@@ -283,6 +284,15 @@ def test_python_takes_a_photo_in_any_form(colors, album):
         assert classifier.classify(np.stack([image, image])) == [expected] * 2
     found = classifier.classify(milrun.find_photos(album), top=1)
     assert [list(scores) for scores in found] == [["red"], ["blue"], ["green"]]
+
+
+@pytest.mark.parametrize(
+    ("array", "advice"),
+    [(np.zeros((3, 9, 9), np.uint8), r"np.moveaxis\(photo, 0, -1\)"), (np.full((9, 9, 3), 0.5), "uint8 from 0 to 255")],
+)
+def test_an_array_as_pytorch_has_it_gets_advice_that_works(colors, array, advice):
+    with pytest.raises(milrun.InputError, match=f"; pass {advice}$"):
+        milrun.ImageClassifier(colors).classify(array)
 
 
 def test_a_generator_may_fill_one_array_again_and_again(tmp_path):

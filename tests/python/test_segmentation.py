@@ -143,6 +143,12 @@ def test_depth_in_each_format(model, flag):
     assert "depth" in run(*command, "--format", "coco", status=1)
 
 
+def test_a_picture_is_not_three_classes(model, flag):
+    path = model({"y": np.stack([SQUARE * 200, SQUARE * 90, 255 - SQUARE * 255])[None]})
+    assert "it seems to be a picture" in run(MILRUN, "detect", path, flag, status=1)
+    assert boxes(detect_row(path, flag, "--classes", "a,b,c"))["a"] == [48, 24, 144, 72]
+
+
 def test_a_map_that_could_be_either_asks(model, flag):
     path = model({"y": SQUARE[None]})
     assert "add --map depth or --map matte" in run(MILRUN, "detect", path, flag, status=1)

@@ -4,6 +4,7 @@
 #include <array>
 #include <cmath>
 #include <cstdlib>
+#include <numeric>
 
 #include "core/ascii.h"
 #include "core/dtype.h"
@@ -135,6 +136,12 @@ float opaque_value(std::span<const float> matte, bool is_image) {
   return is_image && least >= 0 ? 255 : 0;
 }
 
+/// Style transfer gives red, green and blue from 0 to 255. The logits of three classes lie around 0.
+bool is_picture(std::span<const float> values, std::int64_t channels) {
+  constexpr double kLeastMeanLevel = 20;
+  return channels == 3 && std::accumulate(values.begin(), values.end(), 0.0) > kLeastMeanLevel * values.size();
+}
+
 bool is_background(std::string_view label) {
   return same_letters(trimmed(label, "_ "), "background") || same_letters(label, "bg");
 }
@@ -171,6 +178,8 @@ DenseOutput::DenseOutput(const ModelInfo& info, const FunctionInfo& function, st
     const std::optional<Kind> kind = kind_of_map(info, function, *output, classes_.size());
     kind_ = kind.value_or(Kind::kDepth);
     kind_is_guessed_ = !kind;
+  } else {
+    kind_is_guessed_ = classes_.empty() && !declares_segments(info);
   }
   if (kind_ == Kind::kDepth) classes_.clear();
   if (kind_ == Kind::kMatte && classes_.empty()) classes_ = {"foreground"};
@@ -211,6 +220,8 @@ Detections DenseOutput::read_map(const Tensor& tensor, const Placement& placemen
     for (Detection& detection : detections.found) detection.class_index = classes_.size() == 2 ? 1 : 0;
   } else if (layout->channels == 1) {
     detections.found = segments_of_ids(values, layout->size, placement);
+  } else if (kind_is_guessed_ && is_picture(values, layout->channels)) {
+    fail_input("it seems to be a picture, which 'milrun run' gives; if it holds classes, name them with --classes");
   } else if (!classes_.empty() && std::ssize(classes_) != layout->channels) {
     fail_input("it has scores for {} classes, but {} are named", layout->channels, classes_.size());
   } else {

@@ -44,7 +44,8 @@ std::vector<std::string> names_in_preview(const std::string& json) {
 
 /// Create ML and Turi Create join the names with commas, and so do people.
 std::vector<std::string> names_in_line(const std::string& line) {
-  if (line.starts_with('{') || line.starts_with('[')) return names_in_python(line);
+  if (line.find_first_of("{[(") == 0)
+    return is_valid_json(line) ? names_in_json(JsonDocument(line).root()) : names_in_python(line);
   std::vector<std::string> names(1);
   for (const char c : line) c == ',' ? names.push_back("") : names.back().push_back(c);
   for (std::string& name : names) name = std::string(trimmed(name));
