@@ -49,12 +49,12 @@ const Feature& class_scores_output(const FunctionInfo& function) {
 bool is_no_probability(float value) { return value < 0 || value > 1.001F; }
 
 /// Pixels far beyond black and white drive logits out of the range from 0 to 1, which probabilities never leave.
-bool proves_to_be_logits(const PhotoModel& model, const std::string& output) {
+bool proves_to_be_logits(const PhotoModel& model, const std::string& output, const std::function<bool()>& cancelled) {
   const Tensor black = model.input().prepare(Photo(Image(1, 1))).tensor;
   return std::ranges::any_of(std::array{0.0, 2000.0, -2000.0}, [&](double level) {
     TensorMap inputs;
     inputs.set(model.input().feature().name, Tensor::of_doubles(black.shape(), std::vector(black.size(), level)));
-    return std::ranges::any_of(model.model().predict(inputs).at(output).to_floats(),
+    return std::ranges::any_of(model.model().predict(inputs, {.cancelled = cancelled}).at(output).to_floats(),
                                [](float value) { return std::isfinite(value) && is_no_probability(value); });
   });
 }
@@ -98,31 +98,34 @@ ImageClassifier::ImageClassifier(const PhotoBundle& bundle, std::vector<std::str
       require_utf8(name);
       slots_.push_back(slot_of.try_emplace(name, slot_of.size()).first->second);
     }
-    // A few logits may all lie between 0 and 1 for one photo, and then its scores alone would not tell.
-    gives_logits_ = count <= kFewClasses && proves_to_be_logits(model_, output_);
   });
 }
 
 /// A Core ML classifier calls its scores probabilities even if they are logits, so names are no guide.
-std::vector<float> ImageClassifier::to_probabilities(std::vector<float> values) const {
+bool ImageClassifier::are_probabilities(const std::vector<float>& values,
+                                        const std::function<bool()>& cancelled) const {
   constexpr double kFp16Slack = 0.01;
   const bool add_up = values.size() > 1 && std::abs(std::accumulate(values.begin(), values.end(), -1.0)) < kFp16Slack;
-  if (!gives_logits_ && std::ranges::none_of(values, is_no_probability) &&
-      (add_up || model().function().op_counts.contains("sigmoid")))
-    return values;
-  if (values.size() == 1 || is_multi_label_) {
-    std::ranges::transform(values, values.begin(), sigmoid);
-  } else {
-    softmax(values);
-  }
-  return values;
+  if (std::ranges::any_of(values, is_no_probability) || (!add_up && !model().function().op_counts.contains("sigmoid")))
+    return false;
+  if (std::ssize(values) > kFewClasses) return true;
+  // A few logits may look like that by chance.
+  if (!gives_logits_.load()) gives_logits_ = proves_to_be_logits(model_, output_, cancelled);
+  return gives_logits_.load() == false;
 }
 
 Scores ImageClassifier::classify(const Photo& photo, const std::function<bool()>& cancelled) const {
   const Tensor output = model_.run(photo, {}, cancelled).outputs.at(output_);
   if (output.size() != std::ssize(classes_))
     fail("'{}' has {} scores for {} classes", output_, output.size(), classes_.size());
-  const std::vector<float> values = to_probabilities(finite_values(output, output_, 0, output.size()));
+  std::vector<float> values = finite_values(output, output_, 0, output.size());
+  if (!are_probabilities(values, cancelled)) {
+    if (values.size() == 1 || is_multi_label_) {
+      std::ranges::transform(values, values.begin(), sigmoid);
+    } else {
+      softmax(values);
+    }
+  }
   Scores scores;
   for (size_t i = 0; i < values.size(); ++i) {
     if (slots_[i] == scores.size()) scores.emplace_back(classes_[i], values[i]);

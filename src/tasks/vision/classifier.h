@@ -1,6 +1,7 @@
 // The scores of a photo for a model's classes.
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <functional>
 #include <optional>
@@ -30,7 +31,7 @@ class ImageClassifier {
   Scores classify(const Photo& photo, const std::function<bool()>& cancelled = {}) const;
 
  private:
-  std::vector<float> to_probabilities(std::vector<float> values) const;
+  bool are_probabilities(const std::vector<float>& values, const std::function<bool()>& cancelled) const;
 
   PhotoModel model_;
   std::vector<std::string> classes_;
@@ -38,7 +39,7 @@ class ImageClassifier {
   std::vector<std::size_t> slots_;  ///< For each class, the place of its name among the scores.
   std::string output_;
   bool is_multi_label_ = false;
-  bool gives_logits_ = false;  ///< False if it is not known.
+  mutable std::atomic<std::optional<bool>> gives_logits_;  ///< Empty until a photo raises the question.
 };
 
 }  // namespace milrun::tasks

@@ -47,7 +47,13 @@ std::vector<std::string> names_in_line(const std::string& line) {
   if (line.find_first_of("{[(") == 0)
     return is_valid_json(line) ? names_in_json(JsonDocument(line).root()) : names_in_python(line);
   std::vector<std::string> names(1);
-  for (const char c : line) c == ',' ? names.push_back("") : names.back().push_back(c);
+  for (const char c : line) {
+    if (c == ',') {
+      names.emplace_back();
+    } else {
+      names.back() += c;
+    }
+  }
   for (std::string& name : names) name = std::string(trimmed(name));
   return names.size() > 1 ? names : std::vector<std::string>();
 }
