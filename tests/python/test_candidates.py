@@ -148,7 +148,8 @@ def test_detectors_agree_by_their_boxes(tmp_path):
     assert not milrun.compare(reference, others[1], [photo], min_snr_db=-200).passed
 
 
-def test_tabular_classifiers(ct, tmp_path):
+@pytest.mark.parametrize("is_frame", [False, pytest.param(True, marks=pytest.mark.torch)])
+def test_tabular_classifiers(ct, tmp_path, is_frame):
     def classifier(name, threshold):
         spec = ct.proto.Model_pb2.Model(specificationVersion=1)
         spec.description.input.add(name="x").type.multiArrayType.shape.append(1)
@@ -163,11 +164,14 @@ def test_tabular_classifiers(ct, tmp_path):
         return tmp_path / name
 
     rows, labels = np.arange(4.0)[:, None], ["small", "large", "large", "large"]
-    result = milrun.compare(classifier("a.mlmodel", 0.5), classifier("b.mlmodel", 1.5), {"x": rows}, labels=labels)
+    inputs = {"x": rows}
+    if is_frame:
+        import pandas as pd
+
+        inputs = pd.DataFrame({"x": rows[:, 0], "note": labels})
+    result = milrun.compare(classifier("a.mlmodel", 0.5), classifier("b.mlmodel", 1.5), inputs, labels=labels)
     assert (result.data["baseline"]["accuracy"], result.candidates[0].accuracy) == (1, 0.75)
     assert result.candidates[0].agreement == 0.75
-    frame = pytest.importorskip("pandas").DataFrame({"x": rows[:, 0], "note": labels})
-    assert milrun.compare(tmp_path / "a.mlmodel", tmp_path / "b.mlmodel", frame).candidates[0].agreement == 0.75
 
 
 @pytest.mark.parametrize("precision", ["auto", "fp32", "int8", "fp16"])

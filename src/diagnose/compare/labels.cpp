@@ -6,6 +6,7 @@
 #include <cmath>
 #include <map>
 #include <optional>
+#include <ranges>
 #include <set>
 
 #include "core/ascii.h"
@@ -88,11 +89,11 @@ class ClassFinder {
 
   /// The deepest part that is a name, or else the deepest that is an index.
   Indices find(const std::vector<std::string>& parts) const {
-    for (auto part = parts.rbegin(); part != parts.rend(); ++part) {
-      if (Indices found = by_name(*part); !found.empty()) return found;
+    for (const std::string& part : std::views::reverse(parts)) {
+      if (Indices found = by_name(part); !found.empty()) return found;
     }
-    for (auto part = parts.rbegin(); part != parts.rend(); ++part) {
-      const std::optional<int64_t> index = whole_number(*part);
+    for (const std::string& part : std::views::reverse(parts)) {
+      const std::optional<int64_t> index = whole_number(part);
       if (index && *index >= 0 && *index < count_) return {*index};
     }
     return {};
