@@ -77,6 +77,8 @@ struct FunctionInfo {
   bool takes_rows = false;
   /// True for a NeuralNetwork with the rank-5 mapping, whose arrays may also have a sequence axis and a batch axis.
   bool takes_sequences = false;
+  /// By output: the kind of op that computes it, such as "softmax", not counting casts and ops that only move elements.
+  std::map<std::string, std::string> last_ops;
 };
 
 /// A model, or a stage of a pipeline.

@@ -21,8 +21,23 @@ bool is_weight(const Constant* constant, bool is_compressed) {
   return constant->shape.rank() > 0 && (is_float(constant->dtype) || (is_compressed && bits_of(constant->dtype) <= 8));
 }
 
+std::map<std::string, std::string> last_ops_of(const ir::Function& function) {
+  std::vector<const ir::Op*> computed_by(function.values.size());
+  for (const ir::Op& op : function.body.ops) {
+    const ir::ValueId x = op.arg("x");
+    const bool passes_on = x != ir::kNoValue && ops::has_trait(op, ops::kMoves | ops::kCast);
+    for (const ir::ValueId id : op.outputs) computed_by[id] = passes_on ? computed_by[x] : &op;
+  }
+  std::map<std::string, std::string> last_ops;
+  for (const ir::ValueId id : function.body.results) {
+    if (computed_by[id] != nullptr) last_ops[function.values[id].name] = computed_by[id]->kind;
+  }
+  return last_ops;
+}
+
 FunctionInfo describe(const ir::Function& function) {
   FunctionInfo info = function.info;
+  info.last_ops = last_ops_of(function);
   std::set<std::string> missing;
   ir::for_each_op(function.body, [&](const ir::Op& op) {
     ++info.op_counts[op.kind];
@@ -66,6 +81,7 @@ ModelInfo describe(const importers::StagedModel& model) {
     for (const auto& [form, bytes] : part.weight_bytes)
       info.weight_bytes[form] = checked_add(info.weight_bytes[form], bytes);
     for (const auto& [kind, count] : part.functions.front().op_counts) whole.op_counts[kind] += count;
+    for (const auto& [output, kind] : part.functions.front().last_ops) whole.last_ops[output] = kind;
     missing.insert(part.functions.front().missing_ops.begin(), part.functions.front().missing_ops.end());
     whole.opset = std::max(whole.opset, part.functions.front().opset);
   }

@@ -136,11 +136,34 @@ def test_logits_that_look_like_probabilities_for_one_photo(tmp_path, mb, logits,
     """An EfficientNet has sigmoids inside, and gives logits."""
 
     def gated(x, name):
-        return mb.mul(x=x, y=mb.sigmoid(x=mb.add(x=mb.abs(x=x), y=30.0)), name=name)
+        excited = mb.mul(x=x, y=mb.sigmoid(x=mb.add(x=mb.abs(x=x), y=30.0)))
+        return mb.linear(x=excited, weight=np.eye(len(logits), dtype=np.float32), name=name)
 
     model = write_color_classifier(tmp_path, weights=np.outer(logits, [64 / 255, 0, 0]), last=gated)
     scores = milrun.ImageClassifier(model).classify(Image.new("RGB", (9, 9), "red"))
     assert sorted(scores.values()) == pytest.approx(expected, abs=1e-6)
+
+
+@pytest.mark.parametrize("kind", ["mlprogram", "neuralnetwork"])
+def test_a_last_sigmoid_is_found_behind_casts_and_reshapes(ct, mb, kind):
+    def body(x):
+        return mb.reshape(x=mb.sigmoid(x=mb.reduce_mean(x=x, axes=[2, 3], keep_dims=True)), shape=[1, 3])
+
+    photo = ct.ImageType("x", (1, 3, 4, 4), scale=1 / 255)
+    program = mb.program([mb.TensorSpec((1, 3, 4, 4))])(body)
+    model = ct.convert(program, inputs=[photo], classifier_config=ct.ClassifierConfig(COLORS), convert_to=kind)
+    scores = milrun.ImageClassifier(model).classify(Image.new("RGB", (9, 9), "red"))
+    assert list(scores.values()) == pytest.approx(expit([1, 0, 0]), abs=1e-3)
+
+
+def test_the_mean_of_two_softmaxes_stays_as_it_is(tmp_path, mb):
+    def ensemble(x, name):
+        return mb.mul(x=mb.add(x=mb.softmax(x=x), y=mb.softmax(x=mb.mul(x=x, y=2.0))), y=0.5, name=name)
+
+    scores = milrun.ImageClassifier(write_color_classifier(tmp_path, last=ensemble)).classify(
+        Image.new("RGB", (9, 9), "red")
+    )
+    assert list(scores.values()) == pytest.approx((softmax(RED_LOGITS) + softmax(2 * RED_LOGITS)) / 2, abs=1e-6)
 
 
 def test_probabilities_that_are_named_logits(tmp_path):

@@ -52,6 +52,11 @@ const Feature* find_output(const Model& model, std::string_view name) {
   return find_named(model.function().outputs, name);
 }
 
+std::string_view last_op_of(const FunctionInfo& function, const std::string& output) {
+  const auto found = function.last_ops.find(output);
+  return found == function.last_ops.end() ? std::string_view() : found->second;
+}
+
 double number_of(const TensorMap& outputs, std::string_view name) {
   const Tensor tensor = outputs.at(name).to(DType::kFp64);
   if (tensor.size() != 1) fail("the output '{}' has {} elements, not one", name, tensor.size());

@@ -1,7 +1,6 @@
 #include "tasks/vision/classifier.h"
 
 #include <algorithm>
-#include <array>
 #include <cmath>
 #include <map>
 #include <numeric>
@@ -11,13 +10,13 @@
 #include "core/place.h"
 #include "core/shape.h"
 #include "tasks/common/features.h"
+#include "tasks/common/model_io.h"
 #include "tasks/text/text_model.h"
 #include "tasks/tokenizer/unicode.h"
 
 namespace milrun::tasks {
 namespace {
 
-constexpr int64_t kFewClasses = 20;
 constexpr std::string_view kNoScores =
     "none of its outputs is a score for each class; try 'milrun detect' or 'milrun run'";
 
@@ -46,22 +45,20 @@ const Feature& class_scores_output(const FunctionInfo& function) {
   return *found;
 }
 
-bool is_no_probability(float value) { return value < 0 || value > 1.001F; }
-
-/// Pixels far beyond black and white drive logits out of the range from 0 to 1, which probabilities never leave.
-bool proves_to_be_logits(const PhotoModel& model, const std::string& output, const std::function<bool()>& cancelled) {
-  const Tensor black = model.input().prepare(Photo(Image(1, 1))).tensor;
-  return std::ranges::any_of(std::array{0.0, 2000.0, -2000.0}, [&](double level) {
-    TensorMap inputs;
-    inputs.set(model.input().feature().name, Tensor::of_doubles(black.shape(), std::vector(black.size(), level)));
-    return std::ranges::any_of(model.model().predict(inputs, {.cancelled = cancelled}).at(output).to_floats(),
-                               [](float value) { return std::isfinite(value) && is_no_probability(value); });
-  });
+/// A Core ML classifier calls its scores probabilities even if they are logits, so names are no guide.
+bool are_probabilities(const std::vector<float>& values, std::string_view last_op) {
+  if (last_op == "softmax" || last_op == "sigmoid") return true;
+  if (last_op == "linear" || last_op == "conv" || last_op == "matmul") return false;
+  // Such as the mean of several softmaxes.
+  constexpr double kFp16Slack = 0.01;
+  return std::ranges::min(values) >= 0 && values.size() > 1 &&
+         std::abs(std::accumulate(values.begin(), values.end(), -1.0)) < kFp16Slack;
 }
 
 }  // namespace
 
 Scores shown_scores(const Scores& scores, std::optional<int64_t> top) {
+  constexpr int64_t kFewClasses = 20;
   constexpr int64_t kShownOfMany = 5;
   Scores ranked = best_first(scores);
   ranked.resize(
@@ -101,25 +98,12 @@ ImageClassifier::ImageClassifier(const PhotoBundle& bundle, std::vector<std::str
   });
 }
 
-/// A Core ML classifier calls its scores probabilities even if they are logits, so names are no guide.
-bool ImageClassifier::are_probabilities(const std::vector<float>& values,
-                                        const std::function<bool()>& cancelled) const {
-  constexpr double kFp16Slack = 0.01;
-  const bool add_up = values.size() > 1 && std::abs(std::accumulate(values.begin(), values.end(), -1.0)) < kFp16Slack;
-  if (std::ranges::any_of(values, is_no_probability) || (!add_up && !model().function().op_counts.contains("sigmoid")))
-    return false;
-  if (std::ssize(values) > kFewClasses) return true;
-  // A few logits may look like that by chance.
-  if (!gives_logits_.load()) gives_logits_ = proves_to_be_logits(model_, output_, cancelled);
-  return gives_logits_.load() == false;
-}
-
 Scores ImageClassifier::classify(const Photo& photo, const std::function<bool()>& cancelled) const {
   const Tensor output = model_.run(photo, {}, cancelled).outputs.at(output_);
   if (output.size() != std::ssize(classes_))
     fail("'{}' has {} scores for {} classes", output_, output.size(), classes_.size());
   std::vector<float> values = finite_values(output, output_, 0, output.size());
-  if (!are_probabilities(values, cancelled)) {
+  if (!are_probabilities(values, last_op_of(model().function(), output_))) {
     if (values.size() == 1 || is_multi_label_) {
       std::ranges::transform(values, values.begin(), sigmoid);
     } else {

@@ -1,7 +1,6 @@
 // The scores of a photo for a model's classes.
 #pragma once
 
-#include <atomic>
 #include <cstdint>
 #include <functional>
 #include <optional>
@@ -31,15 +30,12 @@ class ImageClassifier {
   Scores classify(const Photo& photo, const std::function<bool()>& cancelled = {}) const;
 
  private:
-  bool are_probabilities(const std::vector<float>& values, const std::function<bool()>& cancelled) const;
-
   PhotoModel model_;
   std::vector<std::string> classes_;
   bool classes_are_named_ = true;
   std::vector<std::size_t> slots_;  ///< For each class, the place of its name among the scores.
   std::string output_;
   bool is_multi_label_ = false;
-  mutable std::atomic<std::optional<bool>> gives_logits_;  ///< Empty until a photo raises the question.
 };
 
 }  // namespace milrun::tasks

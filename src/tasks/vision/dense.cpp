@@ -1,4 +1,5 @@
 #include "tasks/vision/dense.h"
+#include "tasks/common/model_io.h"
 
 #include <algorithm>
 #include <array>
@@ -121,7 +122,7 @@ std::optional<DenseOutput::Kind> kind_of_map(const ModelInfo& info, const Functi
   if (named == DenseOutput::Kind::kDepth && !declares_segments(info)) return named;
   // Older formats have no integer outputs, so the numbers of classes come as floats.
   if ((output.color == ColorLayout::kNone && !is_float(output.dtype)) || class_count > 2 ||
-      function.op_counts.contains("reduce_argmax"))
+      last_op_of(function, output.name) == "reduce_argmax")
     return DenseOutput::Kind::kClasses;
   if (named || declares_segments(info) || class_count > 0) return DenseOutput::Kind::kMatte;
   return kind_in_words(metadata_text(info, "description"));
