@@ -6,7 +6,7 @@ add_library(milrun_fuzz_tables STATIC ${table_sources})
 target_link_libraries(milrun_fuzz_tables PUBLIC milrun_lists)
 
 add_library(milrun_fuzz_targets STATIC audio.cpp files.cpp images.cpp lists.cpp models.cpp outcome.cpp requests.cpp
-                                       tables.cpp targets.cpp)
+                                       photos.cpp tables.cpp targets.cpp)
 target_include_directories(milrun_fuzz_targets PUBLIC ..)
 target_link_libraries(milrun_fuzz_targets PUBLIC milrun_server PRIVATE milrun_fuzz_tables ZLIB::ZLIB)
 target_compile_definitions(milrun_fuzz_targets PUBLIC MILRUN_FUZZ_DIR="${CMAKE_CURRENT_SOURCE_DIR}")

@@ -6,6 +6,7 @@
 
 #include "core/error.h"
 #include "formats/npy.h"
+#include "formats/npy_rows.h"
 #include "fuzz/outcome.h"
 #include "milrun/memory.h"
 #include "tasks/language/chat_template.h"
@@ -18,6 +19,17 @@ namespace {
 constexpr size_t kMostMemory = 8 << 20;
 
 std::string read_arrays(const Files& files, Folder& folder) {
+  outcome_of("strings", [&] { return std::to_string(formats::parse_npy_strings(files[0].contents).size()); });
+  outcome_of("rows", [&] {
+    for (const auto& [name, rows] : formats::NpyRows::open(folder.fill(files) / files[0].name)) {
+      const std::int64_t count = rows->shape().empty() ? 0 : rows->shape()[0];
+      for (const std::int64_t index : {count / 2, count - 1, std::int64_t{0}}) {
+        if (count > 0) rows->row(index);
+      }
+      rows->whole();
+    }
+    return std::string();
+  });
   return outcome_of("read", [&] {
     const std::string& bytes = files[0].contents;
     const formats::Npz npz = formats::is_npy(bytes) ? formats::Npz{{{"array", formats::parse_npy(bytes)}}}
@@ -79,6 +91,7 @@ constexpr Target kTargets[] = {
     {"networks", "model.mlmodel", run_older_model},
     {"stages", "model.mlmodel", run_older_model},
     {"compiled", "coremldata.bin", run_older_model},
+    {"photos", "model.mlmodel", run_photo_tasks},
     {"tables", "rows.csv", read_table},
 };
 

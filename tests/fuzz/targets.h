@@ -29,6 +29,8 @@ std::string run_older_model(const Files& files, Folder& folder);
 std::string read_table(const Files& files, Folder& folder);
 /// Decodes an image file, and resizes it.
 std::string read_image(const Files& files, Folder& folder);
+/// Classifies, embeds, detects and draws one photo with a model and the settings files beside it.
+std::string run_photo_tasks(const Files& files, Folder& folder);
 /// Reads the start of a recording from memory, and a WAV file through a pipe too. It starts no ffmpeg.
 std::string read_audio(const Files& files, Folder& folder);
 /// Reads the list of a batch, with several options.

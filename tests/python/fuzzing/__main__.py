@@ -13,7 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 TARGETS = ["run", "weights", "protobuf", "mil", "description", "tokenizer", "template", "requests", "arrays"]
-TARGETS += ["images", "audio", "lists", "networks", "stages", "compiled", "tables"]
+TARGETS += ["images", "audio", "lists", "networks", "stages", "compiled", "tables", "photos"]
 ENVIRONMENT = {"UBSAN_OPTIONS": "print_stacktrace=1", "ASAN_OPTIONS": "quarantine_size_mb=32:malloc_context_size=8"}
 # The fuzzer has its own alarm for hangs, which counts CPU time.
 OPTIONS = [
@@ -28,9 +28,9 @@ OPTIONS = [
 
 
 def write_seeds(target, folder):
-    from . import audio_seeds, image_seeds, model_seeds, older_seeds, other_seeds
+    from . import audio_seeds, image_seeds, model_seeds, older_seeds, other_seeds, photo_seeds
 
-    modules = model_seeds, image_seeds, audio_seeds, older_seeds, other_seeds
+    modules = model_seeds, image_seeds, audio_seeds, older_seeds, other_seeds, photo_seeds
     make = next(getattr(module, target) for module in modules if hasattr(module, target))
     with tempfile.TemporaryDirectory() as scratch:
         seeds = list(make(Path(scratch)))
