@@ -52,6 +52,11 @@ const Feature* find_output(const Model& model, std::string_view name) {
   return find_named(model.function().outputs, name);
 }
 
+std::string_view metadata_entry(const ModelInfo& info, const std::string& key) {
+  const auto found = info.metadata.find(key);
+  return found == info.metadata.end() ? std::string_view() : found->second;
+}
+
 std::string_view last_op_of(const FunctionInfo& function, const std::string& output) {
   const auto found = function.last_ops.find(output);
   return found == function.last_ops.end() ? std::string_view() : found->second;

@@ -26,7 +26,8 @@ void check_floats_fit(const std::vector<std::int64_t>& shape);
 const Feature* find_input(const Model& model, std::string_view name);
 const Feature* find_output(const Model& model, std::string_view name);
 
-/// Its entry of `last_ops`, or nothing.
+/// These two are empty if there is no such entry.
+std::string_view metadata_entry(const ModelInfo& info, const std::string& key);
 std::string_view last_op_of(const FunctionInfo& function, const std::string& output);
 
 /// The one element of an output.

@@ -89,14 +89,9 @@ bool is_in_pyramid(const Feature& map, const FunctionInfo& function) {
          });
 }
 
-std::string_view metadata_text(const ModelInfo& info, const std::string& key) {
-  const auto entry = info.metadata.find(key);
-  return entry == info.metadata.end() ? std::string_view() : entry->second;
-}
-
 bool declares_task(const ModelInfo& info, std::string_view ultralytics_task, std::string_view xcode_preview) {
-  return metadata_text(info, "task") == ultralytics_task ||
-         metadata_text(info, "com.apple.coreml.model.preview.type") == xcode_preview;
+  return metadata_entry(info, "task") == ultralytics_task ||
+         metadata_entry(info, "com.apple.coreml.model.preview.type") == xcode_preview;
 }
 
 bool declares_depth(const ModelInfo& info) { return declares_task(info, "depth", "depthEstimation"); }
@@ -125,7 +120,7 @@ std::optional<DenseOutput::Kind> kind_of_map(const ModelInfo& info, const Functi
       last_op_of(function, output.name) == "reduce_argmax")
     return DenseOutput::Kind::kClasses;
   if (named || declares_segments(info) || class_count > 0) return DenseOutput::Kind::kMatte;
-  return kind_in_words(metadata_text(info, "description"));
+  return kind_in_words(metadata_entry(info, "description"));
 }
 
 /// The value of a matte that stands for a probability of 1, or 0 if it holds logits.
@@ -163,7 +158,7 @@ bool DenseOutput::fits(const ModelInfo& info, const FunctionInfo& function) {
 
 DenseOutput::DenseOutput(const ModelInfo& info, const FunctionInfo& function, std::string_view map,
                          std::vector<std::string> classes)
-    : has_logits_(metadata_text(info, "task") == "semantic"), classes_(std::move(classes)) {
+    : has_logits_(metadata_entry(info, "task") == "semantic"), classes_(std::move(classes)) {
   const Feature* output = find_map(function, false);
   if (output == nullptr)
     fail("no output is a map of the photo, such as [height, width] or [1, classes, height, width]");

@@ -7,6 +7,7 @@
 
 #include "core/error.h"
 #include "core/place.h"
+#include "tasks/common/features.h"
 #include "tasks/text/token_inputs.h"
 #include "tasks/vision/detector_head.h"
 #include "tasks/vision/yolo_layout.h"
@@ -51,9 +52,7 @@ void measure_flexible_outputs(const Model& model, HeadClues& clues) {
 }
 
 [[noreturn]] void fail_as_no_detector(const FunctionInfo& function) {
-  const auto is_vector = [](const Feature& output) {
-    return std::ranges::count_if(output.shape, [](std::int64_t length) { return length != 1; }) <= 1;
-  };
+  const auto is_vector = [](const Feature& output) { return long_axes(output.shape).size() <= 1; };
   if (function.classes && !function.classes->label_output.empty())
     fail_input("it is a classifier, and gives no boxes; use 'milrun classify' for labels");
   const auto may_be_boxes = [](const Feature& output) { return mentions(output.name, {"box", "coord", "regressor"}); };

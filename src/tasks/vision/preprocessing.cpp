@@ -6,6 +6,7 @@
 #include "core/error.h"
 #include "core/json.h"
 #include "core/place.h"
+#include "tasks/common/model_io.h"
 #include "tasks/image/image.h"
 #include "tasks/text/token_inputs.h"
 #include "tasks/tokenizer/lookup.h"
@@ -15,11 +16,6 @@ namespace {
 
 constexpr std::array kImageNetMean = {0.485, 0.456, 0.406};
 constexpr std::array kImageNetDeviation = {0.229, 0.224, 0.225};
-
-std::string_view metadata_entry(const ModelInfo& info, const std::string& key) {
-  const auto found = info.metadata.find(key);
-  return found == info.metadata.end() ? std::string_view() : found->second;
-}
 
 int64_t read_side(JsonView json) {
   if (json.integer() < 1 || json.integer() > Image::kMaxPixels)

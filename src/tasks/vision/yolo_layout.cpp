@@ -19,11 +19,6 @@ constexpr std::int64_t kCocoKeyPoints = 17;
 // Models that choose their own boxes give 100 or 300.
 constexpr std::int64_t kMostFinalBoxes = 1000;
 
-std::string export_setting(const ModelInfo& info, const std::string& key) {
-  const auto found = info.metadata.find(key);
-  return found == info.metadata.end() ? "" : found->second;
-}
-
 /// Whether the frame has this many cells, over two or more consecutive strides from 4 to 64.
 bool is_cell_count(std::int64_t count, Size frame) {
   for (std::int64_t finest = 4; finest <= 16; finest *= 2) {
@@ -60,7 +55,7 @@ void find_extra_columns(const HeadClues& clues, const std::string& task, YoloLay
     const Feature& prototypes = *std::ranges::find_if(clues.outputs, is_stack_of_maps);
     layout.prototypes = prototypes.name;
     layout.mask_coefficients = prototypes.shape[1];
-  } else if (const std::string shape = export_setting(clues.info, "kpt_shape"); !shape.empty()) {
+  } else if (const std::string shape(metadata_entry(clues.info, "kpt_shape")); !shape.empty()) {
     read_key_point_shape(shape, layout);
   } else {
     layout.is_rotated = task == "obb";
@@ -78,9 +73,9 @@ bool choose_yolo_form(const HeadClues& clues, MatrixShape shape, YoloLayout& lay
   if (is_rt_detr(clues.info)) return choose(Form::kQueries);
   const std::int64_t extra = layout.extra_columns();
   // Some versions record nms=True for a task whose export ignores it.
-  const bool has_nms = export_setting(clues.info, "args").find("'nms': True") != std::string::npos &&
+  const bool has_nms = metadata_entry(clues.info, "args").find("'nms': True") != std::string::npos &&
                        shape.columns == kFinalColumns + extra;
-  if (has_nms || export_setting(clues.info, "end2end") == "True") return choose(Form::kFinal);
+  if (has_nms || metadata_entry(clues.info, "end2end") == "True") return choose(Form::kFinal);
 
   const std::int64_t named = clues.class_count > 0 ? kBoxColumns + clues.class_count + extra : -2;
   // YOLOv5 and YOLOv7 have three anchors in each cell, and later models have one.
@@ -131,7 +126,7 @@ void count_yolo_classes(const HeadClues& clues, const std::string& task, YoloLay
 }  // namespace
 
 std::optional<YoloLayout> YoloLayout::of(const HeadClues& clues) {
-  const std::string task = is_ultralytics(clues.info) ? export_setting(clues.info, "task") : "";
+  const std::string task(is_ultralytics(clues.info) ? metadata_entry(clues.info, "task") : "");
   if (!task.empty() && task != "detect" && task != "segment" && task != "pose" && task != "obb") return std::nullopt;
   const auto is_table = [](const Feature& output) {
     return output.kind == FeatureKind::kArray && output.shape.size() <= 3 && MatrixShape::of(output.shape);
