@@ -7,6 +7,7 @@
 #include "core/error.h"
 #include "core/json.h"
 #include "core/place.h"
+#include "tasks/common/model_io.h"
 
 namespace milrun::tasks {
 namespace {
