@@ -9,6 +9,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from . import _native
 from ._advice import for_python
 from ._arguments import PathLike, Precision, Scaling, check_name, check_options, encode_path
@@ -115,6 +117,8 @@ def compare(
             sides.append(
                 (encode_path(name if is_named or isinstance(path, TemporaryModel) else path), encode_path(path))
             )
+    if labels is True and samples.labels is not None:
+        labels = samples.labels
     settings = {
         "function": check_name(function or ""),
         "threads": int(threads or 0),
@@ -161,10 +165,23 @@ def _label_texts(labels: Any, role: str = "labels") -> list[str]:
         return []
     if isinstance(labels, str | bytes | os.PathLike | Mapping):
         raise TypeError(f"{role} must be a list or an array, not {type(labels).__name__}")
-    values = [each.item() if hasattr(each, "item") else each for each in labels]
-    if not values:
+    texts = [_label_text(each, role) for each in labels]
+    if not texts:
         raise InputError(f"the list of {role} is empty")
-    return ["" if each is None else check_name(str(int(each) if isinstance(each, bool) else each)) for each in values]
+    return texts
+
+
+def _label_text(label: Any, role: str) -> str:
+    """pandas writes an empty cell as NaN, or as its own NA."""
+    array = np.asarray(label)
+    if array.size != 1:
+        raise InputError(f"one of the {role} has the shape {list(array.shape)}; expected an index or a name")
+    value = array.item()
+    if value is None or repr(value) in ("nan", "<NA>"):
+        return ""
+    return check_name(
+        value.decode() if isinstance(value, bytes) else str(int(value) if isinstance(value, bool) else value)
+    )
 
 
 def _figures(row: dict[str, Any]) -> tuple[str, str]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -21,6 +21,8 @@ from ._photos import find_photos, to_photo
 Inputs = Mapping[str, Any] | Iterable[Any] | PathLike
 """A dict as for `predict` or a list of them, stacked arrays, a folder of photos or a list of them."""
 
+_LIST_SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".jsonl", ".ndjson")
+
 
 @dataclass(frozen=True)
 class Samples:
@@ -31,6 +33,8 @@ class Samples:
     has_photos: bool = False
     folders: list[str] = field(default_factory=list)
     """Of each photo, below the folder that was given."""
+    labels: Any = None
+    """The array of that name among the stacks."""
 
 
 class SampleFinder:
@@ -49,12 +53,24 @@ class SampleFinder:
             photos = find_photos(inputs)
             folders = [check_name("/".join(photo.relative_to(inputs).parts[:-1])) for photo in photos]
             return self._of_photos(photos, scaling, folders)
-        if isinstance(inputs, str | os.PathLike) and Path(inputs).suffix in (".npy", ".npz"):
-            return self.find(np.load(inputs, mmap_mode="r"), scaling)
+        suffix = Path(inputs).suffix.lower() if isinstance(inputs, str | os.PathLike) else ""
+        if suffix in (".npy", ".npz"):
+            return self.find(np.load(inputs, mmap_mode="r"), scaling)  # type: ignore[arg-type]
+        if suffix in _LIST_SUFFIXES:
+            raise InputError(f"{inputs} is a list, which only the command reads; pass its paths, or a DataFrame")
         if is_image(inputs) or is_image_file(inputs):
             return self._of_photos([inputs], scaling)
         if isinstance(inputs, Mapping):
-            return self._of_stack(dict(inputs), scaling)
+            arrays = dict(inputs)
+            labels = arrays.pop("labels", None) if len(arrays) > 1 and "labels" not in self._features else None
+            # np.savez gives an array a name of its own.
+            if (
+                isinstance(inputs, np.lib.npyio.NpzFile)
+                and len(arrays) == 1
+                and arrays.keys().isdisjoint(self._features)
+            ):
+                arrays = {self._only_input(): arrays.popitem()[1]}
+            return replace(self._of_stack(arrays, scaling), labels=labels)
         if is_data_frame(inputs):
             return self._of_stack(columns_of(inputs, self._described), scaling)
         if hasattr(inputs, "__array__"):

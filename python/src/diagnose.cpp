@@ -10,8 +10,8 @@
 #include "runtime/staged_features.h"
 #include "tasks/common/output_names.h"
 #include "tasks/hub/resolve.h"
+#include "tasks/vision/detector.h"
 #include "tasks/vision/photo_feed.h"
-#include "tasks/vision/photo_model.h"
 
 namespace milrun::python {
 namespace {
@@ -91,8 +91,9 @@ nb::tuple compare(const nb::list& given_sides, nb::handle inputs, const nb::dict
       .layer_samples = nb::cast<size_t>(settings["layer_samples"])};
   const bool reads_names = nb::cast<bool>(settings["has_photos"]) && options.class_names.empty();
   return in_all_forms(interruptibly([&](const std::function<bool()>& cancelled) {
-    if (reads_names && !options.labels.values.empty())
-      options.class_names = tasks::PhotoModel({sides[sides[0].is_model() ? 0 : 1].path, options.model}).class_names();
+    const tasks::PhotoBundle first{sides[sides[0].is_model() ? 0 : 1].path, options.model};
+    options.read_boxes = tasks::Detector::box_reader(first, options.class_names);
+    if (reads_names && !options.labels.values.empty()) options.class_names = tasks::PhotoModel(first).class_names();
     options.cancelled = cancelled;
     return diagnose::compare(sides, samples, options);
   }));

@@ -13,6 +13,16 @@
 #include "runtime/sequences.h"
 
 namespace milrun::diagnose {
+namespace {
+
+std::vector<StateBuffer*> addresses_of(std::vector<StateBuffer>& states) {
+  std::vector<StateBuffer*> addresses;
+  addresses.reserve(states.size());
+  for (StateBuffer& state : states) addresses.push_back(&state);
+  return addresses;
+}
+
+}  // namespace
 
 LoadedModel::LoadedModel(const std::filesystem::path& path, const Options& options) : name(path.string()) {
   importers::ModelFile file = importers::read_model(path);
@@ -29,11 +39,11 @@ LoadedModel::LoadedModel(const std::filesystem::path& path, const Options& optio
 }
 
 Runner::Runner(const LoadedModel& model, const ir::Function& function, const Options& options,
-               runtime::CompiledFunction::Decisions decisions)
+               runtime::CompiledFunction::Decisions decisions, bool optimize)
     : name_(model.name),
       compiled_(
           function, model.source,
-          {.precision = options.precision, .threads = options.threads, .optimize = false, .device = options.device},
+          {.precision = options.precision, .threads = options.threads, .optimize = optimize, .device = options.device},
           budget_, decisions) {}
 
 std::vector<Tensor> Runner::accept(const InputSet& inputs) const {
@@ -75,9 +85,14 @@ TensorMap Runner::call(std::span<const Tensor> inputs, std::vector<StateBuffer>&
   return call.finish();
 }
 
+TensorMap Runner::call(std::span<const Tensor> inputs, std::vector<StateBuffer>& states,
+                       const std::function<bool()>& cancelled) const {
+  return compiled_.call(inputs, addresses_of(states), {.cancelled = &cancelled});
+}
+
 SteppedCall::SteppedCall(const Runner& runner, std::span<const Tensor> inputs, std::vector<StateBuffer>& states,
-                         const std::function<bool()>& cancelled) {
-  for (StateBuffer& state : states) states_.push_back(&state);
+                         const std::function<bool()>& cancelled)
+    : states_(addresses_of(states)) {
   keeping_error([&] {
     execution_.emplace(runner.compiled_, inputs, states_,
                        runtime::CallContext{.cancelled = &cancelled, .keeps_operands = true});

@@ -36,9 +36,10 @@ struct Snapshot {
 class Runner {
  public:
   /// `function` is the model's, or a changed copy. The options give the threads, the device, and the precision,
-  /// which is fp32 unless it is kFp16.
+  /// which is fp32 unless it is kFp16. An optimised function is for calls that nobody watches.
   Runner(const LoadedModel& model, const ir::Function& function, const Options& options,
-         runtime::CompiledFunction::Decisions decisions = runtime::CompiledFunction::Decisions::kRounded);
+         runtime::CompiledFunction::Decisions decisions = runtime::CompiledFunction::Decisions::kRounded,
+         bool optimize = false);
 
   /// The function after the passes. Each value has the id that it had in the model.
   const ir::Function& function() const { return compiled_.plan().function; }
@@ -51,6 +52,9 @@ class Runner {
   /// `watch` sees each step that computes elements, except those of the ops that milrun has added.
   TensorMap call(std::span<const Tensor> inputs, std::vector<StateBuffer>& states, FunctionRef<void(Snapshot)> watch,
                  const std::function<bool()>& cancelled = {}) const;
+  /// With nobody to watch, a step may overwrite its operand, which saves copying a large state at each update.
+  TensorMap call(std::span<const Tensor> inputs, std::vector<StateBuffer>& states,
+                 const std::function<bool()>& cancelled) const;
 
  private:
   friend class SteppedCall;

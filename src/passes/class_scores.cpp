@@ -59,7 +59,7 @@ ClassScores find_class_scores(const Dataflow& flow, ir::ValueId output) {
       continue;
     }
     if (axis < 0 || axis >= shape.rank() || shape[axis] < 2) break;
-    return {ClassScores::Kind::kScores, shape[axis], axis != shape.rank() - 1};
+    return {ClassScores::Kind::kScores, shape[axis], axis != shape.rank() - 1, op.kind != "softmax"};
   }
   return {};
 }

@@ -17,6 +17,7 @@ struct ClassScores {
   Kind kind = Kind::kNone;
   std::int64_t classes = 0;   ///< The size of the scores' axis.
   bool are_channels = false;  ///< That axis is the first of its size, and not the last.
+  bool is_guess = false;      ///< No softmax confirms them, and a regression ends in the same ops.
 };
 
 /// Scores come from a softmax, a linear layer or a convolution, and are at most scaled, moved or resized after that.

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import milrun
-from detectors import write_photo, write_pipeline
+from detectors import raw, table, write_detector, write_photo, write_pipeline
 from support import MILRUN, cosine, run, write_program
 
 RANDOM = np.random.default_rng(0)
@@ -114,6 +114,36 @@ def test_an_embedding_has_no_agreement(mb, convert, tmp_path):
         assert "agreement " not in str(milrun.compare(model, model, X))
 
 
+@pytest.mark.parametrize(("weight", "x"), [(np.abs(WEIGHT), np.abs(X)), (WEIGHT * 100, X)], ids=["positive", "large"])
+def test_a_regression_has_no_agreement(tmp_path, weight, x):
+    pair = linear(tmp_path / "a", weight), linear(tmp_path / "b", 2 * weight)
+    result = milrun.compare(*pair, x, min_agreement=0.5)
+    assert (result.candidates[0].agreement, result.passed) == (None, False)
+    logits = linear(tmp_path / "c", weight, "logits")
+    for agreeing in (
+        milrun.compare(*pair, x, classes=list("abcd")),
+        milrun.compare(*pair, x, labels=[0] * len(x)),
+        milrun.compare(logits, logits, x),
+    ):
+        assert agreeing.candidates[0].agreement == 1
+
+
+@pytest.mark.parametrize("rows", [8, 9], ids=["one call", "a stack"])
+def test_the_worst_row_of_a_batch_is_named(ct, mb, convert, rows):
+    def model(weight):
+        return convert(
+            lambda x: mb.linear(x=x, weight=weight),
+            mb.TensorSpec((ct.converters.mil.mil.get_new_symbol(), 6)),
+            inputs=[ct.TensorType("x", (ct.RangeDim(1, 8), 6))],
+            compute_precision=ct.precision.FLOAT32,
+        )
+
+    (row,) = milrun.compare(model(WEIGHT), model(WEIGHT + NOISE), X[:rows]).data["candidates"]
+    each = snr_db(X[:rows] @ WEIGHT.T, X[:rows] @ (WEIGHT + NOISE).T, 1)
+    assert row["worst_input_set"] == (f"row {each.argmin()}" if rows == 8 else f"inputs[{each.argmin()}]")
+    assert row["worst_snr_db"] == pytest.approx(each.min(), abs=0.01)
+
+
 @pytest.mark.parametrize("form", ["tokens", "map", "argmax", "image"])
 def test_agreement_is_by_position(ct, mb, convert, form):
     def model(weight):
@@ -146,6 +176,33 @@ def test_detectors_agree_by_their_boxes(tmp_path):
     assert (swapped.agreement, swapped.snr_db > 30) == (1, True)
     assert (fewer.agreement, fewer.snr_db, fewer.failures) == (2 / 3, None, [])
     assert not milrun.compare(reference, others[1], [photo], min_snr_db=-200).passed
+
+
+@pytest.mark.parametrize("form", ["raw", "end-to-end"])
+def test_a_detector_without_a_suppression_stage_agrees_by_its_boxes(tmp_path, form):
+    def detector(name, *boxes, output="var_1"):
+        (tmp_path / name).mkdir()
+        if form == "raw":
+            rows = raw([[x, 20, 10, 10, *score * np.eye(3)[label]] for x, label, score in boxes])
+        else:
+            rows = table([[x - 5, 15, x + 5, 25, score, label] for x, label, score in boxes], 300)
+        return write_detector(tmp_path / name, {output: rows}, "detect", end2end=form != "raw")
+
+    cat, dog = (10, 0, 0.9), (40, 1, 0.8)
+    models = [
+        detector("reference", cat, dog),
+        detector("swapped", (41, 1, 0.7), cat, output="var_2"),
+        detector("faint", cat, (40, 1, 0.2)),
+        detector("relabelled", cat, (40, 2, 0.8)),
+        detector("broken", cat, dog, (np.nan, 0, 0.9)),
+    ]
+    photo = write_photo(tmp_path / "photo.png")
+    result = json.loads(run(MILRUN, "compare", *models, "-i", photo, "--min-agreement=90%", "--json", status=3))
+    assert [row["agreement"] for row in result["candidates"]] == [1, 2 / 3, 0.5, 1]
+    assert [bool(row["failures"]) for row in result["candidates"]] == [False, True, True, True]
+    assert milrun.compare(models[0], models[2], [photo]).candidates[0].agreement == 2 / 3
+    blind = detector("blind", (10, 0, 0.1))
+    assert not milrun.compare(blind, blind, [photo], min_agreement=0).passed
 
 
 @pytest.mark.parametrize("is_frame", [False, pytest.param(True, marks=pytest.mark.torch)])

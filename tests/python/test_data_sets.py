@@ -194,6 +194,8 @@ def test_a_photo_that_cannot_be_read_is_named(models, photos):
 def test_a_list_of_photos_with_labels(models, photos, name, text, options):
     (photos / name).write_text(text)
     assert accuracies(report_of("compare", *models, "-i", photos / name, *options)) == [1, 0.5]
+    with pytest.raises(milrun.InputError, match="is a list, which only the command reads"):
+        milrun.compare(*models, photos / name)
 
 
 TRUTH = ["blue", "blue", "green", "green", "red", "green"]
@@ -210,6 +212,7 @@ TRUTH = ["blue", "blue", "green", "green", "red", "green"]
         ("y.csv", "2.0e+00\n2\n1\n1\n0\n1\n"),
         ("y.csv", "note,class\n" + "".join(f"x,{label}\n" for label in TRUTH)),
         ("y.csv", "file,label\nred/deeper/b.PNG,green\nother.png,red\n./blue/a.png,blue\ngreen/a,green\n"),
+        ("y.csv", "file,label\r\nred\\deeper\\b.PNG,green\r\n.\\blue\\a.png,blue\r\ngreen\\a.png,green\r\n"),
     ],
 )
 def test_a_file_of_labels(models, photos, tmp_path, name, contents):
@@ -224,6 +227,18 @@ def test_labels_beside_a_stack(models, tmp_path):
     images = np.array(list(COLORS.values()), np.uint8)[:, :, None, None] * np.ones((8, 8), np.uint8)
     np.savez(tmp_path / "set.npz", images=images, labels=[0, 1, 1])
     assert accuracies(report_of("compare", models[0], models[0], "-i", tmp_path / "set.npz")) == [2 / 3, 2 / 3]
+    assert accuracies(milrun.compare(models[0], models[0], tmp_path / "set.npz").data) == [2 / 3, 2 / 3]
+    assert accuracies(milrun.compare(models[0], models[0], tmp_path / "set.npz", labels=False).data) == [None, None]
+    assert milrun.check(models[0], tmp_path / "set.npz").data["input_sets"] == 3
+
+
+def test_labels_as_pandas_gives_them(models, photos, tmp_path):
+    np.save(tmp_path / "y.npy", labels := np.array([2, np.nan, 1, np.nan, 0, 0]))
+    assert accuracies(report_of("compare", *models, "-i", photos, "--labels", tmp_path / "y.npy")) == [0.75, 0.5]
+    assert accuracies(milrun.compare(*models, photos, labels=labels).data) == [0.75, 0.5]
+    assert accuracies(milrun.compare(*models, photos, labels=np.array(TRUTH, bytes)).data) == [1, 2 / 3]
+    with pytest.raises(milrun.InputError, match=r"one of the labels has the shape \[3\]"):
+        milrun.compare(*models, photos, labels=np.ones((6, 3)))
 
 
 IMAGENET = ["n01440764 tench, Tinca tinca", "n02012849 crane", "n03126707 crane"]

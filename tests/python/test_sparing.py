@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import milrun
+from support import write_program
 
 RANDOM = np.random.default_rng(0)
 X = RANDOM.normal(size=(6, 64)).astype("f")
@@ -139,6 +140,40 @@ def test_a_compiled_reference_gives_the_same_names(cto, model, tmp_path):
     compiled = tmp_path / "m.mlmodelc"
     milrun.convert(model, compiled)
     assert list(pasted(milrun.compare(compiled, packed, X))["config"].op_name_configs) == COSTLY
+
+
+def test_a_large_model_is_searched_by_groups_of_layers(tmp_path):
+    """The layer that matters to the output loses least by itself."""
+    layers, costly = 800, 437
+
+    def program(name, change):
+        lines = ["tensor<fp32, [1, 2]> sum_0 = const()[val = tensor<fp32, [1, 2]>([[0.0, 0.0]])];"]
+        for i in range(layers):
+            own, gain = (1 + change / 10, 1.0) if i == costly else (1 + change, 0.000001)
+            # The large tensors make the model count as large. They take little time, since a trial merges them.
+            lines += [
+                f"tensor<fp32, [80000, 2]> large_{i} = relu(x = x);",
+                f"tensor<fp32, [1, 2]> mean_{i} = reduce_mean(x = large_{i}, axes = axes, keep_dims = keep);",
+                f"tensor<fp32, [2, 2]> w_{i} = const()[val = tensor<fp32, [2, 2]>([[{own}, 0.0], [0.0, {own}]])];",
+                f"tensor<fp32, [1, 2]> layer_{i} = linear(x = mean_{i}, weight = w_{i});",
+                f"tensor<fp32, [1, 2]> part_{i} = mul(x = layer_{i}, y = fp32({gain:f}));",
+                f"tensor<fp32, [1, 2]> sum_{i + 1} = add(x = sum_{i}, y = part_{i});",
+            ]
+        (tmp_path / name).mkdir()
+        body = f"""
+        func main<ios18>(tensor<fp32, [80000, 2]> x) {{
+            tensor<int32, [1]> axes = const()[val = tensor<int32, [1]>([0])];
+            bool keep = const()[val = bool(true)];
+            {" ".join(lines)}
+        }} -> (sum_{layers});
+        """
+        return write_program(tmp_path / name, body)
+
+    result = milrun.compare(program("a", 0.0), program("b", 0.5), {"x": np.ones((80000, 2), "f")})
+    sparing = result.data["candidates"][0]["sparing"]
+    assert (sparing["changed_layers"], sparing["tried_layers"]) == (layers, 80)
+    assert [layer["name"] for layer in sparing["layers"]] == [f"layer_{costly}"]
+    assert sparing["layers"][0]["share"] > 0.99
 
 
 def test_the_layers_can_be_skipped(cto, model):

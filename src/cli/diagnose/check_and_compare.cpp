@@ -17,7 +17,7 @@
 #include "diagnose/check.h"
 #include "tasks/common/output_names.h"
 #include "tasks/kinds.h"
-#include "tasks/vision/photo_model.h"
+#include "tasks/vision/detector.h"
 
 namespace milrun::cli {
 namespace {
@@ -144,6 +144,7 @@ void compare(CompareArguments& arguments, Job job) {
   choose_labels(arguments, data, options);
   options.model = arguments.options;
   options.holds_scores = tasks::is_named_as_scores;
+  options.read_boxes = tasks::Detector::box_reader({arguments.model, arguments.options}, options.class_names);
   diagnose::CompareOptions with_progress = options;
   with_progress.progress = progress_bars();
   const diagnose::Comparison comparison = diagnose::compare(sides, data.samples, with_progress);

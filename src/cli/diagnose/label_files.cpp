@@ -1,6 +1,7 @@
 #include "cli/diagnose/label_files.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "cli/diagnose/array_files.h"
 #include "cli/lists/list_source.h"
@@ -54,7 +55,9 @@ Strings labels_in_table(ListOptions options, const std::string& chosen, const Da
     if (!item->problem.empty()) fail_input("{}: {}", item->place, item->problem);
     labels.push_back(label_in(item->cells[*column]));
     if (!photos) continue;
-    const std::string photo = std::filesystem::path(item->cells[*photos].text).lexically_normal();
+    std::string photo = item->cells[*photos].text;
+    std::ranges::replace(photo, '\\', '/');
+    photo = std::filesystem::path(photo).lexically_normal();
     if (by_photo.emplace(photo, labels.back()).first->second != labels.back())
       fail_input("{}: '{}' has another label above", item->place, photo);
   }
@@ -79,7 +82,7 @@ Strings labels_in_array(formats::NpyRows& array, const std::string& path) {
   const Tensor tensor = array.whole();
   if (tensor.dtype() == DType::kString) return {tensor.strings().begin(), tensor.strings().end()};
   Strings labels;
-  for (const double label : tensor.to_doubles()) labels.push_back(fmt::format("{}", label));
+  for (const double label : tensor.to_doubles()) labels.push_back(std::isnan(label) ? "" : fmt::format("{}", label));
   return labels;
 }
 

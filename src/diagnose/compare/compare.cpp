@@ -158,8 +158,7 @@ class Comparer {
         const InputSet inputs = models_[side] ? inputs_for(side, index) : first;
         const TensorMap got = models_[side] ? models_[side]->call(inputs, options_.cancelled)
                                             : saved[side]->call(inputs, sides_[side].saved(index), options_.cancelled);
-        meters[side].add(inputs.name, models_[0] ? expected : saved[side]->call(inputs, expected, options_.cancelled),
-                         got);
+        meters[side].add(inputs, models_[0] ? expected : saved[side]->call(inputs, expected, options_.cancelled), got);
         accuracy.add(side, got);
       }
     }

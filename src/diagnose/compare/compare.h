@@ -38,6 +38,8 @@ struct CompareOptions {
   std::vector<std::string> class_names;
   /// Whether an output of that name holds class scores, if the caller can tell. Otherwise its ops decide.
   std::function<std::optional<bool>(const std::string& output)> holds_scores;
+  /// For a detector: the boxes in the outputs of a call, each as a row of its centre, size and class.
+  std::function<Tensor(const TensorMap& outputs)> read_boxes;
   std::optional<double> min_snr_db;
   std::optional<double> min_agreement;  ///< From 0 to 1.
   /// On how many samples the layers of two models are studied.

@@ -79,8 +79,7 @@ ComparedModel::ComparedModel(const std::string& path, const Options& options)
 }
 
 TensorMap ComparedModel::call(const InputSet& inputs, const std::function<bool()>& cancelled) {
-  if (stepped_states_)
-    return stepped_->runner.call(stepped_->accept(inputs), *stepped_states_, [](Snapshot /*step*/) {}, cancelled);
+  if (stepped_states_) return stepped_->runner.call(stepped_->accept(inputs), *stepped_states_, cancelled);
   try {
     return model_.predict(adapted(model_.function(), inputs).tensors, {.state = &state_, .cancelled = cancelled});
   } catch (const Error& error) {

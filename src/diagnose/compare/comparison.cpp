@@ -93,7 +93,7 @@ std::vector<std::string> judge(const Candidate& candidate, const Comparison& com
     constexpr double kRounding = 1e-14;
     const Share agreement = candidate.agreement();
     if (agreement.total == 0) {
-      failures.emplace_back("it has no output with classes, so its agreement cannot be measured");
+      failures.emplace_back("it gives no classes and no boxes, so its agreement cannot be measured");
     } else if (agreement.fraction() < *least - kRounding) {
       failures.push_back(fmt::format("it agrees in {} of {}, or {}, which is below {:g}%", agreement.hits,
                                      agreement.total, percent(agreement), 100 * *least));

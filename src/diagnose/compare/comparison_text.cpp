@@ -148,10 +148,9 @@ Table table_of_falls(const Candidate& candidate) {
 }
 
 std::string describe_layers(const Sparing& sparing) {
-  const std::string tried =
-      sparing.tried_layers == sparing.changed_layers
-          ? std::to_string(sparing.changed_layers)
-          : fmt::format("the {} least accurate of {}", sparing.tried_layers, sparing.changed_layers);
+  const std::string tried = sparing.tried_layers == sparing.changed_layers
+                                ? std::to_string(sparing.changed_layers)
+                                : fmt::format("the {} likeliest of {}", sparing.tried_layers, sparing.changed_layers);
   return fmt::format("of {} tried one by one on {}", tried, counted(sparing.samples, "input set"));
 }
 

@@ -44,11 +44,12 @@ class Trials {
   void run(const Weights& weights, FunctionRef<void(size_t, TensorMap)> take) const {
     ir::Function function = function_;
     for (const WeightPair* weight : weights) function.values[weight->id].constant = in_reference_type(*weight);
-    const Runner runner(model_, function, {.precision = Precision::kFp32, .threads = options_.model.threads});
+    const Runner runner(model_, function, {.precision = Precision::kFp32, .threads = options_.model.threads},
+                        runtime::CompiledFunction::Decisions::kRounded, /*optimize=*/true);
     std::vector<StateBuffer> states = runner.make_states({});
     for (size_t i = 0; i < inputs_.size(); ++i) {
       const std::vector<Tensor> inputs = runner.accept(adapted(runner.function().info, inputs_[i]));
-      take(i, runner.call(inputs, states, [](Snapshot /*step*/) {}, options_.cancelled));
+      take(i, runner.call(inputs, states, options_.cancelled));
     }
   }
 
@@ -85,28 +86,61 @@ Weights changed_weights(const SteppedModel& reference, ModelPair& pair) {
 }
 
 struct TrialPlan {
-  size_t layers = 0;
   size_t samples = 0;
+  /// If it is above 1, the layers are first tried in groups of that size.
+  size_t group_size = 1;
 };
 
-/// Fewer samples and then fewer layers, until the trials fit a fixed amount of work. That keeps the result the same on
-/// every machine, as a limit on time would not.
-TrialPlan plan_trials(const Weights& changed, const Dataflow& flow, TensorRows& rows, size_t samples) {
+/// Only in so many groups is each layer tried by itself.
+constexpr size_t kSearchedGroups = 8;
+
+/// Fewer samples until the trials fit a fixed amount of work, and then groups. That keeps the result the same on every
+/// machine, as a limit on time would not.
+TrialPlan plan_trials(size_t changed, ModelPair& pair, const Dataflow& flow, size_t samples) {
   constexpr double kMultiplications = 1e12;
   // Opening the model and decoding a weight cost about as much as so many multiplications by it.
   constexpr double kLoadFactor = 30;
-  constexpr double kFewestLayers = 16;
+  // So does writing an element of a tensor.
+  constexpr double kElementFactor = 10;
   double per_call = 0;
-  for (const WeightPair* weight : changed) {
-    if (!ops::has_trait(*flow.producer(weight->reader), ops::kMatmul)) continue;
-    const double results = static_cast<double>(rows[weight->reader].layer->alone.count) / static_cast<double>(samples);
-    const auto count = static_cast<double>(weight->difference.count);
-    per_call += count * (kLoadFactor + results / static_cast<double>(weight->reference->shape[0]));
+  for (const auto& [id, row] : pair.rows())
+    per_call += kElementFactor * static_cast<double>(row.values.count) / static_cast<double>(samples);
+  for (const WeightPair& weight : pair.weights()) {
+    if (!ops::has_trait(*flow.producer(weight.reader), ops::kMatmul)) continue;
+    const double results = static_cast<double>(pair.rows()[weight.reader].values.count) / static_cast<double>(samples);
+    const auto count = static_cast<double>(weight.difference.count);
+    per_call += count * (kLoadFactor + results / static_cast<double>(weight.reference->shape[0]));
   }
   const double calls = kMultiplications / std::max(per_call, 1.0);
-  const auto layers = static_cast<double>(changed.size());
-  return {.layers = static_cast<size_t>(std::min(layers, std::max(calls, kFewestLayers))),
-          .samples = static_cast<size_t>(std::clamp(calls / layers, 1.0, static_cast<double>(samples)))};
+  const auto layers = static_cast<double>(changed);
+  // This size needs the fewest trials.
+  const double group_size = std::ceil(std::sqrt(layers / kSearchedGroups));
+  const bool needs_groups = layers > std::max(calls, layers / group_size + kSearchedGroups * group_size);
+  return {.samples = static_cast<size_t>(std::clamp(calls / layers, 1.0, static_cast<double>(samples))),
+          .group_size = needs_groups ? static_cast<size_t>(group_size) : 1};
+}
+
+/// Leaves in `weights` the members of the groups that cost most, and returns the sum of the other groups' errors. What
+/// a layer loses by itself would be no guide, since the later layers may damp or amplify that.
+double keep_costliest_groups(Weights& weights, size_t group_size, const Trials& trials, const Progress& progress) {
+  std::vector<std::pair<double, Weights>> groups;
+  for (auto first = weights.begin(); first != weights.end();) {
+    if (progress) progress(static_cast<double>(first - weights.begin()) / weights.size(), "trying groups of layers");
+    const Weights group(first, first + std::min<std::ptrdiff_t>(group_size, weights.end() - first));
+    groups.emplace_back(trials.error_with(group), group);
+    first += std::ssize(group);
+  }
+  std::ranges::sort(groups, {}, [](const auto& entry) { return std::pair(-entry.first, entry.second[0]->id); });
+  weights.clear();
+  double rest = 0;
+  for (size_t i = 0; i < groups.size(); ++i) {
+    if (i < kSearchedGroups) {
+      weights.insert(weights.end(), groups[i].second.begin(), groups[i].second.end());
+    } else {
+      rest += groups[i].first;
+    }
+  }
+  return rest;
 }
 
 double to_db(double error) { return -10 * std::log10(error); }
@@ -122,23 +156,21 @@ Sparing find_costly_layers(const SteppedModel& reference, const SteppedModel& te
   TensorRows& rows = pair.rows();
   Weights changed = changed_weights(reference, pair);
   if (changed.empty()) return {};
-  const TrialPlan plan = plan_trials(changed, tested.flow, rows, inputs.size());
-  std::ranges::sort(changed, {}, [&](const WeightPair* each) {
-    return std::pair(rows[each->reader].layer->alone.snr_db(), each->id);
-  });
+  const TrialPlan plan = plan_trials(changed.size(), pair, tested.flow, inputs.size());
 
   const Trials trials(reference.loaded, inputs.first(plan.samples), options);
   std::vector<std::pair<double, const WeightPair*>> errors;
-  double sum = 0;
-  for (const WeightPair* weight : std::span(changed).first(plan.layers)) {
-    if (options.progress) options.progress(static_cast<double>(errors.size()) / plan.layers, "trying each layer");
+  Weights tried = changed;
+  double sum = plan.group_size > 1 ? keep_costliest_groups(tried, plan.group_size, trials, options.progress) : 0;
+  for (const WeightPair* weight : tried) {
+    if (options.progress) options.progress(static_cast<double>(errors.size()) / tried.size(), "trying each layer");
     sum += errors.emplace_back(trials.error_with({weight}), weight).first;
     LayerChange& layer = *rows[weight->reader].layer;
     layer.output_snr_db = std::min(layer.output_snr_db.value_or(kExactDb), to_db(errors.back().first));
   }
   std::ranges::sort(errors, {}, [](const auto& entry) { return std::pair(-entry.first, entry.second->id); });
 
-  Sparing sparing{.changed_layers = changed.size(), .tried_layers = plan.layers, .samples = plan.samples};
+  Sparing sparing{.changed_layers = changed.size(), .tried_layers = tried.size(), .samples = plan.samples};
   sparing.snr_db_before = to_db(trials.error_with(changed));
   const auto extra_bytes = [](const WeightPair* weight) {
     return std::max<int64_t>(weight->reference->stored_size() - weight->tested->stored_size(), 0);

@@ -7,6 +7,30 @@
 #include "formats/mil_names.h"
 
 namespace milrun::diagnose {
+namespace {
+
+/// The worst row of a batch, or else the whole call. The tensors are widened, and differ at most in axes of size 1.
+WorstSample worst_part(const InputSet& inputs, const Tensor& expected, const Tensor& got, WorstSample whole) {
+  const int64_t rows = got.shape().empty() ? 1 : got.shape()[0];
+  const auto has_those_rows = [&](const TensorMap::Entry& input) {
+    return !input.second.shape().empty() && input.second.shape()[0] == rows;
+  };
+  if (rows < 2 || std::ranges::none_of(inputs.tensors, has_those_rows)) return whole;
+  const int64_t length = got.size() / rows;
+  const auto row_of = [&](const Tensor& tensor, int64_t row) {
+    const auto* bytes = static_cast<const std::byte*>(tensor.data());
+    return TensorRef::dense(tensor.dtype(), Shape{length}, bytes + row * (tensor.size_bytes() / rows));
+  };
+  int64_t worst = 0;
+  for (int64_t row = 0; row < rows; ++row) {
+    const std::optional<double> snr_db = measure(row_of(expected, row), row_of(got, row)).snr_db();
+    if (row == 0 || snr_db < whole.snr_db) std::tie(worst, whole.snr_db) = std::pair(row, snr_db);
+  }
+  whole.name = fmt::format("{}{}row {}", inputs.name, inputs.name.empty() ? "" : ", ", worst);
+  return whole;
+}
+
+}  // namespace
 
 OutputMeter::Tally& OutputMeter::tally_of(const std::string& name) {
   const auto found = std::ranges::find(tallies_, name, [](const Tally& tally) { return tally.output.site.name; });
@@ -19,11 +43,13 @@ const AnswerRule* OutputMeter::rule_for(const std::string& name, bool is_single)
   for (const AnswerRule& rule : rules_.outputs) {
     if (formats::as_mil_name(rule.output) == formats::as_mil_name(name)) return &rule;
   }
-  return is_single && rules_.output_count == 1 && !rules_.outputs.empty() ? rules_.outputs.data() : nullptr;
+  return is_single && rules_.output_names.size() == 1 && !rules_.outputs.empty() ? rules_.outputs.data() : nullptr;
 }
 
-void OutputMeter::add(const std::string& sample, const TensorMap& expected, TensorMap got) {
-  const Share boxes = rules_.boxes ? match_boxes(*rules_.boxes, expected, got) : Share();
+void OutputMeter::add(const InputSet& inputs, const TensorMap& expected, TensorMap got) {
+  Share boxes;
+  if (rules_.boxes) boxes = match_boxes(*rules_.boxes, expected, got);
+  if (rules_.read_boxes) boxes = match_read_boxes(rules_, expected, got);
   // Two conversions often differ in the name of their only output.
   const bool is_single = expected.size() == 1 && got.size() == 1;
   for (const auto& [name, tensor] : expected) {
@@ -42,16 +68,19 @@ void OutputMeter::add(const std::string& sample, const TensorMap& expected, Tens
     output.holds_choices = has_texts || (rule != nullptr && rule->kind == AnswerRule::Kind::kChoices);
     output.holds_boxes = rules_.boxes && (name == rules_.boxes->confidence || name == rules_.boxes->coordinates);
 
-    Share agreement = output.holds_boxes ? boxes : Share();
+    Share agreement = output.holds_boxes || rules_.read_boxes ? boxes : Share();
     if (rule != nullptr) agreement = agreement_of(answers_of(*rule, *wanted), answers_of(*rule, tensor));
     output.agreement.merge(agreement);
-    WorstSample own{.name = sample, .agreement = agreement.fraction()};
+    tally.is_guess = rule != nullptr && rule->is_guess;
+    WorstSample own{.name = inputs.name, .agreement = agreement.fraction()};
     if (has_texts) {
       const bool is_same = wanted->dtype() == tensor.dtype() && std::ranges::equal(wanted->strings(), tensor.strings());
       if (rule == nullptr && !is_same) output.mismatch = "other texts";
     } else if (const auto difference = output.add(view_of(widened(*wanted)), view_of(widened(tensor)))) {
       if (difference->count == 0) continue;
       if (!output.holds_choices) own.snr_db = difference->snr_db();
+      if (!output.holds_choices && !output.holds_boxes)
+        own = worst_part(inputs, widened(*wanted), widened(tensor), own);
       tally.cosines += difference->cosine().value_or(0);
       ++tally.calls;
     }
@@ -61,7 +90,8 @@ void OutputMeter::add(const std::string& sample, const TensorMap& expected, Tens
 }
 
 void OutputMeter::finish(Candidate& candidate) && {
-  for (auto& [output, cosines, calls] : tallies_) {
+  for (auto& [output, cosines, calls, is_guess] : tallies_) {
+    if (is_guess && output.mismatch.empty() && !could_be_logits(output.values)) output.agreement = {};
     if (output.snr_db() && !output.holds_choices && calls > 0) output.cosine = cosines / static_cast<double>(calls);
     candidate.outputs.push_back(std::move(output));
   }

@@ -16,7 +16,7 @@ class OutputMeter {
   /// `rules` must outlive it.
   explicit OutputMeter(const AnswerRules& rules) : rules_(rules) {}
 
-  void add(const std::string& sample, const TensorMap& expected, TensorMap got);
+  void add(const InputSet& inputs, const TensorMap& expected, TensorMap got);
   void finish(Candidate& candidate) &&;
 
  private:
@@ -24,6 +24,7 @@ class OutputMeter {
     OutputComparison output;
     double cosines = 0;
     int64_t calls = 0;
+    bool is_guess = false;  ///< As in its rule.
   };
 
   Tally& tally_of(const std::string& name);

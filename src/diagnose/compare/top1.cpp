@@ -24,11 +24,12 @@ passes::ClassScores find_scores(const ComparedModel& model, const Feature& outpu
   const std::optional<bool> is_said = options.holds_scores ? options.holds_scores(output.name) : std::nullopt;
   if (output.color != ColorLayout::kNone || model.stepped() == nullptr) return {};
   const Dataflow& flow = model.stepped()->flow;
-  const passes::ClassScores found =
+  passes::ClassScores found =
       passes::find_class_scores(flow, value_named(flow.function(), flow.function().body.results, output.name));
   if (is_said == false && found.kind == ScoreKind::kScores) return {};
-  if (found.kind != ScoreKind::kNone || !is_float(output.dtype)) return found;
   const bool is_labelled = !options.labels.values.empty() && !options.labels.are_folders;
+  if (is_said == true || is_labelled || std::ssize(options.class_names) == found.classes) found.is_guess = false;
+  if (found.kind != ScoreKind::kNone || !is_float(output.dtype)) return found;
   const bool is_only_one = model.model().function().outputs.size() == 1;
   return is_said.value_or(is_only_one && is_labelled) ? scores_by_shape(output.shape) : found;
 }
@@ -94,6 +95,46 @@ float intersection_over_union(const FoundBox& a, const FoundBox& b) {
   return covered == 0 ? 1 : shared / covered;
 }
 
+/// `take` is given each of `wanted` that has a partner among `unused`, and that partner.
+Share pair_boxes(const std::vector<FoundBox>& wanted, std::vector<FoundBox> unused,
+                 FunctionRef<void(const FoundBox&, const FoundBox&)> take) {
+  constexpr float kLeastOverlap = 0.5;
+  Share share{.total = std::ssize(wanted) + std::ssize(unused)};
+  for (const FoundBox& box : wanted) {
+    const auto overlap = [&](const FoundBox& other) {
+      return other.label == box.label ? intersection_over_union(box, other) : 0;
+    };
+    const auto best = std::ranges::max_element(unused, {}, overlap);
+    if (best == unused.end() || !(overlap(*best) >= kLeastOverlap)) continue;
+    share.hits += 2;
+    take(box, *best);
+    unused.erase(best);
+  }
+  return share;
+}
+
+/// None if the outputs are too broken to be read.
+std::vector<FoundBox> boxes_read_from(const AnswerRules& rules, const TensorMap& outputs) {
+  const bool is_single = outputs.size() == 1 && rules.output_names.size() == 1;
+  TensorMap named;
+  for (const std::string& name : rules.output_names) {
+    const Tensor* tensor = is_single ? &outputs.begin()->second : find_counterpart(outputs, name);
+    if (tensor != nullptr) named.set(name, *tensor);
+  }
+  std::vector<float> rows;
+  try {
+    rows = rules.read_boxes(named).to_floats();
+  } catch (const Error&) {
+    return {};
+  }
+  std::vector<FoundBox> boxes;
+  for (size_t i = 0; i < rows.size(); i += kBoxNumbers + 1) {
+    const float* row = &rows[i];
+    boxes.push_back({.label = std::llround(row[kBoxNumbers]), .center = {row[0], row[1]}, .size = {row[2], row[3]}});
+  }
+  return boxes;
+}
+
 Tensor with_rows_from(const Tensor& tensor, const std::vector<int64_t>& rows) {
   const std::vector<float> before = tensor.to_floats();
   std::vector<float> after(before.size());
@@ -109,7 +150,13 @@ AnswerRules find_answer_rules(const ComparedModel& model, const CompareOptions& 
   const FunctionInfo& function = model.model().function();
   const std::optional<Classes> classes =
       model.stepped() != nullptr ? function.classes : classes_of_stages(function, probe());
-  AnswerRules rules{.class_names = options.class_names, .output_count = function.outputs.size()};
+  AnswerRules rules{.class_names = options.class_names};
+  for (const Feature& output : function.outputs) rules.output_names.push_back(output.name);
+  // The best class at each position would mostly count the background.
+  if (options.read_boxes && !classes) {
+    rules.read_boxes = options.read_boxes;
+    return rules;
+  }
   if (classes && rules.class_names.empty()) rules.class_names = classes->labels;
   for (const Feature& output : function.outputs) {
     if (!classes) {
@@ -163,31 +210,32 @@ Share agreement_of(const std::vector<int64_t>& expected, const std::vector<int64
 }
 
 Share match_boxes(const BoxOutputs& names, const TensorMap& expected, TensorMap& got) {
-  constexpr float kLeastOverlap = 0.5;
   for (const std::string& name : {names.confidence, names.coordinates}) {
     if (expected.find(name) == nullptr || got.find(name) == nullptr) return {};
   }
   const std::vector<FoundBox> wanted = boxes_in(expected.at(names.confidence), expected.at(names.coordinates));
-  std::vector<FoundBox> unused = boxes_in(got.at(names.confidence), got.at(names.coordinates));
-  Share share{.total = std::ssize(wanted) + std::ssize(unused)};
+  const std::vector<FoundBox> found = boxes_in(got.at(names.confidence), got.at(names.coordinates));
   const int64_t rows = got.at(names.coordinates).size() / kBoxNumbers;
   std::vector<int64_t> order(rows);
   std::iota(order.begin(), order.end(), 0);
-  for (const FoundBox& box : wanted) {
-    const auto overlap = [&](const FoundBox& other) {
-      return other.label == box.label ? intersection_over_union(box, other) : 0;
-    };
-    const auto best = std::ranges::max_element(unused, {}, overlap);
-    if (best == unused.end() || !(overlap(*best) >= kLeastOverlap)) continue;
-    share.hits += 2;
-    if (box.row < rows) order[box.row] = best->row;
-    unused.erase(best);
-  }
+  const Share share = pair_boxes(wanted, found, [&](const FoundBox& box, const FoundBox& partner) {
+    if (box.row < rows) order[box.row] = partner.row;
+  });
   if (share.total > 0 && share.hits == share.total) {
     for (const std::string& name : {names.confidence, names.coordinates})
       got.set(name, with_rows_from(got.at(name), order));
   }
   return share;
+}
+
+Share match_read_boxes(const AnswerRules& rules, const TensorMap& expected, const TensorMap& got) {
+  return pair_boxes(boxes_read_from(rules, expected), boxes_read_from(rules, got),
+                    [](const FoundBox& /*box*/, const FoundBox& /*partner*/) {});
+}
+
+bool could_be_logits(const Difference& values) {
+  constexpr double kLargestLogit = 100;
+  return values.low < 0 && values.high < kLargestLogit;
 }
 
 }  // namespace milrun::diagnose

@@ -28,8 +28,10 @@ struct BoxOutputs {
 struct AnswerRules {
   std::vector<AnswerRule> outputs;  ///< The first is the one that labels are for.
   std::optional<BoxOutputs> boxes;
+  /// As in CompareOptions, for a detector without a suppression stage.
+  std::function<Tensor(const TensorMap& outputs)> read_boxes;
   std::vector<std::string> class_names;
-  size_t output_count = 0;  ///< With those that have no answers.
+  std::vector<std::string> output_names;  ///< With those that have no answers.
 };
 
 /// A tabular classifier declares no classes, so its rules take the outputs of one call, which `probe` makes.
@@ -47,5 +49,11 @@ Share agreement_of(const std::vector<std::int64_t>& expected, const std::vector<
 /// The share of both sides' boxes for which the other has one of the same class that overlaps it by half. If all have
 /// one, the rows of `got` are put in the order of `expected`, since two near scores may swap.
 Share match_boxes(const BoxOutputs& names, const TensorMap& expected, TensorMap& got);
+
+/// The same share for the boxes that the rules' `read_boxes` finds.
+Share match_read_boxes(const AnswerRules& rules, const TensorMap& expected, const TensorMap& got);
+
+/// Whether the reference's values could be logits. Sizes, prices and coordinates are never negative, or are large.
+bool could_be_logits(const Difference& values);
 
 }  // namespace milrun::diagnose

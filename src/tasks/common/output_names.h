@@ -11,7 +11,8 @@ namespace milrun::tasks {
 /// layer from the projection of an embedding.
 inline std::optional<bool> is_named_as_scores(const std::string& output) {
   const std::string name = lower_case(output);
-  for (const char* word : {"embed", "feature", "hidden", "pool", "latent", "box", "coord"}) {
+  for (const char* word :
+       {"embed", "feature", "hidden", "pool", "latent", "box", "coord", "landmark", "point", "regress"}) {
     if (name.find(word) != std::string::npos) return false;
   }
   for (const char* word : {"logit", "prob"}) {

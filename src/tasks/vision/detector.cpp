@@ -221,4 +221,28 @@ Detections Detector::detect(const Photo& photo, const DetectOptions& options,
   });
 }
 
+std::function<Tensor(const TensorMap&)> Detector::box_reader(const PhotoBundle& bundle,
+                                                             std::vector<std::string> classes) {
+  std::shared_ptr<const DetectorHead> head;
+  Size frame;
+  try {
+    if (!fits(ModelFolder(bundle.name))) return {};
+    const Detector detector(bundle, std::move(classes));
+    head = detector.head_;
+    frame = clues_of(detector.model().info(), detector.model().function(), 0).frame;
+  } catch (const Error&) {
+    return {};
+  }
+  if (!head) return {};
+  return [head, frame](const TensorMap& outputs) {
+    std::vector<Proposal> proposals = head->propose({outputs, {.frame = frame}}, static_cast<float>(head->min_score));
+    std::erase_if(proposals, std::not_fn(is_sound));
+    const std::vector<Proposal> kept = suppress(std::move(proposals), head->suppression, {});
+    std::vector<float> rows;
+    for (const Proposal& box : kept)
+      rows.insert(rows.end(), {box.centre.x, box.centre.y, box.width, box.height, static_cast<float>(box.class_index)});
+    return Tensor({std::ssize(kept), 5}, rows);
+  };
+}
+
 }  // namespace milrun::tasks

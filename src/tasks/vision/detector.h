@@ -50,6 +50,11 @@ class Detector {
   Detections detect(const Photo& photo, const DetectOptions& options = {},
                     const std::function<bool()>& cancelled = {}) const;
 
+  /// For `compare`, which calls the model itself: what reads the boxes in its outputs, by the default options. Each is
+  /// a row of its centre, size and class. It is empty for a model that gives no boxes, or whose outputs are unclear.
+  static std::function<Tensor(const TensorMap&)> box_reader(const PhotoBundle& bundle,
+                                                            std::vector<std::string> classes);
+
  private:
   std::string label_of(std::int64_t class_index) const;
   Detections read_map(const PhotoCall& call, const DetectOptions& options) const;
