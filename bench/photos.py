@@ -8,7 +8,6 @@ import argparse
 import itertools
 import json
 import os
-import resource
 import subprocess
 import sys
 import time
@@ -104,7 +103,9 @@ def run_peer(model: str, folder: str, decoder: str, workers: str, threads: str, 
     loader = torch.utils.data.DataLoader(paths, int(batch), num_workers=int(workers), collate_fn=load)
     best = [int(row.argmax()) for pixels in loader for row in session.run(None, {"image": pixels.numpy()})[0]]
     seconds = time.perf_counter() - start
-    print(json.dumps([seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1000, best]))
+    # getrusage would give the peak of the parent process.
+    kilobytes = int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])
+    print(json.dumps([seconds, kilobytes / 1000, best]))
 
 
 def time_peer(model: Path, folder: Path, decoder: str, settings: tuple[int, int, int]) -> Result:

@@ -11,7 +11,9 @@ import numpy as np
 import pytest
 
 import milrun
+from detectors import raw, write_detector, write_photo
 from gpus import lavapipe_environment
+from photo_models import COLORS, write_color_classifier, write_mirror
 from serving import Server, count
 from support import COUNTER, DOUBLE, MILRUN, ROOT, run, run_python, write_program
 from test_audio_embed import identity, noise
@@ -184,7 +186,11 @@ def tasks(tmp_path_factory):
     write_wav(sound, noise(8000))
     bundle = write_scripted_bundle(folder("speech") / "bundle", scene(0.0, " One.", 1.0))
     classes = {"0": "entailment", "1": "neutral", "2": "contradiction"}
+    photo = write_photo(folder("photo") / "a.png")
     return {
+        "classify_image": ["classify", write_color_classifier(folder("classify_image"), labels=COLORS), photo],
+        "embed_image": ["embed", write_mirror(folder("embed_image"), 2, 2), photo],
+        "detect": ["detect", write_detector(folder("detect"), raw([[30, 30, 20, 10, 0.9, 0, 0]]), "detect"), photo],
         "transcribe": ["transcribe", bundle, speech],
         "vad": ["vad", write_program(folder("vad"), ECHO), sound, "--json", "--probabilities"],
         "embed_audio": ["embed", identity(folder("embed_audio"), [98, 8]), sound, "--front-end", "kaldi"],
