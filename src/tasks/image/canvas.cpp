@@ -38,7 +38,8 @@ void Canvas::line(Point from, Point to, float width, Rgb color) {
       const double across = x + 0.5 - from.x;
       const double along =
           squared_length == 0 ? 0 : std::clamp((across * run + down * rise) / squared_length, 0.0, 1.0);
-      const double cover = reach - std::hypot(across - along * run, down - along * rise);
+      // hypot would need glibc 2.35, which is newer than the wheels may ask for.
+      const double cover = reach - std::sqrt(std::pow(across - along * run, 2) + std::pow(down - along * rise, 2));
       if (cover > 0) blend(x, y, color, static_cast<float>(std::min(cover, 1.0)));
     }
   }
