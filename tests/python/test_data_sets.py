@@ -23,7 +23,8 @@ STACK[3, 1] = 300  # Its square overflows.
 
 
 def report_of(*arguments, status=0):
-    return json.loads(run(MILRUN, *arguments, "--json", status=status))
+    printed = run(MILRUN, *arguments, "--json", status=status)
+    return json.loads(printed[printed.index("{") :])  # A note may come first.
 
 
 @pytest.fixture
@@ -211,6 +212,7 @@ TRUTH = ["blue", "blue", "green", "green", "red", "green"]
         ("y.csv", "label\n" + "\n".join(TRUTH)),
         ("y.csv", "2.0e+00\n2\n1\n1\n0\n1\n"),
         ("y.csv", "note,class\n" + "".join(f"x,{label}\n" for label in TRUTH)),
+        ("y.csv", "Exported today\nnote,class\n" + "".join(f"x,{label}\n" for label in TRUTH)),
         ("y.csv", "file,label\nred/deeper/b.PNG,green\nother.png,red\n./blue/a.png,blue\ngreen/a,green\n"),
         ("y.csv", "file,label\r\nred\\deeper\\b.PNG,green\r\n.\\blue\\a.png,blue\r\ngreen\\a.png,green\r\n"),
     ],

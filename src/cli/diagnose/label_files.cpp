@@ -65,8 +65,8 @@ Strings labels_in_table(ListOptions options, const std::string& chosen, const Da
   labels.resize(data.samples.count);
   for (size_t i = 0; i < labels.size(); ++i) labels[i] = label_of_photo(by_photo, data.samples.name(i));
   if (std::ranges::all_of(labels, &std::string::empty)) {
-    fail_input("{}: its column '{}' names none of the photos, such as {}", options.path, list.columns[*photos],
-               data.samples.name(0));
+    fail_input("{}: its column '{}' names none of the photos, such as {}, or their labels are empty", options.path,
+               list.columns[*photos], data.samples.name(0));
   }
   return labels;
 }
@@ -113,8 +113,10 @@ diagnose::Labels read_labels(const std::string& path, const DataSetArguments& ar
     LineReader lines(text);
     const std::string first(LineReader(text).next().value_or(""));
     // The name of a class may hold commas, so only a .txt file with tabs is a table.
-    const bool is_text = same_letters(std::filesystem::path(path).extension().string(), ".txt");
-    if (first.find_first_of(is_text ? "\t" : ",;|\t{\"") != std::string::npos) {
+    const std::string extension = lower_case(std::filesystem::path(path).extension().string());
+    // A spreadsheet may start with titles, which have one cell.
+    const std::string& telling = extension == ".csv" || extension == ".tsv" ? text : first;
+    if (telling.find_first_of(extension == ".txt" ? "\t" : ",;|\t{\"") != std::string::npos) {
       labels.values = labels_in_table(options, arguments.label_column, data);
     } else {
       if (options.has_header && is_label_name(first) && first != "y") lines.next();
