@@ -293,3 +293,12 @@ def test_trained_detectors(shared):
     folder = shared / "older-models/nn-blazeface-nms"
     faces = milrun.Detector(folder / "blazeface_pipeline.mlmodel").detect(folder / "sample.jpg")
     assert [(face.label, face.score > 0.9) for face in faces] == [("face", True)]
+
+
+def test_a_declared_size_that_would_overflow_is_refused(tmp_path, ct):
+    path = write_detector(tmp_path, raw([[30, 30, 20, 10, 0.9, 0, 0]]), "detect")
+    spec = ct.utils.load_spec(str(path))
+    spec.description.input[0].type.imageType.height = 2**62
+    path.write_bytes(spec.SerializeToString())
+    with pytest.raises(milrun.Error, match=f"{path.name}: .*'image'.*{2**62}"):
+        milrun.Detector(path)

@@ -50,16 +50,6 @@ std::optional<MapLayout> layout_of_map(std::span<const std::int64_t> shape, Size
   return layout;
 }
 
-Size default_frame(const FunctionInfo& function) {
-  for (const Feature& input : function.inputs) {
-    const std::vector<std::int64_t>& shape = input.shape;
-    if (shape.size() < 3) continue;
-    const auto last = shape.end() - (input.color == ColorLayout::kNone && shape.back() <= 3 ? 2 : 1);
-    return {last[0], last[-1]};
-  }
-  return {};
-}
-
 /// The largest, and of equals the first, since any others are most often left over from training.
 const Feature* find_map(const FunctionInfo& function, bool must_match_frame) {
   const Feature* best = nullptr;
@@ -68,7 +58,7 @@ const Feature* find_map(const FunctionInfo& function, bool must_match_frame) {
     if (output.kind != FeatureKind::kArray || output.dtype == DType::kString || output.color == ColorLayout::kRgb ||
         output.color == ColorLayout::kBgr)
       continue;
-    const std::optional<MapLayout> layout = layout_of_map(output.shape, default_frame(function));
+    const std::optional<MapLayout> layout = layout_of_map(output.shape, declared_frame(function));
     if (!layout || (must_match_frame && !layout->matches_frame)) continue;
     const std::pair merit{layout->matches_frame && !output.name.starts_with("aux"),
                           static_cast<double>(layout->size.width) * layout->size.height};
@@ -81,7 +71,7 @@ const Feature* find_map(const FunctionInfo& function, bool must_match_frame) {
 
 /// A detector's undecoded grids and a backbone's features come at several strides, from 8 up.
 bool is_in_pyramid(const Feature& map, const FunctionInfo& function) {
-  const Size frame = default_frame(function);
+  const Size frame = declared_frame(function);
   const MapLayout layout = layout_of_map(map.shape, frame).value_or(MapLayout());
   return layout.size.width > 0 && 8 * layout.size.width <= frame.width &&
          std::ranges::any_of(function.outputs, [&](const Feature& other) {
@@ -147,8 +137,8 @@ bool is_background(std::string_view label) {
 bool DenseOutput::is_certain(const ModelInfo& info, const FunctionInfo& function) {
   if (is_declared(info)) return true;
   if (function.outputs.size() != 1) return false;
-  const std::optional<MapLayout> layout = layout_of_map(function.outputs[0].shape, default_frame(function));
-  return layout && layout->size == default_frame(function);
+  const std::optional<MapLayout> layout = layout_of_map(function.outputs[0].shape, declared_frame(function));
+  return layout && layout->size == declared_frame(function);
 }
 
 bool DenseOutput::fits(const ModelInfo& info, const FunctionInfo& function) {
@@ -170,7 +160,7 @@ DenseOutput::DenseOutput(const ModelInfo& info, const FunctionInfo& function, st
     kind_ = map == "matte" ? Kind::kMatte : Kind::kDepth;
   } else if (!map.empty()) {
     fail_input("the map is '{}'; expected 'classes', 'matte' or 'depth'", map);
-  } else if (layout_of_map(output->shape, default_frame(function)).value_or(MapLayout()).channels == 1) {
+  } else if (layout_of_map(output->shape, declared_frame(function)).value_or(MapLayout()).channels == 1) {
     const std::optional<Kind> kind = kind_of_map(info, function, *output, classes_.size());
     kind_ = kind.value_or(Kind::kDepth);
     kind_is_guessed_ = !kind;

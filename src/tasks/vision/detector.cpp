@@ -16,9 +16,7 @@ namespace milrun::tasks {
 namespace {
 
 HeadClues clues_of(const ModelInfo& info, const FunctionInfo& function, std::size_t class_count) {
-  const auto photo = std::ranges::find_if(function.inputs, [](const Feature& input) { return input.shape.size() > 2; });
-  const Size frame = photo == function.inputs.end() ? Size() : Size{photo->shape.back(), photo->shape.end()[-2]};
-  return {info, function, function.outputs, frame, static_cast<std::int64_t>(class_count)};
+  return {info, function, function.outputs, declared_frame(function), static_cast<std::int64_t>(class_count)};
 }
 
 std::unique_ptr<DetectorHead> find_head(const HeadClues& clues) {
@@ -31,7 +29,9 @@ std::unique_ptr<DetectorHead> find_head(const HeadClues& clues) {
 PhotoBundle with_expected_framing(PhotoBundle bundle, std::size_t class_count, std::string_view map) {
   const ModelInfo info = inspect(only_model(ModelFolder(bundle.name)).fetch_without_weights());
   const FunctionInfo& function = chosen_function(info, bundle.options.function);
-  if (!PhotoInput::fits(function) || !map.empty() || DenseOutput::is_certain(info, function)) return bundle;
+  if (!PhotoInput::fits(function) || !map.empty()) return bundle;
+  at_place(bundle.name, [&] { declared_frame(function); });
+  if (DenseOutput::is_certain(info, function)) return bundle;
   try {
     bundle.photo.is_yolo = YoloLayout::of(clues_of(info, function, class_count)).has_value();
   } catch (const Error&) {
@@ -229,7 +229,7 @@ std::function<Tensor(const TensorMap&)> Detector::box_reader(const PhotoBundle& 
     if (!fits(ModelFolder(bundle.name))) return {};
     const Detector detector(bundle, std::move(classes));
     head = detector.head_;
-    frame = clues_of(detector.model().info(), detector.model().function(), 0).frame;
+    frame = declared_frame(detector.model().function());
   } catch (const Error&) {
     return {};
   }

@@ -1,5 +1,7 @@
 #include "tasks/vision/photo_input.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 
 #include "core/dtype.h"
@@ -63,6 +65,22 @@ bool gives_only_vectors(const FunctionInfo& function) {
 }
 
 }  // namespace
+
+Size declared_frame(const FunctionInfo& function) {
+  for (const std::vector<Feature>* features : {&function.inputs, &function.outputs}) {
+    for (const Feature& feature : *features) {
+      if (std::ranges::any_of(feature.shape, [](int64_t length) { return length < -1 || length > INT32_MAX; }))
+        fail("'{}' cannot have the shape {}", feature.name, feature.shape);
+    }
+  }
+  for (const Feature& input : function.inputs) {
+    const std::vector<std::int64_t>& shape = input.shape;
+    if (shape.size() < 3) continue;
+    const auto last = shape.end() - (input.color == ColorLayout::kNone && shape.back() <= 3 ? 2 : 1);
+    return {last[0], last[-1]};
+  }
+  return {};
+}
 
 bool PhotoInput::fits(const FunctionInfo& function) {
   return std::ranges::any_of(function.inputs, is_image_input) || std::ranges::any_of(function.inputs, may_hold_photo);

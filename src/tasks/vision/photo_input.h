@@ -22,6 +22,10 @@ struct PhotoOptions {
   bool is_yolo = false;
 };
 
+/// The default size of the photo, for a model that may not be loaded yet. It throws if any size that the function
+/// declares is past the limits, so the caller may compute with them.
+Size declared_frame(const FunctionInfo& function);
+
 struct FramedPhoto {
   Tensor tensor;
   Placement placement;
