@@ -104,7 +104,7 @@ shaders: lavapipe
 	$(PYTHON) scripts/compile_shaders.py $(GLSLC)
 
 test: all lavapipe $(VENV)/has-test
-	@scripts/install_packages.sh ffmpeg strace $(HEIF_ENCODER)
+	@scripts/install_packages.sh curl ffmpeg strace $(HEIF_ENCODER)
 	ctest --test-dir $(BUILD) -j $(JOBS) --output-on-failure --no-tests=error
 	$(VENV)/bin/python -m pytest -q -n $(JOBS) --dist loadfile --cases=$(CASES)
 
