@@ -145,10 +145,9 @@ void compare(CompareArguments& arguments, Job job) {
   options.model = arguments.options;
   options.holds_scores = tasks::is_named_as_scores;
   options.read_boxes = tasks::Detector::box_reader({arguments.model, arguments.options}, options.class_names);
-  diagnose::CompareOptions with_progress = options;
-  with_progress.progress = progress_bars();
-  const diagnose::Comparison comparison = diagnose::compare(sides, data.samples, with_progress);
-  with_progress.progress = nullptr;
+  options.progress = progress_bars();
+  const diagnose::Comparison comparison = diagnose::compare(sides, data.samples, options);
+  options.progress = nullptr;
   print_report(comparison, arguments, job);
   if (comparison.count_failed() > 0) throw ExitWith{kFoundFault};
 }

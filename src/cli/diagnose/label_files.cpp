@@ -8,6 +8,7 @@
 #include "cli/outputs/print.h"
 #include "core/ascii.h"
 #include "core/shape.h"
+#include "tasks/common/features.h"
 
 namespace milrun::cli {
 namespace {
@@ -76,7 +77,7 @@ Strings labels_in_table(ListOptions options, const std::string& chosen, const Da
 bool is_label_name(const std::string& name) { return find_any_name({name}, kLabelNames).has_value(); }
 
 Strings labels_in_array(formats::NpyRows& array, const std::string& path) {
-  if (std::ranges::count_if(array.shape(), [](int64_t size) { return size != 1; }) > 1)
+  if (tasks::long_axes(array.shape()).size() > 1)
     fail_input("{}: the labels have the shape {}; expected one index or name for each sample", path,
                to_string(array.shape()));
   const Tensor tensor = array.whole();

@@ -76,11 +76,11 @@ void OutputMeter::add(const InputSet& inputs, const TensorMap& expected, TensorM
     if (has_texts) {
       const bool is_same = wanted->dtype() == tensor.dtype() && std::ranges::equal(wanted->strings(), tensor.strings());
       if (rule == nullptr && !is_same) output.mismatch = "other texts";
-    } else if (const auto difference = output.add(view_of(widened(*wanted)), view_of(widened(tensor)))) {
+    } else if (const Tensor wide_wanted = widened(*wanted), wide_got = widened(tensor);
+               const auto difference = output.add(view_of(wide_wanted), view_of(wide_got))) {
       if (difference->count == 0) continue;
       if (!output.holds_choices) own.snr_db = difference->snr_db();
-      if (!output.holds_choices && !output.holds_boxes)
-        own = worst_part(inputs, widened(*wanted), widened(tensor), own);
+      if (!output.holds_choices && !output.holds_boxes) own = worst_part(inputs, wide_wanted, wide_got, own);
       tally.cosines += difference->cosine().value_or(0);
       ++tally.calls;
     }

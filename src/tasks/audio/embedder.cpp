@@ -11,6 +11,7 @@
 #include "tasks/audio/buffer.h"
 #include "tasks/audio/loudness.h"
 #include "tasks/audio/preprocessor.h"
+#include "tasks/common/features.h"
 #include "tasks/common/model_io.h"
 #include "tasks/tokenizer/lookup.h"
 
@@ -214,8 +215,7 @@ void AudioEmbedder::add_window(std::span<const float> samples, std::int64_t seen
   }
 
   const Tensor output = model_.predict(inputs, call).at(output_);
-  std::vector<std::int64_t> sizes = output.shape();
-  std::erase(sizes, 1);
+  const std::vector<std::int64_t> sizes = long_axes(output.shape());
   if (sizes.empty() || sizes.size() > 2 || output.size() == 0) {
     fail("its output '{}' has shape [{}]: no vector, nor one for each frame", output_, fmt::join(output.shape(), ", "));
   }

@@ -6,6 +6,7 @@
 #include "core/ascii.h"
 #include "core/error.h"
 #include "core/place.h"
+#include "tasks/common/model_io.h"
 #include "tasks/common/scores.h"
 #include "tasks/hub/sidecars.h"
 #include "tasks/jinja/syntax.h"
@@ -93,10 +94,9 @@ std::vector<std::string> PhotoModel::class_names() const {
   for (const auto& [key, read] : {std::pair<std::string, Reader>{"names", names_in_line},
                                   {"com.apple.coreml.model.preview.params", names_in_preview},
                                   {"classes", names_in_line}}) {
-    const auto entry = model_.info().metadata.find(key);
-    if (entry == model_.info().metadata.end() || entry->second.empty()) continue;
-    std::vector<std::string> names =
-        at_place(fmt::format("the metadata '{}'", key), [&] { return read(entry->second); });
+    const std::string entry(metadata_entry(model_.info(), key));
+    if (entry.empty()) continue;
+    std::vector<std::string> names = at_place(fmt::format("the metadata '{}'", key), [&] { return read(entry); });
     if (!names.empty()) return names;
   }
   return names_in_json(config_["id2label"].is_null() ? config_["label_names"] : config_["id2label"]);
